@@ -1,0 +1,1 @@
+"""Hydra configuration, installed as ``torch_noiseinj.conf``."""

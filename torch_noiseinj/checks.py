@@ -1,0 +1,88 @@
+"""Validation of arguments, so that every entry point refuses bad input in the same words."""
+
+import math
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+
+def check_choice(name: str, value: Any, choices: Iterable[str]) -> None:
+    choices = list(choices)
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"unknown {name} {value!r}; choose from {', '.join(choices)}")
+
+
+def _floats(name: str, value: Any) -> Array:
+    array = np.asarray(value.detach().cpu() if isinstance(value, torch.Tensor) else value)
+    if array.dtype.kind not in "iuf":
+        raise ValueError(f"{name} must be a number, got {value!r}")
+    return array.astype(np.float64)
+
+
+def check_range(name: str, value: Any, *, positive: bool = False, below: float = math.inf) -> Array:
+    """Return ``value`` as an array whose entries are at least 0 (above 0 if ``positive``) and ``below``."""
+    array = _floats(name, value)
+    valid = (array > 0 if positive else array >= 0) & (array < below)
+    if not valid.all():
+        lower = "above 0" if positive else "at least 0"
+        upper = "finite" if below == math.inf else f"below {below:g}"
+        raise ValueError(f"{name} must be {lower} and {upper}, got {array[~valid].flat[0]:g}")
+    return array
+
+
+def check_copies(value: Any) -> Array:
+    array = _floats("copies", value)
+    valid = (array >= 1) & (array == np.floor(array))
+    if not valid.all():
+        raise ValueError(f"copies must be a whole number from 1 up, or inf, got {array[~valid].flat[0]:g}")
+    return array
+
+
+def single(name: str, array: Array | float) -> float:
+    if np.ndim(array) != 0:
+        raise ValueError(f"{name} must be a single number here, got {np.size(array)} of them")
+    return float(array)
+
+
+def check_number(name: str, value: Any, *, positive: bool = False, below: float = math.inf) -> float:
+    return single(name, check_range(name, value, positive=positive, below=below))
+
+
+def check_count(name: str, value: Any, *, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number from {least} up, got {value!r}")
+    return int(value)
+
+
+def as_tensor(name: str, values: Any, device: torch.device) -> torch.Tensor:
+    """Return tensors, arrays (read-only and reversed ones too) and lists as finite float64 on ``device``."""
+    if not isinstance(values, torch.Tensor):
+        array = np.asarray(values)
+        if array.dtype.kind not in "biuf":
+            raise ValueError(f"{name} must hold real numbers, got dtype {array.dtype}")
+        values = torch.from_numpy(np.array(array, dtype=np.float64, order="C"))
+    if values.is_complex():
+        raise ValueError(f"{name} must hold real numbers, got dtype {values.dtype}")
+    tensor = values.detach().to(device=device, dtype=torch.float64)
+    if not torch.isfinite(tensor).all():
+        raise ValueError(f"{name} contains NaN or infinity")
+    return tensor
+
+
+def check_memory(size: float, device: torch.device, what: str) -> None:
+    """Refuse work of ``size`` bytes before it starts, if the device could never hold it."""
+    if device.type == "cuda":
+        total = torch.cuda.get_device_properties(device).total_memory
+    else:
+        total = psutil.virtual_memory().total
+    if size > 0.9 * total:
+        raise MemoryError(
+            f"about {size / 1e9:,.1f} GB of memory are needed, but {device} has {total / 1e9:,.1f} GB: {what}"
+        )

@@ -1,0 +1,1 @@
+"""Runs: config → plan → trials → stored records → reports. Only this package knows Hydra and TensorBoard."""

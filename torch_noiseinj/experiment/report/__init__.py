@@ -1,0 +1,1 @@
+"""Tables, plots and events, all rebuilt from the stored records of a run."""

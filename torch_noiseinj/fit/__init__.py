@@ -1,0 +1,1 @@
+"""Training: tensors in, weights out. Nothing here imports the theory."""

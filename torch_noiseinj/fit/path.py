@@ -1,0 +1,89 @@
+"""Many widths, copies and ridges from one pass over the rows, each by the cheapest accurate solver."""
+
+import math
+import warnings
+from collections.abc import Iterable
+
+import torch
+
+from torch_noiseinj.errors import NumericalWarning
+from torch_noiseinj.fit import solvers
+from torch_noiseinj.fit.design import CHUNK_ROWS, Design, Targets
+from torch_noiseinj.fit.gram import Sums
+from torch_noiseinj.fit.kernels import full_precision
+from torch_noiseinj.fit.marginal import DEFAULT_TOLERANCE
+from torch_noiseinj.fit.solvers import Request, Solution, grouped
+
+
+def memory_needed(samples: int, inputs: int, width: int, copies: float) -> float:
+    """About how many bytes a fit takes at its peak."""
+    if copies == math.inf:
+        matrices = 7.0 * width**2
+    else:
+        rows = samples * copies
+        matrices = 2.2 * width**2 if rows >= width else rows * (width + 2.2 * rows)
+    return 8 * (matrices + 3 * CHUNK_ROWS * (width + inputs) + inputs * (samples + 2 * width))
+
+
+def solve_path(
+    design: Design, targets: Targets, requests: Iterable[Request], tolerance: float = DEFAULT_TOLERANCE
+) -> list[Solution]:
+    """Solve the requests, in their order. A request uses the leading columns of F and the first copies."""
+    requests = [request if design.random else request._replace(copies=1) for request in requests]
+    shift = targets.average(targets.y) * targets.intercept  # so that a large mean costs no precision
+    targets = targets._replace(y=targets.y - shift)
+    found: dict[Request, Solution] = {}
+    with full_precision(design.x.device), torch.no_grad():
+        _solve_sampled(design, targets, {request for request in requests if request.copies < math.inf}, found)
+        if limits := sorted({request for request in requests if request.copies == math.inf}):
+            sums = Sums.of(design.narrowed(limits[-1].width), targets, math.inf, tolerance)
+            found.update(solve_sums(sums, limits))
+    return [found[request]._replace(intercept=found[request].intercept + shift) for request in requests]
+
+
+def solve_sums(sums: Sums, requests: list[Request]) -> dict[Request, Solution]:
+    """Solve from float64 sums alone."""
+    found = dict(solvers.primal(sums, requests))
+    return found | dict(solvers.spectral(sums, [request for request in requests if request not in found]))
+
+
+def _solve_sampled(
+    design: Design, targets: Targets, requests: set[Request], found: dict[Request, Solution]
+) -> None:
+    samples, exact = len(design.x), design.in_float64()
+    wide = {request for request in requests if request.width > samples * request.copies}
+    for_dual = {
+        request for group in grouped(wide, "copies") if _dual_is_cheaper(group, samples) for request in group
+    }
+    found.update(_primal_pass(design, targets, requests - for_dual))
+    missed = requests - for_dual - set(found)
+    if design.dtype != torch.float64 and missed:
+        message = "the ridge is too small for float32 at this size, so the fit was repeated in float64"
+        warnings.warn(message, NumericalWarning, stacklevel=4)
+        found.update(_primal_pass(exact, targets, missed - wide))
+    for group in grouped(wide - set(found), "copies"):
+        found.update(solvers.dual(exact.narrowed(group[-1].width), targets, group))
+    for group in grouped(requests - set(found), "copies"):
+        found.update(solvers.orthogonal(exact.narrowed(group[-1].width), targets, group))
+
+
+def _dual_is_cheaper(group: list[Request], samples: int) -> bool:
+    """Compare operations: the dual form factorises once for each request, the primal once for each ridge."""
+    rows, width, ridges = (
+        samples * group[0].copies,
+        group[-1].width,
+        len({request.ridge for request in group}),
+    )
+    return rows**2 * width + len(group) * rows**3 / 3 < rows * width**2 + ridges * width**3 / 3
+
+
+def _primal_pass(design: Design, targets: Targets, requests: set[Request]) -> solvers.Solutions:
+    """Stream the copies once, and solve whenever as many as a request wants have gone by."""
+    if not requests:
+        return
+    design = design.narrowed(max(request.width for request in requests))
+    sums, done = Sums.empty(design.width, targets), 0
+    for group in grouped(requests, "copies"):
+        sums.add_copies(design, targets, done, int(group[0].copies))
+        done = int(group[0].copies)
+        yield from solvers.primal(sums, group)

@@ -1,0 +1,206 @@
+"""The same objective as the closed form, minimised through ``torch.optim``."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_noiseinj.augment import Augmentation
+from torch_noiseinj.checks import check_copies, check_count, check_memory, check_number, single
+from torch_noiseinj.errors import NumericalError, NumericalWarning
+from torch_noiseinj.fit.design import CHUNK_ROWS, Design
+from torch_noiseinj.fit.gram import NOT_FINITE
+from torch_noiseinj.fit.kernels import full_precision
+from torch_noiseinj.fit.ridge import FitResult, checked_design, checked_targets
+from torch_noiseinj.model import RandomFeatures
+from torch_noiseinj.streams import Stream, torch_stream
+
+MIN_STEPS = 2**10
+MAX_STEPS = 2**19
+SETTLED = 1e-3  # relative fall of the objective, over a doubling of the steps, at which training ends
+SCORING_ROWS = 2**14  # fresh copies are scored on at least this many fixed ones
+
+OptimizerFactory = Callable[[list[Tensor]], torch.optim.Optimizer]
+
+
+@dataclass(frozen=True)
+class SGDResult(FitResult):
+    """``history`` lists (step, train_error) at steps that are about evenly spaced in the logarithm."""
+
+    steps: int
+    lr: float
+    history: list[tuple[int, float]]
+
+
+@dataclass(frozen=True)
+class Options:
+    steps: int | None = None
+    batch_size: int = 256
+    lr: float | None = None
+    momentum: float = 0.9
+    average: bool = True
+
+    def __post_init__(self) -> None:
+        check_count("batch_size", self.batch_size)
+        check_number("momentum", self.momentum, below=1)
+        if self.steps is not None:
+            check_count("steps", self.steps)
+        if self.lr is not None:
+            check_number("lr", self.lr, positive=True)
+
+    def averaging_rate(self, step: int) -> float:
+        """How far the returned weights move towards the iterate. The average forgets like step⁻⁴."""
+        return 4 / (step + 3) if self.average else 1.0
+
+
+class _Rows:
+    """Minibatches drawn with replacement, from the closed form's copies or from fresh ones."""
+
+    def __init__(self, design: Design, y: Tensor, copies: float) -> None:
+        self.design, self.y = design, y.to(design.dtype)
+        self.fresh = design.random and copies == math.inf
+        self.generator = torch_stream(y.device, design.seed, Stream.BATCHES)
+        stored = math.ceil(SCORING_ROWS / len(y)) if self.fresh else int(copies) if design.random else 1
+        check_memory(
+            (stored + self.fresh) * len(y) * design.width * design.dtype.itemsize,
+            y.device,
+            "SGD keeps its fixed copies in memory; lower copies or num_features, or use copies=inf",
+        )
+        self.fixed = design.materialised(stored)
+        self.source = design.before_augmentation(design.x) if self.fresh else self.fixed.flatten(0, 1)
+
+    def batch(self, size: int) -> tuple[Tensor, Tensor]:
+        device, augmentation = self.y.device, self.design.augmentation
+        index = torch.randint(len(self.source), (size,), device=device, generator=self.generator)
+        rows = self.source.index_select(0, index)
+        if self.fresh and augmentation is not None:
+            draw = augmentation.draw(rows.shape, device, self.generator)
+            rows = self.design.after_augmentation(augmentation.perturb(rows, draw))
+        return rows, self.y[index % len(self.y)]
+
+    def error(self, weights: Tensor) -> float:
+        return float((self.fixed @ weights - self.y).square().sum(-1).mean(dtype=torch.float64)) / 2
+
+    def step_size(self, ridge: float, options: Options) -> float:
+        """Well inside both limits of stability: the largest curvature, and the noise of a minibatch."""
+        rows = self.batch(CHUNK_ROWS)[0]
+        probe = rows.new_empty(rows.shape[1]).normal_(generator=self.generator)
+        for _ in range(12):
+            probe = rows.T @ (rows @ torch.nn.functional.normalize(probe, dim=0)) / len(rows)
+        squares = self.fixed.norm(dim=-1).double().square()
+        trace = float(squares.square().sum() / squares.sum().clamp(min=1e-300))  # large rows count more
+        if not math.isfinite(trace):
+            raise ValueError(NOT_FINITE)
+        noise = 2 * trace / (options.batch_size * (1 - options.momentum))
+        return 1 / ((float(probe.norm()) + ridge + noise) or 1.0)
+
+
+def _is_logged(step: int) -> bool:
+    """1, 2, ..., 8, 10, 12, 14, 16, 20, ...: four steps in each doubling."""
+    return step % (1 << max(step.bit_length() - 3, 0)) == 0
+
+
+def descend(
+    design: Design,
+    y: Tensor,
+    copies: float,
+    ridge: float,
+    options: Options,
+    optimizer: OptimizerFactory | None = None,
+    callback: Callable[[int, Tensor], None] | None = None,
+) -> tuple[Tensor, SGDResult]:
+    """Train from w = 0, and return the weights as (width, outputs) with the result."""
+    with full_precision(y.device), torch.no_grad():
+        rows = _Rows(design, y, copies)
+        w = rows.y.new_zeros(design.width, y.shape[1], requires_grad=True)
+        if optimizer is None:
+            lr = options.lr or rows.step_size(ridge, options)
+            stepper: torch.optim.Optimizer = torch.optim.SGD([w], lr=lr, momentum=options.momentum)
+        else:
+            stepper = optimizer([w])
+            lr = float(stepper.defaults.get("lr", math.nan))
+
+        def closure() -> Any:
+            x, targets = batch
+            with torch.no_grad():
+                residual = x @ w - targets
+                w.grad = torch.addmm(w, x.T, residual, beta=ridge, alpha=1 / len(x))
+                return (residual.square().sum() / len(x) + ridge * w.square().sum()) / 2
+
+        weights = torch.zeros_like(w)
+        start = earlier = rows.error(weights)
+        history, last = [], options.steps or MAX_STEPS
+        for step in range(1, last + 1):
+            batch = rows.batch(options.batch_size)
+            stepper.step(closure)
+            weights.lerp_(w, options.averaging_rate(step))
+            if not (_is_logged(step) or step == last):
+                continue
+            error = rows.error(weights)
+            objective = error + ridge * float(weights.square().sum()) / 2
+            if not objective <= (10 if step == last else 1e4) * start:
+                raise NumericalError(
+                    f"SGD diverged by step {step} with lr={lr:g}. Lower lr, raise batch_size, or leave lr "
+                    "unset so that it is taken from the data"
+                )
+            history.append((step, error))
+            if callback is not None:
+                callback(step, weights.clone())
+            if options.steps is None and step.bit_count() == 1:
+                if step >= MIN_STEPS and abs(earlier - objective) <= SETTLED * objective + 1e-10 * start:
+                    break
+                earlier = objective
+        else:
+            if options.steps is None:
+                message = (
+                    f"SGD had not settled after {last} steps; raise ridge or steps, or use the closed form"
+                )
+                warnings.warn(message, NumericalWarning, stacklevel=3)
+    return weights, SGDResult(error, objective, "sgd", step, lr, history)
+
+
+def fit_sgd(
+    model: RandomFeatures,
+    x: Any,
+    y: Any,
+    *,
+    augmentation: Augmentation | None = None,
+    copies: float = 1,
+    ridge: float = 1e-3,
+    seed: int = 0,
+    steps: int | None = None,
+    batch_size: int = 256,
+    lr: float | None = None,
+    momentum: float = 0.9,
+    average: bool = True,
+    optimizer: OptimizerFactory | None = None,
+    callback: Callable[[int, Tensor], None] | None = None,
+) -> SGDResult:
+    """Minimise the objective of ``fit_ridge`` by minibatch steps from a zero readout.
+
+    A finite ``copies`` trains on the very copies that ``fit_ridge`` uses for the same seed, and
+    ``math.inf`` draws fresh ones at every step. Divergence raises ``NumericalError`` and leaves the model
+    as it was.
+
+    Args:
+        steps: ``None`` doubles the steps until that changes the objective by less than 0.1%.
+        lr: ``None`` takes a stable step size from the data.
+        average: Return a running average of the iterates, which removes the noise of a constant step.
+        optimizer: Makes any ``torch.optim`` optimiser from a list of parameters, in place of SGD with
+            ``lr`` and ``momentum``. The ridge is in the gradient already.
+        callback: Called with the step and the weights at each step of the result's history.
+    """
+    design = checked_design(model, x, augmentation, seed)
+    targets, shape = checked_targets(design, y)
+    copies, ridge = single("copies", check_copies(copies)), check_number("ridge", ridge)
+    if optimizer is not None and lr is not None:
+        raise ValueError("give lr to your optimizer itself, as in lambda p: torch.optim.Adam(p, lr=1e-3)")
+    options = Options(steps, batch_size, lr, momentum, average)
+    shaped = None if callback is None else lambda step, weights: callback(step, weights.view(shape))
+    weights, result = descend(design, targets.y, copies, ridge, options, optimizer, shaped)
+    model.set_readout(weights.view(shape))
+    return result

@@ -1,0 +1,112 @@
+"""The random-feature model."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from torch_noiseinj.activations import Function, get_activation
+from torch_noiseinj.augment import Augmentation, check_augmentation
+from torch_noiseinj.checks import as_tensor, check_choice, check_count, check_memory
+from torch_noiseinj.streams import Stream, numpy_stream
+
+CPU = torch.device("cpu")
+MATRICES: dict[str, Callable[[np.random.Generator, tuple[int, int]], np.ndarray]] = {
+    "gaussian": lambda rng, shape: rng.standard_normal(shape),
+    "uniform": lambda rng, shape: rng.uniform(-math.sqrt(3), math.sqrt(3), shape),
+}
+
+
+def draw_matrix(kind: str, in_features: int, num_features: int, seed: int) -> Tensor:
+    """F with entries of variance 1/in_features. A narrower F is the leading columns of a wider one."""
+    check_choice("matrix", kind, MATRICES)
+    check_memory(16 * in_features * num_features, CPU, f"lower num_features={num_features}")
+    columns = MATRICES[kind](numpy_stream(seed, Stream.MATRIX), (num_features, in_features))
+    return torch.from_numpy(columns).T.contiguous().div_(math.sqrt(in_features))
+
+
+class RandomFeatures(nn.Module):
+    """The model x ↦ σ(xF)·readout, where F is a frozen buffer and the readout the only parameter.
+
+    Args:
+        in_features: Columns of x. Optional if ``matrix`` is given as numbers.
+        num_features: Columns of F. Optional likewise.
+        activation: A name, or any elementwise function of tensors.
+        seed: Fixes F, whatever the device and dtype. ``None`` follows ``torch.manual_seed``.
+        matrix: ``"gaussian"``, ``"uniform"``, or your own (in_features, num_features) matrix.
+        out_features: ``None`` gives outputs of shape (n,), a number (n, out_features). The fits and
+            ``load_state_dict`` reshape the readout as they need.
+    """
+
+    F: Tensor
+
+    def __init__(
+        self,
+        in_features: int | None = None,
+        num_features: int | None = None,
+        activation: str | Function = "relu",
+        seed: int | None = None,
+        *,
+        matrix: Any = "gaussian",
+        out_features: int | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype = torch.float64,
+    ) -> None:
+        super().__init__()
+        self.activation = get_activation(activation)
+        if isinstance(matrix, str):
+            sizes = check_count("in_features", in_features), check_count("num_features", num_features)
+            seed = int(torch.randint(2**62, (), device=CPU)) if seed is None else seed
+            matrix = draw_matrix(matrix, *sizes, check_count("seed", seed, least=0))
+        elif isinstance(matrix, Tensor) and device is None:
+            device = matrix.device
+        matrix = as_tensor("matrix", matrix, CPU)
+        if matrix.ndim != 2 or matrix.numel() == 0:
+            raise ValueError(f"matrix must have shape (in_features, num_features), got {tuple(matrix.shape)}")
+        if in_features not in (None, matrix.shape[0]) or num_features not in (None, matrix.shape[1]):
+            raise ValueError(f"matrix has shape {tuple(matrix.shape)}, not ({in_features}, {num_features})")
+        outputs = () if out_features is None else (check_count("out_features", out_features),)
+        self.register_buffer("F", matrix.to(device or torch.get_default_device(), dtype, copy=True))
+        self.readout = nn.Parameter(self.F.new_zeros(self.num_features, *outputs))
+
+    @property
+    def in_features(self) -> int:
+        return self.F.shape[0]
+
+    @property
+    def num_features(self) -> int:
+        return self.F.shape[1]
+
+    def features(self, x: Any, augmentation: Augmentation | None = None) -> Tensor:
+        """σ(xF). In training mode, ``augmentation`` perturbs the stage that it belongs to."""
+        x = x.to(self.F.dtype) if isinstance(x, Tensor) else as_tensor("x", x, self.F.device).to(self.F.dtype)
+        if x.shape[-1:] != (self.in_features,):
+            raise ValueError(f"x must have {self.in_features} columns, got shape {tuple(x.shape)}")
+        augmentation = check_augmentation(augmentation)
+
+        def at(stage: str, values: Tensor) -> Tensor:
+            if self.training and augmentation is not None and augmentation.stage == stage:
+                return augmentation(values)
+            return values
+
+        return at("features", self.activation(at("preactivation", at("input", x) @ self.F)))
+
+    def forward(self, x: Any, augmentation: Augmentation | None = None) -> Tensor:
+        return self.features(x, augmentation) @ self.readout
+
+    def set_readout(self, weights: Tensor) -> None:
+        """Replace the readout's values and shape. The parameter itself stays, so optimisers keep it."""
+        self.readout.data = weights.detach().to(self.F, copy=True).contiguous()
+        self.readout.grad = None
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        stored = state_dict.get(prefix + "readout")
+        if stored is not None and stored.shape != self.readout.shape and len(stored) == self.num_features:
+            self.set_readout(stored)
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_features} -> {self.num_features}, activation={self.activation.name}"

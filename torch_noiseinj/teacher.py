@@ -1,0 +1,58 @@
+"""Teachers: the rules that label synthetic inputs."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+
+import torch
+from torch import Tensor
+
+from torch_noiseinj.activations import ACTIVATIONS
+from torch_noiseinj.checks import check_choice, check_number
+
+# E y², E[y·s] and E y of the clean label y for s ~ N(0, 1)
+_CLEAN_MOMENTS = {
+    "sign": (1.0, math.sqrt(2 / math.pi), 0.0),
+    "relu": (0.5, 0.5, 1 / math.sqrt(2 * math.pi)),
+    "identity": (1.0, 1.0, 0.0),
+}
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """Labels y = φ(ξᵀa) for a unit vector ξ.
+
+    ``sign`` is classification, and flips each label with probability ``flip_prob``. ``relu`` and
+    ``identity`` are regression, and add Gaussian noise of standard deviation ``noise_std``. Training and
+    test labels are equally noisy.
+    """
+
+    name: str = "sign"
+    _: KW_ONLY
+    flip_prob: float = 0.0
+    noise_std: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_choice("teacher", self.name, _CLEAN_MOMENTS)
+        check_number("flip_prob", self.flip_prob, below=0.5)
+        check_number("noise_std", self.noise_std)
+        if self.classifies and self.noise_std:
+            raise ValueError("noise_std is for the relu and identity teachers; sign takes flip_prob")
+        if not self.classifies and self.flip_prob:
+            raise ValueError(f"flip_prob is for the sign teacher; {self.name} takes noise_std")
+
+    @property
+    def classifies(self) -> bool:
+        return self.name == "sign"
+
+    @property
+    def moments(self) -> tuple[float, float, float]:
+        """E y², E[y·s] and E y for s = ξᵀa: the paper's γ1, γ2 and γ3."""
+        square, slope, mean = _CLEAN_MOMENTS[self.name]
+        return square + self.noise_std**2, (1 - 2 * self.flip_prob) * slope, mean
+
+    def __call__(self, scores: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """The labels of ``scores`` = ξᵀa."""
+        labels, draw = ACTIVATIONS[self.name](scores), torch.empty_like(scores)
+        if self.classifies:
+            return torch.where(draw.uniform_(generator=generator) < self.flip_prob, -labels, labels)
+        return labels + self.noise_std * draw.normal_(generator=generator)

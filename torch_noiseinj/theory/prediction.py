@@ -1,0 +1,152 @@
+"""Training and test errors in the limit of large input_dim (Theorem 1 and Lemma 1)."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from torch_noiseinj.activations import Activation, Function, get_activation
+from torch_noiseinj.augment import Augmentation
+from torch_noiseinj.checks import Array, as_tensor, check_copies, check_range
+from torch_noiseinj.errors import AssumptionWarning, NumericalError
+from torch_noiseinj.model import CPU
+from torch_noiseinj.teacher import Teacher
+from torch_noiseinj.theory.moments import Moments, moments
+from torch_noiseinj.theory.saddle import solve
+
+# ridge=0 is solved at this fraction of the smallest variance in the problem. Any lower, and rounding
+# would swamp the equations on the interpolation peak.
+_VANISHING = 1e-14
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Floats, or arrays of the arguments' broadcast shape.
+
+    ``train_error`` is half the mean squared residual on the copies. ``test_error`` is on clean inputs:
+    the mean squared error in regression, the share of wrong signs in classification.
+    """
+
+    train_error: Any
+    test_error: Any
+
+
+def unwrap(array: np.ndarray) -> Any:
+    return array if np.ndim(array) else np.asarray(array).item()
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Everything about a problem except its regularisation, validated."""
+
+    activation: Activation
+    teacher: Teacher
+    copies: Array
+    alpha: Array
+    eta: Array
+    spectrum: Array | None
+
+    @classmethod
+    def checked(
+        cls, activation: str | Function, teacher: Teacher, copies: Any, alpha: Any, eta: Any, spectrum: Any
+    ) -> "Setting":
+        if not isinstance(teacher, Teacher):
+            raise ValueError(f"teacher must be a Teacher, such as Teacher('sign'), got {teacher!r}")
+        activation = get_activation(activation)
+        warn_if_uncorrelated(activation)
+        return cls(
+            activation,
+            teacher,
+            check_copies(copies),
+            check_range("samples_per_dim", alpha, positive=True),
+            check_range("features_per_sample", eta, positive=True),
+            None if spectrum is None else _check_spectrum(spectrum),
+        )
+
+    def with_copies(self, copies: Any) -> "Setting":
+        return replace(self, copies=np.asarray(copies, dtype=np.float64))
+
+    def errors(self, mu: Moments, ridge: Array | float) -> tuple[Array, Array]:
+        """The training and the test error, broadcast over the moments, the ridge and this setting."""
+        arrays = np.broadcast_arrays(*mu, self.copies, self.alpha, self.eta, ridge)
+        columns = np.array([array.ravel() for array in arrays], dtype=np.float64)
+        variances = np.array([columns[1] ** 2, columns[2] ** 2, columns[3], columns[4]])
+        smallest = np.where(variances > 0, variances, 1.0).min(0)
+        vanishing = columns[-1] < _VANISHING * smallest
+        columns[-1, vanishing] = _VANISHING * smallest[vanishing]
+        train, test, variance = self._evaluate(columns)
+        if vanishing.any():
+            # What still moves severalfold with the ridge down here is on its way to 0 or to infinity.
+            coarse = columns[:, vanishing]
+            coarse[-1] *= 100
+            coarse_train, _, coarse_variance = self._evaluate(coarse)
+            train[vanishing] = np.where(coarse_train > 3 * train[vanishing], 0, train[vanishing])
+            peak = variance[vanishing] > 3 * coarse_variance
+            test[vanishing] = np.where(peak, 0.5 if self.teacher.classifies else np.inf, test[vanishing])
+        if not (np.all(train >= 0) and np.all(test >= 0)):
+            raise NumericalError("the theory lost its precision at this setting; a larger ridge helps")
+        return train.reshape(arrays[0].shape), test.reshape(arrays[0].shape)
+
+    def _evaluate(self, columns: Array) -> tuple[Array, Array, Array]:
+        """The two errors (equation 12), and the variance of the test output."""
+        gamma1, gamma2, gamma3 = labels = self.teacher.moments
+        copies, alpha, eta, ridge = columns[5:]
+        w = solve(Moments(*columns[:5]), labels, copies, alpha, eta, ridge, self.spectrum)
+        clean = moments(self.activation)
+        mean, covariance = clean.mu0 * w.total, clean.mu1_shared * w.overlap
+        variance = clean.mu1_shared**2 * w.input_norm_sq + clean.mu2_sq * w.norm_sq
+        if self.teacher.classifies:
+            cosine = np.divide(covariance, np.sqrt(variance), out=np.zeros_like(mean), where=variance != 0)
+            flip = self.teacher.flip_prob
+            test = flip + (1 - 2 * flip) * np.arccos(np.clip(cosine, -1, 1)) / np.pi
+        else:
+            test = np.maximum(gamma1 - 2 * gamma2 * covariance - 2 * gamma3 * mean + variance + mean**2, 0)
+        return w.train_error, test, variance
+
+
+def warn_if_uncorrelated(activation: Activation) -> None:
+    if moments(activation).mu1_shared == 0:
+        warnings.warn(
+            f"activation {activation.name} has E[z·σ(z)] = 0, as even functions do, which breaks the paper's "
+            "assumption 4: the theory predicts that nothing is learnt",
+            AssumptionWarning,
+            stacklevel=4,
+        )
+
+
+def _check_spectrum(spectrum: Any) -> Array:
+    kappa = as_tensor("spectrum", spectrum, CPU).numpy()
+    if kappa.ndim != 1 or not kappa.size or kappa.max() <= 0 or kappa.min() < -1e-5 * kappa.max():
+        raise ValueError("spectrum must list the eigenvalues of FᵀF, zeros included: none can be negative")
+    if abs(kappa.mean() - 1) > 0.1:
+        warnings.warn(
+            f"spectrum has mean {kappa.mean():.3g}, but the theory assumes columns of F with norm 1, which "
+            "makes it 1. Are its zeros included?",
+            AssumptionWarning,
+            stacklevel=4,
+        )
+    return np.where(kappa > 1e-12 * kappa.max(), kappa, 0.0)  # an eigensolver returns zeros as rounding
+
+
+def predict(
+    *,
+    activation: str | Function,
+    teacher: Teacher,
+    samples_per_dim: Any,
+    features_per_sample: Any,
+    ridge: Any,
+    augmentation: Augmentation | None = None,
+    copies: Any = 1,
+    spectrum: Any = None,
+) -> Prediction:
+    """Predict the errors of ``fit_ridge`` on standard Gaussian inputs.
+
+    All numbers broadcast, the augmentation's level among them. ``copies=math.inf`` is Lemma 1, and
+    ``ridge=0`` the limit of a vanishing ridge. ``spectrum`` lists all eigenvalues of FᵀF; the default is
+    the Marchenko-Pastur law of Gaussian and uniform matrices. Raises ``NumericalError`` if the equations
+    do not converge.
+    """
+    setting = Setting.checked(activation, teacher, copies, samples_per_dim, features_per_sample, spectrum)
+    train, test = setting.errors(moments(setting.activation, augmentation), check_range("ridge", ridge))
+    return Prediction(unwrap(train), unwrap(test))
