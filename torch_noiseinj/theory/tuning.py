@@ -1,0 +1,173 @@
+"""The strength and the ridge with the lowest predicted test error."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.interpolate import BSpline, make_interp_spline
+
+from torch_noiseinj.activations import Activation, Function
+from torch_noiseinj.augment import Augmentation
+from torch_noiseinj.checks import Array, check_range
+from torch_noiseinj.teacher import Teacher
+from torch_noiseinj.theory.moments import Moments, moments
+from torch_noiseinj.theory.prediction import Setting, unwrap
+from torch_noiseinj.theory.search import minimise
+
+TIE = 1e-7  # test errors this close count as equal
+_LOG_RIDGES = np.log(np.geomspace(1e-11, 1e8, 20))
+_CELLS = 32  # problems searched together; more would leave the processor's cache
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """Numbers, or arrays of the arguments' broadcast shape.
+
+    ``at_boundary`` says that a tuned value lies at an end of its range. ``unique`` is false where clearly
+    different settings are just as good; the weakest is returned. ``note`` says both in words.
+    """
+
+    level: Any
+    ridge: Any
+    test_error: Any
+    train_error: Any
+    at_boundary: Any
+    unique: Any
+    note: Any
+
+
+def _axis(kind: type[Augmentation]) -> Array:
+    """The search grid: log(std) from 0.001 to 100, or the log-odds of a rate from 0.000001 to 0.999."""
+    ends = (1e-3, 100) if kind.level_bound == math.inf else (1e-6, 999)
+    return np.log(np.geomspace(*ends, 25))
+
+
+def _level_at(kind: type[Augmentation], position: Array) -> Array:
+    return 1 / (np.exp(-position) + 1 / kind.level_bound)
+
+
+@functools.lru_cache(maxsize=64)
+def _spline(activation: Activation, kind: type[Augmentation]) -> BSpline:
+    """The moments along the axis. The search reads them here; the result is evaluated exactly."""
+    axis = _axis(kind)
+    positions = np.linspace(axis[0], axis[-1], 121)
+    return make_interp_spline(
+        positions, np.transpose(moments(activation, kind(_level_at(kind, positions)))), k=5
+    )
+
+
+def _deeper(setting: Setting) -> Setting:
+    """The same problems with one more axis, along which candidates can vary."""
+    return replace(
+        setting, copies=setting.copies[..., None], alpha=setting.alpha[..., None], eta=setting.eta[..., None]
+    )
+
+
+def _best_ridge(setting: Setting, mu: Moments) -> tuple[Array, Array, Array]:
+    deep, mu = _deeper(setting), Moments(*(np.asarray(column)[..., None] for column in mu))
+    position, least, profile = minimise(lambda x: deep.errors(mu, np.exp(x))[1], _LOG_RIDGES)
+    return np.exp(position), least, profile
+
+
+def _best_level(setting: Setting, kind: type[Augmentation], ridge: Array | None) -> tuple[Array, Array]:
+    """The best levels, and whether each is unique."""
+    deep, spline, axis = _deeper(setting), _spline(setting.activation, kind), _axis(kind)
+
+    def error(mu: Moments) -> Array:
+        return _best_ridge(deep, mu)[1] if ridge is None else deep.errors(mu, ridge[..., None])[1]
+
+    def along_axis(position: Array) -> Array:
+        mu0, mu1_shared, mu1_copy, *variances = np.moveaxis(spline(position), -1, 0)
+        return error(Moments(mu0, mu1_shared, mu1_copy, *np.maximum(variances, 0)))
+
+    position, least, profile = minimise(along_axis, axis, starts=2)
+    plain = error(moments(setting.activation))
+    levels, found = np.append(0, _level_at(kind, axis)), _level_at(kind, position)
+    tied = np.concatenate([plain, profile], -1) <= least[..., None] + TIE
+    level = np.where(tied.any(-1), levels[tied.argmax(-1)], found)
+    distant = np.abs(levels - level[..., None]) > 0.01 + 0.2 * level[..., None]
+    return level, ~(tied & distant).any(-1)
+
+
+def _tune_cells(
+    setting: Setting, kind: type[Augmentation] | None, level: Array | None, ridge: Array | None
+) -> list[np.ndarray]:
+    """The fields of ``Tuned`` for flat arrays of problems."""
+    unique, flags = np.ones(len(setting.eta), dtype=bool), {}
+    if kind is not None and level is None:
+        level, unique = _best_level(setting, kind, ridge)
+        flags["no strength beats plain ridge"] = level == 0
+        flags["the strength is at the top of its range"] = level >= 0.999 * _level_at(kind, _axis(kind)[-1])
+    mu = moments(setting.activation, None if kind is None else kind(level))
+    if ridge is None:
+        ridge, least, profile = _best_ridge(setting, mu)
+        bottom = setting.errors(mu, 0.0)[1] <= least + TIE
+        top = ~bottom & (profile[:, -1] <= least + TIE)
+        plateau = np.exp(_LOG_RIDGES[(profile <= least[:, None] + TIE).argmax(-1)])
+        ridge = np.select([bottom, top], [0.0, plateau], ridge)
+        unique &= ~(np.ptp(profile, axis=-1) <= TIE)
+        flags["the best ridge is 0"] = bottom
+        flags["the error falls as the ridge grows without bound"] = top
+    boundary = np.any(list(flags.values()), axis=0)
+    flags["the optimum is not unique: other settings are just as good"] = ~unique
+    notes = ["; ".join(text for text, mask in flags.items() if mask[cell]) for cell in range(len(unique))]
+    train, test = setting.errors(mu, ridge)
+    return [
+        np.zeros_like(test) if level is None else level,
+        ridge,
+        test,
+        train,
+        boundary,
+        unique,
+        np.array(notes),
+    ]
+
+
+def tune(
+    method: type[Augmentation] | Augmentation | None,
+    *,
+    activation: str | Function,
+    teacher: Teacher,
+    samples_per_dim: Any,
+    features_per_sample: Any,
+    copies: Any = 1,
+    level: Any = None,
+    ridge: Any = None,
+    spectrum: Any = None,
+) -> Tuned:
+    """Minimise the predicted test error over a method's strength and the ridge.
+
+    ``method`` is an augmentation class, or ``None`` for plain ridge. Giving ``level`` (or an instance as
+    ``method``) or ``ridge`` holds that one fixed. The other arguments are those of ``predict``, and the
+    numbers broadcast. The search covers ridges from 0 to 1e8, ``std`` up to 100 and rates up to 0.999.
+    """
+    if isinstance(method, Augmentation) and level is None:
+        method, level = type(method), method.level
+    if not (method is None or (isinstance(method, type) and issubclass(method, Augmentation))):
+        raise ValueError(
+            f"method must be an augmentation class, such as GaussianNoise, or None; got {method!r}"
+        )
+    if method is None and level is not None:
+        raise ValueError("plain ridge has no level")
+    if ridge is not None and (method is None or level is not None):
+        raise ValueError("nothing is left to tune with both the strength and the ridge fixed; use predict")
+    setting = Setting.checked(activation, teacher, copies, samples_per_dim, features_per_sample, spectrum)
+    columns = np.broadcast_arrays(
+        setting.copies,
+        setting.alpha,
+        setting.eta,
+        0.0 if method is None or level is None else method(level).level,
+        0.0 if ridge is None else check_range("ridge", ridge),
+    )
+    table, parts = np.reshape(columns, (5, -1)), []
+    for start in range(0, table.shape[1], _CELLS):
+        ell, alpha, eta, levels, ridges = table[:, start : start + _CELLS]
+        cells = replace(setting, copies=ell, alpha=alpha, eta=eta)
+        parts.append(
+            _tune_cells(cells, method, None if level is None else levels, None if ridge is None else ridges)
+        )
+    return Tuned(
+        *(unwrap(np.concatenate(field).reshape(columns[0].shape)) for field in zip(*parts, strict=True))
+    )
