@@ -23,6 +23,7 @@ TILE = 128  # features drawn in one call
 CHUNK_ROWS = 2048
 
 Draw = Callable[[tuple[int, ...], torch.device, torch.Generator], Tensor]
+Copier = Callable[[slice], Tensor]
 
 
 class Chunk(NamedTuple):
@@ -110,7 +111,7 @@ class Design:
             self.x, self.matrix, self.activation, self.augmentation, masses, covariance, tolerance
         )
 
-    def copier(self, samples: slice) -> Callable[[slice], Tensor]:
+    def copier(self, samples: slice) -> Copier:
         """A function from copies to the features of ``samples``, which must be whole blocks."""
         x, augmentation = self.x[samples], self.augmentation
         if augmentation is None:

@@ -1,0 +1,60 @@
+"""Exact leave-one-sample-out predictions, for a whole ridge path from one eigendecomposition.
+
+Leaving out one row would keep that sample's other copies in the training set. Here all of its copies X_i
+leave together, and it is scored on its clean features. With A = XᵀX + nℓλI and residuals e_i,
+
+    w_without_i = w - A⁻¹X_iᵀ (I - X_i A⁻¹ X_iᵀ)⁻¹ e_i.
+
+The penalty nℓλ stays as it is, so this equals a refit on n - 1 samples with ridge λ·n/(n - 1).
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from torch_noiseinj.errors import NumericalError
+from torch_noiseinj.fit.design import BLOCK, Design, Targets
+from torch_noiseinj.fit.gram import Sums
+from torch_noiseinj.fit.kernels import product, symmetrised
+from torch_noiseinj.fit.solvers import LAST_RESORT_BOUND
+
+_CACHED = 2**18  # entries of the rows that are reused for every ridge
+
+
+def held_out_predictions(design: Design, targets: Targets, copies: int, ridges: Sequence[float]) -> Tensor:
+    """Each sample's prediction by the fit without it, as (ridges, samples, outputs)."""
+    design, copies = design.in_float64(), copies if design.random else 1
+    shift = targets.average(targets.y) * targets.intercept
+    targets = targets._replace(y=targets.y - shift)
+    equations = Sums.of(design, targets, copies).normal_equations(design.width)
+    values, vectors = torch.linalg.eigh(symmetrised(equations.gram))
+    if float(values[0]) + min(ridges) <= equations.noise / LAST_RESORT_BOUND:
+        raise NumericalError(f"ridge={min(ridges):g} is too small for exact leave-one-out here; raise it")
+    vectors = vectors.contiguous()
+    inverses = 1 / (values + values.new_tensor(ridges)[:, None])
+    rhs, centre = vectors.T @ equations.rhs, equations.x_mean @ vectors
+    shares = targets.masses / (copies * targets.masses.sum())
+    identity = torch.eye(copies, dtype=values.dtype, device=values.device)
+    constant = float(targets.intercept)  # the intercept is one more feature, orthogonal to the centred ones
+
+    def predict(rows: Tensor, clean: Tensor, y: Tensor, share: Tensor, inverse: Tensor) -> Tensor:
+        scaled = rows * inverse
+        hat = share * (scaled @ rows.mT + constant)
+        reach = share * (clean @ scaled.mT + constant)
+        correction = reach @ torch.linalg.solve(identity - hat, y - scaled @ rhs)
+        return ((clean * inverse) @ rhs - correction)[:, 0]
+
+    result = []
+    for start in range(0, len(design.x), BLOCK):
+        samples = slice(start, min(start + BLOCK, len(design.x)))
+        rows = product(design.copier(samples)(slice(0, copies)), vectors).sub_(centre).transpose(0, 1)
+        clean = (
+            product(design.clean(design.x[samples]), vectors).sub_(centre) if design.random else rows[:, 0]
+        )
+        block = rows, clean[:, None], targets.y[samples, None], shares[samples, None, None]
+        size = max(1, _CACHED // (copies * design.width))
+        for part, *rest in zip(*(tensor.split(size) for tensor in block), strict=True):
+            part = part.contiguous()
+            result.append(torch.stack([predict(part, *rest, inverse) for inverse in inverses]))
+    return torch.cat(result, 1) + shift
