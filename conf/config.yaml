@@ -1,0 +1,85 @@
+# docs/configuration.md explains every key.
+defaults:
+  - _self_
+  - teacher: sign
+  - data: synthetic
+  - experiment: null
+  - override hydra/job_logging: none
+
+methods: [none, noise, dropout]
+noise: {std: 0.5}
+dropout: {rate: 0.3}
+inverted_dropout: {rate: 0.3}
+input_dropout: {rate: 0.2}
+formulation: augmented
+activation: relu
+feature_matrix: gaussian
+
+input_dim: 300
+samples_per_dim: 2
+features_per_sample: lin:0.2:3:15
+num_features: null
+copies: 20
+ridge: 1e-3
+panels: {}
+
+data:
+  path: null
+  target: null
+  task: auto
+  delimiter: null
+  decimal: null
+  encoding: utf-8-sig
+  drop: []
+  categorical: []
+  missing: error
+  test_fraction: 0.25
+
+tuning:
+  std: [0, 0.1, 0.25, 0.5, 1, 2]
+  rate: [0, 0.05, 0.1, 0.25, 0.5]
+  ridge: log:1e-4:100:13
+  folds: null
+
+solver: closed_form
+sgd:
+  steps: null
+  batch_size: 256
+  lr: null
+  momentum: 0.9
+  average: true
+
+trials: 20
+test_samples: 4000
+seed: 0
+device: auto
+dtype: float64
+shards: 1
+shard: 0
+
+out: null
+x_axis: null
+verdict: false
+copies_margin: 0.01
+maps: 0
+equivalence: false
+learning_curves: true
+
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: runs/.launch/${now:%Y-%m-%d_%H-%M-%S_%f}
+  job:
+    name: noiseinj
+    chdir: false
+  help:
+    app_name: noiseinj
+    header: |
+      Compare plain ridge, noise injection and dropout, measured and predicted.
+
+        noiseinj [KEY=VALUE ...]        run; sizes, copies, ridge and strengths take lists and grids
+                                        such as lin:0.5:3:6 or log:1e-4:1:9
+        noiseinj report FOLDER          rebuild the reports of a run
+        noiseinj predict MODEL TABLE    predict with the model saved by a run on a table

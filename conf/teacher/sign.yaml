@@ -1,0 +1,3 @@
+name: sign
+flip_prob: 0.0
+noise_std: 0.0

@@ -1,0 +1,111 @@
+"""The ``noiseinj`` command: Hydra runs, and the ``report`` and ``predict`` subcommands."""
+
+import argparse
+import os
+import re
+import sys
+import warnings
+from collections.abc import Collection
+from pathlib import Path
+
+import hydra
+import torch
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from torch_noiseinj.errors import NumericalError
+from torch_noiseinj.experiment import overrides
+from torch_noiseinj.experiment.config import parse_config, unknown_key
+from torch_noiseinj.experiment.run import report, run, tensorboard_hint
+from torch_noiseinj.experiment.store import Store
+from torch_noiseinj.files import csv_text, write_atomically
+from torch_noiseinj.tables.saved import load_model
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+
+def run_job(raw: DictConfig, fixed: Collection[str] = ()) -> float:
+    """The Hydra task. It returns the test error, for sweepers to minimise.
+
+    In a multirun, the overrides whose keys are not among the ``fixed`` name the job's own folder.
+    """
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"  # type: ignore[assignment]
+    config = parse_config(OmegaConf.to_container(raw, resolve=True, throw_on_missing=True))
+    job = HydraConfig.get() if HydraConfig.initialized() else None
+    if job is not None and job.mode == RunMode.MULTIRUN:
+        parent, name = overrides.sweep_folder(list(job.overrides.task), fixed, config.out)
+        if name:
+            error = run(config.model_copy(update={"out": str(parent / name)}))
+            print(f"All jobs side by side in {tensorboard_hint(parent)}")
+            return error
+    elif job is not None and job.runtime.choices["hydra/launcher"] != "basic":
+        raise ValueError("hydra/launcher works only in a multirun; add -m")
+    return run(config)
+
+
+def _hydra(arguments: list[str]) -> None:
+    arguments, fixed = overrides.prepare(arguments)
+
+    def task(raw: DictConfig) -> float:
+        return run_job(raw, fixed)
+
+    sys.argv[1:] = arguments
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise, so that the message is ours to word
+    hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")(task)()
+
+
+def _subcommand(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog="noiseinj")
+    commands = parser.add_subparsers(dest="command")
+    rebuild = commands.add_parser("report", description="Rebuild a run's reports from its stored trials.")
+    rebuild.add_argument("folder", type=Path)
+    predict = commands.add_parser("predict", description="Predict each row of a table with a saved model.")
+    predict.add_argument("model", type=Path, help="model.npz, or the folder of its run")
+    predict.add_argument("table", type=Path, help="CSV, TSV, Parquet or NPZ")
+    predict.add_argument("--out", type=Path, help="a new CSV file (default: standard output)")
+    predict.add_argument("--delimiter")
+    predict.add_argument("--decimal", choices=["point", "comma"])
+    predict.add_argument("--encoding", default="utf-8-sig")
+    options = parser.parse_args(arguments)
+    if options.command == "report":
+        store = Store(options.folder.expanduser())
+        report(store, store.load())
+        print(tensorboard_hint(store.folder / "tensorboard"))
+        return
+    if options.out is not None and options.out.exists():
+        raise ValueError(f"--out {options.out} exists already; remove it or name another file")
+    model = load_model(options.model / "model.npz" if options.model.is_dir() else options.model)
+    values = model.predict(
+        options.table, delimiter=options.delimiter, decimal=options.decimal, encoding=options.encoding
+    )
+    text = csv_text({"prediction": value} for value in values.tolist())
+    if options.out is None:
+        print(text, end="")
+    else:
+        write_atomically(options.out, text)
+
+
+def _hydra_message(error: Exception) -> str:
+    """Hydra advises ``+key`` for a mistyped key, which would only hide the mistake."""
+    text = str(error).split("\nConfig search path")[0].strip()
+    if key := re.match(r"Could not override '([^'/]+)'", text):
+        return unknown_key(key[1])
+    return re.sub(r"\n\s+", " ", text.replace("\n\n", "\n"))
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    try:
+        (_subcommand if arguments[:1] in (["report"], ["predict"]) else _hydra)(arguments)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except (HydraException, OmegaConfBaseException) as error:
+        sys.exit(f"error: {_hydra_message(error)}")
+    except (ValueError, NumericalError, MemoryError, OSError, torch.OutOfMemoryError) as error:
+        if os.environ.get("NOISEINJ_TRACEBACK"):
+            raise
+        sys.exit(f"error: {error}")

@@ -1,0 +1,67 @@
+"""Command-line overrides: paths that need no quoting, and a folder for each job of a multirun."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import OverrideParseException
+
+from torch_noiseinj.experiment.config import FREE_KEYS
+from torch_noiseinj.experiment.run import short_hash
+
+_TEXT_KEYS = {"out", "data.path", "data.target", "data.delimiter", "data.decimal"}
+_LAUNCH_LOGS = "${now:%Y-%m-%d_%H-%M-%S_%f}"
+
+
+def _key(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def _quoted(text: str) -> str:
+    """Hydra's quoting doubles only the backslashes that stand before a quote or at the end."""
+    return "'" + re.sub(r"(\\*)('|$)", lambda match: 2 * match[1] + (match[2] and "\\'"), text) + "'"
+
+
+def prepare(arguments: list[str]) -> tuple[list[str], set[str]]:
+    """The arguments for Hydra, and the keys that are the same in every job.
+
+    Paths and column names are taken as typed, except that in a multirun a comma still makes a sweep.
+    """
+    multirun = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
+    parser, result, fixed = OverridesParser.create(), [], set()
+    for argument in arguments:
+        name, equals, value = argument.partition("=")
+        if equals and not argument.startswith("-"):
+            if _key(name) in _TEXT_KEYS and value != "null" and not value.startswith(("'", '"')):
+                parts = value.split(",") if multirun and value != "," else [value]
+                argument = f"{name}={','.join(map(_quoted, parts))}"
+            try:
+                override = parser.parse_overrides([argument])[0]
+            except OverrideParseException:
+                raise ValueError(
+                    f"cannot parse {argument}. Text with accents, brackets or commas needs quotes that reach the "
+                    f"program: \"{name}='some text'\", or in a list \"{name}=['one','two']\""
+                ) from None
+            if not override.is_sweep_override():
+                fixed.add(_key(name))
+                if (
+                    _key(name) == "out"
+                    and multirun
+                    and override.value()
+                    and "hydra.sweep.dir" not in map(_key, arguments)
+                ):
+                    logs = Path(str(override.value())).expanduser() / ".launch" / _LAUNCH_LOGS
+                    result.append(f"hydra.sweep.dir={_quoted(str(logs))}")
+        result.append(argument)
+    # argparse takes the overrides only in one stretch, so a flag between them has to move.
+    return sorted(result, key=lambda argument: argument not in ("-m", "--multirun")), fixed
+
+
+def sweep_folder(overrides: list[str], fixed: Collection[str], out: str | None) -> tuple[Path, str]:
+    """The sweep's folder, and the name of the job's folder in it: empty if the jobs are shards of one run."""
+    swept = ",".join(each for each in overrides if _key(each) not in {*fixed, "shard", "out"})
+    name = re.sub(r"[^\w=,.+\[\]-]", "_", swept)[:120]
+    shared = sorted(each for each in overrides if _key(each) in set(fixed) - FREE_KEYS)
+    parent = Path(out or f"runs/sweep-{short_hash(shared)}").expanduser()
+    return parent, name if name == swept else f"{name}-{short_hash(swept)}"

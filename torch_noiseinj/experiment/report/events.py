@@ -1,0 +1,145 @@
+"""TensorBoard events, written as whole files from the charts.
+
+Each series has a ``theory`` and an ``empirical`` run with the same tags, so one margin chart shows the
+prediction, the mean and its band. Every report adds a file that begins by purging the earlier ones; a running
+TensorBoard follows that, and shows each curve once.
+"""
+
+import io
+import itertools
+import math
+import re
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+from torch.utils.tensorboard import summary
+
+from torch_noiseinj.experiment.plan import group_by
+from torch_noiseinj.experiment.records import RunRecord
+from torch_noiseinj.experiment.report.charts import Chart
+from torch_noiseinj.experiment.report.rows import Row, csv_record
+from torch_noiseinj.files import write_atomically
+
+_PURGE_STEP = -(10**9)
+_HPARAMS = (
+    "method",
+    "level",
+    "formulation",
+    "activation",
+    "input_dim",
+    "samples_per_dim",
+    "features_per_sample",
+)
+_HPARAMS_TOO = ("ridge", "trials", "data", "solver")
+
+
+def _steps(chart: Chart) -> tuple[str, int, bool]:
+    """Steps are integers, so an axis is scaled. Return the tag's ending, the factor, and whether it is log10."""
+    x = chart.x
+    if not x:
+        return "", 0, False
+    if chart.axis in ("step", "copies", "samples"):
+        return f"_vs_{chart.axis}", 1, False
+    if chart.axis == "ridge":
+        return "_vs_log10_ridge_x1000", 1000, True
+    factor = 10 ** min(9, max(3, math.ceil(-math.log10(np.diff(x).min(initial=1)) - 1e-9)))
+    return f"_vs_{chart.axis}_x{factor}", factor, False
+
+
+class Events:
+    def __init__(self) -> None:
+        self._runs: dict[str, list[tuple[int, Summary]]] = defaultdict(list)
+        self._layout: dict[str, dict[str, list[object]]] = defaultdict(dict)
+
+    def add_chart(self, category: str, chart: Chart) -> None:
+        ending, factor, logarithmic = _steps(chart)
+        name = "/".join(filter(None, [chart.title, chart.quantity + ending]))
+        tag = f"{category}/{re.sub(r'[^A-Za-z0-9_./-]+', '_', name)}"
+        tags = [tag, f"band/{tag}/lower", f"band/{tag}/upper"]
+        self._layout[category][name] = ["Margin", [f"^{re.escape(each)}$" for each in tags]]
+
+        def add(run: str, *series: list[tuple[float, float, float]]) -> None:
+            """Each series lists (x, value, half-width); on the same step, a later series wins."""
+            steps = {
+                round(factor * (math.log10(x) if logarithmic else x)): (
+                    value,
+                    0 if math.isnan(reach) else reach,
+                )
+                for x, value, reach in itertools.chain(*series)
+                if math.isfinite(value) and not (logarithmic and x == 0)
+            }
+            for step, (value, reach) in sorted(steps.items()):
+                values = zip(tags, (value, value - reach, value + reach), strict=True)
+                self._runs[run].append(
+                    (step, Summary(value=[{"tag": t, "simple_value": v} for t, v in values]))
+                )
+
+        for curve in chart.curves:
+            x = curve.x or chart.x or [0.0]
+            stretch = len(x) // len(curve.predicted)
+            fine = [] if curve.smooth is None else [(a, b, 0.0) for a, b in zip(*curve.smooth, strict=True)]
+            add(
+                f"{curve.label}/theory",
+                fine,
+                [(a, b, 0.0) for a, b in zip(x, curve.predicted * stretch, strict=True)],
+            )
+            add(
+                f"{curve.label}/empirical",
+                [(a, *b) for a, b in zip(x, curve.measured * stretch, strict=True)],
+            )
+            if curve.closed_form is not None:
+                add(f"{curve.label}/closed_form", [(a, curve.closed_form, 0.0) for a in x])
+
+    def add_image(self, name: str, png: bytes) -> None:
+        width, height = Image.open(io.BytesIO(png)).size
+        image = Summary.Image(height=height, width=width, colorspace=4, encoded_image_string=png)
+        self._runs["report"].append((0, Summary(value=[Summary.Value(tag=f"figures/{name}", image=image)])))
+
+    def add_text(self, name: str, text: str) -> None:
+        code = "\n".join(
+            f"    {line}" for line in text.splitlines()
+        )  # indented, so that Markdown leaves it alone
+        self._runs["report"].append((0, summary.text(name, code)))
+
+    def add_hparams(self, run: RunRecord, rows: list[Row]) -> None:
+        """One line in the HParams tab for each method, at its best point."""
+        for method, group in group_by(rows, lambda row: row.point.method).items():
+            record = csv_record(min(group, key=lambda row: row.score), run)
+            settings = {key: record[key] for key in (*_HPARAMS, *_HPARAMS_TOO)} | {
+                "copies": f"{record['copies']:g}"
+            }
+            metrics = {
+                f"best/{key}": record[key] for key in ("test_error", "test_error_theory", "train_error")
+            }
+            known = [summary.scalar(tag, value) for tag, value in metrics.items() if math.isfinite(value)]
+            if known:
+                self._runs[f"hparams/{method}"] += [
+                    (0, each) for each in (*summary.hparams(settings, metrics), *known)
+                ]
+
+    def write(self, folder: Path) -> None:
+        self._runs["report"].append((0, summary.custom_scalars(self._layout)))
+        for path in folder.rglob("events.out.tfevents.*"):  # runs that this report no longer has are emptied
+            self._runs.setdefault(path.parent.relative_to(folder).as_posix(), [])
+        now = time.time()
+        for name, summaries in self._runs.items():
+            contents = io.BytesIO()
+            writer = RecordWriter(contents)
+            for event in (
+                Event(wall_time=now, file_version="brain.Event:2"),
+                Event(wall_time=now, step=_PURGE_STEP, session_log=SessionLog(status=SessionLog.START)),
+                *(Event(wall_time=now, step=step, summary=each) for step, each in summaries),
+            ):
+                writer.write(event.SerializeToString())
+            # TensorBoard reads files in the order of their names, and clocks differ between hosts.
+            last = max(
+                (int(path.suffix[1:]) for path in (folder / name).glob("events.out.tfevents.*[0-9]")),
+                default=0,
+            )
+            write_atomically(folder / name / f"events.out.tfevents.{last + 1:010d}", contents.getvalue())

@@ -1,0 +1,111 @@
+"""Charts as Matplotlib figures: the prediction is a line, and a measurement a marker with its standard error."""
+
+import io
+import itertools
+import textwrap
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from torch_noiseinj.augment import METHODS
+from torch_noiseinj.experiment.report.charts import Chart, Curve
+from torch_noiseinj.experiment.report.layout import NO_AXIS
+
+MOST_CHARTS = 12
+_PALETTE = ["#555555", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7B3294", "#8C510A"]
+_MARKERS = "os^Dv<>PX"
+COLOURS = dict(zip(METHODS, _PALETTE, strict=False))
+_AXIS_LABELS = {
+    "features_per_sample": "features per sample, k/n",
+    "samples_per_dim": "samples per dimension, n/p",
+    "level": "strength (std or rate)",
+    "nu": "standardised ν",
+    "samples": "training samples, drawn with replacement",
+    NO_AXIS: "",
+}
+
+
+def _colours(curves: list[Curve]) -> list[str]:
+    """A method's first curve has the method's own colour, and the others take what is left."""
+    own = {curve.method: COLOURS[curve.method] for curve in curves}
+    spare = itertools.cycle([colour for colour in _PALETTE[1:] if colour not in own.values()])
+    return [own.pop(curve.method, None) or next(spare) for curve in curves]
+
+
+def _draw(axes: Axes, chart: Chart, legend: bool) -> None:
+    handles, span = [], chart.x
+    for index, (curve, colour) in enumerate(zip(chart.curves, _colours(chart.curves), strict=True)):
+        mean, se = np.transpose(curve.measured)
+        marker, predicted = _MARKERS[index % len(_MARKERS)], not np.isnan(curve.predicted).all()
+        x = curve.x or (span[-1:] if span else [index])
+        if curve.x is None and span:
+            axes.axhline(curve.predicted[0] if predicted else mean[0], color=colour, lw=1.2, ls="--")
+        elif len(x) == 1:
+            axes.plot(x, curve.predicted, "_", color=colour, ms=30, mew=1.5)
+        else:
+            axes.plot(*(curve.smooth or (x, curve.predicted)), color=colour, lw=1.4)
+        if curve.closed_form is not None:
+            axes.axhline(curve.closed_form, color=colour, lw=1, ls=":")
+        style = {"color": colour, "marker": "" if np.isnan(mean).all() else marker, "ms": 4.5, "mfc": "white"}
+        axes.errorbar(x, mean, se, ls="", elinewidth=1, capsize=2, zorder=3, **style)
+        line = "" if not predicted else "--" if curve.x is None and span else "-"
+        handles.append(Line2D([], [], ls=line, label=curve.remark or curve.label, **style))  # type: ignore[arg-type]
+    if not span:
+        labels = [curve.label.replace(" ", "\n") for curve in chart.curves]
+        axes.set_xticks(range(len(labels)), labels, fontsize=8)
+        axes.set_xlim(-0.6, len(labels) - 0.4)
+    elif legend:
+        axes.legend(handles=handles[:16], fontsize=7.5, framealpha=0.7, edgecolor="none")
+    _scale(axes, chart)
+    axes.set(xlabel=_AXIS_LABELS.get(chart.axis, chart.axis), ylabel=chart.quantity.replace("_", " "))
+    axes.set_title(chart.title, fontsize=10)
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _scale(axes: Axes, chart: Chart) -> None:
+    x = chart.x
+    if chart.logarithmic and x[0] == 0:
+        axes.set_xscale("symlog", linthresh=x[1])
+    elif chart.logarithmic:
+        axes.set_xscale("log")
+    curves = chart.curves
+    values = np.array([v for c in curves for v in (*c.predicted, *(each.mean for each in c.measured))])
+    values = values[np.isfinite(values)]
+    if chart.quantity == "density":
+        axes.set_ylim(0, 1.2 * values.max())
+    elif chart.quantity != "train_error" and values.size and values.min() > 0:
+        # The interpolation peak must not flatten the rest, whether or not a measurement lies on it.
+        if values.max() > 8 * np.median(values):
+            axes.set_yscale("log")
+        if axes.get_ylim()[1] > 3 * values.max():
+            axes.set_ylim(0.8 * values.min(), 3 * values.max())
+
+
+def figure(charts: list[Chart], title: str) -> Figure:
+    """Test errors above training errors, or side by side if there is one of each."""
+    charts = charts[:MOST_CHARTS]
+    paired = len({chart.quantity for chart in charts}) == 2
+    count = len(charts) // (1 + paired)
+    columns = count if count <= 3 or (paired and count == 4) else 2 if count == 4 else 3
+    bands = -(-count // columns)
+    shape = (1, 2) if paired and count == 1 else (bands * (1 + paired), columns)
+    result = Figure(figsize=(max(4.6 * shape[1], 6), 3.4 * shape[0] + 0.7), layout="constrained")
+    for index, chart in enumerate(charts):
+        cell, lower = divmod(index, 1 + paired)
+        band, column = divmod(cell, columns)
+        position = (band * (1 + paired) + lower) * columns + column
+        _draw(result.add_subplot(*shape, position + 1), chart, legend=not lower)
+    width = int(13 * result.get_figwidth())
+    result.suptitle("\n".join(textwrap.fill(line, width) for line in title.split("\n")), fontsize=9)
+    return result
+
+
+def rendered(drawing: Figure, kind: str) -> bytes:
+    contents = io.BytesIO()
+    drawing.savefig(
+        contents, format=kind, dpi=130, metadata={"CreationDate": None} if kind == "pdf" else None
+    )
+    return contents.getvalue()
