@@ -92,10 +92,10 @@ def test_the_chunk_size_does_not_change_the_copies(monkeypatch, augmentation):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize(("blas_from", "int8"), [(0, True), (0, False), (math.inf, False)])
+@pytest.mark.parametrize(("tiled_from", "int8"), [(0, True), (0, False), (math.inf, False)])
 @pytest.mark.parametrize("ternary", [False, True])
-def test_every_kernel_gives_the_product(monkeypatch, dtype, blas_from, int8, ternary):
-    monkeypatch.setattr(kernels, "_BLAS_FROM", blas_from)
+def test_every_kernel_gives_the_product(monkeypatch, dtype, tiled_from, int8, ternary):
+    monkeypatch.setattr(kernels, "_TILED_FROM", tiled_from)
     monkeypatch.setattr(kernels, "_FAST_INT8", int8 and kernels._FAST_INT8)
     rows = torch.randint(-1, 2, (301, 777), generator=torch.Generator().manual_seed(0)).to(dtype)
     gram = torch.ones(777, 777, dtype=torch.float64)

@@ -24,7 +24,8 @@ class Activation:
     ``expansion(h, s)`` yields the mean and the variance of σ(h + s·v) for v ~ N(0, 1), and then its
     coefficients on the orthonormal Hermite polynomials of order 1, 2, ...; without it they come from
     quadrature. ``known_shape`` is what ``quadrature.survey`` would find. ``ternary`` says that the
-    values are -1, 0 or 1, so that low precision holds them exactly.
+    values are -1, 0 or 1, so that low precision holds them exactly. ``in_place`` saves the fits a large
+    allocation.
     """
 
     name: str
@@ -32,9 +33,14 @@ class Activation:
     known_shape: tuple[tuple[float, ...], float] | None = None
     expansion: Callable[[Tensor, Tensor], Iterator[Tensor]] | None = None
     ternary: bool = False
+    in_place: Function | None = None
 
     def __call__(self, h: Tensor) -> Tensor:
         return self.function(h)
+
+    def overwriting(self, h: Tensor) -> Tensor:
+        """σ(h), for an ``h`` that is not needed again."""
+        return (self.in_place or self.function)(h)
 
     @functools.cached_property
     def _shape(self) -> tuple[tuple[float, ...], float]:
@@ -115,6 +121,10 @@ def _identity_expansion(h: Tensor, s: Tensor) -> Iterator[Tensor]:
     yield from itertools.repeat(torch.zeros_like(h))
 
 
+def _sign_in_place(h: Tensor) -> Tensor:
+    return h.sign_()
+
+
 def _step(h: Tensor) -> Tensor:
     return torch.sign(h).clamp(min=0)
 
@@ -131,12 +141,12 @@ _BROKEN_LINE = ((0.0,), math.inf)
 ACTIVATIONS = {
     activation.name: activation
     for activation in (
-        Activation("relu", torch.relu, _BROKEN_LINE, _relu_expansion),
-        Activation("sign", torch.sign, _BROKEN_LINE, _sign_expansion, ternary=True),
+        Activation("relu", torch.relu, _BROKEN_LINE, _relu_expansion, in_place=torch.relu_),
+        Activation("sign", torch.sign, _BROKEN_LINE, _sign_expansion, ternary=True, in_place=_sign_in_place),
         Activation("step", _step, _BROKEN_LINE, _step_expansion, ternary=True),
-        Activation("tanh", torch.tanh, ((), 0.25)),
-        Activation("erf", torch.erf, ((), 0.3)),
-        Activation("sigmoid", torch.sigmoid, ((), 0.45)),
+        Activation("tanh", torch.tanh, ((), 0.25), in_place=torch.tanh_),
+        Activation("erf", torch.erf, ((), 0.3), in_place=torch.erf_),
+        Activation("sigmoid", torch.sigmoid, ((), 0.45), in_place=torch.sigmoid_),
         Activation("softplus", _softplus, ((), 0.45)),
         Activation("identity", _identity, ((), math.inf), _identity_expansion),
     )

@@ -108,7 +108,7 @@ class _Mask(Augmentation):
         return torch.rand(shape, dtype=torch.float32, device=device, generator=generator) >= self.strength
 
     def perturb(self, values: Tensor, draw: Tensor) -> Tensor:
-        return (values / (1 - self.strength) if self.rescales else values) * draw
+        return torch.where(draw, values / (1 - self.strength) if self.rescales else values, 0)
 
 
 class Dropout(_Mask):

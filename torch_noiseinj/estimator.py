@@ -20,7 +20,7 @@ from torch_noiseinj.fit.ridge import check_fits, checked_design
 from torch_noiseinj.fit.selection import select
 from torch_noiseinj.fit.solvers import Request
 from torch_noiseinj.model import CPU, RandomFeatures
-from torch_noiseinj.scoring import class_index, class_targets
+from torch_noiseinj.fit.scoring import class_index, class_targets
 
 __all__ = ["AugmentedRidgeClassifier", "AugmentedRidgeRegressor"]
 

@@ -16,7 +16,7 @@ from torch_noiseinj.fit.gram import Sums
 from torch_noiseinj.fit.kernels import symmetrised
 from torch_noiseinj.fit.path import solve_path
 from torch_noiseinj.fit.solvers import Request
-from torch_noiseinj.scoring import HeldOut
+from torch_noiseinj.fit.scoring import HeldOut
 from torch_noiseinj.streams import Stream, derive_seed, numpy_stream
 from torch_noiseinj.theory.covariances import Pool, Scoring, squared_error
 

@@ -12,7 +12,7 @@ from torch_noiseinj.fit.kernels import symmetrised
 from torch_noiseinj.fit.path import solve_path
 from torch_noiseinj.fit.sgd import Options, descend
 from torch_noiseinj.fit.solvers import Request
-from torch_noiseinj.scoring import HeldOut
+from torch_noiseinj.fit.scoring import HeldOut
 from torch_noiseinj.theory.descent import expected_test_error, trajectory
 
 STAND_IN_COPIES = 256  # for the closed form and the prediction, where infinitely many have no exact form

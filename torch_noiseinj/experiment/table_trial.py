@@ -17,7 +17,7 @@ from torch_noiseinj.fit.path import solve_path
 from torch_noiseinj.fit.selection import FOLDS, Selection, select
 from torch_noiseinj.fit.solvers import Request, Solution
 from torch_noiseinj.model import draw_matrix
-from torch_noiseinj.scoring import HeldOut
+from torch_noiseinj.fit.scoring import HeldOut
 from torch_noiseinj.streams import Stream, numpy_stream
 from torch_noiseinj.tables.encoding import encode, learn_columns
 from torch_noiseinj.tables.saved import Metadata, TableModel

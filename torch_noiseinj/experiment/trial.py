@@ -17,7 +17,7 @@ from torch_noiseinj.fit.path import solve_path
 from torch_noiseinj.fit.solvers import Request
 from torch_noiseinj.formulations import FORMULATIONS
 from torch_noiseinj.model import CPU, draw_matrix
-from torch_noiseinj.scoring import HeldOut
+from torch_noiseinj.fit.scoring import HeldOut
 from torch_noiseinj.streams import Stream, numpy_stream, torch_stream
 
 EQUIVALENCE_SAMPLES = 20_000

@@ -84,7 +84,7 @@ class Design:
 
     def clean(self, x: Tensor) -> Tensor:
         """σ(xF) of any inputs."""
-        return self.activation(product(x.to(self.dtype), self.matrix.to(self.dtype)))
+        return self.activation.overwriting(product(x.to(self.dtype), self.matrix.to(self.dtype)))
 
     def chunks(self, first: int, last: int) -> Iterator[Chunk]:
         """Copies ``first`` to ``last`` - 1 of every sample, in chunks whose size does not grow with either."""
@@ -134,7 +134,7 @@ class Design:
         stage = "features" if self.augmentation is None else self.augmentation.stage
         if stage == "features":
             return values
-        return self.clean(values) if stage == "input" else self.activation(values)
+        return self.clean(values) if stage == "input" else self.activation.overwriting(values)
 
     def randomness(
         self, draw: Draw, key: tuple[int, ...], copies: slice, samples: slice, tiled: bool

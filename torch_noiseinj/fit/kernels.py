@@ -1,19 +1,28 @@
 """The two products in which a fit spends its time, and the only place that asks which device it is on.
 
-On the CPU large products go through SciPy's BLAS, which has the symmetric update that torch lacks.
+On the CPU, large products are cut into tiles for NumPy's BLAS, which has the symmetric update that torch
+lacks and is up to twice as fast on AMD processors. The tiles run on plain threads, as many as torch is set
+to use: BLAS's own threads keep spinning after a call, and would slow down every torch operation that follows.
 """
 
 import contextlib
-from collections.abc import Callable, Iterator
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
+import numpy as np
 import torch
-from scipy.linalg.blas import get_blas_funcs
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-_BLAS_FROM = 3e7  # multiplications; below this, waking a second thread pool costs more than it saves
-_PANEL = 512
+_TILED_FROM = 3e7  # multiplications; below this, starting threads costs more than it saves
 # Without the VNNI instructions torch multiplies int8 matrices in a slow loop.
 _FAST_INT8 = hasattr(torch, "_int_mm") and getattr(torch.cpu, "get_capabilities", dict)().get("avx512_vnni")
+_BLAS_SETTING = threading.Lock()
+
+Tile = TypeVar("Tile")
 
 
 @contextlib.contextmanager
@@ -34,49 +43,63 @@ def full_precision(device: torch.device) -> Iterator[None]:
             backend.fp32_precision = precision
 
 
-def _use_blas(rows: Tensor, columns: int) -> bool:
-    return rows.device.type == "cpu" and rows.numel() * columns >= _BLAS_FROM
+def _is_tiled(rows: Tensor, columns: int) -> bool:
+    return rows.device.type == "cpu" and rows.numel() * columns >= _TILED_FROM
+
+
+def _tile_size() -> int:
+    return 512 if torch.get_num_threads() <= 4 else 256
+
+
+def _slices(length: int, size: int) -> list[slice]:
+    """Near-equal parts of at most ``size``, whose ends are aligned for vector instructions."""
+    step = -(-length // (16 * -(-length // size))) * 16
+    return [slice(start, start + step) for start in range(0, length, step)]
+
+
+@functools.cache
+def _numpy_blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _in_parallel(work: Callable[[Tile], object], tiles: Sequence[Tile]) -> None:
+    with _BLAS_SETTING, _numpy_blas().limit(limits=1), ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        list(pool.map(work, tiles))
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
     """a @ b, where ``a`` may have leading axes."""
-    if not _use_blas(a, b.shape[1]):
+    if not _is_tiled(a, b.shape[1]):
         return a @ b
     left, right = a.reshape(-1, len(b)).numpy(), b.numpy()
-    out = a.new_empty(len(left), b.shape[1])
-    get_blas_funcs("gemm", (left, right))(1.0, right.T, left.T, c=out.numpy().T, overwrite_c=True)
-    return out.view(*a.shape[:-1], -1)
+    out = np.empty((len(left), b.shape[1]), left.dtype)
+    tiles = [(i, j) for i in _slices(len(left), 2 * _tile_size()) for j in _slices(b.shape[1], _tile_size())]
+    _in_parallel(lambda tile: np.matmul(left[tile[0]], right[:, tile[1]], out=out[tile]), tiles)
+    return torch.from_numpy(out).view(*a.shape[:-1], -1)
 
 
 def add_gram(gram: Tensor, rows: Tensor, ternary: bool = False) -> None:
-    """Add rowsᵀ·rows to the lower triangle of the contiguous float64 ``gram``. The rest is undefined.
+    """Add rowsᵀ·rows to the lower triangle of the float64 ``gram``. The rest of it is undefined.
 
     ``ternary`` promises that the rows hold only -1, 0 and 1, whose sums are exact in low precision.
     """
-    on_cpu = _use_blas(rows, rows.shape[1])
-    if ternary and on_cpu and _FAST_INT8:
-        _add_by_panels(gram, rows.to(torch.int8), torch._int_mm)
+    tiled, parts = _is_tiled(rows, rows.shape[1]), _slices(len(gram), _tile_size())
+    in_int8 = ternary and tiled and _FAST_INT8
+    rows = rows.to(torch.int8 if in_int8 else torch.float32) if ternary else rows
+    if in_int8 or not tiled:
+        multiply = torch._int_mm if in_int8 else torch.mm
+        for part in parts:
+            gram[part, : part.stop] += multiply(rows[:, part].T, rows[:, : part.stop])
         return
-    rows = rows.float() if ternary else rows
-    if not on_cpu:
-        _add_by_panels(gram, rows, torch.mm)
-        return
-    columns = rows.numpy().T
-    syrk = get_blas_funcs("syrk", (columns,))
-    if rows.dtype == gram.dtype:
-        syrk(1.0, columns, beta=1.0, c=gram.numpy().T, overwrite_c=True)
-        return
-    update = torch.from_numpy(syrk(1.0, columns).T)
-    for start in range(0, len(gram), _PANEL):
-        stop = start + _PANEL
-        gram[start:stop, :stop] += update[start:stop, :stop]
+    x, total = rows.numpy(), gram.numpy()
 
+    def add(tile: tuple[slice, slice]) -> None:
+        total[tile] += x[:, tile[0]].T @ x[:, tile[1]]
 
-def _add_by_panels(gram: Tensor, rows: Tensor, multiply: Callable[[Tensor, Tensor], Tensor]) -> None:
-    columns = rows.T.contiguous()
-    for start in range(0, len(gram), _PANEL):
-        stop = start + _PANEL
-        gram[start:stop, :stop] += multiply(columns[start:stop], columns[:stop].T)
+    # The diagonal tiles cost half as much, so they go last and even out the threads.
+    _in_parallel(
+        add, [(i, j) for count, i in enumerate(parts) for j in parts[:count]] + [(i, i) for i in parts]
+    )
 
 
 def symmetrised(lower: Tensor) -> Tensor:

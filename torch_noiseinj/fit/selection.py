@@ -19,7 +19,7 @@ from torch_noiseinj.fit.kernels import product
 from torch_noiseinj.fit.leave_one_out import held_out_predictions
 from torch_noiseinj.fit.path import memory_needed, solve_sums
 from torch_noiseinj.fit.solvers import Request
-from torch_noiseinj.scoring import losses
+from torch_noiseinj.fit.scoring import losses
 from torch_noiseinj.streams import Stream, derive_seed, numpy_stream
 
 FOLDS = 5

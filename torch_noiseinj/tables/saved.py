@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from torch_noiseinj.checks import Array
 from torch_noiseinj.files import write_atomically
 from torch_noiseinj.model import CPU, RandomFeatures
-from torch_noiseinj.scoring import class_index
+from torch_noiseinj.fit.scoring import class_index
 from torch_noiseinj.tables.columns import as_numbers, as_text, decimal_mark, place
 from torch_noiseinj.tables.encoding import Column, encode
 from torch_noiseinj.tables.read import check_cells, find_column, named, numbered, read_table

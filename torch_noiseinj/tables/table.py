@@ -10,7 +10,7 @@ import pandas as pd
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from torch_noiseinj.checks import Array
-from torch_noiseinj.scoring import class_targets
+from torch_noiseinj.fit.scoring import class_targets
 from torch_noiseinj.tables.columns import MISSING, as_numbers, as_text, decimal_mark, is_typed, place
 from torch_noiseinj.tables.read import check_cells, find_column, numbered, read_table
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_noiseinj.checks import Array
+from torch_noiseinj.fit.kernels import product
 
 
 def class_targets(index: np.ndarray, classes: int) -> Array:
@@ -48,7 +49,7 @@ class HeldOut(NamedTuple):
         total = self.x.new_zeros(len(readouts))
         for x, y in zip(self.x.split(2048), self.y.split(2048), strict=True):
             rows = features(x)
-            outputs = (rows @ stacked.flatten(1).to(rows.dtype)).view(len(x), *stacked.shape[1:])
+            outputs = product(rows, stacked.flatten(1).to(rows.dtype)).view(len(x), *stacked.shape[1:])
             if intercepts is not None:
                 outputs = outputs + torch.stack(list(intercepts))
             total += losses(outputs, y[:, None], self.classifies).sum(0)
