@@ -28,6 +28,11 @@ class Curve:
     smooth: tuple[Array, Array] | None = None  # the prediction on a finer grid
     closed_form: float | None = None
     remark: str = ""
+    formulation: str = "augmented"
+    family: str = ""  # shared by the formulations of one setting; by default the label
+
+    def __post_init__(self) -> None:
+        self.family = self.family or self.label
 
 
 @dataclass
@@ -65,15 +70,29 @@ def _smooth(run: RunRecord, chart: Chart, series: Series) -> tuple[Array, Any]:
     return grid, (tuned_at if tuned else predicted_at)(point, run.config.teacher.build(), changes)
 
 
+def _families(facet: Facet) -> list[str]:
+    """The label of the one augmented series that each series stands in for, or else its own."""
+    real = [series.label for series in facet.series if series.rows[0].point.formulation == "augmented"]
+    families = []
+    for series in facet.series:
+        words = set(series.label.split()) - {series.rows[0].point.formulation}
+        twins = [label for label in real if words <= set(label.split())]
+        families.append(twins[0] if len(twins) == 1 else series.label)
+    return families
+
+
 def result_charts(run: RunRecord, facets: list[Facet]) -> list[Chart]:
     charts = []
     for facet in facets:
         pair = [Chart(facet.title, facet.axis, quantity) for quantity in QUANTITIES]
         for chart in pair:
-            for label, rows, x in facet.series:
+            for (label, rows, x), family in zip(facet.series, _families(facet), strict=True):
                 measured = [row.measured(chart.quantity) for row in rows]
                 predicted = [row.predicted[chart.quantity] for row in rows]
-                chart.curves.append(Curve(label, rows[0].point.method, x, measured, predicted))
+                method, formulation = rows[0].point.method, rows[0].point.formulation
+                chart.curves.append(
+                    Curve(label, method, x, measured, predicted, formulation=formulation, family=family)
+                )
         for index, series in enumerate(facet.series):
             if run.table is None and series.x is not None and 1 < len(series.x) < 300:
                 grid, prediction = _smooth(run, pair[0], series)

@@ -67,6 +67,7 @@ def _series(rows: list[Row], axis: str) -> list[Series]:
         point = row.point
         named = [each for each in varying if not (each == axis and _on_axis(point, axis))]
         named = [each for each in named if coordinate(point, each) is not None]
+        named.sort(key=lambda each: each != "level")
         if point.formulation == "limiting":
             named = [each for each in named if each != "copies"]
         formulation = [point.formulation] * (point.formulation != "augmented")

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from torch_noiseinj.augment import METHODS
 from torch_noiseinj.experiment.report.charts import Chart, Curve
@@ -16,6 +17,7 @@ from torch_noiseinj.experiment.report.layout import NO_AXIS
 MOST_CHARTS = 12
 _PALETTE = ["#555555", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7B3294", "#8C510A"]
 _MARKERS = "os^Dv<>PX"
+_STAND_INS = {"gaussian": "x", "limiting": "+"}
 COLOURS = dict(zip(METHODS, _PALETTE, strict=False))
 _AXIS_LABELS = {
     "features_per_sample": "features per sample, k/n",
@@ -27,31 +29,35 @@ _AXIS_LABELS = {
 }
 
 
-def _colours(curves: list[Curve]) -> list[str]:
-    """A method's first curve has the method's own colour, and the others take what is left."""
+def _looks(curves: list[Curve]) -> list[tuple[str, str]]:
+    """A colour and a marker for each family of curves. A method's first has the method's own colour."""
     own = {curve.method: COLOURS[curve.method] for curve in curves}
     spare = itertools.cycle([colour for colour in _PALETTE[1:] if colour not in own.values()])
-    return [own.pop(curve.method, None) or next(spare) for curve in curves]
+    markers, looks = itertools.cycle(_MARKERS), {}
+    for curve in curves:
+        if curve.family not in looks:
+            looks[curve.family] = own.pop(curve.method, None) or next(spare), next(markers)
+    return [looks[curve.family] for curve in curves]
 
 
 def _draw(axes: Axes, chart: Chart, legend: bool) -> None:
     handles, span = [], chart.x
-    for index, (curve, colour) in enumerate(zip(chart.curves, _colours(chart.curves), strict=True)):
+    for index, (curve, (colour, marker)) in enumerate(zip(chart.curves, _looks(chart.curves), strict=True)):
         mean, se = np.transpose(curve.measured)
-        marker, predicted = _MARKERS[index % len(_MARKERS)], not np.isnan(curve.predicted).all()
+        marker, predicted = _STAND_INS.get(curve.formulation, marker), not np.isnan(curve.predicted).all()
+        line = "--" if curve.formulation == "limiting" or (curve.x is None and span) else "-"
         x = curve.x or (span[-1:] if span else [index])
         if curve.x is None and span:
             axes.axhline(curve.predicted[0] if predicted else mean[0], color=colour, lw=1.2, ls="--")
         elif len(x) == 1:
             axes.plot(x, curve.predicted, "_", color=colour, ms=30, mew=1.5)
         else:
-            axes.plot(*(curve.smooth or (x, curve.predicted)), color=colour, lw=1.4)
+            axes.plot(*(curve.smooth or (x, curve.predicted)), color=colour, lw=1.4, ls=line)
         if curve.closed_form is not None:
             axes.axhline(curve.closed_form, color=colour, lw=1, ls=":")
         style = {"color": colour, "marker": "" if np.isnan(mean).all() else marker, "ms": 4.5, "mfc": "white"}
         axes.errorbar(x, mean, se, ls="", elinewidth=1, capsize=2, zorder=3, **style)
-        line = "" if not predicted else "--" if curve.x is None and span else "-"
-        handles.append(Line2D([], [], ls=line, label=curve.remark or curve.label, **style))  # type: ignore[arg-type]
+        handles.append(Line2D([], [], ls=line * predicted, label=curve.remark or curve.label, **style))  # type: ignore[arg-type]
     if not span:
         labels = [curve.label.replace(" ", "\n") for curve in chart.curves]
         axes.set_xticks(range(len(labels)), labels, fontsize=8)
@@ -71,6 +77,10 @@ def _scale(axes: Axes, chart: Chart) -> None:
         axes.set_xscale("symlog", linthresh=x[1])
     elif chart.logarithmic:
         axes.set_xscale("log")
+        if x[-1] < 100 * x[0]:
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.xaxis.set_minor_formatter(NullFormatter())
     curves = chart.curves
     values = np.array([v for c in curves for v in (*c.predicted, *(each.mean for each in c.measured))])
     values = values[np.isfinite(values)]

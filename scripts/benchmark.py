@@ -1,0 +1,255 @@
+"""Speed and memory, as ratios measured in one run. Name some sections, or none for all.
+
+sweep    20 widths against a ridge solver called once for each, and against the floor
+theory   a 10,000-point curve against the printed saddle; tuning; a 50 by 50 winner map
+limit    copies=inf against 2,000 sampled copies
+loo      exact leave-one-sample-out against refits
+scaling  time against copies and samples; peak memory against copies and at 16,000 features
+"""
+
+import argparse
+import itertools
+import math
+import multiprocessing
+import platform
+import resource
+import runpy
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.linear_model import Ridge
+from torch import Tensor
+
+import torch_noiseinj as ni
+from torch_noiseinj.activations import ACTIVATIONS
+from torch_noiseinj.augment import AUGMENTATIONS, Augmentation
+from torch_noiseinj.fit.design import Design, Targets
+from torch_noiseinj.fit.leave_one_out import held_out_predictions
+from torch_noiseinj.fit.path import solve_path
+from torch_noiseinj.fit.ridge import checked_design
+from torch_noiseinj.fit.scoring import HeldOut
+from torch_noiseinj.fit.solvers import Request
+from torch_noiseinj.streams import Stream
+
+NOISE, DROPOUT = ni.GaussianNoise(0.5), ni.Dropout(0.3)
+INPUTS, SAMPLES, COPIES, WIDTHS, TEST, RIDGE = 500, 1000, 20, range(100, 2001, 100), 4000, 1e-3
+SETTING: dict[str, Any] = {"teacher": ni.Teacher("sign"), "samples_per_dim": 2, "copies": 20}
+
+
+def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
+    """The shortest time, and the result."""
+    times = []
+    for _ in range(repeats):
+        time.sleep(0.2)  # lets the threads of the previous job go to sleep
+        start = time.perf_counter()
+        result = work()
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def data(samples: int, inputs: int, device: str, seed: int = 0) -> tuple[Tensor, Tensor]:
+    x = torch.from_numpy(np.random.default_rng(seed).standard_normal((samples, inputs))).to(device)
+    return x, x[:, :1].sign()
+
+
+def product_rate(dtype: torch.dtype, device: str) -> float:
+    """The best operations per second that torch or NumPy reaches on a square product."""
+    size = 2000 if device == "cpu" else 8192
+    a = torch.rand(size, size, dtype=dtype, device=device)
+    operands: list[Any] = [a, a.numpy()] if device == "cpu" else [a]
+    return max(2 * size**3 / timed(partial(each.__matmul__, each), 3)[0] for each in operands)
+
+
+def ours(design: Design, y: Tensor, test: HeldOut) -> list[float]:
+    solutions = solve_path(design, Targets(y), [Request(width, COPIES, RIDGE) for width in WIDTHS])
+    return test.errors(design.clean, design.width, [each.weights for each in solutions])
+
+
+def peer(design: Design, augmentation: Augmentation, y: Tensor, test: HeldOut) -> tuple[list[float], float]:
+    """The usual loop on the same copies, drawn once. Return its errors, and its time inside the solver."""
+    noise, x = augmentation.stage == "input", design.x.to(design.dtype)
+    draw = design.randomness(
+        augmentation.draw, (Stream.COPIES,), slice(0, COPIES), slice(0, SAMPLES), not noise
+    )
+    inputs = augmentation.perturb(x, draw) if noise else x
+    stacked, penalty, errors, solving = y.repeat(COPIES, 1).to(x), SAMPLES * COPIES * RIDGE, [], 0.0
+    for width in WIDTHS:
+        matrix = design.matrix[:, :width].to(x)
+        rows = design.activation(inputs @ matrix if noise else inputs @ matrix * draw[..., :width]).flatten(
+            0, 1
+        )
+        start = time.perf_counter()
+        if x.is_cuda:
+            factor = torch.linalg.cholesky(rows.T @ rows + penalty * torch.eye(width).to(x))
+            w = torch.cholesky_solve(rows.T @ stacked, factor).cpu()
+        else:
+            model = Ridge(penalty, fit_intercept=False, solver="cholesky").fit(rows.numpy(), stacked.numpy())
+            w = torch.from_numpy(model.coef_).view(-1, 1)
+        solving += time.perf_counter() - start
+        outputs = design.activation(test.x.to(x) @ matrix) @ w.to(x)
+        errors.append(float((outputs.sign() != test.y).double().mean()))
+    return errors, solving
+
+
+def sweep(device: str) -> None:
+    (x, y), test = data(SAMPLES, INPUTS, device), HeldOut(*data(TEST, INPUTS, device, 1), True)
+    rows, width = SAMPLES * COPIES, WIDTHS[-1]
+    print(
+        "| method | activation | dtype | ours | peer | speed-up | over float64 peer | over its solver alone ",
+        end="",
+    )
+    print("| of floor | largest error gap |\n" + "|---" * 10 + "|")
+    for augmentation, activation in itertools.product((NOISE, DROPOUT), ("sign", "relu")):
+        projected = (rows if augmentation is NOISE else SAMPLES) + TEST
+        operations = 2 * projected * INPUTS * width + rows * width**2 + width**3 / 3
+        peers = {}
+        for dtype in (torch.float64, torch.float32):
+            model = ni.RandomFeatures(INPUTS, width, activation, 0, device=device, dtype=dtype)
+            design = checked_design(model, x, augmentation, 0)
+            peers[dtype], (expected, solving) = timed(partial(peer, design, augmentation, y, test))
+            floor = operations / product_rate(dtype, device)
+            seconds, errors = timed(partial(ours, design, y, test), 3)
+            print(
+                f"| {augmentation.method} | {activation} | {str(dtype)[6:]} | {seconds:.2f} s | {peers[dtype]:.1f} s "
+                f"| {peers[dtype] / seconds:.1f}× | {peers[torch.float64] / seconds:.1f}× | {solving / seconds:.1f}× "
+                f"| {floor / seconds:.0%} | {np.abs(np.subtract(errors, expected)).max():.5f} |"
+            )
+
+
+def theory(device: str) -> None:
+    saddle = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "oracles.py"))["printed_saddle"]
+    eta, mu, clean = np.linspace(0.1, 3, 10_000), ni.theory.moments("sign", NOISE), ni.theory.moments("sign")
+    curve = partial(ni.theory.predict, activation="sign", augmentation=NOISE, ridge=RIDGE, **SETTING)
+    seconds, found = timed(partial(curve, features_per_sample=eta), 3)
+    slow, expected = timed(
+        lambda: [saddle(mu, clean, SETTING["teacher"], 20, 2, e, RIDGE)[1] for e in eta[::200]]
+    )
+    gap = np.abs(found.test_error[::200] - expected).max()
+    print(
+        f"10,000-point curve: {seconds * 1e3:.1f} ms, 1/{200 * slow / seconds:,.0f} of the saddle's time, gap {gap:.0e}"
+    )
+
+    tune = partial(ni.theory.tune, **SETTING)
+    cases = itertools.product(ACTIVATIONS, AUGMENTATIONS.values())
+    times = [timed(partial(tune, kind, activation=name, features_per_sample=1))[0] for name, kind in cases]
+    print(
+        f"tune, first call for each activation and method: median {np.median(times):.2f} s, most {max(times):.2f} s"
+    )
+    grid = {
+        "features_per_sample": np.geomspace(0.1, 10, 50),
+        "samples_per_dim": np.geomspace(0.25, 16, 50)[:, None],
+    }
+    seconds, _ = timed(
+        lambda: [tune(kind, activation="sign", **grid) for kind in (None, ni.GaussianNoise, ni.Dropout)]
+    )
+    print(f"50 by 50 winner map of none, noise and dropout: {seconds:.0f} s")
+
+
+def limit(device: str) -> None:
+    print(
+        "| input_dim | method | activation | exact | 2,000 copies | ratio | exact is off by | copies are off by |"
+    )
+    print("|---" * 8 + "|")
+    cases = [(300, NOISE, "relu"), (300, NOISE, "sign"), (300, NOISE, "tanh"), (300, DROPOUT, "relu")]
+    for inputs, augmentation, activation in [
+        *cases,
+        (30, NOISE, "relu"),
+        (3, NOISE, "relu"),
+        (3, NOISE, "sign"),
+    ]:
+        x, y = data(300, inputs, device)
+        design = checked_design(
+            ni.RandomFeatures(inputs, 500, activation, 0, device=device), x, augmentation, 0
+        )
+        fit = partial(solve_path, design, Targets(y))
+        (truth,) = fit([Request(500, math.inf, RIDGE)], 1e-11)
+        runs = [timed(partial(fit, [Request(500, copies, RIDGE)])) for copies in (math.inf, 2000)]
+        gaps = [float((found.weights - truth.weights).norm() / truth.weights.norm()) for _, (found,) in runs]
+        print(
+            f"| {inputs} | {augmentation.method} | {activation} | {runs[0][0]:.2f} s | {runs[1][0]:.1f} s "
+            f"| {runs[1][0] / runs[0][0]:.1f}× | {gaps[0]:.0e} | {gaps[1]:.0e} |"
+        )
+
+
+def loo(device: str) -> None:
+    x, y = data(1000, 64, device)
+    design = checked_design(ni.RandomFeatures(64, 500, "relu", 0, device=device), x, NOISE, 0)
+    seconds, found = timed(partial(held_out_predictions, design, Targets(y), 4, [RIDGE]), 2)
+    rows, penalty = design.materialised(4), 4000 * RIDGE * torch.eye(500).to(x)
+
+    def refit(sample: int) -> float:
+        keep = torch.arange(1000, device=device) != sample
+        a, b = rows[:, keep].flatten(0, 1), y[keep].repeat(4, 1)
+        return float(design.clean(x[sample]) @ torch.linalg.solve(a.T @ a + penalty, a.T @ b))
+
+    slow, expected = timed(lambda: [refit(sample) for sample in range(1000)])
+    gap = np.abs(found.cpu().numpy().ravel() - expected).max()
+    print(
+        f"leave-one-sample-out, 1,000 samples: {seconds:.2f} s, {slow / seconds:.0f}× as fast as refits, gap {gap:.0e}"
+    )
+
+
+def peak_memory(device: str, samples: int, width: int, copies: int) -> float:
+    """In GB; it needs a process of its own."""
+    model = ni.RandomFeatures(100, width, "relu", 0, device=device)
+    ni.fit_ridge(model, *data(samples, 100, device), augmentation=NOISE, copies=copies, ridge=1e-2)
+    if device != "cpu":
+        return torch.cuda.max_memory_allocated() / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        1e9 if sys.platform == "darwin" else 1e9 / 1024
+    )
+
+
+def scaling(device: str) -> None:
+    x, y = data(10_000, INPUTS, device)
+    design = checked_design(ni.RandomFeatures(INPUTS, 1000, "relu", 0, device=device), x, NOISE, 0)
+
+    def seconds(samples: int, copies: int) -> float:
+        part = replace(design, x=x[:samples])
+        return timed(partial(solve_path, part, Targets(y[:samples]), [Request(1000, copies, RIDGE)]), 3)[0]
+
+    base, copies, samples = seconds(1000, 10), seconds(1000, 100), seconds(10_000, 10)
+    print(
+        f"time for ten times the copies: {copies / base:.1f}×; for ten times the samples: {samples / base:.1f}×"
+    )
+    # A forked child would start from this process's peak.
+    context = multiprocessing.get_context("forkserver")
+    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
+        few, many, wide = pool.map(
+            partial(peak_memory, device), (300, 300, 4200), (1000, 1000, 16_000), (100, 1000, 4)
+        )
+    print(
+        f"peak memory: {few:.2f} GB at 100 copies, {many / few - 1:+.1%} at 1,000; {wide:.1f} GB at 16,000 features"
+    )
+
+
+def main() -> None:
+    sections = {section.__name__: section for section in (sweep, theory, limit, loo, scaling)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("sections", nargs="*")
+    names = parser.parse_args().sections or list(sections)
+    if unknown := set(names) - set(sections):
+        parser.error(f"unknown section {unknown.pop()}; choose from {', '.join(sections)}")
+    print(f"torch {torch.__version__}, NumPy {np.__version__}, {torch.get_num_threads()} threads")
+    for device in ["cpu"] + ["cuda"] * torch.cuda.is_available():
+        print(f"\n# {torch.cuda.get_device_name() if device == 'cuda' else f'CPU ({platform.machine()})'}")
+        for name in names:
+            if name != "theory" or device == "cpu":
+                print(f"\n## {name}\n", flush=True)
+                sections[name](device)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+"""Running the command in this process or in another, and reading what it wrote."""
+
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pandas as pd
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from torch_noiseinj.experiment import cli
+
+TINY = [
+    "input_dim=20",
+    "features_per_sample=[0.5,1,2]",
+    "copies=3",
+    "trials=3",
+    "test_samples=200",
+    "device=cpu",
+]
+COMMAND = [sys.executable, "-m", "torch_noiseinj"]
+
+
+def noiseinj(*arguments):
+    with mock.patch.object(sys, "argv", ["noiseinj", *map(str, arguments)]), mock.patch.dict("os.environ"):
+        cli.main()
+
+
+def in_subprocess(*arguments):
+    done = subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def run(*arguments, out="out"):
+    noiseinj(*arguments, f"out={out}")
+    return table(Path(out) / "results.csv")
+
+
+def table(path):
+    return pd.read_csv(path)
+
+
+def events(folder):
+    """{run: {tag: [(step, value), ...]}} as TensorBoard's own reader sees them."""
+    found = {}
+    for path in {file.parent for file in Path(folder).rglob("*tfevents*")}:
+        reader = EventAccumulator(str(path), {"scalars": 0}).Reload()
+        scalars = {tag: [(e.step, e.value) for e in reader.Scalars(tag)] for tag in reader.Tags()["scalars"]}
+        found[path.relative_to(folder).as_posix()] = scalars
+    return found

@@ -1,0 +1,101 @@
+import math
+
+import pytest
+import torch
+from oracles import AUGMENTATIONS, distance, least_squares, problem
+from runs import TINY, noiseinj, run
+
+import torch_noiseinj as ni
+from torch_noiseinj.devices import resolve_device
+from torch_noiseinj.estimator import AugmentedRidgeRegressor
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
+def device(request):
+    """On the CPU, a tensor made without naming its device lands on ``meta``, where it cannot be used."""
+    with torch.device("meta" if request.param == "cpu" else "cpu"):
+        yield request.param
+
+
+def on_cpu(function, *arguments):
+    with torch.device("cpu"):
+        return function(*arguments)
+
+
+@pytest.mark.parametrize("augmentation", [None, *AUGMENTATIONS], ids=repr)
+@pytest.mark.parametrize(
+    ("activation", "samples", "ridge"), [("sign", 300, 1e-3), ("relu", 9, 0), ("identity", 300, 0)]
+)
+def test_the_closed_form_is_right_on_the_device(device, augmentation, activation, samples, ridge):
+    (x, y), model = (
+        on_cpu(problem, samples, 20),
+        ni.RandomFeatures(20, 150, activation, seed=0, device=device),
+    )
+    ni.fit_ridge(model, x, y, augmentation=augmentation, copies=3, ridge=ridge)
+    rows = ni.augmented_features(model, x, augmentation=augmentation, copies=3)
+    assert model.readout.device.type == rows.device.type == device
+    assert on_cpu(distance, model.readout, least_squares(rows.cpu(), y, ridge)[0]) < 1e-8
+
+
+@pytest.mark.parametrize("augmentation", AUGMENTATIONS[:2], ids=repr)
+@pytest.mark.parametrize("activation", ["relu", "tanh", torch.relu])
+def test_sgd_reaches_the_limit_on_the_device(device, augmentation, activation):
+    (x, y), model = on_cpu(problem, 40, 3), ni.RandomFeatures(3, 12, activation, seed=0, device=device)
+    fit = {"augmentation": augmentation, "copies": math.inf, "ridge": 0.1}
+    expected = ni.fit_ridge(model, x, y, **fit).objective
+    assert ni.fit_sgd(model, x, y, steps=300, **fit).objective == pytest.approx(expected, rel=0.05)
+
+
+@pytest.mark.parametrize("cv", [None, 3])
+def test_the_estimator_fits_on_the_device(device, cv):
+    x, y = (tensor.numpy() for tensor in on_cpu(problem, 200, 5))
+    estimator = AugmentedRidgeRegressor(30, level=[0.1, 3], copies=2, cv=cv, random_state=0, device=device)
+    assert estimator.fit(x, y, sample_weight=1 + y**2).level_ == 0.1
+    assert estimator.score(x, y) > 0.5
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        [*TINY, "formulation=[augmented,gaussian,limiting]", "copies=[2,inf]", "dtype=float32"],
+        [*TINY, "solver=sgd", "sgd.steps=20", "equivalence=true", "features_per_sample=1"],
+        ["data=diabetes", "num_features=20", "copies=2", "trials=2"],
+    ],
+)
+def test_runs_stay_on_the_device(device, settings):
+    assert run(*settings, f"device={device}").test_error.notna().all()
+
+
+@needs_gpu
+def test_cuda_gives_the_cpus_exact_fits():
+    settings = *TINY, "copies=inf", "teacher=relu"
+    cpu, cuda = (run(*settings, f"device={name}", out=name) for name in ("cpu", "cuda"))
+    assert cuda.test_error.tolist() == pytest.approx(cpu.test_error.tolist(), rel=1e-6)
+
+
+@needs_gpu
+def test_tf32_does_not_reach_the_fit(monkeypatch):
+    (x, y), model = (
+        problem(2000, 200),
+        ni.RandomFeatures(200, 600, seed=0, device="cuda", dtype=torch.float32),
+    )
+    ni.fit_ridge(model, x, y, ridge=1e-2)
+    expected = model.readout.detach().clone()
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    ni.fit_ridge(model, x, y, ridge=1e-2)
+    assert distance(model.readout, expected) < 1e-6
+
+
+def test_cuda_without_a_gpu_is_refused(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    with pytest.raises(SystemExit, match="device=cuda, but torch sees 0 GPUs"):
+        noiseinj("device=cuda")
+
+
+def test_auto_passes_over_a_device_without_float64(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    with pytest.warns(ni.NumericalWarning, match="MPS has no float64"):
+        assert resolve_device("auto").type == "cpu"

@@ -1,0 +1,144 @@
+import itertools
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from oracles import NAMES
+from runs import run, table
+from scipy import stats
+
+import torch_noiseinj as ni
+from torch_noiseinj.augment import AUGMENTATIONS
+from torch_noiseinj.theory import copies_needed, predict, translate, tune
+
+TEACHERS = [ni.Teacher("sign", flip_prob=0.1), ni.Teacher("relu"), ni.Teacher("identity", noise_std=0.3)]
+EXAMPLE = {
+    "activation": "sign",
+    "teacher": ni.Teacher("sign"),
+    "samples_per_dim": 2,
+    "features_per_sample": 1,
+}
+RIDGES = np.append(0, np.geomspace(1e-9, 1e6, 180))[:, None]
+
+
+def levels(kind):
+    if kind is ni.GaussianNoise:
+        return np.append(0, np.geomspace(2e-3, 100, 90))
+    return np.concatenate([np.geomspace(1e-5, 1e-2, 15), np.linspace(0, 0.999, 75)])
+
+
+@pytest.mark.parametrize(("name", "kind"), list(itertools.product(NAMES, [None, *AUGMENTATIONS.values()])))
+def test_tune_is_never_worse_than_a_dense_grid(name, kind):
+    rng = np.random.default_rng([NAMES.index(name), len(kind.method) if kind else 0])
+    for teacher in TEACHERS:
+        setting = {"activation": name, "teacher": teacher, "copies": rng.choice([1, 3, 60, math.inf])}
+        setting |= {
+            "samples_per_dim": rng.choice([0.3, 1, 2, 10]),
+            "features_per_sample": rng.choice([0.1, 1, 3, 8]),
+        }
+        grid = predict(augmentation=kind and kind(levels(kind)), ridge=RIDGES, **setting).test_error
+        best = tune(kind, **setting)
+        assert best.test_error <= grid.min() + 1e-5
+        found = predict(augmentation=kind and kind(best.level), ridge=best.ridge, **setting)
+        assert (best.test_error, best.train_error) == pytest.approx(
+            (found.test_error, found.train_error), rel=1e-9
+        )
+        if kind:
+            row, column = rng.integers(grid.shape)
+            assert tune(kind, ridge=RIDGES[row, 0], **setting).test_error <= grid[row].min() + 1e-5
+            assert (
+                tune(kind, level=levels(kind)[column], **setting).test_error <= grid[:, column].min() + 1e-5
+            )
+
+
+def test_linear_regression_has_its_textbook_ridge():
+    teacher = ni.Teacher("identity", noise_std=0.5)
+    best = tune(
+        None, activation="identity", teacher=teacher, samples_per_dim=2, features_per_sample=0.5, spectrum=[1]
+    )
+    assert best.ridge == pytest.approx(0.5**2 / 2, rel=2e-3)
+    assert (best.at_boundary, best.unique, best.note) == (False, True, "")
+
+
+def test_tune_broadcasts():
+    grid = tune(
+        ni.GaussianNoise, **EXAMPLE | {"features_per_sample": np.linspace(0.5, 2, 20)}, copies=[[4], [60]]
+    )
+    assert grid.level.shape == grid.note.shape == (2, 20)
+    one = tune(ni.GaussianNoise, **EXAMPLE | {"features_per_sample": 2}, copies=60)
+    assert (grid.level[1, -1], grid.ridge[1, -1]) == pytest.approx((one.level, one.ridge))
+
+
+def test_boundaries_and_ties_are_reported():
+    limit, plain = tune(ni.Dropout, copies=math.inf, **EXAMPLE), tune(None, **EXAMPLE)
+    assert not limit.unique and "not unique" in limit.note
+    assert limit.test_error == pytest.approx(plain.test_error, abs=1e-7)
+    finite = tune(ni.Dropout, copies=60, **EXAMPLE)
+    assert (finite.level, finite.at_boundary, finite.unique) == (0, True, True)
+    heavy = tune(ni.InvertedDropout(0.9), copies=math.inf, **EXAMPLE)
+    assert (heavy.ridge, heavy.at_boundary) == (0, True)
+    assert tune(ni.GaussianNoise, copies=60, **EXAMPLE).note == ""
+
+
+@pytest.mark.parametrize(("eta", "margin"), [(1, 0.01), (1, 0.001), (6, 0.1), (0.2, 0.5)])
+@pytest.mark.parametrize("augmentation", [ni.GaussianNoise(1), ni.Dropout(0.3), None], ids=repr)
+def test_copies_needed_equals_counting(augmentation, eta, margin):
+    setting = EXAMPLE | {"augmentation": augmentation, "ridge": 1e-4, "features_per_sample": eta}
+    errors = predict(copies=np.append(np.arange(1, 20_000), math.inf), **setting).test_error
+    outside = np.flatnonzero(np.abs(errors / errors[-1] - 1) > margin)
+    assert copies_needed(margin=margin, **setting) == (outside[-1] + 2 if outside.size else 1)
+
+
+@pytest.mark.parametrize("kind", [ni.Dropout, ni.InvertedDropout, ni.InputDropout])
+@pytest.mark.parametrize("teacher", TEACHERS[:2])
+@pytest.mark.parametrize("copies", [5, math.inf])
+def test_a_translation_is_called_exact_just_when_it_is(kind, teacher, copies):
+    setting = EXAMPLE | {"activation": "relu", "teacher": teacher, "copies": copies}
+    found, own = (
+        translate(kind(0.3), ridge=0.01, **setting),
+        predict(augmentation=kind(0.3), ridge=0.01, **setting),
+    )
+    plain = predict(ridge=found.ridge.value, **setting)
+    noisy = predict(augmentation=ni.GaussianNoise(found.noise.value), ridge=0.01, **setting)
+    for match, prediction in ((found.ridge, plain), (found.noise, noisy)):
+        assert match.test_error == pytest.approx(prediction.test_error)
+        assert match.exact == (abs(prediction.test_error - own.test_error) < 1e-10)
+    assert found.noise.exact == (kind is ni.InputDropout)
+
+
+def test_tuned_settings_differ_along_a_curve():
+    rows = run(
+        "trials=0", "methods=[none,noise]", "noise.std=tuned", "ridge=tuned", "features_per_sample=[0.5,2]"
+    )
+    for row in rows.itertuples():
+        setting = EXAMPLE | {"activation": "relu", "features_per_sample": row.features_per_sample}
+        best = tune(AUGMENTATIONS.get(row.method), copies=20, **setting)
+        assert (row.level, row.ridge) == pytest.approx((best.level, best.ridge), rel=1e-3)
+    assert rows.ridge.is_unique
+
+
+def test_the_verdict_is_confirmed_by_training(capsys):
+    rows = run("experiment=verdict", "input_dim=100", "trials=12", "maps=3").set_index("method")
+    assert rows.test_error_theory.round(3).to_dict() == {"none": 0.300, "noise": 0.277, "dropout": 0.300}
+    assert "The winner is noise" in capsys.readouterr().out
+    first, noise = table("out/verdict.csv").iloc[0], rows.loc["noise"]
+    interval = stats.t.interval(0.95, 11, -noise.test_error_diff, noise.test_error_diff_se)
+    assert (first.gain_low, first.gain_high) == pytest.approx(interval, rel=1e-6)
+    cell = table("out/winner_map.csv").iloc[4]
+    best = tune(ni.GaussianNoise, copies=60, **EXAMPLE)
+    assert (cell.winner, cell.margin) == ("noise", pytest.approx(cell.none - best.test_error))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ["methods=[none,dropout]"],
+        ["methods=[none,dropout]", "dropout.rate=0.3"],
+        ["methods=[none,noise,input_dropout]"],
+        ["trials=1"],
+    ],
+)
+def test_the_verdict_admits_a_draw(settings):
+    run("experiment=verdict", "input_dim=100", "trials=5", "maps=0", *settings)
+    assert "no clear difference" in Path("out/summary.txt").read_text().splitlines()[-1]
