@@ -78,16 +78,12 @@ def ours(design: Design, y: Tensor, test: HeldOut) -> list[float]:
 def peer(design: Design, augmentation: Augmentation, y: Tensor, test: HeldOut) -> tuple[list[float], float]:
     """The usual loop on the same copies, drawn once. Return its errors, and its time inside the solver."""
     noise, x = augmentation.stage == "input", design.x.to(design.dtype)
-    draw = design.randomness(
-        augmentation.draw, (Stream.COPIES,), slice(0, COPIES), slice(0, SAMPLES), not noise
-    )
+    draw = design.randomness(augmentation.draw, (Stream.COPIES,), slice(0, COPIES), slice(0, SAMPLES), not noise)
     inputs = augmentation.perturb(x, draw) if noise else x
     stacked, penalty, errors, solving = y.repeat(COPIES, 1).to(x), SAMPLES * COPIES * RIDGE, [], 0.0
     for width in WIDTHS:
         matrix = design.matrix[:, :width].to(x)
-        rows = design.activation(inputs @ matrix if noise else inputs @ matrix * draw[..., :width]).flatten(
-            0, 1
-        )
+        rows = design.activation(inputs @ matrix if noise else inputs @ matrix * draw[..., :width]).flatten(0, 1)
         start = time.perf_counter()
         if x.is_cuda:
             factor = torch.linalg.cholesky(rows.T @ rows + penalty * torch.eye(width).to(x))
@@ -104,10 +100,7 @@ def peer(design: Design, augmentation: Augmentation, y: Tensor, test: HeldOut) -
 def sweep(device: str) -> None:
     (x, y), test = data(SAMPLES, INPUTS, device), HeldOut(*data(TEST, INPUTS, device, 1), True)
     rows, width = SAMPLES * COPIES, WIDTHS[-1]
-    print(
-        "| method | activation | dtype | ours | peer | speed-up | over float64 peer | over its solver alone ",
-        end="",
-    )
+    print("| method | activation | dtype | ours | peer | speed-up | over float64 peer | over its solver alone ", end="")
     print("| of floor | largest error gap |\n" + "|---" * 10 + "|")
     for augmentation, activation in itertools.product((NOISE, DROPOUT), ("sign", "relu")):
         projected = (rows if augmentation is NOISE else SAMPLES) + TEST
@@ -131,9 +124,7 @@ def theory(device: str) -> None:
     eta, mu, clean = np.linspace(0.1, 3, 10_000), ni.theory.moments("sign", NOISE), ni.theory.moments("sign")
     curve = partial(ni.theory.predict, activation="sign", augmentation=NOISE, ridge=RIDGE, **SETTING)
     seconds, found = timed(partial(curve, features_per_sample=eta), 3)
-    slow, expected = timed(
-        lambda: [saddle(mu, clean, SETTING["teacher"], 20, 2, e, RIDGE)[1] for e in eta[::200]]
-    )
+    slow, expected = timed(lambda: [saddle(mu, clean, SETTING["teacher"], 20, 2, e, RIDGE)[1] for e in eta[::200]])
     gap = np.abs(found.test_error[::200] - expected).max()
     print(
         f"10,000-point curve: {seconds * 1e3:.1f} ms, 1/{200 * slow / seconds:,.0f} of the saddle's time, gap {gap:.0e}"
@@ -142,35 +133,19 @@ def theory(device: str) -> None:
     tune = partial(ni.theory.tune, **SETTING)
     cases = itertools.product(ACTIVATIONS, AUGMENTATIONS.values())
     times = [timed(partial(tune, kind, activation=name, features_per_sample=1))[0] for name, kind in cases]
-    print(
-        f"tune, first call for each activation and method: median {np.median(times):.2f} s, most {max(times):.2f} s"
-    )
-    grid = {
-        "features_per_sample": np.geomspace(0.1, 10, 50),
-        "samples_per_dim": np.geomspace(0.25, 16, 50)[:, None],
-    }
-    seconds, _ = timed(
-        lambda: [tune(kind, activation="sign", **grid) for kind in (None, ni.GaussianNoise, ni.Dropout)]
-    )
+    print(f"tune, first call for each activation and method: median {np.median(times):.2f} s, most {max(times):.2f} s")
+    grid = {"features_per_sample": np.geomspace(0.1, 10, 50), "samples_per_dim": np.geomspace(0.25, 16, 50)[:, None]}
+    seconds, _ = timed(lambda: [tune(kind, activation="sign", **grid) for kind in (None, ni.GaussianNoise, ni.Dropout)])
     print(f"50 by 50 winner map of none, noise and dropout: {seconds:.0f} s")
 
 
 def limit(device: str) -> None:
-    print(
-        "| input_dim | method | activation | exact | 2,000 copies | ratio | exact is off by | copies are off by |"
-    )
+    print("| input_dim | method | activation | exact | 2,000 copies | ratio | exact is off by | copies are off by |")
     print("|---" * 8 + "|")
     cases = [(300, NOISE, "relu"), (300, NOISE, "sign"), (300, NOISE, "tanh"), (300, DROPOUT, "relu")]
-    for inputs, augmentation, activation in [
-        *cases,
-        (30, NOISE, "relu"),
-        (3, NOISE, "relu"),
-        (3, NOISE, "sign"),
-    ]:
+    for inputs, augmentation, activation in [*cases, (30, NOISE, "relu"), (3, NOISE, "relu"), (3, NOISE, "sign")]:
         x, y = data(300, inputs, device)
-        design = checked_design(
-            ni.RandomFeatures(inputs, 500, activation, 0, device=device), x, augmentation, 0
-        )
+        design = checked_design(ni.RandomFeatures(inputs, 500, activation, 0, device=device), x, augmentation, 0)
         fit = partial(solve_path, design, Targets(y))
         (truth,) = fit([Request(500, math.inf, RIDGE)], 1e-11)
         runs = [timed(partial(fit, [Request(500, copies, RIDGE)])) for copies in (math.inf, 2000)]
@@ -205,9 +180,7 @@ def peak_memory(device: str, samples: int, width: int, copies: int) -> float:
     ni.fit_ridge(model, *data(samples, 100, device), augmentation=NOISE, copies=copies, ridge=1e-2)
     if device != "cpu":
         return torch.cuda.max_memory_allocated() / 1e9
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        1e9 if sys.platform == "darwin" else 1e9 / 1024
-    )
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
 
 
 def scaling(device: str) -> None:
@@ -219,25 +192,17 @@ def scaling(device: str) -> None:
         return timed(partial(solve_path, part, Targets(y[:samples]), [Request(1000, copies, RIDGE)]), 3)[0]
 
     base, copies, samples = seconds(1000, 10), seconds(1000, 100), seconds(10_000, 10)
-    print(
-        f"time for ten times the copies: {copies / base:.1f}×; for ten times the samples: {samples / base:.1f}×"
-    )
+    print(f"time for ten times the copies: {copies / base:.1f}×; for ten times the samples: {samples / base:.1f}×")
     # A forked child would start from this process's peak.
     context = multiprocessing.get_context("forkserver")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        few, many, wide = pool.map(
-            partial(peak_memory, device), (300, 300, 4200), (1000, 1000, 16_000), (100, 1000, 4)
-        )
-    print(
-        f"peak memory: {few:.2f} GB at 100 copies, {many / few - 1:+.1%} at 1,000; {wide:.1f} GB at 16,000 features"
-    )
+        few, many, wide = pool.map(partial(peak_memory, device), (300, 300, 4200), (1000, 1000, 16_000), (100, 1000, 4))
+    print(f"peak memory: {few:.2f} GB at 100 copies, {many / few - 1:+.1%} at 1,000; {wide:.1f} GB at 16,000 features")
 
 
 def main() -> None:
     sections = {section.__name__: section for section in (sweep, theory, limit, loo, scaling)}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*")
     names = parser.parse_args().sections or list(sections)
     if unknown := set(names) - set(sections):

@@ -75,16 +75,11 @@ def printed_saddle(mu, clean, teacher, copies, alpha, eta, ridge):
     _, _, shifted_2, shifted_3, _ = parts(x, lam)
     slope = (-(q**2) * (lam - 1 / shifted_2) - eta * shifted_3).imag / 1e-30
     v1, v2, v3, v4 = x[0] * mt**2 / x[1], x[0] * m2 / x[1], mh**2 * share, m3 * share
-    beta = ((v1 * t_1**2 - v2 - v4 - ridge + 1 / t_2) * q**2 + eta * t_3 - (v2 + v4 + ridge) * slope) / (
-        v1 + v3
-    )
+    beta = ((v1 * t_1**2 - v2 - v4 - ridge + 1 / t_2) * q**2 + eta * t_3 - (v2 + v4 + ridge) * slope) / (v1 + v3)
     mean, covariance = clean[0] * theta, clean[1] * t_1 * q
     variance = clean[1] ** 2 * beta + clean[3] * (q**2 + slope)
     if teacher.name == "sign":
-        test = (
-            teacher.flip_prob
-            + (1 - 2 * teacher.flip_prob) * np.arccos(covariance / np.sqrt(variance)) / np.pi
-        )
+        test = teacher.flip_prob + (1 - 2 * teacher.flip_prob) * np.arccos(covariance / np.sqrt(variance)) / np.pi
     else:
         test = g1 - 2 * g2 * covariance - 2 * g3 * mean + variance + mean**2
     return cost - ridge / 2 * (q**2 + slope), test

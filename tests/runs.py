@@ -10,14 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from torch_noiseinj.experiment import cli
 
-TINY = [
-    "input_dim=20",
-    "features_per_sample=[0.5,1,2]",
-    "copies=3",
-    "trials=3",
-    "test_samples=200",
-    "device=cpu",
-]
+TINY = ["input_dim=20", "features_per_sample=[0.5,1,2]", "copies=3", "trials=3", "test_samples=200", "device=cpu"]
 COMMAND = [sys.executable, "-m", "torch_noiseinj"]
 
 

@@ -29,10 +29,7 @@ def on_cpu(function, *arguments):
     ("activation", "samples", "ridge"), [("sign", 300, 1e-3), ("relu", 9, 0), ("identity", 300, 0)]
 )
 def test_the_closed_form_is_right_on_the_device(device, augmentation, activation, samples, ridge):
-    (x, y), model = (
-        on_cpu(problem, samples, 20),
-        ni.RandomFeatures(20, 150, activation, seed=0, device=device),
-    )
+    (x, y), model = (on_cpu(problem, samples, 20), ni.RandomFeatures(20, 150, activation, seed=0, device=device))
     ni.fit_ridge(model, x, y, augmentation=augmentation, copies=3, ridge=ridge)
     rows = ni.augmented_features(model, x, augmentation=augmentation, copies=3)
     assert model.readout.device.type == rows.device.type == device
@@ -77,10 +74,7 @@ def test_cuda_gives_the_cpus_exact_fits():
 
 @needs_gpu
 def test_tf32_does_not_reach_the_fit(monkeypatch):
-    (x, y), model = (
-        problem(2000, 200),
-        ni.RandomFeatures(200, 600, seed=0, device="cuda", dtype=torch.float32),
-    )
+    (x, y), model = (problem(2000, 200), ni.RandomFeatures(200, 600, seed=0, device="cuda", dtype=torch.float32))
     ni.fit_ridge(model, x, y, ridge=1e-2)
     expected = model.readout.detach().clone()
     monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)

@@ -16,15 +16,9 @@ from torch_noiseinj.formulations import GaussianDesign, LimitingDesign
 
 def test_smoothed_activations_match_closed_forms():
     h, noise = np.linspace(-3, 3, 13), ni.GaussianNoise(0.7)
-    np.testing.assert_allclose(
-        ni.smoothed_activation("sign", noise)(h), special.erf(h / 0.7 / 2**0.5), atol=1e-14
-    )
-    np.testing.assert_allclose(
-        ni.smoothed_activation("erf", noise)(h), special.erf(h / 1.98**0.5), atol=1e-13
-    )
-    np.testing.assert_allclose(
-        ni.smoothed_activation("sigmoid", ni.Dropout(0.2))(h), 0.8 * special.expit(h) + 0.1
-    )
+    np.testing.assert_allclose(ni.smoothed_activation("sign", noise)(h), special.erf(h / 0.7 / 2**0.5), atol=1e-14)
+    np.testing.assert_allclose(ni.smoothed_activation("erf", noise)(h), special.erf(h / 1.98**0.5), atol=1e-13)
+    np.testing.assert_allclose(ni.smoothed_activation("sigmoid", ni.Dropout(0.2))(h), 0.8 * special.expit(h) + 0.1)
 
 
 @pytest.mark.parametrize("augmentation", AUGMENTATIONS, ids=repr)

@@ -26,8 +26,7 @@ def test_dropout_equals_the_sum_over_all_masks(augmentation):
         root = math.sqrt((1 - rate) ** int(mask.sum()) * rate ** (6 - int(mask.sum())) / 15)
         h = x @ model.F
         rows.append(
-            root
-            * (softplus(h * mask) if type(augmentation) is ni.Dropout else softplus(h) * mask / (1 - rate))
+            root * (softplus(h * mask) if type(augmentation) is ni.Dropout else softplus(h) * mask / (1 - rate))
         )
         targets.append(root * y)
     w, residual, *_ = np.linalg.lstsq(torch.cat(rows), torch.cat(targets), rcond=None)
@@ -54,17 +53,13 @@ def test_the_covariance_meets_its_tolerance_on_the_arccosine_kernels(inputs, tol
     angle = (model.F.T @ model.F / torch.outer(norms, norms)).clamp(-1, 1).fill_diagonal_(1).acos()
     expected = 1 - 2 * angle / math.pi
     if activation == "relu":
-        expected = (
-            torch.outer(norms, norms) * (angle.sin() + (math.pi - angle) * angle.cos() - 1) / (2 * math.pi)
-        )
+        expected = torch.outer(norms, norms) * (angle.sin() + (math.pi - angle) * angle.cos() - 1) / (2 * math.pi)
     scale = expected.diagonal().sqrt()
     found = limit(model, torch.zeros(2, inputs), 1.0, tolerance)[1]
     assert ((found - expected).abs() / torch.outer(scale, scale)).max() <= tolerance
 
 
-@pytest.mark.parametrize(
-    "activation", ["relu", "step", "tanh", "softplus", torch.sign, lambda h: h.clamp(-0.3, 0.8)]
-)
+@pytest.mark.parametrize("activation", ["relu", "step", "tanh", "softplus", torch.sign, lambda h: h.clamp(-0.3, 0.8)])
 @pytest.mark.parametrize("std", [0.05, 3])
 def test_one_input_column_matches_direct_integration(activation, std):
     model = ni.RandomFeatures(matrix=[[0.5, -1.3, 0.0]], activation=activation)
@@ -120,6 +115,4 @@ def test_sampled_fits_approach_the_limit_as_one_over_root_copies(activation, inp
 
 def test_input_dropout_says_what_to_use_instead():
     with pytest.raises(ValueError, match=r"finite number of copies.*SGD.*noise"):
-        ni.fit_ridge(
-            ni.RandomFeatures(3, 4), *problem(9, 3), augmentation=ni.InputDropout(0.1), copies=math.inf
-        )
+        ni.fit_ridge(ni.RandomFeatures(3, 4), *problem(9, 3), augmentation=ni.InputDropout(0.1), copies=math.inf)

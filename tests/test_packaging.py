@@ -23,9 +23,7 @@ def imports(folder):
 def test_fits_and_theory_are_independent(folder, other):
     found = imports(folder)
     assert "numpy" in found
-    assert not [
-        name for name in found if name.startswith((f"torch_noiseinj.{other}", "hydra", "tensorboard"))
-    ]
+    assert not [name for name in found if name.startswith((f"torch_noiseinj.{other}", "hydra", "tensorboard"))]
 
 
 def test_the_wheel_runs_the_same_job_outside_the_checkout():
@@ -37,14 +35,8 @@ def test_the_wheel_runs_the_same_job_outside_the_checkout():
     with zipfile.ZipFile(next(Path("dist").glob("*.whl"))) as wheel:
         wheel.extractall("site")
     shutil.rmtree("source")
-    for source, target, pattern in (
-        ("conf", "torch_noiseinj/conf", "*.yaml"),
-        ("torch_noiseinj",) * 2 + ("*.py",),
-    ):
-        assert all(
-            Path("site", target, p.relative_to(ROOT / source)).exists()
-            for p in (ROOT / source).rglob(pattern)
-        )
+    for source, target, pattern in (("conf", "torch_noiseinj/conf", "*.yaml"), ("torch_noiseinj",) * 2 + ("*.py",)):
+        assert all(Path("site", target, p.relative_to(ROOT / source)).exists() for p in (ROOT / source).rglob(pattern))
     program = "from torch_noiseinj.experiment import cli; assert 'site' in cli.CONF.parts; cli.main()"
     environment = os.environ | {"PYTHONPATH": str(Path("site").resolve())}
     subprocess.run([sys.executable, "-c", program, *TINY, "out=installed"], check=True, env=environment)

@@ -142,7 +142,7 @@ for countdown in map(int, sys.argv.pop().split(",")):
     if (child := os.fork()) == 0:
         def trace(frame, event, argument):
             global countdown
-            if not frame.f_code.co_filename.endswith(("files.py", "store.py")) or "torch_noiseinj" not in frame.f_code.co_filename:
+            if not frame.f_code.co_filename.endswith(("noiseinj/files.py", "experiment/store.py")):
                 return None
             if frame.f_code.co_name in ("write_atomically", "add", "open") and (countdown := countdown - 1) == 0:
                 os.kill(os.getpid(), signal.SIGKILL)
@@ -157,9 +157,7 @@ for countdown in map(int, sys.argv.pop().split(",")):
 def test_sigkill_at_twenty_random_moments_changes_nothing(whole):
     rng = random.Random(0)
     moments = ",".join(str(rng.randint(1, 120)) for _ in range(20))
-    done = subprocess.run(
-        [sys.executable, "-c", KILLER, *JOB, "out=out", moments], capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, "-c", KILLER, *JOB, "out=out", moments], capture_output=True, text=True)
     assert done.stdout.count(f"status {-signal.SIGKILL}") == 20, done.stderr
     run(*JOB)
     assert reports() == whole
@@ -172,9 +170,7 @@ def test_two_identical_commands_at_once(whole):
 
 
 @pytest.mark.parametrize(
-    "launcher",
-    [("hydra/launcher=parallel", "hydra.launcher.n_jobs=2"), ("hydra/launcher=local",)],
-    ids=lambda x: x[0],
+    "launcher", [("hydra/launcher=parallel", "hydra.launcher.n_jobs=2"), ("hydra/launcher=local",)], ids=lambda x: x[0]
 )
 def test_four_shards_end_in_the_report_of_one(whole, launcher):
     in_subprocess("-m", *JOB, *launcher, "shards=4", "shard=range(0,4)", "out=out")
@@ -183,10 +179,7 @@ def test_four_shards_end_in_the_report_of_one(whole, launcher):
 
 def test_a_multirun_gives_each_job_a_folder_and_merges_its_shards(whole):
     noiseinj(*JOB, "-m", "activation=relu,sign", "shards=2", "shard=0,1", "out=out")
-    assert sorted(path.parent.name for path in Path("out").glob("*/run.json")) == [
-        "activation=relu",
-        "activation=sign",
-    ]
+    assert sorted(path.parent.name for path in Path("out").glob("*/run.json")) == ["activation=relu", "activation=sign"]
     assert reports("out/activation=relu") == whole
     found = events("out")
     tags = [set(found[f"activation={name}/tensorboard/none/empirical"]) for name in ("relu", "sign")]

@@ -19,16 +19,10 @@ from torch_noiseinj.fit.solvers import Request
 @pytest.mark.parametrize("seed", range(120))
 def test_closed_form_equals_least_squares_on_the_materialised_copies(seed):
     rng = np.random.default_rng(seed)
-    samples, inputs, width = (
-        int(rng.choice(sizes)) for sizes in ([1, 20, 60, 300], [8, 30], [1, 20, 60, 150])
-    )
+    samples, inputs, width = (int(rng.choice(sizes)) for sizes in ([1, 20, 60, 300], [8, 30], [1, 20, 60, 150]))
     x, y = problem(samples, inputs, [None, 1, 3][seed % 3], seed)
     model = ni.RandomFeatures(inputs, width, NAMES[seed % 8], seed=seed)
-    copies = {
-        "augmentation": [None, *AUGMENTATIONS][seed % 5],
-        "copies": int(rng.choice([1, 3, 11])),
-        "seed": seed,
-    }
+    copies = {"augmentation": [None, *AUGMENTATIONS][seed % 5], "copies": int(rng.choice([1, 3, 11])), "seed": seed}
     ridge = rng.choice([0, 1e-6, 1e-3, 10])
     result = ni.fit_ridge(model, x, y, ridge=ridge, **copies)
     w, error = least_squares(ni.augmented_features(model, x, **copies), y, ridge)
@@ -60,9 +54,7 @@ def test_each_point_of_a_path_equals_a_separate_fit(augmentation, activation):
     copies = [1, 2, 9] + [math.inf] * (augmentation is None or augmentation.law_is_exact)
     requests = [Request(k, c, r) for k in (5, 70, 140, 300) for c in copies for r in (1e-4, 0.1)]
     design = checked_design(ni.RandomFeatures(12, 300, activation, seed=3), x, augmentation, 4)
-    for request, solution in zip(
-        requests, solve_path(design, Targets(y[:, None]), requests, 1e-13), strict=True
-    ):
+    for request, solution in zip(requests, solve_path(design, Targets(y[:, None]), requests, 1e-13), strict=True):
         model = ni.RandomFeatures(12, request.width, activation, seed=3)
         fit = {"copies": request.copies, "ridge": request.ridge, "seed": 4, "tolerance": 1e-13}
         result = ni.fit_ridge(model, x, y, augmentation=augmentation, **fit)
@@ -72,9 +64,7 @@ def test_each_point_of_a_path_equals_a_separate_fit(augmentation, activation):
 
 def test_a_sweep_makes_each_copy_once_and_factorises_once(monkeypatch):
     rows, factorisations, cholesky = [], [], torch.linalg.cholesky_ex
-    monkeypatch.setattr(
-        torch.linalg, "cholesky_ex", lambda *a, **k: factorisations.append(1) or cholesky(*a, **k)
-    )
+    monkeypatch.setattr(torch.linalg, "cholesky_ex", lambda *a, **k: factorisations.append(1) or cholesky(*a, **k))
     model = ni.RandomFeatures(5, 40, lambda h: rows.append(h.numel() // 40) or h.relu(), seed=0)
     x, y = problem(100, 5)
     requests = [Request(width, copies, 1e-2) for width in range(1, 41) for copies in (2, 30, 100)]
@@ -101,9 +91,7 @@ def test_every_kernel_gives_the_product(monkeypatch, dtype, tiled_from, int8, te
     gram = torch.ones(777, 777, dtype=torch.float64)
     kernels.add_gram(gram, rows, ternary)
     assert torch.equal(gram.tril(), (1 + rows.T @ rows).double().tril())
-    assert torch.equal(
-        kernels.product(rows.view(7, 43, -1), rows.T[:, :5]).flatten(0, 1), rows @ rows.T[:, :5]
-    )
+    assert torch.equal(kernels.product(rows.view(7, 43, -1), rows.T[:, :5]).flatten(0, 1), rows @ rows.T[:, :5])
 
 
 @pytest.mark.parametrize(
@@ -132,9 +120,7 @@ def test_ill_conditioned_fits_are_right_or_refused(ridge):
 
 
 @pytest.mark.parametrize("activation", ["relu", "tanh", "softplus"])
-@pytest.mark.parametrize(
-    ("samples", "ridge"), [(200, 1e-2), (200, 1e-4), (200, 1e-6), (200, 1e-8), (2000, 1e-4)]
-)
+@pytest.mark.parametrize(("samples", "ridge"), [(200, 1e-2), (200, 1e-4), (200, 1e-6), (200, 1e-8), (2000, 1e-4)])
 def test_float32_is_accurate_or_says_that_it_used_float64(activation, samples, ridge):
     x, y = problem(samples, 100)
     single = ni.RandomFeatures(100, 200, activation, seed=0).float()
@@ -151,9 +137,7 @@ def test_float32_is_accurate_or_says_that_it_used_float64(activation, samples, r
 def test_float32_ignores_and_restores_the_users_precision_settings():
     x, y = problem(300, 30)
     seen = []
-    model = ni.RandomFeatures(
-        30, 60, lambda h: seen.append(torch.backends.cuda.matmul.fp32_precision) or h.relu(), 0
-    )
+    model = ni.RandomFeatures(30, 60, lambda h: seen.append(torch.backends.cuda.matmul.fp32_precision) or h.relu(), 0)
     expected = ni.fit_ridge(model.float(), x, y)
     torch.set_float32_matmul_precision("medium")
     try:
@@ -170,14 +154,7 @@ def test_integer_inputs_work_and_the_global_generator_is_left_alone(fit):
     x, y = np.arange(24).reshape(8, 3) % 5, np.arange(8)
     models, state = [ni.RandomFeatures(3, 4, seed=0) for _ in range(2)], torch.get_rng_state()
     fit(models[0], x, y, augmentation=ni.GaussianNoise(0.5).eval(), copies=2, ridge=1)
-    fit(
-        models[1],
-        torch.tensor(1.0 * x),
-        (1.0 * y).tolist(),
-        augmentation=ni.GaussianNoise(0.5),
-        copies=2,
-        ridge=1,
-    )
+    fit(models[1], torch.tensor(1.0 * x), (1.0 * y).tolist(), augmentation=ni.GaussianNoise(0.5), copies=2, ridge=1)
     assert torch.equal(models[0].readout, models[1].readout)
     assert torch.equal(state, torch.get_rng_state())
 

@@ -23,9 +23,7 @@ ALL_METHODS = "methods=[none,noise,dropout,inverted_dropout,input_dropout]"
 
 
 def trials(folder="out"):
-    return [
-        TrialRecord(**json.loads(path.read_text())) for path in sorted(Path(folder, "trials").glob("*.json"))
-    ]
+    return [TrialRecord(**json.loads(path.read_text())) for path in sorted(Path(folder, "trials").glob("*.json"))]
 
 
 def test_each_measurement_is_a_real_fit_on_shared_data():
@@ -39,14 +37,9 @@ def test_each_measurement_is_a_real_fit_on_shared_data():
             model = ni.RandomFeatures(20, row.num_features, seed=seed)
             augmentation = make_augmentation(row.method, row.level)
             fit = ni.fit_ridge(model, data.x, data.y, augmentation=augmentation, copies=row.copies, seed=seed)
-            errors[row.Index, index] = (
-                fit.train_error,
-                (model(data.test.x) - data.test.y).square().mean().item(),
-            )
+            errors[row.Index, index] = (fit.train_error, (model(data.test.x) - data.test.y).square().mean().item())
     np.testing.assert_allclose(rows[["train_error", "test_error"]], errors.mean(1), rtol=1e-7)
-    np.testing.assert_allclose(
-        rows[["train_error_se", "test_error_se"]], errors.std(1, ddof=1) / 3**0.5, rtol=1e-6
-    )
+    np.testing.assert_allclose(rows[["train_error_se", "test_error_se"]], errors.std(1, ddof=1) / 3**0.5, rtol=1e-6)
     differences = errors[3:, :, 1] - np.tile(errors[:3, :, 1], (8, 1))
     np.testing.assert_allclose(rows.test_error_diff[3:], differences.mean(1), rtol=1e-6)
     np.testing.assert_allclose(rows.test_error_diff_se[3:], differences.std(1, ddof=1) / 3**0.5, rtol=1e-6)
@@ -60,8 +53,7 @@ def test_measurements_agree_with_the_theory_at_400_inputs(task):
     size = "input_dim=400", "samples_per_dim=1", "features_per_sample=[0.25,0.75,1.5]", "test_samples=2000"
     rows = run(*task, *size, ALL_METHODS, "copies=[2,4]", "ridge=[1e-2,1]", "trials=12")
     close = [
-        (rows[name] - rows[f"{name}_theory"]).abs()
-        <= 3 * rows[f"{name}_se"] + 0.03 * rows[f"{name}_theory"] + 1e-3
+        (rows[name] - rows[f"{name}_theory"]).abs() <= 3 * rows[f"{name}_se"] + 0.03 * rows[f"{name}_theory"] + 1e-3
         for name in ("train_error", "test_error")
     ]
     assert (close[0] & close[1]).groupby(rows.method).mean().min() >= 0.95
@@ -87,9 +79,7 @@ def test_no_trials_gives_the_theory_alone():
     assert sorted(set(rows.ridge)) == [1e-3, 1e-2, 0.1, 1]
     assert sorted(set(rows.copies)) == [1, 2, math.inf]
     numbers = {key: rows[key] for key in ("copies", "ridge", "samples_per_dim", "features_per_sample")}
-    expected = ni.theory.predict(
-        activation="relu", teacher=ni.Teacher(), augmentation=ni.Dropout(0.3), **numbers
-    )
+    expected = ni.theory.predict(activation="relu", teacher=ni.Teacher(), augmentation=ni.Dropout(0.3), **numbers)
     np.testing.assert_allclose(rows.test_error_theory, expected.test_error, rtol=1e-12)
     assert rows.test_error.isna().all()
     assert not any("empirical" in name for name in events("out/tensorboard"))
@@ -100,18 +90,14 @@ def test_tensorboard_has_theory_mean_and_band_in_one_chart(capsys):
     found, tag = events("out/tensorboard"), "results/test_error_vs_features_per_sample_x1000"
     measured, predicted = found["noise std=0.5/empirical"], dict(found["noise std=0.5/theory"][tag])
     assert [step for step, _ in measured[tag]] == [500, 1000, 2000]
-    np.testing.assert_allclose(
-        [predicted[step] for step in (500, 1000, 2000)], rows.test_error_theory, rtol=1e-6
-    )
+    np.testing.assert_allclose([predicted[step] for step in (500, 1000, 2000)], rows.test_error_theory, rtol=1e-6)
     assert len(predicted) > 100
     reader = EventAccumulator("out/tensorboard/report").Reload()
     layout = Layout.FromString(reader.Tensors("custom_scalars__config__")[0].tensor_proto.string_val[0])
     (series,) = layout.category[0].chart[0].margin.series
     for pattern, side in ((series.lower, -1), (series.value, 0), (series.upper, 1)):
         (values,) = (points for name, points in measured.items() if re.match(pattern, name))
-        np.testing.assert_allclose(
-            [v for _, v in values], rows.test_error + side * rows.test_error_se, rtol=1e-6
-        )
+        np.testing.assert_allclose([v for _, v in values], rows.test_error + side * rows.test_error_se, rtol=1e-6)
     assert found["hparams/noise"]["best/test_error"][0][1] == pytest.approx(rows.test_error.min())
     assert "smoothing=0" in capsys.readouterr().out
 
@@ -163,9 +149,7 @@ def test_predicted_sgd_curves_are_within_a_tenth_of_the_runs(case):
     assert set(curves.quantity) == {"train_error", "test_error"}
     assert (curves.predicted / curves.measured - 1).abs().max() < 0.1
     logged = {
-        name.split("/")[1]
-        for name, tags in events("out/tensorboard").items()
-        if "sgd/test_error_vs_step" in tags
+        name.split("/")[1] for name, tags in events("out/tensorboard").items() if "sgd/test_error_vs_step" in tags
     }
     assert logged == {"empirical", "theory", "closed_form"}
 

@@ -9,9 +9,7 @@ from torch_noiseinj.fit import sgd
 
 
 @pytest.mark.parametrize("augmentation", [None, *AUGMENTATIONS], ids=repr)
-@pytest.mark.parametrize(
-    ("activation", "scale", "outputs"), [("relu", 1, None), ("sign", 1, 2), ("identity", 300, 1)]
-)
+@pytest.mark.parametrize(("activation", "scale", "outputs"), [("relu", 1, None), ("sign", 1, 2), ("identity", 300, 1)])
 def test_the_defaults_reach_the_closed_form_objective(augmentation, activation, scale, outputs):
     x, y = problem(120, 30, outputs)
     model = ni.RandomFeatures(30, 80, activation, seed=0)
@@ -20,9 +18,7 @@ def test_the_defaults_reach_the_closed_form_objective(augmentation, activation, 
     result = ni.fit_sgd(model, scale * x, y, ridge=ridge, **copies)
     w = model.readout.detach()
     residuals = ni.augmented_features(model, scale * x, **copies) @ w - y
-    assert result.objective == pytest.approx(
-        float(residuals.square().sum() / 360 + ridge * w.square().sum()) / 2
-    )
+    assert result.objective == pytest.approx(float(residuals.square().sum() / 360 + ridge * w.square().sum()) / 2)
     assert best < result.objective < 1.01 * best
 
 
@@ -34,9 +30,7 @@ def test_fresh_copies_converge_to_the_exact_limit(augmentation):
     ni.fit_ridge(models[0], x, y, copies=math.inf, **fit)
     ni.fit_sgd(models[1], x, y, copies=math.inf, steps=4000, **fit)
     ni.fit_ridge(models[2], x, y, copies=1000, **fit)
-    assert (
-        distance(models[1].readout, models[0].readout) < distance(models[2].readout, models[0].readout) < 0.05
-    )
+    assert distance(models[1].readout, models[0].readout) < distance(models[2].readout, models[0].readout) < 0.05
 
 
 def test_any_optimizer_can_be_used():

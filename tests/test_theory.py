@@ -14,13 +14,7 @@ from torch_noiseinj.augment import METHODS, make_augmentation
 from torch_noiseinj.theory import moments, predict, saddle
 
 SIGN = ni.Teacher("sign", flip_prob=0.1)
-SETTING = {
-    "activation": "relu",
-    "teacher": SIGN,
-    "samples_per_dim": 2,
-    "features_per_sample": 1.5,
-    "ridge": 1e-3,
-}
+SETTING = {"activation": "relu", "teacher": SIGN, "samples_per_dim": 2, "features_per_sample": 1.5, "ridge": 1e-3}
 
 
 def reference(name):
@@ -64,9 +58,7 @@ def test_predictions_match_the_reference_table():
 )
 def test_predictions_match_the_printed_saddle(activation, std, teacher, copies, alpha, eta, ridge):
     noise = ni.GaussianNoise(std)
-    expected = printed_saddle(
-        moments(activation, noise), moments(activation), teacher, copies, alpha, eta, ridge
-    )
+    expected = printed_saddle(moments(activation, noise), moments(activation), teacher, copies, alpha, eta, ridge)
     found = predict(
         activation=activation,
         teacher=teacher,
@@ -217,9 +209,7 @@ def test_numbers_broadcast():
     grid = predict(**SETTING | {"ridge": ridges}, augmentation=ni.Dropout(levels), copies=copies)
     assert grid.test_error.shape == grid.train_error.shape == (2, 3, 4)
     for i, j, k in np.ndindex(2, 3, 4):
-        one = predict(
-            **SETTING | {"ridge": ridges[k]}, augmentation=ni.Dropout(levels[i, 0, 0]), copies=copies[j][0]
-        )
+        one = predict(**SETTING | {"ridge": ridges[k]}, augmentation=ni.Dropout(levels[i, 0, 0]), copies=copies[j][0])
         assert isinstance(one.test_error, float)
         assert one.test_error == pytest.approx(grid.test_error[i, j, k], rel=1e-10)
 
@@ -240,12 +230,7 @@ def test_a_flat_spectrum_predicts_fits_with_an_orthogonal_matrix():
         y, model = teacher(x[:, 0], generator), ni.RandomFeatures(matrix=matrix, activation="tanh")
         ni.fit_ridge(model, x[:400], y[:400], seed=seed, **fit)
         errors.append((model(x[400:]) - y[400:]).square().mean().item())
-    setting = fit | {
-        "activation": "tanh",
-        "teacher": teacher,
-        "samples_per_dim": 2,
-        "features_per_sample": 0.5,
-    }
+    setting = fit | {"activation": "tanh", "teacher": teacher, "samples_per_dim": 2, "features_per_sample": 0.5}
     bound = 4 * np.std(errors, ddof=1) / math.sqrt(20)
     assert abs(np.mean(errors) - predict(**setting, spectrum=np.ones(200)).test_error) < bound
     assert abs(np.mean(errors) - predict(**setting).test_error) > bound

@@ -13,12 +13,7 @@ from torch_noiseinj.augment import AUGMENTATIONS
 from torch_noiseinj.theory import copies_needed, predict, translate, tune
 
 TEACHERS = [ni.Teacher("sign", flip_prob=0.1), ni.Teacher("relu"), ni.Teacher("identity", noise_std=0.3)]
-EXAMPLE = {
-    "activation": "sign",
-    "teacher": ni.Teacher("sign"),
-    "samples_per_dim": 2,
-    "features_per_sample": 1,
-}
+EXAMPLE = {"activation": "sign", "teacher": ni.Teacher("sign"), "samples_per_dim": 2, "features_per_sample": 1}
 RIDGES = np.append(0, np.geomspace(1e-9, 1e6, 180))[:, None]
 
 
@@ -33,38 +28,27 @@ def test_tune_is_never_worse_than_a_dense_grid(name, kind):
     rng = np.random.default_rng([NAMES.index(name), len(kind.method) if kind else 0])
     for teacher in TEACHERS:
         setting = {"activation": name, "teacher": teacher, "copies": rng.choice([1, 3, 60, math.inf])}
-        setting |= {
-            "samples_per_dim": rng.choice([0.3, 1, 2, 10]),
-            "features_per_sample": rng.choice([0.1, 1, 3, 8]),
-        }
+        setting |= {"samples_per_dim": rng.choice([0.3, 1, 2, 10]), "features_per_sample": rng.choice([0.1, 1, 3, 8])}
         grid = predict(augmentation=kind and kind(levels(kind)), ridge=RIDGES, **setting).test_error
         best = tune(kind, **setting)
         assert best.test_error <= grid.min() + 1e-5
         found = predict(augmentation=kind and kind(best.level), ridge=best.ridge, **setting)
-        assert (best.test_error, best.train_error) == pytest.approx(
-            (found.test_error, found.train_error), rel=1e-9
-        )
+        assert (best.test_error, best.train_error) == pytest.approx((found.test_error, found.train_error), rel=1e-9)
         if kind:
             row, column = rng.integers(grid.shape)
             assert tune(kind, ridge=RIDGES[row, 0], **setting).test_error <= grid[row].min() + 1e-5
-            assert (
-                tune(kind, level=levels(kind)[column], **setting).test_error <= grid[:, column].min() + 1e-5
-            )
+            assert tune(kind, level=levels(kind)[column], **setting).test_error <= grid[:, column].min() + 1e-5
 
 
 def test_linear_regression_has_its_textbook_ridge():
     teacher = ni.Teacher("identity", noise_std=0.5)
-    best = tune(
-        None, activation="identity", teacher=teacher, samples_per_dim=2, features_per_sample=0.5, spectrum=[1]
-    )
+    best = tune(None, activation="identity", teacher=teacher, samples_per_dim=2, features_per_sample=0.5, spectrum=[1])
     assert best.ridge == pytest.approx(0.5**2 / 2, rel=2e-3)
     assert (best.at_boundary, best.unique, best.note) == (False, True, "")
 
 
 def test_tune_broadcasts():
-    grid = tune(
-        ni.GaussianNoise, **EXAMPLE | {"features_per_sample": np.linspace(0.5, 2, 20)}, copies=[[4], [60]]
-    )
+    grid = tune(ni.GaussianNoise, **EXAMPLE | {"features_per_sample": np.linspace(0.5, 2, 20)}, copies=[[4], [60]])
     assert grid.level.shape == grid.note.shape == (2, 20)
     one = tune(ni.GaussianNoise, **EXAMPLE | {"features_per_sample": 2}, copies=60)
     assert (grid.level[1, -1], grid.ridge[1, -1]) == pytest.approx((one.level, one.ridge))
@@ -95,10 +79,7 @@ def test_copies_needed_equals_counting(augmentation, eta, margin):
 @pytest.mark.parametrize("copies", [5, math.inf])
 def test_a_translation_is_called_exact_just_when_it_is(kind, teacher, copies):
     setting = EXAMPLE | {"activation": "relu", "teacher": teacher, "copies": copies}
-    found, own = (
-        translate(kind(0.3), ridge=0.01, **setting),
-        predict(augmentation=kind(0.3), ridge=0.01, **setting),
-    )
+    found, own = (translate(kind(0.3), ridge=0.01, **setting), predict(augmentation=kind(0.3), ridge=0.01, **setting))
     plain = predict(ridge=found.ridge.value, **setting)
     noisy = predict(augmentation=ni.GaussianNoise(found.noise.value), ridge=0.01, **setting)
     for match, prediction in ((found.ridge, plain), (found.noise, noisy)):
@@ -108,9 +89,7 @@ def test_a_translation_is_called_exact_just_when_it_is(kind, teacher, copies):
 
 
 def test_tuned_settings_differ_along_a_curve():
-    rows = run(
-        "trials=0", "methods=[none,noise]", "noise.std=tuned", "ridge=tuned", "features_per_sample=[0.5,2]"
-    )
+    rows = run("trials=0", "methods=[none,noise]", "noise.std=tuned", "ridge=tuned", "features_per_sample=[0.5,2]")
     for row in rows.itertuples():
         setting = EXAMPLE | {"activation": "relu", "features_per_sample": row.features_per_sample}
         best = tune(AUGMENTATIONS.get(row.method), copies=20, **setting)

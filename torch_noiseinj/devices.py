@@ -15,12 +15,8 @@ def resolve_device(name: str | torch.device) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
         if name == "cpu" and torch.backends.mps.is_available():
-            warnings.warn(
-                "device=auto uses the CPU, because MPS has no float64", NumericalWarning, stacklevel=2
-            )
+            warnings.warn("device=auto uses the CPU, because MPS has no float64", NumericalWarning, stacklevel=2)
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise ValueError(
-            f"device={name}, but torch sees {torch.cuda.device_count()} GPUs; use device=cpu or auto"
-        )
+        raise ValueError(f"device={name}, but torch sees {torch.cuda.device_count()} GPUs; use device=cpu or auto")
     return device

@@ -92,9 +92,7 @@ def check_equivalence(
         message = f"the theory assumes columns of F with norm 1, but these are typically {spread:.2g} away"
         warnings.warn(message, AssumptionWarning, stacklevel=2)
     rng, w = numpy_stream(seed, Stream.TEACHER), model.readout.detach().double().flatten()
-    xi = as_tensor(
-        "direction", rng.standard_normal(model.in_features) if direction is None else direction, device
-    )
+    xi = as_tensor("direction", rng.standard_normal(model.in_features) if direction is None else direction, device)
     if xi.shape != (model.in_features,) or not xi.any():
         raise ValueError(f"direction must be a nonzero vector of length {model.in_features}")
     if not w.any():

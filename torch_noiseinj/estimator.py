@@ -17,10 +17,10 @@ from torch_noiseinj.devices import resolve_device
 from torch_noiseinj.fit.design import Targets
 from torch_noiseinj.fit.path import solve_path
 from torch_noiseinj.fit.ridge import check_fits, checked_design
+from torch_noiseinj.fit.scoring import class_index, class_targets
 from torch_noiseinj.fit.selection import select
 from torch_noiseinj.fit.solvers import Request
 from torch_noiseinj.model import CPU, RandomFeatures
-from torch_noiseinj.fit.scoring import class_index, class_targets
 
 __all__ = ["AugmentedRidgeClassifier", "AugmentedRidgeRegressor"]
 
@@ -139,9 +139,7 @@ class AugmentedRidgeClassifier(ClassifierMixin, _AugmentedRidge):
         if len(self.classes_) < 2:
             raise ValueError(f"y has only one class, {self.classes_[0]!r}; a classifier needs two or more")
         targets = class_targets(index, len(self.classes_))
-        return self._fit(
-            X, targets[:, 0] if targets.shape[1] == 1 else targets, sample_weight, classifies=True
-        )
+        return self._fit(X, targets[:, 0] if targets.shape[1] == 1 else targets, sample_weight, classifies=True)
 
     def decision_function(self, X: Any) -> Array:
         """Fitted ±1 targets: (n,) for two classes, else (n, classes)."""

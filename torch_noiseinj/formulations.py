@@ -87,8 +87,4 @@ class GaussianDesign(LimitingDesign):
         return make
 
 
-FORMULATIONS: dict[str, type[Design]] = {
-    "augmented": Design,
-    "gaussian": GaussianDesign,
-    "limiting": LimitingDesign,
-}
+FORMULATIONS: dict[str, type[Design]] = {"augmented": Design, "gaussian": GaussianDesign, "limiting": LimitingDesign}

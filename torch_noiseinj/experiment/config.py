@@ -26,18 +26,7 @@ from torch_noiseinj.teacher import Teacher
 TUNED = "tuned"
 MAX_POINTS = 100_000
 # These say where, how long and with which reports a run goes. They do not change what a trial measures.
-FREE_KEYS = {
-    "trials",
-    "out",
-    "device",
-    "shard",
-    "shards",
-    "x_axis",
-    "verdict",
-    "maps",
-    "copies_margin",
-    "data.path",
-}
+FREE_KEYS = {"trials", "out", "device", "shard", "shards", "x_axis", "verdict", "maps", "copies_margin", "data.path"}
 
 Axis = Literal["features_per_sample", "samples_per_dim", "copies", "level", "ridge"]
 
@@ -55,11 +44,7 @@ def _expand(name: str, value: Any, whole: bool) -> list[Any]:
             return [float(value)]
         kind, first, last, count = value.split(":")
         ends = float(first), float(last)
-        if not (
-            1 <= int(count) <= MAX_POINTS
-            and all(map(math.isfinite, ends))
-            and (kind == "lin" or min(ends) > 0)
-        ):
+        if not (1 <= int(count) <= MAX_POINTS and all(map(math.isfinite, ends)) and (kind == "lin" or min(ends) > 0)):
             raise ValueError
         grid = (np.linspace if kind == "lin" else {"log": np.geomspace}[kind])(*ends, int(count))
     except (ValueError, KeyError):
@@ -75,15 +60,11 @@ def _listed(name: str, value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _numbers(
-    check: Callable[[str, Any], float], *, tunable: bool = False, whole: bool = False
-) -> BeforeValidator:
+def _numbers(check: Callable[[str, Any], float], *, tunable: bool = False, whole: bool = False) -> BeforeValidator:
     def parse(value: Any, info: ValidationInfo) -> list[Any]:
         name, result = str(info.field_name), []
         for item in _listed(name, value):
-            result += (
-                [item] if tunable and item == TUNED else [check(name, x) for x in _expand(name, item, whole)]
-            )
+            result += [item] if tunable and item == TUNED else [check(name, x) for x in _expand(name, item, whole)]
         return list(dict.fromkeys(result))
 
     return BeforeValidator(parse)
@@ -100,9 +81,7 @@ def _names(choices: Iterable[str]) -> BeforeValidator:
 
 
 def _whole(name: str, value: Any, least: int = 1) -> int:
-    return check_count(
-        name, int(value) if isinstance(value, float) and value.is_integer() else value, least=least
-    )
+    return check_count(name, int(value) if isinstance(value, float) and value.is_integer() else value, least=least)
 
 
 def _count(least: int) -> BeforeValidator:
@@ -138,9 +117,7 @@ class Sweep(Model):
     samples_per_dim: Ratios | None = None
     features_per_sample: Ratios | None = None
     num_features: Annotated[list[int], _numbers(_whole, whole=True)] | None = None
-    copies: (
-        Annotated[list[float], _numbers(lambda name, x: single(name, check_copies(x)), whole=True)] | None
-    ) = None
+    copies: Annotated[list[float], _numbers(lambda name, x: single(name, check_copies(x)), whole=True)] | None = None
     ridge: Annotated[Tunable, _numbers(check_number, tunable=True)] | None = None
     x_axis: Axis | None = None
 
@@ -228,9 +205,7 @@ class Config(Sweep):
         }
         for key, is_set in synthetic_only.items():
             if is_set:
-                raise ValueError(
-                    f"{key} can only be changed for data=synthetic, not for data={self.data.name}"
-                )
+                raise ValueError(f"{key} can only be changed for data=synthetic, not for data={self.data.name}")
         if self.trials == 0:
             raise ValueError("trials=0 gives the theory alone, which does not apply to a table")
         return self
@@ -262,9 +237,7 @@ def unknown_key(key: str) -> str:
     for name, field in Config.model_fields.items():
         known += [name, *(f"{name}.{inner}" for inner in getattr(field.annotation, "model_fields", ()))]
     close = [each for each in known if each.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1)
-    return f"unknown key {key}; " + (
-        f"did you mean {close[0]}?" if close else "noiseinj --help lists the keys"
-    )
+    return f"unknown key {key}; " + (f"did you mean {close[0]}?" if close else "noiseinj --help lists the keys")
 
 
 def parse_config(raw: Any) -> Config:

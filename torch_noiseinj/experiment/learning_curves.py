@@ -15,8 +15,8 @@ from torch_noiseinj.fit.design import Design, Targets
 from torch_noiseinj.fit.gram import Sums
 from torch_noiseinj.fit.kernels import symmetrised
 from torch_noiseinj.fit.path import solve_path
-from torch_noiseinj.fit.solvers import Request
 from torch_noiseinj.fit.scoring import HeldOut
+from torch_noiseinj.fit.solvers import Request
 from torch_noiseinj.streams import Stream, derive_seed, numpy_stream
 from torch_noiseinj.theory.covariances import Pool, Scoring, squared_error
 
@@ -34,11 +34,7 @@ def _moments(sums: Sums) -> tuple[np.ndarray, np.ndarray, float]:
     top = torch.cat([symmetrised(sums.gram), sums.cross[:, -1:]], 1)
     second = torch.cat([top, torch.cat([sums.cross[:, -1], sums.targets[-1, -1:]])[None]])
     cross, mass = torch.cat([sums.cross[:, :-1], sums.targets[-1:, :-1]]), sums.targets[-1, -1]
-    return (
-        (second / mass).cpu().numpy(),
-        (cross / mass).cpu().numpy(),
-        float(sums.targets[:-1, :-1].trace() / mass),
-    )
+    return ((second / mass).cpu().numpy(), (cross / mass).cpu().numpy(), float(sums.targets[:-1, :-1].trace() / mass))
 
 
 def _pool(design: Design, targets: Targets) -> Pool:
@@ -57,9 +53,7 @@ def _pool(design: Design, targets: Targets) -> Pool:
     return Pool(second - within, within, cross, energy)
 
 
-def learning_curves(
-    design: Design, y: Tensor, test: HeldOut, copies: float, ridge: float
-) -> dict[str, Trace]:
+def learning_curves(design: Design, y: Tensor, test: HeldOut, copies: float, ridge: float) -> dict[str, Trace]:
     design, ridge = replace(design.in_float64(), x=design.x[:POOL_ROWS]), max(ridge, LEAST_RIDGE)
     y, test = y[:POOL_ROWS] - y.mean(0), HeldOut(test.x[:POOL_ROWS], test.y[:POOL_ROWS] - y.mean(0), False)
     pool = _pool(design, Targets(y))
@@ -78,11 +72,7 @@ def learning_curves(
         scores = test.errors(design.clean, design.width, *zip(*(each[:2] for each in solutions), strict=True))
         measured = np.reshape(scores, (REPEATS, -1)).mean(0)
         return list(
-            zip(
-                measured,
-                (squared_error(pool, scoring, samples, count, ridges) for count in counts),
-                strict=True,
-            )
+            zip(measured, (squared_error(pool, scoring, samples, count, ridges) for count in counts), strict=True)
         )
 
     def trace(x: list[float], pairs: list[tuple[float, float]]) -> Trace:

@@ -55,20 +55,13 @@ def _sizes(config: Config, sweep: dict[str, Any], table: Table | None) -> Iterat
     widths = sweep["num_features"]
     if table is None:
         inputs = _need(sweep, "input_dim")
-        counts = [
-            (_rounded("samples_per_dim", a, inputs, "samples"), a) for a in _need(sweep, "samples_per_dim")
-        ]
+        counts = [(_rounded("samples_per_dim", a, inputs, "samples"), a) for a in _need(sweep, "samples_per_dim")]
     else:
         inputs, rows = table.width, len(table.y) - held_out_rows(config, table)
         counts = [(rows, rows / inputs)]
         widths = widths or (None if sweep["features_per_sample"] else [TABLE_FEATURES])
     for samples, alpha in counts:
-        shared = {
-            "input_dim": inputs,
-            "samples": samples,
-            "samples_per_dim": alpha,
-            "fixed_width": bool(widths),
-        }
+        shared = {"input_dim": inputs, "samples": samples, "samples_per_dim": alpha, "fixed_width": bool(widths)}
         for width in widths or ():
             yield shared | {"num_features": width, "features_per_sample": width / samples}
         for eta in () if widths else _need(sweep, "features_per_sample"):
@@ -102,14 +95,10 @@ def _treatments(config: Config, sweep: dict[str, Any]) -> Iterator[dict[str, Any
 
 def _points(config: Config, table: Table | None) -> Iterator[Point]:
     for panel, sweep in config.sweeps().items():
-        for activation, matrix in itertools.product(
-            _need(sweep, "activation"), _need(sweep, "feature_matrix")
-        ):
+        for activation, matrix in itertools.product(_need(sweep, "activation"), _need(sweep, "feature_matrix")):
             for treatment in _treatments(config, sweep):
                 for size in _sizes(config, sweep, table):
-                    yield Point(
-                        panel=panel, activation=activation, feature_matrix=matrix, **treatment, **size
-                    )
+                    yield Point(panel=panel, activation=activation, feature_matrix=matrix, **treatment, **size)
 
 
 def _check_size(config: Config, points: list[Point], device: torch.device) -> None:
@@ -125,9 +114,7 @@ def _check_size(config: Config, points: list[Point], device: torch.device) -> No
 
     worst = max(points, key=needed)
     keys = "num_features" if worst.fixed_width else "features_per_sample"
-    keys += ", samples_per_dim, input_dim, test_samples" * config.synthetic + ", copies" * (
-        config.solver == "sgd"
-    )
+    keys += ", samples_per_dim, input_dim, test_samples" * config.synthetic + ", copies" * (config.solver == "sgd")
     check_memory(
         needed(worst) + 24 * len(points) * max(point.num_features for point in points),
         device,

@@ -13,9 +13,7 @@ NUMBERS = ("samples_per_dim", "features_per_sample", "copies", "level", "ridge")
 
 def _arguments(point: Point, teacher: Teacher, changes: dict[str, Any]) -> dict[str, Any]:
     return (
-        {"activation": point.activation, "teacher": teacher}
-        | {key: getattr(point, key) for key in NUMBERS}
-        | changes
+        {"activation": point.activation, "teacher": teacher} | {key: getattr(point, key) for key in NUMBERS} | changes
     )
 
 

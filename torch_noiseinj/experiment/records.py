@@ -95,7 +95,5 @@ def environment(device: torch.device) -> dict[str, str]:
         "torch_noiseinj": torch_noiseinj.__version__,
         "python": platform.python_version(),
         **{name: importlib.metadata.version(name) for name in libraries},
-        "device": torch.cuda.get_device_name(device)
-        if device.type == "cuda"
-        else f"cpu ({platform.machine()})",
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else f"cpu ({platform.machine()})",
     }

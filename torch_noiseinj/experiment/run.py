@@ -52,10 +52,7 @@ def run(config: Config) -> float:
         with full_precision(device), torch.no_grad():
             _do_trials(store, record, table, device)
     except KeyboardInterrupt:
-        print(
-            "\nInterrupted: reporting the finished trials. The same command finishes the rest.",
-            file=sys.stderr,
-        )
+        print("\nInterrupted: reporting the finished trials. The same command finishes the rest.", file=sys.stderr)
         report(store, record)
         raise
     error = report(store, record)
@@ -90,9 +87,7 @@ def _do_trials(store: Store, record: RunRecord, table: Table | None, device: tor
     missing = [index for index in mine if store.trial(record, index) is None]
     if not mine:
         return
-    print(
-        f"{len(record.points)} points on {device} in {config.dtype}; {len(missing)} of {len(mine)} trials to do"
-    )
+    print(f"{len(record.points)} points on {device} in {config.dtype}; {len(missing)} of {len(mine)} trials to do")
     reported = time.monotonic()
     done = len(mine) - len(missing)
     for index in tqdm(missing, "trials", len(mine), initial=done, unit="trial", disable=not missing):
@@ -106,11 +101,7 @@ def _do_trials(store: Store, record: RunRecord, table: Table | None, device: tor
         digest = record.table.digest if record.table else None
         store.add(
             TrialRecord(
-                index=index,
-                config=config,
-                environment=versions,
-                table_digest=digest,
-                measurements=measurements,
+                index=index, config=config, environment=versions, table_digest=digest, measurements=measurements
             )
         )
         if time.monotonic() - reported > LIVE_SECONDS and index != missing[-1]:
@@ -122,10 +113,7 @@ def _do_trials(store: Store, record: RunRecord, table: Table | None, device: tor
 def _save_best_model(store: Store, results: Results, table: Table, device: torch.device) -> None:
     """Refit the point with the lowest cross-validated error on all rows. The test rows have no say."""
     estimates = [[each.estimated_error for each in done.measurements] for done in results.trials]
-    point, path = (
-        results.run.points[np.array(estimates, dtype=float).mean(0).argmin()],
-        store.folder / "model.npz",
-    )
+    point, path = (results.run.points[np.array(estimates, dtype=float).mean(0).argmin()], store.folder / "model.npz")
     model = None
     with contextlib.suppress(FileNotFoundError, ValueError):
         model = load_model(path)

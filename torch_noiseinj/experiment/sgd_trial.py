@@ -10,17 +10,15 @@ from torch_noiseinj.fit.design import Design, Targets
 from torch_noiseinj.fit.gram import Sums
 from torch_noiseinj.fit.kernels import symmetrised
 from torch_noiseinj.fit.path import solve_path
+from torch_noiseinj.fit.scoring import HeldOut
 from torch_noiseinj.fit.sgd import Options, descend
 from torch_noiseinj.fit.solvers import Request
-from torch_noiseinj.fit.scoring import HeldOut
 from torch_noiseinj.theory.descent import expected_test_error, trajectory
 
 STAND_IN_COPIES = 256  # for the closed form and the prediction, where infinitely many have no exact form
 
 
-def measure_sgd(
-    design: Design, y: Tensor, point: Point, options: Options, test: HeldOut
-) -> tuple[Tensor, Measurement]:
+def measure_sgd(design: Design, y: Tensor, point: Point, options: Options, test: HeldOut) -> tuple[Tensor, Measurement]:
     ridge, copies, path = point.ridge or 0.0, point.copies, []
     weights, result = descend(design, y, copies, ridge, options, callback=lambda _, w: path.append(w))
     steps, train = map(list, zip(*result.history, strict=True))
@@ -54,6 +52,4 @@ def measure_sgd(
             x=steps, measured=train, predicted=list(predicted.train_error), closed_form=solution.train_error
         ),
     }
-    return weights, Measurement(
-        train_error=result.train_error, test_error=errors[-1], solver="sgd", traces=traces
-    )
+    return weights, Measurement(train_error=result.train_error, test_error=errors[-1], solver="sgd", traces=traces)

@@ -57,9 +57,7 @@ class Store:
                 self._check_same(_run_identity(stored), run)
                 run = stored.model_copy(update={"config": run.config})
             elif (self.folder / "results.csv").exists() and not (self.folder / "trials").exists():
-                raise ValueError(
-                    f"out={self.folder} has a results.csv that is not from a run; choose another out"
-                )
+                raise ValueError(f"out={self.folder} has a results.csv that is not from a run; choose another out")
             for index in self._indices():
                 self.trial(run, index)  # refuses the trials of another run, even if its record is gone
             if run != stored:
@@ -70,17 +68,13 @@ class Store:
     def load(self) -> RunRecord:
         run = _read(self._record, RunRecord)
         if run is None:
-            raise ValueError(
-                f"{self.folder} has no readable run.json; name a run's folder, or run its command again"
-            )
+            raise ValueError(f"{self.folder} has no readable run.json; name a run's folder, or run its command again")
         return run
 
     def _check_same(self, stored: dict[str, Any], run: RunRecord) -> None:
         wanted = _run_identity(run)
         if keys := sorted(key for key in stored.keys() | wanted.keys() if stored.get(key) != wanted.get(key)):
-            changes = "; ".join(
-                f"{key} was {stored.get(key)!s:.40}, is now {wanted.get(key)!s:.40}" for key in keys
-            )
+            changes = "; ".join(f"{key} was {stored.get(key)!s:.40}, is now {wanted.get(key)!s:.40}" for key in keys)
             raise ValueError(f"out={self.folder} holds a different run ({changes}). Choose another out")
 
     def _path(self, index: int) -> Path:
@@ -99,10 +93,7 @@ class Store:
                 self._trials[index] = trial
             elif index not in self._damaged:
                 self._damaged.add(index)
-                print(
-                    f"notice: {path} is damaged; it counts as missing, and a run recomputes it",
-                    file=sys.stderr,
-                )
+                print(f"notice: {path} is damaged; it counts as missing, and a run recomputes it", file=sys.stderr)
         return self._trials.get(index)
 
     def add(self, trial: TrialRecord) -> None:

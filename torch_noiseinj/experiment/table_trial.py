@@ -14,10 +14,10 @@ from torch_noiseinj.experiment.plan import group_by, held_out_rows
 from torch_noiseinj.experiment.records import Measurement, Point
 from torch_noiseinj.fit.design import Design, Targets
 from torch_noiseinj.fit.path import solve_path
+from torch_noiseinj.fit.scoring import HeldOut
 from torch_noiseinj.fit.selection import FOLDS, Selection, select
 from torch_noiseinj.fit.solvers import Request, Solution
 from torch_noiseinj.model import draw_matrix
-from torch_noiseinj.fit.scoring import HeldOut
 from torch_noiseinj.streams import Stream, numpy_stream
 from torch_noiseinj.tables.encoding import encode, learn_columns
 from torch_noiseinj.tables.saved import Metadata, TableModel
@@ -37,11 +37,7 @@ def _tuned_fit(
 ) -> tuple[Design, Selection, Solution]:
     matrix = draw_matrix(point.feature_matrix, x.shape[1], point.num_features, seed).to(x.device)
     design = Design(x, matrix, get_activation(point.activation), None, seed, getattr(torch, config.dtype))
-    levels = (
-        getattr(config.tuning, AUGMENTATIONS[point.method].level_name)
-        if point.level is None
-        else [point.level]
-    )
+    levels = getattr(config.tuning, AUGMENTATIONS[point.method].level_name) if point.level is None else [point.level]
     augmentations = [make_augmentation(point.method, level) for level in levels]
     ridges = config.tuning.ridge if point.ridge is None else [point.ridge]
     folds = config.tuning.folds or (FOLDS if len(x) > LEAVE_ONE_OUT_ROWS else None)
@@ -54,9 +50,7 @@ def _level(chosen: Selection) -> float:
     return 0.0 if chosen.augmentation is None else chosen.augmentation.strength
 
 
-def measure(
-    config: Config, points: list[Point], table: Table, seed: int, device: torch.device
-) -> list[Measurement]:
+def measure(config: Config, points: list[Point], table: Table, seed: int, device: torch.device) -> list[Measurement]:
     train, test = split(config, table, seed)
     columns = learn_columns(table.inputs.iloc[train])
     x, x_test = (as_tensor("x", encode(columns, table.inputs.iloc[rows]), device) for rows in (train, test))
@@ -70,9 +64,7 @@ def measure(
         measurements.append(
             Measurement(
                 train_error=solution.train_error,
-                test_error=held_out.errors(
-                    design.clean, design.width, [solution.weights], [solution.intercept]
-                )[0],
+                test_error=held_out.errors(design.clean, design.width, [solution.weights], [solution.intercept])[0],
                 solver=solution.solver,
                 level=_level(chosen),
                 ridge=chosen.ridge,
@@ -98,12 +90,6 @@ def fit_on_all_rows(config: Config, point: Point, table: Table, device: torch.de
         "rows": len(x),
     }
     metadata = Metadata(
-        activation=point.activation,
-        columns=columns,
-        target=table.target,
-        classes=table.classes,
-        training=training,
+        activation=point.activation, columns=columns, target=table.target, classes=table.classes, training=training
     )
-    return TableModel(
-        metadata, *(part.cpu().numpy() for part in (design.matrix, solution.weights, solution.intercept))
-    )
+    return TableModel(metadata, *(part.cpu().numpy() for part in (design.matrix, solution.weights, solution.intercept)))

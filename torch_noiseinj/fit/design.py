@@ -107,9 +107,7 @@ class Design:
 
     def limit(self, masses: Tensor, covariance: Tensor, tolerance: float) -> Iterator[tuple[slice, Tensor]]:
         """Infinitely many copies, in float64: see ``marginal.mean_features``."""
-        return mean_features(
-            self.x, self.matrix, self.activation, self.augmentation, masses, covariance, tolerance
-        )
+        return mean_features(self.x, self.matrix, self.activation, self.augmentation, masses, covariance, tolerance)
 
     def copier(self, samples: slice) -> Copier:
         """A function from copies to the features of ``samples``, which must be whole blocks."""
@@ -136,9 +134,7 @@ class Design:
             return values
         return self.clean(values) if stage == "input" else self.activation.overwriting(values)
 
-    def randomness(
-        self, draw: Draw, key: tuple[int, ...], copies: slice, samples: slice, tiled: bool
-    ) -> Tensor:
+    def randomness(self, draw: Draw, key: tuple[int, ...], copies: slice, samples: slice, tiled: bool) -> Tensor:
         """Draws of shape (copies, samples, features) if ``tiled``, else (copies, samples, inputs)."""
         device = self.x.device
         columns = self.width if tiled else self.x.shape[1]

@@ -30,9 +30,7 @@ class Sums:
         return cls(zeros(width, width), zeros(width, columns), zeros(columns, columns), targets.intercept)
 
     @classmethod
-    def of(
-        cls, design: Design, targets: Targets, copies: float, tolerance: float = DEFAULT_TOLERANCE
-    ) -> "Sums":
+    def of(cls, design: Design, targets: Targets, copies: float, tolerance: float = DEFAULT_TOLERANCE) -> "Sums":
         """The sums over all copies; for infinitely many, their expectation over one."""
         sums = cls.empty(design.width, targets)
         if copies < math.inf or not design.random:

@@ -97,9 +97,7 @@ def add_gram(gram: Tensor, rows: Tensor, ternary: bool = False) -> None:
         total[tile] += x[:, tile[0]].T @ x[:, tile[1]]
 
     # The diagonal tiles cost half as much, so they go last and even out the threads.
-    _in_parallel(
-        add, [(i, j) for count, i in enumerate(parts) for j in parts[:count]] + [(i, i) for i in parts]
-    )
+    _in_parallel(add, [(i, j) for count, i in enumerate(parts) for j in parts[:count]] + [(i, i) for i in parts])
 
 
 def symmetrised(lower: Tensor) -> Tensor:

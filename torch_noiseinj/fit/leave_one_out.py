@@ -49,9 +49,7 @@ def held_out_predictions(design: Design, targets: Targets, copies: int, ridges: 
     for start in range(0, len(design.x), BLOCK):
         samples = slice(start, min(start + BLOCK, len(design.x)))
         rows = product(design.copier(samples)(slice(0, copies)), vectors).sub_(centre).transpose(0, 1)
-        clean = (
-            product(design.clean(design.x[samples]), vectors).sub_(centre) if design.random else rows[:, 0]
-        )
+        clean = product(design.clean(design.x[samples]), vectors).sub_(centre) if design.random else rows[:, 0]
         block = rows, clean[:, None], targets.y[samples, None], shares[samples, None, None]
         size = max(1, _CACHED // (copies * design.width))
         for part, *rest in zip(*(tensor.split(size) for tensor in block), strict=True):

@@ -92,9 +92,7 @@ class NoiseCovariance:
             entry, pair = 50.0 * order, 4e5
         else:
             entry, pair = 50.0 + order, 4e4
-        return pairs * samples * pair <= order * (
-            1e5 + width**2 * (3 + samples / 80) + samples * width * entry
-        )
+        return pairs * samples * pair <= order * (1e5 + width**2 * (3 + samples / 80) + samples * width * entry)
 
     def _integrate(self, h: Tensor, mean: Tensor, masses: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
         """Σ mass·covariance of the pairs: given v_j, feature l is σ smoothed by the rest of its noise."""

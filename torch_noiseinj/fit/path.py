@@ -47,14 +47,10 @@ def solve_sums(sums: Sums, requests: list[Request]) -> dict[Request, Solution]:
     return found | dict(solvers.spectral(sums, [request for request in requests if request not in found]))
 
 
-def _solve_sampled(
-    design: Design, targets: Targets, requests: set[Request], found: dict[Request, Solution]
-) -> None:
+def _solve_sampled(design: Design, targets: Targets, requests: set[Request], found: dict[Request, Solution]) -> None:
     samples, exact = len(design.x), design.in_float64()
     wide = {request for request in requests if request.width > samples * request.copies}
-    for_dual = {
-        request for group in grouped(wide, "copies") if _dual_is_cheaper(group, samples) for request in group
-    }
+    for_dual = {request for group in grouped(wide, "copies") if _dual_is_cheaper(group, samples) for request in group}
     found.update(_primal_pass(design, targets, requests - for_dual))
     missed = requests - for_dual - set(found)
     if design.dtype != torch.float64 and missed:
@@ -69,11 +65,7 @@ def _solve_sampled(
 
 def _dual_is_cheaper(group: list[Request], samples: int) -> bool:
     """Compare operations: the dual form factorises once for each request, the primal once for each ridge."""
-    rows, width, ridges = (
-        samples * group[0].copies,
-        group[-1].width,
-        len({request.ridge for request in group}),
-    )
+    rows, width, ridges = (samples * group[0].copies, group[-1].width, len({request.ridge for request in group}))
     return rows**2 * width + len(group) * rows**3 / 3 < rows * width**2 + ridges * width**3 / 3
 
 

@@ -18,8 +18,8 @@ from torch_noiseinj.fit.gram import Sums
 from torch_noiseinj.fit.kernels import product
 from torch_noiseinj.fit.leave_one_out import held_out_predictions
 from torch_noiseinj.fit.path import memory_needed, solve_sums
-from torch_noiseinj.fit.solvers import Request
 from torch_noiseinj.fit.scoring import losses
+from torch_noiseinj.fit.solvers import Request
 from torch_noiseinj.streams import Stream, derive_seed, numpy_stream
 
 FOLDS = 5
@@ -40,9 +40,7 @@ def selection_memory(samples: int, inputs: int, width: int, copies: float, folds
     return memory_needed(samples, inputs, width, math.inf) + 8 * (rows + (folds or FOLDS) * width**2)
 
 
-def fold_predictions(
-    design: Design, targets: Targets, copies: float, ridges: Sequence[float], folds: int
-) -> Tensor:
+def fold_predictions(design: Design, targets: Targets, copies: float, ridges: Sequence[float], folds: int) -> Tensor:
     """Each sample's prediction by the fit without its fold, as (ridges, samples, outputs).
 
     The sums of a fold are made once, so all folds together cost one pass over the rows.
@@ -93,9 +91,7 @@ def select(
     designs = [replace(design, augmentation=check_augmentation(candidate)) for candidate in augmentations]
 
     def score(predictions: Tensor) -> list[list[float]]:
-        return [
-            targets.average(losses(predictions, targets.y, kind).T).tolist() for kind in (classifies, False)
-        ]
+        return [targets.average(losses(predictions, targets.y, kind).T).tolist() for kind in (classifies, False)]
 
     scores, scheme = None, "leave-one-sample-out"
     if folds is None and (copies <= MOST_COPIES or not any(each.random for each in designs)):

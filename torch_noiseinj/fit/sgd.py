@@ -156,9 +156,7 @@ def descend(
                 earlier = objective
         else:
             if options.steps is None:
-                message = (
-                    f"SGD had not settled after {last} steps; raise ridge or steps, or use the closed form"
-                )
+                message = f"SGD had not settled after {last} steps; raise ridge or steps, or use the closed form"
                 warnings.warn(message, NumericalWarning, stacklevel=3)
     return weights, SGDResult(error, objective, "sgd", step, lr, history)
 

@@ -6,24 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-MISSING = {
-    "",
-    "na",
-    "n/a",
-    "n.a.",
-    "#n/a",
-    "<na>",
-    "nan",
-    "nat",
-    "null",
-    "none",
-    "?",
-    "-",
-    "--",
-    "–",
-    "—",
-    ".",
-}
+MISSING = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "?", "-", "--", "–", "—", "."}
 _NUMBER = r"[+-]?(?:\d+{0}?\d*|{0}\d+)(?:[eE][+-]?\d+)?"
 _GROUPED = r"[+-]?[1-9]\d{0,2},\d{3}"  # 1,234 could be either of two numbers
 # Amounts, percentages, measures, dates and times: meant as quantities, but not plain numbers.

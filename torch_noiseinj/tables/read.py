@@ -22,9 +22,7 @@ _SPREADSHEETS = {".xlsx", ".xls", ".ods", ".numbers"}
 
 def fold(name: object) -> str:
     """A column's name without what people do not see or mind: case, spacing and Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", str(name)).replace("_", " ").casefold().split()).lstrip(
-        "\ufeff"
-    )
+    return " ".join(unicodedata.normalize("NFKC", str(name)).replace("_", " ").casefold().split()).lstrip("\ufeff")
 
 
 def _no_such_column(name: str, names: list[str], option: str) -> str:
@@ -82,9 +80,7 @@ def named(frame: pd.DataFrame) -> pd.DataFrame:
     """Give every column a distinct name; one without any becomes ``unnamed N``."""
     names = [str(name).strip() or f"unnamed {number}" for number, name in enumerate(frame.columns, 1)]
     if repeated := sorted({name for name in names if names.count(name) > 1}):
-        raise ValueError(
-            f"the header repeats {', '.join(map(repr, repeated))}; give each column its own name"
-        )
+        raise ValueError(f"the header repeats {', '.join(map(repr, repeated))}; give each column its own name")
     return frame.set_axis(names, axis=1)
 
 
@@ -102,13 +98,9 @@ def _read_arrays(path: Path) -> pd.DataFrame:
     with np.load(path, allow_pickle=False) as stored:
         arrays = dict(stored)
     shapes = {name: np.shape(array) for name, array in arrays.items()}
-    if len({shape[:1] for shape in shapes.values()}) != 1 or any(
-        len(s) not in (1, 2) for s in shapes.values()
-    ):
+    if len({shape[:1] for shape in shapes.values()}) != 1 or any(len(s) not in (1, 2) for s in shapes.values()):
         raise ValueError(f"it must hold vectors and matrices with one row for each sample, but has {shapes}")
-    frames = [
-        pd.DataFrame(array.astype(str) if array.dtype.kind == "S" else array) for array in arrays.values()
-    ]
+    frames = [pd.DataFrame(array.astype(str) if array.dtype.kind == "S" else array) for array in arrays.values()]
     for name, frame in zip(arrays, frames, strict=True):
         frame.columns = [name] if frame.shape[1] == 1 else [f"{name}{number}" for number in frame.columns]
     return pd.concat(frames, axis=1)

@@ -15,8 +15,8 @@ from pydantic import BaseModel
 
 from torch_noiseinj.checks import Array
 from torch_noiseinj.files import write_atomically
-from torch_noiseinj.model import CPU, RandomFeatures
 from torch_noiseinj.fit.scoring import class_index
+from torch_noiseinj.model import CPU, RandomFeatures
 from torch_noiseinj.tables.columns import as_numbers, as_text, decimal_mark, place
 from torch_noiseinj.tables.encoding import Column, encode
 from torch_noiseinj.tables.read import check_cells, find_column, named, numbered, read_table
@@ -42,9 +42,7 @@ class TableModel:
 
     def save(self, path: Path) -> None:
         contents, metadata = io.BytesIO(), self.metadata.model_dump_json()
-        np.savez(
-            contents, metadata=metadata, matrix=self.matrix, weights=self.weights, intercept=self.intercept
-        )
+        np.savez(contents, metadata=metadata, matrix=self.matrix, weights=self.weights, intercept=self.intercept)
         write_atomically(path, contents.getvalue())
 
     def predict(
@@ -70,9 +68,7 @@ class TableModel:
         model = RandomFeatures(matrix=self.matrix, activation=self.metadata.activation, device=CPU)
         model.set_readout(torch.from_numpy(self.weights))
         with torch.no_grad():
-            outputs = torch.cat(
-                [model(rows) for rows in torch.from_numpy(encode(columns, inputs)).split(4096)]
-            )
+            outputs = torch.cat([model(rows) for rows in torch.from_numpy(encode(columns, inputs)).split(4096)])
         outputs += torch.from_numpy(self.intercept)
         if self.metadata.classes is None:
             return outputs[:, 0].numpy()
@@ -86,9 +82,7 @@ def _parse(column: Column, cells: pd.Series, decimal: str) -> pd.Series:
     if (missing := values.isna()).any():
         raise ValueError(f"a value is missing: {place(cells, missing)}. Fill it in, or remove the row")
     if column.categories is not None and (unseen := ~values.isin(column.categories)).any():
-        warnings.warn(
-            f"{place(cells, unseen)}, which the model never saw; it counts as the average", stacklevel=4
-        )
+        warnings.warn(f"{place(cells, unseen)}, which the model never saw; it counts as the average", stacklevel=4)
     return values
 
 
@@ -98,11 +92,7 @@ def load_model(path: str | Path) -> TableModel:
         with np.load(Path(path).expanduser(), allow_pickle=False) as stored:
             metadata = json.loads(stored["metadata"].item())
             if metadata["format"] <= FORMAT:
-                return TableModel(
-                    Metadata(**metadata), stored["matrix"], stored["weights"], stored["intercept"]
-                )
+                return TableModel(Metadata(**metadata), stored["matrix"], stored["weights"], stored["intercept"])
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} is not a model saved by noiseinj, or is damaged") from error
-    raise ValueError(
-        f"{path} has format {metadata['format']}, from a newer torch_noiseinj; upgrade to open it"
-    )
+    raise ValueError(f"{path} has format {metadata['format']}, from a newer torch_noiseinj; upgrade to open it")

@@ -65,9 +65,7 @@ def _read(source: Source) -> tuple[pd.DataFrame, str]:
     if source.name != "table":
         from sklearn import datasets  # slow to import
 
-        return numbered(
-            getattr(datasets, f"load_{source.name}")(as_frame=True).frame
-        ), source.target or "target"
+        return numbered(getattr(datasets, f"load_{source.name}")(as_frame=True).frame), source.target or "target"
     if source.path is None:
         raise ValueError("data=table needs data.path=FILE")
     path = Path(source.path).expanduser()
@@ -86,9 +84,7 @@ def _counts_rows(cells: pd.Series) -> bool:
     return is_typed(cells) and bool((np.diff(np.sort(cells)) == 1).all())
 
 
-def _without_missing(
-    parsed: pd.DataFrame, cells: pd.DataFrame, source: Source, notes: list[str]
-) -> pd.DataFrame:
+def _without_missing(parsed: pd.DataFrame, cells: pd.DataFrame, source: Source, notes: list[str]) -> pd.DataFrame:
     missing = parsed.isna()
     rows = missing.any(axis=1)
     if rows.any() and source.missing == "error":
@@ -118,15 +114,9 @@ def _check_text(cells: pd.Series, advice: str, declared: bool, notes: list[str])
 def _targets(cells: pd.Series, task: str, notes: list[str]) -> tuple[Array, list[str] | None]:
     values, index = np.unique(cells.to_numpy(), return_inverse=True)
     if len(values) < 2:
-        raise ValueError(
-            f"data.target: column {cells.name!r} has a single class or value, {as_text(cells).iloc[0]!r}"
-        )
+        raise ValueError(f"data.target: column {cells.name!r} has a single class or value, {as_text(cells).iloc[0]!r}")
     few = len(values) <= max(2, min(MOST_INTEGER_CLASSES, len(cells) / 5))
-    if (
-        is_typed(cells)
-        and task != "classification"
-        and not (task == "auto" and few and (values % 1 == 0).all())
-    ):
+    if is_typed(cells) and task != "classification" and not (task == "auto" and few and (values % 1 == 0).all()):
         return cells.to_numpy()[:, None], None
     _check_text(as_text(cells), "It cannot be a class; check data.target and data.task.", False, notes)
     return class_targets(index, len(values)), as_text(pd.Series(values)).tolist()
@@ -141,9 +131,7 @@ def load_table(source: Source) -> Table:
         raise ValueError(f"data.drop lists the target, {target!r}")
     cells, notes = cells.drop(columns=list(dropped)), []
     check_cells(*cells.shape)
-    decimal = decimal_mark(
-        (cells[name] for name in cells if name not in categorical), source.decimal, "data."
-    )
+    decimal = decimal_mark((cells[name] for name in cells if name not in categorical), source.decimal, "data.")
     if decimal == ",":
         notes.append("Read commas as decimal marks.")
 
@@ -173,11 +161,7 @@ def load_table(source: Source) -> Table:
     texts = [name for name in parsed if not is_typed(parsed[name])]
     for name in texts:
         _check_text(parsed[name], f'Leave it out with "data.drop=[{name!r}]".', name in categorical, notes)
-    task = (
-        "regression"
-        if classes is None
-        else f"classification into {len(classes)} classes ({_listed(classes, 10)})"
-    )
+    task = "regression" if classes is None else f"classification into {len(classes)} classes ({_listed(classes, 10)})"
     description = [
         f"{len(parsed):,} rows, {parsed.shape[1]} input columns: {parsed.shape[1] - len(texts)} of numbers"
         + (f", {len(texts)} of text, one-hot encoded ({_listed(texts)})." if texts else "."),

@@ -53,9 +53,7 @@ def _spline(activation: Activation, kind: type[Augmentation]) -> BSpline:
     """The moments along the axis. The search reads them here; the result is evaluated exactly."""
     axis = _axis(kind)
     positions = np.linspace(axis[0], axis[-1], 121)
-    return make_interp_spline(
-        positions, np.transpose(moments(activation, kind(_level_at(kind, positions)))), k=5
-    )
+    return make_interp_spline(positions, np.transpose(moments(activation, kind(_level_at(kind, positions)))), k=5)
 
 
 def _deeper(setting: Setting) -> Setting:
@@ -114,15 +112,7 @@ def _tune_cells(
     flags["the optimum is not unique: other settings are just as good"] = ~unique
     notes = ["; ".join(text for text, mask in flags.items() if mask[cell]) for cell in range(len(unique))]
     train, test = setting.errors(mu, ridge)
-    return [
-        np.zeros_like(test) if level is None else level,
-        ridge,
-        test,
-        train,
-        boundary,
-        unique,
-        np.array(notes),
-    ]
+    return [np.zeros_like(test) if level is None else level, ridge, test, train, boundary, unique, np.array(notes)]
 
 
 def tune(
@@ -146,9 +136,7 @@ def tune(
     if isinstance(method, Augmentation) and level is None:
         method, level = type(method), method.level
     if not (method is None or (isinstance(method, type) and issubclass(method, Augmentation))):
-        raise ValueError(
-            f"method must be an augmentation class, such as GaussianNoise, or None; got {method!r}"
-        )
+        raise ValueError(f"method must be an augmentation class, such as GaussianNoise, or None; got {method!r}")
     if method is None and level is not None:
         raise ValueError("plain ridge has no level")
     if ridge is not None and (method is None or level is not None):
@@ -165,9 +153,5 @@ def tune(
     for start in range(0, table.shape[1], _CELLS):
         ell, alpha, eta, levels, ridges = table[:, start : start + _CELLS]
         cells = replace(setting, copies=ell, alpha=alpha, eta=eta)
-        parts.append(
-            _tune_cells(cells, method, None if level is None else levels, None if ridge is None else ridges)
-        )
-    return Tuned(
-        *(unwrap(np.concatenate(field).reshape(columns[0].shape)) for field in zip(*parts, strict=True))
-    )
+        parts.append(_tune_cells(cells, method, None if level is None else levels, None if ridge is None else ridges))
+    return Tuned(*(unwrap(np.concatenate(field).reshape(columns[0].shape)) for field in zip(*parts, strict=True)))

@@ -133,12 +133,7 @@ def sgd_charts(facets: list[Facet]) -> list[Chart]:
         return ", ".join(filter(None, [facet.title, series.x is not None and term(row.point, facet.axis)]))  # type: ignore[list-item]
 
     return [
-        Chart(
-            name,
-            "step",
-            quantity,
-            [_trace_curve(series.label, row, f"sgd_{quantity}") for _, series, row in group],
-        )
+        Chart(name, "step", quantity, [_trace_curve(series.label, row, f"sgd_{quantity}") for _, series, row in group])
         for name, group in group_by(_traced(facets, "sgd_test_error"), title).items()
         for quantity in QUANTITIES
     ]

@@ -27,15 +27,7 @@ from torch_noiseinj.experiment.report.rows import Row, csv_record
 from torch_noiseinj.files import write_atomically
 
 _PURGE_STEP = -(10**9)
-_HPARAMS = (
-    "method",
-    "level",
-    "formulation",
-    "activation",
-    "input_dim",
-    "samples_per_dim",
-    "features_per_sample",
-)
+_HPARAMS = ("method", "level", "formulation", "activation", "input_dim", "samples_per_dim", "features_per_sample")
 _HPARAMS_TOO = ("ridge", "trials", "data", "solver")
 
 
@@ -67,32 +59,20 @@ class Events:
         def add(run: str, *series: list[tuple[float, float, float]]) -> None:
             """Each series lists (x, value, half-width); on the same step, a later series wins."""
             steps = {
-                round(factor * (math.log10(x) if logarithmic else x)): (
-                    value,
-                    0 if math.isnan(reach) else reach,
-                )
+                round(factor * (math.log10(x) if logarithmic else x)): (value, 0 if math.isnan(reach) else reach)
                 for x, value, reach in itertools.chain(*series)
                 if math.isfinite(value) and not (logarithmic and x == 0)
             }
             for step, (value, reach) in sorted(steps.items()):
                 values = zip(tags, (value, value - reach, value + reach), strict=True)
-                self._runs[run].append(
-                    (step, Summary(value=[{"tag": t, "simple_value": v} for t, v in values]))
-                )
+                self._runs[run].append((step, Summary(value=[{"tag": t, "simple_value": v} for t, v in values])))
 
         for curve in chart.curves:
             x = curve.x or chart.x or [0.0]
             stretch = len(x) // len(curve.predicted)
             fine = [] if curve.smooth is None else [(a, b, 0.0) for a, b in zip(*curve.smooth, strict=True)]
-            add(
-                f"{curve.label}/theory",
-                fine,
-                [(a, b, 0.0) for a, b in zip(x, curve.predicted * stretch, strict=True)],
-            )
-            add(
-                f"{curve.label}/empirical",
-                [(a, *b) for a, b in zip(x, curve.measured * stretch, strict=True)],
-            )
+            add(f"{curve.label}/theory", fine, [(a, b, 0.0) for a, b in zip(x, curve.predicted * stretch, strict=True)])
+            add(f"{curve.label}/empirical", [(a, *b) for a, b in zip(x, curve.measured * stretch, strict=True)])
             if curve.closed_form is not None:
                 add(f"{curve.label}/closed_form", [(a, curve.closed_form, 0.0) for a in x])
 
@@ -102,26 +82,18 @@ class Events:
         self._runs["report"].append((0, Summary(value=[Summary.Value(tag=f"figures/{name}", image=image)])))
 
     def add_text(self, name: str, text: str) -> None:
-        code = "\n".join(
-            f"    {line}" for line in text.splitlines()
-        )  # indented, so that Markdown leaves it alone
+        code = "\n".join(f"    {line}" for line in text.splitlines())  # indented, so that Markdown leaves it alone
         self._runs["report"].append((0, summary.text(name, code)))
 
     def add_hparams(self, run: RunRecord, rows: list[Row]) -> None:
         """One line in the HParams tab for each method, at its best point."""
         for method, group in group_by(rows, lambda row: row.point.method).items():
             record = csv_record(min(group, key=lambda row: row.score), run)
-            settings = {key: record[key] for key in (*_HPARAMS, *_HPARAMS_TOO)} | {
-                "copies": f"{record['copies']:g}"
-            }
-            metrics = {
-                f"best/{key}": record[key] for key in ("test_error", "test_error_theory", "train_error")
-            }
+            settings = {key: record[key] for key in (*_HPARAMS, *_HPARAMS_TOO)} | {"copies": f"{record['copies']:g}"}
+            metrics = {f"best/{key}": record[key] for key in ("test_error", "test_error_theory", "train_error")}
             known = [summary.scalar(tag, value) for tag, value in metrics.items() if math.isfinite(value)]
             if known:
-                self._runs[f"hparams/{method}"] += [
-                    (0, each) for each in (*summary.hparams(settings, metrics), *known)
-                ]
+                self._runs[f"hparams/{method}"] += [(0, each) for each in (*summary.hparams(settings, metrics), *known)]
 
     def write(self, folder: Path) -> None:
         self._runs["report"].append((0, summary.custom_scalars(self._layout)))
@@ -138,8 +110,5 @@ class Events:
             ):
                 writer.write(event.SerializeToString())
             # TensorBoard reads files in the order of their names, and clocks differ between hosts.
-            last = max(
-                (int(path.suffix[1:]) for path in (folder / name).glob("events.out.tfevents.*[0-9]")),
-                default=0,
-            )
+            last = max((int(path.suffix[1:]) for path in (folder / name).glob("events.out.tfevents.*[0-9]")), default=0)
             write_atomically(folder / name / f"events.out.tfevents.{last + 1:010d}", contents.getvalue())

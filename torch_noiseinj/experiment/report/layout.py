@@ -59,9 +59,7 @@ def term(point: Point, axis: str) -> str:
 
 def _series(rows: list[Row], axis: str) -> list[Series]:
     points = [row.point for row in rows]
-    varying = [
-        each for each in _AXES if each == "level" or len({coordinate(p, each) for p in points} - {None}) > 1
-    ]
+    varying = [each for each in _AXES if each == "level" or len({coordinate(p, each) for p in points} - {None}) > 1]
 
     def label(row: Row) -> str:
         point = row.point
@@ -92,9 +90,7 @@ def make_facets(run: RunRecord, rows: list[Row]) -> list[Facet]:
         axis = sweeps[points[0].panel]["x_axis"]
         if axis is None or not any(_on_axis(point, axis) for point in points):
             axis = _choose_axis(points)
-        facets.append(
-            Facet(", ".join(getattr(points[0], field) for field in varying), axis, _series(group, axis))
-        )
+        facets.append(Facet(", ".join(getattr(points[0], field) for field in varying), axis, _series(group, axis)))
     return facets
 
 

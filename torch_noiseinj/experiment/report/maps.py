@@ -52,23 +52,17 @@ def strength_map(run: RunRecord) -> Map:
         ridges = np.geomspace(1e-4, max(100, 10 * best.ridge), size)[:, None]
         errors = predicted_at(point, teacher, {"level": levels, "ridge": ridges}).test_error
         maps.append((point, best, levels, ridges[:, 0], errors))
-        records += _records(
-            {"method": point.method, "level": levels, "ridge": ridges, "test_error_theory": errors}
-        )
+        records += _records({"method": point.method, "level": levels, "ridge": ridges, "test_error_theory": errors})
     least = min(errors.min() for *_, errors in maps)
     bands = np.linspace(least, least + max(0.3 * least, 1e-3), 16)
     panels = figure.subplots(1, len(points), squeeze=False)[0]
     for axes, (point, best, levels, ridges, errors) in zip(panels, maps, strict=True):
         filled = axes.contourf(levels, ridges, errors, bands, cmap="viridis_r", extend="max")
-        axes.plot(
-            best.level, max(best.ridge, ridges[0]), "*", ms=13, color="white", mec="black", clip_on=False
-        )
+        axes.plot(best.level, max(best.ridge, ridges[0]), "*", ms=13, color="white", mec="black", clip_on=False)
         axes.set(yscale="log", xlabel=AUGMENTATIONS[point.method].level_name, ylabel="ridge")
         axes.set_title(f"{point.method}: best {best.test_error:.4f} (★)", fontsize=10)
     figure.colorbar(filled, ax=panels, label="predicted test error", format="%.3f")
-    figure.suptitle(
-        _title(points[0], teacher, "samples_per_dim", "features_per_sample", "copies"), fontsize=9
-    )
+    figure.suptitle(_title(points[0], teacher, "samples_per_dim", "features_per_sample", "copies"), fontsize=9)
     return figure, records
 
 
@@ -88,17 +82,13 @@ def winner_map(run: RunRecord) -> Map:
     figure = Figure(figsize=(10, 4.2), layout="constrained")
     left, right = figure.subplots(1, 2)
     colours = ListedColormap([COLOURS[method] for method in methods])
-    left.pcolormesh(
-        eta, alpha[:, 0], winner, cmap=colours, vmin=-0.5, vmax=len(methods) - 0.5, rasterized=True
-    )
+    left.pcolormesh(eta, alpha[:, 0], winner, cmap=colours, vmin=-0.5, vmax=len(methods) - 0.5, rasterized=True)
     left.legend(handles=[Patch(color=COLOURS[method], label=method) for method in methods], fontsize=8)
     margin, scale = second - lowest, LogNorm(TIE, max(10 * TIE, (second - lowest).max()))
     mesh = right.pcolormesh(eta, alpha[:, 0], np.maximum(margin, TIE), norm=scale, rasterized=True)
     figure.colorbar(mesh, ax=right, label="test error", extend="min")
     for axes, title in ((left, "best method, each tuned"), (right, "its margin over the next best")):
-        axes.set(
-            xscale="log", yscale="log", xlabel="features per sample, k/n", ylabel="samples per dimension, n/p"
-        )
+        axes.set(xscale="log", yscale="log", xlabel="features per sample, k/n", ylabel="samples per dimension, n/p")
         axes.set_title(title, fontsize=10)
     figure.suptitle(_title(points[methods[-1]], teacher, "copies"), fontsize=9)
     columns = {

@@ -115,7 +115,5 @@ def figure(charts: list[Chart], title: str) -> Figure:
 
 def rendered(drawing: Figure, kind: str) -> bytes:
     contents = io.BytesIO()
-    drawing.savefig(
-        contents, format=kind, dpi=130, metadata={"CreationDate": None} if kind == "pdf" else None
-    )
+    drawing.savefig(contents, format=kind, dpi=130, metadata={"CreationDate": None} if kind == "pdf" else None)
     return contents.getvalue()

@@ -27,17 +27,13 @@ def estimate(values: Any, overlap: float = 0.0) -> Estimate:
     """Splits of one table share rows. Nadeau and Bengio's correction adds ``overlap`` = test/training rows."""
     values = np.asarray(values, dtype=np.float64)
     mean = float(values.mean()) if len(values) else math.nan
-    return Estimate(
-        mean, math.sqrt(values.var(ddof=1) * (1 / len(values) + overlap)) if len(values) > 1 else math.nan
-    )
+    return Estimate(mean, math.sqrt(values.var(ddof=1) * (1 / len(values) + overlap)) if len(values) > 1 else math.nan)
 
 
 def agrees(measured: Estimate, predicted: float) -> bool | None:
     if math.isnan(measured.se) or math.isnan(predicted):
         return None
-    return (
-        predicted < math.inf and abs(measured.mean - predicted) <= 3 * measured.se + 0.03 * predicted + 0.001
-    )
+    return predicted < math.inf and abs(measured.mean - predicted) <= 3 * measured.se + 0.03 * predicted + 0.001
 
 
 @dataclass(eq=False)
@@ -56,9 +52,7 @@ class Row:
 
     def minus(self, other: "Row | None") -> Estimate:
         """The difference in test error, paired by trial."""
-        return estimate(
-            [] if other is None else self.values("test_error") - other.values("test_error"), self.overlap
-        )
+        return estimate([] if other is None else self.values("test_error") - other.values("test_error"), self.overlap)
 
     def setting(self, field: str) -> float:
         """The level or the ridge; where each trial chose its own, the median choice."""
@@ -99,13 +93,7 @@ def _add_predictions(run: RunRecord, rows: list[Row]) -> None:
 
 def problem_of(point: Point) -> tuple[Any, ...]:
     """Points with the same problem differ only in how they regularise."""
-    return (
-        point.panel,
-        point.activation,
-        point.feature_matrix,
-        point.samples_per_dim,
-        point.features_per_sample,
-    )
+    return (point.panel, point.activation, point.feature_matrix, point.samples_per_dim, point.features_per_sample)
 
 
 def _add_baselines(rows: list[Row]) -> None:
@@ -119,8 +107,7 @@ def _add_baselines(rows: list[Row]) -> None:
             if row.point.method != candidates[0].point.method:
                 point = row.point
                 row.baseline = min(
-                    candidates,
-                    key=lambda c: (c.point.formulation != point.formulation, c.point.copies != point.copies),
+                    candidates, key=lambda c: (c.point.formulation != point.formulation, c.point.copies != point.copies)
                 )
 
 

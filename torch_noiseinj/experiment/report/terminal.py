@@ -27,9 +27,7 @@ def with_se(value: Estimate, sign: str = "") -> str:
 def table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
     """Aligned columns, without those that are empty."""
     columns = [column for column in zip(header, *lines, strict=True) if any(column[1:])]
-    padded = [
-        [(str.rjust if i else str.ljust)(cell, max(map(len, c))) for cell in c] for i, c in enumerate(columns)
-    ]
+    padded = [[(str.rjust if i else str.ljust)(cell, max(map(len, c))) for cell in c] for i, c in enumerate(columns)]
     return "\n".join("   ".join(line).rstrip() for line in zip(*padded, strict=True))
 
 
@@ -49,19 +47,10 @@ def closing_table(facets: list[Facet]) -> str:
             for index in picks:
                 row = series.rows[index]
                 baselines |= {row.baseline.point.method} if row.baseline else set()
-                label, x = (
-                    series.label * int(index == 0),
-                    "" if series.x is None else f"{series.x[index]:.4g}",
-                )
+                label, x = (series.label * int(index == 0), "" if series.x is None else f"{series.x[index]:.4g}")
                 errors = with_se(row.measured("test_error")), number(row.predicted["test_error"])
                 lines.append([label, x, *errors, with_se(row.minus(row.baseline), "+")])
-        header = [
-            facet.title or "method",
-            facet.axis,
-            "measured",
-            "predicted",
-            f"paired, minus {'/'.join(baselines)}",
-        ]
+        header = [facet.title or "method", facet.axis, "measured", "predicted", f"paired, minus {'/'.join(baselines)}"]
         blocks += [table(header, lines)] if lines else []
     return "\n\n".join(blocks) + f"\n({hidden} more points are in results.csv)" * bool(hidden)
 
@@ -84,11 +73,7 @@ def agreement(facets: list[Facet]) -> str:
             for row in series.rows:
                 pairs = {name: (row.measured(name), row.predicted[name]) for name in QUANTITIES}
                 verdicts = {name: agrees(*pair) for name, pair in pairs.items()}
-                misses = [
-                    f"{n} {with_se(m)}, predicted {number(p)}"
-                    for n, (m, p) in pairs.items()
-                    if not verdicts[n]
-                ]
+                misses = [f"{n} {with_se(m)}, predicted {number(p)}" for n, (m, p) in pairs.items() if not verdicts[n]]
                 good = None if None in verdicts.values() else not misses
                 checks.append((good, f"{row_name(facet, series, row)}: {'; '.join(misses)}"))
     return _tally("points", checks)
@@ -96,18 +81,13 @@ def agreement(facets: list[Facet]) -> str:
 
 def density_agreement(charts: list[Chart]) -> str:
     checks = [
-        (
-            agrees(measured, predicted),
-            f"{chart.title} at ν={x:g}: {with_se(measured)}, predicted {number(predicted)}",
-        )
+        (agrees(measured, predicted), f"{chart.title} at ν={x:g}: {with_se(measured)}, predicted {number(predicted)}")
         for chart in charts
         for curve in chart.curves
         for x, measured, predicted in zip(chart.x, curve.measured, curve.predicted, strict=True)
     ]
     distances = [f"  {chart.title}: {chart.curves[0].remark}" for chart in charts[:MOST_NAMED]]
-    return "\n".join(
-        ["Gaussian equivalence, by the Kolmogorov distance:", *distances, _tally("density bins", checks)]
-    )
+    return "\n".join(["Gaussian equivalence, by the Kolmogorov distance:", *distances, _tally("density bins", checks)])
 
 
 def largest_gap(charts: list[Chart], what: str, axis: str, start: int) -> str:

@@ -49,7 +49,8 @@ def sentence(ranked: list[Entry], plain: Entry | None) -> str:
         return "There is no clear difference after a single trial; raise trials."
     close = [each for each in rivals if not gain(best.row, each.row)[1] > 0]
     if not close:
-        return f"The winner is {best.name}: its test error is lower than that of {rivals[0].name} by {_interval(best.row, rivals[0].row)}."
+        lead = _interval(best.row, rivals[0].row)
+        return f"The winner is {best.name}: its test error is lower than that of {rivals[0].name} by {lead}."
     text = f"There is no clear difference between {best.name} and {' or '.join(each.name for each in close)}"
     if plain in rivals and plain not in close and plain is not None:
         text += f", but {best.name} beats {plain.name} by {_interval(best.row, plain.row)}"
@@ -77,10 +78,7 @@ def _entries(facet: Facet) -> list[Entry]:
         words = [word for word in series.label.split() if not word.endswith("=tuned")]
         for row in series.rows:
             point = row.point
-            name = [
-                "tuned " * point.ridge_tuned + "plain ridge" if point.method == "none" else words[0],
-                *words[1:],
-            ]
+            name = ["tuned " * point.ridge_tuned + "plain ridge" if point.method == "none" else words[0], *words[1:]]
             if series.x is not None and facet.axis in ("copies", "level", "ridge"):
                 name.append(term(point, facet.axis))
             entries.append(Entry(" ".join(name), row))
@@ -93,9 +91,7 @@ def verdicts(run: RunRecord, facets: list[Facet]) -> tuple[str, list[dict[str, A
     for facet in facets:
         contests = group_by(_entries(facet), lambda entry: problem_of(entry.row.point))
         for entries in contests.values():
-            ranked = sorted(
-                entries, key=lambda each: (rounded(each.row.score), each.row.point.method != "none")
-            )
+            ranked = sorted(entries, key=lambda each: (rounded(each.row.score), each.row.point.method != "none"))
             plain = next((each for each in ranked if each.row.point.method == "none"), None)
             sizes = [term(ranked[0].row.point, axis) for axis in ("samples_per_dim", "features_per_sample")]
             title = ", ".join(filter(None, [facet.title, *sizes * (len(contests) > 1)]))
@@ -127,20 +123,11 @@ def verdicts(run: RunRecord, facets: list[Facet]) -> tuple[str, list[dict[str, A
                         number(row.predicted["test_error"]),
                         number(estimated),
                         with_se(row.measured("test_error")),
-                        number(mean, "+")
-                        + f" [{number(low, '+')}, {number(high, '+')}]" * (not math.isnan(low)),
+                        number(mean, "+") + f" [{number(low, '+')}, {number(high, '+')}]" * (not math.isnan(low)),
                         "" if math.isnan(needed) else f"{needed:g}",
                     ]
                 )
-            header = [
-                "method",
-                "strength",
-                "ridge",
-                "predicted",
-                "estimated",
-                "measured",
-                "gain over ridge [95%]",
-            ]
+            header = ["method", "strength", "ridge", "predicted", "estimated", "measured", "gain over ridge [95%]"]
             notes = [f"  {name}: {row.point.note}" for name, row in ranked if row.point.note]
             body = [title, table([*header, "copies needed"], lines), *notes, sentence(ranked, plain)]
             blocks.append("\n".join(filter(None, body)))

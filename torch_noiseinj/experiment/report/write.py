@@ -43,12 +43,7 @@ def write_reports(folder: Path, results: Results, figures: bool = True) -> tuple
             write_table(name, charts.csv_records(group))
         if group and figures:
             write_figure(name, plots.figure(group, f"{describe(run)}\n{_key(name, results)}"))
-    if (
-        figures
-        and run.config.maps
-        and run.table is None
-        and any(point.method != "none" for point in run.points)
-    ):
+    if figures and run.config.maps and run.table is None and any(point.method != "none" for point in run.points):
         for name, make in (("strength_map", maps.strength_map), ("winner_map", maps.winner_map)):
             figure, records = make(run)
             write_figure(name, figure)
@@ -82,16 +77,10 @@ def _findings(results: Results, facets: list[Facet], groups: dict[str, list[Char
     count = f"{count}, ± one standard error" if run.config.trials else "theory alone"
     parts = [f"{describe(run)}\nTest error ({terminal.error_name(run)}), {count}"]
     if run.table is None:
-        parts.append(
-            terminal.agreement(facets) if done != 1 else "Agreement with the theory needs two trials or more."
-        )
+        parts.append(terminal.agreement(facets) if done != 1 else "Agreement with the theory needs two trials or more.")
     elif done:
-        schemes = " or ".join(
-            sorted({each.scheme or "" for trial in results.trials for each in trial.measurements})
-        )
-        parts[0] += (
-            f"\nEstimated by {schemes} on the training rows. A tuned strength or ridge is the median choice."
-        )
+        schemes = " or ".join(sorted({each.scheme or "" for trial in results.trials for each in trial.measurements}))
+        parts[0] += f"\nEstimated by {schemes} on the training rows. A tuned strength or ridge is the median choice."
     if groups["equivalence"]:
         parts.append(terminal.density_agreement(groups["equivalence"]))
     parts.append(terminal.largest_gap(groups["sgd"], "SGD curves", "step", 10))
