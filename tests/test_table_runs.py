@@ -1,0 +1,143 @@
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from runs import events, noiseinj, run, table
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import StandardScaler
+
+import torch_noiseinj as ni
+from torch_noiseinj.experiment.store import Store
+from torch_noiseinj.experiment.table_trial import split
+from torch_noiseinj.streams import Stream, derive_seed
+from torch_noiseinj.tables import load_model
+from torch_noiseinj.tables.table import load_table
+
+SMALL = "num_features=20", "copies=3", "trials=2", "tuning.std=[0,0.3]", "tuning.rate=[0,0.1]", "device=cpu"
+OWN = "data=table", "data.path=ma table é.csv", "data.target=y", *SMALL
+
+
+@pytest.fixture
+def frame():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"a": rng.normal(500, 30, 80), "b": rng.normal(size=80), "kind": rng.choice(["u", "v"], 80)})
+    frame["y"] = (frame.a - 500) / 30 + 2 * (frame.kind == "u") + 0.1 * rng.normal(size=80)
+    frame.to_csv("ma table é.csv", index=False)
+    return frame
+
+
+def stored(folder="out"):
+    store = Store(Path(folder))
+    return store.results(store.load())
+
+
+def encoded(frame, train):
+    scaled = StandardScaler().fit(frame.loc[train, ["a", "b"]]).transform(frame[["a", "b"]])
+    indicators = pd.get_dummies(frame.kind).to_numpy(float)
+    return torch.tensor(np.c_[scaled, indicators - indicators[train].mean(0)])
+
+
+def peer_predictions(frame, train, method, level, ridge, seed):
+    x, model = encoded(frame, train), ni.RandomFeatures(4, 20, seed=seed)
+    augmentation = {"none": None, "noise": ni.GaussianNoise(level), "dropout": ni.Dropout(level)}[method]
+    rows = ni.augmented_features(model, x[train], augmentation=augmentation, copies=3, seed=seed)
+    peer = Ridge(3 * len(train) * ridge).fit(rows.flatten(0, 1), np.tile(frame.y[train], 3))
+    return peer.predict(model.features(x))
+
+
+def test_each_split_is_scikit_learns_fit_scored_on_the_test_rows(frame, capsys):
+    rows = run(*OWN)
+    record, trials = stored()
+    for trial in trials:
+        seed = derive_seed(0, Stream.TRIAL, trial.index)
+        train, test = split(record.config, load_table(record.config.data), seed)
+        assert (len(test), sorted([*train, *test])) == (20, list(range(80)))
+        for point, found in zip(record.points, trial.measurements, strict=True):
+            errors = (peer_predictions(frame, train, point.method, found.level, found.ridge, seed) - frame.y) ** 2
+            assert found.test_error == pytest.approx(errors[test].mean(), rel=1e-7)
+    assert rows[["train_error_theory", "test_error_theory"]].isna().all(axis=None)
+    printed = capsys.readouterr().out
+    assert all(words in printed for words in ("80 rows, 3 input columns", "regression", "gain over ridge"))
+    theory = {tag for name, tags in events("out/tensorboard").items() if name.endswith("theory") for tag in tags}
+    assert {tag for tag in theory if not tag.startswith("band")} == {
+        "learning_curves/squared_error_vs_samples",
+        "learning_curves/squared_error_vs_copies",
+    }
+
+
+def test_the_test_rows_have_no_say_in_scaling_or_tuning(frame):
+    run(*OWN, "trials=1")
+    record, (before,) = stored()
+    _, test = split(record.config, load_table(record.config.data), derive_seed(0, Stream.TRIAL, 0))
+    frame.loc[test, ["a", "b", "y"]] *= -7
+    frame.to_csv("ma table é.csv", index=False)
+    with pytest.raises(SystemExit, match=r"data.path \(its contents\)"):
+        run(*OWN, "trials=1")
+    run(*OWN, "trials=1", out="changed")
+    for old, new in zip(before.measurements, stored("changed").trials[0].measurements, strict=True):
+        assert new.test_error > 10 * old.test_error
+        assert new.model_dump(exclude={"test_error", "traces"}) == old.model_dump(exclude={"test_error", "traces"})
+
+
+def test_the_saved_model_is_the_best_refitted_on_all_rows(frame, capsys):
+    rows = run(*OWN)
+    training = load_model("out/model.npz").metadata.training
+    method = json.loads(training["point"])["method"]
+    assert method == rows.method[rows.test_error_estimated.idxmin()]
+    expected = peer_predictions(frame, np.arange(80), method, training["level"], training["ridge"], 0)
+    frame[["kind", "b", "a"]].rename(columns=str.upper).to_csv("new.csv", sep=";", decimal=",", index=False)
+    capsys.readouterr()
+    noiseinj("predict", "out", "new.csv")
+    np.testing.assert_allclose(table(io.StringIO(capsys.readouterr().out)).prediction, expected, atol=1e-8)
+    np.testing.assert_allclose(load_model("out/model.npz").predict(frame[:1]), expected[:1], atol=1e-8)
+    with pytest.warns(UserWarning, match="never saw"):
+        load_model("out/model.npz").predict(frame.assign(kind="w"))
+
+
+def test_predicted_labels_stay_text_in_a_spreadsheet(frame):
+    frame.assign(y=np.where(frame.kind == "u", "=1+1", "-1x")).to_csv("ma table é.csv", index=False)
+    run(*OWN)
+    noiseinj("predict", "out/model.npz", "ma table é.csv", "--out", "labels.csv")
+    assert table("labels.csv").prediction.tolist() == np.where(frame.kind == "u", "'=1+1", "'-1x").tolist()
+
+
+class Payload:
+    def __reduce__(self):
+        return Path.touch, (Path("ran"),)
+
+
+def test_predict_refuses_what_it_cannot_use(frame):
+    run(*OWN, "methods=none")
+    frame.drop(columns="b").to_csv("narrow.csv")
+    frame.assign(b=frame.b.mask(frame.index == 3)).to_csv("gap.csv")
+    np.savez("pickled.npz", metadata=np.array(Payload()))
+    np.savez("newer.npz", metadata=json.dumps({"format": 99}))
+    Path("cut.npz").write_bytes(Path("out/model.npz").read_bytes()[:500])
+    for arguments, message in [
+        (("out", "narrow.csv"), "no column 'b'"),
+        (("out", "gap.csv"), "'b' has '' in line 5"),
+        (("out", "narrow.csv", "--out", "gap.csv"), "exists already"),
+        (("pickled.npz", "gap.csv"), "not a model"),
+        (("cut.npz", "gap.csv"), "damaged"),
+        (("newer.npz", "gap.csv"), "upgrade"),
+    ]:
+        with pytest.raises(SystemExit, match=message):
+            noiseinj("predict", *arguments)
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize(("name", "chance"), [("digits", 0.9), ("breast_cancer", 0.37), ("diabetes", 5930)])
+def test_the_bundled_tables_are_learnt(name, chance):
+    rows = run(f"data={name}", *SMALL, "num_features=[10,60]", "learning_curves=false")
+    assert (rows.query("num_features == 60").test_error < 0.7 * chance).all()
+
+
+def test_learning_curves_on_digits_are_predicted_within_15_percent():
+    run("data=digits", "num_features=150", "copies=4", "noise.std=0.5", "dropout.rate=0.3", "ridge=1e-2", "trials=4")
+    curves = table("out/learning_curves.csv").query("axis == 'copies' or x >= 100")
+    assert len(curves) == 3 * (4 + 5)
+    assert (curves.predicted / curves.measured - 1).abs().max() < 0.15
