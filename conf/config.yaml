@@ -33,6 +33,7 @@ data:
   drop: []
   categorical: []
   missing: error
+  scaling: each
   test_fraction: 0.25
 
 tuning:

@@ -24,7 +24,7 @@ def stacked_ridge_cv(run: RunRecord, table: Table, trial: int) -> tuple[float, f
     """The estimated and the test error when RidgeCV chooses noise and ridge, on the trial's own split and F."""
     seed, point = derive_seed(run.config.seed, Stream.TRIAL, trial), run.points[-1]
     train, test = split(run.config, table, seed)
-    x = torch.from_numpy(encode(learn_columns(table.inputs.iloc[train]), table.inputs))
+    x = torch.from_numpy(encode(learn_columns(table.inputs.iloc[train], run.config.data.scaling), table.inputs))
     model, copies = ni.RandomFeatures(x.shape[1], point.num_features, point.activation, seed), int(point.copies)
     y = np.tile(table.y[train], (copies, 1))
     alphas = len(y) * np.array(run.config.tuning.ridge)

@@ -45,10 +45,10 @@ def test_sgd_reaches_the_limit_on_the_device(device, augmentation, activation):
     assert ni.fit_sgd(model, x, y, steps=300, **fit).objective == pytest.approx(expected, rel=0.05)
 
 
-@pytest.mark.parametrize("cv", [None, 3])
-def test_the_estimator_fits_on_the_device(device, cv):
+@pytest.mark.parametrize("folds", [None, 3])
+def test_the_estimator_fits_on_the_device(device, folds):
     x, y = (tensor.numpy() for tensor in on_cpu(problem, 200, 5))
-    estimator = AugmentedRidgeRegressor(30, level=[0.1, 3], copies=2, cv=cv, random_state=0, device=device)
+    estimator = AugmentedRidgeRegressor(30, level=[0.1, 3], copies=2, folds=folds, random_state=0, device=device)
     assert estimator.fit(x, y, sample_weight=1 + y**2).level_ == 0.1
     assert estimator.score(x, y) > 0.5
 

@@ -97,7 +97,7 @@ def test_leave_one_sample_out_equals_refits(augmentation, plain, samples, width,
 
 @pytest.mark.parametrize("method", ["none", "noise", "dropout"])
 def test_folds_at_infinite_copies_equal_refits(method):
-    fitted = regressor(method=method, level=0.3, copies=math.inf, ridge=[1e-2], cv=3).fit(X, Y)
+    fitted = regressor(method=method, level=0.3, copies=math.inf, ridge=[1e-2], folds=3).fit(X, Y)
     folds = np.array_split(numpy_stream(fitted.seed_, Stream.FOLDS).permutation(len(X)), 3)
     errors = []
     for fold in folds:
@@ -190,8 +190,8 @@ def test_pipelines_grid_search_and_pickle():
         ({"ridge": -1}, "ridge"),
         ({"copies": 2.5}, "copies"),
         ({"num_features": 0}, "num_features"),
-        ({"cv": 1}, "cv"),
-        ({"cv": 61, "ridge": [1, 2]}, "at least 61 samples"),
+        ({"folds": 1}, "folds"),
+        ({"folds": 61, "ridge": [1, 2]}, "at least 61 samples"),
         ({"method": "input_dropout", "copies": math.inf}, "finite number of copies"),
     ],
 )

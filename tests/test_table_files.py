@@ -135,6 +135,7 @@ def test_size_limits(monkeypatch, limit):
         ([0.5, 1.5], "classification", ["0.5", "1.5"]),
         (range(15), "auto", None),
         (["yes", "none"], "auto", ["none", "yes"]),
+        (["<=50K", ">50K"], "auto", ["<=50K", ">50K"]),
         ([True, False], "auto", ["False", "True"]),
     ],
 )

@@ -43,7 +43,7 @@ class _AugmentedRidge(BaseEstimator):
         ridge: The penalty ridge/2·‖w‖² on half the mean squared residual, or a list to choose from.
         activation: A name, or an elementwise function of tensors.
         fit_intercept: Whether to fit an unpenalised intercept.
-        cv: Folds for choosing from lists. ``None`` leaves one sample out exactly, and takes five folds where
+        folds: Folds for choosing from lists. ``None`` leaves one sample out exactly, and takes five folds where
             that has no closed form.
         random_state: Fixes F, the copies and the folds.
         device: Where to fit: ``"cpu"``, ``"cuda"`` or ``"auto"``. The fitted model lives on the CPU.
@@ -66,7 +66,7 @@ class _AugmentedRidge(BaseEstimator):
         ridge: Any = 1e-3,
         activation: str | Function = "relu",
         fit_intercept: bool = True,
-        cv: int | None = None,
+        folds: int | None = None,
         random_state: Any = None,
         device: str = "cpu",
     ) -> None:
@@ -77,7 +77,7 @@ class _AugmentedRidge(BaseEstimator):
         self.ridge = ridge
         self.activation = activation
         self.fit_intercept = fit_intercept
-        self.cv = cv
+        self.folds = folds
         self.random_state = random_state
         self.device = device
 
@@ -85,7 +85,7 @@ class _AugmentedRidge(BaseEstimator):
         levels = [0.0] if self.method == "none" else _candidates("level", self.level)
         augmentations = [make_augmentation(self.method, level) for level in levels]
         ridges, copies = _candidates("ridge", self.ridge), single("copies", check_copies(self.copies))
-        folds = None if self.cv is None else check_count("cv", self.cv, least=2)
+        folds = None if self.folds is None else check_count("folds", self.folds, least=2)
         device, weights = resolve_device(self.device), None
         if sample_weight is not None:
             given = check_range("sample_weight", as_tensor("sample_weight", sample_weight, CPU))

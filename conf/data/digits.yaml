@@ -1,2 +1,3 @@
 defaults: [table, _self_]
 name: digits
+scaling: shared  # all pixels have one unit

@@ -52,7 +52,7 @@ def _level(chosen: Selection) -> float:
 
 def measure(config: Config, points: list[Point], table: Table, seed: int, device: torch.device) -> list[Measurement]:
     train, test = split(config, table, seed)
-    columns = learn_columns(table.inputs.iloc[train])
+    columns = learn_columns(table.inputs.iloc[train], config.data.scaling)
     x, x_test = (as_tensor("x", encode(columns, table.inputs.iloc[rows]), device) for rows in (train, test))
     y, y_test = (as_tensor("y", table.y[rows], device) for rows in (train, test))
     targets, held_out = Targets(y, intercept=True), HeldOut(x_test, y_test, table.classes is not None)
@@ -77,7 +77,7 @@ def measure(config: Config, points: list[Point], table: Table, seed: int, device
 
 
 def fit_on_all_rows(config: Config, point: Point, table: Table, device: torch.device) -> TableModel:
-    columns = learn_columns(table.inputs)
+    columns = learn_columns(table.inputs, config.data.scaling)
     x, y = as_tensor("x", encode(columns, table.inputs), device), as_tensor("y", table.y, device)
     design, chosen, solution = _tuned_fit(
         config, point, x, Targets(y, intercept=True), table.classes is not None, config.seed

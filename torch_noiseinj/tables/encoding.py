@@ -32,8 +32,15 @@ class Column(BaseModel):
         return ((codes == np.arange(len(self.categories))) - np.array(self.mean)) * (codes >= 0)
 
 
-def learn_columns(inputs: pd.DataFrame) -> list[Column]:
-    return [Column.learn(cells) for _, cells in inputs.items()]
+def learn_columns(inputs: pd.DataFrame, scaling: str) -> list[Column]:
+    """``shared`` gives all number columns one scale, so that a pixel that is rarely lit is not blown up."""
+    columns = [Column.learn(cells) for _, cells in inputs.items()]
+    numbers = [column for column in columns if column.categories is None]
+    if scaling == "shared" and numbers:
+        scale = float(inputs[[column.name for column in numbers]].var(ddof=0).mean()) ** 0.5
+        for column in numbers:
+            column.scale = scale or 1.0
+    return columns
 
 
 def encode(columns: list[Column], inputs: pd.DataFrame) -> Array:

@@ -36,6 +36,7 @@ class Source(BaseModel):
     drop: Names = []
     categorical: Names = []
     missing: Literal["error", "drop"] = "error"
+    scaling: Literal["each", "shared"] = "each"
     test_fraction: float = Field(0.25, gt=0, lt=1)
 
 
@@ -82,6 +83,13 @@ def _listed(names: Any, most: int = 8) -> str:
 
 def _counts_rows(cells: pd.Series) -> bool:
     return is_typed(cells) and bool((np.diff(np.sort(cells)) == 1).all())
+
+
+def _are_labels(cells: pd.Series) -> bool:
+    """A few values of which none is a plain number, even if they look like amounts: <=50K and >50K."""
+    if cells.nunique() > MOST_INTEGER_CLASSES:
+        return False
+    return bool(pd.to_numeric(as_text(cells).str.replace(",", "."), errors="coerce").isna().all())
 
 
 def _without_missing(parsed: pd.DataFrame, cells: pd.DataFrame, source: Source, notes: list[str]) -> pd.DataFrame:
@@ -131,6 +139,8 @@ def load_table(source: Source) -> Table:
         raise ValueError(f"data.drop lists the target, {target!r}")
     cells, notes = cells.drop(columns=list(dropped)), []
     check_cells(*cells.shape)
+    if source.task != "regression" and _are_labels(cells[target]):
+        categorical.add(target)
     decimal = decimal_mark((cells[name] for name in cells if name not in categorical), source.decimal, "data.")
     if decimal == ",":
         notes.append("Read commas as decimal marks.")

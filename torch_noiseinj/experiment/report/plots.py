@@ -3,6 +3,7 @@
 import io
 import itertools
 import textwrap
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,6 +16,7 @@ from torch_noiseinj.experiment.report.charts import Chart, Curve
 from torch_noiseinj.experiment.report.layout import NO_AXIS
 
 MOST_CHARTS = 12
+MOST_IN_LEGEND = 16
 _PALETTE = ["#555555", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7B3294", "#8C510A"]
 _MARKERS = "os^Dv<>PX"
 _STAND_INS = {"gaussian": "x", "limiting": "+"}
@@ -40,7 +42,8 @@ def _looks(curves: list[Curve]) -> list[tuple[str, str]]:
     return [looks[curve.family] for curve in curves]
 
 
-def _draw(axes: Axes, chart: Chart, legend: bool) -> None:
+def _draw(axes: Axes, chart: Chart) -> list[Line2D]:
+    """Return the entries for its legend."""
     handles, span = [], chart.x
     for index, (curve, (colour, marker)) in enumerate(zip(chart.curves, _looks(chart.curves), strict=True)):
         mean, se = np.transpose(curve.measured)
@@ -62,13 +65,25 @@ def _draw(axes: Axes, chart: Chart, legend: bool) -> None:
         labels = [curve.label.replace(" ", "\n") for curve in chart.curves]
         axes.set_xticks(range(len(labels)), labels, fontsize=8)
         axes.set_xlim(-0.6, len(labels) - 0.4)
-    elif legend:
-        axes.legend(handles=handles[:16], fontsize=7.5, framealpha=0.7, edgecolor="none")
     _scale(axes, chart)
     axes.set(xlabel=_AXIS_LABELS.get(chart.axis, chart.axis), ylabel=chart.quantity.replace("_", " "))
     axes.set_title(chart.title, fontsize=10)
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
+    return handles[:MOST_IN_LEGEND] if span else []
+
+
+def _add_legends(drawing: Figure, legends: dict[Axes, list[Line2D]]) -> None:
+    """Below the charts, where they hide no peak; a single one if it fits all charts."""
+    kinds = {tuple((h.get_label(), h.get_color(), h.get_marker()) for h in each) for each in legends.values()}
+    style: dict[str, Any] = {"fontsize": 8, "frameon": False}
+    for axes, handles in legends.items():
+        if handles and len(kinds) == 1:
+            drawing.legend(handles=handles, loc="outside lower center", ncols=int(drawing.get_figwidth() / 3), **style)
+            return
+        if handles:
+            axes.legend(handles=handles, loc="upper center", bbox_to_anchor=(0.5, -0.2), **style)
+    drawing.set_figheight(drawing.get_figheight() + 0.17 * max(map(len, kinds)))
 
 
 def _scale(axes: Axes, chart: Chart) -> None:
@@ -103,11 +118,16 @@ def figure(charts: list[Chart], title: str) -> Figure:
     bands = -(-count // columns)
     shape = (1, 2) if paired and count == 1 else (bands * (1 + paired), columns)
     result = Figure(figsize=(max(4.6 * shape[1], 6), 3.4 * shape[0] + 0.7), layout="constrained")
+    legends = {}
     for index, chart in enumerate(charts):
         cell, lower = divmod(index, 1 + paired)
         band, column = divmod(cell, columns)
         position = (band * (1 + paired) + lower) * columns + column
-        _draw(result.add_subplot(*shape, position + 1), chart, legend=not lower)
+        axes = result.add_subplot(*shape, position + 1)
+        handles = _draw(axes, chart)
+        if lower == paired:
+            legends[axes] = handles
+    _add_legends(result, legends)
     width = int(13 * result.get_figwidth())
     result.suptitle("\n".join(textwrap.fill(line, width) for line in title.split("\n")), fontsize=9)
     return result
