@@ -20,7 +20,7 @@ from torch_noiseinj.streams import Stream, torch_stream
 # BLOCK and TILE decide which random numbers a seed gives, so stored runs depend on them.
 BLOCK = 256  # samples that share a generator
 TILE = 128  # features drawn in one call
-CHUNK_ROWS = 2048
+CHUNK_ROWS = 6144  # smaller chunks lose time in handing the cores from torch to BLAS and back
 
 Draw = Callable[[tuple[int, ...], torch.device, torch.Generator], Tensor]
 Copier = Callable[[slice], Tensor]

@@ -38,21 +38,20 @@ def held_out_predictions(design: Design, targets: Targets, copies: int, ridges: 
     identity = torch.eye(copies, dtype=values.dtype, device=values.device)
     constant = float(targets.intercept)  # the intercept is one more feature, orthogonal to the centred ones
 
-    def predict(rows: Tensor, clean: Tensor, y: Tensor, share: Tensor, inverse: Tensor) -> Tensor:
+    def predict(rows: Tensor, y: Tensor, share: Tensor, inverse: Tensor) -> Tensor:
+        """``rows`` holds each sample's copies, and then its clean features."""
         scaled = rows * inverse
-        hat = share * (scaled @ rows.mT + constant)
-        reach = share * (clean @ scaled.mT + constant)
-        correction = reach @ torch.linalg.solve(identity - hat, y - scaled @ rhs)
-        return ((clean * inverse) @ rhs - correction)[:, 0]
+        hat, fitted = share * (scaled @ rows[:, :-1].mT + constant), scaled @ rhs
+        correction = hat[:, -1:] @ torch.linalg.solve(identity - hat[:, :-1], y - fitted[:, :-1])
+        return fitted[:, -1] - correction[:, 0]
 
     result = []
     for start in range(0, len(design.x), BLOCK):
         samples = slice(start, min(start + BLOCK, len(design.x)))
-        rows = product(design.copier(samples)(slice(0, copies)), vectors).sub_(centre).transpose(0, 1)
-        clean = product(design.clean(design.x[samples]), vectors).sub_(centre) if design.random else rows[:, 0]
-        block = rows, clean[:, None], targets.y[samples, None], shares[samples, None, None]
+        rows = product(design.copier(samples)(slice(0, copies)), vectors).transpose(0, 1)
+        clean = product(design.clean(design.x[samples]), vectors)[:, None] if design.random else rows
+        block = torch.cat([rows, clean], 1).sub_(centre), targets.y[samples, None], shares[samples, None, None]
         size = max(1, _CACHED // (copies * design.width))
-        for part, *rest in zip(*(tensor.split(size) for tensor in block), strict=True):
-            part = part.contiguous()
-            result.append(torch.stack([predict(part, *rest, inverse) for inverse in inverses]))
+        for part, y, share in zip(*(tensor.split(size) for tensor in block), strict=True):
+            result.append(torch.stack([predict(part, y, share, inverse) for inverse in inverses]))
     return torch.cat(result, 1) + shift

@@ -22,7 +22,7 @@ def memory_needed(samples: int, inputs: int, width: int, copies: float) -> float
     else:
         rows = samples * copies
         matrices = 2.2 * width**2 if rows >= width else rows * (width + 2.2 * rows)
-    return 8 * (matrices + 3 * CHUNK_ROWS * (width + inputs) + inputs * (samples + 2 * width))
+    return 8 * (matrices + 3 * min(CHUNK_ROWS, samples * copies) * (width + inputs) + inputs * (samples + 2 * width))
 
 
 def solve_path(

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch_noiseinj.augment import Augmentation
 from torch_noiseinj.checks import check_copies, check_count, check_memory, check_number, single
 from torch_noiseinj.errors import NumericalError, NumericalWarning
-from torch_noiseinj.fit.design import CHUNK_ROWS, Design
+from torch_noiseinj.fit.design import Design
 from torch_noiseinj.fit.gram import NOT_FINITE
 from torch_noiseinj.fit.kernels import full_precision
 from torch_noiseinj.fit.ridge import FitResult, checked_design, checked_targets
@@ -22,6 +22,7 @@ from torch_noiseinj.streams import Stream, torch_stream
 MIN_STEPS = 2**10
 MAX_STEPS = 2**19
 SETTLED = 1e-3  # relative fall of the objective, over a doubling of the steps, at which training ends
+PROBE_ROWS = 2**11  # from which the step size is estimated
 SCORING_ROWS = 2**14  # fresh copies are scored on at least this many fixed ones
 
 OptimizerFactory = Callable[[list[Tensor]], torch.optim.Optimizer]
@@ -87,7 +88,7 @@ class _Rows:
 
     def step_size(self, ridge: float, options: Options) -> float:
         """Well inside both limits of stability: the largest curvature, and the noise of a minibatch."""
-        rows = self.batch(CHUNK_ROWS)[0]
+        rows = self.batch(PROBE_ROWS)[0]
         probe = rows.new_empty(rows.shape[1]).normal_(generator=self.generator)
         for _ in range(12):
             probe = rows.T @ (rows @ torch.nn.functional.normalize(probe, dim=0)) / len(rows)

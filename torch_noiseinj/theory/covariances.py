@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import inv
 
 from torch_noiseinj.checks import Array
 from torch_noiseinj.errors import NumericalError
@@ -37,7 +36,7 @@ def squared_error(pool: Pool, scoring: Scoring, samples: int, copies: float, rid
     s, gamma = pool.between + r * pool.within, pool.within
     scale, share, u = np.array([1, r]) / samples, np.array([1, 1 - r]), np.ones(2)
     for _ in range(MAX_STEPS):  # Newton's method, as in saddle.py
-        inverse = inv(u[0] * s + u[1] * (1 - r) * gamma + np.diag(ridges), check_finite=False)
+        inverse = np.linalg.inv(u[0] * s + u[1] * (1 - r) * gamma + np.diag(ridges))
         products = inverse @ s, inverse @ gamma
         second = np.array([[np.einsum("ij,ji", p, q) for q in products] for p in products])
         t = 1 / (1 + scale * [np.trace(p) for p in products])
