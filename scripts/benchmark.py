@@ -130,7 +130,7 @@ def theory(device: str) -> None:
         f"10,000-point curve: {seconds * 1e3:.1f} ms, 1/{200 * slow / seconds:,.0f} of the saddle's time, gap {gap:.0e}"
     )
 
-    tune = partial(ni.theory.tune, **SETTING)
+    tune: Callable[..., Any] = partial(ni.theory.tune, **SETTING)
     cases = itertools.product(ACTIVATIONS, AUGMENTATIONS.values())
     times = [timed(partial(tune, kind, activation=name, features_per_sample=1))[0] for name, kind in cases]
     print(f"tune, first call for each activation and method: median {np.median(times):.2f} s, most {max(times):.2f} s")

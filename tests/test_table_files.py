@@ -113,7 +113,9 @@ def test_what_could_be_misread_is_refused_with_its_cause(case):
         load(contents)
 
 
-@pytest.mark.parametrize(("name", "message"), [("a.xlsx", "save it as CSV"), ("a.npz", "a.npz"), ("a.parquet", "a.par")])
+@pytest.mark.parametrize(
+    ("name", "message"), [("a.xlsx", "save it as CSV"), ("a.npz", "a.npz"), ("a.parquet", "a.par")]
+)
 def test_other_files_are_refused(name, message):
     with pytest.raises(ValueError, match=message):
         load(CLEAN, name)

@@ -33,7 +33,7 @@ def run_job(raw: DictConfig, fixed: Collection[str] = ()) -> float:
 
     In a multirun, the overrides whose keys are not among the ``fixed`` name the job's own folder.
     """
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"  # type: ignore[assignment]
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     config = parse_config(OmegaConf.to_container(raw, resolve=True, throw_on_missing=True))
     job = HydraConfig.get() if HydraConfig.initialized() else None
     if job is not None and job.mode == RunMode.MULTIRUN:

@@ -90,7 +90,8 @@ def _count(least: int) -> BeforeValidator:
 
 Tunable = list[float | Literal["tuned"]]
 Ratios = Annotated[list[float], _numbers(partial(check_number, positive=True))]
-Count, Index = Annotated[int, _count(1)], Annotated[int, _count(0)]
+Count = Annotated[int, _count(1)]
+Index = Annotated[int, _count(0)]
 _check_rate = partial(check_number, below=1)
 
 

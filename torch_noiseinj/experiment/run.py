@@ -71,12 +71,14 @@ def report(store: Store, record: RunRecord) -> float:
 
 
 def _plan(config: Config, table: Table | None, device: torch.device) -> RunRecord:
-    summary = table and TableRecord(
-        digest=table.digest,
-        classifies=table.classes is not None,
-        test_rows=held_out_rows(config, table),
-        description=table.description,
-    )
+    summary = None
+    if table is not None:
+        summary = TableRecord(
+            digest=table.digest,
+            classifies=table.classes is not None,
+            test_rows=held_out_rows(config, table),
+            description=table.description,
+        )
     points = make_points(config, table, device)
     return RunRecord(config=config, environment=environment(device), table=summary, points=points)
 

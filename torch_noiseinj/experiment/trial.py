@@ -15,7 +15,7 @@ from torch_noiseinj.experiment.sgd_trial import measure_sgd
 from torch_noiseinj.fit.design import Design, Targets
 from torch_noiseinj.fit.path import solve_path
 from torch_noiseinj.fit.scoring import HeldOut
-from torch_noiseinj.fit.solvers import Request
+from torch_noiseinj.fit.solvers import Request, Solution
 from torch_noiseinj.formulations import FORMULATIONS
 from torch_noiseinj.model import CPU, draw_matrix
 from torch_noiseinj.streams import Stream, numpy_stream, torch_stream
@@ -68,7 +68,7 @@ def _measure_model(config: Config, points: list[Point], base: Design, data: Data
                 design.narrowed(point.num_features), data.y[: point.samples], point, config.sgd.build(), data.test
             )
     else:
-        solutions = {}
+        solutions: dict[Point, Solution] = {}
         for group in group_by(points, lambda p: (p.samples, p.formulation, p.level and (p.method, p.level))).values():
             samples, first = group[0].samples, group[0]
             kind = FORMULATIONS[first.formulation]

@@ -19,7 +19,7 @@ from torch import Tensor
 
 _TILED_FROM = 3e7  # multiplications; below this, starting threads costs more than it saves
 # Without the VNNI instructions torch multiplies int8 matrices in a slow loop.
-_FAST_INT8 = hasattr(torch, "_int_mm") and getattr(torch.cpu, "get_capabilities", dict)().get("avx512_vnni")
+_FAST_INT8 = hasattr(torch, "_int_mm") and getattr(torch.cpu, "get_capabilities", dict[str, bool])().get("avx512_vnni")
 _BLAS_SETTING = threading.Lock()
 
 Tile = TypeVar("Tile")

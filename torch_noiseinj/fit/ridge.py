@@ -48,7 +48,7 @@ def checked_targets(design: Design, y: Any) -> tuple[Targets, tuple[int, ...]]:
 
 
 def check_fits(design: Design, copies: float) -> None:
-    needed = memory_needed(*design.x.shape, design.width, copies if design.random else 1)
+    needed = memory_needed(len(design.x), design.x.shape[1], design.width, copies if design.random else 1)
     check_memory(needed, design.x.device, f"lower num_features={design.width}")
 
 

@@ -86,7 +86,7 @@ def select(
     samples = len(design.x)
     if samples < (folds or 2):
         raise ValueError(f"cross-validation needs at least {folds or 2} samples, got n_samples={samples}")
-    needed = selection_memory(*design.x.shape, design.width, copies, folds)
+    needed = selection_memory(samples, design.x.shape[1], design.width, copies, folds)
     check_memory(needed, design.x.device, f"lower num_features={design.width}")
     designs = [replace(design, augmentation=check_augmentation(candidate)) for candidate in augmentations]
 
@@ -104,5 +104,5 @@ def select(
         scores = [score(fold_predictions(each, targets, copies, ridges, folds)) for each in designs]
     errors, squared = np.array(scores).transpose(1, 0, 2)
     tied = errors <= errors.min() * (1 + 1e-9)
-    row, column = np.unravel_index(np.where(tied, squared, np.inf).argmin(), errors.shape)
+    row, column = divmod(int(np.where(tied, squared, np.inf).argmin()), len(ridges))
     return Selection(augmentations[row], ridges[column], float(errors[row, column]), errors, scheme)

@@ -43,7 +43,7 @@ def trajectory(
     rows = []
 
     def residual(mean: Array, variance: Array) -> float:
-        return energy - 2 * rhs @ mean + h @ (mean * mean + variance)
+        return float(energy - 2 * rhs @ mean + h @ (mean * mean + variance))
 
     for step in range(1, max(steps) + 1):
         gradient, rate = h * w - rhs, averaging_rate(step)

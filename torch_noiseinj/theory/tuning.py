@@ -71,7 +71,8 @@ def _best_ridge(setting: Setting, mu: Moments) -> tuple[Array, Array, Array]:
 
 def _best_level(setting: Setting, kind: type[Augmentation], ridge: Array | None) -> tuple[Array, Array]:
     """The best levels, and whether each is unique."""
-    deep, spline, axis = _deeper(setting), _spline(setting.activation, kind), _axis(kind)
+    deep, axis = _deeper(setting), _axis(kind)
+    spline = _spline(setting.activation, kind)  # type: ignore[arg-type]  # mypy doubts that a class is hashable
 
     def error(mu: Moments) -> Array:
         return _best_ridge(deep, mu)[1] if ridge is None else deep.errors(mu, ridge[..., None])[1]

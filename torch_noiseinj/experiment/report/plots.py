@@ -38,7 +38,7 @@ def _looks(curves: list[Curve]) -> list[tuple[str, str]]:
     markers, looks = itertools.cycle(_MARKERS), {}
     for curve in curves:
         if curve.family not in looks:
-            looks[curve.family] = own.pop(curve.method, None) or next(spare), next(markers)
+            looks[curve.family] = own.pop(curve.method, "") or next(spare), next(markers)
     return [looks[curve.family] for curve in curves]
 
 
@@ -58,9 +58,10 @@ def _draw(axes: Axes, chart: Chart) -> list[Line2D]:
             axes.plot(*(curve.smooth or (x, curve.predicted)), color=colour, lw=1.4, ls=line)
         if curve.closed_form is not None:
             axes.axhline(curve.closed_form, color=colour, lw=1, ls=":")
-        style = {"color": colour, "marker": "" if np.isnan(mean).all() else marker, "ms": 4.5, "mfc": "white"}
+        marker = "" if np.isnan(mean).all() else marker
+        style: dict[str, Any] = {"color": colour, "marker": marker, "ms": 4.5, "mfc": "white"}
         axes.errorbar(x, mean, se, ls="", elinewidth=1, capsize=2, zorder=3, **style)
-        handles.append(Line2D([], [], ls=line * predicted, label=curve.remark or curve.label, **style))  # type: ignore[arg-type]
+        handles.append(Line2D([], [], ls=line * predicted, label=curve.remark or curve.label, **style))
     if not span:
         labels = [curve.label.replace(" ", "\n") for curve in chart.curves]
         axes.set_xticks(range(len(labels)), labels, fontsize=8)
