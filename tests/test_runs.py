@@ -154,6 +154,12 @@ def test_predicted_sgd_curves_are_within_a_tenth_of_the_runs(case):
     assert logged == {"empirical", "theory", "closed_form"}
 
 
+def test_a_short_sgd_run_says_why_it_misses_the_prediction(capsys):
+    rows = run(*TINY, "features_per_sample=1", "methods=none", "solver=sgd", "sgd.steps=2")
+    assert not rows.agrees.any()
+    assert "which 2 steps may not reach" in capsys.readouterr().out
+
+
 def test_an_sgd_run_ends_at_the_closed_form_run():
     setting = *TINY, "features_per_sample=1", "ridge=0.1", "teacher=relu"
     exact, trained = run(*setting, out="exact"), run(*setting, "solver=sgd")

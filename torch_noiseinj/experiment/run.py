@@ -91,8 +91,8 @@ def _do_trials(store: Store, record: RunRecord, table: Table | None, device: tor
         return
     print(f"{len(record.points)} points on {device} in {config.dtype}; {len(missing)} of {len(mine)} trials to do")
     reported = time.monotonic()
-    done = len(mine) - len(missing)
-    for index in tqdm(missing, "trials", len(mine), initial=done, unit="trial", disable=not missing):
+    done, pause = len(mine) - len(missing), 0.1 if sys.stderr.isatty() else 30  # a log file keeps every update
+    for index in tqdm(missing, "trials", len(mine), mininterval=pause, initial=done, unit="trial", disable=not missing):
         if store.trial(record, index) is not None:  # another process got there first
             continue
         seed = derive_seed(config.seed, Stream.TRIAL, index)

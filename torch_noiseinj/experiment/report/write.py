@@ -78,6 +78,8 @@ def _findings(results: Results, facets: list[Facet], groups: dict[str, list[Char
     parts = [f"{describe(run)}\nTest error ({terminal.error_name(run)}), {count}"]
     if run.table is None:
         parts.append(terminal.agreement(facets) if done != 1 else "Agreement with the theory needs two trials or more.")
+        if done and run.config.solver == "sgd" and run.config.sgd.steps:
+            parts[-1] += f"\nThose predictions are for the minimum, which {run.config.sgd.steps} steps may not reach."
     elif done:
         schemes = " or ".join(sorted({each.scheme or "" for trial in results.trials for each in trial.measurements}))
         parts[0] += f"\nEstimated by {schemes} on the training rows. A tuned strength or ridge is the median choice."
