@@ -2,10 +2,10 @@ import math
 
 import pytest
 import torch
-from oracles import AUGMENTATIONS, distance, least_squares, problem
-from runs import TINY, noiseinj, run
 
 import torch_noiseinj as ni
+from oracles import AUGMENTATIONS, distance, least_squares, problem
+from runs import TINY, noiseinj, run
 from torch_noiseinj.devices import resolve_device
 from torch_noiseinj.estimator import AugmentedRidgeRegressor
 

@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from oracles import AUGMENTATIONS, distance, problem
 from sklearn.datasets import load_digits, load_iris
 from sklearn.linear_model import Ridge, RidgeClassifier, RidgeCV
 from sklearn.model_selection import GridSearchCV
@@ -14,6 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import torch_noiseinj as ni
+from oracles import AUGMENTATIONS, distance, problem
 from torch_noiseinj.estimator import AugmentedRidgeClassifier, AugmentedRidgeRegressor
 from torch_noiseinj.fit.design import Targets
 from torch_noiseinj.fit.leave_one_out import held_out_predictions

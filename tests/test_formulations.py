@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 from matplotlib.figure import Figure
-from oracles import AUGMENTATIONS, distance, problem
 from scipy import special
 
 import torch_noiseinj as ni
+from oracles import AUGMENTATIONS, distance, problem
 from torch_noiseinj.fit.design import Targets
 from torch_noiseinj.fit.path import solve_path
 from torch_noiseinj.fit.solvers import Request

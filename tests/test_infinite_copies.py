@@ -4,10 +4,10 @@ import math
 import numpy as np
 import pytest
 import torch
-from oracles import AUGMENTATIONS, distance, problem
 from scipy import integrate
 
 import torch_noiseinj as ni
+from oracles import AUGMENTATIONS, distance, problem
 from torch_noiseinj.fit.ridge import checked_design
 
 

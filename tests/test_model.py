@@ -5,10 +5,10 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from oracles import AUGMENTATIONS, NAMES, problem
 from scipy import special
 
 import torch_noiseinj as ni
+from oracles import AUGMENTATIONS, NAMES, problem
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from runs import COMMAND, TINY, events, in_subprocess, noiseinj, run, table
 
+from runs import COMMAND, TINY, events, in_subprocess, noiseinj, run, table
 from torch_noiseinj.experiment import trial
 
 JOB = [*TINY, "trials=8"]

@@ -5,9 +5,9 @@ import mpmath as mp
 import numpy as np
 import pytest
 import torch
-from oracles import AUGMENTATIONS, NAMES, distance, least_squares, problem
 
 import torch_noiseinj as ni
+from oracles import AUGMENTATIONS, NAMES, distance, least_squares, problem
 from torch_noiseinj.fit import design as design_module
 from torch_noiseinj.fit import kernels
 from torch_noiseinj.fit.design import Targets

@@ -8,11 +8,11 @@ import pytest
 import torch
 from hydra import compose, initialize_config_dir
 from PIL import Image
-from runs import TINY, events, noiseinj, run, table
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.plugins.custom_scalar.layout_pb2 import Layout
 
 import torch_noiseinj as ni
+from runs import TINY, events, noiseinj, run, table
 from torch_noiseinj.augment import make_augmentation
 from torch_noiseinj.experiment import cli
 from torch_noiseinj.experiment.records import TrialRecord

@@ -2,9 +2,9 @@ import math
 
 import pytest
 import torch
-from oracles import AUGMENTATIONS, distance, problem
 
 import torch_noiseinj as ni
+from oracles import AUGMENTATIONS, distance, problem
 from torch_noiseinj.fit import sgd
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from runs import noiseinj, table
 
+from runs import noiseinj, table
 from torch_noiseinj.tables import load_model
 
 STORED = Path(__file__).parent / "stored"

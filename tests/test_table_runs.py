@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from runs import events, noiseinj, run, table
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
 import torch_noiseinj as ni
+from runs import events, noiseinj, run, table
 from torch_noiseinj.experiment.store import Store
 from torch_noiseinj.experiment.table_trial import split
 from torch_noiseinj.streams import Stream, derive_seed

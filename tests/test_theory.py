@@ -6,10 +6,10 @@ import mpmath as mp
 import numpy as np
 import pytest
 import torch
-from oracles import NAMES, printed_saddle
 from scipy import integrate
 
 import torch_noiseinj as ni
+from oracles import NAMES, printed_saddle
 from torch_noiseinj.augment import METHODS, make_augmentation
 from torch_noiseinj.theory import moments, predict, saddle
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from oracles import NAMES
-from runs import run, table
 from scipy import stats
 
 import torch_noiseinj as ni
+from oracles import NAMES
+from runs import run, table
 from torch_noiseinj.augment import AUGMENTATIONS
 from torch_noiseinj.theory import copies_needed, predict, translate, tune
 
