@@ -15,6 +15,7 @@ from torch_noiseinj.experiment.store import Store
 from torch_noiseinj.experiment.table_trial import split
 from torch_noiseinj.streams import Stream, derive_seed
 from torch_noiseinj.tables import load_model
+from torch_noiseinj.tables.encoding import encode, learn_columns
 from torch_noiseinj.tables.table import load_table
 
 SMALL = "num_features=20", "copies=3", "trials=2", "tuning.std=[0,0.3]", "tuning.rate=[0,0.1]", "device=cpu"
@@ -81,6 +82,13 @@ def test_the_test_rows_have_no_say_in_scaling_or_tuning(frame):
     for old, new in zip(before.measurements, stored("changed").trials[0].measurements, strict=True):
         assert new.test_error > 10 * old.test_error
         assert new.model_dump(exclude={"test_error", "traces"}) == old.model_dump(exclude={"test_error", "traces"})
+
+
+@pytest.mark.parametrize(("scaling", "variances"), [("each", [1, 1, 0]), ("shared", [2.7, 0.3, 0])])
+def test_scaling_is_for_each_column_or_shared(scaling, variances):
+    inputs = pd.DataFrame({"wide": [7.0, 13], "narrow": [0.0, 2], "constant": [5.0, 5]})
+    x = encode(learn_columns(inputs, scaling), inputs)
+    np.testing.assert_allclose([x.mean(0), x.var(0)], [[0, 0, 0], variances], atol=1e-12)
 
 
 def test_the_saved_model_is_the_best_refitted_on_all_rows(frame, capsys):
