@@ -1,5 +1,6 @@
 import io
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -89,6 +90,20 @@ def test_scaling_is_for_each_column_or_shared(scaling, variances):
     inputs = pd.DataFrame({"wide": [7.0, 13], "narrow": [0.0, 2], "constant": [5.0, 5]})
     x = encode(learn_columns(inputs, scaling), inputs)
     np.testing.assert_allclose([x.mean(0), x.var(0)], [[0, 0, 0], variances], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("candidates", "ends"),
+    [
+        (("tuning.ridge=[1e3,1e4]", "tuning.std=0"), ["tuning.ridge"]),
+        (("tuning.ridge=[0,1e4]", "tuning.std=[5,50]"), ["tuning.std"]),
+        (("tuning.ridge=[0,1e4]", "tuning.std=[0,50]"), []),
+    ],
+)
+def test_a_choice_at_an_end_of_its_candidates_is_named(frame, capsys, candidates, ends):
+    note = str(run(*OWN, "methods=noise", *candidates).note[0])
+    for text in (note, capsys.readouterr().out):
+        assert re.findall(r"at an end of ([\w.]+)", text) == ends
 
 
 def test_the_saved_model_is_the_best_refitted_on_all_rows(frame, capsys):

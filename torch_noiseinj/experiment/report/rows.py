@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from torch_noiseinj.augment import AUGMENTATIONS
 from torch_noiseinj.checks import Array
+from torch_noiseinj.experiment.config import Tuning
 from torch_noiseinj.experiment.plan import group_by
 from torch_noiseinj.experiment.predictions import NUMBERS, predicted_at
 from torch_noiseinj.experiment.records import Measurement, Point, Results, RunRecord
@@ -60,6 +62,17 @@ class Row:
         if value is None:
             return float(statistics.median_low(self.values(field))) if self.measurements else math.nan
         return value
+
+    def note(self, tuning: Tuning) -> str:
+        """What qualifies a tuned setting. On a table: a choice at an end of its candidates, other than 0."""
+        notes = [self.point.note]
+        for field in ("level", "ridge"):
+            if getattr(self.point, field) is None:
+                key = "ridge" if field == "ridge" else AUGMENTATIONS[self.point.method].level_name
+                chosen, candidates = self.setting(field), getattr(tuning, key)
+                if chosen and len(candidates) > 1 and chosen in (min(candidates), max(candidates)):
+                    notes.append(f"{chosen:g} is at an end of tuning.{key}, so a wider list may do better")
+        return "; ".join(filter(None, notes))
 
     @property
     def score(self) -> float:
@@ -142,5 +155,5 @@ def csv_record(row: Row, run: RunRecord) -> dict[str, Any]:
         "solver": run.config.solver,
         "panel": point.panel,
         "tuned": " ".join(field for field in ("level", "ridge") if getattr(point, f"{field}_tuned")),
-        "note": point.note,
+        "note": row.note(run.config.tuning),
     }

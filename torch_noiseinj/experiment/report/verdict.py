@@ -128,7 +128,7 @@ def verdicts(run: RunRecord, facets: list[Facet]) -> tuple[str, list[dict[str, A
                     ]
                 )
             header = ["method", "strength", "ridge", "predicted", "estimated", "measured", "gain over ridge [95%]"]
-            notes = [f"  {name}: {row.point.note}" for name, row in ranked if row.point.note]
+            notes = [f"  {name}: {note}" for name, row in ranked if (note := row.note(run.config.tuning))]
             body = [title, table([*header, "copies needed"], lines), *notes, sentence(ranked, plain)]
             blocks.append("\n".join(filter(None, body)))
     return "\n\n".join(blocks), records
