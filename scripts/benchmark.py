@@ -16,6 +16,7 @@ import resource
 import runpy
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -98,25 +99,34 @@ def peer(design: Design, augmentation: Augmentation, y: Tensor, test: HeldOut) -
 
 
 def sweep(device: str) -> None:
+    """Two rounds, minutes apart, so that a slow spell of the machine decides no figure."""
     (x, y), test = data(SAMPLES, INPUTS, device), HeldOut(*data(TEST, INPUTS, device, 1), True)
     rows, width = SAMPLES * COPIES, WIDTHS[-1]
+    cases = list(itertools.product((NOISE, DROPOUT), ("sign", "relu"), (torch.float64, torch.float32)))
+    times, rates, gaps = defaultdict(list), defaultdict(list), {}
+    for case in cases * 2:
+        augmentation, activation, dtype = case
+        model = ni.RandomFeatures(INPUTS, width, activation, 0, device=device, dtype=dtype)
+        design = checked_design(model, x, augmentation, 0)
+        slow, (expected, solving) = timed(partial(peer, design, augmentation, y, test))
+        rates[dtype].append(product_rate(dtype, device))
+        seconds, errors = timed(partial(ours, design, y, test), 3)
+        times[case].append((seconds, slow, solving))
+        gaps[case] = np.abs(np.subtract(errors, expected)).max()
+    print("Best product rate:", ", ".join(f"{max(each) / 1e9:.0f} GFLOP/s in {key}" for key, each in rates.items()))
     print("| method | activation | dtype | ours | peer | speed-up | over float64 peer | over its solver alone ", end="")
     print("| of floor | largest error gap |\n" + "|---" * 10 + "|")
-    for augmentation, activation in itertools.product((NOISE, DROPOUT), ("sign", "relu")):
+    for case in cases:
+        augmentation, activation, dtype = case
+        seconds, slow, solving = np.min(times[case], 0)
+        slow64 = np.min(times[augmentation, activation, torch.float64], 0)[1]
         projected = (rows if augmentation is NOISE else SAMPLES) + TEST
-        operations = 2 * projected * INPUTS * width + rows * width**2 + width**3 / 3
-        peers = {}
-        for dtype in (torch.float64, torch.float32):
-            model = ni.RandomFeatures(INPUTS, width, activation, 0, device=device, dtype=dtype)
-            design = checked_design(model, x, augmentation, 0)
-            peers[dtype], (expected, solving) = timed(partial(peer, design, augmentation, y, test))
-            floor = operations / product_rate(dtype, device)
-            seconds, errors = timed(partial(ours, design, y, test), 3)
-            print(
-                f"| {augmentation.method} | {activation} | {str(dtype)[6:]} | {seconds:.2f} s | {peers[dtype]:.1f} s "
-                f"| {peers[dtype] / seconds:.1f}× | {peers[torch.float64] / seconds:.1f}× | {solving / seconds:.1f}× "
-                f"| {floor / seconds:.0%} | {np.abs(np.subtract(errors, expected)).max():.5f} |"
-            )
+        floor = (2 * projected * INPUTS * width + rows * width**2 + width**3 / 3) / max(rates[dtype])
+        print(
+            f"| {augmentation.method} | {activation} | {str(dtype)[6:]} | {seconds:.2f} s | {slow:.1f} s "
+            f"| {slow / seconds:.1f}× | {slow64 / seconds:.1f}× | {solving / seconds:.1f}× "
+            f"| {floor / seconds:.0%} | {gaps[case]:.5f} |"
+        )
 
 
 def theory(device: str) -> None:
