@@ -1,6 +1,5 @@
 import json
 import math
-import re
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ from hydra import compose, initialize_config_dir
 from PIL import Image
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.plugins.custom_scalar.layout_pb2 import Layout
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 import torch_noiseinj as ni
 from runs import TINY, events, noiseinj, run, table
@@ -95,11 +95,25 @@ def test_tensorboard_has_theory_mean_and_band_in_one_chart(capsys):
     reader = EventAccumulator("out/tensorboard/report").Reload()
     layout = Layout.FromString(reader.Tensors("custom_scalars__config__")[0].tensor_proto.string_val[0])
     (series,) = layout.category[0].chart[0].margin.series
-    for pattern, side in ((series.lower, -1), (series.value, 0), (series.upper, 1)):
-        (values,) = (points for name, points in measured.items() if re.match(pattern, name))
+    for name, side in ((series.lower, -1), (series.value, 0), (series.upper, 1)):
+        values = measured[name]  # the page looks a margin chart's tags up literally
         np.testing.assert_allclose([v for _, v in values], rows.test_error + side * rows.test_error_se, rtol=1e-6)
-    assert found["hparams/noise"]["best/test_error"][0][1] == pytest.approx(rows.test_error.min())
     assert "smoothing=0" in capsys.readouterr().out
+
+
+def test_hparams_follow_the_best_point_as_trials_are_added():
+    seen = set()
+    for trials in (0, 1, 2, 6):
+        rows = run(*TINY, "methods=noise", "features_per_sample=lin:0.6:1.4:9", f"trials={trials}")
+        best = rows.loc[rows.test_error.fillna(rows.test_error_theory).idxmin()]
+        (folder,) = Path("out/tensorboard/report/best/noise").iterdir()
+        reader = EventAccumulator(str(folder)).Reload()
+        content = reader.PluginTagToContent("hparams")["_hparams_/session_start_info"]
+        settings = HParamsPluginData.FromString(content).session_start_info.hparams
+        assert settings["num_features"].number_value == best.num_features
+        assert events(folder)["."]["best/test_error_theory"] == [(0, pytest.approx(best.test_error_theory))]
+        seen.add(best.num_features)
+    assert len(seen) > 1
 
 
 @pytest.mark.renders

@@ -65,7 +65,7 @@ def test_each_split_is_scikit_learns_fit_scored_on_the_test_rows(frame, capsys):
     printed = capsys.readouterr().out
     assert all(words in printed for words in ("80 rows, 3 input columns", "regression", "gain over ridge"))
     theory = {tag for name, tags in events("out/tensorboard").items() if name.endswith("theory") for tag in tags}
-    assert {tag for tag in theory if not tag.startswith("band")} == {
+    assert {tag for tag in theory if "band" not in tag} == {
         "learning_curves/squared_error_vs_samples",
         "learning_curves/squared_error_vs_copies",
     }

@@ -5,11 +5,13 @@ prediction, the mean and its band. Every report adds a file that begins by purgi
 TensorBoard follows that, and shows each curve once.
 """
 
+import contextlib
 import io
 import itertools
 import math
 import re
 import time
+import zlib
 from collections import defaultdict
 from pathlib import Path
 
@@ -28,7 +30,7 @@ from torch_noiseinj.files import write_atomically
 
 _PURGE_STEP = -(10**9)
 _HPARAMS = ("method", "level", "formulation", "activation", "input_dim", "samples_per_dim", "features_per_sample")
-_HPARAMS_TOO = ("ridge", "trials", "data", "solver")
+_HPARAMS_TOO = ("num_features", "feature_matrix", "ridge", "data", "solver")
 
 
 def _steps(chart: Chart) -> tuple[str, int, bool]:
@@ -53,8 +55,8 @@ class Events:
         ending, factor, logarithmic = _steps(chart)
         name = "/".join(filter(None, [chart.title, chart.quantity + ending]))
         tag = f"{category}/{re.sub(r'[^A-Za-z0-9_./-]+', '_', name)}"
-        tags = [tag, f"band/{tag}/lower", f"band/{tag}/upper"]
-        self._layout[category][name] = ["Margin", [f"^{re.escape(each)}$" for each in tags]]
+        tags = [tag, f"standard_error_band/{tag}/lower", f"standard_error_band/{tag}/upper"]
+        self._layout[category][name] = ["Margin", tags]  # exact tags; only multiline charts take patterns
 
         def add(run: str, *series: list[tuple[float, float, float]]) -> None:
             """Each series lists (x, value, half-width); on the same step, a later series wins."""
@@ -90,15 +92,25 @@ class Events:
         for method, group in group_by(rows, lambda row: row.point.method).items():
             record = csv_record(min(group, key=lambda row: row.score), run)
             settings = {key: record[key] for key in (*_HPARAMS, *_HPARAMS_TOO)} | {"copies": f"{record['copies']:g}"}
+            if run.table is None:
+                settings |= {f"teacher.{key}": value for key, value in run.config.teacher}
             metrics = {f"best/{key}": record[key] for key in ("test_error", "test_error_theory", "train_error")}
             known = [summary.scalar(tag, value) for tag, value in metrics.items() if math.isfinite(value)]
             if known:
-                self._runs[f"hparams/{method}"] += [(0, each) for each in (*summary.hparams(settings, metrics), *known)]
+                # Without a declared experiment, TensorBoard shows first the settings that differ between runs.
+                _, *session = summary.hparams(settings, metrics)
+                # It keeps a run's first settings for ever, so a new best point needs a new run. The name sorts
+                # after the curves, which leaves them the few distinct colours.
+                name = f"report/best/{method}/{zlib.crc32(repr(settings).encode()):08x}"
+                self._runs[name] += [(0, each) for each in (*session, *known)]
 
     def write(self, folder: Path) -> None:
         self._runs["report"].append((0, summary.custom_scalars(self._layout)))
-        for path in folder.rglob("events.out.tfevents.*"):  # runs that this report no longer has are emptied
-            self._runs.setdefault(path.parent.relative_to(folder).as_posix(), [])
+        for path in list(folder.rglob("events.out.tfevents." + "[0-9]" * 10)):
+            if path.parent.relative_to(folder).as_posix() not in self._runs:  # a run that this report no longer has
+                path.unlink()
+                with contextlib.suppress(OSError):
+                    path.parent.rmdir()
         now = time.time()
         for name, summaries in self._runs.items():
             contents = io.BytesIO()
