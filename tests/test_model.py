@@ -103,6 +103,7 @@ def test_labels_have_the_teachers_moments(teacher):
         (lambda: ni.Teacher("sign", noise_std=0.1), "flip_prob"),
         (lambda: ni.Teacher("relu", flip_prob=0.1), "noise_std"),
         (lambda: ni.RandomFeatures(3, 0), "num_features"),
+        (lambda: ni.RandomFeatures(3, 4, torch.nn.ReLU), "pass an instance"),
         (lambda: ni.RandomFeatures(3, 4, "rellu"), "relu, sign, step"),
         (lambda: ni.RandomFeatures(3, 4, matrix=np.ones((4, 3))), "shape"),
         (lambda: ni.RandomFeatures(3, 4)(torch.ones(2, 4)), "3 columns"),

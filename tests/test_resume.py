@@ -74,6 +74,25 @@ def test_another_configuration_is_refused(whole):
     assert reports("whole") == whole
 
 
+def test_a_run_that_diverged_at_once_frees_its_folder():
+    setting = *TINY, "features_per_sample=1", "solver=sgd", "sgd.steps=20"
+    with pytest.raises(SystemExit, match="Lower lr"):
+        run(*setting, "sgd.lr=100")
+    assert set(run(*setting, "sgd.lr=0.01").trials) == {3}
+
+
+def test_no_verdict_of_other_trials_stays_behind():
+    run(*TINY, "verdict=true", "trials=2")
+    assert Path("out/verdict.csv").exists()
+    run(*TINY)
+    assert not Path("out/verdict.csv").exists()
+
+
+def test_a_sweep_overrides_an_earlier_value():
+    noiseinj("-m", *TINY, "trials=0", "input_dim=10,12", "out=out")
+    assert sorted(table(path).input_dim[0] for path in Path("out").glob("*/results.csv")) == [10, 12]
+
+
 def test_someone_elses_results_are_not_overwritten():
     Path("results.csv").write_text("mine")
     with pytest.raises(SystemExit, match="not from a run"):

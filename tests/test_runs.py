@@ -168,6 +168,13 @@ def test_predicted_sgd_curves_are_within_a_tenth_of_the_runs(case):
     assert logged == {"empirical", "theory", "closed_form"}
 
 
+def test_a_baseline_of_several_strengths_gives_no_difference():
+    setting = *TINY, "features_per_sample=1", "methods=[noise,dropout]", "dropout.rate=[0.1,0.5]"
+    assert run(*setting, "noise.std=[0.1,0.5]").test_error_diff.isna().all()
+    rows = run(*setting, out="one")
+    np.testing.assert_allclose(rows.test_error_diff[1:], rows.test_error[1:] - rows.test_error[0], atol=1e-7)
+
+
 def test_a_short_sgd_run_says_why_it_misses_the_prediction(capsys):
     rows = run(*TINY, "features_per_sample=1", "methods=none", "solver=sgd", "sgd.steps=2")
     assert not rows.agrees.any()
@@ -182,7 +189,8 @@ def test_an_sgd_run_ends_at_the_closed_form_run():
     np.testing.assert_allclose(levels, exact.test_error, rtol=1e-7)
 
 
-def test_the_hydra_task_returns_the_test_error():
+def test_the_hydra_task_returns_the_test_error(monkeypatch):
+    monkeypatch.setattr(cli.HydraConfig.instance(), "cfg", None)  # an earlier command leaves its own behind
     with initialize_config_dir(str(cli.CONF), version_base="1.3"):
         config = compose("config", [*TINY, "methods=noise", "features_per_sample=1", "out=out"])
     assert cli.run_job(config) == pytest.approx(table("out/results.csv").test_error[0])
@@ -228,6 +236,8 @@ def test_paths_are_taken_as_typed(out):
         ("device=cuda:99", "device=cuda:99"),
         ("device=tpu", "unknown device"),
         ("dtype=float16", "dtype=float16"),
+        ("maps=1", "maps is the number of cells"),
+        ("data=diabetes tuning.folds=1000", "tuning.folds=1000"),
         ("shard=1", "shards=1"),
         ("methods=input_dropout copies=inf", "copies=inf.*finite number"),
         ("solver=sgd formulation=limiting", "solver=sgd"),

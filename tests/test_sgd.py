@@ -1,4 +1,5 @@
 import math
+import warnings
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from oracles import AUGMENTATIONS, distance, problem
 from torch_noiseinj.fit import sgd
 
 
+@pytest.mark.filterwarnings("error::torch_noiseinj.NumericalWarning")
 @pytest.mark.parametrize("augmentation", [None, *AUGMENTATIONS], ids=repr)
 @pytest.mark.parametrize(("activation", "scale", "outputs"), [("relu", 1, None), ("sign", 1, 2), ("identity", 300, 1)])
 def test_the_defaults_reach_the_closed_form_objective(augmentation, activation, scale, outputs):
@@ -56,6 +58,22 @@ def test_divergence_stops_with_advice():
     with pytest.raises(ni.NumericalError, match="Lower lr"):
         ni.fit_sgd(model, *problem(50, 10), lr=10)
     assert not model.readout.any()
+
+
+@pytest.mark.parametrize("copies", [2, math.inf])
+def test_a_plateau_is_not_taken_for_the_minimum(copies):
+    (x, _), model = problem(60, 8), ni.RandomFeatures(8, 20, seed=0)
+    fit = {"y": x[:, 0].clone(), "augmentation": ni.GaussianNoise(0.3), "copies": copies}
+    with warnings.catch_warnings(action="error"):
+        ni.fit_sgd(model, x, **fit)
+    x[:, 7] += 20_000
+    with pytest.warns(ni.NumericalWarning, match="stalled.*Standardise"):
+        ni.fit_sgd(model, x, **fit)
+
+
+def test_an_optimizer_must_be_a_factory():
+    with pytest.raises(ValueError, match="optimizer must make one"):
+        ni.fit_sgd(ni.RandomFeatures(3, 4), *problem(5, 3), optimizer="adam")
 
 
 def test_running_out_of_steps_warns(monkeypatch):

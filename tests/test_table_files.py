@@ -34,6 +34,10 @@ def with_cell(column, value, row=4):
     return frame.to_csv(index=False)
 
 
+def with_column(column, form):
+    return FRAME.assign(**{column: [form.format(row % 3 + 1) for row in range(30)]}).to_csv(index=False)
+
+
 def assert_is_the_frame(table):
     assert table.classes is None
     assert table.y[:, 0].tolist() == FRAME["Sale Price"].tolist()
@@ -75,12 +79,24 @@ def test_a_variant_gives_the_clean_table(variant):
     assert table.digest == load(CLEAN).digest
 
 
+def test_names_and_labels_are_part_of_a_tables_identity():
+    labelled = [FRAME.assign(**{"Sale Price": np.resize(labels, 30)}) for labels in (["a", "b"], ["ill", "well"])]
+    frames = [FRAME, FRAME.rename(columns={"größe": "count", "count": "größe"}), *labelled]
+    assert len({load(frame.to_csv(index=False)).digest for frame in frames}) == 4
+
+
+@pytest.mark.parametrize("words", [["Q1", "Q2"], ["type 1", "type 2"], ["May", "June"], ["A", "B", "C", "D", "E", "4"]])
+def test_words_with_digits_are_categories(words):
+    assert load(FRAME.assign(colour=np.resize(words, 30)).to_csv(index=False)).width == 2 + len(words)
+
+
 def test_parquet_and_npz_give_the_same_table():
     assert_is_the_frame(load(FRAME.astype({"colour": "category"}).to_parquet(), "données 1.parquet"))
     np.savez("a.npz", X=FRAME.iloc[:, :2], colour=FRAME.colour.to_numpy(str), y=FRAME["Sale Price"])
     assert_is_the_frame(load_table(Source(name="table", path="a.npz")))
 
 
+QUANTITIES = ("USD {}", "R$ {},50", "₹{}", "{} months", "{} m2", "{}-Jan-2020", "March {}, 2020")
 REFUSED = {
     "cp1252": (CLEAN.encode("cp1252"), "data.encoding"),
     "utf-16": (CLEAN.encode("utf-16"), "data.encoding"),
@@ -100,6 +116,9 @@ REFUSED = {
     "infinity": (with_cell("größe", "inf"), "'größe' has 'inf' in line 6"),
     "amounts": (FRAME.assign(count="$" + (FRAME["count"] % 3).astype(str)).to_csv(index=False), "not a plain number"),
     "dates": (FRAME.assign(day="2024-01-31").to_csv(index=False), "'day'.*data.drop"),
+    **{form: (with_column("count", form), "not a plain number") for form in QUANTITIES},
+    **{f"target {form}": (with_column("Sale Price", form), "not a plain number") for form in ("${}00", "{}%")},
+    "mostly a word": (FRAME.assign(count=[1, 2, 3] + ["missing"] * 27).to_csv(index=False), "'missing' in line 5"),
     "one class": (FRAME.assign(**{"Sale Price": "a"}).to_csv(index=False), "single class"),
     "ID": (FRAME.assign(name=[f"item {i}" for i in range(30)]).to_csv(index=False), "like an ID.*data.drop"),
     "no inputs": (FRAME["Sale Price"].to_csv(index=False), "no input column"),
@@ -138,6 +157,8 @@ def test_size_limits(monkeypatch, limit):
         (range(15), "auto", None),
         (["yes", "none"], "auto", ["none", "yes"]),
         (["<=50K", ">50K"], "auto", ["<=50K", ">50K"]),
+        (["class 1", "class 2"], "auto", ["class 1", "class 2"]),
+        (["10-19", "20-29"], "auto", ["10-19", "20-29"]),
         ([True, False], "auto", ["False", "True"]),
     ],
 )

@@ -121,6 +121,25 @@ def test_the_saved_model_is_the_best_refitted_on_all_rows(frame, capsys):
         load_model("out/model.npz").predict(frame.assign(kind="w"))
 
 
+def test_tiny_targets_keep_their_digits(frame):
+    rows = run(*OWN)
+    frame.assign(y=frame.y * 1e-8).to_csv("ma table é.csv", index=False)
+    for column, values in run(*OWN, out="tiny")[["test_error", "test_error_se"]].items():
+        np.testing.assert_allclose(values, 1e-16 * rows[column], rtol=1e-6)
+
+
+def test_all_methods_are_estimated_by_one_scheme(frame):
+    run(*OWN, "copies=inf", "learning_curves=false")
+    assert {each.scheme for trial in stored().trials for each in trial.measurements} == {"5-fold"}
+
+
+def test_blank_rows_without_a_prediction_are_announced(frame):
+    run(*OWN, "methods=none")
+    Path("new.csv").write_text("a,b,kind\n,,\n500,1,u\n,,\n510,2,v\n\n")
+    with pytest.warns(UserWarning, match="^2 blank rows"):
+        assert len(load_model("out/model.npz").predict("new.csv")) == 2
+
+
 def test_predicted_labels_stay_text_in_a_spreadsheet(frame):
     frame.assign(y=np.where(frame.kind == "u", "=1+1", "-1x")).to_csv("ma table é.csv", index=False)
     run(*OWN)

@@ -97,6 +97,17 @@ def test_tuned_settings_differ_along_a_curve():
     assert rows.ridge.is_unique
 
 
+@pytest.mark.parametrize("ridge", ["tuned", "1e-3"])
+def test_an_optimum_at_an_enormous_strength_is_lightened(ridge):
+    setting = "methods=noise", "noise.std=tuned", "copies=inf", "features_per_sample=0.2", "trials=6"
+    (row,) = run(*setting, f"ridge={ridge}").itertuples()
+    problem = EXAMPLE | {"activation": "relu", "features_per_sample": 0.2, "copies": math.inf}
+    best = tune(ni.GaussianNoise, ridge=None if ridge == "tuned" else float(ridge), **problem)
+    assert row.level < 5 < best.level
+    assert 0.5 - row.test_error_theory > 0.989 * (0.5 - best.test_error)
+    assert row.agrees and "lighter" in row.note
+
+
 def test_the_verdict_is_confirmed_by_training(capsys):
     rows = run("experiment=verdict", "input_dim=100", "trials=12", "maps=3").set_index("method")
     assert rows.test_error_theory.round(3).to_dict() == {"none": 0.300, "noise": 0.277, "dropout": 0.300}

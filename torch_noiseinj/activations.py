@@ -164,6 +164,8 @@ def get_activation(activation: str | Function) -> Activation:
     """Look up a name, or wrap an elementwise function of tensors."""
     if isinstance(activation, Activation):
         return activation
+    if isinstance(activation, type):
+        raise ValueError(f"activation is a class; pass an instance, {activation.__name__}()")
     if callable(activation):
         name = getattr(activation, "__name__", type(activation).__name__)
         return Activation(name, functools.partial(_call_on_copy, activation))

@@ -33,7 +33,7 @@ def run_job(raw: DictConfig, fixed: Collection[str] = ()) -> float:
 
     In a multirun, the overrides whose keys are not among the ``fixed`` name the job's own folder.
     """
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    _plain_warnings()  # a launcher may have started another process
     config = parse_config(OmegaConf.to_container(raw, resolve=True, throw_on_missing=True))
     job = HydraConfig.get() if HydraConfig.initialized() else None
     if job is not None and job.mode == RunMode.MULTIRUN:
@@ -97,7 +97,12 @@ def _hydra_message(error: Exception) -> str:
     return re.sub(r"\n\s+", " ", text.replace("\n\n", "\n"))
 
 
+def _plain_warnings() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+
+
 def main() -> None:
+    _plain_warnings()
     arguments = sys.argv[1:]
     try:
         (_subcommand if arguments[:1] in (["report"], ["predict"]) else _hydra)(arguments)

@@ -191,6 +191,8 @@ class Config(Sweep):
     def _is_consistent(self) -> Self:
         if self.shard >= self.shards:
             raise ValueError(f"shard={self.shard} must be below shards={self.shards}")
+        if self.maps == 1:
+            raise ValueError("maps is the number of cells along each side, at least 2; try maps=30")
         if self.data.name != "table" and self.data.path is not None:
             raise ValueError("data.path needs data=table")
         if self.synthetic:

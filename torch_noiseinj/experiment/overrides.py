@@ -43,7 +43,9 @@ def prepare(arguments: list[str]) -> tuple[list[str], set[str]]:
                     f"cannot parse {argument}. Text with accents, brackets or commas needs quotes that reach the "
                     f"program: \"{name}='some text'\", or in a list \"{name}=['one','two']\""
                 ) from None
-            if not override.is_sweep_override():
+            if override.is_sweep_override():
+                fixed.discard(_key(name))  # the last mention of a key counts
+            else:
                 fixed.add(_key(name))
                 if (
                     _key(name) == "out"

@@ -5,14 +5,13 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 
 from torch_noiseinj.augment import AUGMENTATIONS
 from torch_noiseinj.checks import check_memory
 from torch_noiseinj.experiment.config import MAX_POINTS, TUNED, Config, level_key
-from torch_noiseinj.experiment.predictions import NUMBERS, tuned_at
 from torch_noiseinj.experiment.records import Point
+from torch_noiseinj.experiment.tuned import tuned
 from torch_noiseinj.fit.marginal import check_has_limit
 from torch_noiseinj.fit.path import memory_needed
 from torch_noiseinj.fit.selection import selection_memory
@@ -35,6 +34,8 @@ def held_out_rows(config: Config, table: Table) -> int:
     rows = round(config.data.test_fraction * len(table.y))
     if not 1 <= rows <= len(table.y) - 5:
         raise ValueError(f"data.test_fraction leaves {rows} of the {len(table.y)} rows for testing")
+    if (config.tuning.folds or 0) > len(table.y) - rows:
+        raise ValueError(f"tuning.folds={config.tuning.folds} is more than the {len(table.y) - rows} training rows")
     return rows
 
 
@@ -124,22 +125,10 @@ def _check_size(config: Config, points: list[Point], device: torch.device) -> No
 
 
 def _tune(config: Config, points: list[Point]) -> list[Point]:
-    """Fill in the tuned levels and ridges from the theory."""
-    result, open_points = list(points), [i for i, p in enumerate(points) if p.level_tuned or p.ridge_tuned]
-
-    def kind(index: int) -> tuple[Any, ...]:
-        point = points[index]
-        return point.activation, point.method, point.level_tuned, point.ridge_tuned
-
-    for indices in group_by(open_points, kind).values():
-        columns = {field: np.array([getattr(points[i], field) for i in indices]) for field in NUMBERS}
-        best = tuned_at(points[indices[0]], config.teacher.build(), columns)
-        for index, level, ridge, note in zip(indices, best.level, best.ridge, best.note, strict=True):
-            # Four digits cost nothing at an optimum, and can be typed into another command.
-            update = {"level": float(f"{level:.4g}")} if points[index].level_tuned else {}
-            update |= {"ridge": float(f"{ridge:.4g}")} if points[index].ridge_tuned else {}
-            result[index] = points[index].model_copy(update={**update, "note": str(note)})
-    return result
+    open_points, found = [point for point in points if point.level_tuned or point.ridge_tuned], {}
+    for group in group_by(open_points, lambda p: (p.activation, p.method, p.level_tuned, p.ridge_tuned)).values():
+        found.update(dict(zip(group, tuned(group, config.teacher.build()), strict=True)))
+    return [found.get(point, point) for point in points]
 
 
 def make_points(config: Config, table: Table | None, device: torch.device) -> list[Point]:

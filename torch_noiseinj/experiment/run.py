@@ -12,6 +12,7 @@ import torch
 from tqdm import tqdm
 
 from torch_noiseinj.devices import resolve_device
+from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.experiment import table_trial, trial
 from torch_noiseinj.experiment.config import Config
 from torch_noiseinj.experiment.plan import held_out_rows, make_points
@@ -51,6 +52,9 @@ def run(config: Config) -> float:
     try:
         with full_precision(device), torch.no_grad():
             _do_trials(store, record, table, device)
+    except NumericalError:
+        store.release_if_empty()
+        raise
     except KeyboardInterrupt:
         print("\nInterrupted: reporting the finished trials. The same command finishes the rest.", file=sys.stderr)
         report(store, record)

@@ -50,6 +50,8 @@ class Store:
 
     def open(self, run: RunRecord) -> RunRecord:
         """Start the run here, or join the same run. Return it with the points that its trials measure."""
+        if self.folder.is_file():
+            raise ValueError(f"out={self.folder} is a file; name a folder")
         self.folder.mkdir(parents=True, exist_ok=True)
         with self.lock():
             stored = _read(self._record, RunRecord)
@@ -64,6 +66,12 @@ class Store:
                 (self.folder / "trials").mkdir(exist_ok=True)
                 write_atomically(self._record, run.model_dump_json(indent=1))
         return run
+
+    def release_if_empty(self) -> None:
+        """Free the folder for a corrected configuration."""
+        with self.lock():
+            if not self._indices():
+                self._record.unlink(missing_ok=True)
 
     def load(self) -> RunRecord:
         run = _read(self._record, RunRecord)

@@ -15,7 +15,7 @@ from torch_noiseinj.experiment.records import Measurement, Point
 from torch_noiseinj.fit.design import Design, Targets
 from torch_noiseinj.fit.path import solve_path
 from torch_noiseinj.fit.scoring import HeldOut
-from torch_noiseinj.fit.selection import FOLDS, Selection, select
+from torch_noiseinj.fit.selection import FOLDS, MOST_COPIES, Selection, select
 from torch_noiseinj.fit.solvers import Request, Solution
 from torch_noiseinj.model import draw_matrix
 from torch_noiseinj.streams import Stream, numpy_stream
@@ -40,7 +40,9 @@ def _tuned_fit(
     levels = getattr(config.tuning, AUGMENTATIONS[point.method].level_name) if point.level is None else [point.level]
     augmentations = [make_augmentation(point.method, level) for level in levels]
     ridges = config.tuning.ridge if point.ridge is None else [point.ridge]
-    folds = config.tuning.folds or (FOLDS if len(x) > LEAVE_ONE_OUT_ROWS else None)
+    # Plain ridge follows the other methods into folds, so that their estimates can be compared.
+    large = len(x) > LEAVE_ONE_OUT_ROWS or max(config.copies or [1]) > MOST_COPIES
+    folds = config.tuning.folds or (FOLDS if large else None)
     chosen = select(design, targets, augmentations, ridges, point.copies, classifies, folds)
     design = replace(design, augmentation=check_augmentation(chosen.augmentation))
     return design, chosen, solve_path(design, targets, [Request(design.width, point.copies, chosen.ridge)])[0]

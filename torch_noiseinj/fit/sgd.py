@@ -86,6 +86,21 @@ class _Rows:
     def error(self, weights: Tensor) -> float:
         return float((self.fixed @ weights - self.y).square().sum(-1).mean(dtype=torch.float64)) / 2
 
+    def within_reach(self, weights: Tensor, ridge: float) -> float:
+        """An objective that conjugate gradients reach from ``weights``; unlike SGD, they cross a plateau."""
+
+        def pull(residuals: Tensor) -> Tensor:
+            return self.fixed.flatten(0, 1).T @ residuals.flatten(0, 1) / residuals[..., 0].numel()
+
+        tiny = torch.finfo(weights.dtype).tiny
+        direction = descent = pull(self.y - self.fixed @ weights) - ridge * weights
+        for _ in range(16):
+            curved, size = pull(self.fixed @ direction) + ridge * direction, descent.square().sum()
+            length = size / (direction * curved).sum().clamp(min=tiny)
+            weights, descent = weights + length * direction, descent - length * curved
+            direction = descent + descent.square().sum() / size.clamp(min=tiny) * direction
+        return self.error(weights) + ridge * float(weights.square().sum()) / 2
+
     def step_size(self, ridge: float, options: Options) -> float:
         """Well inside both limits of stability: the largest curvature, and the noise of a minibatch."""
         rows = self.batch(PROBE_ROWS)[0]
@@ -103,6 +118,18 @@ class _Rows:
 def _is_logged(step: int) -> bool:
     """1, 2, ..., 8, 10, 12, 14, 16, 20, ...: four steps in each doubling."""
     return step % (1 << max(step.bit_length() - 3, 0)) == 0
+
+
+def _warn_if_stalled(rows: _Rows, weights: Tensor, ridge: float, objective: float) -> None:
+    # Fresh copies are scored on a sample of them, which other weights can overfit.
+    slack = 0.01 + rows.fresh * 2 * len(weights) / rows.fixed[..., 0].numel()
+    if objective > (1 + slack) * (lower := rows.within_reach(weights, ridge)):
+        warnings.warn(
+            f"SGD stalled at an objective of {objective:.3g}, although {lower:.3g} can be reached. Standardise the "
+            "inputs, raise ridge, or use the closed form",
+            NumericalWarning,
+            stacklevel=4,
+        )
 
 
 def descend(
@@ -153,6 +180,7 @@ def descend(
                 callback(step, weights.clone())
             if options.steps is None and step.bit_count() == 1:
                 if step >= MIN_STEPS and abs(earlier - objective) <= SETTLED * objective + 1e-10 * start:
+                    _warn_if_stalled(rows, weights, ridge, objective - 1e-8 * start)
                     break
                 earlier = objective
         else:
@@ -196,6 +224,8 @@ def fit_sgd(
     design = checked_design(model, x, augmentation, seed)
     targets, shape = checked_targets(design, y)
     copies, ridge = single("copies", check_copies(copies)), check_number("ridge", ridge)
+    if optimizer is not None and not callable(optimizer):
+        raise ValueError("optimizer must make one from a list of parameters, as in lambda p: torch.optim.Adam(p)")
     if optimizer is not None and lr is not None:
         raise ValueError("give lr to your optimizer itself, as in lambda p: torch.optim.Adam(p, lr=1e-3)")
     options = Options(steps, batch_size, lr, momentum, average)

@@ -10,7 +10,10 @@ MISSING = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none"
 _NUMBER = r"[+-]?(?:\d+{0}?\d*|{0}\d+)(?:[eE][+-]?\d+)?"
 _GROUPED = r"[+-]?[1-9]\d{0,2},\d{3}"  # 1,234 could be either of two numbers
 # Amounts, percentages, measures, dates and times: meant as quantities, but not plain numbers.
-_QUANTITY = "[-+(<>~'=\"$€£¥\\s\u00a0]*\\d[-\\d.,:/'’T+\\s\u00a0\u202f]*[^\\d\\s]{0,4}"
+_BEFORE = "(?:[A-Z]{3} |[A-Z]{1,2}\\$)?[-+(<>~'=\"$€£¥₹\\s\u00a0]*"
+_DIGITS = "\\d[-\\d.,:/'’T+\\s\u00a0\u202f]*"
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_QUANTITY = f"(?:{_BEFORE}{_DIGITS}(?:[^\\d\\s]{{0,4}}| [^\\d\\s]+[23]?)|(?:{_DIGITS})?{_MONTH}[-. /]+{_DIGITS})"
 
 
 def is_typed(cells: pd.Series) -> bool:
@@ -67,7 +70,8 @@ def as_numbers(cells: pd.Series, decimal: str, prefix: str, *, or_text: bool = F
         present = ~text.str.lower().isin(MISSING)
         valid = text.str.fullmatch(_NUMBER.format("\\" + decimal))
         quantities = valid | text.str.fullmatch(_QUANTITY) | text.str.fullmatch(_NUMBER.format("[.,]"))
-        if or_text and quantities.sum() < 0.2 * present.sum():
+        distinct = present & ~text.duplicated()  # a few numbers among many cells that all say "missing"
+        if or_text and quantities.sum() < 0.2 * present.sum() and quantities[distinct].mean() <= 0.5:
             return None
         if (stray := present & ~valid).any():
             mark = "comma" if decimal == "," else "point"

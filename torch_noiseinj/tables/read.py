@@ -164,4 +164,6 @@ def _read_text(path: Path, anchor: str, delimiter: str | None, encoding: str, pr
     frame.index = pd.RangeIndex(above + 1, above + 1 + len(frame), name="line")
     filled = frame != ""
     frame = frame.loc[filled.any(axis=1), filled.any(axis=0)]
-    return frame.iloc[1:].set_axis(frame.iloc[0].tolist(), axis=1)
+    rows = frame.iloc[1:].set_axis(frame.iloc[0].tolist(), axis=1)
+    rows.attrs["blank lines"] = int(frame.index[-1] - frame.index[0] - len(rows))  # between the header and the end
+    return rows

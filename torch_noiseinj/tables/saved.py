@@ -59,6 +59,9 @@ class TableModel:
             table = named(numbered(table))
         else:
             table = read_table(Path(table).expanduser(), columns[0].name, delimiter, encoding, "--")
+            if blank := table.attrs.get("blank lines"):
+                message = f"{blank} blank rows get no prediction, so the predictions do not line up with the file"
+                warnings.warn(message, stacklevel=2)
         if table.empty:
             raise ValueError("the table has no rows")
         check_cells(len(table), len(self.matrix))

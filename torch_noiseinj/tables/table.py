@@ -12,7 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from torch_noiseinj.checks import Array
 from torch_noiseinj.fit.scoring import class_targets
 from torch_noiseinj.tables.columns import MISSING, as_numbers, as_text, decimal_mark, is_typed, place
-from torch_noiseinj.tables.read import check_cells, find_column, numbered, read_table
+from torch_noiseinj.tables.read import check_cells, find_column, fold, numbered, read_table
 
 MIN_ROWS = 10
 MAX_CATEGORIES = 200
@@ -56,7 +56,7 @@ class Table:
     @property
     def digest(self) -> str:
         """Identifies the contents, whatever file they came from."""
-        digest = hashlib.sha256(self.y.tobytes())
+        digest = hashlib.sha256(self.y.tobytes() + repr([[*map(fold, self.inputs)], self.classes]).encode())
         for _, cells in self.inputs.items():
             digest.update(cells.to_numpy().tobytes() if is_typed(cells) else "\0".join(cells).encode())
         return digest.hexdigest()[:16]
@@ -86,8 +86,12 @@ def _counts_rows(cells: pd.Series) -> bool:
 
 
 def _are_labels(cells: pd.Series) -> bool:
-    """A few values of which none is a plain number, even if they look like amounts: <=50K and >50K."""
-    if cells.nunique() > MOST_INTEGER_CLASSES:
+    """A few values of which none is a plain number, even if they look like amounts: <=50K and >50K.
+
+    Values that differ only in a number, such as $10 and $20, are amounts.
+    """
+    forms = as_text(cells.drop_duplicates()).str.replace(r"-?\d[\d.,]*", "0", n=1, regex=True)
+    if len(forms) > MOST_INTEGER_CLASSES or forms[~forms.str.lower().isin(MISSING)].nunique() == 1:
         return False
     return bool(pd.to_numeric(as_text(cells).str.replace(",", "."), errors="coerce").isna().all())
 

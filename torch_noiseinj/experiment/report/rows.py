@@ -44,7 +44,12 @@ class Row:
     measurements: list[Measurement]
     overlap: float
     predicted: dict[str, float]
+    unit_labels: bool
     baseline: "Row | None" = None
+
+    def rounded(self, value: float) -> float:
+        """With labels of size 1, what lies below 1e-14 is rounding error. A table's can be of any size."""
+        return rounded(round(value, 14) if self.unit_labels else value)
 
     def values(self, field: str) -> Array:
         return np.array([getattr(each, field) for each in self.measurements], dtype=np.float64)
@@ -87,6 +92,7 @@ def make_rows(results: Results) -> list[Row]:
             [trial.measurements[index] for trial in results.trials],
             run.table.test_rows / point.samples if run.table else 0.0,
             dict.fromkeys(QUANTITIES, math.nan),
+            unit_labels=run.table is None,
         )
         for index, point in enumerate(run.points)
     ]
@@ -110,7 +116,7 @@ def problem_of(point: Point) -> tuple[Any, ...]:
 
 
 def _add_baselines(rows: list[Row]) -> None:
-    """Compare with plain ridge; in a run without it, with the first method at the same copies."""
+    """Compare with plain ridge; in a run without it, with the first method, if that has one strength."""
     for group in group_by(
         rows, lambda row: (problem_of(row.point), row.point.ridge_tuned or repr(row.point.ridge))
     ).values():
@@ -118,15 +124,15 @@ def _add_baselines(rows: list[Row]) -> None:
         candidates = by_method.get("none") or by_method[group[0].point.method]
         for row in group:
             if row.point.method != candidates[0].point.method:
-                point = row.point
-                row.baseline = min(
-                    candidates, key=lambda c: (c.point.formulation != point.formulation, c.point.copies != point.copies)
-                )
+                own = row.point
+                gaps = [(c.point.formulation != own.formulation, c.point.copies != own.copies) for c in candidates]
+                if gaps.count(min(gaps)) == 1:
+                    row.baseline = candidates[gaps.index(min(gaps))]
 
 
 def rounded(value: float) -> float:
     """Without the last digits, which depend on the number of threads."""
-    return float(f"{round(value, 14):.8g}")
+    return float(f"{value:.8g}")
 
 
 def csv_record(row: Row, run: RunRecord) -> dict[str, Any]:
@@ -136,17 +142,17 @@ def csv_record(row: Row, run: RunRecord) -> dict[str, Any]:
     record |= {field: getattr(point, field) for field in fields}
     record |= {"ridge": row.setting("ridge"), "trials": len(row.measurements)}
     for quantity in reversed(QUANTITIES):
-        mean, se = map(rounded, row.measured(quantity))
+        mean, se = map(row.rounded, row.measured(quantity))
         record |= {quantity: mean, f"{quantity}_se": se, f"{quantity}_theory": row.predicted[quantity]}
     verdicts = [agrees(row.measured(quantity), row.predicted[quantity]) for quantity in QUANTITIES]
     difference = row.minus(row.baseline)
     return record | {
         "agrees": None if None in verdicts else all(verdicts),
         "baseline": row.baseline and row.baseline.point.method,
-        "test_error_diff": rounded(difference.mean),
-        "test_error_diff_se": rounded(difference.se),
-        "test_error_estimated": rounded(row.measured("estimated_error").mean),
-        "equivalence_distance": rounded(row.measured("distance").mean),
+        "test_error_diff": row.rounded(difference.mean),
+        "test_error_diff_se": row.rounded(difference.se),
+        "test_error_estimated": row.rounded(row.measured("estimated_error").mean),
+        "equivalence_distance": row.rounded(row.measured("distance").mean),
         "samples": point.samples,
         "num_features": point.num_features,
         "feature_matrix": point.feature_matrix,

@@ -8,7 +8,7 @@ from scipy.stats import t as student
 from torch_noiseinj.experiment.plan import group_by
 from torch_noiseinj.experiment.records import RunRecord
 from torch_noiseinj.experiment.report.layout import Facet, term
-from torch_noiseinj.experiment.report.rows import Row, problem_of, rounded
+from torch_noiseinj.experiment.report.rows import Row, problem_of
 from torch_noiseinj.experiment.report.terminal import number, table, with_se
 from torch_noiseinj.theory.convergence import copies_needed
 
@@ -91,7 +91,9 @@ def verdicts(run: RunRecord, facets: list[Facet]) -> tuple[str, list[dict[str, A
     for facet in facets:
         contests = group_by(_entries(facet), lambda entry: problem_of(entry.row.point))
         for entries in contests.values():
-            ranked = sorted(entries, key=lambda each: (rounded(each.row.score), each.row.point.method != "none"))
+            ranked = sorted(
+                entries, key=lambda each: (each.row.rounded(each.row.score), each.row.point.method != "none")
+            )
             plain = next((each for each in ranked if each.row.point.method == "none"), None)
             sizes = [term(ranked[0].row.point, axis) for axis in ("samples_per_dim", "features_per_sample")]
             title = ", ".join(filter(None, [facet.title, *sizes * (len(contests) > 1)]))
@@ -107,11 +109,11 @@ def verdicts(run: RunRecord, facets: list[Facet]) -> tuple[str, list[dict[str, A
                         "level": row.setting("level"),
                         "ridge": row.setting("ridge"),
                         "test_error_theory": row.predicted["test_error"],
-                        "test_error_estimated": rounded(estimated),
-                        "test_error": rounded(row.measured("test_error").mean),
-                        "gain": rounded(mean),
-                        "gain_low": rounded(low),
-                        "gain_high": rounded(high),
+                        "test_error_estimated": row.rounded(estimated),
+                        "test_error": row.rounded(row.measured("test_error").mean),
+                        "gain": row.rounded(mean),
+                        "gain_low": row.rounded(low),
+                        "gain_high": row.rounded(high),
                         "copies_needed": needed,
                     }
                 )

@@ -55,6 +55,7 @@ def write_reports(folder: Path, results: Results, figures: bool = True) -> tuple
         write_table("verdict", records)
         parts.append(verdict)
     else:
+        (folder / "verdict.csv").unlink(missing_ok=True)  # an earlier command's may be of other trials
         parts.insert(1, terminal.closing_table(facets))
     text = "\n\n".join(part.strip() for part in parts if part)
     whole = "\n".join([*(run.table.description if run.table else []), text])
