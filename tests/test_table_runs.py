@@ -183,3 +183,14 @@ def test_learning_curves_on_digits_are_predicted_within_15_percent():
     curves = table("out/learning_curves.csv").query("axis == 'copies' or x >= 100")
     assert len(curves) == 3 * (4 + 5)
     assert (curves.predicted / curves.measured - 1).abs().max() < 0.15
+
+
+@pytest.mark.parametrize("unit", [1e-4, 0.03, 1, 100, 1e6])
+def test_the_summary_keeps_its_digits_in_any_unit_of_the_target(frame, unit):
+    frame.assign(y=frame.y * unit).to_csv("ma table é.csv", index=False)
+    run(*OWN, "learning_curves=false")
+    printed = [float(mean) for mean in re.findall(r"(\S+) ± \d", Path("out/summary.txt").read_text("utf-8"))]
+    stored = table("out/verdict.csv").test_error
+    rounding = np.where(stored.between(0.01, 10), 5e-5, 5e-5 * stored)  # four decimals, or five significant digits
+    assert len(printed) == len(stored) == 3
+    assert (np.abs(printed - stored) <= rounding).all()

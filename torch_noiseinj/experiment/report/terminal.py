@@ -14,14 +14,19 @@ MOST_LINES = 24
 MOST_NAMED = 10
 
 
-def number(value: float, sign: str = "") -> str:
+def number(value: float, sign: str = "", beside: float = 0.0) -> str:
+    """An error in any unit. A difference or a standard error gets the decimals of the error it stands ``beside``."""
     if math.isnan(value):
         return ""
-    return f"{value:{sign}.4f}" if value == 0 or 1e-4 <= abs(value) < 1e3 else f"{value:{sign}.3g}"
+    size = max(abs(value), abs(beside)) or 1.0
+    if not 1e-4 <= size < 1e7:
+        return f"{value:{sign}.4e}"
+    decimals = 4 if 0.01 <= size < 10 else max(0, 4 - math.floor(math.log10(size)))
+    return f"{value:{sign}.3g}" if 0 < abs(value) < 10**-decimals else f"{value:{sign}.{decimals}f}"
 
 
-def with_se(value: Estimate, sign: str = "") -> str:
-    return " ± ".join(filter(None, [number(value.mean, sign), number(value.se)]))
+def with_se(value: Estimate, sign: str = "", beside: float = 0.0) -> str:
+    return " ± ".join(filter(None, [number(value.mean, sign, beside), number(value.se, "", beside or value.mean)]))
 
 
 def table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
@@ -49,7 +54,7 @@ def closing_table(facets: list[Facet]) -> str:
                 baselines |= {row.baseline.point.method} if row.baseline else set()
                 label, x = (series.label * int(index == 0), "" if series.x is None else f"{series.x[index]:.4g}")
                 errors = with_se(row.measured("test_error")), number(row.predicted["test_error"])
-                lines.append([label, x, *errors, with_se(row.minus(row.baseline), "+")])
+                lines.append([label, x, *errors, with_se(row.minus(row.baseline), "+", row.score)])
         header = [facet.title or "method", facet.axis, "measured", "predicted", f"paired, minus {'/'.join(baselines)}"]
         blocks += [table(header, lines)] if lines else []
     return "\n\n".join(blocks) + f"\n({hidden} more points are in results.csv)" * bool(hidden)

@@ -26,8 +26,8 @@ def gain(row: Row, over: Row) -> tuple[float, float, float]:
 
 
 def _interval(row: Row, over: Row) -> str:
-    mean, low, high = gain(row, over)
-    return f"{number(mean)} (95% interval {number(low)} to {number(high)})"
+    mean, low, high = (number(value, beside=row.score) for value in gain(row, over))
+    return f"{mean} (95% interval {low} to {high})"
 
 
 def sentence(ranked: list[Entry], plain: Entry | None) -> str:
@@ -43,7 +43,7 @@ def sentence(ranked: list[Entry], plain: Entry | None) -> str:
             else f"Only {best.name} was run."
         )
     if not best.row.measurements:
-        margin = number(rivals[0].row.score - best.row.score)
+        margin = number(rivals[0].row.score - best.row.score, beside=best.row.score)
         return f"By theory alone, {best.name} is best, {margin} ahead of {rivals[0].name}; no trial has confirmed it."
     if len(best.row.measurements) == 1:
         return "There is no clear difference after a single trial; raise trials."
@@ -117,6 +117,7 @@ def verdicts(run: RunRecord, facets: list[Facet]) -> tuple[str, list[dict[str, A
                         "copies_needed": needed,
                     }
                 )
+                centre, *ends = (number(value, "+", row.score) for value in (mean, low, high))
                 lines.append(
                     [
                         f"{rank}. {name}",
@@ -125,7 +126,7 @@ def verdicts(run: RunRecord, facets: list[Facet]) -> tuple[str, list[dict[str, A
                         number(row.predicted["test_error"]),
                         number(estimated),
                         with_se(row.measured("test_error")),
-                        number(mean, "+") + f" [{number(low, '+')}, {number(high, '+')}]" * (not math.isnan(low)),
+                        centre + f" [{', '.join(ends)}]" * all(ends),
                         "" if math.isnan(needed) else f"{needed:g}",
                     ]
                 )
