@@ -1,40 +1,103 @@
-"""Folders written by released versions. Never regenerate them: add a new one for each format."""
+"""What released versions wrote. Never regenerate it: add a new folder for each format.
 
+``format1`` was written by commit b509208. Its ``runs.json`` gives each run's command and the name of its default
+folder. Between them the runs draw from every random stream, and cross the edges of the blocks of samples and features.
+"""
+
+import json
+import pickle
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from sklearn.base import clone
 
+import torch_noiseinj as ni
 from runs import noiseinj, table
 from torch_noiseinj.tables import load_model
 
 STORED = Path(__file__).parent / "stored"
+RUNS = {
+    listing.parent / name: details
+    for listing in sorted(STORED.glob("*/runs.json"))
+    for name, details in json.loads(listing.read_text()).items()
+}
+each_run = pytest.mark.parametrize("folder", RUNS, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
+each_format = pytest.mark.parametrize("objects", sorted(STORED.glob("*/objects")), ids=lambda path: path.parent.name)
 
 
-def assert_same_table(found, expected):
-    expected = table(expected)
-    pd.testing.assert_frame_equal(table(found)[expected.columns], expected, rtol=1e-6)
+def assert_same_tables(found, expected):
+    paths = list(expected.glob("*.csv"))
+    assert paths
+    for path in paths:
+        stored = table(path)
+        pd.testing.assert_frame_equal(table(Path(found, path.name))[stored.columns], stored, rtol=1e-6)
 
 
-@pytest.mark.parametrize("path", sorted(STORED.glob("*/*/run.json")), ids=lambda path: path.parent.name)
-def test_a_stored_run_opens_whole(path):
-    shutil.copytree(path.parent, "out", ignore=shutil.ignore_patterns("*.csv"))
+@each_run
+def test_a_stored_run_opens_whole(folder):
+    shutil.copytree(folder, "out", ignore=shutil.ignore_patterns("*.csv"))
     noiseinj("report", "out")
-    tables = list(path.parent.glob("*.csv"))
-    assert tables
-    for expected in tables:
-        assert_same_table(Path("out", expected.name), expected)
+    assert_same_tables("out", folder)
 
 
-def test_a_stored_run_resumes_with_the_same_random_numbers():
-    shutil.copytree(STORED / "format1/synthetic", "out", ignore=shutil.ignore_patterns("*.csv", "000001.json"))
-    sizes = "input_dim=10", "features_per_sample=[0.5,2]", "copies=2", "test_samples=50"
-    noiseinj(*sizes, "teacher=relu", "trials=2", "device=cpu", "out=out")
-    assert_same_table("out/results.csv", STORED / "format1/synthetic/results.csv")
+@each_run
+def test_a_stored_run_resumes_in_its_default_folder_to_the_same_numbers(folder):
+    out = Path("runs", RUNS[folder]["default_folder"])
+    shutil.copytree(folder, out, ignore=shutil.ignore_patterns("*.csv", "000001.json", "model.npz"))
+    shutil.copy(STORED / "format1/houses.csv", ".")
+    noiseinj(*RUNS[folder]["command"].split())
+    assert list(Path("runs").iterdir()) == [out]
+    assert_same_tables(out, folder)
+    if (folder / "model.npz").exists():
+        with np.load(out / "model.npz") as found, np.load(folder / "model.npz") as expected:
+            for name in ("matrix", "weights", "intercept"):
+                np.testing.assert_allclose(found[name], expected[name], rtol=1e-5, atol=1e-7)
 
 
 def test_a_stored_model_predicts_as_it_did():
     rows = table(STORED / "format1/predictions.csv")
-    np.testing.assert_allclose(load_model(STORED / "format1/table/model.npz").predict(rows), rows.prediction)
+    pickled = pickle.loads((STORED / "format1/objects/table_model.pkl").read_bytes())
+    for model in (load_model(STORED / "format1/table/model.npz"), pickled):
+        np.testing.assert_allclose(model.predict(rows), rows.prediction)
+
+
+@each_format
+def test_a_stored_state_dict_loads(objects):
+    model, outputs = ni.RandomFeatures(4, 6, "tanh", seed=9), np.load(objects / "outputs.npz")
+    model.load_state_dict(torch.load(objects / "state_dict.pt"))
+    np.testing.assert_allclose(model(outputs["x"]).detach(), outputs["tanh"])
+
+
+@each_format
+def test_pickled_models_predict_and_refit_as_they_did(objects):
+    models, outputs = pickle.loads((objects / "models.pkl").read_bytes()), np.load(objects / "outputs.npz")
+    assert len(models) == 9
+    for name, model in models.items():
+        np.testing.assert_allclose(model(outputs["x"]).detach(), outputs[name])
+        model.load_state_dict(model.state_dict())
+        model.set_readout(torch.zeros(6))
+        ni.fit_ridge(model, outputs["x"], outputs["y"], augmentation=ni.GaussianNoise(0.5), copies=np.inf)
+        np.testing.assert_allclose(model(outputs["x"]).detach(), outputs[name], rtol=1e-6, atol=1e-9)
+
+
+@each_format
+def test_a_pickled_network_keeps_its_augmentations(objects):
+    network, outputs = torch.load(objects / "network.pt", weights_only=False), np.load(objects / "outputs.npz")
+    torch.manual_seed(0)
+    np.testing.assert_allclose(network(torch.tensor(outputs["x"])).detach(), outputs["network"], atol=1e-5)
+
+
+@each_format
+@pytest.mark.parametrize(
+    ("name", "target", "method"), [("regressor", "y", "predict"), ("classifier", "labels", "decision_function")]
+)
+def test_pickled_estimators_predict_and_refit_as_they_did(objects, name, target, method):
+    estimator, outputs = pickle.loads((objects / "estimators.pkl").read_bytes())[name], np.load(objects / "outputs.npz")
+    refitted = clone(estimator).fit(outputs["x"], outputs[target])
+    for each in (estimator, refitted):
+        np.testing.assert_allclose(getattr(each, method)(outputs["x"]), outputs[name], atol=1e-5)
+    np.testing.assert_allclose(refitted.cv_errors_, estimator.cv_errors_, rtol=1e-5)
