@@ -1,5 +1,6 @@
 # docs/configuration.md explains every key.
 defaults:
+  - optional registered: keys  # of augmentations that this file does not name
   - _self_
   - teacher: sign
   - data: synthetic
@@ -11,6 +12,8 @@ noise: {std: 0.5}
 dropout: {rate: 0.3}
 inverted_dropout: {rate: 0.3}
 input_dropout: {rate: 0.2}
+features: random
+loss: squared
 formulation: augmented
 activation: relu
 feature_matrix: gaussian
@@ -36,6 +39,7 @@ data:
   scaling: each
   test_fraction: 0.25
 
+metric: error
 tuning:
   std: [0, 0.1, 0.25, 0.5, 1, 2]
   rate: [0, 0.05, 0.1, 0.25, 0.5]

@@ -32,12 +32,15 @@ from torch import Tensor
 import torch_noiseinj as ni
 from torch_noiseinj.activations import ACTIVATIONS
 from torch_noiseinj.augment import AUGMENTATIONS, Augmentation
+from torch_noiseinj.features import as_layer
 from torch_noiseinj.fit.design import Design, Targets
+from torch_noiseinj.fit.draws import draws
 from torch_noiseinj.fit.leave_one_out import held_out_predictions
 from torch_noiseinj.fit.path import solve_path
 from torch_noiseinj.fit.ridge import checked_design
 from torch_noiseinj.fit.scoring import HeldOut
 from torch_noiseinj.fit.solvers import Request
+from torch_noiseinj.metrics import WRONG_CLASSES
 from torch_noiseinj.streams import Stream
 
 NOISE, DROPOUT = ni.GaussianNoise(0.5), ni.Dropout(0.3)
@@ -73,18 +76,20 @@ def product_rate(dtype: torch.dtype, device: str) -> float:
 
 def ours(design: Design, y: Tensor, test: HeldOut) -> list[float]:
     solutions = solve_path(design, Targets(y), [Request(width, COPIES, RIDGE) for width in WIDTHS])
-    return test.errors(design.clean, design.width, [each.weights for each in solutions])
+    return [error for (error,) in test.scores(design, [WRONG_CLASSES], [each.weights for each in solutions])]
 
 
 def peer(design: Design, augmentation: Augmentation, y: Tensor, test: HeldOut) -> tuple[list[float], float]:
     """The usual loop on the same copies, drawn once. Return its errors, and its time inside the solver."""
     noise, x = augmentation.stage == "input", design.x.to(design.dtype)
-    draw = design.randomness(augmentation.draw, (Stream.COPIES,), slice(0, COPIES), slice(0, SAMPLES), not noise)
+    layer, rows_of = as_layer(design.features, "the peer"), (slice(0, COPIES), slice(0, SAMPLES))
+    like = x if noise else x.new_empty(0, design.width)
+    draw = draws(augmentation.draw, like, design.seed, (Stream.COPIES,), *rows_of, tiled=not noise)
     inputs = augmentation.perturb(x, draw) if noise else x
     stacked, penalty, errors, solving = y.repeat(COPIES, 1).to(x), SAMPLES * COPIES * RIDGE, [], 0.0
     for width in WIDTHS:
-        matrix = design.matrix[:, :width].to(x)
-        rows = design.activation(inputs @ matrix if noise else inputs @ matrix * draw[..., :width]).flatten(0, 1)
+        matrix = layer.matrix[:, :width].to(x)
+        rows = layer.activation(inputs @ matrix if noise else inputs @ matrix * draw[..., :width]).flatten(0, 1)
         start = time.perf_counter()
         if x.is_cuda:
             factor = torch.linalg.cholesky(rows.T @ rows + penalty * torch.eye(width).to(x))
@@ -93,14 +98,14 @@ def peer(design: Design, augmentation: Augmentation, y: Tensor, test: HeldOut) -
             model = Ridge(penalty, fit_intercept=False, solver="cholesky").fit(rows.numpy(), stacked.numpy())
             w = torch.from_numpy(model.coef_).view(-1, 1)
         solving += time.perf_counter() - start
-        outputs = design.activation(test.x.to(x) @ matrix) @ w.to(x)
+        outputs = layer.activation(test.x.to(x) @ matrix) @ w.to(x)
         errors.append(float((outputs.sign() != test.y).double().mean()))
     return errors, solving
 
 
 def sweep(device: str) -> None:
     """Two rounds, minutes apart, so that a slow spell of the machine decides no figure."""
-    (x, y), test = data(SAMPLES, INPUTS, device), HeldOut(*data(TEST, INPUTS, device, 1), True)
+    (x, y), test = data(SAMPLES, INPUTS, device), HeldOut(*data(TEST, INPUTS, device, 1))
     rows, width = SAMPLES * COPIES, WIDTHS[-1]
     cases = list(itertools.product((NOISE, DROPOUT), ("sign", "relu"), (torch.float64, torch.float32)))
     times, rates, gaps = defaultdict(list), defaultdict(list), {}

@@ -1,15 +1,25 @@
+import functools
+import gc
 import io
+import shutil
 
 import pytest
 import threadpoolctl
 import torch
+from hydra._internal.hydra import Hydra
 from PIL import Image
 
-from torch_noiseinj.experiment.report import plots
+from runs import run
+from torch_noiseinj.experiment.trial import Trials
+from torch_noiseinj.report import plots
 
 # The tests run in parallel processes, where thread pools only get in each other's way.
 torch.set_num_threads(1)
 threadpoolctl.threadpool_limits(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every collection walks the objects of torch and pandas
 
 
 @pytest.fixture(autouse=True)
@@ -25,3 +35,43 @@ def skip_rendering(request, monkeypatch):
         blank = io.BytesIO()
         Image.new("RGBA", (1, 1)).save(blank, "png")
         monkeypatch.setattr(plots, "rendered", lambda figure, kind: blank.getvalue())
+
+
+@pytest.fixture(autouse=True)
+def compose_once(monkeypatch):
+    """Hydra composes each command an extra time to read hydra.mode, which is a third of a tiny run."""
+    monkeypatch.setattr(Hydra, "get_mode", lambda *_, **__: None)
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    """Put the folder of a finished run at ``out``. Each command is run only once."""
+
+    @functools.cache
+    def made(arguments):
+        run(*arguments, out="made")
+        return shutil.move("made", tmp_path_factory.mktemp("finished"))
+
+    return lambda *arguments, out="out": shutil.copytree(made(arguments), out)
+
+
+@pytest.fixture
+def measured(monkeypatch):
+    """The seeds of the trials that were computed, and their ``points``. After ``stop`` of them comes ``error``."""
+
+    class Log(list):
+        stop, error = None, KeyboardInterrupt
+
+    log, measure = Log(), Trials.measure
+    log.points = []
+
+    def logged(self, points, seed):
+        if len(log) == log.stop:
+            log.stop = None
+            raise log.error
+        log.append(seed)
+        log.points += points
+        return measure(self, points, seed)
+
+    monkeypatch.setattr(Trials, "measure", logged)
+    return log

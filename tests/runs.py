@@ -8,7 +8,9 @@ from unittest import mock
 import pandas as pd
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from torch_noiseinj.experiment import cli
+from torch_noiseinj import cli
+from torch_noiseinj.experiment.config import parse_config
+from torch_noiseinj.experiment.store import Store
 
 TINY = ["input_dim=20", "features_per_sample=[0.5,1,2]", "copies=3", "trials=3", "test_samples=200", "device=cpu"]
 COMMAND = [sys.executable, "-m", "torch_noiseinj"]
@@ -32,6 +34,16 @@ def run(*arguments, out="out"):
 
 def table(path):
     return pd.read_csv(path)
+
+
+def stored(folder="out"):
+    store = Store(Path(folder))
+    return store.results(store.load())
+
+
+def source_of(folder="out"):
+    config = parse_config(stored(folder).run.config)
+    return config.source_kind(config.source)
 
 
 def events(folder):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from torch_noiseinj.experiment.config import Config
+from torch_noiseinj.experiment.config import known_keys
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -17,10 +17,9 @@ def test_the_python_examples_run():
 
 def test_every_key_is_documented():
     text = "".join(page.read_text() for page in PAGES)
-    keys = []
-    for name, field in Config.model_fields.items():
-        inner = getattr(field.annotation, "model_fields", None)
-        keys += [f"{name}.{leaf}" for leaf in inner if leaf != "name"] if inner else [name]
+    keys = known_keys()
+    keys = [key for key in keys if not key.endswith(".name") and not any(each.startswith(f"{key}.") for each in keys)]
+    assert len(keys) > 50
     assert [key for key in keys if f"`{key}`" not in text] == []
 
 

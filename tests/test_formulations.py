@@ -8,6 +8,7 @@ from scipy import special
 
 import torch_noiseinj as ni
 from oracles import AUGMENTATIONS, distance, problem
+from torch_noiseinj.features import RandomLayer
 from torch_noiseinj.fit.design import Targets
 from torch_noiseinj.fit.path import solve_path
 from torch_noiseinj.fit.solvers import Request
@@ -27,7 +28,7 @@ def test_the_limiting_formulation_solves_equation_14(augmentation):
     mean = ni.smoothed_activation("softplus", augmentation)(x @ model.F)
     penalty = ni.penalty_matrix(model, augmentation)
     w = torch.linalg.solve(mean.T @ mean / 1100 + penalty + 0.01 * torch.eye(30).double(), mean.T @ y / 1100)
-    design = LimitingDesign(x, model.F, model.activation, augmentation)
+    design = LimitingDesign(x, RandomLayer(model.F, model.activation), augmentation)
     (found,) = solve_path(design, Targets(y[:, None]), [Request(30, math.inf, 0.01)])
     assert distance(found.weights[:, 0], w) < 1e-10
     assert found.train_error == pytest.approx(float((y - mean @ w).square().mean() + w @ penalty @ w) / 2)
@@ -38,7 +39,7 @@ def test_gaussian_and_real_copies_vary_by_the_penalty_matrix(augmentation):
     x, model = problem(3000, 400)[0], ni.RandomFeatures(400, 100, seed=0)
     w = torch.linalg.svd(model.F).Vh[0]
     expected = float(w @ ni.penalty_matrix(model, augmentation) @ w)
-    gaussian = GaussianDesign(x, model.F, model.activation, augmentation).materialised(2)
+    gaussian = GaussianDesign(x, RandomLayer(model.F, model.activation), augmentation).materialised(2)
     for rows in (gaussian, ni.augmented_features(model, x, augmentation=augmentation, copies=2)):
         halves = ((rows[0] - rows[1]) @ w).square() / 2
         assert abs(halves.mean() - expected) < 4 * halves.std() / math.sqrt(3000)

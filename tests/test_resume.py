@@ -11,39 +11,18 @@ from pathlib import Path
 import pytest
 
 from runs import COMMAND, TINY, events, in_subprocess, noiseinj, run, table
-from torch_noiseinj.experiment import trial
 
 JOB = [*TINY, "trials=8"]
 
 
 @pytest.fixture
-def whole():
-    run(*JOB, out="whole")
+def whole(finished):
+    finished(*JOB, out="whole")
     return Path("whole/results.csv").read_bytes(), events("whole/tensorboard")
 
 
 def reports(folder="out"):
     return Path(folder, "results.csv").read_bytes(), events(Path(folder, "tensorboard"))
-
-
-@pytest.fixture
-def measured(monkeypatch):
-    """The seeds of the trials that were computed. With ``stop`` set, that many end in Ctrl-C."""
-
-    class Log(list):
-        stop = None
-
-    log, measure = Log(), trial.measure
-
-    def logged(config, points, seed, device):
-        if len(log) == log.stop:
-            log.stop = None
-            raise KeyboardInterrupt
-        log.append(seed)
-        return measure(config, points, seed, device)
-
-    monkeypatch.setattr(trial, "measure", logged)
-    return log
 
 
 def test_more_trials_add_only_the_new_ones(whole, measured):
@@ -56,12 +35,12 @@ def test_more_trials_add_only_the_new_ones(whole, measured):
     assert len(list(Path("out/trials").iterdir())) == 8
 
 
-@pytest.mark.parametrize("finished", [0, 1, 5])
-def test_ctrl_c_leaves_a_partial_report(whole, measured, finished):
-    measured.stop = finished
+@pytest.mark.parametrize("done", [0, 1, 5])
+def test_ctrl_c_leaves_a_partial_report(whole, measured, done):
+    measured.stop = done
     with pytest.raises(SystemExit, match="130"):
         run(*JOB)
-    assert set(table("out/results.csv").trials) == {finished}
+    assert set(table("out/results.csv").trials) == {done}
     run(*JOB)
     assert reports() == whole
 
@@ -152,10 +131,14 @@ def test_a_full_disk_loses_no_finished_trial(whole, measured, monkeypatch, room)
 
 # Forks a child for each attempt, so that the libraries load once, and kills it at a random line of our code.
 KILLER = """
-import os, signal, sys
-from torch_noiseinj.experiment import cli, run
-from torch_noiseinj.experiment.report import plots
+import gc, os, signal, sys
+from hydra._internal.hydra import Hydra
+from torch_noiseinj import cli
+from torch_noiseinj.experiment import run
+from torch_noiseinj.report import plots
 run.LIVE_SECONDS = 0
+Hydra.get_mode = lambda *_, **__: None
+gc.freeze()
 plots.rendered = lambda figure, kind: open("whole/results.png", "rb").read()
 for countdown in map(int, sys.argv.pop().split(",")):
     if (child := os.fork()) == 0:
@@ -163,7 +146,7 @@ for countdown in map(int, sys.argv.pop().split(",")):
             global countdown
             if not frame.f_code.co_filename.endswith(("noiseinj/files.py", "experiment/store.py")):
                 return None
-            if frame.f_code.co_name in ("write_atomically", "add", "open") and (countdown := countdown - 1) == 0:
+            if frame.f_code.co_name in ("write_atomically", "add", "commit") and (countdown := countdown - 1) == 0:
                 os.kill(os.getpid(), signal.SIGKILL)
             return trace
         sys.settrace(trace)

@@ -8,8 +8,8 @@ import torch
 
 import torch_noiseinj as ni
 from oracles import AUGMENTATIONS, NAMES, distance, least_squares, problem
+from torch_noiseinj import products
 from torch_noiseinj.fit import design as design_module
-from torch_noiseinj.fit import kernels
 from torch_noiseinj.fit.design import Targets
 from torch_noiseinj.fit.path import solve_path
 from torch_noiseinj.fit.ridge import checked_design
@@ -84,14 +84,14 @@ def test_the_chunk_size_does_not_change_the_copies(monkeypatch, augmentation):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize(("tiled_from", "int8"), [(0, True), (0, False), (math.inf, False)])
 @pytest.mark.parametrize("ternary", [False, True])
-def test_every_kernel_gives_the_product(monkeypatch, dtype, tiled_from, int8, ternary):
-    monkeypatch.setattr(kernels, "_TILED_FROM", tiled_from)
-    monkeypatch.setattr(kernels, "_FAST_INT8", int8 and kernels._FAST_INT8)
+def test_every_route_gives_the_product(monkeypatch, dtype, tiled_from, int8, ternary):
+    monkeypatch.setattr(products, "_TILED_FROM", tiled_from)
+    monkeypatch.setattr(products, "_FAST_INT8", int8 and products._FAST_INT8)
     rows = torch.randint(-1, 2, (301, 777), generator=torch.Generator().manual_seed(0)).to(dtype)
     gram = torch.ones(777, 777, dtype=torch.float64)
-    kernels.add_gram(gram, rows, ternary)
+    products.add_gram(gram, rows, ternary)
     assert torch.equal(gram.tril(), (1 + rows.T @ rows).double().tril())
-    assert torch.equal(kernels.product(rows.view(7, 43, -1), rows.T[:, :5]).flatten(0, 1), rows @ rows.T[:, :5])
+    assert torch.equal(products.product(rows.view(7, 43, -1), rows.T[:, :5]).flatten(0, 1), rows @ rows.T[:, :5])
 
 
 @pytest.mark.parametrize(

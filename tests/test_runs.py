@@ -12,18 +12,13 @@ from tensorboard.plugins.custom_scalar.layout_pb2 import Layout
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 import torch_noiseinj as ni
-from runs import TINY, events, noiseinj, run, table
+from runs import TINY, events, noiseinj, run, source_of, table
+from torch_noiseinj import cli
 from torch_noiseinj.augment import make_augmentation
-from torch_noiseinj.experiment import cli
-from torch_noiseinj.experiment.records import TrialRecord
-from torch_noiseinj.experiment.trial import draw_data
+from torch_noiseinj.data import Size
 from torch_noiseinj.streams import Stream, derive_seed
 
 ALL_METHODS = "methods=[none,noise,dropout,inverted_dropout,input_dropout]"
-
-
-def trials(folder="out"):
-    return [TrialRecord(**json.loads(path.read_text())) for path in sorted(Path(folder, "trials").glob("*.json"))]
 
 
 def test_each_measurement_is_a_real_fit_on_shared_data():
@@ -32,18 +27,18 @@ def test_each_measurement_is_a_real_fit_on_shared_data():
     errors = np.zeros((len(rows), 3, 2))
     for index in range(3):
         seed = derive_seed(4, Stream.TRIAL, index)
-        data = draw_data(trials()[0].config, 20, 40, seed, torch.device("cpu"))
+        data = source_of().split(seed, Size(20, 40, 2))
         for row in rows.itertuples():
             model = ni.RandomFeatures(20, row.num_features, seed=seed)
             augmentation = make_augmentation(row.method, row.level)
             fit = ni.fit_ridge(model, data.x, data.y, augmentation=augmentation, copies=row.copies, seed=seed)
-            errors[row.Index, index] = (fit.train_error, (model(data.test.x) - data.test.y).square().mean().item())
+            errors[row.Index, index] = (fit.train_error, (model(data.x_test) - data.y_test).square().mean().item())
     np.testing.assert_allclose(rows[["train_error", "test_error"]], errors.mean(1), rtol=1e-7)
     np.testing.assert_allclose(rows[["train_error_se", "test_error_se"]], errors.std(1, ddof=1) / 3**0.5, rtol=1e-6)
     differences = errors[3:, :, 1] - np.tile(errors[:3, :, 1], (8, 1))
     np.testing.assert_allclose(rows.test_error_diff[3:], differences.mean(1), rtol=1e-6)
     np.testing.assert_allclose(rows.test_error_diff_se[3:], differences.std(1, ddof=1) / 3**0.5, rtol=1e-6)
-    assert trials()[0].environment["torch"] == torch.__version__
+    assert json.loads(Path("out/trials/000000.json").read_text())["environment"]["torch"] == torch.__version__
 
 
 @pytest.mark.parametrize(
@@ -58,6 +53,33 @@ def test_measurements_agree_with_the_theory_at_400_inputs(task):
     ]
     assert (close[0] & close[1]).groupby(rows.method).mean().min() >= 0.95
     assert rows.agrees.tolist() == (close[0] & close[1]).tolist()
+
+
+@pytest.mark.parametrize(
+    "task",
+    [("activation=sign", "ridge=0.03"), ("teacher=relu", "teacher.noise_std=0.1", "ridge=0.1")],
+    ids=["sign", "relu"],
+)
+def test_paired_differences_are_the_predicted_ones(task, capsys):
+    """In standard errors alone, which resolve gaps that the 3% of the agreement rule would hide."""
+    size = "input_dim=200", "samples_per_dim=1.5", "features_per_sample=[0.5,1]", "test_samples=2000", "trials=60"
+    strengths = "noise.std=0.3", "dropout.rate=0.05", "inverted_dropout.rate=0.05", "input_dropout.rate=0.1"
+    everything = run(*task, *size, *strengths, ALL_METHODS, "copies=4")
+    plain = everything.query("method == 'none'").set_index("features_per_sample").test_error_theory
+    rows = everything.query("method != 'none'")
+    predicted = rows.test_error_theory - plain[rows.features_per_sample].to_numpy()
+    np.testing.assert_allclose(rows.test_error_diff_theory, predicted, rtol=1e-6)
+    assert ((rows.test_error_diff - predicted).abs() < 4 * rows.test_error_diff_se).all()
+    assert (4 * rows.test_error_diff_se < 0.03 * rows.test_error_theory).all()
+    assert (predicted.abs() > 4 * rows.test_error_diff_se).any()  # so a prediction of "no difference" would fail
+    assert rows.diff_agrees.all()
+    assert "8 of 8 paired differences" in capsys.readouterr().out
+
+
+def test_paired_differences_that_disagree_are_named(capsys):
+    rows = run("input_dim=2", "samples_per_dim=50", "features_per_sample=1", "copies=2", "trials=8")
+    assert rows.diff_agrees.tolist()[1:] == [False, False]
+    assert "outside: noise std=0.5, minus none: " in capsys.readouterr().out
 
 
 def test_the_formulations_agree_with_the_theory():

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from torch_noiseinj.tables import read
-from torch_noiseinj.tables.table import Source, load_table
+from torch_noiseinj.tables.table import TableOptions, load_table
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -25,7 +25,7 @@ LINES = CLEAN.splitlines()
 
 def load(contents, name="table.csv", **options):
     Path(name).write_bytes(contents.encode() if isinstance(contents, str) else contents)
-    return load_table(Source(**{"name": "table", "path": name, "target": "Sale Price"} | options))
+    return load_table(TableOptions(**{"name": "table", "path": name, "target": "Sale Price"} | options))
 
 
 def with_cell(column, value, row=4):
@@ -93,7 +93,7 @@ def test_words_with_digits_are_categories(words):
 def test_parquet_and_npz_give_the_same_table():
     assert_is_the_frame(load(FRAME.astype({"colour": "category"}).to_parquet(), "données 1.parquet"))
     np.savez("a.npz", X=FRAME.iloc[:, :2], colour=FRAME.colour.to_numpy(str), y=FRAME["Sale Price"])
-    assert_is_the_frame(load_table(Source(name="table", path="a.npz")))
+    assert_is_the_frame(load_table(TableOptions(name="table", path="a.npz")))
 
 
 QUANTITIES = ("USD {}", "R$ {},50", "₹{}", "{} months", "{} m2", "{}-Jan-2020", "March {}, 2020")

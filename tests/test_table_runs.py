@@ -11,13 +11,10 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
 import torch_noiseinj as ni
-from runs import events, noiseinj, run, table
-from torch_noiseinj.experiment.store import Store
-from torch_noiseinj.experiment.table_trial import split
+from runs import events, noiseinj, run, source_of, stored, table
 from torch_noiseinj.streams import Stream, derive_seed
 from torch_noiseinj.tables import load_model
 from torch_noiseinj.tables.encoding import encode, learn_columns
-from torch_noiseinj.tables.table import load_table
 
 SMALL = "num_features=20", "copies=3", "trials=2", "tuning.std=[0,0.3]", "tuning.rate=[0,0.1]", "device=cpu"
 OWN = "data=table", "data.path=ma table é.csv", "data.target=y", *SMALL
@@ -30,11 +27,6 @@ def frame():
     frame["y"] = (frame.a - 500) / 30 + 2 * (frame.kind == "u") + 0.1 * rng.normal(size=80)
     frame.to_csv("ma table é.csv", index=False)
     return frame
-
-
-def stored(folder="out"):
-    store = Store(Path(folder))
-    return store.results(store.load())
 
 
 def encoded(frame, train):
@@ -53,14 +45,14 @@ def peer_predictions(frame, train, method, level, ridge, seed):
 
 def test_each_split_is_scikit_learns_fit_scored_on_the_test_rows(frame, capsys):
     rows = run(*OWN)
-    record, trials = stored()
-    for trial in trials:
-        seed = derive_seed(0, Stream.TRIAL, trial.index)
-        train, test = split(record.config, load_table(record.config.data), seed)
+    record, measurements = stored()
+    for index in range(2):
+        seed = derive_seed(0, Stream.TRIAL, index)
+        train, test = source_of().rows(seed)
         assert (len(test), sorted([*train, *test])) == (20, list(range(80)))
-        for point, found in zip(record.points, trial.measurements, strict=True):
+        for point, found in zip(record.points, (trials[index] for trials in measurements), strict=True):
             errors = (peer_predictions(frame, train, point.method, found.level, found.ridge, seed) - frame.y) ** 2
-            assert found.test_error == pytest.approx(errors[test].mean(), rel=1e-7)
+            assert found.scores["test_error"] == pytest.approx(errors[test].mean(), rel=1e-7)
     assert rows[["train_error_theory", "test_error_theory"]].isna().all(axis=None)
     printed = capsys.readouterr().out
     assert all(words in printed for words in ("80 rows, 3 input columns", "regression", "gain over ridge"))
@@ -73,16 +65,16 @@ def test_each_split_is_scikit_learns_fit_scored_on_the_test_rows(frame, capsys):
 
 def test_the_test_rows_have_no_say_in_scaling_or_tuning(frame):
     run(*OWN, "trials=1")
-    record, (before,) = stored()
-    _, test = split(record.config, load_table(record.config.data), derive_seed(0, Stream.TRIAL, 0))
+    _, test = source_of().rows(derive_seed(0, Stream.TRIAL, 0))
     frame.loc[test, ["a", "b", "y"]] *= -7
     frame.to_csv("ma table é.csv", index=False)
     with pytest.raises(SystemExit, match=r"data.path \(its contents\)"):
         run(*OWN, "trials=1")
     run(*OWN, "trials=1", out="changed")
-    for old, new in zip(before.measurements, stored("changed").trials[0].measurements, strict=True):
-        assert new.test_error > 10 * old.test_error
-        assert new.model_dump(exclude={"test_error", "traces"}) == old.model_dump(exclude={"test_error", "traces"})
+    for before, after in zip(stored().measurements, stored("changed").measurements, strict=True):
+        old, new, on_test = before[0], after[0], {"scores": {"test_error"}, "traces": True}
+        assert new.scores["test_error"] > 10 * old.scores["test_error"]
+        assert new.model_dump(exclude=on_test) == old.model_dump(exclude=on_test)
 
 
 @pytest.mark.parametrize(("scaling", "variances"), [("each", [1, 1, 0]), ("shared", [2.7, 0.3, 0])])
@@ -130,7 +122,7 @@ def test_tiny_targets_keep_their_digits(frame):
 
 def test_all_methods_are_estimated_by_one_scheme(frame):
     run(*OWN, "copies=inf", "learning_curves=false")
-    assert {each.scheme for trial in stored().trials for each in trial.measurements} == {"5-fold"}
+    assert {each.scheme for trials in stored().measurements for each in trials.values()} == {"5-fold"}
 
 
 def test_blank_rows_without_a_prediction_are_announced(frame):
@@ -190,7 +182,7 @@ def test_the_summary_keeps_its_digits_in_any_unit_of_the_target(frame, unit):
     frame.assign(y=frame.y * unit).to_csv("ma table é.csv", index=False)
     run(*OWN, "learning_curves=false")
     printed = [float(mean) for mean in re.findall(r"(\S+) ± \d", Path("out/summary.txt").read_text("utf-8"))]
-    stored = table("out/verdict.csv").test_error
-    rounding = np.where(stored.between(0.01, 10), 5e-5, 5e-5 * stored)  # four decimals, or five significant digits
-    assert len(printed) == len(stored) == 3
-    assert (np.abs(printed - stored) <= rounding).all()
+    errors = table("out/verdict.csv").test_error
+    rounding = np.where(errors.between(0.01, 10), 5e-5, 5e-5 * errors)  # four decimals, or five significant digits
+    assert len(printed) == len(errors) == 3
+    assert (np.abs(printed - errors) <= rounding).all()

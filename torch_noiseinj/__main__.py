@@ -1,4 +1,4 @@
-from torch_noiseinj.experiment.cli import main
+from torch_noiseinj.cli import main
 
 if __name__ == "__main__":
     main()

@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import psutil
@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
+Value = TypeVar("Value")
 
 
 def check_choice(name: str, value: Any, choices: Iterable[str]) -> None:
@@ -59,6 +60,19 @@ def check_count(name: str, value: Any, *, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number from {least} up, got {value!r}")
     return int(value)
+
+
+def required(name: str, value: Value | None) -> Value:
+    if value is None:
+        raise ValueError(f"{name} needs a value")
+    return value
+
+
+def count_from_ratio(name: str, ratio: float, base: int, unit: str) -> int:
+    if not 0.5 < ratio * base < 1e18:
+        problem = "rounds to zero" if ratio * base <= 0.5 else "cannot fit in memory"
+        raise ValueError(f"{name}={ratio:g} gives {ratio * base:.2g} {unit}, which {problem}")
+    return round(ratio * base)
 
 
 def as_tensor(name: str, values: Any, device: torch.device) -> torch.Tensor:

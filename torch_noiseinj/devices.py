@@ -1,11 +1,15 @@
-"""From the name of a device to one that can run the fits."""
+"""Choosing a device that can run the fits, and keeping its arithmetic at full precision."""
 
+import contextlib
 import re
 import warnings
+from collections.abc import Iterator
 
 import torch
 
 from torch_noiseinj.errors import NumericalWarning
+
+CPU = torch.device("cpu")
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
@@ -20,3 +24,21 @@ def resolve_device(name: str | torch.device) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise ValueError(f"device={name}, but torch sees {torch.cuda.device_count()} GPUs; use device=cpu or auto")
     return device
+
+
+@contextlib.contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Switch off TF32, bfloat16 products and autocast, and restore the caller's settings afterwards."""
+    backends = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    saved = [backend.fp32_precision for backend in backends]
+    overall = "highest"
+    with contextlib.suppress(RuntimeError):  # torch refuses to say once a back end was set on its own
+        overall = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        torch.set_float32_matmul_precision(overall)
+        for backend, precision in zip(backends, saved, strict=True):
+            backend.fp32_precision = precision

@@ -10,11 +10,14 @@ import torch
 from scipy.special import ndtr
 from torch import Tensor
 
-from torch_noiseinj.augment import Augmentation
+from torch_noiseinj.augment import Augmentation, check_augmentation
+from torch_noiseinj.augment.base import check_has_law
 from torch_noiseinj.checks import Array, as_tensor, check_count
+from torch_noiseinj.devices import full_precision
 from torch_noiseinj.errors import AssumptionWarning
+from torch_noiseinj.features import as_layer
+from torch_noiseinj.features.models import layer_of
 from torch_noiseinj.fit.design import Design
-from torch_noiseinj.fit.kernels import full_precision
 from torch_noiseinj.fit.ridge import checked_design
 from torch_noiseinj.model import RandomFeatures
 from torch_noiseinj.streams import Stream, derive_seed, numpy_stream
@@ -55,12 +58,13 @@ class Equivalence:
 
 def compare(design: Design, w: Tensor, direction: Tensor, samples: int) -> Equivalence:
     """Sample ν1 = ξᵀa and the outputs ν2, ν3 of two copies of a. ``design.x`` is not used."""
+    layer = as_layer(design.features, "the equivalence check")
     rng, values = numpy_stream(design.seed, Stream.EQUIVALENCE), []
     for start in range(0, samples, 4096):
         x = torch.from_numpy(rng.standard_normal((min(4096, samples - start), len(direction)))).to(w.device)
         fresh = replace(design.in_float64(), x=x, seed=derive_seed(design.seed, Stream.EQUIVALENCE, start))
         values.append(x @ direction + fresh.materialised(2).sum(0) @ w)
-    mu, fw = moments(design.activation, design.augmentation), design.matrix @ w
+    mu, fw = moments(layer.activation, design.augmentation), layer.matrix @ w
     variance = (direction + 2 * mu.mu1_shared * fw).square().sum() + 2 * mu.mu1_copy**2 * fw @ fw
     variance += (4 * mu.mu2_sq + 2 * mu.mu3_sq) * w @ w
     nu = np.sort(((torch.cat(values) - 2 * mu.mu0 * w.sum()) / variance.sqrt()).cpu().numpy())
@@ -82,12 +86,14 @@ def check_equivalence(
     A fitted readout is the sharper test; a zero one is replaced by a random one. ``direction`` is the
     teacher vector ξ, by default a random one. Warns of an activation or an F outside the assumptions.
     """
+    layer = layer_of(model, "check_equivalence")
+    check_has_law(check_augmentation(augmentation), "check_equivalence")
     design = checked_design(model, np.zeros((1, model.in_features)), augmentation, seed)
     samples, device = check_count("samples", samples), model.F.device
     if model.readout.numel() != model.num_features:
         raise ValueError("the equivalence check needs a model with one output")
-    warn_if_uncorrelated(model.activation)
-    norms = design.matrix.norm(dim=0)
+    warn_if_uncorrelated(layer.activation)
+    norms = layer.matrix.norm(dim=0)
     if (spread := float((norms - 1).square().mean().sqrt())) > 0.15:
         message = f"the theory assumes columns of F with norm 1, but these are typically {spread:.2g} away"
         warnings.warn(message, AssumptionWarning, stacklevel=2)

@@ -1,8 +1,19 @@
-"""The package's own exception and warnings. Bad input is a plain ``ValueError``."""
+"""The package's own exceptions and warnings. Bad input is a plain ``ValueError``."""
 
 
 class NumericalError(RuntimeError):
     """A computation could not reach a trustworthy answer. The message says what to change."""
+
+
+class NewerFormatError(ValueError):
+    """A stored file holds something that this release does not know. It is never taken for damage."""
+
+    def __init__(self, where: object, what: str) -> None:
+        super().__init__(where, what)
+
+    def __str__(self) -> str:
+        where, what = self.args
+        return f"{where} has {what}, so it may be from a newer torch_noiseinj; upgrade to open it. It was left alone"
 
 
 class NumericalWarning(UserWarning):

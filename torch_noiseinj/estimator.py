@@ -1,6 +1,5 @@
 """scikit-learn estimators. They validate, and delegate to the package's own fits."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,16 +10,15 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from torch_noiseinj.activations import Function
-from torch_noiseinj.augment import check_augmentation, make_augmentation
+from torch_noiseinj.augment import make_augmentation
 from torch_noiseinj.checks import Array, as_tensor, check_copies, check_count, check_range, single
-from torch_noiseinj.devices import resolve_device
+from torch_noiseinj.devices import CPU, resolve_device
 from torch_noiseinj.fit.design import Targets
-from torch_noiseinj.fit.path import solve_path
-from torch_noiseinj.fit.ridge import check_fits, checked_design
-from torch_noiseinj.fit.scoring import class_index, class_targets
-from torch_noiseinj.fit.selection import select
-from torch_noiseinj.fit.solvers import Request
-from torch_noiseinj.model import CPU, RandomFeatures
+from torch_noiseinj.fit.ridge import checked_design
+from torch_noiseinj.fit.selection import Validation
+from torch_noiseinj.fit.training import Job, train
+from torch_noiseinj.metrics import SQUARED_ERROR, WRONG_CLASSES, Metric, class_index, class_targets
+from torch_noiseinj.model import RandomFeatures
 
 __all__ = ["AugmentedRidgeClassifier", "AugmentedRidgeRegressor"]
 
@@ -81,7 +79,7 @@ class _AugmentedRidge(BaseEstimator):
         self.random_state = random_state
         self.device = device
 
-    def _fit(self, x: Array, y: Array, sample_weight: Any, classifies: bool) -> Self:
+    def _fit(self, x: Array, y: Array, sample_weight: Any, metric: Metric) -> Self:
         levels = [0.0] if self.method == "none" else _candidates("level", self.level)
         augmentations = [make_augmentation(self.method, level) for level in levels]
         ridges, copies = _candidates("ridge", self.ridge), single("copies", check_copies(self.copies))
@@ -96,20 +94,17 @@ class _AugmentedRidge(BaseEstimator):
             x, y, weights = x[given > 0], y[given > 0], as_tensor("sample_weight", given[given > 0], device)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         model = RandomFeatures(x.shape[1], self.num_features, self.activation, seed, device=device)
-        design = checked_design(model, x, augmentations[0], seed)
+        design = checked_design(model, x, None, seed)
         targets = Targets(as_tensor("y", y, device).reshape(len(x), -1), weights, bool(self.fit_intercept))
-        augmentation, ridge = augmentations[0], ridges[0]
-        self.cv_error_ = self.cv_errors_ = self.cv_scheme_ = None
-        if np.ndim(self.level) or np.ndim(self.ridge):
-            chosen = select(design, targets, augmentations, ridges, copies, classifies, folds)
-            augmentation, ridge, self.cv_error_, self.cv_errors_, self.cv_scheme_ = chosen
-        design = replace(design, augmentation=check_augmentation(augmentation))
-        check_fits(design, copies)
-        (solution,) = solve_path(design, targets, [Request(design.width, copies, ridge)])
-        model.set_readout(solution.weights.view(-1, *y.shape[1:]))
+        validation = Validation(metric, folds) if np.ndim(self.level) or np.ndim(self.ridge) else None
+        (fit,) = train(design, targets, [Job(design.width, copies, augmentations, ridges, validation)])
+        model.set_readout(fit.solution.weights.view(-1, *y.shape[1:]))
         self.model_, self.seed_ = model.cpu().eval().requires_grad_(False), seed
-        self.intercept_ = solution.intercept.cpu().numpy().reshape(y.shape[1:])[()]
-        self.level_, self.ridge_ = 0.0 if augmentation is None else augmentation.strength, ridge
+        self.intercept_ = fit.solution.intercept.cpu().numpy().reshape(y.shape[1:])[()]
+        self.level_, self.ridge_ = fit.level, fit.ridge
+        self.cv_error_ = self.cv_errors_ = self.cv_scheme_ = None
+        if (chosen := fit.selection) is not None:
+            self.cv_error_, self.cv_errors_, self.cv_scheme_ = chosen.score, chosen.scores, chosen.scheme
         return self
 
     def _outputs(self, x: Any) -> Array:
@@ -123,7 +118,7 @@ class AugmentedRidgeRegressor(MultiOutputMixin, RegressorMixin, _AugmentedRidge)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y = validate_data(self, X, y, multi_output=True, y_numeric=True)
-        return self._fit(X, y, sample_weight, classifies=False)
+        return self._fit(X, y, sample_weight, SQUARED_ERROR)
 
     def predict(self, X: Any) -> Array:
         return self._outputs(X)
@@ -139,7 +134,7 @@ class AugmentedRidgeClassifier(ClassifierMixin, _AugmentedRidge):
         if len(self.classes_) < 2:
             raise ValueError(f"y has only one class, {self.classes_[0]!r}; a classifier needs two or more")
         targets = class_targets(index, len(self.classes_))
-        return self._fit(X, targets[:, 0] if targets.shape[1] == 1 else targets, sample_weight, classifies=True)
+        return self._fit(X, targets[:, 0] if targets.shape[1] == 1 else targets, sample_weight, WRONG_CLASSES)
 
     def decision_function(self, X: Any) -> Array:
         """Fitted ±1 targets: (n,) for two classes, else (n, classes)."""

@@ -1,31 +1,32 @@
 """The random-feature model."""
 
-import math
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torch_noiseinj.activations import Function, get_activation
+from torch_noiseinj.activations import ACTIVATIONS, Function, get_activation
 from torch_noiseinj.augment import Augmentation, check_augmentation
-from torch_noiseinj.checks import as_tensor, check_choice, check_count, check_memory
-from torch_noiseinj.streams import Stream, numpy_stream
+from torch_noiseinj.checks import as_tensor, check_count
+from torch_noiseinj.claims import overridden
+from torch_noiseinj.devices import CPU
+from torch_noiseinj.features.maps import draw_matrix
 
-CPU = torch.device("cpu")
-MATRICES: dict[str, Callable[[np.random.Generator, tuple[int, int]], np.ndarray]] = {
-    "gaussian": lambda rng, shape: rng.standard_normal(shape),
-    "uniform": lambda rng, shape: rng.uniform(-math.sqrt(3), math.sqrt(3), shape),
-}
+# A state dict tells its activation by the values at these points, since a user's function has no reliable name.
+# Stored state dicts depend on them.
+_PROBES = (-9.7, -2.9, -1.1, -0.3, 0.2, 0.7, 1.9, 9.3)
+_VALUES = "activation_values"
 
 
-def draw_matrix(kind: str, in_features: int, num_features: int, seed: int) -> Tensor:
-    """F with entries of variance 1/in_features. A narrower F is the leading columns of a wider one."""
-    check_choice("matrix", kind, MATRICES)
-    check_memory(16 * in_features * num_features, CPU, f"lower num_features={num_features}")
-    columns = MATRICES[kind](numpy_stream(seed, Stream.MATRIX), (num_features, in_features))
-    return torch.from_numpy(columns).T.contiguous().div_(math.sqrt(in_features))
+def _probed(activation: Function, width: int, like: Tensor) -> Tensor:
+    h = like.new_tensor(_PROBES)[:, None].repeat(1, width)  # a function may have a parameter for each feature
+    with torch.no_grad():
+        return activation(h)[:, 0].clone()
+
+
+def _same_values(stored: Tensor, own: Tensor) -> bool:
+    """Up to the rounding of a state dict that was kept in half precision."""
+    return stored.shape == own.shape and torch.allclose(stored.to(own), own, rtol=1e-2, atol=1e-4, equal_nan=True)
 
 
 class RandomFeatures(nn.Module):
@@ -42,6 +43,7 @@ class RandomFeatures(nn.Module):
     """
 
     F: Tensor
+    _version = 2  # of the state dict; version 1 does not tell its activation
 
     def __init__(
         self,
@@ -102,11 +104,33 @@ class RandomFeatures(nn.Module):
         self.readout.data = weights.detach().to(self.F, copy=True).contiguous()
         self.readout.grad = None
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination[prefix + _VALUES] = _probed(self.activation, self.num_features, self.F)
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], *args: Any
+    ) -> None:
+        if metadata.get("version", 1) > self._version:
+            raise ValueError("the state dict is from a newer torch_noiseinj; upgrade to load it")
+        if (values := state_dict.pop(prefix + _VALUES, None)) is not None:  # torch hands us a copy of the dict
+            self._check_activation(values)
         stored = state_dict.get(prefix + "readout")
-        if stored is not None and stored.shape != self.readout.shape and len(stored) == self.num_features:
-            self.set_readout(stored)
-        super()._load_from_state_dict(state_dict, prefix, *args)
+        if stored is not None and stored.shape != self.readout.shape:
+            matrix = state_dict.get(prefix + "F", self.F)
+            own_features = overridden(self, RandomFeatures, ["features"])  # there may be more of them than F has
+            if matrix.shape == self.F.shape and (own_features or len(stored) == self.num_features):
+                self.set_readout(stored)
+        super()._load_from_state_dict(state_dict, prefix, metadata, *args)
+
+    def _check_activation(self, values: Tensor) -> None:
+        like = values if self.F.is_meta else self.F
+        if not like.is_meta and not _same_values(values, _probed(self.activation, self.num_features, like)):
+            names = [name for name, each in ACTIVATIONS.items() if _same_values(values, _probed(each, 1, like))]
+            raise ValueError(
+                f"the state dict is of a model with {f'activation={names[0]}' if names else 'another activation'}, "
+                f"but this one has activation={get_activation(self.activation).name}; build it with the same activation"
+            )
 
     def extra_repr(self) -> str:
-        return f"{self.in_features} -> {self.num_features}, activation={self.activation.name}"
+        return f"{self.in_features} -> {self.num_features}, activation={get_activation(self.activation).name}"

@@ -1,1 +1,1 @@
-"""Runs: config → plan → trials → stored records → reports. Only this package knows Hydra and TensorBoard."""
+"""Runs: settings → plan → trials and predictions → stored records. docs/architecture.md draws the flow."""

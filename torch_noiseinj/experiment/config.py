@@ -1,140 +1,90 @@
-"""The configuration of a run, validated. The defaults live in ``conf/``.
+"""The configuration of a run: flat keys outside, groups by concern inside. The defaults live in ``conf/``.
 
-Stored runs are read through these models, so a key added later needs a default here that keeps the old
-behaviour.
+Stored runs are read through these models. So a key that is added later needs a default here, and that default must
+keep the behaviour that runs had without the key.
 """
 
 import difflib
-import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Literal, Self
 
-import numpy as np
 import pydantic
-from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
+from pydantic import BeforeValidator, Field, create_model, model_validator
 
 from torch_noiseinj.activations import ACTIVATIONS
-from torch_noiseinj.augment import AUGMENTATIONS, METHODS
-from torch_noiseinj.checks import check_choice, check_copies, check_count, check_number, single
+from torch_noiseinj.augment import AUGMENTATIONS, METHODS, Augmentation
+from torch_noiseinj.checks import check_choice, check_copies, check_number, single
+from torch_noiseinj.data import SOURCES, Source
+from torch_noiseinj.data.options import SourceOptions
+from torch_noiseinj.features.maps import FEATURE_MAPS, MATRICES, RandomLayer
 from torch_noiseinj.fit.sgd import Options
 from torch_noiseinj.formulations import FORMULATIONS
-from torch_noiseinj.model import MATRICES
-from torch_noiseinj.tables.table import Source
+from torch_noiseinj.losses import LOSSES, SQUARED
+from torch_noiseinj.metrics import ERROR, METRICS
+from torch_noiseinj.schema import Count, Index, Model, count_from, flatten, names, numbers, whole_number
 from torch_noiseinj.teacher import Teacher
 
-TUNED = "tuned"
-MAX_POINTS = 100_000
-# These say where, how long and with which reports a run goes. They do not change what a trial measures.
-FREE_KEYS = {"trials", "out", "device", "shard", "shards", "x_axis", "verdict", "maps", "copies_margin", "data.path"}
-
 Axis = Literal["features_per_sample", "samples_per_dim", "copies", "level", "ridge"]
-
-
-class Model(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, ser_json_inf_nan="strings")
-
-
-def _expand(name: str, value: Any, whole: bool) -> list[Any]:
-    """A number, or the numbers of a grid ``lin:FIRST:LAST:COUNT`` or ``log:FIRST:LAST:COUNT``."""
-    if not isinstance(value, str):
-        return [value]
-    try:
-        if ":" not in value:
-            return [float(value)]
-        kind, first, last, count = value.split(":")
-        ends = float(first), float(last)
-        if not (1 <= int(count) <= MAX_POINTS and all(map(math.isfinite, ends)) and (kind == "lin" or min(ends) > 0)):
-            raise ValueError
-        grid = (np.linspace if kind == "lin" else {"log": np.geomspace}[kind])(*ends, int(count))
-    except (ValueError, KeyError):
-        raise ValueError(
-            f"{name} must be a number, a list, or a grid such as lin:0.5:3:6 or log:1e-4:1:9, got {value!r}"
-        ) from None
-    return [round(point) if whole else float(f"{point:.12g}") for point in grid]
-
-
-def _listed(name: str, value: Any) -> list[Any]:
-    if value is None or value == []:
-        raise ValueError(f"{name} needs a value")
-    return value if isinstance(value, list) else [value]
-
-
-def _numbers(check: Callable[[str, Any], float], *, tunable: bool = False, whole: bool = False) -> BeforeValidator:
-    def parse(value: Any, info: ValidationInfo) -> list[Any]:
-        name, result = str(info.field_name), []
-        for item in _listed(name, value):
-            result += [item] if tunable and item == TUNED else [check(name, x) for x in _expand(name, item, whole)]
-        return list(dict.fromkeys(result))
-
-    return BeforeValidator(parse)
-
-
-def _names(choices: Iterable[str]) -> BeforeValidator:
-    def parse(value: Any, info: ValidationInfo) -> list[str]:
-        names = _listed(str(info.field_name), value)
-        for name in names:
-            check_choice(str(info.field_name), name, choices)
-        return list(dict.fromkeys(names))
-
-    return BeforeValidator(parse)
-
-
-def _whole(name: str, value: Any, least: int = 1) -> int:
-    return check_count(name, int(value) if isinstance(value, float) and value.is_integer() else value, least=least)
-
-
-def _count(least: int) -> BeforeValidator:
-    return BeforeValidator(lambda value, info: _whole(str(info.field_name), value, least))
-
-
 Tunable = list[float | Literal["tuned"]]
-Ratios = Annotated[list[float], _numbers(partial(check_number, positive=True))]
-Count = Annotated[int, _count(1)]
-Index = Annotated[int, _count(0)]
-_check_rate = partial(check_number, below=1)
+Ratios = Annotated[list[float], numbers(partial(check_number, positive=True))]
+Sweeps = dict[str, dict[str, Any]]
 
 
-class Noise(Model):
-    std: Annotated[Tunable, _numbers(check_number, tunable=True)] | None = None
+def _model(name: str, fields: dict[str, Any]) -> Any:
+    return create_model(name, __base__=Model, **fields)
 
 
-class Mask(Model):
-    rate: Annotated[Tunable, _numbers(_check_rate, tunable=True)] | None = None
+def _level_group(kind: type[Augmentation]) -> tuple[Any, Any]:
+    levels = Annotated[Tunable, numbers(partial(check_number, below=kind.level_bound), tunable=True)]
+    group = _model(kind.__name__, {kind.level_name: (levels | None, None)})
+    return group, group()
 
 
-class Sweep(Model):
+def _candidate_list(kind: type[Augmentation]) -> tuple[Any, Any]:
+    return Annotated[list[float], numbers(partial(check_number, below=kind.level_bound))] | None, None
+
+
+# Each augmentation brings the keys <method>.<level_name> and tuning.<level_name>.
+_Levels: Any = _model("Levels", {method: _level_group(kind) for method, kind in AUGMENTATIONS.items()})
+_Candidates: Any = _model("Candidates", {kind.level_name: _candidate_list(kind) for kind in AUGMENTATIONS.values()})
+
+
+def level_key(method: str) -> str:
+    return f"{method}.{AUGMENTATIONS[method].level_name}"
+
+
+class Sweep(_Levels):
     """The keys that span the points of a run. A panel fills in those that the top level leaves null."""
 
-    methods: Annotated[list[str], _names(METHODS)] | None = None
-    noise: Noise = Noise()
-    dropout: Mask = Mask()
-    inverted_dropout: Mask = Mask()
-    input_dropout: Mask = Mask()
-    formulation: Annotated[list[str], _names(FORMULATIONS)] | None = None
-    activation: Annotated[list[str], _names(ACTIVATIONS)] | None = None
-    feature_matrix: Annotated[list[str], _names(MATRICES)] | None = None
+    methods: Annotated[list[str], names(METHODS)] | None = None
+    features: Annotated[list[str], names(FEATURE_MAPS)] | None = None
+    loss: Annotated[list[str], names(LOSSES)] | None = None
+    formulation: Annotated[list[str], names(FORMULATIONS)] | None = None
+    activation: Annotated[list[str], names(ACTIVATIONS)] | None = None
+    feature_matrix: Annotated[list[str], names(MATRICES)] | None = None
     input_dim: Count | None = None
     samples_per_dim: Ratios | None = None
     features_per_sample: Ratios | None = None
-    num_features: Annotated[list[int], _numbers(_whole, whole=True)] | None = None
-    copies: Annotated[list[float], _numbers(lambda name, x: single(name, check_copies(x)), whole=True)] | None = None
-    ridge: Annotated[Tunable, _numbers(check_number, tunable=True)] | None = None
+    num_features: Annotated[list[int], numbers(whole_number, whole=True)] | None = None
+    copies: Annotated[list[float], numbers(lambda name, x: single(name, check_copies(x)), whole=True)] | None = None
+    ridge: Annotated[Tunable, numbers(check_number, tunable=True)] | None = None
     x_axis: Axis | None = None
 
 
-class TeacherConfig(Model):
-    name: str
-    flip_prob: float
-    noise_std: float
+class Grid(Sweep):
+    """What is compared."""
 
-    def build(self) -> Teacher:
-        return Teacher(self.name, flip_prob=self.flip_prob, noise_std=self.noise_std)
+    features: Annotated[list[str], names(FEATURE_MAPS)] | None = Field([RandomLayer.name])
+    loss: Annotated[list[str], names(LOSSES)] | None = Field([SQUARED.name])
+    panels: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w -]*$")], Sweep]
 
-    @model_validator(mode="after")
-    def _is_valid(self) -> Self:
-        self.build()
-        return self
+    def sweeps(self) -> Sweeps:
+        """For each panel, its keys by their dotted names. A run without panels has one, named ''."""
+        top = flatten(self.model_dump(exclude={"panels"}))
+        given = {key: value for key, value in top.items() if value is not None}
+        return {name: flatten(panel.model_dump()) | given for name, panel in self.panels.items()} or {"": top}
 
 
 class SGD(Model):
@@ -153,109 +103,148 @@ class SGD(Model):
         return self
 
 
-class Tuning(Model):
-    """What ``tuned`` chooses from on a table."""
+class Tuning(_Candidates):
+    """What cross-validation chooses from."""
 
-    std: Annotated[list[float], _numbers(check_number)]
-    rate: Annotated[list[float], _numbers(_check_rate)]
-    ridge: Annotated[list[float], _numbers(check_number)]
-    folds: Annotated[int, _count(2)] | None
+    ridge: Annotated[list[float], numbers(check_number)]
+    folds: Annotated[int, count_from(2)] | None
 
 
-class Config(Sweep):
-    panels: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w -]*$")], Sweep]
-    teacher: TeacherConfig
-    data: Source
+class Training(Model):
+    """How each point is selected and fitted."""
+
+    metric: str = ERROR
     tuning: Tuning
-    test_samples: Count
     solver: Literal["closed_form", "sgd"]
     sgd: SGD
+    dtype: Literal["float64", "float32"]
+
+    @model_validator(mode="after")
+    def _is_valid(self) -> Self:
+        check_choice("metric", self.metric, dict.fromkeys(name for each in METRICS.values() for name in each))
+        return self
+
+
+class Diagnostics(Model):
+    """What a trial measures besides the scores."""
+
+    equivalence: bool
+    learning_curves: bool
+
+
+class Schedule(Model):
+    """Which trials are done, and where."""
+
     trials: Index
     seed: Index
     device: str
-    dtype: Literal["float64", "float32"]
-    verdict: bool
-    copies_margin: float = Field(gt=0, allow_inf_nan=False)
-    maps: Annotated[int, _count(0), Field(le=200)]
-    equivalence: bool
-    learning_curves: bool
     out: Annotated[str, BeforeValidator(str)] | None
     shards: Count
     shard: Index
 
-    @property
-    def synthetic(self) -> bool:
-        return self.data.name == "synthetic"
-
     @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
+    def _is_valid(self) -> Self:
         if self.shard >= self.shards:
             raise ValueError(f"shard={self.shard} must be below shards={self.shards}")
-        if self.maps == 1:
-            raise ValueError("maps is the number of cells along each side, at least 2; try maps=30")
-        if self.data.name != "table" and self.data.path is not None:
-            raise ValueError("data.path needs data=table")
-        if self.synthetic:
-            return self
-        synthetic_only = {
-            "input_dim": self.input_dim is not None,
-            "samples_per_dim": self.samples_per_dim is not None,
-            "teacher": self.teacher.build() != Teacher(),
-            "formulation": self.formulation != ["augmented"],
-            "solver": self.solver != "closed_form",
-            "equivalence": self.equivalence,
-            "panels": bool(self.panels),
-        }
-        for key, is_set in synthetic_only.items():
-            if is_set:
-                raise ValueError(f"{key} can only be changed for data=synthetic, not for data={self.data.name}")
-        if self.trials == 0:
-            raise ValueError("trials=0 gives the theory alone, which does not apply to a table")
         return self
 
-    def sweeps(self) -> dict[str, dict[str, Any]]:
-        """For each panel, its keys by their dotted names. A run without panels has one, named ''."""
-        top = flatten(self.model_dump(include=set(Sweep.model_fields)))
-        given = {key: value for key, value in top.items() if value is not None}
-        return {name: flatten(panel.model_dump()) | given for name, panel in self.panels.items()} or {"": top}
 
-    def identity(self) -> dict[str, Any]:
-        """The keys on which the results of a trial depend."""
-        return {key: value for key, value in flatten(self.model_dump()).items() if key not in FREE_KEYS}
+class Reporting(Model):
+    verdict: bool
+    copies_margin: float = Field(gt=0, allow_inf_nan=False)
+    maps: Annotated[int, count_from(0), Field(le=200)]
 
-
-def level_key(method: str) -> str:
-    return f"{method}.{AUGMENTATIONS[method].level_name}"
+    @model_validator(mode="after")
+    def _is_valid(self) -> Self:
+        if self.maps == 1:
+            raise ValueError("maps is the number of cells along each side, at least 2; try maps=30")
+        return self
 
 
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in tree.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
-    return flat
+@dataclass(frozen=True)
+class Config:
+    grid: Grid
+    source: SourceOptions
+    training: Training
+    diagnostics: Diagnostics
+    schedule: Schedule
+    reporting: Reporting
+
+    @property
+    def source_kind(self) -> type[Source]:
+        return SOURCES[self.source.data.name]
+
+    @property
+    def teacher(self) -> Teacher | None:
+        """The teacher, if the data is what the theory assumes."""
+        return self.source_kind.teacher(self.source)
+
+    def tree(self, **options: Any) -> dict[str, Any]:
+        """The keys as users write them, and as a run stores them. ``options`` go to pydantic's ``model_dump``."""
+        return {key: value for group in vars(self).values() for key, value in group.model_dump(**options).items()}
+
+
+_GROUPS: dict[str, Any] = dict(Config.__annotations__)
+
+
+def known_keys() -> list[str]:
+    keys = []
+    for group in _GROUPS.values():
+        for name, field in group.model_fields.items():
+            keys += [name, *(f"{name}.{inner}" for inner in getattr(field.annotation, "model_fields", ()))]
+    return keys
 
 
 def unknown_key(key: str) -> str:
-    known = ["experiment"]
-    for name, field in Config.model_fields.items():
-        known += [name, *(f"{name}.{inner}" for inner in getattr(field.annotation, "model_fields", ()))]
+    known = ["experiment", *known_keys()]
     close = [each for each in known if each.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1)
     return f"unknown key {key}; " + (f"did you mean {close[0]}?" if close else "noiseinj --help lists the keys")
 
 
-def parse_config(raw: Any) -> Config:
-    """Validate a resolved Hydra configuration. The ``ValueError`` names the first key that is wrong."""
-    try:
-        return Config.model_validate(raw)
-    except pydantic.ValidationError as errors:
-        error = errors.errors()[0]
-        key = ".".join(map(str, error["loc"]))
-        if error["type"] == "extra_forbidden":
-            raise ValueError(unknown_key(key)) from None
-        if error["type"] != "value_error":
-            given = "" if error["type"] == "missing" else f"={error['input']}"
-            raise ValueError(f"{key}{given}: {error['msg']}") from None
-        message, (parent, dot, leaf) = str(error["ctx"]["error"]), key.rpartition(".")
-        if key in ("teacher", "sgd"):
-            raise ValueError(f"{key}.{message}") from None
-        raise ValueError(message.replace(leaf, parent + dot + leaf, 1)) from None
+def _message(errors: pydantic.ValidationError) -> str:
+    error = errors.errors()[0]
+    key = ".".join(map(str, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        return unknown_key(key)
+    if error["type"] != "value_error":
+        given = "" if error["type"] == "missing" else f"={error['input']}"
+        return f"{key}{given}: {error['msg']}"
+    message = str(error["ctx"]["error"])
+    if key in ("teacher", "sgd"):
+        return f"{key}.{message}"
+    return message.replace(key.rpartition(".")[2], key, 1)
+
+
+def _check_source_keys(config: Config) -> None:
+    """Refuse a key that the data source cannot honour."""
+    is_set = {
+        "data.path": config.source.data.path is not None,
+        "input_dim": config.grid.input_dim is not None,
+        "samples_per_dim": config.grid.samples_per_dim is not None,
+        "teacher": config.source.teacher.build() != Teacher(),
+        "formulation": config.grid.formulation != ["augmented"],
+        "solver": config.training.solver != "closed_form",
+        "equivalence": config.diagnostics.equivalence,
+        "panels": bool(config.grid.panels),
+    }
+    for key in is_set:
+        if is_set[key] and key not in config.source_kind.keys:
+            able = " or ".join(f"data={name}" for name, kind in SOURCES.items() if key in kind.keys)
+            raise ValueError(f"{key} can only be changed for {able}, not for data={config.source.data.name}")
+
+
+def parse_config(tree: Mapping[str, Any]) -> Config:
+    """Validate the keys of a run. The ``ValueError`` names the first one that is wrong."""
+    for key in tree:
+        if not any(key in group.model_fields for group in _GROUPS.values()):
+            raise ValueError(unknown_key(key))
+    groups = {}
+    for name, group in _GROUPS.items():
+        try:
+            groups[name] = group.model_validate({key: tree[key] for key in group.model_fields if key in tree})
+        except pydantic.ValidationError as errors:
+            raise ValueError(_message(errors)) from None
+    config = Config(**groups)
+    check_choice("data.name", config.source.data.name, SOURCES)
+    _check_source_keys(config)
+    return config

@@ -1,4 +1,4 @@
-"""Squared error on a table against the samples and the copies: measured, and predicted from covariances.
+"""Squared error against the samples and the copies: measured, and predicted from covariances.
 
 The theory takes the training rows for the population, so the measured fits draw their samples from those
 rows with replacement. Both sides are scored on the held-out rows.
@@ -13,10 +13,11 @@ from torch import Tensor
 from torch_noiseinj.experiment.records import Trace
 from torch_noiseinj.fit.design import Design, Targets
 from torch_noiseinj.fit.gram import Sums
-from torch_noiseinj.fit.kernels import symmetrised
 from torch_noiseinj.fit.path import solve_path
 from torch_noiseinj.fit.scoring import HeldOut
 from torch_noiseinj.fit.solvers import Request
+from torch_noiseinj.metrics import SQUARED_ERROR
+from torch_noiseinj.products import symmetrised
 from torch_noiseinj.streams import Stream, derive_seed, numpy_stream
 from torch_noiseinj.theory.covariances import Pool, Scoring, squared_error
 
@@ -55,7 +56,7 @@ def _pool(design: Design, targets: Targets) -> Pool:
 
 def learning_curves(design: Design, y: Tensor, test: HeldOut, copies: float, ridge: float) -> dict[str, Trace]:
     design, ridge = replace(design.in_float64(), x=design.x[:POOL_ROWS]), max(ridge, LEAST_RIDGE)
-    y, test = y[:POOL_ROWS] - y.mean(0), HeldOut(test.x[:POOL_ROWS], test.y[:POOL_ROWS] - y.mean(0), False)
+    y, test = y[:POOL_ROWS] - y.mean(0), HeldOut(test.x[:POOL_ROWS], test.y[:POOL_ROWS] - y.mean(0))
     pool = _pool(design, Targets(y))
     scoring = Scoring(*_moments(Sums.of(replace(design, x=test.x, augmentation=None), Targets(test.y), 1)))
     ridges = np.append(np.full(design.width, ridge), 0)  # the last feature is the intercept
@@ -69,7 +70,8 @@ def learning_curves(design: Design, y: Tensor, test: HeldOut, copies: float, rid
             solutions += solve_path(
                 replace(design, x=design.x[index], seed=seed), Targets(y[index], None, True), requests
             )
-        scores = test.errors(design.clean, design.width, *zip(*(each[:2] for each in solutions), strict=True))
+        readouts, intercepts = [each.weights for each in solutions], [each.intercept for each in solutions]
+        scores = test.scores(design, [SQUARED_ERROR], readouts, intercepts)
         measured = np.reshape(scores, (REPEATS, -1)).mean(0)
         return list(
             zip(measured, (squared_error(pool, scoring, samples, count, ridges) for count in counts), strict=True)

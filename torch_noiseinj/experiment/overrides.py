@@ -7,10 +7,11 @@ from pathlib import Path
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import OverrideParseException
 
-from torch_noiseinj.experiment.config import FREE_KEYS
-from torch_noiseinj.experiment.run import short_hash
+from torch_noiseinj.experiment.naming import short_hash
 
 _TEXT_KEYS = {"out", "data.path", "data.target", "data.delimiter", "data.decimal"}
+# These do not change what a trial measures, so they stay out of the name of a sweep's folder.
+_FREE_KEYS = {"trials", "out", "device", "shard", "shards", "x_axis", "verdict", "maps", "copies_margin", "data.path"}
 _LAUNCH_LOGS = "${now:%Y-%m-%d_%H-%M-%S_%f}"
 
 
@@ -64,6 +65,6 @@ def sweep_folder(overrides: list[str], fixed: Collection[str], out: str | None) 
     """The sweep's folder, and the name of the job's folder in it: empty if the jobs are shards of one run."""
     swept = ",".join(each for each in overrides if _key(each) not in {*fixed, "shard", "out"})
     name = re.sub(r"[^\w=,.+\[\]-]", "_", swept)[:120]
-    shared = sorted(each for each in overrides if _key(each) in set(fixed) - FREE_KEYS)
+    shared = sorted(each for each in overrides if _key(each) in set(fixed) - _FREE_KEYS)
     parent = Path(out or f"runs/sweep-{short_hash(shared)}").expanduser()
     return parent, name if name == swept else f"{name}-{short_hash(swept)}"

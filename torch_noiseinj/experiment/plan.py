@@ -2,87 +2,54 @@
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 
-from torch_noiseinj.augment import AUGMENTATIONS
-from torch_noiseinj.checks import check_memory
-from torch_noiseinj.experiment.config import MAX_POINTS, TUNED, Config, level_key
+from torch_noiseinj.augment import AUGMENTATIONS, make_augmentation
+from torch_noiseinj.checks import check_memory, count_from_ratio, required
+from torch_noiseinj.data import Source
+from torch_noiseinj.experiment.config import Config, level_key
+from torch_noiseinj.experiment.procedure import Procedure
 from torch_noiseinj.experiment.records import Point
+from torch_noiseinj.experiment.theory_at import theory_tunes, why_no_theory
 from torch_noiseinj.experiment.tuned import tuned
+from torch_noiseinj.features import FEATURE_MAPS, check_is_layer
 from torch_noiseinj.fit.marginal import check_has_limit
+from torch_noiseinj.fit.newton import check_request
 from torch_noiseinj.fit.path import memory_needed
 from torch_noiseinj.fit.selection import selection_memory
-from torch_noiseinj.tables.table import Table
+from torch_noiseinj.grouping import group_by
+from torch_noiseinj.losses import LOSSES, SQUARED
+from torch_noiseinj.metrics import ERROR
+from torch_noiseinj.schema import MAX_POINTS, TUNED
 
-TABLE_FEATURES = 500
-
-Item = TypeVar("Item")
-Key = TypeVar("Key", bound=Hashable)
-
-
-def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
-    groups: dict[Key, list[Item]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
+Fields = dict[str, Any]
 
 
-def held_out_rows(config: Config, table: Table) -> int:
-    rows = round(config.data.test_fraction * len(table.y))
-    if not 1 <= rows <= len(table.y) - 5:
-        raise ValueError(f"data.test_fraction leaves {rows} of the {len(table.y)} rows for testing")
-    if (config.tuning.folds or 0) > len(table.y) - rows:
-        raise ValueError(f"tuning.folds={config.tuning.folds} is more than the {len(table.y) - rows} training rows")
-    return rows
+def _values(sweep: Fields, key: str) -> Any:
+    return required(key, sweep[key])
 
 
-def _need(sweep: dict[str, Any], key: str) -> Any:
-    if sweep[key] is None:
-        raise ValueError(f"{key} needs a value")
-    return sweep[key]
+def _models(sweep: Fields) -> Iterator[Fields]:
+    for features in _values(sweep, "features"):
+        keys = FEATURE_MAPS[features].settings
+        for values in itertools.product(*(_values(sweep, key) for key in keys)):
+            settings = {"activation": None, "feature_matrix": None} | dict(zip(keys, values, strict=True))
+            for loss in _values(sweep, "loss"):
+                yield {"features": features, "loss": loss, **settings}
 
 
-def _rounded(key: str, ratio: float, base: int, unit: str) -> int:
-    if not 0.5 < ratio * base < 1e18:
-        problem = "rounds to zero" if ratio * base <= 0.5 else "cannot fit in memory"
-        raise ValueError(f"{key}={ratio:g} gives {ratio * base:.2g} {unit}, which {problem}")
-    return round(ratio * base)
-
-
-def _sizes(config: Config, sweep: dict[str, Any], table: Table | None) -> Iterator[dict[str, Any]]:
-    widths = sweep["num_features"]
-    if table is None:
-        inputs = _need(sweep, "input_dim")
-        counts = [(_rounded("samples_per_dim", a, inputs, "samples"), a) for a in _need(sweep, "samples_per_dim")]
-    else:
-        inputs, rows = table.width, len(table.y) - held_out_rows(config, table)
-        counts = [(rows, rows / inputs)]
-        widths = widths or (None if sweep["features_per_sample"] else [TABLE_FEATURES])
-    for samples, alpha in counts:
-        shared = {"input_dim": inputs, "samples": samples, "samples_per_dim": alpha, "fixed_width": bool(widths)}
-        for width in widths or ():
-            yield shared | {"num_features": width, "features_per_sample": width / samples}
-        for eta in () if widths else _need(sweep, "features_per_sample"):
-            width = _rounded("features_per_sample", eta, samples, "features")
-            yield shared | {"num_features": width, "features_per_sample": eta}
-
-
-def _treatments(config: Config, sweep: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    for method, formulation in itertools.product(_need(sweep, "methods"), _need(sweep, "formulation")):
-        if config.solver == "sgd" and formulation != "augmented":
-            raise ValueError(f"solver=sgd trains on real copies, so it cannot have formulation={formulation}")
+def _treatments(sweep: Fields) -> Iterator[Fields]:
+    for method, formulation in itertools.product(_values(sweep, "methods"), _values(sweep, "formulation")):
         levels, copies = [0.0], [1.0]
         if method != "none":
-            levels = _need(sweep, level_key(method))
-            copies = [math.inf] if formulation == "limiting" else _need(sweep, "copies")
-            if math.inf in copies and formulation == "augmented" and config.solver != "sgd" and config.trials:
-                check_has_limit(AUGMENTATIONS[method])
+            levels = _values(sweep, level_key(method))
+            copies = [math.inf] if formulation == "limiting" else _values(sweep, "copies")
         elif formulation == "limiting" and "augmented" in sweep["formulation"]:
             continue  # without copies the two are the same
-        for level, count, ridge in itertools.product(levels, copies, _need(sweep, "ridge")):
+        for level, count, ridge in itertools.product(levels, copies, _values(sweep, "ridge")):
             yield {
                 "method": method,
                 "formulation": formulation,
@@ -94,47 +61,111 @@ def _treatments(config: Config, sweep: dict[str, Any]) -> Iterator[dict[str, Any
             }
 
 
-def _points(config: Config, table: Table | None) -> Iterator[Point]:
-    for panel, sweep in config.sweeps().items():
-        for activation, matrix in itertools.product(_need(sweep, "activation"), _need(sweep, "feature_matrix")):
-            for treatment in _treatments(config, sweep):
-                for size in _sizes(config, sweep, table):
-                    yield Point(panel=panel, activation=activation, feature_matrix=matrix, **treatment, **size)
+def _sizes(sweep: Fields, source: Source) -> Iterator[Fields]:
+    widths = sweep["num_features"]
+    if widths is None and sweep["features_per_sample"] is None and source.default_width:
+        widths = [source.default_width]
+    for inputs, samples, samples_per_dim in source.sizes(sweep["input_dim"], sweep["samples_per_dim"]):
+        shared = {"input_dim": inputs, "samples": samples, "samples_per_dim": samples_per_dim}
+        if widths:
+            pairs = [(width, width / samples) for width in widths]
+        else:
+            ratios = _values(sweep, "features_per_sample")
+            pairs = [(count_from_ratio("features_per_sample", ratio, samples, "features"), ratio) for ratio in ratios]
+        for width, ratio in pairs:
+            yield shared | {"num_features": width, "features_per_sample": ratio, "fixed_width": bool(widths)}
 
 
-def _check_size(config: Config, points: list[Point], device: torch.device) -> None:
+def _points(config: Config, source: Source) -> Iterator[Point]:
+    for panel, sweep in config.grid.sweeps().items():
+        for model in _models(sweep):
+            for treatment in _treatments(sweep):
+                for size in _sizes(sweep, source):
+                    yield Point(panel=panel, **model, **treatment, **size)
+
+
+def _check_theory(config: Config, point: Point) -> None:
+    """Refuse what rests on the theory where that does not apply."""
+    needs = {
+        "trials=0, the theory alone,": config.schedule.trials == 0,
+        f"formulation={point.formulation}": point.formulation != "augmented",
+        "equivalence=true": config.diagnostics.equivalence,
+    }
+    reason = why_no_theory(point.features, point.loss, point.method)
+    if config.teacher is None:
+        reason = f"data={config.source.data.name} is not Gaussian"
+    for setting, is_set in needs.items():
+        if is_set and reason:
+            raise ValueError(f"{setting} does not apply here: {reason}")
+    if config.schedule.trials == 0 and config.training.metric != ERROR:
+        raise ValueError(f"trials=0 gives the theory alone, which does not predict metric={config.training.metric}")
+
+
+def _check_trainable(procedure: Procedure, point: Point) -> None:
+    features, loss, by_sgd = FEATURE_MAPS[point.features], LOSSES[point.loss], procedure.descent is not None
+    kind = AUGMENTATIONS.get(point.method)
+    if kind is not None and kind.stage == "preactivation":
+        check_is_layer(features, f"{point.method}, which acts on pre-activations,")
+    if by_sgd and point.formulation != "augmented":
+        raise ValueError(f"solver=sgd trains on real copies, so it cannot have formulation={point.formulation}")
+    if loss is not SQUARED:
+        if by_sgd:
+            raise ValueError(f"solver=sgd is for loss=squared, not for loss={loss.name}")
+        check_request(loss, point.copies, min(procedure.ridges(point)))
+    if point.copies == math.inf and point.formulation == "augmented" and (procedure.validates(point) or not by_sgd):
+        check_has_limit(features, kind)
+    for level in procedure.levels(point):
+        make_augmentation(point.method, level)
+    if procedure.validates(point) and (procedure.tuning.folds or 0) > point.samples:
+        raise ValueError(f"tuning.folds={procedure.tuning.folds} is more than the {point.samples} training rows")
+
+
+def _check_size(config: Config, procedure: Procedure, points: list[Point], device: torch.device) -> None:
+    source_keys = config.source_kind.keys
+    test_samples = config.source.test_samples if "test_samples" in source_keys else 0
+
     def needed(point: Point) -> float:
         shape = point.samples, point.input_dim, point.num_features, point.copies
-        if not config.synthetic:
-            return selection_memory(*shape, config.tuning.folds)
-        size = memory_needed(*shape) + 16 * point.input_dim * (point.samples + config.test_samples)
-        if config.solver == "sgd":  # it keeps its copies, and its prediction needs an eigendecomposition
-            rows = point.samples * (1 if point.copies == math.inf else point.copies) + 2 * config.test_samples
+        size = selection_memory(*shape, procedure.tuning.folds) if procedure.validates(point) else memory_needed(*shape)
+        size += 16 * point.input_dim * (point.samples + test_samples)
+        if procedure.descent is not None:  # it keeps its copies, and its prediction needs an eigendecomposition
+            rows = point.samples * (1 if point.copies == math.inf else point.copies) + 2 * test_samples
             size += 8 * point.num_features * (rows + 5 * point.num_features)
         return size
 
     worst = max(points, key=needed)
-    keys = "num_features" if worst.fixed_width else "features_per_sample"
-    keys += ", samples_per_dim, input_dim, test_samples" * config.synthetic + ", copies" * (config.solver == "sgd")
+    keys = ["num_features" if worst.fixed_width else "features_per_sample"]
+    keys += [key for key in ("samples_per_dim", "input_dim", "test_samples") if key in source_keys]
+    if procedure.descent is not None:
+        keys.append("copies")
     check_memory(
         needed(worst) + 24 * len(points) * max(point.num_features for point in points),
         device,
         f"{worst.num_features:,} features, {worst.samples:,} samples and {worst.input_dim:,} inputs are too many; "
-        f"lower one of {keys}",
+        f"lower one of {', '.join(keys)}",
     )
 
 
-def _tune(config: Config, points: list[Point]) -> list[Point]:
-    open_points, found = [point for point in points if point.level_tuned or point.ridge_tuned], {}
-    for group in group_by(open_points, lambda p: (p.activation, p.method, p.level_tuned, p.ridge_tuned)).values():
-        found.update(dict(zip(group, tuned(group, config.teacher.build()), strict=True)))
+def _tuned_by_theory(config: Config, points: list[Point]) -> list[Point]:
+    """The points that the theory cannot tune stay open, for cross-validation in each trial."""
+    teacher, found = config.teacher, {}
+    groups = group_by(points, lambda p: (p.features, p.loss, p.activation, p.method, p.level_tuned, p.ridge_tuned))
+    for group in groups.values():
+        first = group[0]
+        if teacher is not None and first.tuned and theory_tunes(config, first.features, first.loss, first.method):
+            found.update(dict(zip(group, tuned(group, teacher), strict=True)))
     return [found.get(point, point) for point in points]
 
 
-def make_points(config: Config, table: Table | None, device: torch.device) -> list[Point]:
-    points = list(itertools.islice(_points(config, table), MAX_POINTS + 1))
+def make_points(config: Config, source: Source, procedure: Procedure) -> list[Point]:
+    points = list(itertools.islice(_points(config, source), MAX_POINTS + 1))
     if len(points) > MAX_POINTS:
         raise ValueError(f"the lists and grids multiply to more than the limit of {MAX_POINTS:,} points")
-    if config.trials:
-        _check_size(config, points, device)
-    return _tune(config, points) if table is None else points
+    for group in group_by(points, lambda p: (p.features, p.loss, p.method, p.formulation)).values():
+        _check_theory(config, group[0])
+    points = _tuned_by_theory(config, points)
+    if config.schedule.trials:
+        for point in points:
+            _check_trainable(procedure, point)
+        _check_size(config, procedure, points, procedure.device)
+    return points

@@ -2,26 +2,39 @@
 
 import importlib.metadata
 import platform
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
+from pydantic import Field, FiniteFloat, model_validator
 
 import torch_noiseinj
-from torch_noiseinj.augment import Augmentation, check_augmentation, make_augmentation
-from torch_noiseinj.experiment.config import Config, Model
+from torch_noiseinj.metrics import ERROR, Task
+from torch_noiseinj.schema import Model
 
-FORMAT = 1
+FORMAT = 2
+
+
+def quantity_of(metric: str) -> str:
+    """A quantity is the name of a score: in the records, in results.csv and in TensorBoard."""
+    return f"test_{metric}"
+
+
+TRAIN_ERROR = "train_error"
+TEST_ERROR = quantity_of(ERROR)
+PREDICTED = (TEST_ERROR, TRAIN_ERROR)  # what the theory speaks of, and every measurement has
 
 
 class Point(Model):
-    """One setting. On a table a tuned level or ridge is ``None``, because each trial chooses its own."""
+    """One setting. A level or a ridge is ``None`` where each trial chooses its own by cross-validation."""
 
     panel: str
     method: str
     level: float | None
     formulation: str
-    activation: str
-    feature_matrix: str
+    features: str = "random"
+    activation: str | None  # None, like feature_matrix, where the features have none
+    feature_matrix: str | None
+    loss: str = "squared"
     input_dim: int
     samples_per_dim: float
     features_per_sample: float
@@ -35,58 +48,155 @@ class Point(Model):
     note: str = ""
 
     @property
-    def augmentation(self) -> Augmentation | None:
-        return check_augmentation(make_augmentation(self.method, self.level))
+    def tuned(self) -> bool:
+        return self.level_tuned or self.ridge_tuned
+
+    def as_asked(self) -> Self:
+        """Without what the theory's tuning has filled in."""
+        level = None if self.level_tuned else self.level
+        ridge = None if self.ridge_tuned else self.ridge
+        return self.model_copy(update={"level": level, "ridge": ridge, "note": ""})
 
 
-class TableRecord(Model):
-    digest: str
-    classifies: bool
-    test_rows: int
+class DataRecord(Model):
+    """What the reports and later commands need to know of the data source."""
+
+    title: str
+    task: Task
     description: list[str]
+    settings: dict[str, str | float]  # the source's own keys that HParams shows
+    own_size: bool  # the source fixes the number of samples, rather than a key
+    overlap: float
+    decimals: int | None
+    digest: str | None
+    location: str | None  # of its file, from the run's folder
+
+
+class MetricRecord(Model):
+    name: str
+    unit: str
+    higher_is_better: bool
+
+    @property
+    def quantity(self) -> str:
+        return quantity_of(self.name)
+
+    def cost(self, score: float) -> float:
+        """Lower is better."""
+        return -score if self.higher_is_better else score
+
+
+class Prediction(Model):
+    """The theory at one point, or why it says nothing there."""
+
+    scores: dict[str, float] = Field(default_factory=dict)
+    copies_needed: float | None = None
+    note: str = ""
+
+
+class PredictedCurve(Model):
+    """The theory on a fine grid, through some of the run's points."""
+
+    points: list[int]
+    axis: str
+    x: list[float]
+    scores: dict[str, list[float]]
+
+
+class StrengthMap(Model):
+    point: Point  # the setting around which it lies
+    levels: list[float]
+    ridges: list[float]
+    errors: list[list[float]]  # (ridges, levels)
+    best_level: float
+    best_ridge: float
+    best_error: float
+
+
+class WinnerMap(Model):
+    point: Point
+    features_per_sample: list[float]
+    samples_per_dim: list[float]
+    errors: dict[str, list[list[float]]]  # each method's, tuned, as (samples_per_dim, features_per_sample)
+
+
+class Predictions(Model):
+    points: list[Prediction]  # in the order of the run's points
+    curves: list[PredictedCurve]
+    strength_maps: list[StrengthMap]
+    winner_map: WinnerMap | None
+    sampling_distance: float  # what the equivalence check finds for truly Gaussian values
 
 
 class RunRecord(Model):
     format: int = FORMAT
-    config: Config
+    config: dict[str, Any]
     environment: dict[str, str]
-    table: TableRecord | None
+    data: DataRecord
+    metrics: list[MetricRecord]
     points: list[Point]
+    predictions: Predictions | None  # None until they are made; format 1 stored none
+
+    def setting(self, key: str) -> Any:
+        """The value of a dotted key."""
+        value = self.config
+        for part in key.split("."):
+            value = value[part]
+        return value
+
+    @property
+    def metric(self) -> MetricRecord:
+        """The one that tunes and ranks."""
+        return next(each for each in self.metrics if each.name == self.setting("metric"))
 
 
 class Trace(Model):
     """A curve that one trial measured and predicted."""
 
-    x: list[float]
-    measured: list[float]
+    x: list[FiniteFloat]
+    measured: list[FiniteFloat]
     predicted: list[float]
-    closed_form: float | None = None
+    closed_form: FiniteFloat | None = None
 
 
 class Measurement(Model):
-    train_error: float
-    test_error: float
+    scores: dict[str, FiniteFloat]  # by quantity
     solver: str
-    level: float | None = None
-    ridge: float | None = None
-    estimated_error: float | None = None
+    level: FiniteFloat | None = None
+    ridge: FiniteFloat | None = None
+    estimate: FiniteFloat | None = None  # of the run's metric, by cross-validation
     scheme: str | None = None
-    distance: float | None = None
-    traces: dict[str, Trace] = {}  # noqa: RUF012 (pydantic copies defaults)
+    distance: FiniteFloat | None = None
+    traces: dict[str, Trace] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if not self.scores.keys() >= set(PREDICTED):
+            raise ValueError(f"a measurement needs {' and '.join(PREDICTED)}")
+        return self
 
 
 class TrialRecord(Model):
     format: int = FORMAT
     index: int
-    config: Config
+    config: dict[str, Any]
     environment: dict[str, str]
-    table_digest: str | None
-    measurements: list[Measurement]  # in the order of the run's points
+    earlier_environments: list[dict[str, str]] = Field(default_factory=list)  # of measurements from before the run grew
+    digest: str | None
+    points: list[Point] | None  # None in format 1, whose trials relied on the order in run.json
+    measurements: list[Measurement]  # in the order of the points
 
 
 class Results(NamedTuple):
+    """For each of the run's points, its measurement in each finished trial."""
+
     run: RunRecord
-    trials: list[TrialRecord]
+    measurements: list[dict[int, Measurement]]
+
+    @property
+    def finished(self) -> int:
+        """The number of trials that every point has."""
+        return min(map(len, self.measurements))
 
 
 def environment(device: torch.device) -> dict[str, str]:

@@ -1,134 +1,133 @@
-"""A run from start to finish: plan it, do the trials that are missing, and report."""
+"""A run from start to finish: plan it, predict, measure what is missing, and report."""
 
 import contextlib
-import hashlib
-import shlex
+import os
 import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import torch
 from tqdm import tqdm
 
-from torch_noiseinj.devices import resolve_device
-from torch_noiseinj.errors import NumericalError
-from torch_noiseinj.experiment import table_trial, trial
-from torch_noiseinj.experiment.config import Config
-from torch_noiseinj.experiment.plan import held_out_rows, make_points
-from torch_noiseinj.experiment.records import Results, RunRecord, TableRecord, TrialRecord, environment
-from torch_noiseinj.experiment.report.write import write_reports
-from torch_noiseinj.experiment.store import Store, identity
-from torch_noiseinj.fit.kernels import full_precision
+from torch_noiseinj.data import Source
+from torch_noiseinj.devices import full_precision, resolve_device
+from torch_noiseinj.experiment.best_model import save_best_model
+from torch_noiseinj.experiment.config import Config, Schedule, parse_config
+from torch_noiseinj.experiment.identity import Work, identity
+from torch_noiseinj.experiment.naming import default_folder
+from torch_noiseinj.experiment.outputs import MODEL
+from torch_noiseinj.experiment.plan import make_points
+from torch_noiseinj.experiment.predict import predict
+from torch_noiseinj.experiment.procedure import Procedure
+from torch_noiseinj.experiment.publish import publish, publish_live, tensorboard_hint
+from torch_noiseinj.experiment.records import DataRecord, MetricRecord, Point, RunRecord, environment
+from torch_noiseinj.experiment.store import Store
+from torch_noiseinj.experiment.trial import Trials
+from torch_noiseinj.metrics import METRICS
+from torch_noiseinj.report.render import main_files
+from torch_noiseinj.schema import flatten
 from torch_noiseinj.streams import Stream, derive_seed
-from torch_noiseinj.tables.saved import load_model
-from torch_noiseinj.tables.table import Table, load_table
 
 LIVE_SECONDS = 60  # between updates of results.csv and TensorBoard during a run
 
 
-def short_hash(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:8]
+def run(config: Config) -> float:
+    """Return the best mean score among the points; without trials, the best predicted one."""
+    resolve_device(config.schedule.device)  # before a large table is read
+    source = config.source_kind(config.source)
+    procedure = Procedure.of(config, source)
+    points = make_points(config, source, procedure)
+
+    out = config.schedule.out
+    store = Store(Path(out).expanduser() if out else default_folder(Work(config, source.digest)))
+    outputs = main_files(config.reporting.verdict) + ([MODEL] if source.saves_model else [])
+    record = store.open(_record(config, source, points, procedure.device, store.folder), outputs)
+    for line in source.description:
+        print(line)
+    record = _with_predictions(record, config)
+
+    trials = Trials.of(source, procedure, config.diagnostics, record.points)
+    with full_precision(procedure.device), torch.no_grad():
+        try:
+            _measure(store, record, trials, config.schedule)
+        except KeyboardInterrupt:
+            print("\nInterrupted: reporting the finished trials. The same command finishes the rest.", file=sys.stderr)
+            publish(store, record)
+            raise
+        score, results = publish(store, record), store.results(record)
+        if source.saves_model and results.finished == config.schedule.trials:
+            depends_on = identity(config, source.digest).shared, source.description
+            save_best_model(store, results, source, procedure, depends_on)
+    print(tensorboard_hint(store.folder / "tensorboard"))
+    return score
 
 
-def tensorboard_hint(folder: Path) -> str:
-    program = Path(sys.executable).with_name("tensorboard")  # it may be in an environment that is not active
-    return (
-        f"TensorBoard: {shlex.join([str(program) if program.exists() else 'tensorboard', '--logdir', str(folder)])}\n"
-        "  then open http://localhost:6006/?smoothing=0#custom_scalars"
+def report(folder: Path) -> None:
+    """Make a run's reports again. Its records stay as they are."""
+    store = Store(folder)
+    record = store.load()
+    publish(store, _with_predictions(record, parse_config(record.config)), commit=False)
+    print(tensorboard_hint(folder / "tensorboard"))
+
+
+def _with_predictions(record: RunRecord, config: Config) -> RunRecord:
+    if record.predictions is not None:
+        return record
+    return record.model_copy(update={"predictions": predict(record, config.teacher, config.reporting)})
+
+
+def _location(path: Path | None, folder: Path) -> str | None:
+    with contextlib.suppress(ValueError):  # on Windows, no relative path leads to another drive
+        return None if path is None else os.path.relpath(path.resolve(), folder.resolve())
+    return None
+
+
+def _record(config: Config, source: Source, points: list[Point], device: torch.device, folder: Path) -> RunRecord:
+    data = DataRecord(
+        title=source.title(config.source),
+        task=source.task,
+        description=list(source.description),
+        settings=flatten({"teacher": config.source.teacher.model_dump()}) if "teacher" in source.keys else {},
+        own_size="samples_per_dim" not in source.keys,
+        overlap=source.overlap,
+        decimals=source.decimals,
+        digest=source.digest,
+        location=_location(source.path, folder),
+    )
+    metrics = [
+        MetricRecord(name=metric.name, unit=metric.unit, higher_is_better=metric.higher_is_better)
+        for metric in METRICS[source.task].values()
+    ]
+    return RunRecord(
+        config=config.tree(),
+        environment=environment(device),
+        data=data,
+        metrics=metrics,
+        points=points,
+        predictions=None,
     )
 
 
-def run(config: Config) -> float:
-    """Return the lowest mean test error among the points; without trials, the lowest predicted one."""
-    device = resolve_device(config.device)
-    table = None if config.synthetic else load_table(config.data)
-    record = _plan(config, table, device)
-    name = short_hash(identity(config, record.table.digest if record.table else None))
-    store = Store(Path(config.out or f"runs/{config.data.name}-{name}").expanduser())
-    record = store.open(record)
-    if table is not None:
-        print(*table.description, sep="\n")
-    try:
-        with full_precision(device), torch.no_grad():
-            _do_trials(store, record, table, device)
-    except NumericalError:
-        store.release_if_empty()
-        raise
-    except KeyboardInterrupt:
-        print("\nInterrupted: reporting the finished trials. The same command finishes the rest.", file=sys.stderr)
-        report(store, record)
-        raise
-    error = report(store, record)
-    results = store.results(record)
-    if table is not None and len(results.trials) == config.trials:
-        _save_best_model(store, results, table, device)
-    print(tensorboard_hint(store.folder / "tensorboard"))
-    return error
+def _measure(store: Store, record: RunRecord, trials: Trials, schedule: Schedule) -> None:
+    def open_points(index: int) -> list[Point]:
+        stored = store.measurements(record, index)
+        return [point for point in record.points if not trials.is_done(point, stored.get(point))]
 
-
-def report(store: Store, record: RunRecord) -> float:
-    with store.lock():  # whoever writes last has seen every trial that finished before
-        text, error = write_reports(store.folder, store.results(record))
-    print(f"\n{text}\n\nResults and plots: {store.folder}")
-    return error
-
-
-def _plan(config: Config, table: Table | None, device: torch.device) -> RunRecord:
-    summary = None
-    if table is not None:
-        summary = TableRecord(
-            digest=table.digest,
-            classifies=table.classes is not None,
-            test_rows=held_out_rows(config, table),
-            description=table.description,
-        )
-    points = make_points(config, table, device)
-    return RunRecord(config=config, environment=environment(device), table=summary, points=points)
-
-
-def _do_trials(store: Store, record: RunRecord, table: Table | None, device: torch.device) -> None:
-    config, versions = record.config, environment(device)
-    mine = range(config.shard, config.trials, config.shards)
-    missing = [index for index in mine if store.trial(record, index) is None]
+    mine = range(schedule.shard, schedule.trials, schedule.shards)
     if not mine:
         return
-    print(f"{len(record.points)} points on {device} in {config.dtype}; {len(missing)} of {len(mine)} trials to do")
-    reported = time.monotonic()
-    done, pause = len(mine) - len(missing), 0.1 if sys.stderr.isatty() else 30  # a log file keeps every update
+    missing = {index: len(points) for index in mine if (points := open_points(index))}
+    where = f"on {trials.procedure.device} in {record.setting('dtype')}"
+    print(f"{len(record.points)} points {where}; {len(missing)} of {len(mine)} trials to do")
+    if kept := sum(len(record.points) - count for count in missing.values()):
+        print(f"Those trials keep {kept} finished measurements, and gain {sum(missing.values())}")
+
+    pause = 0.1 if sys.stderr.isatty() else 30  # a log file keeps every update
+    done, last, reported = len(mine) - len(missing), max(missing, default=None), time.monotonic()
     for index in tqdm(missing, "trials", len(mine), mininterval=pause, initial=done, unit="trial", disable=not missing):
-        if store.trial(record, index) is not None:  # another process got there first
-            continue
-        seed = derive_seed(config.seed, Stream.TRIAL, index)
-        if table is None:
-            measurements = trial.measure(config, record.points, seed, device)
-        else:
-            measurements = table_trial.measure(config, record.points, table, seed, device)
-        digest = record.table.digest if record.table else None
-        store.add(
-            TrialRecord(
-                index=index, config=config, environment=versions, table_digest=digest, measurements=measurements
-            )
-        )
-        if time.monotonic() - reported > LIVE_SECONDS and index != missing[-1]:
-            with store.lock():
-                write_reports(store.folder, store.results(record), figures=False)
+        if points := open_points(index):  # another process may have got there first
+            measured = trials.measure(points, derive_seed(schedule.seed, Stream.TRIAL, index))
+            store.add(record, index, measured, record.environment)
+        if time.monotonic() - reported > LIVE_SECONDS and index != last:
+            publish_live(store, record)
             reported = time.monotonic()
-
-
-def _save_best_model(store: Store, results: Results, table: Table, device: torch.device) -> None:
-    """Refit the point with the lowest cross-validated error on all rows. The test rows have no say."""
-    estimates = [[each.estimated_error for each in done.measurements] for done in results.trials]
-    point, path = (results.run.points[np.array(estimates, dtype=float).mean(0).argmin()], store.folder / "model.npz")
-    model = None
-    with contextlib.suppress(FileNotFoundError, ValueError):
-        model = load_model(path)
-    if model is None or model.metadata.training["point"] != point.model_dump_json():
-        with full_precision(device), torch.no_grad():
-            model = table_trial.fit_on_all_rows(results.run.config, point, table, device)
-        model.save(path)
-    training = model.metadata.training
-    print(
-        f"Best by cross-validation, refitted on all rows: {point.method}, strength {training['level']:g}, "
-        f"ridge {training['ridge']:.3g}\n  noiseinj predict {shlex.quote(str(path))} NEW_TABLE"
-    )

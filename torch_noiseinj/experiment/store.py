@@ -1,114 +1,254 @@
-"""A run folder: one record of the run, and one file for each finished trial.
+"""The records in a run folder: one of the run, and one file for each finished trial.
 
-A trial depends only on the configuration and its own number, and its file appears atomically under that
-number. So processes that share a folder need no coordination to lose no trial and count none twice.
+A trial depends only on the configuration and its own number, and its file appears atomically under that number. So
+processes that share a folder lose no trial and count none twice. Nothing is written before there is a result, so a
+command that fails at once leaves the folder as it was.
 """
 
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import pydantic
 from filelock import FileLock
 
-from torch_noiseinj.experiment.config import Config
-from torch_noiseinj.experiment.records import FORMAT, Results, RunRecord, TrialRecord
+from torch_noiseinj.errors import NewerFormatError
+from torch_noiseinj.experiment.config import parse_config
+from torch_noiseinj.experiment.identity import Work, conflict, identity
+from torch_noiseinj.experiment.migrate import RUN_STEPS, TRIAL_STEPS, Json, migrated
+from torch_noiseinj.experiment.outputs import Outputs
+from torch_noiseinj.experiment.records import FORMAT, Measurement, Point, Results, RunRecord, TrialRecord
 from torch_noiseinj.files import write_atomically
+from torch_noiseinj.schema import unknown_fields
 
 Record = TypeVar("Record", RunRecord, TrialRecord)
 
 
-def _read(path: Path, kind: type[Record]) -> Record | None:
-    """The record, or ``None`` if the file is missing or damaged."""
+def _read(path: Path, kind: type[Record], steps: dict[int, Callable[[Json], Json]]) -> Record | None:
+    """The record, or ``None`` if the file is missing or damaged. What may be from a newer release is refused."""
     try:
         stored = json.loads(path.read_bytes())
-        if stored["format"] <= FORMAT:
-            return kind.model_validate(stored)
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        return None
-    raise ValueError(f"{path} has format {stored['format']}, from a newer torch_noiseinj; upgrade to open it")
+        if stored["format"] > FORMAT:
+            raise NewerFormatError(path, f"format {stored['format']}")
+        stored["config"] = _known_config(path, stored["config"])
+        return kind.model_validate(migrated(stored, steps))
+    except NewerFormatError:
+        raise
+    except pydantic.ValidationError as error:
+        if names := unknown_fields(error):
+            raise NewerFormatError(path, f"the unknown field {names[0]}") from None
+    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError, AttributeError):
+        pass
+    return None
 
 
-def identity(config: Config, table_digest: str | None) -> dict[str, Any]:
-    return config.identity() | {"data.path (its contents)": table_digest}
+def _known_config(path: Path, tree: dict[str, Any]) -> dict[str, Any]:
+    """The stored keys as their own types, since JSON holds infinity as text, and with the keys added since."""
+    try:
+        config = parse_config(tree)
+    except ValueError as error:
+        raise NewerFormatError(path, f"a setting that this release does not accept ({error})") from None
+    return {"metric": config.training.metric} | config.tree(exclude_unset=True)
 
 
-def _run_identity(run: RunRecord) -> dict[str, Any]:
-    return identity(run.config, run.table.digest if run.table else None)
+def _is_cut_short(contents: bytes) -> bool:
+    """Whether a file is the beginning of a record, and no whole JSON document."""
+    start, opening = b"".join(contents[:99].replace(b"\0", b"").split()), b'{"format":'
+    try:
+        json.loads(contents)
+    except ValueError:
+        return start.startswith(opening) or opening.startswith(start)
+    return False
+
+
+def _work(record: RunRecord | TrialRecord) -> Work:
+    return Work(parse_config(record.config), record.data.digest if isinstance(record, RunRecord) else record.digest)
+
+
+class _Seen(NamedTuple):
+    """A trial's file as it was last read."""
+
+    stamp: tuple[int, ...]
+    trial: TrialRecord | None
+    measurements: dict[Point, Measurement]
 
 
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.outputs = Outputs(folder)
         self._record = folder / "run.json"
-        self._trials: dict[int, TrialRecord] = {}
-        self._damaged: set[int] = set()
+        self._seen: dict[int, _Seen] = {}
+        self._committed = False
 
     def lock(self) -> FileLock:
-        """Held while the run record or the reports are written. The system frees it if its holder dies."""
+        """Held while anything is written. The system frees it if its holder dies."""
         return FileLock(self.folder / ".lock")
 
-    def open(self, run: RunRecord) -> RunRecord:
-        """Start the run here, or join the same run. Return it with the points that its trials measure."""
-        if self.folder.is_file():
-            raise ValueError(f"out={self.folder} is a file; name a folder")
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with self.lock():
-            stored = _read(self._record, RunRecord)
-            if stored is not None:
-                self._check_same(_run_identity(stored), run)
-                run = stored.model_copy(update={"config": run.config})
-            elif (self.folder / "results.csv").exists() and not (self.folder / "trials").exists():
-                raise ValueError(f"out={self.folder} has a results.csv that is not from a run; choose another out")
-            for index in self._indices():
-                self.trial(run, index)  # refuses the trials of another run, even if its record is gone
-            if run != stored:
-                (self.folder / "trials").mkdir(exist_ok=True)
-                write_atomically(self._record, run.model_dump_json(indent=1))
-        return run
-
-    def release_if_empty(self) -> None:
-        """Free the folder for a corrected configuration."""
-        with self.lock():
-            if not self._indices():
-                self._record.unlink(missing_ok=True)
+    def run(self) -> RunRecord | None:
+        return _read(self._record, RunRecord, RUN_STEPS)
 
     def load(self) -> RunRecord:
-        run = _read(self._record, RunRecord)
+        run = self.run()
         if run is None:
             raise ValueError(f"{self.folder} has no readable run.json; name a run's folder, or run its command again")
         return run
 
-    def _check_same(self, stored: dict[str, Any], run: RunRecord) -> None:
-        wanted = _run_identity(run)
-        if keys := sorted(key for key in stored.keys() | wanted.keys() if stored.get(key) != wanted.get(key)):
-            changes = "; ".join(f"{key} was {stored.get(key)!s:.40}, is now {wanted.get(key)!s:.40}" for key in keys)
-            raise ValueError(f"out={self.folder} holds a different run ({changes}). Choose another out")
+    def work(self) -> Work | None:
+        """What is stored here, by the run's record or else by a trial's."""
+        trials = filter(None, map(self._read_trial, self._indices()))
+        record = self.run() or next(trials, None)
+        return None if record is None else _work(record)
+
+    def open(self, run: RunRecord, outputs: list[str]) -> RunRecord:
+        """Check that the run may start, continue or grow here, and write ``outputs``.
+
+        Return it with what is stored already: the tuned values of its points, and its predictions if they still hold.
+        """
+        if self.folder.is_file():
+            raise ValueError(f"out={self.folder} is a file; name a folder")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with self.lock():
+            stored, trials = self._check(run)
+            self.outputs.check_free(outputs, has_records=self._record.exists() or bool(trials))
+        records: list[RunRecord | TrialRecord] = [*trials, *([] if stored is None else [stored])]
+        known = {point.as_asked(): point for points in _point_lists(records) for point in points}
+        run = run.model_copy(update={"points": [known.get(point.as_asked(), point) for point in run.points]})
+        if stored is not None and _same_predictions(stored, run):
+            run = run.model_copy(update={"predictions": stored.predictions})
+        return run
+
+    def _check(self, run: RunRecord) -> tuple[RunRecord | None, list[TrialRecord]]:
+        """The stored records that ``run`` builds on. Finished work that it contradicts is refused."""
+        stored, by_index = self.run(), {index: self._read_trial(index) for index in self._indices()}
+        trials = [trial for trial in by_index.values() if trial is not None]
+        if stored is None:
+            self._check_not_foreign(by_index)
+        work, samples = _work(run), max(point.samples for point in run.points)
+        finished: list[RunRecord | TrialRecord] = [*trials]
+        if stored is not None and stored.setting("trials") == 0:  # the theory alone is a result too
+            finished.append(stored)
+        for record in {repr((each.config, getattr(each, "digest", None))): each for each in finished}.values():
+            if reason := conflict(_work(record), work, samples):
+                raise ValueError(f"out={self.folder} holds {reason}. Or choose another out")
+        if stored is not None and conflict(_work(stored), work, samples):
+            stored = None  # it never finished a trial
+        return stored, trials
+
+    def _check_not_foreign(self, trials: dict[int, TrialRecord | None]) -> None:
+        """Without a readable run.json, files under the records' names may be someone else's."""
+        suspects = [self._record] if self._record.exists() else []
+        if not any(trials.values()):
+            suspects += map(self._path, trials)
+        for path in suspects:
+            if not ((self.folder / "trials").is_dir() and _is_cut_short(path.read_bytes())):
+                name = path.relative_to(self.folder)
+                raise ValueError(
+                    f"out={self.folder} has a {name} that is not from a run; move it, or choose another out"
+                )
+
+    def commit(self, run: RunRecord) -> None:
+        """Make the folder this run's, if it is not yet. The lock must be held."""
+        if self._committed:
+            return
+        stored, trials = self._check(run)  # another command may have got here since
+        self.outputs.adopt(has_records=self._record.exists() or bool(trials))
+        for trial in trials:
+            if trial.points is None and (points := self._implied_points(trial, run)) != run.points:
+                self._write_trial(trial.model_copy(update={"points": points}))  # while run.json still lists them
+        (self.folder / "trials").mkdir(exist_ok=True)
+        if run != stored:
+            write_atomically(self._record, run.model_dump_json(indent=1))
+        self._committed = True
 
     def _path(self, index: int) -> Path:
         return self.folder / "trials" / f"{index:06d}.json"
 
     def _indices(self) -> list[int]:
-        return sorted({int(path.stem) for path in self.folder.glob("trials/*.json") if path.stem.isdecimal()})
+        paths = [path for path in self.folder.glob("trials/*.json") if path.stem.isdecimal()]
+        return sorted(int(path.stem) for path in paths if path == self._path(int(path.stem)))
 
-    def trial(self, run: RunRecord, index: int) -> TrialRecord | None:
-        path = self._path(index)
-        if index not in self._trials and path.exists():
-            trial = _read(path, TrialRecord)
-            if trial is not None:
-                self._check_same(identity(trial.config, trial.table_digest), run)
-            if trial is not None and trial.index == index and len(trial.measurements) == len(run.points):
-                self._trials[index] = trial
-            elif index not in self._damaged:
-                self._damaged.add(index)
-                print(f"notice: {path} is damaged; it counts as missing, and a run recomputes it", file=sys.stderr)
-        return self._trials.get(index)
+    def _read_trial(self, index: int) -> TrialRecord | None:
+        trial = _read(self._path(index), TrialRecord, TRIAL_STEPS)
+        return trial if trial is not None and trial.index == index else None
 
-    def add(self, trial: TrialRecord) -> None:
+    def _write_trial(self, trial: TrialRecord) -> None:
         write_atomically(self._path(trial.index), trial.model_dump_json())
-        self._trials[trial.index] = trial
+
+    def _implied_points(self, trial: TrialRecord, run: RunRecord) -> list[Point]:
+        """The points of a trial in format 1 are those of a run with its very configuration."""
+        own = identity(*_work(trial))
+        if identity(*_work(run)) == own:
+            return run.points
+        stored = self.run()
+        if stored is None or identity(*_work(stored)) != own:
+            raise ValueError(
+                f"{self._path(trial.index)} is of a smaller run, whose run.json is gone. Run that run's own command "
+                "once before you add to it"
+            )
+        return stored.points
+
+    def _look(self, run: RunRecord, index: int) -> _Seen:
+        path = self._path(index)
+        if not path.exists():
+            return _Seen((), None, {})
+        status = path.stat()
+        stamp = status.st_ino, status.st_mtime_ns, status.st_size
+        if index not in self._seen or self._seen[index].stamp != stamp:
+            self._seen[index] = _Seen(stamp, *self._understand(run, index))
+        return self._seen[index]
+
+    def _understand(self, run: RunRecord, index: int) -> tuple[TrialRecord | None, dict[Point, Measurement]]:
+        if trial := self._read_trial(index):
+            samples = max(point.samples for point in run.points)
+            if reason := conflict(_work(trial), _work(run), samples, may_shrink=True):
+                raise ValueError(f"{self._path(index)} is of {reason}")
+            points = self._implied_points(trial, run) if trial.points is None else trial.points
+            if len(points) == len(trial.measurements):
+                return trial, dict(zip(points, trial.measurements, strict=True))
+        print(f"notice: {self._path(index)} is damaged; it counts as missing, and a run recomputes it", file=sys.stderr)
+        return None, {}
+
+    def measurements(self, run: RunRecord, index: int) -> dict[Point, Measurement]:
+        return self._look(run, index).measurements
+
+    def add(self, run: RunRecord, index: int, measured: dict[Point, Measurement], environment: dict[str, str]) -> None:
+        """Store new measurements of a trial beside those that it has."""
+        with self.lock():
+            self.commit(run)
+            _, earlier, kept = self._look(run, index)
+            environments = [] if earlier is None else [*earlier.earlier_environments, earlier.environment]
+            merged = kept | measured
+            trial = TrialRecord(
+                index=index,
+                config=run.config,
+                environment=environment,
+                earlier_environments=[each for each in environments if each != environment],
+                digest=run.data.digest,
+                points=list(merged),
+                measurements=list(merged.values()),
+            )
+            self._write_trial(trial)
 
     def results(self, run: RunRecord) -> Results:
-        """The finished trials among the first ``trials``, in order."""
-        trials = (self.trial(run, index) for index in self._indices() if index < run.config.trials)
-        return Results(run, [trial for trial in trials if trial is not None])
+        """The measurements in the first ``trials`` trials."""
+        trials = {index: self.measurements(run, index) for index in self._indices() if index < run.setting("trials")}
+        by_point = [{index: each[point] for index, each in trials.items() if point in each} for point in run.points]
+        return Results(run, by_point)
+
+
+def _point_lists(records: list[RunRecord | TrialRecord]) -> list[list[Point]]:
+    """Most trials list the same points as the one before."""
+    lists: list[list[Point]] = []
+    for record in records:
+        if record.points is not None and record.points not in lists[-1:]:
+            lists.append(record.points)
+    return lists
+
+
+def _same_predictions(stored: RunRecord, run: RunRecord) -> bool:
+    keys = "x_axis", "panels", "verdict", "copies_margin", "maps"
+    before, after = (parse_config(each.config).tree() for each in (stored, run))
+    return stored.points == run.points and all(before[key] == after[key] for key in keys)

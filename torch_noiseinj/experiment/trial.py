@@ -1,89 +1,119 @@
-"""One trial on synthetic data. All its points share the teacher, the samples, F and the test set."""
+"""One trial: split → features of copies → select → fit → score. Its points share the split and the features."""
 
-from dataclasses import replace
-from typing import NamedTuple
-
-import torch
-from torch import Tensor
+import math
+from dataclasses import dataclass, replace
+from typing import Any
 
 from torch_noiseinj import equivalence
-from torch_noiseinj.activations import get_activation
-from torch_noiseinj.experiment.config import Config
-from torch_noiseinj.experiment.plan import group_by
-from torch_noiseinj.experiment.records import Measurement, Point, Trace
-from torch_noiseinj.experiment.sgd_trial import measure_sgd
-from torch_noiseinj.fit.design import Design, Targets
-from torch_noiseinj.fit.path import solve_path
+from torch_noiseinj.augment import check_augmentation
+from torch_noiseinj.data import Size, Source, Split
+from torch_noiseinj.errors import NumericalError
+from torch_noiseinj.experiment.config import Diagnostics
+from torch_noiseinj.experiment.learning_curves import learning_curves
+from torch_noiseinj.experiment.procedure import Procedure
+from torch_noiseinj.experiment.records import TRAIN_ERROR, Measurement, Point, Trace, quantity_of
+from torch_noiseinj.experiment.sgd_curves import sgd_curves
+from torch_noiseinj.features import FEATURE_MAPS
+from torch_noiseinj.fit.design import Design
 from torch_noiseinj.fit.scoring import HeldOut
-from torch_noiseinj.fit.solvers import Request, Solution
-from torch_noiseinj.formulations import FORMULATIONS
-from torch_noiseinj.model import CPU, draw_matrix
-from torch_noiseinj.streams import Stream, numpy_stream, torch_stream
+from torch_noiseinj.fit.training import Fit
+from torch_noiseinj.grouping import group_by
+from torch_noiseinj.losses import SQUARED
+from torch_noiseinj.metrics import ERROR, METRICS
 
 EQUIVALENCE_SAMPLES = 20_000
 
 
-class Data(NamedTuple):
-    direction: Tensor
-    x: Tensor
-    y: Tensor
-    test: HeldOut
+def _feature_map_of(point: Point) -> tuple[Any, ...]:
+    """Points with the same value can share one feature map."""
+    width = None if FEATURE_MAPS[point.features].nests() else point.num_features
+    return point.features, point.feature_matrix, point.activation, width
 
 
-def draw_data(config: Config, inputs: int, samples: int, seed: int, device: torch.device) -> Data:
-    """Drawn on the CPU in float64, so that every device and dtype sees the same data."""
-    teacher, direction = (
-        config.teacher.build(),
-        torch.from_numpy(numpy_stream(seed, Stream.TEACHER).standard_normal(inputs)),
-    )
-    direction /= direction.norm()
-
-    def draw(stream: Stream, count: int) -> tuple[Tensor, Tensor]:
-        x = torch.from_numpy(numpy_stream(seed, stream).standard_normal((count, inputs)))
-        y = teacher(x @ direction, torch_stream(CPU, seed, stream, 1))
-        return x.to(device), y[:, None].to(device)
-
-    test = HeldOut(*draw(Stream.TEST, config.test_samples), teacher.classifies)
-    return Data(direction.to(device), *draw(Stream.TRAIN, samples), test)
+def _on_device(split: Split, procedure: Procedure) -> Split:
+    x, y, x_test, y_test = (part.to(procedure.device) for part in split[:4])
+    return Split(x, y, x_test, y_test, None if split.direction is None else split.direction.to(procedure.device))
 
 
-def measure(config: Config, points: list[Point], seed: int, device: torch.device) -> list[Measurement]:
-    found: dict[Point, Measurement] = {}
-    for inputs, sharing in group_by(points, lambda point: point.input_dim).items():
-        data = draw_data(config, inputs, max(point.samples for point in sharing), seed, device)
-        for (kind, name), group in group_by(sharing, lambda point: (point.feature_matrix, point.activation)).items():
-            matrix = draw_matrix(kind, inputs, max(point.num_features for point in group), seed).to(device)
-            design = Design(data.x, matrix, get_activation(name), None, seed, getattr(torch, config.dtype))
-            found.update(_measure_model(config, group, design, data))
-    return [found[point] for point in points]
+@dataclass(frozen=True)
+class Trials:
+    """Measures any of a run's points in any of its trials. A result does not depend on which others are asked for."""
 
+    source: Source
+    procedure: Procedure
+    sizes: dict[int, Size]  # the largest for each input_dim; smaller ones take its leading samples
+    with_curves: frozenset[Point]
+    equivalence: bool
 
-def _measure_model(config: Config, points: list[Point], base: Design, data: Data) -> dict[Point, Measurement]:
-    """The points that differ only in width, copies and ridge are one pass; all are scored in one more."""
-    found, weights = {}, {}
-    if config.solver == "sgd":
-        for point in points:
-            design = replace(base, x=data.x[: point.samples], augmentation=point.augmentation)
-            weights[point], found[point] = measure_sgd(
-                design.narrowed(point.num_features), data.y[: point.samples], point, config.sgd.build(), data.test
+    @classmethod
+    def of(cls, source: Source, procedure: Procedure, diagnostics: Diagnostics, points: list[Point]) -> "Trials":
+        sizes = sorted(Size(point.input_dim, point.samples, point.samples_per_dim) for point in points)
+        last = {point.method: point for point in points if point.loss == SQUARED.name}
+        wanted = diagnostics.learning_curves and "learning_curves" in source.keys
+        with_curves = frozenset(last.values() if wanted else ())
+        return cls(source, procedure, {size.inputs: size for size in sizes}, with_curves, diagnostics.equivalence)
+
+    def is_done(self, point: Point, measurement: Measurement | None) -> bool:
+        if measurement is None or quantity_of(self.procedure.metric.name) not in measurement.scores:
+            return False
+        return point not in self.with_curves or "samples" in measurement.traces
+
+    def measure(self, points: list[Point], seed: int) -> dict[Point, Measurement]:
+        found: dict[Point, Measurement] = {}
+        for inputs, sharing in group_by(points, lambda point: point.input_dim).items():
+            split = _on_device(self.source.split(seed, self.sizes[inputs]), self.procedure)
+            for group in group_by(sharing, _feature_map_of).values():
+                found |= self._measure_features(group, split, seed)
+        return found
+
+    def _measure_features(self, points: list[Point], split: Split, seed: int) -> dict[Point, Measurement]:
+        """The points that share a feature map. All are scored in one pass over the test part."""
+        design = self.procedure.design(max(points, key=lambda point: point.num_features), split.x, seed)
+        fits: dict[Point, Fit] = {}
+        for (samples, *_), group in group_by(points, lambda p: (p.samples, p.formulation, p.loss)).items():
+            trained = self.procedure.train(replace(design, x=design.x[:samples]), split.y[:samples], group)
+            fits.update(zip(group, trained, strict=True))
+
+        metrics = list(METRICS[self.source.task].values())
+        scored = design if self.procedure.descent is None else design.in_float64()  # like the curves of SGD
+        readouts = [fit.solution.weights for fit in fits.values()]
+        intercepts = [fit.solution.intercept for fit in fits.values()]
+        table = HeldOut(split.x_test, split.y_test).scores(scored, metrics, readouts, intercepts)
+
+        found = {}
+        for (point, fit), values in zip(fits.items(), table, strict=True):
+            scores = {TRAIN_ERROR: fit.solution.train_error}
+            scores |= {quantity_of(metric.name): value for metric, value in zip(metrics, values, strict=True)}
+            if bad := [name for name, value in scores.items() if not math.isfinite(value)]:
+                raise NumericalError(f"{bad[0]} is {scores[bad[0]]} for {point.method}; check the scale of the data")
+            fields = _selection_fields(fit) | self._diagnose(point, fit, design, split)
+            found[point] = Measurement(scores=scores, solver=fit.solution.solver, **fields)
+        return found
+
+    def _diagnose(self, point: Point, fit: Fit, design: Design, split: Split) -> dict[str, Any]:
+        descent = self.procedure.descent
+        if descent is None and point not in self.with_curves and not self.equivalence:
+            return {}
+        design = replace(design, x=design.x[: point.samples], augmentation=check_augmentation(fit.augmentation))
+        design, y = design.narrowed(point.num_features), split.y[: point.samples]
+        test, distance = HeldOut(split.x_test, split.y_test), None
+        traces: dict[str, Trace] = {}
+        if descent is not None:
+            traces |= sgd_curves(design, y, point.copies, fit, descent, test, METRICS[self.source.task][ERROR])
+        if point in self.with_curves:
+            traces |= learning_curves(design, y, test, point.copies, fit.ridge)
+        if self.equivalence and split.direction is not None:
+            check = equivalence.compare(
+                design, fit.solution.weights[:, 0].double(), split.direction, EQUIVALENCE_SAMPLES
             )
-    else:
-        solutions: dict[Point, Solution] = {}
-        for group in group_by(points, lambda p: (p.samples, p.formulation, p.level and (p.method, p.level))).values():
-            samples, first = group[0].samples, group[0]
-            kind = FORMULATIONS[first.formulation]
-            design = kind(data.x[:samples], base.matrix, base.activation, first.augmentation, base.seed, base.dtype)
-            requests = [Request(point.num_features, point.copies, point.ridge or 0.0) for point in group]
-            solutions.update(zip(group, solve_path(design, Targets(data.y[:samples]), requests), strict=True))
-        weights = {point: solution.weights for point, solution in solutions.items()}
-        errors = data.test.errors(base.clean, base.width, list(weights.values()))
-        for (point, solution), error in zip(solutions.items(), errors, strict=True):
-            found[point] = Measurement(train_error=solution.train_error, test_error=error, solver=solution.solver)
-    if config.equivalence:
-        for point, w in weights.items():
-            design = replace(base, augmentation=point.augmentation).narrowed(point.num_features)
-            check = equivalence.compare(design, w[:, 0].double(), data.direction, EQUIVALENCE_SAMPLES)
-            trace = Trace(x=list(check.centres), measured=list(check.density), predicted=list(check.gaussian_density))
-            traces = found[point].traces | {"density": trace}
-            found[point] = found[point].model_copy(update={"distance": check.distance, "traces": traces})
-    return found
+            traces["density"] = Trace(
+                x=list(check.centres), measured=list(check.density), predicted=list(check.gaussian_density)
+            )
+            distance = check.distance
+        return {"traces": traces, "distance": distance}
+
+
+def _selection_fields(fit: Fit) -> dict[str, Any]:
+    if fit.selection is None:
+        return {}
+    return {"level": fit.level, "ridge": fit.ridge, "estimate": fit.selection.score, "scheme": fit.selection.scheme}

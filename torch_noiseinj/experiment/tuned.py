@@ -1,10 +1,10 @@
-"""The strengths and ridges at which a synthetic run trains where the configuration says ``tuned``."""
+"""The strengths and ridges that the theory chooses where the configuration says ``tuned``."""
 
 import numpy as np
 
 from torch_noiseinj.augment import AUGMENTATIONS
-from torch_noiseinj.experiment.predictions import NUMBERS, predicted_at, tuned_at
 from torch_noiseinj.experiment.records import Point
+from torch_noiseinj.experiment.theory_at import columns_of, predicted_at, tuned_at
 from torch_noiseinj.teacher import Teacher
 
 HEAVY = 0.45  # a training error this near to the 0.5 of w = 0 means that the weights are shrunk hard
@@ -15,7 +15,7 @@ _RIDGES = np.append(0, np.geomspace(1e-6, 1e8, 113))
 
 def tuned(points: list[Point], teacher: Teacher) -> list[Point]:
     """Fill in points that share their activation, their method and what is tuned."""
-    best = tuned_at(points[0], teacher, {field: np.array([getattr(p, field) for p in points]) for field in NUMBERS})
+    best = tuned_at(points[0], teacher, columns_of(points))
     found = []
     for index, point in enumerate(points):
         point = _with(point, best.level[index], best.ridge[index], str(best.note[index]))

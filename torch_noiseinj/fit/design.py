@@ -1,8 +1,4 @@
-"""The rows that a fit sees: the features of every copy of every sample, made a chunk at a time.
-
-The randomness of a copy depends only on the seed, the copy's number and the sample's position. So fewer
-copies or a narrower F give a part of the same rows, and the rows can be made again instead of kept.
-"""
+"""The rows that a fit sees: the features of every copy of every sample, made a chunk at a time."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -11,18 +7,14 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from torch_noiseinj.activations import Activation
 from torch_noiseinj.augment import Augmentation
-from torch_noiseinj.fit.kernels import product
+from torch_noiseinj.augment.base import acts_entrywise
+from torch_noiseinj.features import FeatureMap, RandomLayer, as_layer, is_layer
+from torch_noiseinj.fit.draws import BLOCK, perturbed_copies
 from torch_noiseinj.fit.marginal import mean_features
-from torch_noiseinj.streams import Stream, torch_stream
 
-# BLOCK and TILE decide which random numbers a seed gives, so stored runs depend on them.
-BLOCK = 256  # samples that share a generator
-TILE = 128  # features drawn in one call
 CHUNK_ROWS = 6144  # smaller chunks lose time in handing the cores from torch to BLAS and back
 
-Draw = Callable[[tuple[int, ...], torch.device, torch.Generator], Tensor]
 Copier = Callable[[slice], Tensor]
 
 
@@ -46,25 +38,31 @@ class Targets(NamedTuple):
     def masses(self) -> Tensor:
         return self.y.new_ones(len(self.y)) if self.weights is None else self.weights
 
-    def average(self, values: Tensor) -> Tensor:
-        """The weighted mean over the samples, which are the first axis."""
+    def centre(self, values: Tensor) -> Tensor:
+        """What the intercept takes out of ``values``: their weighted mean over the samples, or else nothing."""
+        if not self.intercept:
+            return values.new_zeros(values.shape[1:])
         return torch.tensordot(self.masses, values, dims=1) / self.masses.sum()
+
+    def centred(self) -> tuple["Targets", Tensor]:
+        """The targets without their centre, so that a large mean costs no precision, and that centre."""
+        centre = self.centre(self.y)
+        return self._replace(y=self.y - centre), centre
 
 
 @dataclass(frozen=True)
 class Design:
-    """Copies of ``x`` through σ(·F). ``x`` and ``matrix`` are float64; the features have ``dtype``."""
+    """Copies of ``x`` through a feature map. ``x`` is float64; the rows have ``dtype``."""
 
     x: Tensor
-    matrix: Tensor
-    activation: Activation
+    features: FeatureMap
     augmentation: Augmentation | None = None
     seed: int = 0
     dtype: torch.dtype = torch.float64
 
     @property
     def width(self) -> int:
-        return self.matrix.shape[1]
+        return self.features.width
 
     @property
     def random(self) -> bool:
@@ -72,19 +70,35 @@ class Design:
         return self.augmentation is not None
 
     @property
+    def nested(self) -> bool:
+        """Whether a narrower design has the leading columns of these rows."""
+        augmentation = self.augmentation
+        return augmentation is None or augmentation.stage == "input" or acts_entrywise(augmentation)
+
+    @property
     def ternary(self) -> bool:
-        rescaled = self.augmentation is not None and self.augmentation.stage == "features"
-        return self.activation.ternary and not rescaled
+        """Whether the rows hold only -1, 0 and 1."""
+        if self.augmentation is not None and self.augmentation.stage == "features":
+            return False
+        return is_layer(self.features) and self._layer.activation.ternary
+
+    @property
+    def _layer(self) -> RandomLayer:
+        return as_layer(self.features, f"{type(self.augmentation).__name__}, which acts on pre-activations,")
+
+    @property
+    def _stage(self) -> str:
+        return "features" if self.augmentation is None else self.augmentation.stage
 
     def narrowed(self, width: int) -> Self:
-        return replace(self, matrix=self.matrix[:, :width].contiguous())
+        return self if width == self.width else replace(self, features=self.features.narrowed(width))
 
     def in_float64(self) -> Self:
         return replace(self, dtype=torch.float64)
 
     def clean(self, x: Tensor) -> Tensor:
-        """σ(xF) of any inputs."""
-        return self.activation.overwriting(product(x.to(self.dtype), self.matrix.to(self.dtype)))
+        """The features of any inputs, which may have leading axes."""
+        return self.features(x.to(self.dtype).reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)
 
     def chunks(self, first: int, last: int) -> Iterator[Chunk]:
         """Copies ``first`` to ``last`` - 1 of every sample, in chunks whose size does not grow with either."""
@@ -107,45 +121,25 @@ class Design:
 
     def limit(self, masses: Tensor, covariance: Tensor, tolerance: float) -> Iterator[tuple[slice, Tensor]]:
         """Infinitely many copies, in float64: see ``marginal.mean_features``."""
-        return mean_features(self.x, self.matrix, self.activation, self.augmentation, masses, covariance, tolerance)
+        return mean_features(self.x, self.features, self.augmentation, masses, covariance, tolerance)
 
     def copier(self, samples: slice) -> Copier:
         """A function from copies to the features of ``samples``, which must be whole blocks."""
-        x, augmentation = self.x[samples], self.augmentation
+        shared, augmentation = self.before_augmentation(self.x[samples]), self.augmentation
         if augmentation is None:
-            return lambda copies: self.clean(x).expand(copies.stop - copies.start, -1, -1)
-        shared, key = self.before_augmentation(x), (Stream.COPIES,)
-        tiled = augmentation.stage != "input"
+            return lambda copies: shared.expand(copies.stop - copies.start, -1, -1)
         return lambda copies: self.after_augmentation(
-            augmentation.perturb(shared, self.randomness(augmentation.draw, key, copies, samples, tiled))
+            perturbed_copies(augmentation, shared, self.seed, copies, samples)
         )
 
     def before_augmentation(self, x: Tensor) -> Tensor:
         """The stage that the augmentation perturbs, which all copies of a sample share."""
-        stage = "features" if self.augmentation is None else self.augmentation.stage
-        if stage == "features":
+        if self._stage == "features":
             return self.clean(x)
         x = x.to(self.dtype)
-        return x if stage == "input" else product(x, self.matrix.to(self.dtype))
+        return x if self._stage == "input" else self._layer.preactivations(x)
 
     def after_augmentation(self, values: Tensor) -> Tensor:
-        stage = "features" if self.augmentation is None else self.augmentation.stage
-        if stage == "features":
+        if self._stage == "features":
             return values
-        return self.clean(values) if stage == "input" else self.activation.overwriting(values)
-
-    def randomness(self, draw: Draw, key: tuple[int, ...], copies: slice, samples: slice, tiled: bool) -> Tensor:
-        """Draws of shape (copies, samples, features) if ``tiled``, else (copies, samples, inputs)."""
-        device = self.x.device
-        columns = self.width if tiled else self.x.shape[1]
-        blocks = []
-        for copy in range(copies.start, copies.stop):
-            for start in range(samples.start, samples.stop, BLOCK):
-                generator = torch_stream(device, self.seed, *key, copy, start // BLOCK)
-                rows = min(BLOCK, samples.stop - start)
-                if tiled:
-                    tiles = [draw((rows, TILE), device, generator) for _ in range(0, columns, TILE)]
-                    blocks.append(torch.cat(tiles, 1)[:, :columns])
-                else:
-                    blocks.append(draw((rows, columns), device, generator))
-        return torch.cat(blocks).view(copies.stop - copies.start, -1, columns)
+        return self.clean(values) if self._stage == "input" else self._layer.activation.overwriting(values)

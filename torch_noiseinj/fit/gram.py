@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from torch_noiseinj.fit.design import Design, Targets
-from torch_noiseinj.fit.kernels import add_gram
 from torch_noiseinj.fit.marginal import DEFAULT_TOLERANCE
+from torch_noiseinj.products import add_gram
 
 EPSILON = torch.finfo(torch.float64).eps
 NOT_FINITE = "the features contain NaN or overflow; check the activation and the scale of x"
@@ -70,9 +70,11 @@ class Sums:
         size = float(torch.linalg.matrix_norm(gram))
         if not size < math.inf:
             raise ValueError(NOT_FINITE)
-        x_mean, y_mean = cross[:, -1] * self.intercept, targets[-1, :-1] * self.intercept
         if self.intercept:
+            x_mean, y_mean = cross[:, -1], targets[-1, :-1]
             gram.addr_(x_mean, x_mean, alpha=-1)
+        else:
+            x_mean, y_mean = cross.new_zeros(width), cross.new_zeros(len(targets) - 1)
         rhs = cross[:, :-1] - torch.outer(x_mean, y_mean)
         energy = float(targets[:-1, :-1].trace() - y_mean @ y_mean)
         return NormalEquations(gram, rhs, energy, x_mean, y_mean, self.roundoff * size)

@@ -14,10 +14,11 @@ import torch
 from torch import Tensor
 
 from torch_noiseinj.errors import NumericalError
-from torch_noiseinj.fit.design import BLOCK, Design, Targets
+from torch_noiseinj.fit.design import Design, Targets
+from torch_noiseinj.fit.draws import BLOCK
 from torch_noiseinj.fit.gram import Sums
-from torch_noiseinj.fit.kernels import product, symmetrised
 from torch_noiseinj.fit.solvers import LAST_RESORT_BOUND
+from torch_noiseinj.products import product, symmetrised
 
 _CACHED = 2**18  # entries of the rows that are reused for every ridge
 
@@ -25,8 +26,7 @@ _CACHED = 2**18  # entries of the rows that are reused for every ridge
 def held_out_predictions(design: Design, targets: Targets, copies: int, ridges: Sequence[float]) -> Tensor:
     """Each sample's prediction by the fit without it, as (ridges, samples, outputs)."""
     design, copies = design.in_float64(), copies if design.random else 1
-    shift = targets.average(targets.y) * targets.intercept
-    targets = targets._replace(y=targets.y - shift)
+    targets, shift = targets.centred()
     equations = Sums.of(design, targets, copies).normal_equations(design.width)
     values, vectors = torch.linalg.eigh(symmetrised(equations.gram))
     if float(values[0]) + min(ridges) <= equations.noise / LAST_RESORT_BOUND:

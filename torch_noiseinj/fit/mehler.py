@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from torch_noiseinj.activations import Activation, hermite_functions
-from torch_noiseinj.fit.kernels import add_gram
+from torch_noiseinj.products import add_gram
 from torch_noiseinj.quadrature import blurred_cuts, normal_rule
 
 _BATCH = 16  # orders from one pass of quadrature

@@ -6,11 +6,12 @@ from collections.abc import Iterable
 
 import torch
 
+from torch_noiseinj.checks import check_memory
+from torch_noiseinj.devices import full_precision
 from torch_noiseinj.errors import NumericalWarning
 from torch_noiseinj.fit import solvers
 from torch_noiseinj.fit.design import CHUNK_ROWS, Design, Targets
 from torch_noiseinj.fit.gram import Sums
-from torch_noiseinj.fit.kernels import full_precision
 from torch_noiseinj.fit.marginal import DEFAULT_TOLERANCE
 from torch_noiseinj.fit.solvers import Request, Solution, grouped
 
@@ -25,20 +26,26 @@ def memory_needed(samples: int, inputs: int, width: int, copies: float) -> float
     return 8 * (matrices + 3 * min(CHUNK_ROWS, samples * copies) * (width + inputs) + inputs * (samples + 2 * width))
 
 
+def check_fits(design: Design, copies: float) -> None:
+    needed = memory_needed(len(design.x), design.x.shape[1], design.width, copies if design.random else 1)
+    check_memory(needed, design.x.device, f"lower num_features={design.width}")
+
+
 def solve_path(
     design: Design, targets: Targets, requests: Iterable[Request], tolerance: float = DEFAULT_TOLERANCE
 ) -> list[Solution]:
-    """Solve the requests, in their order. A request uses the leading columns of F and the first copies."""
+    """Solve the requests, in their order. A request uses the leading features and the first copies."""
     requests = [request if design.random else request._replace(copies=1) for request in requests]
-    shift = targets.average(targets.y) * targets.intercept  # so that a large mean costs no precision
-    targets = targets._replace(y=targets.y - shift)
+    targets, centre = targets.centred()
+    sampled = {request for request in requests if request.copies < math.inf}
     found: dict[Request, Solution] = {}
     with full_precision(design.x.device), torch.no_grad():
-        _solve_sampled(design, targets, {request for request in requests if request.copies < math.inf}, found)
-        if limits := sorted({request for request in requests if request.copies == math.inf}):
+        for group in [sampled] if design.nested else grouped(sampled, "width"):
+            found.update(_solve_sampled(design, targets, set(group)))
+        if limits := sorted(set(requests) - sampled):
             sums = Sums.of(design.narrowed(limits[-1].width), targets, math.inf, tolerance)
             found.update(solve_sums(sums, limits))
-    return [found[request]._replace(intercept=found[request].intercept + shift) for request in requests]
+    return [found[request].shifted(centre) for request in requests]
 
 
 def solve_sums(sums: Sums, requests: list[Request]) -> dict[Request, Solution]:
@@ -47,11 +54,11 @@ def solve_sums(sums: Sums, requests: list[Request]) -> dict[Request, Solution]:
     return found | dict(solvers.spectral(sums, [request for request in requests if request not in found]))
 
 
-def _solve_sampled(design: Design, targets: Targets, requests: set[Request], found: dict[Request, Solution]) -> None:
+def _solve_sampled(design: Design, targets: Targets, requests: set[Request]) -> dict[Request, Solution]:
     samples, exact = len(design.x), design.in_float64()
     wide = {request for request in requests if request.width > samples * request.copies}
     for_dual = {request for group in grouped(wide, "copies") if _dual_is_cheaper(group, samples) for request in group}
-    found.update(_primal_pass(design, targets, requests - for_dual))
+    found = dict(_primal_pass(design, targets, requests - for_dual))
     missed = requests - for_dual - set(found)
     if design.dtype != torch.float64 and missed:
         message = "the ridge is too small for float32 at this size, so the fit was repeated in float64"
@@ -61,6 +68,7 @@ def _solve_sampled(design: Design, targets: Targets, requests: set[Request], fou
         found.update(solvers.dual(exact.narrowed(group[-1].width), targets, group))
     for group in grouped(requests - set(found), "copies"):
         found.update(solvers.orthogonal(exact.narrowed(group[-1].width), targets, group))
+    return found
 
 
 def _dual_is_cheaper(group: list[Request], samples: int) -> bool:

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from torch_noiseinj.augment import Augmentation, check_augmentation
 from torch_noiseinj.checks import as_tensor, check_copies, check_count, check_memory, check_number, single
+from torch_noiseinj.devices import full_precision
+from torch_noiseinj.features.models import features_of
 from torch_noiseinj.fit.design import Design, Targets
-from torch_noiseinj.fit.kernels import full_precision
 from torch_noiseinj.fit.marginal import DEFAULT_TOLERANCE
-from torch_noiseinj.fit.path import memory_needed, solve_path
+from torch_noiseinj.fit.path import check_fits, solve_path
 from torch_noiseinj.fit.solvers import Request
 from torch_noiseinj.model import RandomFeatures
 
@@ -36,7 +37,7 @@ def checked_design(model: RandomFeatures, x: Any, augmentation: Augmentation | N
     if x.ndim != 2 or x.shape[1] != model.in_features or not len(x):
         raise ValueError(f"x must have shape (samples, {model.in_features}), got {tuple(x.shape)}")
     seed = check_count("seed", seed, least=0)
-    return Design(x, model.F.double(), model.activation, check_augmentation(augmentation), seed, dtype)
+    return Design(x, features_of(model, x), check_augmentation(augmentation), seed, dtype)
 
 
 def checked_targets(design: Design, y: Any) -> tuple[Targets, tuple[int, ...]]:
@@ -45,11 +46,6 @@ def checked_targets(design: Design, y: Any) -> tuple[Targets, tuple[int, ...]]:
     if y.ndim not in (1, 2) or len(y) != samples or not y.numel():
         raise ValueError(f"y must have shape ({samples},) or ({samples}, outputs), got {tuple(y.shape)}")
     return Targets(y.reshape(samples, -1)), (design.width, *y.shape[1:])
-
-
-def check_fits(design: Design, copies: float) -> None:
-    needed = memory_needed(len(design.x), design.x.shape[1], design.width, copies if design.random else 1)
-    check_memory(needed, design.x.device, f"lower num_features={design.width}")
 
 
 def fit_ridge(

@@ -1,31 +1,17 @@
-"""How classes become targets and outputs become errors, the same for every kind of run."""
+"""Scoring many readouts on held-out samples, whose features are made once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from torch_noiseinj.checks import Array
-from torch_noiseinj.fit.kernels import product
+from torch_noiseinj.fit.design import Design
+from torch_noiseinj.metrics import Metric
+from torch_noiseinj.products import product
 
-
-def class_targets(index: np.ndarray, classes: int) -> Array:
-    """±1 targets: one column for two classes, else one for each."""
-    targets = np.where(index[:, None] == np.arange(classes), 1.0, -1.0)
-    return targets[:, 1:] if classes == 2 else targets
-
-
-def class_index(outputs: Tensor) -> Tensor:
-    return (outputs[..., 0] > 0).long() if outputs.shape[-1] == 1 else outputs.argmax(-1)
-
-
-def losses(outputs: Tensor, y: Tensor, classifies: bool) -> Tensor:
-    """For each sample, whether the class is wrong, or the squared error averaged over the last axis."""
-    if classifies:
-        return (class_index(outputs) != class_index(y)).double()
-    return (outputs.double() - y).square().mean(-1)
+_ROWS = 2048  # whose features are held at once
+_ENTRIES = 2**25  # outputs that are held at once
 
 
 class HeldOut(NamedTuple):
@@ -33,24 +19,29 @@ class HeldOut(NamedTuple):
 
     x: Tensor
     y: Tensor
-    classifies: bool
 
-    def errors(
+    def outputs(self, design: Design, readouts: Sequence[Tensor]) -> Iterator[Tensor]:
+        """The outputs of each readout in float64. A narrower one reads the leading features."""
+        size = max(1, _ENTRIES // self.y.numel())
+        for start in range(0, len(readouts), size):
+            batch = readouts[start : start + size]
+            stacked = self.x.new_zeros(design.width, len(batch), self.y.shape[1], dtype=design.dtype)
+            for index, readout in enumerate(batch):
+                stacked[: len(readout), index] = readout
+            outputs = torch.cat([product(design.clean(x), stacked.flatten(1)) for x in self.x.split(_ROWS)])
+            yield from outputs.double().view(len(self.x), *stacked.shape[1:]).unbind(1)
+
+    def scores(
         self,
-        features: Callable[[Tensor], Tensor],
-        width: int,
+        design: Design,
+        metrics: Sequence[Metric],
         readouts: Sequence[Tensor],
         intercepts: Sequence[Tensor] | None = None,
-    ) -> list[float]:
-        """The mean loss of each readout. A narrower one reads the leading features, which are made once."""
-        stacked = self.x.new_zeros(width, len(readouts), self.y.shape[1])
-        for index, readout in enumerate(readouts):
-            stacked[: len(readout), index] = readout
-        total = self.x.new_zeros(len(readouts))
-        for x, y in zip(self.x.split(2048), self.y.split(2048), strict=True):
-            rows = features(x)
-            outputs = product(rows, stacked.flatten(1).to(rows.dtype)).view(len(x), *stacked.shape[1:])
+    ) -> list[list[float]]:
+        """For each readout, the value of each metric."""
+        weights, scores = self.y.new_ones(len(self.y)), []
+        for index, outputs in enumerate(self.outputs(design, readouts)):
             if intercepts is not None:
-                outputs = outputs + torch.stack(list(intercepts))
-            total += losses(outputs, y[:, None], self.classifies).sum(0)
-        return (total / len(self.x)).tolist()
+                outputs = outputs + intercepts[index]
+            scores.append([float(metric.function(outputs, self.y, weights)) for metric in metrics])
+        return scores

@@ -11,11 +11,13 @@ from torch import Tensor
 
 from torch_noiseinj.augment import Augmentation
 from torch_noiseinj.checks import check_copies, check_count, check_memory, check_number, single
+from torch_noiseinj.devices import full_precision
 from torch_noiseinj.errors import NumericalError, NumericalWarning
 from torch_noiseinj.fit.design import Design
+from torch_noiseinj.fit.draws import fresh_copies
 from torch_noiseinj.fit.gram import NOT_FINITE
-from torch_noiseinj.fit.kernels import full_precision
 from torch_noiseinj.fit.ridge import FitResult, checked_design, checked_targets
+from torch_noiseinj.fit.solvers import Descent, Request, Solution
 from torch_noiseinj.model import RandomFeatures
 from torch_noiseinj.streams import Stream, torch_stream
 
@@ -63,8 +65,11 @@ class _Rows:
 
     def __init__(self, design: Design, y: Tensor, copies: float) -> None:
         self.design, self.y = design, y.to(design.dtype)
-        self.fresh = design.random and copies == math.inf
         self.generator = torch_stream(y.device, design.seed, Stream.BATCHES)
+        self.perturb = None
+        if design.augmentation is not None and copies == math.inf:
+            self.perturb = fresh_copies(design.augmentation, self.generator)
+        self.fresh = self.perturb is not None
         stored = math.ceil(SCORING_ROWS / len(y)) if self.fresh else int(copies) if design.random else 1
         check_memory(
             (stored + self.fresh) * len(y) * design.width * design.dtype.itemsize,
@@ -75,12 +80,10 @@ class _Rows:
         self.source = design.before_augmentation(design.x) if self.fresh else self.fixed.flatten(0, 1)
 
     def batch(self, size: int) -> tuple[Tensor, Tensor]:
-        device, augmentation = self.y.device, self.design.augmentation
-        index = torch.randint(len(self.source), (size,), device=device, generator=self.generator)
+        index = torch.randint(len(self.source), (size,), device=self.y.device, generator=self.generator)
         rows = self.source.index_select(0, index)
-        if self.fresh and augmentation is not None:
-            draw = augmentation.draw(rows.shape, device, self.generator)
-            rows = self.design.after_augmentation(augmentation.perturb(rows, draw))
+        if self.perturb is not None:
+            rows = self.design.after_augmentation(self.perturb(rows))
         return rows, self.y[index % len(self.y)]
 
     def error(self, weights: Tensor) -> float:
@@ -122,8 +125,8 @@ def _is_logged(step: int) -> bool:
 
 def _warn_if_stalled(rows: _Rows, weights: Tensor, ridge: float, objective: float) -> None:
     # Fresh copies are scored on a sample of them, which other weights can overfit.
-    slack = 0.01 + rows.fresh * 2 * len(weights) / rows.fixed[..., 0].numel()
-    if objective > (1 + slack) * (lower := rows.within_reach(weights, ridge)):
+    overfit = 2 * len(weights) / rows.fixed[..., 0].numel() if rows.fresh else 0.0
+    if objective > (1.01 + overfit) * (lower := rows.within_reach(weights, ridge)):
         warnings.warn(
             f"SGD stalled at an objective of {objective:.3g}, although {lower:.3g} can be reached. Standardise the "
             "inputs, raise ridge, or use the closed form",
@@ -188,6 +191,17 @@ def descend(
                 message = f"SGD had not settled after {last} steps; raise ridge or steps, or use the closed form"
                 warnings.warn(message, NumericalWarning, stacklevel=3)
     return weights, SGDResult(error, objective, "sgd", step, lr, history)
+
+
+def solve_sgd(design: Design, y: Tensor, request: Request, options: Options) -> Solution:
+    """``descend`` as a solver, whose solution keeps the way that it took."""
+    path: list[Tensor] = []
+    narrow = design.narrowed(request.width)
+    weights, result = descend(narrow, y, request.copies, request.ridge, options, callback=lambda _, w: path.append(w))
+    steps, errors = map(list, zip(*result.history, strict=True))
+    return Solution(
+        weights, y.new_zeros(y.shape[1]), result.train_error, "sgd", Descent(result.lr, steps, errors, path)
+    )
 
 
 def fit_sgd(

@@ -13,7 +13,8 @@ from torch import Tensor
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.fit.design import Design, Targets
 from torch_noiseinj.fit.gram import EPSILON, NOT_FINITE, Sums
-from torch_noiseinj.fit.kernels import add_gram, symmetrised
+from torch_noiseinj.grouping import group_by
+from torch_noiseinj.products import add_gram, symmetrised
 from torch_noiseinj.streams import torch_stream
 
 # Bounds on the relative error of the weights. They are worst cases; the tests measure the real errors.
@@ -28,11 +29,24 @@ class Request(NamedTuple):
     ridge: float
 
 
+class Descent(NamedTuple):
+    """The way that SGD took, at its logged steps."""
+
+    lr: float
+    steps: list[int]
+    train_errors: list[float]
+    weights: list[Tensor]
+
+
 class Solution(NamedTuple):
     weights: Tensor  # (width, outputs)
     intercept: Tensor  # (outputs,)
     train_error: float
     solver: str
+    descent: Descent | None = None
+
+    def shifted(self, centre: Tensor) -> "Solution":
+        return self._replace(intercept=self.intercept + centre)
 
 
 Solutions = Iterator[tuple[Request, Solution]]
@@ -40,9 +54,7 @@ Solutions = Iterator[tuple[Request, Solution]]
 
 def grouped(requests: Iterable[Request], field: str) -> list[list[Request]]:
     """Groups with the same ``field``, in ascending order of it, each in ascending order of width."""
-    groups: dict[float, list[Request]] = {}
-    for request in sorted(requests):
-        groups.setdefault(getattr(request, field), []).append(request)
+    groups = group_by(sorted(requests), lambda request: getattr(request, field))
     return [groups[value] for value in sorted(groups)]
 
 
@@ -103,8 +115,7 @@ def dual(design: Design, targets: Targets, requests: list[Request]) -> Solutions
     """The kernel form, for fewer rows than features. The requests share their copies."""
     copies = int(requests[0].copies)
     rows = design.materialised(copies)
-    x_mean = targets.average(rows.mean(0)) * targets.intercept
-    y_mean = targets.average(targets.y) * targets.intercept
+    x_mean, y_mean = targets.centre(rows.mean(0)), targets.centre(targets.y)
     root = (targets.masses / (copies * targets.masses.sum())).sqrt()[:, None]
     rows, y = rows.sub_(x_mean).mul_(root).flatten(0, 1), ((targets.y - y_mean) * root).repeat(copies, 1)
     kernel, done = rows.new_zeros(len(rows), len(rows)), 0

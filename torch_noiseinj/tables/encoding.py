@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from torch_noiseinj.checks import Array
 from torch_noiseinj.tables.columns import is_typed
@@ -10,6 +10,8 @@ from torch_noiseinj.tables.columns import is_typed
 
 class Column(BaseModel):
     """Numbers become (value - mean)/scale. Text becomes centred indicators of its ``categories``."""
+
+    model_config = ConfigDict(extra="forbid")
 
     name: str
     mean: list[float]

@@ -1,5 +1,6 @@
 """A fitted model with its preprocessing, stored as plain arrays and JSON so that loading runs no code."""
 
+import dataclasses
 import io
 import json
 import warnings
@@ -11,39 +12,67 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from torch_noiseinj.checks import Array
+from torch_noiseinj.errors import NewerFormatError
+from torch_noiseinj.features import FEATURE_MAPS, FeatureMap, RandomLayer, as_layer
 from torch_noiseinj.files import write_atomically
-from torch_noiseinj.fit.scoring import class_index
-from torch_noiseinj.model import CPU, RandomFeatures
+from torch_noiseinj.metrics import class_index
+from torch_noiseinj.schema import unknown_fields
 from torch_noiseinj.tables.columns import as_numbers, as_text, decimal_mark, place
 from torch_noiseinj.tables.encoding import Column, encode
 from torch_noiseinj.tables.read import check_cells, find_column, named, numbered, read_table
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Metadata(BaseModel):
-    format: int = FORMAT
-    activation: str
+    model_config = ConfigDict(extra="forbid")
+
     columns: list[Column]
     target: str
     classes: list[str] | None
     training: dict[str, Any]  # for the record only
 
 
+def _array_name(field: str) -> str:
+    return field if field == "matrix" else f"features.{field}"
+
+
 @dataclass(frozen=True)
 class TableModel:
     metadata: Metadata
-    matrix: Array
+    features: FeatureMap
     weights: Array
     intercept: Array
 
+    @property
+    def matrix(self) -> Array:
+        return as_layer(self.features, "matrix").matrix.numpy()
+
+    def packed(self) -> bytes:
+        """The contents of its file."""
+        features = {"name": self.features.name, "fields": self.features.plain_fields}
+        metadata = json.dumps({"format": FORMAT, "features": features, **self.metadata.model_dump()})
+        arrays: dict[str, Any] = {_array_name(name): each.numpy() for name, each in self.features.tensors.items()}
+        contents = io.BytesIO()
+        np.savez(contents, metadata=metadata, weights=self.weights, intercept=self.intercept, **arrays)
+        return contents.getvalue()
+
     def save(self, path: Path) -> None:
-        contents, metadata = io.BytesIO(), self.metadata.model_dump_json()
-        np.savez(contents, metadata=metadata, matrix=self.matrix, weights=self.weights, intercept=self.intercept)
-        write_atomically(path, contents.getvalue())
+        write_atomically(path, self.packed())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"packed": self.packed()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "packed" in state:
+            model = _unpacked(io.BytesIO(state["packed"]), "the pickled model")
+        else:  # format 1 pickled its fields
+            arrays = {name: state[name] for name in ("matrix", "weights", "intercept")}
+            model = _assembled(dict(vars(state["metadata"])), arrays, "the pickled model")
+        vars(self).update(vars(model))
 
     def predict(
         self,
@@ -64,14 +93,12 @@ class TableModel:
                 warnings.warn(message, stacklevel=2)
         if table.empty:
             raise ValueError("the table has no rows")
-        check_cells(len(table), len(self.matrix))
+        check_cells(len(table), sum(len(column.mean) for column in columns))
         cells = {each.name: table[find_column(table, each.name, "the model's input")] for each in columns}
         mark = decimal_mark((cells[each.name] for each in columns if each.categories is None), decimal, "--")
         inputs = pd.DataFrame({each.name: _parse(each, cells[each.name], mark) for each in columns})
-        model = RandomFeatures(matrix=self.matrix, activation=self.metadata.activation, device=CPU)
-        model.set_readout(torch.from_numpy(self.weights))
-        with torch.no_grad():
-            outputs = torch.cat([model(rows) for rows in torch.from_numpy(encode(columns, inputs)).split(4096)])
+        x, weights = torch.from_numpy(encode(columns, inputs)), torch.from_numpy(self.weights)
+        outputs = torch.cat([self.features(rows) @ weights for rows in x.split(4096)])
         outputs += torch.from_numpy(self.intercept)
         if self.metadata.classes is None:
             return outputs[:, 0].numpy()
@@ -89,13 +116,38 @@ def _parse(column: Column, cells: pd.Series, decimal: str) -> pd.Series:
     return values
 
 
+def _assembled(metadata: dict[str, Any], arrays: dict[str, Array], where: str) -> TableModel:
+    version = metadata.pop("format")
+    if version > FORMAT:
+        raise NewerFormatError(where, f"format {version}")
+    if version == 1:
+        metadata["features"] = {"name": RandomLayer.name, "fields": {"activation": metadata.pop("activation")}}
+    features, weights, intercept = metadata.pop("features"), arrays.pop("weights"), arrays.pop("intercept")
+    if features["name"] not in FEATURE_MAPS:
+        raise NewerFormatError(where, f"features={features['name']}")
+    kind = FEATURE_MAPS[features["name"]]
+    fields = features["fields"] | {name.removeprefix("features."): torch.from_numpy(a) for name, a in arrays.items()}
+    if unknown := fields.keys() - {field.name for field in dataclasses.fields(kind)}:
+        raise NewerFormatError(where, f"the unknown field {min(unknown)}")
+    try:
+        return TableModel(Metadata(**metadata), kind.restored(fields), weights, intercept)
+    except ValidationError as error:
+        if names := unknown_fields(error):
+            raise NewerFormatError(where, f"the unknown field {names[0]}") from None
+        raise
+
+
+def _unpacked(file: Path | io.BytesIO, where: str) -> TableModel:
+    try:
+        with np.load(file, allow_pickle=False) as stored:
+            arrays = dict(stored)
+        return _assembled(json.loads(arrays.pop("metadata").item()), arrays, where)
+    except NewerFormatError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError, EOFError, zipfile.BadZipFile) as error:
+        raise ValueError(f"{where} is not a model saved by noiseinj, or is damaged") from error
+
+
 def load_model(path: str | Path) -> TableModel:
     """Open the ``model.npz`` of a run on a table."""
-    try:
-        with np.load(Path(path).expanduser(), allow_pickle=False) as stored:
-            metadata = json.loads(stored["metadata"].item())
-            if metadata["format"] <= FORMAT:
-                return TableModel(Metadata(**metadata), stored["matrix"], stored["weights"], stored["intercept"])
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{path} is not a model saved by noiseinj, or is damaged") from error
-    raise ValueError(f"{path} has format {metadata['format']}, from a newer torch_noiseinj; upgrade to open it")
+    return _unpacked(Path(path).expanduser(), str(path))

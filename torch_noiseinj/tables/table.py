@@ -10,7 +10,7 @@ import pandas as pd
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from torch_noiseinj.checks import Array
-from torch_noiseinj.fit.scoring import class_targets
+from torch_noiseinj.metrics import class_targets
 from torch_noiseinj.tables.columns import MISSING, as_numbers, as_text, decimal_mark, is_typed, place
 from torch_noiseinj.tables.read import check_cells, find_column, fold, numbered, read_table
 
@@ -21,12 +21,12 @@ MOST_INTEGER_CLASSES = 20
 Names = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 
 
-class Source(BaseModel):
+class TableOptions(BaseModel):
     """The ``data`` group of the configuration."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
-    name: Literal["synthetic", "table", "digits", "breast_cancer", "diabetes"]
+    name: str
     path: str | None = None
     target: str | None = None
     task: Literal["auto", "classification", "regression"] = "auto"
@@ -62,18 +62,18 @@ class Table:
         return digest.hexdigest()[:16]
 
 
-def _read(source: Source) -> tuple[pd.DataFrame, str]:
-    if source.name != "table":
+def _read(options: TableOptions) -> tuple[pd.DataFrame, str]:
+    if options.name != "table":
         from sklearn import datasets  # slow to import
 
-        return numbered(getattr(datasets, f"load_{source.name}")(as_frame=True).frame), source.target or "target"
-    if source.path is None:
+        return numbered(getattr(datasets, f"load_{options.name}")(as_frame=True).frame), options.target or "target"
+    if options.path is None:
         raise ValueError("data=table needs data.path=FILE")
-    path = Path(source.path).expanduser()
-    target = source.target or ("y" if path.suffix.lower() == ".npz" else None)
+    path = Path(options.path).expanduser()
+    target = options.target or ("y" if path.suffix.lower() == ".npz" else None)
     if target is None:
         raise ValueError("data=table needs data.target=COLUMN, the column to predict")
-    return read_table(path, target, source.delimiter, source.encoding, "data."), target
+    return read_table(path, target, options.delimiter, options.encoding, "data."), target
 
 
 def _listed(names: Any, most: int = 8) -> str:
@@ -96,10 +96,12 @@ def _are_labels(cells: pd.Series) -> bool:
     return bool(pd.to_numeric(as_text(cells).str.replace(",", "."), errors="coerce").isna().all())
 
 
-def _without_missing(parsed: pd.DataFrame, cells: pd.DataFrame, source: Source, notes: list[str]) -> pd.DataFrame:
+def _without_missing(
+    parsed: pd.DataFrame, cells: pd.DataFrame, options: TableOptions, notes: list[str]
+) -> pd.DataFrame:
     missing = parsed.isna()
     rows = missing.any(axis=1)
-    if rows.any() and source.missing == "error":
+    if rows.any() and options.missing == "error":
         name = missing.sum().idxmax()
         raise ValueError(
             f"{rows.sum()} of {len(rows)} rows have missing values: {place(cells[name], missing[name])}. Fill them "
@@ -134,23 +136,23 @@ def _targets(cells: pd.Series, task: str, notes: list[str]) -> tuple[Array, list
     return class_targets(index, len(values)), as_text(pd.Series(values)).tolist()
 
 
-def load_table(source: Source) -> Table:
-    cells, target = _read(source)
+def load_table(options: TableOptions) -> Table:
+    cells, target = _read(options)
     target = find_column(cells, target, "data.target")
-    dropped = {find_column(cells, name, "data.drop") for name in source.drop}
-    categorical = {find_column(cells, name, "data.categorical") for name in source.categorical}
+    dropped = {find_column(cells, name, "data.drop") for name in options.drop}
+    categorical = {find_column(cells, name, "data.categorical") for name in options.categorical}
     if target in dropped:
         raise ValueError(f"data.drop lists the target, {target!r}")
     cells, notes = cells.drop(columns=list(dropped)), []
     check_cells(*cells.shape)
-    if source.task != "regression" and _are_labels(cells[target]):
+    if options.task != "regression" and _are_labels(cells[target]):
         categorical.add(target)
-    decimal = decimal_mark((cells[name] for name in cells if name not in categorical), source.decimal, "data.")
+    decimal = decimal_mark((cells[name] for name in cells if name not in categorical), options.decimal, "data.")
     if decimal == ",":
         notes.append("Read commas as decimal marks.")
 
     def parse(name: str) -> pd.Series:
-        or_text = name != target or source.task != "regression"
+        or_text = name != target or options.task != "regression"
         numbers = None if name in categorical else as_numbers(cells[name], decimal, "data.", or_text=or_text)
         if numbers is not None:
             return numbers
@@ -160,10 +162,10 @@ def load_table(source: Source) -> Table:
 
     parsed = pd.DataFrame({name: parse(name) for name in cells})
     counters = [name for name in parsed if name != target and _counts_rows(parsed[name])]
-    parsed = _without_missing(parsed, cells, source, notes)
+    parsed = _without_missing(parsed, cells, options, notes)
     if len(parsed) < MIN_ROWS:
         raise ValueError(f"the table has {len(parsed)} usable rows, but needs at least {MIN_ROWS}")
-    y, classes = _targets(parsed.pop(target), source.task, notes)
+    y, classes = _targets(parsed.pop(target), options.task, notes)
     for name in counters:
         if name.casefold().startswith("unnamed"):
             del parsed[name]
@@ -179,7 +181,7 @@ def load_table(source: Source) -> Table:
     description = [
         f"{len(parsed):,} rows, {parsed.shape[1]} input columns: {parsed.shape[1] - len(texts)} of numbers"
         + (f", {len(texts)} of text, one-hot encoded ({_listed(texts)})." if texts else "."),
-        f"Target {target!r}: {task}." + " Set data.task if that is wrong." * (source.task == "auto"),
+        f"Target {target!r}: {task}." + " Set data.task if that is wrong." * (options.task == "auto"),
     ]
     table = Table(parsed, target, y, classes, description + notes)
     check_cells(len(parsed), table.width)

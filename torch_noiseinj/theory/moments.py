@@ -9,6 +9,7 @@ import torch
 
 from torch_noiseinj.activations import Activation, Function, get_activation
 from torch_noiseinj.augment import Augmentation, Law, check_augmentation
+from torch_noiseinj.augment.base import check_has_law, law_at
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.quadrature import REACH, blurred_cuts, normal_rule
 
@@ -31,10 +32,11 @@ def moments(activation: str | Function, augmentation: Augmentation | None = None
     activation, augmentation = get_activation(activation), check_augmentation(augmentation)
     if augmentation is None:
         return _under_noise(activation, 0.0)
+    check_has_law(augmentation, "the theory")
     if np.ndim(augmentation.level) == 0:
-        return _of_law(activation, augmentation.law(augmentation.strength))
+        return _of_law(activation, law_at(augmentation, augmentation.strength))
     levels, where = np.unique(np.ravel(augmentation.level), return_inverse=True)
-    table = np.array([_of_law(activation, augmentation.law(level)) for level in levels]).reshape(-1, 5)
+    table = np.array([_of_law(activation, law_at(augmentation, level)) for level in levels]).reshape(-1, 5)
     return Moments(*(column[where].reshape(np.shape(augmentation.level)) for column in table.T))
 
 

@@ -9,8 +9,9 @@ import numpy as np
 from torch_noiseinj.activations import Activation, Function, get_activation
 from torch_noiseinj.augment import Augmentation
 from torch_noiseinj.checks import Array, as_tensor, check_copies, check_range
+from torch_noiseinj.claims import overridden, owner
+from torch_noiseinj.devices import CPU
 from torch_noiseinj.errors import AssumptionWarning, NumericalError
-from torch_noiseinj.model import CPU
 from torch_noiseinj.teacher import Teacher
 from torch_noiseinj.theory.moments import Moments, moments
 from torch_noiseinj.theory.saddle import solve
@@ -53,6 +54,11 @@ class Setting:
     ) -> "Setting":
         if not isinstance(teacher, Teacher):
             raise ValueError(f"teacher must be a Teacher, such as Teacher('sign'), got {teacher!r}")
+        if changed := overridden(teacher, owner(teacher, "moments"), ("__call__", "classifies")):
+            raise ValueError(
+                f"the theory needs the moments of the teacher's labels, but {type(teacher).__name__} overrides "
+                f"{' and '.join(changed)} and not moments"
+            )
         activation = get_activation(activation)
         warn_if_uncorrelated(activation)
         return cls(

@@ -7,7 +7,8 @@ from typing import Any
 from scipy.optimize import brentq
 
 from torch_noiseinj.activations import Function
-from torch_noiseinj.augment import Augmentation, GaussianNoise, check_augmentation, law_of
+from torch_noiseinj.augment import Augmentation, GaussianNoise, check_augmentation
+from torch_noiseinj.augment.base import law_of
 from torch_noiseinj.checks import check_number, single
 from torch_noiseinj.teacher import Teacher
 from torch_noiseinj.theory.moments import Moments, moments
@@ -51,7 +52,7 @@ def translate(
     ridge is exact at infinite copies for inverted dropout, and for the paper's dropout in classification,
     where shrunken features do not change a sign. The noise level is exact for input dropout.
     """
-    ridge, law = check_number("ridge", ridge), law_of(check_augmentation(augmentation))
+    ridge, law = check_number("ridge", ridge), law_of(check_augmentation(augmentation), "the theory")
     setting = Setting.checked(activation, teacher, copies, samples_per_dim, features_per_sample, spectrum)
     mu, clean = moments(setting.activation, augmentation), moments(setting.activation)
 

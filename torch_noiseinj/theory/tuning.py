@@ -10,6 +10,7 @@ from scipy.interpolate import BSpline, make_interp_spline
 
 from torch_noiseinj.activations import Activation, Function
 from torch_noiseinj.augment import Augmentation
+from torch_noiseinj.augment.base import check_has_law
 from torch_noiseinj.checks import Array, check_range
 from torch_noiseinj.teacher import Teacher
 from torch_noiseinj.theory.moments import Moments, moments
@@ -135,9 +136,11 @@ def tune(
     numbers broadcast. The search covers ridges from 0 to 1e8, ``std`` up to 100 and rates up to 0.999.
     """
     if isinstance(method, Augmentation) and level is None:
+        check_has_law(method, "the theory")  # its class would not show what the instance itself has changed
         method, level = type(method), method.level
     if not (method is None or (isinstance(method, type) and issubclass(method, Augmentation))):
         raise ValueError(f"method must be an augmentation class, such as GaussianNoise, or None; got {method!r}")
+    check_has_law(method, "the theory")
     if method is None and level is not None:
         raise ValueError("plain ridge has no level")
     if ridge is not None and (method is None or level is not None):

@@ -1,14 +1,13 @@
-"""The two products in which a fit spends its time, and the only place that asks which device it is on.
+"""The two products in which a fit spends its time.
 
 On the CPU, large products are cut into tiles for NumPy's BLAS, which has the symmetric update that torch
 lacks and is up to twice as fast on AMD processors. The tiles run on plain threads, as many as torch is set
 to use: BLAS's own threads keep spinning after a call, and would slow down every torch operation that follows.
 """
 
-import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -23,24 +22,6 @@ _FAST_INT8 = hasattr(torch, "_int_mm") and getattr(torch.cpu, "get_capabilities"
 _BLAS_SETTING = threading.Lock()
 
 Tile = TypeVar("Tile")
-
-
-@contextlib.contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
-    """Switch off TF32, bfloat16 products and autocast, and restore the caller's settings afterwards."""
-    backends = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    saved = [backend.fp32_precision for backend in backends]
-    overall = "highest"
-    with contextlib.suppress(RuntimeError):  # torch refuses to say once a back end was set on its own
-        overall = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("highest")
-    try:
-        with torch.autocast(device.type, enabled=False):
-            yield
-    finally:
-        torch.set_float32_matmul_precision(overall)
-        for backend, precision in zip(backends, saved, strict=True):
-            backend.fp32_precision = precision
 
 
 def _is_tiled(rows: Tensor, columns: int) -> bool:

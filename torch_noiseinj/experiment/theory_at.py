@@ -1,14 +1,42 @@
 """The theory at a point, or at arrays of values in place of some of the point's own."""
 
+import functools
 from typing import Any
 
+import numpy as np
+
 from torch_noiseinj.augment import AUGMENTATIONS, make_augmentation
+from torch_noiseinj.augment.base import why_no_law
+from torch_noiseinj.checks import Array
+from torch_noiseinj.experiment.config import Config
 from torch_noiseinj.experiment.records import Point
+from torch_noiseinj.features import FEATURE_MAPS, is_layer
+from torch_noiseinj.losses import SQUARED
+from torch_noiseinj.metrics import ERROR
 from torch_noiseinj.teacher import Teacher
 from torch_noiseinj.theory.prediction import Prediction, predict
 from torch_noiseinj.theory.tuning import Tuned, tune
 
 NUMBERS = ("samples_per_dim", "features_per_sample", "copies", "level", "ridge")
+
+
+@functools.cache
+def why_no_theory(features: str, loss: str, method: str) -> str | None:
+    """What keeps the theory from a model on Gaussian data; ``None`` if nothing does."""
+    if not is_layer(FEATURE_MAPS[features]):
+        return f"the theory does not cover features={features}"
+    if loss != SQUARED.name:
+        return f"the theory does not cover loss={loss}"
+    return None if method == "none" else why_no_law(AUGMENTATIONS[method])
+
+
+def theory_tunes(config: Config, features: str, loss: str, method: str) -> bool:
+    """Whether ``tuned`` is chosen by the theory. Otherwise each trial chooses by cross-validation."""
+    return config.teacher is not None and config.training.metric == ERROR and not why_no_theory(features, loss, method)
+
+
+def columns_of(points: list[Point]) -> dict[str, Array]:
+    return {field: np.array([getattr(point, field) for point in points]) for field in NUMBERS}
 
 
 def _arguments(point: Point, teacher: Teacher, changes: dict[str, Any]) -> dict[str, Any]:

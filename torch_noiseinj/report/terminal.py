@@ -1,14 +1,16 @@
 """The closing text of a run: a short table, and how well theory and measurement agree."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from torch_noiseinj.experiment.records import RunRecord
-from torch_noiseinj.experiment.report.charts import Chart
-from torch_noiseinj.experiment.report.layout import Facet, row_name
-from torch_noiseinj.experiment.report.rows import AGREEMENT_RULE, QUANTITIES, Estimate, agrees
+from torch_noiseinj.experiment.layout import Facet
+from torch_noiseinj.experiment.records import PREDICTED, TEST_ERROR
+from torch_noiseinj.grouping import group_by
+from torch_noiseinj.report.charts import Chart
+from torch_noiseinj.report.labels import facet_title, point_name, series_label
+from torch_noiseinj.report.rows import AGREEMENT_RULE, Estimate, Row, agrees
 
 MOST_LINES = 24
 MOST_NAMED = 10
@@ -36,28 +38,36 @@ def table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
     return "\n".join("   ".join(line).rstrip() for line in zip(*padded, strict=True))
 
 
-def error_name(run: RunRecord) -> str:
-    classifies = run.table.classifies if run.table else run.config.teacher.build().classifies
-    return "share of wrong classes" if classifies else "mean squared error"
+def _cells(row: Row) -> list[str]:
+    quantity = row.run.metric.quantity
+    return [
+        with_se(row.measured(quantity)),
+        number(row.predicted(quantity)),
+        with_se(row.measured_difference(quantity), "+", row.score),
+        number(row.predicted_difference(quantity), "+", row.score),
+    ]
 
 
-def closing_table(facets: list[Facet]) -> str:
+def closing_table(facets: list[Facet], rows: list[Row]) -> str:
     shown = max(2, MOST_LINES // sum(len(facet.series) for facet in facets))
-    blocks, hidden, budget = [], 0, 2 * MOST_LINES
+    blocks, budget = [], 2 * MOST_LINES
     for facet in facets:
         lines, baselines = [], set()
         for series in facet.series:
-            picks = np.unique(np.linspace(0, len(series.rows) - 1, shown).round().astype(int))[:budget]
-            hidden, budget = hidden + len(series.rows) - len(picks), budget - len(picks)
-            for index in picks:
-                row = series.rows[index]
-                baselines |= {row.baseline.point.method} if row.baseline else set()
-                label, x = (series.label * int(index == 0), "" if series.x is None else f"{series.x[index]:.4g}")
-                errors = with_se(row.measured("test_error")), number(row.predicted["test_error"])
-                lines.append([label, x, *errors, with_se(row.minus(row.baseline), "+", row.score)])
-        header = [facet.title or "method", facet.axis, "measured", "predicted", f"paired, minus {'/'.join(baselines)}"]
-        blocks += [table(header, lines)] if lines else []
-    return "\n\n".join(blocks) + f"\n({hidden} more points are in results.csv)" * bool(hidden)
+            picks = np.unique(np.linspace(0, len(series.points) - 1, shown).round().astype(int))[:budget]
+            budget -= len(picks)
+            for pick in picks:
+                row = rows[series.points[pick]]
+                if row.baseline is not None:
+                    baselines.add(row.baseline.point.method)
+                label = series_label(series) if pick == 0 else ""
+                lines.append([label, "" if series.x is None else f"{series.x[pick]:.4g}", *_cells(row)])
+        paired = f"paired, minus {'/'.join(sorted(baselines))}"
+        if lines:
+            header = [facet_title(facet) or "method", facet.axis, "measured", "predicted", paired, "predicted gap"]
+            blocks.append(table(header, lines))
+    text, hidden = "\n\n".join(blocks), len(rows) - (2 * MOST_LINES - budget)
+    return f"{text}\n({hidden} more points are in results.csv)" if hidden else text
 
 
 def _tally(what: str, checks: list[tuple[bool | None, str]]) -> str:
@@ -68,20 +78,46 @@ def _tally(what: str, checks: list[tuple[bool | None, str]]) -> str:
     share = f"{len(judged) - len(misses)} of {len(judged)} {what} ({1 - len(misses) / len(judged):.1%})"
     lines = [f"Agreement: {share} lie within {AGREEMENT_RULE} of the prediction."]
     lines += [f"  outside: {text}" for text in misses[:MOST_NAMED]]
-    return "\n".join(lines + [f"  and {len(misses) - MOST_NAMED} more"] * (len(misses) > MOST_NAMED))
+    if len(misses) > MOST_NAMED:
+        lines.append(f"  and {len(misses) - MOST_NAMED} more")
+    return "\n".join(lines)
 
 
-def agreement(facets: list[Facet]) -> str:
-    checks = []
+def _named(facets: list[Facet], rows: list[Row]) -> Iterator[tuple[str, Row]]:
     for facet in facets:
         for series in facet.series:
-            for row in series.rows:
-                pairs = {name: (row.measured(name), row.predicted[name]) for name in QUANTITIES}
-                verdicts = {name: agrees(*pair) for name, pair in pairs.items()}
-                misses = [f"{n} {with_se(m)}, predicted {number(p)}" for n, (m, p) in pairs.items() if not verdicts[n]]
-                good = None if None in verdicts.values() else not misses
-                checks.append((good, f"{row_name(facet, series, row)}: {'; '.join(misses)}"))
+            for index in series.points:
+                yield point_name(facet, series, rows[index].point), rows[index]
+
+
+def agreement(facets: list[Facet], rows: list[Row]) -> str:
+    checks = []
+    for name, row in _named(facets, rows):
+        misses = [
+            f"{quantity} {with_se(row.measured(quantity))}, predicted {number(row.predicted(quantity))}"
+            for quantity in PREDICTED
+            if not row.agrees(quantity)
+        ]
+        checks.append((row.agrees_throughout, f"{name}: {'; '.join(misses)}"))
     return _tally("points", checks)
+
+
+def paired_agreement(facets: list[Facet], rows: list[Row]) -> str:
+    checks = []
+    for name, row in _named(facets, rows):
+        if row.baseline is not None:
+            measured = with_se(row.measured_difference(TEST_ERROR), "+")
+            predicted = number(row.predicted_difference(TEST_ERROR), "+")
+            text = f"{name}, minus {row.baseline.point.method}: {measured}, predicted {predicted}"
+            checks.append((row.difference_agrees, text))
+    return _tally("paired differences", checks)
+
+
+def unpredicted(rows: list[Row]) -> str:
+    groups = group_by(rows, lambda row: row.prediction.note)
+    return "\n".join(
+        f"For {len(group)} of the {len(rows)} points there is {note}." for note, group in groups.items() if note
+    )
 
 
 def density_agreement(charts: list[Chart]) -> str:

@@ -12,15 +12,15 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from torch_noiseinj.augment import METHODS
-from torch_noiseinj.experiment.report.charts import Chart, Curve
-from torch_noiseinj.experiment.report.layout import NO_AXIS
+from torch_noiseinj.experiment.layout import NO_AXIS
+from torch_noiseinj.experiment.records import TRAIN_ERROR
+from torch_noiseinj.report.charts import Chart, Curve
 
 MOST_CHARTS = 12
 MOST_IN_LEGEND = 16
 _PALETTE = ["#555555", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7B3294", "#8C510A"]
 _MARKERS = "os^Dv<>PX"
 _STAND_INS = {"gaussian": "x", "limiting": "+"}
-COLOURS = dict(zip(METHODS, _PALETTE, strict=False))
 _AXIS_LABELS = {
     "features_per_sample": "features per sample, k/n",
     "samples_per_dim": "samples per dimension, n/p",
@@ -31,14 +31,18 @@ _AXIS_LABELS = {
 }
 
 
+def colour_of(method: str) -> str:
+    return _PALETTE[METHODS.index(method) % len(_PALETTE)]
+
+
 def _looks(curves: list[Curve]) -> list[tuple[str, str]]:
     """A colour and a marker for each family of curves. A method's first has the method's own colour."""
-    own = {curve.method: COLOURS[curve.method] for curve in curves}
-    spare = itertools.cycle([colour for colour in _PALETTE[1:] if colour not in own.values()])
+    own = {curve.series.method: colour_of(curve.series.method) for curve in curves}
+    spare = itertools.cycle([colour for colour in _PALETTE[1:] if colour not in own.values()] or _PALETTE)
     markers, looks = itertools.cycle(_MARKERS), {}
     for curve in curves:
         if curve.family not in looks:
-            looks[curve.family] = own.pop(curve.method, "") or next(spare), next(markers)
+            looks[curve.family] = own.pop(curve.series.method, "") or next(spare), next(markers)
     return [looks[curve.family] for curve in curves]
 
 
@@ -47,8 +51,8 @@ def _draw(axes: Axes, chart: Chart) -> list[Line2D]:
     handles, span = [], chart.x
     for index, (curve, (colour, marker)) in enumerate(zip(chart.curves, _looks(chart.curves), strict=True)):
         mean, se = np.transpose(curve.measured)
-        marker, predicted = _STAND_INS.get(curve.formulation, marker), not np.isnan(curve.predicted).all()
-        line = "--" if curve.formulation == "limiting" or (curve.x is None and span) else "-"
+        marker, predicted = _STAND_INS.get(curve.series.formulation, marker), not np.isnan(curve.predicted).all()
+        line = "--" if curve.series.formulation == "limiting" or (curve.x is None and span) else "-"
         x = curve.x or (span[-1:] if span else [index])
         if curve.x is None and span:
             axes.axhline(curve.predicted[0] if predicted else mean[0], color=colour, lw=1.2, ls="--")
@@ -61,9 +65,9 @@ def _draw(axes: Axes, chart: Chart) -> list[Line2D]:
         marker = "" if np.isnan(mean).all() else marker
         style: dict[str, Any] = {"color": colour, "marker": marker, "ms": 4.5, "mfc": "white"}
         axes.errorbar(x, mean, se, ls="", elinewidth=1, capsize=2, zorder=3, **style)
-        handles.append(Line2D([], [], ls=line * predicted, label=curve.remark or curve.label, **style))
+        handles.append(Line2D([], [], ls=line if predicted else "", label=curve.remark or curve.label, **style))
     if not span:
-        labels = [curve.label.replace(" ", "\n") for curve in chart.curves]
+        labels = [curve.stacked_label for curve in chart.curves]
         axes.set_xticks(range(len(labels)), labels, fontsize=8)
         axes.set_xlim(-0.6, len(labels) - 0.4)
     _scale(axes, chart)
@@ -102,7 +106,7 @@ def _scale(axes: Axes, chart: Chart) -> None:
     values = values[np.isfinite(values)]
     if chart.quantity == "density":
         axes.set_ylim(0, 1.2 * values.max())
-    elif chart.quantity != "train_error" and values.size and values.min() > 0:
+    elif chart.quantity != TRAIN_ERROR and values.size and values.min() > 0:
         # The interpolation peak must not flatten the rest, whether or not a measurement lies on it.
         if values.max() > 8 * np.median(values):
             axes.set_yscale("log")

@@ -7,9 +7,11 @@ import sys
 import warnings
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import hydra
 import torch
+from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 from hydra.types import RunMode
@@ -18,33 +20,47 @@ from omegaconf.errors import OmegaConfBaseException
 
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.experiment import overrides
+from torch_noiseinj.experiment.composition import given_keys, register_configs
 from torch_noiseinj.experiment.config import parse_config, unknown_key
-from torch_noiseinj.experiment.run import report, run, tensorboard_hint
-from torch_noiseinj.experiment.store import Store
+from torch_noiseinj.experiment.publish import tensorboard_hint
+from torch_noiseinj.experiment.resume import resumed
+from torch_noiseinj.experiment.run import report, run
 from torch_noiseinj.files import csv_text, write_atomically
 from torch_noiseinj.tables.saved import load_model
 
-_PACKAGE = Path(__file__).resolve().parents[1]
+_PACKAGE = Path(__file__).resolve().parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 
 def run_job(raw: DictConfig, fixed: Collection[str] = ()) -> float:
-    """The Hydra task. It returns the test error, for sweepers to minimise.
+    """The Hydra task. It returns the best score, for sweepers.
 
     In a multirun, the overrides whose keys are not among the ``fixed`` name the job's own folder.
     """
     _plain_warnings()  # a launcher may have started another process
-    config = parse_config(OmegaConf.to_container(raw, resolve=True, throw_on_missing=True))
-    job = HydraConfig.get() if HydraConfig.initialized() else None
-    if job is not None and job.mode == RunMode.MULTIRUN:
-        parent, name = overrides.sweep_folder(list(job.overrides.task), fixed, config.out)
+    tree: Any = OmegaConf.to_container(raw, resolve=True, throw_on_missing=True)
+    if not HydraConfig.initialized():
+        return run(parse_config(tree))
+    job, sweep = HydraConfig.get(), None
+    if job.mode == RunMode.MULTIRUN:
+        out = None if tree.get("out") is None else str(tree["out"])
+        parent, name = overrides.sweep_folder(list(job.overrides.task), fixed, out)
         if name:
-            error = run(config.model_copy(update={"out": str(parent / name)}))
-            print(f"All jobs side by side in {tensorboard_hint(parent)}")
-            return error
-    elif job is not None and job.runtime.choices["hydra/launcher"] != "basic":
+            tree["out"], sweep = str(parent / name), parent
+    elif job.runtime.choices["hydra/launcher"] != "basic":
         raise ValueError("hydra/launcher works only in a multirun; add -m")
-    return run(config)
+    if _has_our_defaults(job):
+        tree = resumed(tree, lambda: given_keys(list(job.overrides.task), set(job.runtime.choices)))
+    score = run(parse_config(tree))
+    if sweep is not None:
+        print(f"All jobs side by side in {tensorboard_hint(sweep)}")
+    return score
+
+
+def _has_our_defaults(job: HydraConf) -> bool:
+    """A user's own primary file, from --config-name or --config-path, sets every key."""
+    folders = [Path(source.path) for source in job.runtime.config_sources if source.provider == "main"]
+    return job.job.config_name == "config" and folders == [CONF]
 
 
 def _hydra(arguments: list[str]) -> None:
@@ -53,6 +69,7 @@ def _hydra(arguments: list[str]) -> None:
     def task(raw: DictConfig) -> float:
         return run_job(raw, fixed)
 
+    register_configs({path.stem for path in CONF.glob("data/*.yaml")})
     sys.argv[1:] = arguments
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise, so that the message is ours to word
     hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")(task)()
@@ -72,9 +89,7 @@ def _subcommand(arguments: list[str]) -> None:
     predict.add_argument("--encoding", default="utf-8-sig")
     options = parser.parse_args(arguments)
     if options.command == "report":
-        store = Store(options.folder.expanduser())
-        report(store, store.load())
-        print(tensorboard_hint(store.folder / "tensorboard"))
+        report(options.folder.expanduser())
         return
     if options.out is not None and options.out.exists():
         raise ValueError(f"--out {options.out} exists already; remove it or name another file")

@@ -22,15 +22,19 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
-from torch_noiseinj.experiment.plan import group_by
-from torch_noiseinj.experiment.records import RunRecord
-from torch_noiseinj.experiment.report.charts import Chart
-from torch_noiseinj.experiment.report.rows import Row, csv_record
+from torch_noiseinj.experiment.records import TEST_ERROR, TRAIN_ERROR
 from torch_noiseinj.files import write_atomically
+from torch_noiseinj.grouping import group_by
+from torch_noiseinj.report.charts import Chart
+from torch_noiseinj.report.results import csv_record
+from torch_noiseinj.report.rows import Row
 
 _PURGE_STEP = -(10**9)
-_HPARAMS = ("method", "level", "formulation", "activation", "input_dim", "samples_per_dim", "features_per_sample")
-_HPARAMS_TOO = ("num_features", "feature_matrix", "ridge", "data", "solver")
+_HPARAMS = (
+    *("method", "level", "formulation", "features", "activation", "feature_matrix", "loss", "ridge", "solver"),
+    *("data", "input_dim", "samples_per_dim", "features_per_sample", "num_features"),
+)
+_OWN_FILES = "events.out.tfevents.0" + "[0-9]" * 9  # other writers put the time there, which starts with 1
 
 
 def _steps(chart: Chart) -> tuple[str, int, bool]:
@@ -87,14 +91,15 @@ class Events:
         code = "\n".join(f"    {line}" for line in text.splitlines())  # indented, so that Markdown leaves it alone
         self._runs["report"].append((0, summary.text(name, code)))
 
-    def add_hparams(self, run: RunRecord, rows: list[Row]) -> None:
+    def add_hparams(self, rows: list[Row]) -> None:
         """One line in the HParams tab for each method, at its best point."""
         for method, group in group_by(rows, lambda row: row.point.method).items():
-            record = csv_record(min(group, key=lambda row: row.score), run)
-            settings = {key: record[key] for key in (*_HPARAMS, *_HPARAMS_TOO)} | {"copies": f"{record['copies']:g}"}
-            if run.table is None:
-                settings |= {f"teacher.{key}": value for key, value in run.config.teacher}
-            metrics = {f"best/{key}": record[key] for key in ("test_error", "test_error_theory", "train_error")}
+            best = min(group, key=lambda row: row.cost)
+            record = csv_record(best)
+            settings = {key: record[key] for key in _HPARAMS if record[key] is not None}
+            settings |= {"copies": f"{best.point.copies:g}"} | best.run.data.settings
+            columns = [*(metric.quantity for metric in best.run.metrics), f"{TEST_ERROR}_theory", TRAIN_ERROR]
+            metrics = {f"best/{key}": record[key] for key in columns}
             known = [summary.scalar(tag, value) for tag, value in metrics.items() if math.isfinite(value)]
             if known:
                 # Without a declared experiment, TensorBoard shows first the settings that differ between runs.
@@ -106,7 +111,7 @@ class Events:
 
     def write(self, folder: Path) -> None:
         self._runs["report"].append((0, summary.custom_scalars(self._layout)))
-        for path in list(folder.rglob("events.out.tfevents." + "[0-9]" * 10)):
+        for path in list(folder.rglob(_OWN_FILES)):
             if path.parent.relative_to(folder).as_posix() not in self._runs:  # a run that this report no longer has
                 path.unlink()
                 with contextlib.suppress(OSError):
@@ -122,5 +127,5 @@ class Events:
             ):
                 writer.write(event.SerializeToString())
             # TensorBoard reads files in the order of their names, and clocks differ between hosts.
-            last = max((int(path.suffix[1:]) for path in (folder / name).glob("events.out.tfevents.*[0-9]")), default=0)
+            last = max((int(path.suffix[1:]) for path in (folder / name).glob(_OWN_FILES)), default=0)
             write_atomically(folder / name / f"events.out.tfevents.{last + 1:010d}", contents.getvalue())

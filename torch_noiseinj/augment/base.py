@@ -1,0 +1,118 @@
+"""What an augmentation gives: a perturbation at one stage of the model, and optionally its law."""
+
+import math
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from torch_noiseinj.checks import Array, check_range, single
+from torch_noiseinj.claims import class_of, overridden, owner
+
+STAGES = ("input", "preactivation", "features")
+_BEHAVIOUR = ("__call__", "forward", "perturb", "draw", "stage", "rescales", "strength")
+
+
+class Law(NamedTuple):
+    """How one feature of one copy is distributed, given its clean pre-activation h.
+
+    It is ``gain``·σ(h + ``std``·v) with v ~ N(0, 1), except that with probability ``drop`` it is
+    dropped: to σ(0) if ``drops_to_rest``, else to 0. No augmentation has both ``std`` and ``drop``.
+    """
+
+    std: float = 0.0
+    drop: float = 0.0
+    gain: float = 1.0
+    drops_to_rest: bool = False
+
+
+class Augmentation(nn.Module):
+    """Base class. ``level`` is the strength; the theory accepts an array of them, training only one.
+
+    A subclass defines ``draw`` and ``perturb``, or else ``forward``. The exact limit and the theory need a ``law``
+    too. With ``draw`` and ``perturb``, a law also promises that each entry is perturbed on its own.
+    """
+
+    method: ClassVar[str]
+    stage: ClassVar[Literal["input", "preactivation", "features"]]
+    level_name: ClassVar[str]
+    level_bound: ClassVar[float] = math.inf
+    candidates: ClassVar[tuple[float, ...]] = ()  # the default of tuning.<level_name>, if that key is new
+    law_is_exact: ClassVar[bool] = True  # False: the law holds only as input_dim grows
+    rescales: ClassVar[bool] = False
+
+    def __init__(self, level: Any) -> None:
+        super().__init__()
+        self.level = level
+
+    @property
+    def level(self) -> float | Array:
+        return self._level
+
+    @level.setter
+    def level(self, value: Any) -> None:
+        array = check_range(self.level_name, value, below=self.level_bound)
+        self._level = array if array.ndim else float(array)
+
+    @property
+    def strength(self) -> float:
+        """The level, where it has to be one number."""
+        return single(self.level_name, self.level)
+
+    @classmethod
+    def law(cls, level: float) -> Law:
+        raise NotImplementedError
+
+    def draw(self, shape: tuple[int, ...], device: torch.device, generator: torch.Generator | None) -> Tensor:
+        """The randomness for a tensor of ``shape``. It does not depend on that tensor's dtype."""
+        raise NotImplementedError
+
+    def perturb(self, values: Tensor, draw: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, values: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        if not self.training:
+            return values
+        if not values.is_floating_point():
+            values = values.to(torch.get_default_dtype())
+        return self.perturb(values, self.draw(values.shape, values.device, generator))
+
+    def extra_repr(self) -> str:
+        return f"{self.level_name}={self.level}"
+
+
+def why_no_law(augmentation: Augmentation | type[Augmentation]) -> str | None:
+    name, source = class_of(augmentation).__name__, owner(augmentation, "law")
+    if source is Augmentation:
+        return f"{name} defines no law"
+    if changed := overridden(augmentation, source, _BEHAVIOUR):
+        return f"{name} overrides {' and '.join(changed)}, so the law of {source.__name__} does not describe it"
+    return None
+
+
+def has_law(augmentation: Augmentation | type[Augmentation] | None) -> bool:
+    return augmentation is None or why_no_law(augmentation) is None
+
+
+def check_has_law(augmentation: Augmentation | type[Augmentation] | None, needed_by: str) -> None:
+    if augmentation is not None and (reason := why_no_law(augmentation)):
+        raise ValueError(
+            f"{needed_by} needs the law of the augmentation, but {reason}. Train on a finite number of copies instead"
+        )
+
+
+def law_at(augmentation: Augmentation, level: float) -> Law:
+    law = augmentation.law(level)
+    if (law.std and law.drop) or (law.gain != 1 and not law.drop):
+        raise ValueError(f"the law of {type(augmentation).__name__} must have either std, or drop and gain; got {law}")
+    return law
+
+
+def law_of(augmentation: Augmentation | None, needed_by: str) -> Law:
+    check_has_law(augmentation, needed_by)
+    return Law() if augmentation is None else law_at(augmentation, augmentation.strength)
+
+
+def acts_entrywise(augmentation: Augmentation) -> bool:
+    """Whether ``draw`` and ``perturb`` may be called on any part of a batch, in place of the module itself."""
+    return has_law(augmentation) and not overridden(augmentation, Augmentation, ("__call__", "forward"))

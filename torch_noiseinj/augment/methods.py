@@ -1,0 +1,119 @@
+"""The augmentations that runs and estimators know by name."""
+
+import math
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_noiseinj.augment.base import STAGES, Augmentation, Law, has_law
+from torch_noiseinj.checks import check_choice
+
+Kind = TypeVar("Kind", bound=type[Augmentation])
+
+AUGMENTATIONS: dict[str, type[Augmentation]] = {}
+METHODS = ["none"]
+
+
+def register(kind: Kind) -> Kind:
+    AUGMENTATIONS[kind.method] = kind
+    METHODS.append(kind.method)
+    return kind
+
+
+def make_augmentation(method: str, level: Any) -> Augmentation | None:
+    check_choice("method", method, METHODS)
+    return None if method == "none" else AUGMENTATIONS[method](level)
+
+
+def check_augmentation(augmentation: Any) -> Augmentation | None:
+    """Return the augmentation, or ``None`` if its law says that it changes nothing."""
+    if augmentation is None:
+        return None
+    if not isinstance(augmentation, Augmentation):
+        kinds = ", ".join(f"{kind.__name__}({kind.level_name})" for kind in AUGMENTATIONS.values())
+        raise ValueError(f"augmentation must be {kinds} or None, got {augmentation!r}")
+    check_choice(f"{type(augmentation).__name__}.stage", augmentation.stage, STAGES)
+    if np.ndim(augmentation.level) == 0 and augmentation.level == 0 and has_law(augmentation):
+        law = augmentation.law(0.0)
+        if (law.std, law.drop, law.gain) == (0, 0, 1):
+            return None
+    return augmentation
+
+
+@register
+class GaussianNoise(Augmentation):
+    """Add independent Gaussian noise of standard deviation ``std`` to the inputs."""
+
+    method = "noise"
+    stage = "input"
+    level_name = "std"
+    std = Augmentation.level
+
+    def __init__(self, std: Any) -> None:
+        super().__init__(std)
+
+    @classmethod
+    def law(cls, level: float) -> Law:
+        return Law(std=level)
+
+    def draw(self, shape: tuple[int, ...], device: torch.device, generator: torch.Generator | None) -> Tensor:
+        return torch.randn(shape, dtype=torch.float32, device=device, generator=generator)
+
+    def perturb(self, values: Tensor, draw: Tensor) -> Tensor:
+        return torch.add(values, draw.to(values.dtype), alpha=self.strength)
+
+
+class _Mask(Augmentation):
+    level_name = "rate"
+    level_bound = 1.0
+    rate = Augmentation.level
+
+    def __init__(self, rate: Any) -> None:
+        super().__init__(rate)
+
+    def draw(self, shape: tuple[int, ...], device: torch.device, generator: torch.Generator | None) -> Tensor:
+        return torch.rand(shape, dtype=torch.float32, device=device, generator=generator) >= self.strength
+
+    def perturb(self, values: Tensor, draw: Tensor) -> Tensor:
+        return torch.where(draw, values / (1 - self.strength) if self.rescales else values, 0)
+
+
+@register
+class Dropout(_Mask):
+    """The paper's dropout: zero each pre-activation with probability ``rate``, and never rescale."""
+
+    method = "dropout"
+    stage = "preactivation"
+
+    @classmethod
+    def law(cls, level: float) -> Law:
+        return Law(drop=level, drops_to_rest=True)
+
+
+@register
+class InvertedDropout(_Mask):
+    """``nn.Dropout`` on the features: zero each with probability ``rate``, and scale up the rest."""
+
+    method = "inverted_dropout"
+    stage = "features"
+    rescales = True
+
+    @classmethod
+    def law(cls, level: float) -> Law:
+        return Law(drop=level, gain=1 / (1 - level))
+
+
+@register
+class InputDropout(_Mask):
+    """``nn.Dropout`` on the inputs."""
+
+    method = "input_dropout"
+    stage = "input"
+    rescales = True
+    law_is_exact = False
+
+    @classmethod
+    def law(cls, level: float) -> Law:
+        return Law(std=math.sqrt(level / (1 - level)))

@@ -1,0 +1,29 @@
+"""The keys that say where the samples come from."""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from torch_noiseinj.schema import Count, Model
+from torch_noiseinj.tables.table import TableOptions
+from torch_noiseinj.teacher import Teacher
+
+
+class TeacherOptions(Model):
+    name: str
+    flip_prob: float
+    noise_std: float
+
+    def build(self) -> Teacher:
+        return Teacher(self.name, flip_prob=self.flip_prob, noise_std=self.noise_std)
+
+    @model_validator(mode="after")
+    def _is_valid(self) -> Self:
+        self.build()
+        return self
+
+
+class SourceOptions(Model):
+    data: TableOptions
+    teacher: TeacherOptions
+    test_samples: Count

@@ -1,0 +1,95 @@
+"""What a data source gives: the training and the test part for a seed."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+from torch import Tensor
+
+from torch_noiseinj.data.options import SourceOptions
+from torch_noiseinj.features import FeatureMap
+from torch_noiseinj.metrics import Task
+from torch_noiseinj.teacher import Teacher
+
+DEFAULT_WIDTH = 500
+
+
+class Size(NamedTuple):
+    inputs: int
+    samples: int  # for training
+    samples_per_dim: float
+
+
+class Split(NamedTuple):
+    """Float64 on the CPU, so that every device sees the same data. y is (samples, outputs), with classes as ±1."""
+
+    x: Tensor
+    y: Tensor
+    x_test: Tensor
+    y_test: Tensor
+    direction: Tensor | None = None  # the teacher's vector
+
+
+class AllRows(NamedTuple):
+    """Every sample, and a function from (features, weights, intercept, training record) to a model's file."""
+
+    x: Tensor
+    y: Tensor
+    pack: Callable[[FeatureMap, Tensor, Tensor, dict[str, Any]], bytes]
+
+
+class Source:
+    """Base class. A subclass sets ``name``, ``task``, ``inputs`` and ``samples``, and defines ``split``."""
+
+    name: ClassVar[str]
+    # Of the keys that only some sources can honour, those that this one does.
+    keys: ClassVar[tuple[str, ...]] = ("learning_curves",)
+    intercept: ClassVar[bool] = True
+    default_width: ClassVar[int | None] = DEFAULT_WIDTH
+    decimals: ClassVar[int | None] = None  # of an error, beyond which it is rounding; None if labels have any size
+    saves_model: ClassVar[bool] = False
+
+    task: Task
+    inputs: int
+    samples: int
+    overlap = 0.0  # test rows per training row, if the splits share their rows
+    digest: str | None = None  # of contents that the keys alone do not fix
+    path: Path | None = None
+    description: Sequence[str] = ()
+
+    def __init__(self, options: SourceOptions) -> None:
+        self.options = options
+
+    @classmethod
+    def teacher(cls, options: SourceOptions) -> Teacher | None:
+        """Returning one claims standard Gaussian inputs with its labels, which is what the theory needs."""
+        return None
+
+    @classmethod
+    def nests_samples(cls, options: SourceOptions) -> bool:
+        """Whether a smaller training part is the leading rows of a larger one."""
+        return True
+
+    @classmethod
+    def title(cls, options: SourceOptions) -> str:
+        return f"data={cls.name}"
+
+    def sizes(self, input_dim: int | None, samples_per_dim: list[float] | None) -> list[Size]:
+        return [Size(self.inputs, self.samples, self.samples / self.inputs)]
+
+    def split(self, seed: int, size: Size) -> Split:
+        raise NotImplementedError
+
+    def all_rows(self) -> AllRows:
+        """Needed with ``saves_model``."""
+        raise NotImplementedError
+
+
+Kind = TypeVar("Kind", bound=type[Source])
+
+SOURCES: dict[str, type[Source]] = {}
+
+
+def register(kind: Kind) -> Kind:
+    SOURCES[kind.name] = kind
+    return kind

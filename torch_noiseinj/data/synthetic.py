@@ -1,0 +1,57 @@
+"""Generated data."""
+
+import torch
+from torch import Tensor
+
+from torch_noiseinj.checks import count_from_ratio, required
+from torch_noiseinj.data.options import SourceOptions
+from torch_noiseinj.data.source import Size, Source, Split, register
+from torch_noiseinj.devices import CPU
+from torch_noiseinj.streams import Stream, numpy_stream, torch_stream
+from torch_noiseinj.teacher import Teacher
+
+
+@register
+class Synthetic(Source):
+    """The paper's data: standard Gaussian inputs, labelled by a teacher that reads one direction."""
+
+    name = "synthetic"
+    keys = ("input_dim", "samples_per_dim", "teacher", "test_samples", "formulation", "solver", "equivalence", "panels")
+    intercept = False
+    default_width = None
+    decimals = 14
+
+    def __init__(self, options: SourceOptions) -> None:
+        super().__init__(options)
+        self.task = "classification" if self.teacher(options).classifies else "regression"
+
+    @classmethod
+    def teacher(cls, options: SourceOptions) -> Teacher:
+        return options.teacher.build()
+
+    @classmethod
+    def nests_samples(cls, options: SourceOptions) -> bool:
+        return not options.teacher.noise_std  # the last numbers of torch's normal draw depend on its length
+
+    @classmethod
+    def title(cls, options: SourceOptions) -> str:
+        noise = [f"{key}={value:g}" for key, value in options.teacher if key != "name" and value]
+        return ", ".join([f"teacher={options.teacher.name}", *noise])
+
+    def sizes(self, input_dim: int | None, samples_per_dim: list[float] | None) -> list[Size]:
+        inputs = required("input_dim", input_dim)
+        return [
+            Size(inputs, count_from_ratio("samples_per_dim", ratio, inputs, "samples"), ratio)
+            for ratio in required("samples_per_dim", samples_per_dim)
+        ]
+
+    def split(self, seed: int, size: Size) -> Split:
+        teacher = self.teacher(self.options)
+        direction = torch.from_numpy(numpy_stream(seed, Stream.TEACHER).standard_normal(size.inputs))
+        direction /= direction.norm()
+
+        def draw(stream: Stream, count: int) -> tuple[Tensor, Tensor]:
+            x = torch.from_numpy(numpy_stream(seed, stream).standard_normal((count, size.inputs)))
+            return x, teacher(x @ direction, torch_stream(CPU, seed, stream, 1))[:, None]
+
+        return Split(*draw(Stream.TRAIN, size.samples), *draw(Stream.TEST, self.options.test_samples), direction)

@@ -1,0 +1,63 @@
+"""The saved model: the point with the best cross-validated score, tuned and fitted again on all rows."""
+
+import contextlib
+import shlex
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from torch_noiseinj.data import Source
+from torch_noiseinj.experiment.naming import short_hash
+from torch_noiseinj.experiment.outputs import MODEL, stand_in
+from torch_noiseinj.experiment.procedure import Procedure
+from torch_noiseinj.experiment.records import Point, Results
+from torch_noiseinj.experiment.store import Store
+from torch_noiseinj.tables.saved import load_model
+
+
+def _best_point(results: Results) -> Point:
+    """The test rows have no say."""
+    estimates = [[each.estimate for each in trials.values()] for trials in results.measurements]
+    costs = [results.run.metric.cost(mean) for mean in np.array(estimates, dtype=float).mean(1)]
+    return results.run.points[int(np.argmin(costs))]
+
+
+def _saved_already(store: Store, wanted: dict[str, Any]) -> tuple[Path, dict[str, Any]] | None:
+    if MODEL in store.outputs.own():
+        with contextlib.suppress(ValueError):
+            training = load_model(store.folder / MODEL).metadata.training
+            if wanted.items() <= training.items():
+                return store.folder / MODEL, training
+    return None
+
+
+def _refit(
+    store: Store, point: Point, source: Source, procedure: Procedure, seed: int, wanted: dict[str, Any]
+) -> tuple[Path, dict[str, Any]] | None:
+    x, y, pack = source.all_rows()
+    design = procedure.design(point, x, seed)
+    (fit,) = procedure.train(design, y, [point])
+    estimate = None if fit.selection is None else fit.selection.score
+    training = wanted | {"level": fit.level, "ridge": fit.ridge, "estimated_error": estimate, "rows": len(x)}
+    contents = pack(design.features, fit.solution.weights, fit.solution.intercept, training)
+    with store.lock():
+        path = store.outputs.write({MODEL: contents}).get(MODEL)
+        if path == store.folder / MODEL:
+            store.outputs.remove([stand_in(MODEL)])
+    return None if path is None else (path, training)
+
+
+def save_best_model(store: Store, results: Results, source: Source, procedure: Procedure, depends_on: object) -> None:
+    """A stored model is kept only if it is of the same point, and of the same data and keys: ``depends_on``."""
+    point = _best_point(results)
+    wanted = {"point": point.model_dump_json(), "run": short_hash(depends_on)}
+    saved = _saved_already(store, wanted) or _refit(
+        store, point, source, procedure, results.run.setting("seed"), wanted
+    )
+    if saved is not None:
+        path, training = saved
+        print(
+            f"Best by cross-validation, refitted on all rows: {point.method}, strength {training['level']:g}, "
+            f"ridge {training['ridge']:.3g}\n  noiseinj predict {shlex.quote(str(path))} NEW_TABLE"
+        )

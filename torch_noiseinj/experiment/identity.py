@@ -1,0 +1,118 @@
+"""What the trials of a run depend on, and so whether a command continues, grows or contradicts a stored run."""
+
+import itertools
+from typing import Any, NamedTuple
+
+from torch_noiseinj.augment import AUGMENTATIONS
+from torch_noiseinj.experiment.config import Config, level_key
+from torch_noiseinj.experiment.procedure import folds_for, shared_folds
+from torch_noiseinj.experiment.theory_at import theory_tunes
+from torch_noiseinj.features import FEATURE_MAPS
+from torch_noiseinj.schema import TUNED, flatten
+
+CONTENTS = "data.path (its contents)"
+_LARGEST = "the largest samples_per_dim"
+# Why a change that looks like growth cannot keep the finished work, by how its key starts.
+_REASONS = {
+    "tuning.folds": "All points share one kind of cross-validation, and over 128 copies or another loss need folds",
+    "tuning.": "The stored trials chose among the old candidates, and might choose otherwise among the new",
+    _LARGEST: "Label noise is drawn for the largest size at once, so a larger one would change the stored labels",
+}
+
+Keys = dict[str, Any]
+
+
+class Identity(NamedTuple):
+    """The keys that have an effect on the trials."""
+
+    shared: Keys  # a change would change finished measurements
+    lists: dict[str, list[Any]]  # more values only add points
+
+
+def _list_keys(sweep: Keys) -> list[str]:
+    methods = [method for method in sweep["methods"] or () if method != "none"]
+    keys = ["methods", "features", "loss", "formulation", "ridge", "samples_per_dim", *map(level_key, methods)]
+    keys += [key for name in sweep["features"] or () for key in FEATURE_MAPS[name].settings]
+    keys.append("num_features" if sweep["num_features"] else "features_per_sample")
+    if methods and sweep["formulation"] != ["limiting"]:
+        keys.append("copies")
+    return keys
+
+
+def _selection_keys(config: Config, samples: int) -> Keys:
+    tuning = config.training.tuning
+    found: Keys = {}
+    for sweep in config.grid.sweeps().values():
+        for features, loss, method in itertools.product(*(sweep[key] or () for key in ("features", "loss", "methods"))):
+            tuned = ["ridge"] if TUNED in (sweep["ridge"] or ()) else []
+            if method != "none" and TUNED in (sweep[level_key(method)] or ()):
+                tuned.append(AUGMENTATIONS[method].level_name)
+            validated = config.teacher is None or (tuned and not theory_tunes(config, features, loss, method))
+            if tuned or validated:
+                found["metric"] = config.training.metric
+            if validated:
+                found |= {f"tuning.{name}": getattr(tuning, name) for name in tuned}
+                found["tuning.folds"] = folds_for(samples, shared_folds(config))
+    return found
+
+
+def _largest_sizes(config: Config) -> Keys:
+    found: Keys = {}
+    for sweep in config.grid.sweeps().values():
+        key = f"{_LARGEST} at input_dim={sweep['input_dim']}"
+        found[key] = max([found.get(key, 0), *(sweep["samples_per_dim"] or ())])
+    return found
+
+
+def identity(config: Config, digest: str | None, samples: int = 0) -> Identity:
+    """``samples`` is the number of training samples, on which the kind of cross-validation can depend."""
+    kind, keys = config.source_kind, flatten(config.tree())
+    wanted = {"data.name", "seed", "dtype", "solver", "equivalence", *kind.keys}
+    wanted -= {"data.path", "input_dim", "samples_per_dim", "formulation", "panels"}  # in the digest, or in the sweeps
+    if config.training.solver == "sgd":
+        wanted.add("sgd")
+    shared = {key: value for key, value in keys.items() if key in wanted or key.partition(".")[0] in wanted}
+    shared |= {CONTENTS: digest} | _selection_keys(config, samples)
+    if not kind.nests_samples(config.source):
+        shared |= _largest_sizes(config)
+    lists: dict[str, list[Any]] = {}
+    for panel, sweep in config.grid.sweeps().items():
+        prefix = f"panels.{panel}." if panel else ""
+        shared[f"{prefix}input_dim"] = sweep["input_dim"]
+        lists |= {prefix + key: sweep[key] for key in _list_keys(sweep) if sweep[key] is not None}
+        if not (sweep["num_features"] or sweep["features_per_sample"]):
+            lists[f"{prefix}num_features"] = [kind.default_width]
+    return Identity(shared, lists)
+
+
+class Work(NamedTuple):
+    """A configuration on particular data."""
+
+    config: Config
+    digest: str | None
+
+
+def conflict(old: Work, new: Work, samples: int, *, may_shrink: bool = False) -> str | None:
+    """Why ``new`` cannot keep the measurements of ``old``; ``None`` if it can."""
+    before, after = identity(*old, samples), identity(*new, samples)
+    was, now = before.shared | before.lists, after.shared | after.lists
+    changed = [key for key, value in before.shared.items() if after.shared.get(key, value) != value]
+    shrunk = [key for key, values in before.lists.items() if not set(values) <= set(after.lists.get(key, ()))]
+    if may_shrink:
+        shrunk = []
+    elif "methods" in shrunk:  # the keys of a method that is gone follow from that
+        shrunk = [key for key in shrunk if key in now]
+    if "data.name" in changed:
+        changed, shrunk = ["data.name"], []
+    elif CONTENTS in changed:  # name the keys that may be behind it
+        old_keys, new_keys = (flatten({"data": work.config.source.data.model_dump()}) for work in (old, new))
+        changed += [key for key in old_keys if old_keys[key] != new_keys[key]]
+        was, now = was | old_keys, now | new_keys
+    if not changed and not shrunk:
+        return None
+    keys = sorted({*changed, *shrunk})
+    changes = "; ".join(f"{key} was {was[key]!s:.60}, is now {now.get(key)!s:.60}" for key in keys)
+    reasons = [next((text for start, text in _REASONS.items() if key.startswith(start)), None) for key in changed]
+    if not changed:
+        reasons.append("A list can gain values, but not lose any: give the old values along with the new")
+    return ". ".join([f"a different run ({changes})", *dict.fromkeys(filter(None, reasons))])

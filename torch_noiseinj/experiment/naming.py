@@ -1,0 +1,60 @@
+"""The folder of a run without ``out``. Its name does not change when a release adds a key."""
+
+import contextlib
+import hashlib
+import itertools
+from pathlib import Path
+from typing import Any
+
+from torch_noiseinj.experiment.identity import CONTENTS, Work, identity
+from torch_noiseinj.experiment.store import Store
+from torch_noiseinj.schema import flatten
+
+RUNS = Path("runs")
+# The keys that names have always been made from, in their order. Never edit these lists.
+_SWEEP = (
+    *("methods", "noise.std", "dropout.rate", "inverted_dropout.rate", "input_dropout.rate", "formulation"),
+    *("activation", "feature_matrix", "input_dim", "samples_per_dim", "features_per_sample", "num_features"),
+    *("copies", "ridge"),
+)
+_REST = (
+    *("teacher.name", "teacher.flip_prob", "teacher.noise_std", "data.name", "data.target", "data.task"),
+    *("data.delimiter", "data.decimal", "data.encoding", "data.drop", "data.categorical", "data.missing"),
+    *("data.scaling", "data.test_fraction", "tuning.std", "tuning.rate", "tuning.ridge", "tuning.folds"),
+    *("test_samples", "solver", "sgd.steps", "sgd.batch_size", "sgd.lr", "sgd.momentum", "sgd.average"),
+    *("seed", "dtype", "equivalence", "learning_curves"),
+)
+
+
+def short_hash(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:8]
+
+
+def _name(work: Work) -> str:
+    """A later key counts only where it has an effect, and another value than runs had without it."""
+    config, keys = work.config, flatten(work.config.tree())
+    panels = [f"panels.{panel}.{key}" for panel in config.grid.panels for key in (*_SWEEP, "x_axis")]
+    named: dict[str, Any] = {key: keys[key] for key in (*_SWEEP, *panels, *_REST)} | {CONTENTS: work.digest}
+    shared, lists = identity(*work)
+    in_effect = {*shared, *lists, *(key.split(".", 2)[2] for key in lists if key.startswith("panels."))}
+    unusual = flatten(config.tree(exclude_defaults=True))
+    named |= {key: keys[key] for key in sorted((in_effect & unusual.keys()) - named.keys())}
+    return f"{config.source.data.name}-{short_hash(named)}"
+
+
+def _holds(folder: Path, work: Work) -> bool:
+    with contextlib.suppress(ValueError, OSError):  # another run's trouble is not this one's
+        stored = Store(folder).work()
+        return stored is not None and identity(*stored) == identity(*work)
+    return False
+
+
+def default_folder(work: Work) -> Path:
+    """The folder that holds this run already, whatever the keys without an effect were then; or else a new one."""
+    own = RUNS / _name(work)
+    for folder in (own, *sorted(RUNS.glob(f"{work.config.source.data.name}-{'[0-9a-f]' * 8}*"))):
+        if _holds(folder, work):
+            return folder
+    # The run that had this name may have grown into another.
+    names = itertools.chain([own], (Path(f"{own}-{number}") for number in itertools.count(2)))
+    return next(folder for folder in names if Store(folder).work() is None)

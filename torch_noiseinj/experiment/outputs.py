@@ -1,0 +1,156 @@
+"""The files that are made from a run's records: its reports and its model.
+
+Only a file that a run wrote, and that nobody has changed since, is ever replaced or removed. A ledger in the folder
+keeps their hashes.
+"""
+
+import contextlib
+import hashlib
+import json
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from torch_noiseinj.errors import NewerFormatError
+from torch_noiseinj.experiment.records import FORMAT
+from torch_noiseinj.files import write_atomically
+from torch_noiseinj.tables.saved import load_model
+
+MODEL = "model.npz"
+_LEDGER = ".written.json"
+# A folder in format 1 has no ledger. Its tables are known by how they begin, and a figure by its table.
+_CURVES = b"chart,curve,quantity,axis,x,"
+_HEADERS = {
+    "results": b"method,level,formulation,activation,",
+    "verdict": b"problem,rank,method,level,",
+    "sgd": _CURVES,
+    "equivalence": _CURVES,
+    "learning_curves": _CURVES,
+    "strength_map": b"method,level,ridge,test_error_theory",
+    "winner_map": b"samples_per_dim,features_per_sample,winner,",
+}
+
+Ledger = dict[str, list[str]]  # each name's hashes: two while a file is being replaced
+
+
+def _hash(contents: bytes) -> str:
+    return hashlib.sha256(contents).hexdigest()[:32]
+
+
+def stand_in(name: str) -> str:
+    """Where a file goes whose own name is taken."""
+    stem, _, suffix = name.rpartition(".")
+    return f"{stem}.new.{suffix}"
+
+
+def warn(message: str) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
+class Outputs:
+    """The folder's lock must be held while these are written."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def _contents(self, name: str) -> bytes | None:
+        with contextlib.suppress(OSError):
+            return (self.folder / name).read_bytes()
+        return None
+
+    def _ledger(self) -> Ledger | None:
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            stored = json.loads(self._contents(_LEDGER) or b"")
+            if stored["format"] <= FORMAT:
+                return dict(stored["files"])
+        return None
+
+    def _save(self, ledger: Ledger) -> None:
+        write_atomically(self.folder / _LEDGER, json.dumps({"format": FORMAT, "files": ledger}, indent=1))
+
+    def _has_header(self, stem: str) -> bool:
+        return (self._contents(f"{stem}.csv") or b"").startswith(_HEADERS[stem])
+
+    def _recognised(self) -> list[str]:
+        names = []
+        for stem in filter(self._has_header, _HEADERS):
+            figures = [f"{stem}.png", f"{stem}.pdf"] if stem != "verdict" else []
+            names += [f"{stem}.csv", *(name for name in figures if b"Matplotlib" in (self._contents(name) or b""))]
+        if b"\nTest error (" in (self._contents("summary.txt") or b""):
+            names.append("summary.txt")
+        with contextlib.suppress(ValueError, OSError):
+            load_model(self.folder / MODEL)
+            names.append(MODEL)
+        return names
+
+    def _was_a_run(self, has_records: bool) -> bool:
+        """Even after its records were removed to start afresh."""
+        has_reports = self._ledger() is not None or self._has_header("results")
+        return has_records or ((self.folder / "trials").is_dir() and has_reports)
+
+    def check_free(self, names: Iterable[str], *, has_records: bool) -> None:
+        """Before any work: refuse to start a run among someone else's files, or over a newer release's model."""
+        for name in names:
+            if (self.folder / name).exists() and not self._was_a_run(has_records):
+                raise ValueError(
+                    f"out={self.folder} has a {name} that is not from a run; move it, or choose another out"
+                )
+            if name == MODEL:
+                try:
+                    load_model(self.folder / name)
+                except NewerFormatError:
+                    raise
+                except (ValueError, OSError):
+                    continue
+
+    def adopt(self, *, has_records: bool) -> None:
+        """Start the ledger, if there is none."""
+        if self._ledger() is None:
+            names = self._recognised() if self._was_a_run(has_records) else []
+            self._save({name: [_hash(self._contents(name) or b"")] for name in names})
+
+    def own(self) -> dict[str, str]:
+        """The files that are as a run wrote them, with their hashes."""
+        ledger, found = self._ledger() or {}, {}
+        for path in self.folder.iterdir():
+            if path.name in ledger and not path.is_symlink() and (contents := self._contents(path.name)) is not None:
+                found[path.name] = _hash(contents)
+        return {name: digest for name, digest in found.items() if digest in ledger[name]}
+
+    def write(self, files: Mapping[str, bytes]) -> dict[str, Path]:
+        """Write each file, under its stand-in's name if its own cannot be used. Return where they went."""
+        own, written = self.own(), {}
+        ledger = {name: hashes for name, hashes in (self._ledger() or {}).items() if (self.folder / name).exists()}
+        for name, contents in files.items():
+            for each in (name, stand_in(name)):
+                ledger[each] = [*([own[each]] if each in own else ledger.get(each, [])[:2]), _hash(contents)]
+        self._save(ledger)  # first, so that a kill leaves no file that the ledger does not know
+        for name, contents in files.items():
+            problem = self._try(name, contents, own)
+            if problem is None:
+                written[name] = self.folder / name
+            elif self._try(stand_in(name), contents, own) is None:
+                written[name] = self.folder / stand_in(name)
+                warn(f"{self.folder / name} {problem}, so it was left as it is. The current one is {stand_in(name)}")
+            else:
+                warn(f"{self.folder / name} {problem}, so it was left as it is, and is not up to date")
+        return written
+
+    def _try(self, name: str, contents: bytes, own: Mapping[str, str]) -> str | None:
+        """Write a file, or say why not."""
+        path = self.folder / name
+        if (path.exists() or path.is_symlink()) and name not in own and self._contents(name) != contents:
+            return "is not as this run wrote it" if self._contents(name) is not None else "cannot be read"
+        try:
+            write_atomically(path, contents)
+        except PermissionError:
+            return "cannot be replaced (is it open in another program?)"
+        return None
+
+    def remove(self, names: Iterable[str]) -> None:
+        """Remove those of ``names`` that are a run's own."""
+        for name in self.own().keys() & set(names):
+            try:
+                (self.folder / name).unlink()
+            except PermissionError:
+                warn(f"{self.folder / name} is out of date, but cannot be removed")

@@ -1,0 +1,148 @@
+"""Everything that the theory says of a run. It is stored with the run, so that the reports only draw it."""
+
+import math
+
+import numpy as np
+
+from torch_noiseinj.augment import AUGMENTATIONS, check_augmentation, make_augmentation
+from torch_noiseinj.checks import Array, required
+from torch_noiseinj.equivalence import sampling_distance
+from torch_noiseinj.experiment.config import Reporting
+from torch_noiseinj.experiment.layout import Series, is_logarithmic, make_facets
+from torch_noiseinj.experiment.records import (
+    PREDICTED,
+    Point,
+    PredictedCurve,
+    Prediction,
+    Predictions,
+    RunRecord,
+    StrengthMap,
+    WinnerMap,
+)
+from torch_noiseinj.experiment.theory_at import columns_of, predicted_at, tuned_at, why_no_theory
+from torch_noiseinj.experiment.trial import EQUIVALENCE_SAMPLES
+from torch_noiseinj.grouping import group_by
+from torch_noiseinj.teacher import Teacher
+from torch_noiseinj.theory.convergence import copies_needed
+
+CURVE_POINTS = 300
+SLOW_CURVE_POINTS = 30  # where each needs a search, or moments of its own
+
+
+def _why_not(point: Point) -> str | None:
+    reason = why_no_theory(point.features, point.loss, point.method)
+    if reason is None and None in (point.level, point.ridge):
+        return "each trial tunes by cross-validation"
+    return reason
+
+
+def _copies_needed(point: Point, teacher: Teacher, margin: float) -> float | None:
+    augmentation = check_augmentation(make_augmentation(point.method, point.level))
+    if augmentation is None:
+        return None
+    return copies_needed(
+        augmentation=augmentation,
+        activation=required("activation", point.activation),
+        teacher=teacher,
+        samples_per_dim=point.samples_per_dim,
+        features_per_sample=point.features_per_sample,
+        ridge=required("ridge", point.ridge),
+        margin=margin,
+    )
+
+
+def _at_points(points: list[Point], teacher: Teacher, reporting: Reporting) -> list[Prediction]:
+    found: dict[Point, Prediction] = {}
+    for (reason, *_), group in group_by(points, lambda p: (_why_not(p), p.activation, p.method)).items():
+        if reason:
+            found |= dict.fromkeys(group, Prediction(note=f"no prediction, because {reason}"))
+            continue
+        errors = predicted_at(group[0], teacher, columns_of(group))
+        for index, point in enumerate(group):
+            found[point] = Prediction(
+                scores={quantity: float(getattr(errors, quantity)[index]) for quantity in PREDICTED},
+                copies_needed=_copies_needed(point, teacher, reporting.copies_margin) if reporting.verdict else None,
+            )
+    return [found[point] for point in points]
+
+
+def _fine_grid(point: Point, axis: str, x: Array, logarithmic: bool) -> Array:
+    count = SLOW_CURVE_POINTS if point.tuned or axis == "level" else CURVE_POINTS
+    grid = np.geomspace(x[x > 0][0], x[-1], count) if logarithmic and x[-1] > 0 else np.linspace(x[0], x[-1], count)
+    peaks = [peak for peak in (1, point.copies) if axis == "features_per_sample" and x[0] < peak < x[-1]]
+    return np.unique(np.concatenate([grid.round() if axis == "copies" else grid, x, peaks]))
+
+
+def _curve(series: Series, point: Point, axis: str, logarithmic: bool, teacher: Teacher) -> PredictedCurve:
+    grid = _fine_grid(point, axis, np.array(series.x), logarithmic)
+    changes = {axis: grid}
+    if axis == "samples_per_dim" and point.fixed_width:
+        changes["features_per_sample"] = point.num_features / (grid * point.input_dim)
+    errors = (tuned_at if point.tuned else predicted_at)(point, teacher, changes)
+    scores = {quantity: getattr(errors, quantity).tolist() for quantity in PREDICTED}
+    return PredictedCurve(points=series.points, axis=axis, x=grid.tolist(), scores=scores)
+
+
+def _curves(run: RunRecord, teacher: Teacher) -> list[PredictedCurve]:
+    curves = []
+    for facet in make_facets(run):
+        logarithmic = is_logarithmic(facet.axis, sorted({x for series in facet.series for x in series.x or ()}))
+        for series in facet.series:
+            point = run.points[series.points[0]]
+            if 1 < len(series.x or ()) < CURVE_POINTS and not _why_not(point):
+                curves.append(_curve(series, point, facet.axis, logarithmic, teacher))
+    return curves
+
+
+def _map_centres(points: list[Point]) -> dict[str, Point]:
+    """The first point of each method, and plain ridge, to be tuned in both strength and ridge."""
+    covered = [point for point in points if not why_no_theory(point.features, point.loss, point.method)]
+    groups = group_by(covered, lambda point: point.method)
+    if groups.keys() <= {"none"}:
+        return {}
+    return {
+        method: group[0].model_copy(update={"method": method, "level_tuned": True, "ridge_tuned": True})
+        for method, group in ({"none": covered} | groups).items()
+    }
+
+
+def _strength_map(point: Point, teacher: Teacher, size: int) -> StrengthMap:
+    best, bound = tuned_at(point, teacher, {}), AUGMENTATIONS[point.method].level_bound
+    levels = np.linspace(0, 0.95 * bound if bound < math.inf else max(3, 1.5 * best.level), size)
+    ridges = np.geomspace(1e-4, max(100, 10 * best.ridge), size)
+    errors = predicted_at(point, teacher, {"level": levels, "ridge": ridges[:, None]}).test_error
+    return StrengthMap(
+        point=point,
+        levels=levels.tolist(),
+        ridges=ridges.tolist(),
+        errors=errors.tolist(),
+        best_level=best.level,
+        best_ridge=best.ridge,
+        best_error=best.test_error,
+    )
+
+
+def _winner_map(centres: dict[str, Point], teacher: Teacher, size: int) -> WinnerMap:
+    widths, samples = np.geomspace(0.1, 10, size), np.geomspace(0.25, 16, size)
+    grid = {"features_per_sample": widths, "samples_per_dim": samples[:, None]}
+    return WinnerMap(
+        point=list(centres.values())[-1],
+        features_per_sample=widths.tolist(),
+        samples_per_dim=samples.tolist(),
+        errors={method: tuned_at(point, teacher, grid).test_error.tolist() for method, point in centres.items()},
+    )
+
+
+def predict(run: RunRecord, teacher: Teacher | None, reporting: Reporting) -> Predictions:
+    floor = sampling_distance(EQUIVALENCE_SAMPLES)
+    if teacher is None:
+        nothing = [Prediction()] * len(run.points)
+        return Predictions(points=nothing, curves=[], strength_maps=[], winner_map=None, sampling_distance=floor)
+    centres = _map_centres(run.points) if reporting.maps else {}
+    return Predictions(
+        points=_at_points(run.points, teacher, reporting),
+        curves=_curves(run, teacher),
+        strength_maps=[_strength_map(p, teacher, reporting.maps) for p in centres.values() if p.method != "none"],
+        winner_map=_winner_map(centres, teacher, reporting.maps) if centres else None,
+        sampling_distance=floor,
+    )

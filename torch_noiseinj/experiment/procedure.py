@@ -1,0 +1,103 @@
+"""How the points of a run become jobs for ``fit.training``, the same in its trials and for its saved model."""
+
+import functools
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from torch_noiseinj.augment import AUGMENTATIONS, make_augmentation
+from torch_noiseinj.checks import required
+from torch_noiseinj.data import Source
+from torch_noiseinj.devices import resolve_device
+from torch_noiseinj.experiment.config import Config, Tuning
+from torch_noiseinj.experiment.records import Point
+from torch_noiseinj.features import FEATURE_MAPS
+from torch_noiseinj.fit import sgd
+from torch_noiseinj.fit.design import Design, Targets
+from torch_noiseinj.fit.selection import FOLDS, MOST_COPIES, Validation
+from torch_noiseinj.fit.training import Fit, Job, train
+from torch_noiseinj.formulations import FORMULATIONS
+from torch_noiseinj.losses import LOSSES, SQUARED
+from torch_noiseinj.metrics import METRICS, Metric
+
+LEAVE_ONE_OUT_ROWS = 20_000  # above this, folds estimate as well in a third of the time
+
+
+def shared_folds(config: Config) -> int | None:
+    """Where one point needs folds, the others follow it, so that their estimates can be compared."""
+    sweeps = config.grid.sweeps().values()
+    many_copies = any(max(sweep["copies"] or [1]) > MOST_COPIES for sweep in sweeps)
+    other_loss = any(sweep["loss"] != [SQUARED.name] for sweep in sweeps)
+    return config.training.tuning.folds or (FOLDS if many_copies or other_loss else None)
+
+
+def folds_for(samples: int, folds: int | None) -> int | None:
+    return folds or (FOLDS if samples > LEAVE_ONE_OUT_ROWS else None)
+
+
+@dataclass(frozen=True)
+class Procedure:
+    device: torch.device
+    dtype: torch.dtype
+    intercept: bool
+    metric: Metric
+    tuning: Tuning
+    folds: int | None
+    validates_all: bool  # without a theory for the data, cross-validation estimates even the fixed points
+    descent: sgd.Options | None
+
+    @classmethod
+    def of(cls, config: Config, source: Source) -> Self:
+        training, metrics = config.training, METRICS[source.task]
+        if training.metric not in metrics:
+            raise ValueError(f"metric={training.metric} is not for {source.task}; choose from {', '.join(metrics)}")
+        return cls(
+            device=resolve_device(config.schedule.device),
+            dtype=getattr(torch, training.dtype),
+            intercept=source.intercept,
+            metric=metrics[training.metric],
+            tuning=training.tuning,
+            folds=shared_folds(config),
+            validates_all=config.teacher is None,
+            descent=training.sgd.build() if training.solver == "sgd" else None,
+        )
+
+    def validates(self, point: Point) -> bool:
+        return self.validates_all or point.level is None or point.ridge is None
+
+    def levels(self, point: Point) -> list[float]:
+        if point.level is not None:
+            return [point.level]
+        name = AUGMENTATIONS[point.method].level_name
+        return required(f"tuning.{name}", getattr(self.tuning, name))
+
+    def ridges(self, point: Point) -> list[float]:
+        return self.tuning.ridge if point.ridge is None else [point.ridge]
+
+    def design(self, point: Point, x: Tensor, seed: int) -> Design:
+        """The point's features of ``x``, without augmentation."""
+        kind = FEATURE_MAPS[point.features]
+        settings = {key: getattr(point, key) for key in kind.settings}
+        features = kind.draw(x.shape[1], point.num_features, seed, **settings)
+        if features.width != point.num_features:
+            raise ValueError(f"features={kind.name} drew {features.width} features, not {point.num_features}")
+        return Design(x.to(self.device), features.to(self.device), None, seed, self.dtype)
+
+    def train(self, design: Design, y: Tensor, points: list[Point]) -> list[Fit]:
+        """Select and fit points that share their samples, their formulation and their loss."""
+        augmentation = functools.cache(make_augmentation)  # one object for each level lets jobs share a pass
+        validation = Validation(self.metric, folds_for(len(y), self.folds))
+        jobs = [
+            Job(
+                point.num_features,
+                point.copies,
+                [augmentation(point.method, level) for level in self.levels(point)],
+                self.ridges(point),
+                validation if self.validates(point) else None,
+            )
+            for point in points
+        ]
+        rows = FORMULATIONS[points[0].formulation](**vars(design))
+        return train(rows, Targets(y.to(self.device), None, self.intercept), jobs, LOSSES[points[0].loss], self.descent)

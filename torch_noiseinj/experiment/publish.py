@@ -1,0 +1,51 @@
+"""From the stored records, through the reports, to files. A report that cannot be written loses no trial."""
+
+import shlex
+import sys
+from pathlib import Path
+
+from torch_noiseinj.experiment.outputs import MODEL, stand_in, warn
+from torch_noiseinj.experiment.records import RunRecord
+from torch_noiseinj.experiment.store import Store
+from torch_noiseinj.report.render import Report, render
+
+
+def tensorboard_hint(folder: Path) -> str:
+    program = Path(sys.executable).with_name("tensorboard")  # it may be in an environment that is not active
+    return (
+        f"TensorBoard: {shlex.join([str(program) if program.exists() else 'tensorboard', '--logdir', str(folder)])}\n"
+        "  then open http://localhost:6006/?smoothing=0#custom_scalars"
+    )
+
+
+def _write(store: Store, report: Report) -> dict[str, Path]:
+    written = store.outputs.write(report.files)
+    try:
+        report.events.write(store.folder / "tensorboard")
+    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+        warn(f"TensorBoard's files are not up to date: {error}")
+    return written
+
+
+def publish(store: Store, record: RunRecord, *, commit: bool = True) -> float:
+    """Write every report and print the closing text. Return the best score."""
+    with store.lock():  # whoever writes last has seen every trial that finished before
+        if commit:
+            store.commit(record)
+        store.outputs.adopt(has_records=True)
+        report = render(store.results(record))
+        current = {path.name for path in _write(store, report).values()}
+        # An earlier command's other reports may be of other trials.
+        store.outputs.remove(store.outputs.own().keys() - {*current, *report.files, MODEL, stand_in(MODEL)})
+    print(f"\n{report.text}\n\nResults and plots: {store.folder}")
+    return report.score
+
+
+def publish_live(store: Store, record: RunRecord) -> None:
+    """Update the tables and the curves. Training goes on whatever becomes of them."""
+    try:
+        with store.lock():
+            store.commit(record)
+            _write(store, render(store.results(record), figures=False))
+    except OSError as error:
+        warn(f"the reports could not be updated: {error}")

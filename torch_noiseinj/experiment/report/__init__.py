@@ -1,1 +1,0 @@
-"""Tables, plots and events, all rebuilt from the stored records of a run."""

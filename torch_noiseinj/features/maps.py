@@ -1,0 +1,93 @@
+"""The feature maps that runs know by name."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_noiseinj.activations import Activation, get_activation
+from torch_noiseinj.checks import check_choice, check_memory
+from torch_noiseinj.claims import class_of, overridden
+from torch_noiseinj.devices import CPU
+from torch_noiseinj.features.base import FeatureMap
+from torch_noiseinj.products import product
+from torch_noiseinj.streams import Stream, numpy_stream
+
+Kind = TypeVar("Kind", bound=type[FeatureMap])
+
+FEATURE_MAPS: dict[str, type[FeatureMap]] = {}
+MATRICES: dict[str, Callable[[np.random.Generator, tuple[int, int]], np.ndarray]] = {
+    "gaussian": lambda rng, shape: rng.standard_normal(shape),
+    "uniform": lambda rng, shape: rng.uniform(-math.sqrt(3), math.sqrt(3), shape),
+}
+
+
+def register(kind: Kind) -> Kind:
+    FEATURE_MAPS[kind.name] = kind
+    return kind
+
+
+def draw_matrix(kind: str, in_features: int, num_features: int, seed: int) -> Tensor:
+    """F with entries of variance 1/in_features. A narrower F is the leading columns of a wider one."""
+    check_choice("matrix", kind, MATRICES)
+    check_memory(16 * in_features * num_features, CPU, f"lower num_features={num_features}")
+    columns = MATRICES[kind](numpy_stream(seed, Stream.MATRIX), (num_features, in_features))
+    return torch.from_numpy(columns).T.contiguous().div_(math.sqrt(in_features))
+
+
+@register
+@dataclass(frozen=True)
+class RandomLayer(FeatureMap):
+    """σ(xF), the paper's features. Dropout of pre-activations, the exact limit and the theory need this form."""
+
+    name = "random"
+    settings = ("activation", "feature_matrix")
+
+    matrix: Tensor
+    activation: Activation
+
+    @classmethod
+    def draw(cls, inputs: int, width: int, seed: int, **settings: Any) -> Self:
+        return cls(draw_matrix(settings["feature_matrix"], inputs, width, seed), get_activation(settings["activation"]))
+
+    @property
+    def width(self) -> int:
+        return self.matrix.shape[1]
+
+    def preactivations(self, x: Tensor) -> Tensor:
+        return product(x, self.matrix.to(x.dtype))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.activation.overwriting(self.preactivations(x))
+
+    @property
+    def plain_fields(self) -> dict[str, Any]:
+        return super().plain_fields | {"activation": self.activation.name}
+
+    @classmethod
+    def restored(cls, fields: dict[str, Any]) -> Self:
+        return super().restored(fields | {"activation": get_activation(fields["activation"])})
+
+    def narrowed(self, width: int) -> Self:
+        return replace(self, matrix=self.matrix[:, :width].contiguous())
+
+
+def is_layer(features: FeatureMap | type[FeatureMap]) -> bool:
+    """Whether the features are σ(xF), and nothing else."""
+    behaviour = "draw", "preactivations", "__call__"
+    return issubclass(class_of(features), RandomLayer) and not overridden(features, RandomLayer, behaviour)
+
+
+def check_is_layer(features: FeatureMap | type[FeatureMap], needed_by: str) -> None:
+    if not is_layer(features):
+        name = f"features={features.name}" if isinstance(features, type) else features.description
+        raise ValueError(f"{needed_by} needs features of the form σ(xF), so it cannot be used with {name}")
+
+
+def as_layer(features: FeatureMap, needed_by: str) -> RandomLayer:
+    check_is_layer(features, needed_by)
+    return cast(RandomLayer, features)

@@ -1,0 +1,80 @@
+"""The randomness of the copies.
+
+It depends only on the seed, the copy's number and the sample's position. So fewer copies or a narrower F give a
+part of the same rows, and the rows can be made again instead of kept.
+"""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from torch_noiseinj.augment import Augmentation
+from torch_noiseinj.augment.base import acts_entrywise
+from torch_noiseinj.modules import in_mode, seeded
+from torch_noiseinj.streams import Stream, derive_seed
+
+# BLOCK and TILE decide which random numbers a seed gives, so stored runs depend on them.
+BLOCK = 256  # samples that share a generator
+TILE = 128  # features drawn in one call
+
+Draw = Callable[[tuple[int, ...], torch.device, torch.Generator], Tensor]
+
+
+def _blocks(seed: int, key: tuple[int, ...], copies: slice, samples: slice) -> Iterator[tuple[slice, int]]:
+    """For each copy and block: its rows among ``samples``, which must be whole blocks, and its seed."""
+    count = samples.stop - samples.start
+    for copy in range(copies.start, copies.stop):
+        for start in range(0, count, BLOCK):
+            block = (samples.start + start) // BLOCK
+            yield slice(start, min(start + BLOCK, count)), derive_seed(seed, *key, copy, block)
+
+
+def draws(
+    draw: Draw, like: Tensor, seed: int, key: tuple[int, ...], copies: slice, samples: slice, *, tiled: bool
+) -> Tensor:
+    """One draw for each copy of ``like``. If ``tiled``, fewer columns get the leading ones of the same draws."""
+    device, columns, blocks = like.device, like.shape[1], []
+    for rows, block_seed in _blocks(seed, key, copies, samples):
+        generator, count = torch.Generator(device).manual_seed(block_seed), rows.stop - rows.start
+        if tiled:
+            tiles = [draw((count, TILE), device, generator) for _ in range(0, columns, TILE)]
+            blocks.append(torch.cat(tiles, 1)[:, :columns])
+        else:
+            blocks.append(draw((count, columns), device, generator))
+    return torch.cat(blocks).view(copies.stop - copies.start, -1, columns)
+
+
+def _called(augmentation: Augmentation, values: Tensor, seed: int) -> Tensor:
+    """What the module itself makes of a batch, in training mode. It may draw from torch's global generator."""
+    with in_mode(augmentation, training=True), seeded(values.device, seed):
+        result = augmentation(values.clone())
+    name = type(augmentation).__name__
+    if not isinstance(result, Tensor) or result.shape != values.shape:
+        found = tuple(result.shape) if isinstance(result, Tensor) else type(result).__name__
+        raise ValueError(f"{name} must keep the shape of a batch, but it turned {tuple(values.shape)} into {found}")
+    if not result.isfinite().all():
+        raise ValueError(f"{name} returned NaN or infinity")
+    return result.to(values)
+
+
+def perturbed_copies(augmentation: Augmentation, values: Tensor, seed: int, copies: slice, samples: slice) -> Tensor:
+    """From the ``values`` of ``samples`` to (copies, samples, columns)."""
+    key = (Stream.COPIES,)
+    if acts_entrywise(augmentation):
+        tiled = augmentation.stage != "input"
+        return augmentation.perturb(values, draws(augmentation.draw, values, seed, key, copies, samples, tiled=tiled))
+    blocks = [_called(augmentation, values[rows], each) for rows, each in _blocks(seed, key, copies, samples)]
+    return torch.cat(blocks).view(-1, *values.shape)
+
+
+def fresh_copies(augmentation: Augmentation, generator: torch.Generator) -> Callable[[Tensor], Tensor]:
+    """A function that perturbs a batch anew at each call."""
+
+    def entrywise(values: Tensor) -> Tensor:
+        return augmentation.perturb(values, augmentation.draw(values.shape, values.device, generator))
+
+    def by_module(values: Tensor) -> Tensor:
+        return _called(augmentation, values, int(torch.randint(2**62, (), device=values.device, generator=generator)))
+
+    return entrywise if acts_entrywise(augmentation) else by_module

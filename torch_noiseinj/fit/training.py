@@ -1,0 +1,74 @@
+"""Select, then fit: the steps that a run's trials, its saved model and the estimators share."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from torch_noiseinj.augment import Augmentation, check_augmentation
+from torch_noiseinj.fit import sgd
+from torch_noiseinj.fit.design import Design, Targets
+from torch_noiseinj.fit.newton import solve_newton
+from torch_noiseinj.fit.path import check_fits, solve_path
+from torch_noiseinj.fit.selection import Selection, Validation, select
+from torch_noiseinj.fit.solvers import Request, Solution
+from torch_noiseinj.grouping import group_by
+from torch_noiseinj.losses import SQUARED, Loss
+
+
+class Job(NamedTuple):
+    """One readout to train. Without ``validation`` it has one augmentation and one ridge."""
+
+    width: int
+    copies: float
+    augmentations: Sequence[Augmentation | None]
+    ridges: Sequence[float]
+    validation: Validation | None = None
+
+
+class Fit(NamedTuple):
+    augmentation: Augmentation | None
+    ridge: float
+    selection: Selection | None
+    solution: Solution
+
+    @property
+    def level(self) -> float:
+        return 0.0 if self.augmentation is None else self.augmentation.strength
+
+
+def _choose(
+    design: Design, targets: Targets, job: Job, loss: Loss
+) -> tuple[Augmentation | None, float, Selection | None]:
+    if job.validation is None:
+        (augmentation,), (ridge,) = job.augmentations, job.ridges
+        return augmentation, ridge, None
+    narrow = design.narrowed(job.width)
+    chosen = select(narrow, targets, job.augmentations, job.ridges, job.copies, job.validation, loss)
+    return chosen.augmentation, chosen.ridge, chosen
+
+
+def _solve(
+    design: Design, targets: Targets, requests: list[Request], loss: Loss, descent: sgd.Options | None
+) -> list[Solution]:
+    if descent is not None:
+        return [sgd.solve_sgd(design, targets.y, request, descent) for request in requests]
+    if loss is SQUARED:
+        return solve_path(design, targets, requests)
+    return solve_newton(design, targets, requests, loss)
+
+
+def train(
+    design: Design, targets: Targets, jobs: Sequence[Job], loss: Loss = SQUARED, descent: sgd.Options | None = None
+) -> list[Fit]:
+    """Do the jobs on ``design``, whose own augmentation is not used. With ``descent`` the fits are by SGD.
+
+    Jobs that end with the same augmentation object share one pass over the rows.
+    """
+    choices = [_choose(design, targets, job, loss) for job in jobs]
+    solutions: dict[int, Solution] = {}
+    for augmentation, members in group_by(range(len(jobs)), lambda i: check_augmentation(choices[i][0])).items():
+        requests = [Request(jobs[i].width, jobs[i].copies, choices[i][1]) for i in members]
+        augmented, widest = replace(design, augmentation=augmentation), max(requests)
+        check_fits(augmented.narrowed(widest.width), widest.copies)
+        solutions.update(zip(members, _solve(augmented, targets, requests, loss, descent), strict=True))
+    return [Fit(*choice, solutions[index]) for index, choice in enumerate(choices)]

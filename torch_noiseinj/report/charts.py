@@ -1,0 +1,163 @@
+"""Curves of measurement beside prediction. The plots, the events and the CSV files all draw on these."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torch_noiseinj.checks import Array
+from torch_noiseinj.experiment.layout import Facet, Series, is_logarithmic
+from torch_noiseinj.experiment.records import PREDICTED, Predictions
+from torch_noiseinj.grouping import group_by
+from torch_noiseinj.report.labels import facet_title, joined, label_parts, place, point_name, series_label
+from torch_noiseinj.report.rows import Estimate, Row, estimate, rounded
+
+
+@dataclass
+class Curve:
+    """``x`` is ``None`` for a single value that holds along the whole axis."""
+
+    series: Series
+    x: list[float] | None
+    measured: list[Estimate]
+    predicted: list[float]
+    smooth: tuple[list[float], list[float]] | None = None  # the prediction on a finer grid
+    closed_form: float | None = None
+    remark: str = ""
+    stands_in_for: Series | None = None  # the series of real copies with the same setting
+
+    @property
+    def label(self) -> str:
+        return series_label(self.series)
+
+    @property
+    def stacked_label(self) -> str:
+        return "\n".join(label_parts(self.series.method, self.series.formulation, self.series.terms))
+
+    @property
+    def family(self) -> Hashable:
+        """The formulations of one setting share it."""
+        series = self.stands_in_for or self.series
+        return series.method, series.formulation, series.terms
+
+
+@dataclass
+class Chart:
+    title: str
+    axis: str
+    quantity: str
+    curves: list[Curve] = field(default_factory=list)
+
+    @property
+    def x(self) -> list[float]:
+        return sorted({x for curve in self.curves for x in curve.x or ()})
+
+    @property
+    def logarithmic(self) -> bool:
+        return is_logarithmic(self.axis, self.x)
+
+
+def _real_twin(series: Series, facet: Facet) -> Series | None:
+    real = [each for each in facet.series if each.formulation == "augmented" and each.method == series.method]
+    twins = [each for each in real if set(series.terms) <= set(each.terms)]
+    return twins[0] if len(twins) == 1 else None
+
+
+def result_charts(
+    facets: list[Facet], rows: list[Row], predictions: Predictions, quantities: Sequence[str]
+) -> list[Chart]:
+    fine = {(curve.axis, *curve.points): curve for curve in predictions.curves}
+
+    def curve(facet: Facet, series: Series, quantity: str) -> Curve:
+        measured = [rows[index].measured(quantity) for index in series.points]
+        predicted = [rows[index].predicted(quantity) for index in series.points]
+        stored = fine.get((facet.axis, *series.points))
+        smooth = (stored.x, stored.scores[quantity]) if stored and quantity in stored.scores else None
+        return Curve(series, series.x, measured, predicted, smooth, stands_in_for=_real_twin(series, facet))
+
+    return [
+        Chart(facet_title(facet), facet.axis, quantity, [curve(facet, series, quantity) for series in facet.series])
+        for facet in facets
+        for quantity in quantities
+    ]
+
+
+class _Traced(NamedTuple):
+    facet: Facet
+    series: Series
+    position: int
+    row: Row
+
+    def curve(self, name: str) -> Curve:
+        """A trace, averaged over the trials. An SGD run that stopped earlier than others keeps its last value."""
+        traces = [each.traces[name] for each in self.row.trials.values() if name in each.traces]
+        x = max((trace.x for trace in traces), key=len)
+
+        def table(part: str) -> Array:
+            return np.array([np.pad(getattr(each, part), (0, len(x) - len(each.x)), "edge") for each in traces])
+
+        levels = [trace.closed_form for trace in traces if trace.closed_form is not None]
+        measured = [self.row.averaged(column) for column in table("measured").T]
+        closed_form = estimate(levels).mean if levels else None
+        return Curve(self.series, x, measured, table("predicted").mean(0).tolist(), closed_form=closed_form)
+
+
+def _traced(facets: list[Facet], rows: list[Row], name: str) -> list[_Traced]:
+    return [
+        _Traced(facet, series, index, rows[index])
+        for facet in facets
+        for series in facet.series
+        for index in series.points
+        if any(name in each.traces for each in rows[index].trials.values())
+    ]
+
+
+def sgd_charts(facets: list[Facet], rows: list[Row]) -> list[Chart]:
+    def title(each: _Traced) -> str:
+        return joined([facet_title(each.facet), place(each.facet, each.series, each.row.point)], ", ")
+
+    return [
+        Chart(name, "step", quantity, [each.curve(f"sgd_{quantity}") for each in group])
+        for name, group in group_by(_traced(facets, rows, f"sgd_{PREDICTED[0]}"), title).items()
+        for quantity in PREDICTED
+    ]
+
+
+def density_charts(facets: list[Facet], rows: list[Row], sampling_distance: float) -> list[Chart]:
+    charts = []
+    for each in _traced(facets, rows, "density"):
+        curve = each.curve("density")
+        curve.remark = f"distance {each.row.distance:.3f} (sampling alone: up to {sampling_distance:.3f})"
+        charts.append(Chart(point_name(each.facet, each.series, each.row.point), "nu", "density", [curve]))
+    return charts
+
+
+def learning_charts(facets: list[Facet], rows: list[Row]) -> list[Chart]:
+    """Of each method's last point. A run that has grown also has the curves of points that were last before."""
+    charts = []
+    for axis in ("samples", "copies"):
+        methods = group_by(_traced(facets, rows, axis), lambda each: each.series.method)
+        if curves := [max(group, key=lambda each: each.position).curve(axis) for group in methods.values()]:
+            charts.append(Chart("", axis, "squared_error", curves))
+    return charts
+
+
+def csv_records(charts: list[Chart]) -> list[dict[str, Any]]:
+    return [
+        {
+            "chart": chart.title,
+            "curve": curve.label,
+            "quantity": chart.quantity,
+            "axis": chart.axis,
+            "x": x,
+            "measured": rounded(measured.mean),
+            "measured_se": rounded(measured.se),
+            "predicted": rounded(predicted),
+            "closed_form": rounded(math.nan if curve.closed_form is None else curve.closed_form),
+        }
+        for chart in charts
+        for curve in chart.curves
+        for x, measured, predicted in zip(curve.x or (), curve.measured, curve.predicted, strict=True)
+    ]

@@ -1,0 +1,53 @@
+"""What runs, facets, series and points are called. These texts are shown, and never read back."""
+
+from collections.abc import Iterable
+
+from torch_noiseinj.experiment.layout import AXES, Facet, Series, Term, coordinate, term
+from torch_noiseinj.experiment.records import Point, RunRecord
+
+
+def joined(parts: Iterable[str | None], separator: str) -> str:
+    """The parts that say something."""
+    return separator.join(part for part in parts if part)
+
+
+def term_label(term: Term) -> str:
+    return f"{term.key}={term.value if isinstance(term.value, str) else format(term.value, '.10g')}"
+
+
+def label_parts(name: str, formulation: str, terms: Iterable[Term]) -> list[str]:
+    return [name, *([] if formulation == "augmented" else [formulation]), *map(term_label, terms)]
+
+
+def series_label(series: Series) -> str:
+    return " ".join(label_parts(series.method, series.formulation, series.terms))
+
+
+def facet_title(facet: Facet) -> str:
+    return ", ".join(facet.names)
+
+
+def place(facet: Facet, series: Series, point: Point) -> str:
+    """Where on the facet's axis a point lies."""
+    return "" if series.x is None else term_label(term(point, facet.axis))
+
+
+def point_name(facet: Facet, series: Series, point: Point) -> str:
+    return joined([facet_title(facet), joined([series_label(series), place(facet, series, point)], " ")], ": ")
+
+
+def describe(run: RunRecord) -> str:
+    """What all points have in common, in one line."""
+    parts = [run.data.title]
+    for field in ("features", "activation", "loss", "input_dim"):
+        values = {getattr(point, field) for point in run.points}
+        if len(values) == 1 and (value := values.pop()) not in (None, Point.model_fields[field].default):
+            parts.append(f"{field}={value}")
+    for axis in AXES:
+        if axis != "level" and not (axis == "samples_per_dim" and run.data.own_size):
+            terms = {term(point, axis) for point in run.points if coordinate(point, axis) is not None}
+            if len(terms) == 1:
+                parts.append(term_label(terms.pop()))
+    if run.setting("solver") == "sgd":
+        parts.append("solver=sgd")
+    return ", ".join(parts)

@@ -1,0 +1,55 @@
+"""The columns of results.csv. Later ones go at the end, so that the earlier keep their places."""
+
+import math
+from typing import Any
+
+from torch_noiseinj.experiment.records import TEST_ERROR, TRAIN_ERROR
+from torch_noiseinj.report.rows import Row
+
+Record = dict[str, Any]
+
+
+def _measured(row: Row, quantity: str) -> Record:
+    mean, se = map(row.rounded, row.measured(quantity))
+    return {quantity: mean, f"{quantity}_se": se}
+
+
+def _compared(row: Row, quantity: str) -> Record:
+    mean, se = map(row.rounded, row.measured_difference(quantity))
+    estimated = row.cross_validated if quantity == row.run.metric.quantity else math.nan
+    return {f"{quantity}_diff": mean, f"{quantity}_diff_se": se, f"{quantity}_estimated": row.rounded(estimated)}
+
+
+def csv_record(row: Row) -> Record:
+    point, run = row.point, row.run
+    record = {"method": point.method, "level": row.setting("level")}
+    fields = ("formulation", "activation", "input_dim", "samples_per_dim", "features_per_sample", "copies")
+    record |= {field: getattr(point, field) for field in fields}
+    record |= {"ridge": row.setting("ridge"), "trials": len(row.trials)}
+    for quantity in (TRAIN_ERROR, TEST_ERROR):
+        record |= _measured(row, quantity) | {f"{quantity}_theory": row.predicted(quantity)}
+    record |= {
+        "agrees": row.agrees_throughout,
+        "baseline": None if row.baseline is None else row.baseline.point.method,
+        **_compared(row, TEST_ERROR),
+        "equivalence_distance": row.rounded(row.distance),
+        "samples": point.samples,
+        "num_features": point.num_features,
+        "feature_matrix": point.feature_matrix,
+        "data": run.setting("data.name"),
+        "teacher": run.data.settings.get("teacher.name"),
+        "solver": run.setting("solver"),
+        "panel": point.panel,
+        "tuned": " ".join(field for field in ("level", "ridge") if getattr(point, f"{field}_tuned")),
+        "note": row.note,
+        f"{TEST_ERROR}_diff_theory": row.rounded(row.predicted_difference(TEST_ERROR)),
+        "diff_agrees": row.difference_agrees,
+        "features": point.features,
+        "loss": point.loss,
+        "metric": run.metric.name,
+        "seed": run.setting("seed"),
+    }
+    for metric in run.metrics:
+        if metric.quantity != TEST_ERROR:
+            record |= _measured(row, metric.quantity) | _compared(row, metric.quantity)
+    return record

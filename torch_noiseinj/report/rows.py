@@ -1,0 +1,159 @@
+"""One row for each point: the mean over the trials, its standard error, and the prediction."""
+
+import math
+import statistics
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torch_noiseinj.augment import AUGMENTATIONS
+from torch_noiseinj.checks import Array, required
+from torch_noiseinj.experiment.records import PREDICTED, TEST_ERROR, Measurement, Point, Prediction, Results, RunRecord
+from torch_noiseinj.grouping import group_by
+
+AGREEMENT_RULE = "3 standard errors + 3% + 0.001"
+
+
+class Estimate(NamedTuple):
+    """NaN stands for what too few trials cannot give."""
+
+    mean: float
+    se: float
+
+
+def estimate(values: Any, overlap: float = 0.0) -> Estimate:
+    """Splits of one table share rows. Nadeau and Bengio's correction adds ``overlap`` = test/training rows."""
+    values = np.asarray(values, dtype=np.float64)
+    mean = float(values.mean()) if len(values) else math.nan
+    return Estimate(mean, math.sqrt(values.var(ddof=1) * (1 / len(values) + overlap)) if len(values) > 1 else math.nan)
+
+
+def agrees(measured: Estimate, predicted: float) -> bool | None:
+    """``None`` where there is no prediction, or fewer than two trials."""
+    if math.isnan(measured.se) or math.isnan(predicted):
+        return None
+    reach = 3 * measured.se + 0.03 * abs(predicted) + 0.001
+    return math.isfinite(predicted) and abs(measured.mean - predicted) <= reach
+
+
+def rounded(value: float) -> float:
+    """Without the last digits, which depend on the number of threads."""
+    return float(f"{value:.8g}")
+
+
+@dataclass(eq=False)
+class Row:
+    run: RunRecord
+    point: Point
+    trials: dict[int, Measurement]
+    prediction: Prediction
+    baseline: "Row | None" = None
+
+    def rounded(self, value: float) -> float:
+        decimals = self.run.data.decimals
+        return rounded(value if decimals is None else round(value, decimals))
+
+    def averaged(self, values: Any) -> Estimate:
+        return estimate(values, self.run.data.overlap)
+
+    def values(self, quantity: str) -> Array:
+        """A score in each trial; NaN in one from before that metric existed."""
+        return np.array([each.scores.get(quantity, math.nan) for each in self.trials.values()])
+
+    def measured(self, quantity: str) -> Estimate:
+        return self.averaged(self.values(quantity))
+
+    def predicted(self, quantity: str) -> float:
+        return self.prediction.scores.get(quantity, math.nan)
+
+    def agrees(self, quantity: str) -> bool | None:
+        return agrees(self.measured(quantity), self.predicted(quantity))
+
+    @property
+    def agrees_throughout(self) -> bool | None:
+        verdicts = [self.agrees(quantity) for quantity in PREDICTED]
+        return None if None in verdicts else all(verdicts)
+
+    def differences(self, other: "Row", quantity: str) -> list[float]:
+        """This row's score minus the other's, in each trial that both have."""
+        theirs = dict(zip(other.trials, other.values(quantity), strict=True))
+        own = zip(self.trials, self.values(quantity), strict=True)
+        return [value - theirs[index] for index, value in own if index in theirs]
+
+    def measured_difference(self, quantity: str) -> Estimate:
+        return self.averaged([] if self.baseline is None else self.differences(self.baseline, quantity))
+
+    def predicted_difference(self, quantity: str) -> float:
+        return math.nan if self.baseline is None else self.predicted(quantity) - self.baseline.predicted(quantity)
+
+    @property
+    def difference_agrees(self) -> bool | None:
+        """A sharper test than that of the errors themselves, whose 3% is more than most gains."""
+        return agrees(self.measured_difference(TEST_ERROR), self.predicted_difference(TEST_ERROR))
+
+    @property
+    def cross_validated(self) -> float:
+        return self.averaged([each.estimate for each in self.trials.values()]).mean
+
+    @property
+    def distance(self) -> float:
+        return self.averaged([each.distance for each in self.trials.values()]).mean
+
+    def setting(self, field: str) -> float:
+        """The level or the ridge; where each trial chose its own, the median choice."""
+        value = getattr(self.point, field)
+        if value is not None:
+            return value
+        return statistics.median_low(getattr(each, field) for each in self.trials.values()) if self.trials else math.nan
+
+    @property
+    def note(self) -> str:
+        """What qualifies the row, such as a choice at an end of its candidates, other than 0."""
+        notes = [self.point.note, self.prediction.note]
+        for field in ("level", "ridge"):
+            if getattr(self.point, field) is None:
+                key = "ridge" if field == "ridge" else AUGMENTATIONS[self.point.method].level_name
+                chosen, candidates = self.setting(field), self.run.setting(f"tuning.{key}")
+                if chosen and len(candidates) > 1 and chosen in (min(candidates), max(candidates)):
+                    notes.append(f"{chosen:g} is at an end of tuning.{key}, so a wider list may do better")
+        return "; ".join(filter(None, notes))
+
+    @property
+    def score(self) -> float:
+        """By the run's metric: measured, or else predicted."""
+        quantity = self.run.metric.quantity
+        return self.measured(quantity).mean if self.trials else self.predicted(quantity)
+
+    @property
+    def cost(self) -> tuple[bool, float]:
+        """The best row has the lowest. A measured row comes before one that is only predicted."""
+        cost = self.run.metric.cost(self.rounded(self.score))
+        return not self.trials, math.inf if math.isnan(cost) else cost
+
+
+def make_rows(results: Results) -> list[Row]:
+    run = results.run
+    parts = zip(run.points, results.measurements, required("predictions", run.predictions).points, strict=True)
+    rows = [Row(run, point, trials, prediction) for point, trials, prediction in parts]
+    _add_baselines(rows)
+    return rows
+
+
+def problem_of(point: Point) -> tuple[Any, ...]:
+    """Points with the same problem differ only in how they regularise."""
+    model = point.features, point.activation, point.feature_matrix, point.loss
+    return point.panel, *model, point.samples_per_dim, point.features_per_sample
+
+
+def _add_baselines(rows: list[Row]) -> None:
+    """Compare with plain ridge; in a run without it, with the first method, if that has one strength."""
+    for group in group_by(rows, lambda row: (problem_of(row.point), row.point.as_asked().ridge)).values():
+        by_method = group_by(group, lambda row: row.point.method)
+        candidates = by_method.get("none") or by_method[group[0].point.method]
+        for row in group:
+            if row.point.method != candidates[0].point.method:
+                own = row.point
+                gaps = [(c.point.formulation != own.formulation, c.point.copies != own.copies) for c in candidates]
+                if gaps.count(min(gaps)) == 1:
+                    row.baseline = candidates[gaps.index(min(gaps))]
