@@ -159,7 +159,7 @@ def test_an_overridden_perturbation_makes_the_copies(shift):
     expected, _ = least_squares(model.features(X + 2)[None], Y, 0.1)
     ni.fit_ridge(model, x, Y, augmentation=shift, copies=3, ridge=0.1)
     assert distance(model.readout, expected) < 1e-9
-    ni.fit_sgd(model, x, Y, augmentation=shift, copies=math.inf, ridge=0.1, steps=1500)
+    ni.fit_sgd(model, x, Y, augmentation=shift, copies=math.inf, ridge=0.1, steps=500)
     assert distance(model.readout, expected) < 0.05
     assert torch.equal(x, X)
     assert shift.training == mode

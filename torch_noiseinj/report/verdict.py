@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from scipy.stats import t as student
+from scipy.special import stdtrit
 
 from torch_noiseinj.experiment.layout import Facet, Series, term
 from torch_noiseinj.experiment.records import TEST_ERROR
@@ -42,7 +42,7 @@ def gain(row: Row, over: Row) -> Gain:
     metric = row.run.metric
     differences = over.differences(row, metric.quantity)
     mean, se = row.averaged([metric.cost(each) for each in differences])
-    reach = float(student.ppf(0.975, len(differences) - 1)) * se
+    reach = float(stdtrit(len(differences) - 1, 0.975)) * se  # Student's quantile
     return Gain(mean, mean - reach, mean + reach)
 
 
