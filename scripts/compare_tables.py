@@ -12,8 +12,8 @@ from sklearn.linear_model import RidgeCV
 import torch_noiseinj as ni
 from torch_noiseinj.data import Size, Source
 from torch_noiseinj.experiment.config import parse_config
+from torch_noiseinj.experiment.folder.store import Store
 from torch_noiseinj.experiment.records import TEST_ERROR, RunRecord
-from torch_noiseinj.experiment.store import Store
 from torch_noiseinj.metrics import ERROR, METRICS
 from torch_noiseinj.report.rows import make_rows
 from torch_noiseinj.streams import Stream, derive_seed

@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from torch_noiseinj import cli
 from torch_noiseinj.experiment.config import parse_config
-from torch_noiseinj.experiment.store import Store
+from torch_noiseinj.experiment.folder.store import Store
 
 TINY = ["input_dim=20", "features_per_sample=[0.5,1,2]", "copies=3", "trials=3", "test_samples=200", "device=cpu"]
 COMMAND = [sys.executable, "-m", "torch_noiseinj"]

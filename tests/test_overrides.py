@@ -214,6 +214,14 @@ def test_a_class_is_refused_by_tune_too():
         ni.theory.tune(ByPerturb, **SETTING)
 
 
+def test_tune_takes_an_instance_as_it_is():
+    class ByVariance(ni.GaussianNoise):
+        def __init__(self, variance):
+            super().__init__(variance**0.5)
+
+    assert ni.theory.tune(ByVariance(4), **SETTING) == ni.theory.tune(ni.GaussianNoise(2), **SETTING)
+
+
 def test_a_subclass_can_state_its_own_law():
     class Doubled(ni.GaussianNoise):
         def perturb(self, values, draw):

@@ -22,8 +22,8 @@ from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.experiment import overrides
 from torch_noiseinj.experiment.composition import given_keys, register_configs
 from torch_noiseinj.experiment.config import parse_config, unknown_key
+from torch_noiseinj.experiment.folder.resume import resumed
 from torch_noiseinj.experiment.publish import tensorboard_hint
-from torch_noiseinj.experiment.resume import resumed
 from torch_noiseinj.experiment.run import report, run
 from torch_noiseinj.files import csv_text, write_atomically
 from torch_noiseinj.tables.saved import load_model

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from torch_noiseinj.data import Source
-from torch_noiseinj.experiment.naming import short_hash
-from torch_noiseinj.experiment.outputs import MODEL, stand_in
+from torch_noiseinj.experiment.folder.naming import short_hash
+from torch_noiseinj.experiment.folder.outputs import MODEL, stand_in
+from torch_noiseinj.experiment.folder.store import Store
 from torch_noiseinj.experiment.procedure import Procedure
 from torch_noiseinj.experiment.records import Point, Results
-from torch_noiseinj.experiment.store import Store
 from torch_noiseinj.tables.saved import load_model
 
 

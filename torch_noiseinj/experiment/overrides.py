@@ -7,7 +7,7 @@ from pathlib import Path
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import OverrideParseException
 
-from torch_noiseinj.experiment.naming import short_hash
+from torch_noiseinj.experiment.folder.naming import short_hash
 
 _TEXT_KEYS = {"out", "data.path", "data.target", "data.delimiter", "data.decimal"}
 # These do not change what a trial measures, so they stay out of the name of a sweep's folder.

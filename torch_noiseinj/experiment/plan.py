@@ -101,6 +101,12 @@ def _check_theory(config: Config, point: Point) -> None:
         raise ValueError(f"trials=0 gives the theory alone, which does not predict metric={config.training.metric}")
 
 
+def _kind_of_fit(point: Point) -> tuple[Any, ...]:
+    """All that ``_check_trainable`` depends on."""
+    regularisation = point.copies == math.inf, point.level is None, point.ridge is None, point.ridge == 0
+    return point.features, point.loss, point.method, point.formulation, point.samples, *regularisation
+
+
 def _check_trainable(procedure: Procedure, point: Point) -> None:
     features, loss, by_sgd = FEATURE_MAPS[point.features], LOSSES[point.loss], procedure.descent is not None
     kind = AUGMENTATIONS.get(point.method)
@@ -165,7 +171,7 @@ def make_points(config: Config, source: Source, procedure: Procedure) -> list[Po
         _check_theory(config, group[0])
     points = _tuned_by_theory(config, points)
     if config.schedule.trials:
-        for point in points:
-            _check_trainable(procedure, point)
+        for group in group_by(points, _kind_of_fit).values():
+            _check_trainable(procedure, group[0])
         _check_size(config, procedure, points, procedure.device)
     return points

@@ -4,9 +4,9 @@ import shlex
 import sys
 from pathlib import Path
 
-from torch_noiseinj.experiment.outputs import MODEL, stand_in, warn
+from torch_noiseinj.experiment.folder.outputs import MODEL, stand_in, warn
+from torch_noiseinj.experiment.folder.store import Store
 from torch_noiseinj.experiment.records import RunRecord
-from torch_noiseinj.experiment.store import Store
 from torch_noiseinj.report.render import Report, render
 
 

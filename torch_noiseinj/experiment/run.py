@@ -13,15 +13,15 @@ from torch_noiseinj.data import Source
 from torch_noiseinj.devices import full_precision, resolve_device
 from torch_noiseinj.experiment.best_model import save_best_model
 from torch_noiseinj.experiment.config import Config, Schedule, parse_config
-from torch_noiseinj.experiment.identity import Work, identity
-from torch_noiseinj.experiment.naming import default_folder
-from torch_noiseinj.experiment.outputs import MODEL
+from torch_noiseinj.experiment.folder.identity import Work, identity
+from torch_noiseinj.experiment.folder.naming import default_folder
+from torch_noiseinj.experiment.folder.outputs import MODEL
+from torch_noiseinj.experiment.folder.store import Store
 from torch_noiseinj.experiment.plan import make_points
 from torch_noiseinj.experiment.predict import predict
 from torch_noiseinj.experiment.procedure import Procedure
 from torch_noiseinj.experiment.publish import publish, publish_live, tensorboard_hint
 from torch_noiseinj.experiment.records import DataRecord, MetricRecord, Point, RunRecord, environment
-from torch_noiseinj.experiment.store import Store
 from torch_noiseinj.experiment.trial import Trials
 from torch_noiseinj.metrics import METRICS
 from torch_noiseinj.report.render import main_files

@@ -1,5 +1,6 @@
 """The strength and the ridge with the lowest predicted test error."""
 
+import copy
 import functools
 import math
 from dataclasses import dataclass, replace
@@ -91,16 +92,24 @@ def _best_level(setting: Setting, kind: type[Augmentation], ridge: Array | None)
     return level, ~(tied & distant).any(-1)
 
 
+def _at_level(method: type[Augmentation] | Augmentation, level: Any) -> Augmentation:
+    if isinstance(method, type):
+        return method(level)
+    twin = copy.copy(method)  # its class may take other arguments than the level
+    twin.level = level
+    return twin
+
+
 def _tune_cells(
-    setting: Setting, kind: type[Augmentation] | None, level: Array | None, ridge: Array | None
+    setting: Setting, method: type[Augmentation] | Augmentation | None, level: Array | None, ridge: Array | None
 ) -> list[np.ndarray]:
     """The fields of ``Tuned`` for flat arrays of problems."""
     unique, flags = np.ones(len(setting.eta), dtype=bool), {}
-    if kind is not None and level is None:
-        level, unique = _best_level(setting, kind, ridge)
+    if isinstance(method, type) and level is None:
+        level, unique = _best_level(setting, method, ridge)
         flags["no strength beats plain ridge"] = level == 0
-        flags["the strength is at the top of its range"] = level >= 0.999 * _level_at(kind, _axis(kind)[-1])
-    mu = moments(setting.activation, None if kind is None else kind(level))
+        flags["the strength is at the top of its range"] = level >= 0.999 * _level_at(method, _axis(method)[-1])
+    mu = moments(setting.activation, None if method is None else _at_level(method, level))
     if ridge is None:
         ridge, least, profile = _best_ridge(setting, mu)
         bottom = setting.errors(mu, 0.0)[1] <= least + TIE
@@ -136,9 +145,8 @@ def tune(
     numbers broadcast. The search covers ridges from 0 to 1e8, ``std`` up to 100 and rates up to 0.999.
     """
     if isinstance(method, Augmentation) and level is None:
-        check_has_law(method, "the theory")  # its class would not show what the instance itself has changed
-        method, level = type(method), method.level
-    if not (method is None or (isinstance(method, type) and issubclass(method, Augmentation))):
+        level = method.level
+    elif not (method is None or (isinstance(method, type) and issubclass(method, Augmentation))):
         raise ValueError(f"method must be an augmentation class, such as GaussianNoise, or None; got {method!r}")
     check_has_law(method, "the theory")
     if method is None and level is not None:
@@ -150,7 +158,7 @@ def tune(
         setting.copies,
         setting.alpha,
         setting.eta,
-        0.0 if method is None or level is None else method(level).level,
+        0.0 if method is None or level is None else _at_level(method, level).level,
         0.0 if ridge is None else check_range("ridge", ridge),
     )
     table, parts = np.reshape(columns, (5, -1)), []

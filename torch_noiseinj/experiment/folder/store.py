@@ -5,62 +5,18 @@ processes that share a folder lose no trial and count none twice. Nothing is wri
 command that fails at once leaves the folder as it was.
 """
 
-import json
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
-import pydantic
 from filelock import FileLock
 
-from torch_noiseinj.errors import NewerFormatError
 from torch_noiseinj.experiment.config import parse_config
-from torch_noiseinj.experiment.identity import Work, conflict, identity
-from torch_noiseinj.experiment.migrate import RUN_STEPS, TRIAL_STEPS, Json, migrated
-from torch_noiseinj.experiment.outputs import Outputs
-from torch_noiseinj.experiment.records import FORMAT, Measurement, Point, Results, RunRecord, TrialRecord
+from torch_noiseinj.experiment.folder.identity import Work, conflict, identity
+from torch_noiseinj.experiment.folder.outputs import Outputs, not_from_a_run
+from torch_noiseinj.experiment.folder.reading import is_cut_short, read_run, read_trial
+from torch_noiseinj.experiment.records import Measurement, Point, Results, RunRecord, TrialRecord
 from torch_noiseinj.files import write_atomically
-from torch_noiseinj.schema import unknown_fields
-
-Record = TypeVar("Record", RunRecord, TrialRecord)
-
-
-def _read(path: Path, kind: type[Record], steps: dict[int, Callable[[Json], Json]]) -> Record | None:
-    """The record, or ``None`` if the file is missing or damaged. What may be from a newer release is refused."""
-    try:
-        stored = json.loads(path.read_bytes())
-        if stored["format"] > FORMAT:
-            raise NewerFormatError(path, f"format {stored['format']}")
-        stored["config"] = _known_config(path, stored["config"])
-        return kind.model_validate(migrated(stored, steps))
-    except NewerFormatError:
-        raise
-    except pydantic.ValidationError as error:
-        if names := unknown_fields(error):
-            raise NewerFormatError(path, f"the unknown field {names[0]}") from None
-    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError, AttributeError):
-        pass
-    return None
-
-
-def _known_config(path: Path, tree: dict[str, Any]) -> dict[str, Any]:
-    """The stored keys as their own types, since JSON holds infinity as text, and with the keys added since."""
-    try:
-        config = parse_config(tree)
-    except ValueError as error:
-        raise NewerFormatError(path, f"a setting that this release does not accept ({error})") from None
-    return {"metric": config.training.metric} | config.tree(exclude_unset=True)
-
-
-def _is_cut_short(contents: bytes) -> bool:
-    """Whether a file is the beginning of a record, and no whole JSON document."""
-    start, opening = b"".join(contents[:99].replace(b"\0", b"").split()), b'{"format":'
-    try:
-        json.loads(contents)
-    except ValueError:
-        return start.startswith(opening) or opening.startswith(start)
-    return False
 
 
 def _work(record: RunRecord | TrialRecord) -> Work:
@@ -88,7 +44,7 @@ class Store:
         return FileLock(self.folder / ".lock")
 
     def run(self) -> RunRecord | None:
-        return _read(self._record, RunRecord, RUN_STEPS)
+        return read_run(self._record)
 
     def load(self) -> RunRecord:
         run = self.run()
@@ -103,7 +59,7 @@ class Store:
         return None if record is None else _work(record)
 
     def open(self, run: RunRecord, outputs: list[str]) -> RunRecord:
-        """Check that the run may start, continue or grow here, and write ``outputs``.
+        """Check that the run may start, continue or grow here, and that it is free to write ``outputs``.
 
         Return it with what is stored already: the tuned values of its points, and its predictions if they still hold.
         """
@@ -132,7 +88,7 @@ class Store:
             finished.append(stored)
         for record in {repr((each.config, getattr(each, "digest", None))): each for each in finished}.values():
             if reason := conflict(_work(record), work, samples):
-                raise ValueError(f"out={self.folder} holds {reason}. Or choose another out")
+                raise ValueError(f"out={self.folder} holds {reason}. For a separate run, choose another out")
         if stored is not None and conflict(_work(stored), work, samples):
             stored = None  # it never finished a trial
         return stored, trials
@@ -143,11 +99,8 @@ class Store:
         if not any(trials.values()):
             suspects += map(self._path, trials)
         for path in suspects:
-            if not ((self.folder / "trials").is_dir() and _is_cut_short(path.read_bytes())):
-                name = path.relative_to(self.folder)
-                raise ValueError(
-                    f"out={self.folder} has a {name} that is not from a run; move it, or choose another out"
-                )
+            if not ((self.folder / "trials").is_dir() and is_cut_short(path.read_bytes())):
+                raise not_from_a_run(self.folder, path.relative_to(self.folder).as_posix())
 
     def commit(self, run: RunRecord) -> None:
         """Make the folder this run's, if it is not yet. The lock must be held."""
@@ -171,7 +124,7 @@ class Store:
         return sorted(int(path.stem) for path in paths if path == self._path(int(path.stem)))
 
     def _read_trial(self, index: int) -> TrialRecord | None:
-        trial = _read(self._path(index), TrialRecord, TRIAL_STEPS)
+        trial = read_trial(self._path(index))
         return trial if trial is not None and trial.index == index else None
 
     def _write_trial(self, trial: TrialRecord) -> None:
@@ -250,5 +203,4 @@ def _point_lists(records: list[RunRecord | TrialRecord]) -> list[list[Point]]:
 
 def _same_predictions(stored: RunRecord, run: RunRecord) -> bool:
     keys = "x_axis", "panels", "verdict", "copies_margin", "maps"
-    before, after = (parse_config(each.config).tree() for each in (stored, run))
-    return stored.points == run.points and all(before[key] == after[key] for key in keys)
+    return stored.points == run.points and all(stored.setting(key) == run.setting(key) for key in keys)

@@ -43,6 +43,10 @@ def stand_in(name: str) -> str:
     return f"{stem}.new.{suffix}"
 
 
+def not_from_a_run(folder: Path, name: str) -> ValueError:
+    return ValueError(f"out={folder} has a {name} that is not from a run; move it, or choose another out")
+
+
 def warn(message: str) -> None:
     print(f"warning: {message}", file=sys.stderr)
 
@@ -92,9 +96,7 @@ class Outputs:
         """Before any work: refuse to start a run among someone else's files, or over a newer release's model."""
         for name in names:
             if (self.folder / name).exists() and not self._was_a_run(has_records):
-                raise ValueError(
-                    f"out={self.folder} has a {name} that is not from a run; move it, or choose another out"
-                )
+                raise not_from_a_run(self.folder, name)
             if name == MODEL:
                 try:
                     load_model(self.folder / name)

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from torch_noiseinj.augment import AUGMENTATIONS
-from torch_noiseinj.experiment.config import Config, Reporting, parse_config
-from torch_noiseinj.experiment.identity import identity
-from torch_noiseinj.experiment.store import Store
+from torch_noiseinj.experiment.config import Config, Reporting, level_key, parse_config
+from torch_noiseinj.experiment.folder.identity import identity
+from torch_noiseinj.experiment.folder.store import Store
 
 Tree = dict[str, Any]
 
@@ -39,12 +39,10 @@ def _inheritable(stored: Config, store: Store) -> Tree:
     tree = stored.tree()
     if tree["device"] != "cpu":  # a GPU is a place too: the next machine may have another, or none
         del tree["device"]
-    # A method that the run has never heard of keeps its defaults.
-    known = stored.tree(exclude_unset=True)
-    for method, kind in AUGMENTATIONS.items():
-        if method not in known:
+    for method, kind in AUGMENTATIONS.items():  # a method that the run has never heard of keeps its defaults
+        if all(sweep[level_key(method)] is None for sweep in stored.grid.sweeps().values()):
             del tree[method]
-        if kind.level_name not in known["tuning"]:
+        if getattr(stored.training.tuning, kind.level_name) is None:
             tree["tuning"].pop(kind.level_name, None)
     path, run = tree["data"]["path"], store.run()
     if path and not Path(path).expanduser().exists() and run is not None and run.data.location:
@@ -70,10 +68,8 @@ def resumed(tree: Tree, given_keys: Callable[[], Collection[str]]) -> Tree:
     if _restates(tree, given, stored):
         kept |= _REPORTS
     merged = _merged(tree, _inheritable(stored, store), kept)
-    if (
-        "features_per_sample" in given
-        and parse_config(merged).grid.features_per_sample != stored.grid.features_per_sample
-    ):
-        merged["num_features"] = tree["num_features"]  # or a stored one would silence the new values
+    ratios = stored.grid.features_per_sample
+    if "features_per_sample" in given and parse_config(merged).grid.features_per_sample != ratios:
+        merged["num_features"] = tree["num_features"]  # or a stored one would silence the new ratios
     print(f"Continuing the run in {store.folder}: the keys that this command does not set come from there.")
     return merged

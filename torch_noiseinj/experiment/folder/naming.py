@@ -6,8 +6,8 @@ import itertools
 from pathlib import Path
 from typing import Any
 
-from torch_noiseinj.experiment.identity import CONTENTS, Work, identity
-from torch_noiseinj.experiment.store import Store
+from torch_noiseinj.experiment.folder.identity import CONTENTS, Work, identity
+from torch_noiseinj.experiment.folder.store import Store
 from torch_noiseinj.schema import flatten
 
 RUNS = Path("runs")
