@@ -4,6 +4,7 @@ import json
 import math
 import os
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +91,34 @@ def test_a_file_put_into_a_runs_folder_stays_and_the_run_writes_beside_it(name, 
         assert load_model(path).metadata.training["rows"] == 40
     else:
         assert path.read_bytes() == current
+
+
+def test_edits_to_a_released_runs_reports_are_kept(capsys):
+    shutil.copytree(STORED / "folds", "out")
+    edited = {name: Path("out", name).read_bytes() + b"my notes\n" for name in ("summary.txt", "verdict.csv")}
+    for name, contents in edited.items():
+        Path("out", name).write_bytes(contents)
+    for _ in range(2):
+        noiseinj("report", "out")
+    (kept,) = Path("out").glob("*.zip")
+    assert kept.name in capsys.readouterr().err
+    with zipfile.ZipFile(kept) as archive:
+        assert {name: archive.read(name) for name in edited} == edited
+
+
+def test_a_folder_without_its_records_takes_a_new_run_and_names_the_old_model(finished, capsys):
+    finished(*HOUSES)
+    shutil.rmtree("out/trials")
+    Path("out/run.json").unlink()
+    assert set(run(*TINY).data) == {"synthetic"}
+    assert "model.npz is of an earlier run" in capsys.readouterr().err
+
+
+def test_a_newer_ledger_is_refused(finished):
+    finished(*TINY)
+    edit("out/.written.json", lambda ledger: ledger.update(format=3))
+    with pytest.raises(SystemExit, match="upgrade"):
+        run()
 
 
 def test_a_users_run_json_is_not_taken_for_damage():

@@ -227,6 +227,23 @@ def test_each_job_of_a_sweep_continues_its_own_run():
         assert (set(rows.trials), set(rows.input_dim), set(rows.seed)) == ({4}, {20}, {seed})
 
 
+def test_a_new_run_among_a_sweeps_says_what_it_does_not_inherit(capsys):
+    noiseinj("-m", *TINY, "trials=0", "activation=relu,sign", "out=out")
+    noiseinj("-m", "trials=0", "experiment=fig3,fig4", "input_dim=8,9", "features_per_sample=1", "out=files")
+    assert "warning" not in capsys.readouterr().err
+    for arguments in (["-m", "activation=relu,tanh"], []):
+        noiseinj(*arguments, "trials=0", "features_per_sample=[0.5,1,2]", "out=out")
+        assert "is a new run, with the defaults of copies, input_dim, test_samples" in capsys.readouterr().err
+
+
+def test_the_theory_alone_binds_no_key_of_the_trials(capsys):
+    run(*TINY, "trials=0")
+    assert set(run("trials=2", "seed=3", "test_samples=50").seed) == {3}
+    run("trials=0", "copies=[3,4]")
+    assert "leaves 2 stored trials out" in capsys.readouterr().out
+    assert set(run("trials=2", "copies=3").trials) == {2}
+
+
 def test_a_trial_keeps_the_environment_of_its_earlier_measurements():
     run(*TINY)
     path = Path("out/trials/000000.json")

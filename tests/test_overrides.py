@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import torch_noiseinj as ni
-from oracles import distance, least_squares, problem
+from oracles import AUGMENTATIONS, distance, least_squares, problem
 
 X, Y = problem(300, 6)
 SETTING = {"activation": "relu", "teacher": ni.Teacher(), "samples_per_dim": 2, "features_per_sample": 1}
@@ -56,8 +56,6 @@ def test_own_features_are_taken_of_the_noisy_copies():
     "use",
     [
         lambda model: ni.fit_ridge(model, X, Y, augmentation=NOISE, copies=math.inf),
-        lambda model: ni.fit_ridge(model, X, Y, augmentation=ni.Dropout(0.2)),
-        lambda model: ni.fit_sgd(model, X, Y, augmentation=ni.Dropout(0.2), copies=math.inf),
         lambda model: ni.penalty_matrix(model, NOISE),
         lambda model: ni.check_equivalence(model, NOISE),
     ],
@@ -67,6 +65,42 @@ def test_what_needs_the_plain_layer_refuses_own_features(use):
     with pytest.raises(ValueError, match=r"Squared.*overrides features"):
         use(model)
     assert not model.readout.any()
+
+
+class Normalised(ni.RandomFeatures):
+    def features(self, x, augmentation=None):
+        return super().features(x / x.norm(dim=1, keepdim=True), augmentation) ** 2
+
+
+@pytest.mark.parametrize("augmentation", AUGMENTATIONS, ids=repr)
+def test_the_copies_are_those_of_the_users_own_loop(augmentation):
+    torch.manual_seed(0)
+    model, x = Normalised(6, 12, seed=0), X[:1].expand(500, -1)
+    ours = ni.augmented_features(model, x, augmentation=augmentation, copies=8).flatten(0, 1)
+    theirs = model.features(x.repeat(8, 1), augmentation)
+    for a, b in ((ours, theirs), (ours**2, theirs**2)):
+        assert ((a.mean(0) - b.mean(0)).abs() <= 4.5 * ((a.var(0) + b.var(0)) / 4000).sqrt()).all()
+    fit = {"augmentation": augmentation, "ridge": 0.1}
+    sampled = ni.fit_ridge(model, X, Y, copies=50, **fit).objective
+    assert ni.fit_sgd(model, X, Y, copies=math.inf, steps=200, **fit).objective == pytest.approx(sampled, rel=0.02)
+
+
+def test_features_that_pass_over_the_augmentation_get_it_from_outside():
+    model, plain = patched(6, 12, seed=0), ni.RandomFeatures(6, 12, torch.sin, seed=0)
+    assert ni.fit_ridge(model, X, Y, augmentation=NOISE, copies=2) == ni.fit_ridge(
+        plain, X, Y, augmentation=NOISE, copies=2
+    )
+    with pytest.raises(ValueError, match=r"Dropout.*overrides features"):
+        ni.fit_ridge(model, X, Y, augmentation=ni.Dropout(0.2))
+
+
+def test_a_forward_that_swaps_the_augmentation_is_refused():
+    class Swapped(ni.RandomFeatures):
+        def forward(self, x, augmentation=None):
+            return super().forward(x, augmentation and ni.Dropout(0.5))
+
+    with pytest.raises(ValueError, match="Swapped overrides forward"):
+        ni.fit_ridge(Swapped(6, 12), X, Y, augmentation=NOISE)
 
 
 @pytest.mark.parametrize("change", [lambda h: h - h.mean(0), lambda h: h + torch.randn_like(h)])
@@ -131,6 +165,18 @@ class ByDraw(ni.GaussianNoise):
         return torch.full(shape, 4.0, device=device)
 
 
+class ByStd(ni.GaussianNoise):
+    @property
+    def std(self):
+        return 2 * self.level
+
+
+def test_an_overridden_std_is_the_strength():
+    model = ni.RandomFeatures(6, 12, seed=0)
+    own, plain = (ni.fit_ridge(model, X, Y, augmentation=each, copies=2) for each in (ByStd(0.25), NOISE))
+    assert own == plain
+
+
 class OnFeatures(ni.GaussianNoise):
     stage = "features"
 
@@ -183,6 +229,7 @@ def test_an_overridden_stage_is_where_the_noise_goes(kind):
         (ByForward, "forward"),
         (ByPerturb, "perturb"),
         (ByDraw, "draw"),
+        (ByStd, "std"),
         (OnFeatures, "stage"),
         (Rescaled, "rescales"),
         (changed_instance, "stage"),
@@ -243,7 +290,11 @@ def test_a_subclass_can_state_its_own_law():
         ({"forward": lambda self, values: values[1:]}, "Own must keep the shape"),
         ({"forward": lambda self, values: values / 0}, "Own returned NaN"),
         ({"stage": "output"}, "unknown Own.stage 'output'"),
-        ({"law": classmethod(lambda cls, level: ni.Dropout.law(0.5)._replace(std=1))}, "law of Own must have either"),
+        ({"law": classmethod(lambda cls, level: ni.Dropout.law(0.5)._replace(std=1))}, "law of Own must have std"),
+        (
+            {"stage": "features", "law": classmethod(lambda cls, level: ni.GaussianNoise.law(level))},
+            "at stage 'features'",
+        ),
     ],
 )
 def test_a_broken_augmentation_is_named(members, message):
@@ -264,11 +315,11 @@ def test_the_theory_refuses_a_teacher_with_other_labels():
 @pytest.mark.parametrize(
     ("saved", "loading", "message"),
     [
-        ("tanh", "relu", "activation=tanh, but this one has activation=relu"),
+        ("tanh", "relu", "activation=relu, but the state dict is of one with activation=tanh"),
         ("sign", "step", "activation=sign"),
         ("tanh", "erf", "activation=tanh"),
-        (torch.nn.LeakyReLU(0.1), torch.nn.LeakyReLU(0.2), "another activation"),
-        (lambda h: h.sin(), lambda h: h.cos(), "another activation"),
+        (torch.nn.LeakyReLU(0.1), torch.nn.LeakyReLU(0.2), "another function"),
+        (lambda h: h.sin(), lambda h: h.cos(), "another function"),
     ],
 )
 @pytest.mark.parametrize("nested", [False, True])
@@ -276,7 +327,7 @@ def test_a_state_dict_of_another_activation_is_refused(saved, loading, message, 
     source, target = ni.RandomFeatures(6, 12, saved, seed=0), ni.RandomFeatures(6, 12, loading, seed=1)
     if nested:
         source, target = torch.nn.Sequential(source), torch.nn.Sequential(target)
-    torch.save({key: value.clone() for key, value in source.state_dict().items()}, "state.pt")
+    torch.save(source.state_dict(), "state.pt")
     before = copy.deepcopy(target.state_dict())
     with pytest.raises(ValueError, match=message):
         target.load_state_dict(torch.load("state.pt"), strict=False)
@@ -287,12 +338,27 @@ def test_a_state_dict_of_another_activation_is_refused(saved, loading, message, 
 def test_a_state_dict_loads_into_the_same_function_under_any_name(dtype):
     source = ni.RandomFeatures(6, 12, "tanh", seed=0)
     ni.fit_ridge(source, X, Y, ridge=0.1)
-    state = {key: value.to(dtype) for key, value in source.state_dict().items()}
+    state = copy.deepcopy(source).to(dtype).state_dict()
     target = torch.nn.Sequential(ni.RandomFeatures(6, 12, torch.nn.Tanh()))
     target[0].load_state_dict(state)
     target.load_state_dict(target.state_dict())
     np.testing.assert_allclose(target(X).detach(), source(X).detach(), atol=10 * torch.finfo(dtype).eps)
-    assert len(state) == 3
+    assert set(state) == {"F", "readout"}
+
+
+@pytest.mark.parametrize("kind", [torch.nn.PReLU, torch.nn.RReLU])
+def test_an_activation_with_parameters_or_randomness_loads_its_own_state(kind):
+    def network():
+        activation = kind().double()
+        return torch.nn.ModuleList([ni.RandomFeatures(6, 12, activation), activation])
+
+    source, target = network(), network().eval()
+    for parameter in source[1].parameters():
+        parameter.data += 0.5
+    before = torch.get_rng_state()
+    target.load_state_dict(source.state_dict())
+    assert torch.equal(before, torch.get_rng_state())
+    assert torch.equal(target[0].features(X), source.eval()[0].features(X))
 
 
 def test_torchs_tools_still_take_the_model():
@@ -303,7 +369,7 @@ def test_torchs_tools_still_take_the_model():
         empty = ni.RandomFeatures(6, 12, model.activation, seed=0)
     empty.load_state_dict(model.state_dict(), assign=True)
     assert torch.equal(empty(X), model(X))
-    assert torch.equal(torch.func.functional_call(model, model.state_dict(), (X,)), model(X))
+    assert torch.equal(torch.func.functional_call(model, model.state_dict(), (X,), strict=True), model(X))
     assert torch.equal(torch.export.export(model, (X,)).module()(X), model(X))
 
 

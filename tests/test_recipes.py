@@ -17,7 +17,7 @@ from PIL import Image, ImageColor
 from sklearn.linear_model import Ridge
 
 import torch_noiseinj as ni
-from runs import events, table
+from runs import events, noiseinj, table
 from torch_noiseinj.streams import Stream, derive_seed, numpy_stream
 
 ROOT = Path(__file__).parents[1]
@@ -47,13 +47,13 @@ print(json.dumps(endings))
 """
 
 
-def follow(kind, size, *more):
+def follow(kind, size, *more, also=""):
     """Run the recipe's command into ``out``, and then ``more``. Return the error of each of those, or ``None``."""
     path, code, command = RECIPES[kind]
     for name in ("torch_noiseinj", "conf"):
         shutil.copytree(ROOT / name, Path("copy", name))
     with open(Path("copy", path), "a", encoding="utf-8") as file:
-        file.write(f"\n\n{code}")
+        file.write(f"\n\n{code}\n{also}\n")
     commands = json.dumps([[*shlex.split(command), *size, "out=out"], *more])
     environment = os.environ | {"PYTHONPATH": str(Path("copy").resolve())}
     done = subprocess.run([sys.executable, "-c", DRIVER, commands], env=environment, capture_output=True, text=True)
@@ -79,17 +79,19 @@ def test_there_is_a_recipe_for_each_kind():
 
 def test_an_augmentation():
     shutil.copytree(ROOT / "tests/stored/format1/synthetic", "old")
-    limit, theory, on_table, grown = follow(
+    limit, theory, on_table, grown, unused = follow(
         "augmentation",
         SYNTHETIC,
         ["methods=uniform", "copies=inf"],
         ["methods=uniform", "trials=0"],
         [*HOUSES, "methods=[none,uniform]", "out=table"],
         ["out=old", "methods=[none,noise,dropout,uniform]"],
+        ["experiment=fig4", "trials=0", "features_per_sample=1", "out=unused"],
     )
     assert re.search("copies=inf.*UniformNoise defines no law", limit)
     assert re.search("trials=0.*UniformNoise defines no law", theory)
-    assert on_table is grown is None
+    assert on_table is grown is unused is None
+    noiseinj("report", "unused")  # this package lacks the augmentation
     rows = table("out/results.csv")
     assert rows.test_error_theory.notna().tolist() == (rows.method == "none").tolist()
     assert set(rows.level[rows.tuned == "level"]) <= {0, 0.5, 1, 2}
@@ -160,7 +162,12 @@ def test_a_loss():
 
 
 def test_a_metric():
-    (other_task,) = follow("metric", SYNTHETIC, ["metric=hits"])
+    undefined = 'register(Metric("undefined", "regression", "", lambda *_: float("nan")))'
+    other_task, unusable = follow(
+        "metric", SYNTHETIC, ["metric=hits"], [*SYNTHETIC, "teacher=relu", "metric=undefined"], also=undefined
+    )
+    assert "test_undefined is undefined" in unusable
+    assert table("out/results.csv").test_undefined.isna().all()
     assert "metric=hits is not for classification" in other_task
     rows, shares = table("out/results.csv"), []
     for index in range(2):

@@ -160,6 +160,12 @@ def _call_on_copy(function: Callable[[Tensor], Any], h: Tensor) -> Tensor:
     return values
 
 
+def unwrapped(activation: Activation) -> Callable[[Tensor], Any]:
+    """The function as the user gave it."""
+    function = activation.function
+    return function.args[0] if isinstance(function, functools.partial) else function
+
+
 def get_activation(activation: str | Function) -> Activation:
     """Look up a name, or wrap an elementwise function of tensors."""
     if isinstance(activation, Activation):

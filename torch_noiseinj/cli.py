@@ -50,7 +50,9 @@ def run_job(raw: DictConfig, fixed: Collection[str] = ()) -> float:
     elif job.runtime.choices["hydra/launcher"] != "basic":
         raise ValueError("hydra/launcher works only in a multirun; add -m")
     if _has_our_defaults(job):
-        tree = resumed(tree, lambda: given_keys(list(job.overrides.task), set(job.runtime.choices)))
+        given, groups = list(job.overrides.task), set(job.runtime.choices)
+        sweeps_files = not groups.isdisjoint(overrides.swept_keys(given, fixed))
+        tree = resumed(tree, lambda: given_keys(given, groups), None if sweeps_files else sweep)
     score = run(parse_config(tree))
     if sweep is not None:
         print(f"All jobs side by side in {tensorboard_hint(sweep)}")

@@ -5,28 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torch_noiseinj.activations import ACTIVATIONS, Function, get_activation
+from torch_noiseinj.activations import Function, get_activation
 from torch_noiseinj.augment import Augmentation, check_augmentation
 from torch_noiseinj.checks import as_tensor, check_count
 from torch_noiseinj.claims import overridden
 from torch_noiseinj.devices import CPU
 from torch_noiseinj.features.maps import draw_matrix
-
-# A state dict tells its activation by the values at these points, since a user's function has no reliable name.
-# Stored state dicts depend on them.
-_PROBES = (-9.7, -2.9, -1.1, -0.3, 0.2, 0.7, 1.9, 9.3)
-_VALUES = "activation_values"
-
-
-def _probed(activation: Function, width: int, like: Tensor) -> Tensor:
-    h = like.new_tensor(_PROBES)[:, None].repeat(1, width)  # a function may have a parameter for each feature
-    with torch.no_grad():
-        return activation(h)[:, 0].clone()
-
-
-def _same_values(stored: Tensor, own: Tensor) -> bool:
-    """Up to the rounding of a state dict that was kept in half precision."""
-    return stored.shape == own.shape and torch.allclose(stored.to(own), own, rtol=1e-2, atol=1e-4, equal_nan=True)
+from torch_noiseinj.fingerprint import check_fingerprint, fingerprint
 
 
 class RandomFeatures(nn.Module):
@@ -104,17 +89,18 @@ class RandomFeatures(nn.Module):
         self.readout.data = weights.detach().to(self.F, copy=True).contiguous()
         self.readout.grad = None
 
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        destination[prefix + _VALUES] = _probed(self.activation, self.num_features, self.F)
+        if hasattr(destination, "_metadata"):
+            destination._metadata[prefix[:-1]]["activation"] = fingerprint(get_activation(self.activation), self.F)
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], *args: Any
     ) -> None:
         if metadata.get("version", 1) > self._version:
             raise ValueError("the state dict is from a newer torch_noiseinj; upgrade to load it")
-        if (values := state_dict.pop(prefix + _VALUES, None)) is not None:  # torch hands us a copy of the dict
-            self._check_activation(values)
+        if "activation" in metadata:
+            check_fingerprint(metadata["activation"], get_activation(self.activation), self.F)
         stored = state_dict.get(prefix + "readout")
         if stored is not None and stored.shape != self.readout.shape:
             matrix = state_dict.get(prefix + "F", self.F)
@@ -122,15 +108,6 @@ class RandomFeatures(nn.Module):
             if matrix.shape == self.F.shape and (own_features or len(stored) == self.num_features):
                 self.set_readout(stored)
         super()._load_from_state_dict(state_dict, prefix, metadata, *args)
-
-    def _check_activation(self, values: Tensor) -> None:
-        like = values if self.F.is_meta else self.F
-        if not like.is_meta and not _same_values(values, _probed(self.activation, self.num_features, like)):
-            names = [name for name, each in ACTIVATIONS.items() if _same_values(values, _probed(each, 1, like))]
-            raise ValueError(
-                f"the state dict is of a model with {f'activation={names[0]}' if names else 'another activation'}, "
-                f"but this one has activation={get_activation(self.activation).name}; build it with the same activation"
-            )
 
     def extra_repr(self) -> str:
         return f"{self.in_features} -> {self.num_features}, activation={get_activation(self.activation).name}"

@@ -1,7 +1,7 @@
 """What an augmentation gives: a perturbation at one stage of the model, and optionally its law."""
 
 import math
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,8 +16,9 @@ _BEHAVIOUR = ("__call__", "forward", "perturb", "draw", "stage", "rescales", "st
 class Law(NamedTuple):
     """How one feature of one copy is distributed, given its clean pre-activation h.
 
-    It is ``gain``·σ(h + ``std``·v) with v ~ N(0, 1), except that with probability ``drop`` it is
-    dropped: to σ(0) if ``drops_to_rest``, else to 0. No augmentation has both ``std`` and ``drop``.
+    At the input stage it is σ(h + ``std``·v), as under Gaussian noise of that ``std`` on the inputs. At a later
+    stage it is ``gain``·σ(h), except that with probability ``drop`` it is dropped: to σ(0) if ``drops_to_rest``,
+    else to 0.
     """
 
     std: float = 0.0
@@ -34,10 +35,10 @@ class Augmentation(nn.Module):
     """
 
     method: ClassVar[str]
-    stage: ClassVar[Literal["input", "preactivation", "features"]]
+    stage: ClassVar[str]  # one of STAGES
     level_name: ClassVar[str]
     level_bound: ClassVar[float] = math.inf
-    candidates: ClassVar[tuple[float, ...]] = ()  # the default of tuning.<level_name>, if that key is new
+    candidates: ClassVar[tuple[float, ...]] = ()  # the default of tuning.<level_name>, which must be a new key
     law_is_exact: ClassVar[bool] = True  # False: the law holds only as input_dim grows
     rescales: ClassVar[bool] = False
 
@@ -57,7 +58,7 @@ class Augmentation(nn.Module):
     @property
     def strength(self) -> float:
         """The level, where it has to be one number."""
-        return single(self.level_name, self.level)
+        return single(self.level_name, getattr(self, self.level_name, self.level))  # a subclass may redefine std
 
     @classmethod
     def law(cls, level: float) -> Law:
@@ -82,10 +83,11 @@ class Augmentation(nn.Module):
 
 
 def why_no_law(augmentation: Augmentation | type[Augmentation]) -> str | None:
-    name, source = class_of(augmentation).__name__, owner(augmentation, "law")
+    name = class_of(augmentation).__name__
+    source: type[Augmentation] = owner(augmentation, "law")
     if source is Augmentation:
         return f"{name} defines no law"
-    if changed := overridden(augmentation, source, _BEHAVIOUR):
+    if changed := overridden(augmentation, source, (*_BEHAVIOUR, source.level_name)):
         return f"{name} overrides {' and '.join(changed)}, so the law of {source.__name__} does not describe it"
     return None
 
@@ -103,8 +105,15 @@ def check_has_law(augmentation: Augmentation | type[Augmentation] | None, needed
 
 def law_at(augmentation: Augmentation, level: float) -> Law:
     law = augmentation.law(level)
-    if (law.std and law.drop) or (law.gain != 1 and not law.drop):
-        raise ValueError(f"the law of {type(augmentation).__name__} must have either std, or drop and gain; got {law}")
+    if augmentation.stage == "input":
+        fits = law.drop == 0 and law.gain == 1
+    else:
+        fits = law.std == 0 and (law.drop > 0 or law.gain == 1)
+    if not fits:
+        raise ValueError(
+            f"the law of {type(augmentation).__name__} must have std alone at the input stage, and drop at a later "
+            f"one; got {law} at stage {augmentation.stage!r}"
+        )
     return law
 
 

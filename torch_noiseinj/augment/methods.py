@@ -17,6 +17,10 @@ METHODS = ["none"]
 
 
 def register(kind: Kind) -> Kind:
+    if kind.candidates and any(each.level_name == kind.level_name for each in AUGMENTATIONS.values()):
+        raise ValueError(
+            f"{kind.__name__} has candidates, but tuning.{kind.level_name} is taken; use another level_name"
+        )
     AUGMENTATIONS[kind.method] = kind
     METHODS.append(kind.method)
     return kind

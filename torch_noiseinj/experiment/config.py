@@ -29,6 +29,7 @@ from torch_noiseinj.teacher import Teacher
 Axis = Literal["features_per_sample", "samples_per_dim", "copies", "level", "ridge"]
 Tunable = list[float | Literal["tuned"]]
 Ratios = Annotated[list[float], numbers(partial(check_number, positive=True))]
+_FIRST_METHODS = ("noise", "dropout", "inverted_dropout", "input_dropout")  # every run stores their keys
 Sweeps = dict[str, dict[str, Any]]
 
 
@@ -181,7 +182,19 @@ class Config:
 
     def tree(self, **options: Any) -> dict[str, Any]:
         """The keys as users write them, and as a run stores them. ``options`` go to pydantic's ``model_dump``."""
-        return {key: value for group in vars(self).values() for key, value in group.model_dump(**options).items()}
+        tree = {key: value for group in vars(self).values() for key, value in group.model_dump(**options).items()}
+        # A run must stay readable without an added augmentation that it does not use.
+        used = {
+            *_FIRST_METHODS,
+            *(method for sweep in self.grid.sweeps().values() for method in sweep["methods"] or ()),
+        }
+        level_names = {kind.level_name for method, kind in AUGMENTATIONS.items() if method in used}
+        for method in AUGMENTATIONS.keys() - used:
+            for sweep in (tree, *tree["panels"].values()):
+                sweep.pop(method, None)
+            if AUGMENTATIONS[method].level_name not in level_names:
+                tree["tuning"].pop(AUGMENTATIONS[method].level_name, None)
+        return tree
 
 
 _GROUPS: dict[str, Any] = dict(Config.__annotations__)

@@ -61,9 +61,13 @@ def prepare(arguments: list[str]) -> tuple[list[str], set[str]]:
     return sorted(result, key=lambda argument: argument not in ("-m", "--multirun")), fixed
 
 
+def swept_keys(overrides: list[str], fixed: Collection[str]) -> set[str]:
+    return set(map(_key, overrides)) - {*fixed, "shard", "out"}
+
+
 def sweep_folder(overrides: list[str], fixed: Collection[str], out: str | None) -> tuple[Path, str]:
     """The sweep's folder, and the name of the job's folder in it: empty if the jobs are shards of one run."""
-    swept = ",".join(each for each in overrides if _key(each) not in {*fixed, "shard", "out"})
+    swept = ",".join(each for each in overrides if _key(each) in swept_keys(overrides, fixed))
     name = re.sub(r"[^\w=,.+\[\]-]", "_", swept)[:120]
     shared = sorted(each for each in overrides if _key(each) in set(fixed) - _FREE_KEYS)
     parent = Path(out or f"runs/sweep-{short_hash(shared)}").expanduser()

@@ -38,6 +38,10 @@ def publish(store: Store, record: RunRecord, *, commit: bool = True) -> float:
         # An earlier command's other reports may be of other trials.
         store.outputs.remove(store.outputs.own().keys() - {*current, *report.files, MODEL, stand_in(MODEL)})
     print(f"\n{report.text}\n\nResults and plots: {store.folder}")
+    if unused := store.beyond(record.setting("trials")):
+        print(
+            f"trials={record.setting('trials')} leaves {unused} stored trials out of the reports; raise it to use them"
+        )
     return report.score
 
 

@@ -117,9 +117,10 @@ def _measure(store: Store, record: RunRecord, trials: Trials, schedule: Schedule
     if not mine:
         return
     missing = {index: len(points) for index in mine if (points := open_points(index))}
+    count = "1 point" if len(record.points) == 1 else f"{len(record.points)} points"
     where = f"on {trials.procedure.device} in {record.setting('dtype')}"
-    print(f"{len(record.points)} points {where}; {len(missing)} of {len(mine)} trials to do")
-    if kept := sum(len(record.points) - count for count in missing.values()):
+    print(f"{count} {where}; {len(missing)} of {len(mine)} trials to do")
+    if kept := sum(len(record.points) - each for each in missing.values()):
         print(f"Those trials keep {kept} finished measurements, and gain {sum(missing.values())}")
 
     pause = 0.1 if sys.stderr.isatty() else 30  # a log file keeps every update

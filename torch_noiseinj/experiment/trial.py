@@ -4,14 +4,17 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
+
 from torch_noiseinj import equivalence
 from torch_noiseinj.augment import check_augmentation
+from torch_noiseinj.checks import as_tensor
 from torch_noiseinj.data import Size, Source, Split
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.experiment.config import Diagnostics
 from torch_noiseinj.experiment.learning_curves import learning_curves
 from torch_noiseinj.experiment.procedure import Procedure
-from torch_noiseinj.experiment.records import TRAIN_ERROR, Measurement, Point, Trace, quantity_of
+from torch_noiseinj.experiment.records import PREDICTED, TRAIN_ERROR, Measurement, Point, Trace, quantity_of
 from torch_noiseinj.experiment.sgd_curves import sgd_curves
 from torch_noiseinj.features import FEATURE_MAPS
 from torch_noiseinj.fit.design import Design
@@ -30,9 +33,15 @@ def _feature_map_of(point: Point) -> tuple[Any, ...]:
     return point.features, point.feature_matrix, point.activation, width
 
 
-def _on_device(split: Split, procedure: Procedure) -> Split:
-    x, y, x_test, y_test = (part.to(procedure.device) for part in split[:4])
-    return Split(x, y, x_test, y_test, None if split.direction is None else split.direction.to(procedure.device))
+def _on_device(split: Split, device: torch.device) -> Split:
+    x, y, x_test, y_test = (as_tensor(name, getattr(split, name), device) for name in Split._fields[:4])
+    if not (x.ndim == 2 and x.shape[1:] == x_test.shape[1:] and len(x) == len(y) and len(x_test) == len(y_test)):
+        shapes = ", ".join(str(tuple(part.shape)) for part in (x, y, x_test, y_test))
+        raise ValueError(
+            f"a split needs inputs as (samples, inputs) and a target for each, but has the shapes {shapes}"
+        )
+    direction = None if split.direction is None else split.direction.to(device)
+    return Split(x, y.reshape(len(x), -1), x_test, y_test.reshape(len(x_test), -1), direction)
 
 
 @dataclass(frozen=True)
@@ -61,7 +70,7 @@ class Trials:
     def measure(self, points: list[Point], seed: int) -> dict[Point, Measurement]:
         found: dict[Point, Measurement] = {}
         for inputs, sharing in group_by(points, lambda point: point.input_dim).items():
-            split = _on_device(self.source.split(seed, self.sizes[inputs]), self.procedure)
+            split = _on_device(self.source.split(seed, self.sizes[inputs]), self.procedure.device)
             for group in group_by(sharing, _feature_map_of).values():
                 found |= self._measure_features(group, split, seed)
         return found
@@ -84,8 +93,10 @@ class Trials:
         for (point, fit), values in zip(fits.items(), table, strict=True):
             scores = {TRAIN_ERROR: fit.solution.train_error}
             scores |= {quantity_of(metric.name): value for metric, value in zip(metrics, values, strict=True)}
-            if bad := [name for name, value in scores.items() if not math.isfinite(value)]:
-                raise NumericalError(f"{bad[0]} is {scores[bad[0]]} for {point.method}; check the scale of the data")
+            # A metric may be undefined, as a precision is without a positive. Then it is left out, unless it is needed.
+            scores = {name: value for name, value in scores.items() if math.isfinite(value)}
+            if lacking := {*PREDICTED, quantity_of(self.procedure.metric.name)} - scores.keys():
+                raise NumericalError(f"{min(lacking)} is undefined or overflows for {point.method} on this data")
             fields = _selection_fields(fit) | self._diagnose(point, fit, design, split)
             found[point] = Measurement(scores=scores, solver=fit.solution.solver, **fields)
         return found

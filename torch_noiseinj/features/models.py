@@ -1,16 +1,22 @@
 """The feature map of a user's model. What the model overrides is used, or refused by name."""
 
+import contextlib
+import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.func import functional_call
 
 from torch_noiseinj.activations import get_activation
+from torch_noiseinj.augment import Augmentation
 from torch_noiseinj.claims import overridden
 from torch_noiseinj.features.base import FeatureMap
 from torch_noiseinj.features.maps import RandomLayer
 from torch_noiseinj.model import RandomFeatures
-from torch_noiseinj.modules import in_mode
+from torch_noiseinj.modules import in_mode, seeded
 
 _PROBE_ROWS = 64
 
@@ -34,9 +40,40 @@ class OwnFeatures(FeatureMap):
         return f"{type(self.model).__name__}, which overrides features"
 
 
-def _own_features(model: RandomFeatures, x: Tensor) -> Tensor:
-    with in_mode(model, training=False), torch.no_grad():
-        features = model.features(x.to(model.F.dtype, copy=True))
+class ThroughModel(Augmentation):
+    """An augmentation as a model's own ``features`` applies it. It leads from the inputs to the features."""
+
+    stage = "whole"
+    level_name = "level"
+
+    def __init__(self, model: RandomFeatures, augmentation: Augmentation) -> None:
+        super().__init__(augmentation.level)
+        self.features = lambda x: _own_features(model, x, augmentation)  # hidden from train() and eval()
+
+    def forward(self, values: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        return self.features(values)
+
+
+def _call(model: RandomFeatures, method: Callable[..., Any], x: Tensor, *augmentation: Augmentation | None) -> Any:
+    """Given an augmentation, the model itself is in training mode, so that it applies it. Its parts never are."""
+    with contextlib.ExitStack() as stack, torch.no_grad():
+        stack.enter_context(in_mode(model, training=False))
+        model.training = bool(augmentation)
+        for each in filter(None, augmentation):
+            stack.enter_context(in_mode(each, training=True))
+        return method(x.to(model.F.dtype, copy=True), *augmentation)
+
+
+def _takes_augmentation(method: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(method).bind(None, None)
+    except TypeError:
+        return False
+    return True
+
+
+def _own_features(model: RandomFeatures, x: Tensor, *augmentation: Augmentation | None) -> Tensor:
+    features = _call(model, model.features, x, *augmentation)
     if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != len(x):
         raise ValueError(f"{type(model).__name__}.features must return a tensor with one row for each sample")
     return features.to(x.dtype)
@@ -56,33 +93,52 @@ def _check_rowwise(model: RandomFeatures, x: Tensor, features: Tensor) -> None:
         )
 
 
-def _check_linear(model: RandomFeatures, x: Tensor, changed: list[str]) -> None:
+def _check_linear(model: RandomFeatures, x: Tensor, changed: list[str], *augmentation: Augmentation) -> None:
     """A ``forward`` that only logs or checks is harmless, so it is judged by what it returns."""
-    features = _own_features(model, x).to(model.F.dtype)
+    with seeded(x.device, 0):
+        features = _own_features(model, x, *augmentation).to(model.F.dtype)
     ramp = torch.linspace(-300, 1000, features.shape[1], dtype=features.dtype, device=features.device)
     readout = ramp.outer(ramp.new_ones(model.readout[0].numel())).view(len(ramp), *model.readout.shape[1:])
-    with in_mode(model, training=False), torch.no_grad():
-        for each in (readout, torch.zeros_like(readout)):
-            outputs = torch.func.functional_call(model, {"readout": each}, (x.to(model.F.dtype, copy=True),))
-            if not (isinstance(outputs, Tensor) and _close(outputs, features @ each, model.F.dtype)):
-                raise ValueError(
-                    f"{type(model).__name__} overrides {' and '.join(changed)}, and its output is not features(x) @ "
-                    "readout, which is what the fits train. Override features instead, or transform the output "
-                    "outside the model"
-                )
+
+    def matches(readout: Tensor) -> bool:
+        with seeded(x.device, 0):
+            outputs = _call(model, lambda *given: functional_call(model, {"readout": readout}, given), x, *augmentation)
+        return isinstance(outputs, Tensor) and _close(outputs, features @ readout, model.F.dtype)
+
+    if not (matches(readout) and matches(torch.zeros_like(readout))):
+        raise ValueError(
+            f"{type(model).__name__} overrides {' and '.join(changed)}, and its output is not "
+            "features(x, augmentation) @ readout, which is what the fits train. Override features instead, or "
+            "transform the output outside the model"
+        )
 
 
-def features_of(model: RandomFeatures, x: Tensor) -> FeatureMap:
-    """The model's feature map. An override is tried out on the first rows of ``x``."""
+def _applies(model: RandomFeatures, x: Tensor, augmentation: Augmentation) -> bool:
+    """Whether the model's own ``features`` does anything with an augmentation."""
+
+    def under(each: Augmentation | None) -> Tensor:
+        with seeded(x.device, 0):
+            return _own_features(model, x, each)
+
+    return _takes_augmentation(model.features) and not torch.equal(under(augmentation), under(None))
+
+
+def features_of(
+    model: RandomFeatures, x: Tensor, augmentation: Augmentation | None
+) -> tuple[FeatureMap, Augmentation | None]:
+    """The model's feature map, and the augmentation as the model applies it. Overrides are tried out on ``x``."""
     x = x[:_PROBE_ROWS]
-    features: FeatureMap = RandomLayer(model.F.double(), get_activation(model.activation))
-    if overridden(model, RandomFeatures, ["features"]):
-        sample = _own_features(model, x)
-        _check_rowwise(model, x, sample)
-        features = OwnFeatures(model, sample.shape[1])
     if changed := overridden(model, RandomFeatures, ["__call__", "forward"]):
         _check_linear(model, x, changed)
-    return features
+        if augmentation is not None and _takes_augmentation(model.forward) and _takes_augmentation(model.features):
+            _check_linear(model, x, changed, augmentation)
+    if not overridden(model, RandomFeatures, ["features"]):
+        return RandomLayer(model.F.double(), get_activation(model.activation)), augmentation
+    sample = _own_features(model, x)
+    _check_rowwise(model, x, sample)
+    if augmentation is not None and _applies(model, x, augmentation):
+        augmentation = ThroughModel(model, augmentation)
+    return OwnFeatures(model, sample.shape[1]), augmentation
 
 
 def layer_of(model: RandomFeatures, needed_by: str) -> RandomLayer:

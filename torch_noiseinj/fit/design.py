@@ -137,9 +137,9 @@ class Design:
         if self._stage == "features":
             return self.clean(x)
         x = x.to(self.dtype)
-        return x if self._stage == "input" else self._layer.preactivations(x)
+        return self._layer.preactivations(x) if self._stage == "preactivation" else x
 
     def after_augmentation(self, values: Tensor) -> Tensor:
-        if self._stage == "features":
-            return values
-        return self.clean(values) if self._stage == "input" else self._layer.activation.overwriting(values)
+        if self._stage == "preactivation":
+            return self._layer.activation.overwriting(values)
+        return self.clean(values) if self._stage == "input" else values

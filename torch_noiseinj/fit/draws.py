@@ -50,7 +50,7 @@ def _called(augmentation: Augmentation, values: Tensor, seed: int) -> Tensor:
     with in_mode(augmentation, training=True), seeded(values.device, seed):
         result = augmentation(values.clone())
     name = type(augmentation).__name__
-    if not isinstance(result, Tensor) or result.shape != values.shape:
+    if not isinstance(result, Tensor) or (result.shape != values.shape and augmentation.stage != "whole"):
         found = tuple(result.shape) if isinstance(result, Tensor) else type(result).__name__
         raise ValueError(f"{name} must keep the shape of a batch, but it turned {tuple(values.shape)} into {found}")
     if not result.isfinite().all():
@@ -65,7 +65,7 @@ def perturbed_copies(augmentation: Augmentation, values: Tensor, seed: int, copi
         tiled = augmentation.stage != "input"
         return augmentation.perturb(values, draws(augmentation.draw, values, seed, key, copies, samples, tiled=tiled))
     blocks = [_called(augmentation, values[rows], each) for rows, each in _blocks(seed, key, copies, samples)]
-    return torch.cat(blocks).view(-1, *values.shape)
+    return torch.cat(blocks).view(copies.stop - copies.start, len(values), -1)
 
 
 def fresh_copies(augmentation: Augmentation, generator: torch.Generator) -> Callable[[Tensor], Tensor]:

@@ -37,7 +37,7 @@ def checked_design(model: RandomFeatures, x: Any, augmentation: Augmentation | N
     if x.ndim != 2 or x.shape[1] != model.in_features or not len(x):
         raise ValueError(f"x must have shape (samples, {model.in_features}), got {tuple(x.shape)}")
     seed = check_count("seed", seed, least=0)
-    return Design(x, features_of(model, x), check_augmentation(augmentation), seed, dtype)
+    return Design(x, *features_of(model, x, check_augmentation(augmentation)), seed, dtype)
 
 
 def checked_targets(design: Design, y: Any) -> tuple[Targets, tuple[int, ...]]:

@@ -138,7 +138,7 @@ def select(
         scheme = f"{folds}-fold"
         table = [score(fold_predictions(each, targets, copies, ridges, folds, loss)) for each in designs]
     scores, squared = np.array(table).transpose(1, 0, 2)
-    costs = -scores if metric.higher_is_better else scores
+    costs = np.nan_to_num(-scores if metric.higher_is_better else scores, nan=np.inf)  # NaN: the metric is undefined
     tied = costs <= costs.min() + 1e-9 * abs(costs.min())
     row, column = divmod(int(np.where(tied, squared, np.inf).argmin()), len(ridges))
     return Selection(augmentations[row], ridges[column], float(scores[row, column]), scores, scheme)

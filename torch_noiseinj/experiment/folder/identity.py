@@ -18,6 +18,7 @@ _REASONS = {
     "tuning.": "The stored trials chose among the old candidates, and might choose otherwise among the new",
     _LARGEST: "Label noise is drawn for the largest size at once, so a larger one would change the stored labels",
 }
+_ONLY_FOR_TRIALS = ("seed", "test_samples", "dtype", "solver", "sgd.", "equivalence", _LARGEST)
 
 Keys = dict[str, Any]
 
@@ -27,6 +28,12 @@ class Identity(NamedTuple):
 
     shared: Keys  # a change would change finished measurements
     lists: dict[str, list[Any]]  # more values only add points
+
+    @property
+    def keys(self) -> set[str]:
+        """With those of a panel also under their names at the top level."""
+        keys = {*self.shared, *self.lists}
+        return keys | {key.split(".", 2)[2] for key in keys if key.startswith("panels.")}
 
 
 def _list_keys(sweep: Keys) -> list[str]:
@@ -98,6 +105,8 @@ def conflict(old: Work, new: Work, samples: int, *, may_shrink: bool = False) ->
     was, now = before.shared | before.lists, after.shared | after.lists
     changed = [key for key, value in before.shared.items() if after.shared.get(key, value) != value]
     shrunk = [key for key, values in before.lists.items() if not set(values) <= set(after.lists.get(key, ()))]
+    if old.config.schedule.trials == 0:
+        changed = [key for key in changed if not key.startswith(_ONLY_FOR_TRIALS)]
     if may_shrink:
         shrunk = []
     elif "methods" in shrunk:  # the keys of a method that is gone follow from that

@@ -6,8 +6,10 @@ keeps their hashes.
 
 import contextlib
 import hashlib
+import io
 import json
 import sys
+import zipfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -63,11 +65,13 @@ class Outputs:
         return None
 
     def _ledger(self) -> Ledger | None:
-        with contextlib.suppress(ValueError, KeyError, TypeError):
+        try:
             stored = json.loads(self._contents(_LEDGER) or b"")
             if stored["format"] <= FORMAT:
                 return dict(stored["files"])
-        return None
+        except (ValueError, KeyError, TypeError):
+            return None
+        raise NewerFormatError(self.folder / _LEDGER, f"format {stored['format']}")
 
     def _save(self, ledger: Ledger) -> None:
         write_atomically(self.folder / _LEDGER, json.dumps({"format": FORMAT, "files": ledger}, indent=1))
@@ -89,13 +93,14 @@ class Outputs:
 
     def _was_a_run(self, has_records: bool) -> bool:
         """Even after its records were removed to start afresh."""
-        has_reports = self._ledger() is not None or self._has_header("results")
-        return has_records or ((self.folder / "trials").is_dir() and has_reports)
+        had_trials = (self.folder / "trials").is_dir() and self._has_header("results")
+        return self._ledger() is not None or has_records or had_trials
 
     def check_free(self, names: Iterable[str], *, has_records: bool) -> None:
         """Before any work: refuse to start a run among someone else's files, or over a newer release's model."""
+        was_a_run = self._was_a_run(has_records)
         for name in names:
-            if (self.folder / name).exists() and not self._was_a_run(has_records):
+            if (self.folder / name).exists() and not was_a_run:
                 raise not_from_a_run(self.folder, name)
             if name == MODEL:
                 try:
@@ -105,10 +110,22 @@ class Outputs:
                 except (ValueError, OSError):
                     continue
 
+    def _keep_copies(self, names: list[str]) -> None:
+        """A file that only looks like a run's may have been edited since."""
+        contents = io.BytesIO()
+        with zipfile.ZipFile(contents, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+            for name in names:
+                archive.write(self.folder / name, name)
+        path = self.folder / f"earlier_reports_{_hash(contents.getvalue())[:8]}.zip"
+        write_atomically(path, contents.getvalue())
+        warn(f"nothing tells whether the reports in {self.folder} were edited, so {path.name} keeps them as they were")
+
     def adopt(self, *, has_records: bool) -> None:
         """Start the ledger, if there is none."""
         if self._ledger() is None:
             names = self._recognised() if self._was_a_run(has_records) else []
+            if names:
+                self._keep_copies(names)
             self._save({name: [_hash(self._contents(name) or b"")] for name in names})
 
     def own(self) -> dict[str, str]:

@@ -5,10 +5,11 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from torch_noiseinj.augment import AUGMENTATIONS
-from torch_noiseinj.experiment.config import Config, Reporting, level_key, parse_config
+from torch_noiseinj.experiment.config import Config, Reporting, parse_config
 from torch_noiseinj.experiment.folder.identity import identity
+from torch_noiseinj.experiment.folder.outputs import warn
 from torch_noiseinj.experiment.folder.store import Store
+from torch_noiseinj.schema import flatten
 
 Tree = dict[str, Any]
 
@@ -31,7 +32,7 @@ def _restates(tree: Tree, given: Collection[str], stored: Config) -> bool:
     """Whether the command spells out the stored run, and would be that run without inheriting anything."""
     with contextlib.suppress(ValueError):
         own = identity(parse_config(tree), None)
-        return own == identity(stored, None) and any(key in own.shared or key in own.lists for key in given)
+        return own == identity(stored, None) and not own.keys.isdisjoint(given)
     return False
 
 
@@ -39,11 +40,6 @@ def _inheritable(stored: Config, store: Store) -> Tree:
     tree = stored.tree()
     if tree["device"] != "cpu":  # a GPU is a place too: the next machine may have another, or none
         del tree["device"]
-    for method, kind in AUGMENTATIONS.items():  # a method that the run has never heard of keeps its defaults
-        if all(sweep[level_key(method)] is None for sweep in stored.grid.sweeps().values()):
-            del tree[method]
-        if getattr(stored.training.tuning, kind.level_name) is None:
-            tree["tuning"].pop(kind.level_name, None)
     path, run = tree["data"]["path"], store.run()
     if path and not Path(path).expanduser().exists() and run is not None and run.data.location:
         moved = store.folder / run.data.location  # the command may be run from another folder
@@ -51,13 +47,41 @@ def _inheritable(stored: Config, store: Store) -> Tree:
     return tree
 
 
-def resumed(tree: Tree, given_keys: Callable[[], Collection[str]]) -> Tree:
-    """The keys of a command, of which it set ``given_keys()``, filled in from the run in its ``out``."""
+def _first_run_in(folder: Path) -> tuple[Store, Config] | None:
+    """The run in a folder, or else the first one in its subfolders."""
+    for path in (folder / "run.json", *sorted(folder.glob("*/run.json"))):
+        store = Store(path.parent)
+        with contextlib.suppress(ValueError, OSError):
+            if path.exists() and (work := store.work()) is not None:
+                return store, work.config
+    return None
+
+
+def _warn_of_neighbour(tree: Tree, given_keys: Callable[[], Collection[str]], folder: Path) -> None:
+    """A new run inherits nothing, which is easy to miss where it joins the runs of a sweep."""
+    if (neighbour := _first_run_in(folder)) is None:
+        return
+    store, stored = neighbour
+    ours, theirs = flatten(parse_config(tree).tree()), flatten(stored.tree())
+    unset = (identity(stored, None).keys & ours.keys() & theirs.keys()) - set(given_keys())
+    if keys := sorted(key for key in unset if ours[key] != theirs[key]):
+        warn(
+            f"{tree['out']} is a new run, with the defaults of {', '.join(keys)}, where {store.folder} has other "
+            "values. To continue or extend a sweep, give its whole command again"
+        )
+
+
+def resumed(tree: Tree, given_keys: Callable[[], Collection[str]], sweep: Path | None) -> Tree:
+    """The keys of a command, of which it set ``given_keys()``, filled in from the run in its ``out``.
+
+    ``sweep`` is the folder of a multirun whose jobs should be alike, but for the keys that they set.
+    """
     if tree.get("out") is None:
         return tree
     store = Store(Path(str(tree["out"])).expanduser())
     work = store.work()
     if work is None:
+        _warn_of_neighbour(tree, given_keys, sweep or store.folder)
         return tree
     stored, given = work.config, given_keys()
     kept = {*given, *_PLACE}

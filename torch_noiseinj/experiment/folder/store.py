@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from torch_noiseinj.experiment.config import parse_config
 from torch_noiseinj.experiment.folder.identity import Work, conflict, identity
-from torch_noiseinj.experiment.folder.outputs import Outputs, not_from_a_run
+from torch_noiseinj.experiment.folder.outputs import MODEL, Outputs, not_from_a_run, warn
 from torch_noiseinj.experiment.folder.reading import is_cut_short, read_run, read_trial
 from torch_noiseinj.experiment.records import Measurement, Point, Results, RunRecord, TrialRecord
 from torch_noiseinj.files import write_atomically
@@ -84,7 +84,7 @@ class Store:
             self._check_not_foreign(by_index)
         work, samples = _work(run), max(point.samples for point in run.points)
         finished: list[RunRecord | TrialRecord] = [*trials]
-        if stored is not None and stored.setting("trials") == 0:  # the theory alone is a result too
+        if stored is not None and stored.setting("trials") == 0 and not trials:  # the theory alone is a result too
             finished.append(stored)
         for record in {repr((each.config, getattr(each, "digest", None))): each for each in finished}.values():
             if reason := conflict(_work(record), work, samples):
@@ -108,6 +108,8 @@ class Store:
             return
         stored, trials = self._check(run)  # another command may have got here since
         self.outputs.adopt(has_records=self._record.exists() or bool(trials))
+        if stored is None and not trials and MODEL in self.outputs.own():
+            warn(f"{self.folder / MODEL} is of an earlier run, until one on a table has finished all its trials here")
         for trial in trials:
             if trial.points is None and (points := self._implied_points(trial, run)) != run.points:
                 self._write_trial(trial.model_copy(update={"points": points}))  # while run.json still lists them
@@ -184,6 +186,10 @@ class Store:
                 measurements=list(merged.values()),
             )
             self._write_trial(trial)
+
+    def beyond(self, trials: int) -> int:
+        """How many trials are stored besides the first ``trials``."""
+        return sum(index >= trials for index in self._indices())
 
     def results(self, run: RunRecord) -> Results:
         """The measurements in the first ``trials`` trials."""
