@@ -33,11 +33,17 @@ data:
   delimiter: null
   decimal: null
   encoding: utf-8-sig
+  header: null
+  sheet: null
+  date_order: null
   drop: []
   categorical: []
-  missing: error
+  numeric: []
+  missing: impute
+  missing_values: []
   scaling: each
   test_fraction: 0.25
+  rules: 2
 
 metric: error
 tuning:

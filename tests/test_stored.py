@@ -1,7 +1,8 @@
 """What released versions wrote. Never regenerate it: add a new folder for each format.
 
-``format1`` was written by commit b509208. Its ``runs.json`` gives each run's command and the name of its default
-folder. Between them the runs draw from every random stream, and cross the edges of the blocks of samples and features.
+``format1`` was written by commit b509208. A ``runs.json`` gives each run's command, and the name of its default folder
+unless that command has another result today. Between them the runs draw from every random stream, and cross the edges
+of the blocks of samples and features.
 """
 
 import json
@@ -45,11 +46,13 @@ def test_a_stored_run_opens_whole(folder):
 
 
 @each_run
-def test_a_stored_run_resumes_in_its_default_folder_to_the_same_numbers(folder):
-    out = Path("runs", RUNS[folder]["default_folder"])
+def test_a_stored_run_resumes_to_the_same_numbers(folder):
+    name, command = RUNS[folder]["default_folder"], RUNS[folder]["command"].split()
+    out = Path("runs", name or "named")
     shutil.copytree(folder, out, ignore=shutil.ignore_patterns("*.csv", "000001.json", "model.npz"))
-    shutil.copy(STORED / "format1/houses.csv", ".")
-    noiseinj(*RUNS[folder]["command"].split())
+    for data in ("houses.csv", "untidy.csv"):
+        shutil.copy(STORED / "format1" / data, ".")
+    noiseinj(*command, *([] if name else [f"out={out}"]))
     assert list(Path("runs").iterdir()) == [out]
     assert_same_tables(out, folder)
     if (folder / "model.npz").exists():

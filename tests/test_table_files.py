@@ -1,5 +1,7 @@
 """Reading tables as people save them."""
 
+import gzip
+import io
 import re
 from pathlib import Path
 
@@ -7,8 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from torch_noiseinj.tables import read
-from torch_noiseinj.tables.table import TableOptions, load_table
+from torch_noiseinj.tables import limits
+from torch_noiseinj.tables.options import TableOptions
+from torch_noiseinj.tables.table import load_table
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -21,11 +24,32 @@ FRAME = pd.DataFrame(
 )
 CLEAN = FRAME.to_csv(index=False)
 LINES = CLEAN.splitlines()
+NEW_RUN = {"name": "table", "target": "Sale Price", "rules": 2, "missing": "impute"}
+ARFF = """% a comment
+@relation sales
+@attribute größe real
+@attribute count integer
+@attribute colour {red, grün, none}
+@attribute 'Sale Price' numeric
+@data
+""" + "\n".join(LINES[1:])
 
 
 def load(contents, name="table.csv", **options):
     Path(name).write_bytes(contents.encode() if isinstance(contents, str) else contents)
-    return load_table(TableOptions(**{"name": "table", "path": name, "target": "Sale Price"} | options))
+    return load_table(TableOptions(**NEW_RUN | {"path": name} | options))
+
+
+def as_xlsx(*sheets, **settings):
+    contents = io.BytesIO()
+    with pd.ExcelWriter(contents) as book:
+        for number, sheet in enumerate(sheets):
+            sheet.to_excel(book, sheet_name=f"sheet {number}", index=False, **settings)
+    return contents.getvalue()
+
+
+def said(table):
+    return "\n".join(table.description)
 
 
 def with_cell(column, value, row=4):
@@ -67,6 +91,24 @@ VARIANTS = {
     "utf-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
     "spelling of the target": (CLEAN.replace("Sale Price", " SALE  price "), {"target": "sale_price"}),
     "dropped ID": (FRAME.assign(ID=[f"id{i}x" * 2 for i in range(30)]).to_csv(index=False), {"drop": "id"}),
+    "row without a target": (CLEAN + "1,1,red,\n", {}),
+    "row of totals": (CLEAN + "Total,30000,,1500\n", {}),
+    "notes above": ("Exported by,the shop\nRows,30\n\n" + CLEAN, {}),
+    "two rows of names": ("item,item,look,outcome\n" + CLEAN, {}),
+    "R's row names": ("\n".join([LINES[0], *(f"{7 * i % 31},{line}" for i, line in enumerate(LINES[1:]))]), {}),
+    "a delimiter after each row": ("\n".join([LINES[0], *(f"{line}," for line in LINES[1:])]), {}),
+    "spaces": (FRAME.to_csv(index=False, sep=" "), {}),
+    "target by position": (CLEAN, {"target": 4}),
+    "thousands": (FRAME.assign(count=FRAME["count"].map("{:,}".format)).to_csv(index=False), {}),
+    "gzip": (gzip.compress(CLEAN.encode()), {"name": "table.csv.gz"}),
+    "ARFF": (ARFF, {"name": "table.arff"}),
+    "gzipped ARFF": (gzip.compress(ARFF.encode()), {"name": "table.ARFF.gz"}),
+    "xlsx": (as_xlsx(FRAME), {"name": "table.xlsx"}),
+    "xlsx, further in": (
+        as_xlsx(pd.DataFrame({"About": ["sales"]}), FRAME, startrow=3, startcol=2),
+        {"name": "a.xlsx"},
+    ),
+    "xlsx, a named sheet": (as_xlsx(FRAME[:20], FRAME), {"name": "a.xlsx", "sheet": "sheet 1"}),
     "dropped row": (CLEAN + "n/a,1,red,2\n", {"missing": "drop"}),
 }
 
@@ -96,12 +138,103 @@ def test_parquet_and_npz_give_the_same_table():
     assert_is_the_frame(load_table(TableOptions(name="table", path="a.npz")))
 
 
-QUANTITIES = ("USD {}", "R$ {},50", "₹{}", "{} months", "{} m2", "{}-Jan-2020", "March {}, 2020")
+@pytest.mark.parametrize("target", [3, 4])
+@pytest.mark.parametrize("form", ["csv", "tsv", "xlsx"])
+def test_a_file_without_a_header_keeps_every_row(form, target):
+    frame = FRAME.assign(count=[target, *FRAME["count"][1:]])  # its first row holds the number that was asked for
+    if form == "xlsx":
+        contents = as_xlsx(frame, header=False)
+    else:
+        contents = frame.to_csv(index=False, header=False, sep="," if form == "csv" else "\t")
+    table = load(contents, f"table.{form}", target=target)
+    assert (len(table.y), table.target) == (30, f"column {target}")
+    assert table.inputs["column 2"].tolist() == frame["count"].tolist()
+    assert "no header" in said(table)
+
+
+def test_a_row_of_data_that_holds_the_targets_name_is_no_header():
+    frame = FRAME.rename(columns={"Sale Price": "y"}).assign(smoker=np.resize(["N", "N", "Y"], 30))
+    table = load(frame.to_csv(), target="y")
+    assert table.y[:, 0].tolist() == frame.y.tolist()
+
+
+@pytest.mark.parametrize(
+    ("names", "options", "rows"),
+    [
+        (["0", "1", "2", "3"], {"target": "3"}, 30),
+        (["2019", "2020", "2021", "2022"], {"target": "2022"}, 30),
+        (["1", "2", "4", "8"], {"target": "4", "header": True}, 30),
+        (["1", "2", "4", "8"], {"target": "4"}, 31),
+    ],
+)
+def test_names_may_be_numbers(names, options, rows):
+    frame = FRAME.assign(colour=FRAME["count"] / 7).set_axis(names, axis=1)
+    assert len(load(frame.to_csv(index=False), **options).y) == rows
+
+
+def test_a_table_of_words_is_told_from_its_header():
+    words = pd.DataFrame(RNG.choice(["a", "b", "c"], (30, 3)), columns=["cap", "stalk", "kind"])
+    assert len(load(words.to_csv(index=False), target="kind").y) == 30
+    assert len(load(words.to_csv(index=False, header=False), target=3).y) == 30
+    flags = pd.DataFrame({"n": RNG.choice(["Y", "N"], 30), "y": RNG.choice(["Y", "N"], 30)})
+    assert load(flags.to_csv(index=False), target="y").classes == ["N", "Y"]
+
+
+def test_a_cell_that_spans_lines_is_announced_and_later_lines_keep_their_numbers():
+    lines = [f"{line},ok" for line in LINES]
+    lines[5], lines[12] = lines[5].replace("ok", '"5 inch'), lines[12].replace("ok", '7 inch"')
+    assert "A cell spans lines 6 to 13" in said(load("\n".join(lines)))
+    with pytest.raises(ValueError, match="'many' in line 32"):
+        load("\n".join([*lines, "1,many,red,2,ok"]))
+
+
+def test_parquet_keeps_a_named_index_and_its_categories():
+    frame = FRAME.assign(grade=pd.Categorical(np.resize([1, 2, 5], 30))).set_index("größe")
+    table = load(frame.to_parquet(), "a.parquet")
+    assert table.inputs["größe"].tolist() == FRAME["größe"].tolist()
+    assert table.inputs.grade.tolist() == ["1", "2", "5"] * 10
+
+
+def test_a_damaged_npz_gets_a_message():
+    contents = io.BytesIO()
+    np.savez_compressed(contents, X=FRAME.iloc[:, :2], y=FRAME["Sale Price"])
+    whole, refused = contents.getvalue(), 0
+    for position in range(0, len(whole), 7):
+        for damaged in (whole[:position], whole[:position] + b"\xff" + whole[position + 1 :]):
+            try:
+                load(damaged, "a.npz", target="y")
+            except ValueError as error:
+                refused += "a.npz" in str(error) or "no column" in str(error)
+    assert refused > 1.6 * len(whole) / 7  # a change to a time stamp does no harm
+
+
+def test_one_refusal_lists_every_problem():
+    frame = FRAME.astype(object).assign(day=np.resize(["01/02/2024", "03/04/2024"], 30))
+    frame.loc[3, "count"], frame.loc[7, "größe"] = "many", "inf"
+    with pytest.raises(ValueError, match="4 problems") as refusal:
+        load(frame.to_csv(index=False), drop="color")
+    for part in ("Did you mean 'colour'", "'many' in line 5", "'inf' in line 9", "data.date_order"):
+        assert part in str(refusal.value)
+
+
+def test_a_file_past_the_cell_limit_is_refused_before_it_is_parsed(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_CELLS", 100)
+    monkeypatch.delattr(pd, "read_csv")
+    for contents, name in [
+        (CLEAN, "a.csv"),
+        (gzip.compress(CLEAN.encode()), "a.csv.gz"),
+        (ARFF, "a.arff"),
+        (as_xlsx(FRAME), "a.xlsx"),
+    ]:
+        with pytest.raises(ValueError, match="past the limit of 100 cells"):
+            load(contents, name)
+
+
 REFUSED = {
     "cp1252": (CLEAN.encode("cp1252"), "data.encoding"),
     "utf-16": (CLEAN.encode("utf-16"), "data.encoding"),
     "empty": ("\n", "is empty"),
-    "no header": ("\n".join(LINES[1:]), "needs a header"),
+    "no header": ("\n".join(LINES[1:]), "no header.*position, from 1 to 4"),
     "only a header": (LINES[0], "0 usable rows"),
     "no target": (CLEAN.replace("Sale Price", "Sale Prize"), "Did you mean 'Sale Prize'"),
     "repeated name": (CLEAN.replace("count", "colour"), "repeats 'colour'"),
@@ -111,17 +244,12 @@ REFUSED = {
     "short row": (CLEAN + "1.5,2\n", "missing values.*line 32"),
     "long row": (CLEAN + "1,5,2,red,7\n", "line 32.*unquoted decimal comma"),
     "stray word": (with_cell("count", "many"), "'count' has 'many' in line 6"),
-    "stray decimal comma": (with_cell("größe", "1,5"), "'größe' has .* not a plain number.*data.decimal"),
-    "thousands": (with_cell("count", "1,234"), "decimals or thousands"),
+    "stray decimal comma": (with_cell("größe", "1,5"), "'größe' has '1,5' in line 6.*data.decimal"),
     "infinity": (with_cell("größe", "inf"), "'größe' has 'inf' in line 6"),
-    "amounts": (FRAME.assign(count="$" + (FRAME["count"] % 3).astype(str)).to_csv(index=False), "not a plain number"),
-    "dates": (FRAME.assign(day="2024-01-31").to_csv(index=False), "'day'.*data.drop"),
-    **{form: (with_column("count", form), "not a plain number") for form in QUANTITIES},
-    **{f"target {form}": (with_column("Sale Price", form), "not a plain number") for form in ("${}00", "{}%")},
-    "mostly a word": (FRAME.assign(count=[1, 2, 3] + ["missing"] * 27).to_csv(index=False), "'missing' in line 5"),
     "one class": (FRAME.assign(**{"Sale Price": "a"}).to_csv(index=False), "single class"),
-    "ID": (FRAME.assign(name=[f"item {i}" for i in range(30)]).to_csv(index=False), "like an ID.*data.drop"),
+    "dates to predict": (with_column("Sale Price", "2024-01-0{}"), "holds dates"),
     "no inputs": (FRAME["Sale Price"].to_csv(index=False), "no input column"),
+    "only names": (FRAME[["Sale Price"]].assign(name=[f"n{i}" for i in range(30)]).to_csv(), "no input column.*'name'"),
 }
 
 
@@ -129,11 +257,19 @@ REFUSED = {
 def test_what_could_be_misread_is_refused_with_its_cause(case):
     contents, message = REFUSED[case]
     with pytest.raises(ValueError, match=message):
-        load(contents)
+        load(contents, missing="error")
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("a.xlsx", "save it as CSV"), ("a.npz", "a.npz"), ("a.parquet", "a.par")]
+    ("name", "message"),
+    [
+        ("a.xls", "save it as CSV"),
+        ("a.xlsx", "a.xlsx"),
+        ("a.csv.gz", "unpack"),
+        ("a.arff", "as ARFF"),
+        ("a.npz", "a.npz"),
+        ("a.parquet", "a.par"),
+    ],
 )
 def test_other_files_are_refused(name, message):
     with pytest.raises(ValueError, match=message):
@@ -142,7 +278,7 @@ def test_other_files_are_refused(name, message):
 
 @pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_CELLS"])
 def test_size_limits(monkeypatch, limit):
-    monkeypatch.setattr(read, limit, 100)
+    monkeypatch.setattr(limits, limit, 100)
     with pytest.raises(ValueError, match="past the limit"):
         load(CLEAN)
 

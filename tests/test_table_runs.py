@@ -147,13 +147,13 @@ class Payload:
 def test_predict_refuses_what_it_cannot_use(frame):
     run(*OWN, "methods=none")
     frame.drop(columns="b").to_csv("narrow.csv")
-    frame.assign(b=frame.b.mask(frame.index == 3)).to_csv("gap.csv")
+    frame.assign(b=frame.b.astype(object).mask(frame.index == 3, "soon")).to_csv("gap.csv")
     np.savez("pickled.npz", metadata=np.array(Payload()))
     np.savez("newer.npz", metadata=json.dumps({"format": 99}))
     Path("cut.npz").write_bytes(Path("out/model.npz").read_bytes()[:500])
     for arguments, message in [
         (("out", "narrow.csv"), "no column 'b'"),
-        (("out", "gap.csv"), "'b' has '' in line 5"),
+        (("out", "gap.csv"), "'b' has 'soon' in line 5"),
         (("out", "narrow.csv", "--out", "gap.csv"), "exists already"),
         (("pickled.npz", "gap.csv"), "not a model"),
         (("cut.npz", "gap.csv"), "damaged"),

@@ -26,6 +26,7 @@ from torch_noiseinj.experiment.folder.resume import resumed
 from torch_noiseinj.experiment.publish import tensorboard_hint
 from torch_noiseinj.experiment.run import report, run
 from torch_noiseinj.files import csv_text, write_atomically
+from torch_noiseinj.tables.options import FileOptions
 from torch_noiseinj.tables.saved import load_model
 
 _PACKAGE = Path(__file__).resolve().parent
@@ -84,11 +85,15 @@ def _subcommand(arguments: list[str]) -> None:
     rebuild.add_argument("folder", type=Path)
     predict = commands.add_parser("predict", description="Predict each row of a table with a saved model.")
     predict.add_argument("model", type=Path, help="model.npz, or the folder of its run")
-    predict.add_argument("table", type=Path, help="CSV, TSV, Parquet or NPZ")
+    predict.add_argument("table", type=Path, help="CSV, TSV, xlsx, ARFF, Parquet or NPZ")
     predict.add_argument("--out", type=Path, help="a new CSV file (default: standard output)")
+    predict.add_argument("--keep", action="append", default=[], metavar="COLUMN", help="show it beside the predictions")
     predict.add_argument("--delimiter")
     predict.add_argument("--decimal", choices=["point", "comma"])
     predict.add_argument("--encoding", default="utf-8-sig")
+    predict.add_argument("--header", action=argparse.BooleanOptionalAction)
+    predict.add_argument("--sheet")
+    predict.add_argument("--date-order", choices=["day_first", "month_first"])
     options = parser.parse_args(arguments)
     if options.command == "report":
         report(options.folder.expanduser())
@@ -96,10 +101,8 @@ def _subcommand(arguments: list[str]) -> None:
     if options.out is not None and options.out.exists():
         raise ValueError(f"--out {options.out} exists already; remove it or name another file")
     model = load_model(options.model / "model.npz" if options.model.is_dir() else options.model)
-    values = model.predict(
-        options.table, delimiter=options.delimiter, decimal=options.decimal, encoding=options.encoding
-    )
-    text = csv_text({"prediction": value} for value in values.tolist())
+    spelling = {name: getattr(options, name) for name in FileOptions.model_fields}
+    text = csv_text(model.predict_frame(options.table, options.keep, **spelling).to_dict("records"))
     if options.out is None:
         print(text, end="")
     else:

@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import model_validator
 
 from torch_noiseinj.schema import Count, Model
-from torch_noiseinj.tables.table import TableOptions
+from torch_noiseinj.tables.options import TableOptions
 from torch_noiseinj.teacher import Teacher
 
 

@@ -52,6 +52,7 @@ class Source:
     task: Task
     inputs: int
     samples: int
+    outputs = 1  # columns of y
     overlap = 0.0  # test rows per training row, if the splits share their rows
     digest: str | None = None  # of contents that the keys alone do not fix
     path: Path | None = None

@@ -12,7 +12,8 @@ from torch_noiseinj.data.source import AllRows, Size, Source, Split, register
 from torch_noiseinj.devices import CPU
 from torch_noiseinj.features import FeatureMap
 from torch_noiseinj.streams import Stream, numpy_stream
-from torch_noiseinj.tables.encoding import Column, encode, learn_columns
+from torch_noiseinj.tables.cells import is_typed
+from torch_noiseinj.tables.encoding import Column, encode, learn_columns, may_be_constant
 from torch_noiseinj.tables.saved import Metadata, TableModel
 from torch_noiseinj.tables.table import load_table
 
@@ -33,8 +34,17 @@ class _Table(Source):
             raise ValueError(f"data.test_fraction leaves {self.test_rows} of the {len(table.y)} rows for testing")
         self.task = "regression" if table.classes is None else "classification"
         self.overlap = self.test_rows / self.samples
-        self.digest, self.description = table.digest, table.description
+        self.digest, self.description, self.outputs = self._digest(), table.description, table.y.shape[1]
         self.path = None if options.data.path is None else Path(options.data.path).expanduser()
+
+    def _digest(self) -> str:
+        """The two sets of rules encode the same table differently only where a training part can be constant."""
+        numbers = (cells for _, cells in self.table.inputs.items() if is_typed(cells))
+        differs = not self.options.data.literal and any(may_be_constant(cells, self.samples) for cells in numbers)
+        return f"{self.table.digest}-2" if differs else self.table.digest
+
+    def _learn(self, rows: np.ndarray | slice) -> list[Column]:
+        return learn_columns(self.table.inputs.iloc[rows], self.options.data.scaling, self.options.data.literal)
 
     def rows(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """The positions of the training rows and of the test rows."""
@@ -47,15 +57,23 @@ class _Table(Source):
 
     def split(self, seed: int, size: Size) -> Split:
         train, test = self.rows(seed)
-        columns = learn_columns(self.table.inputs.iloc[train], self.options.data.scaling)
+        columns = self._learn(train)
         return Split(*self._encoded(columns, train), *self._encoded(columns, test))
 
     def all_rows(self) -> AllRows:
         table = self.table
-        columns = learn_columns(table.inputs, self.options.data.scaling)
+        columns = self._learn(slice(None))
 
         def pack(features: FeatureMap, weights: Tensor, intercept: Tensor, training: dict[str, Any]) -> bytes:
-            metadata = Metadata(columns=columns, target=table.target, classes=table.classes, training=training)
+            metadata = Metadata(
+                fields=table.fields,
+                columns=columns,
+                positions=table.positions,
+                missing_values=self.options.data.missing_values,
+                target=table.target,
+                classes=table.classes,
+                training=training,
+            )
             return TableModel(metadata, features.to(CPU), weights.cpu().numpy(), intercept.cpu().numpy()).packed()
 
         return AllRows(*self._encoded(columns, slice(None)), pack)

@@ -9,7 +9,7 @@ from hydra.errors import OverrideParseException
 
 from torch_noiseinj.experiment.folder.naming import short_hash
 
-_TEXT_KEYS = {"out", "data.path", "data.target", "data.delimiter", "data.decimal"}
+_TEXT_KEYS = {"out", "data.path", "data.target", "data.delimiter", "data.decimal", "data.sheet"}
 # These do not change what a trial measures, so they stay out of the name of a sweep's folder.
 _FREE_KEYS = {"trials", "out", "device", "shard", "shards", "x_axis", "verdict", "maps", "copies_margin", "data.path"}
 _LAUNCH_LOGS = "${now:%Y-%m-%d_%H-%M-%S_%f}"

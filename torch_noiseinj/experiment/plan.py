@@ -5,8 +5,6 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import torch
-
 from torch_noiseinj.augment import AUGMENTATIONS, make_augmentation
 from torch_noiseinj.checks import check_memory, count_from_ratio, required
 from torch_noiseinj.data import Source
@@ -126,7 +124,7 @@ def _check_trainable(procedure: Procedure, point: Point) -> None:
         raise ValueError(f"tuning.folds={procedure.tuning.folds} is more than the {point.samples} training rows")
 
 
-def _check_size(config: Config, procedure: Procedure, points: list[Point], device: torch.device) -> None:
+def _check_size(config: Config, procedure: Procedure, points: list[Point], outputs: int) -> None:
     source_keys = config.source_kind.keys
     test_samples = config.source.test_samples if "test_samples" in source_keys else 0
 
@@ -134,6 +132,8 @@ def _check_size(config: Config, procedure: Procedure, points: list[Point], devic
         shape = point.samples, point.input_dim, point.num_features, point.copies
         size = selection_memory(*shape, procedure.tuning.folds) if procedure.validates(point) else memory_needed(*shape)
         size += 16 * point.input_dim * (point.samples + test_samples)
+        # Cross-validation holds each sample's outputs for every ridge, and a few copies of them.
+        size += 32 * outputs * len(procedure.ridges(point)) * (point.samples + point.num_features)
         if procedure.descent is not None:  # it keeps its copies, and its prediction needs an eigendecomposition
             rows = point.samples * (1 if point.copies == math.inf else point.copies) + 2 * test_samples
             size += 8 * point.num_features * (rows + 5 * point.num_features)
@@ -144,11 +144,12 @@ def _check_size(config: Config, procedure: Procedure, points: list[Point], devic
     keys += [key for key in ("samples_per_dim", "input_dim", "test_samples") if key in source_keys]
     if procedure.descent is not None:
         keys.append("copies")
+    classes = f" for {outputs} classes" if outputs > 1 else ""
     check_memory(
-        needed(worst) + 24 * len(points) * max(point.num_features for point in points),
-        device,
-        f"{worst.num_features:,} features, {worst.samples:,} samples and {worst.input_dim:,} inputs are too many; "
-        f"lower one of {', '.join(keys)}",
+        needed(worst) + 24 * outputs * len(points) * max(point.num_features for point in points),
+        procedure.device,
+        f"{worst.num_features:,} features, {worst.samples:,} samples and {worst.input_dim:,} inputs are too many"
+        f"{classes}; lower one of {', '.join(keys)}",
     )
 
 
@@ -173,5 +174,5 @@ def make_points(config: Config, source: Source, procedure: Procedure) -> list[Po
     if config.schedule.trials:
         for group in group_by(points, _kind_of_fit).values():
             _check_trainable(procedure, group[0])
-        _check_size(config, procedure, points, procedure.device)
+        _check_size(config, procedure, points, source.outputs)
     return points

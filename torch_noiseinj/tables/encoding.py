@@ -5,11 +5,28 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
 from torch_noiseinj.checks import Array
-from torch_noiseinj.tables.columns import is_typed
+from torch_noiseinj.tables.cells import is_typed
+
+ROUNDING = 1e-12  # values that differ by less than this share of their size are the same
+
+
+def is_constant(numbers: pd.Series) -> bool:
+    return not numbers.max() - numbers.min() > ROUNDING * numbers.abs().max()
+
+
+def may_be_constant(numbers: pd.Series, rows: int) -> bool:
+    """Whether some ``rows`` of a column can be constant, although the whole is not."""
+    values = np.sort(numbers.dropna().to_numpy())
+    needed = max(rows - (len(numbers) - len(values)), 1)
+    low, high = values[: len(values) - needed + 1], values[needed - 1 :]
+    return not is_constant(numbers) and bool((high - low <= ROUNDING * np.maximum(abs(low), abs(high))).any())
 
 
 class Column(BaseModel):
-    """Numbers become (value - mean)/scale. Text becomes centred indicators of its ``categories``."""
+    """Numbers become (value - mean)/scale. Text becomes centred indicators of its ``categories``.
+
+    What is missing becomes 0, the training rows' average. So does all of a column whose scale is 0.
+    """
 
     model_config = ConfigDict(extra="forbid")
 
@@ -19,29 +36,36 @@ class Column(BaseModel):
     categories: list[str] | None = None
 
     @classmethod
-    def learn(cls, cells: pd.Series) -> "Column":
+    def learn(cls, cells: pd.Series, literal: bool) -> "Column":
         if not is_typed(cells):
             shares = cells.value_counts(normalize=True).sort_index()
             return cls(name=cells.name, mean=shares.tolist(), categories=shares.index.tolist())
+        if not literal and is_constant(cells):
+            return cls(name=cells.name, mean=[0.0], scale=0.0)
         constant = cells.min() == cells.max()
         return cls(name=cells.name, mean=[cells.mean()], scale=1.0 if constant else cells.std(ddof=0))
 
     def encode(self, cells: pd.Series) -> Array:
         """A category that was never seen gets the training rows' average."""
         if self.categories is None:
-            return (cells.to_numpy(np.float64)[:, None] - self.mean) / self.scale
+            centred = np.nan_to_num(cells.to_numpy(np.float64)[:, None] - self.mean)
+            return centred / self.scale if self.scale else np.zeros_like(centred)
         codes = pd.Index(self.categories).get_indexer(cells)[:, None]
         return ((codes == np.arange(len(self.categories))) - np.array(self.mean)) * (codes >= 0)
 
 
-def learn_columns(inputs: pd.DataFrame, scaling: str) -> list[Column]:
-    """``shared`` gives all number columns one scale, so that a pixel that is rarely lit is not blown up."""
-    columns = [Column.learn(cells) for _, cells in inputs.items()]
+def learn_columns(inputs: pd.DataFrame, scaling: str, literal: bool = False) -> list[Column]:
+    """``shared`` gives all number columns one scale, so that a pixel that is rarely lit is not blown up.
+
+    With ``literal``, as under rules 1, a column that is constant in these rows still acts on other rows.
+    """
+    columns = [Column.learn(cells, literal) for _, cells in inputs.items()]
     numbers = [column for column in columns if column.categories is None]
     if scaling == "shared" and numbers:
         scale = float(inputs[[column.name for column in numbers]].var(ddof=0).mean()) ** 0.5
         for column in numbers:
-            column.scale = scale or 1.0
+            if column.scale:
+                column.scale = scale or 1.0
     return columns
 
 

@@ -3,8 +3,7 @@
 import dataclasses
 import io
 import json
-import warnings
-import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,9 +19,12 @@ from torch_noiseinj.features import FEATURE_MAPS, FeatureMap, RandomLayer, as_la
 from torch_noiseinj.files import write_atomically
 from torch_noiseinj.metrics import class_index
 from torch_noiseinj.schema import unknown_fields
-from torch_noiseinj.tables.columns import as_numbers, as_text, decimal_mark, place
 from torch_noiseinj.tables.encoding import Column, encode
-from torch_noiseinj.tables.read import check_cells, find_column, named, numbered, read_table
+from torch_noiseinj.tables.fields import Field
+from torch_noiseinj.tables.limits import check_cells
+from torch_noiseinj.tables.new_rows import inputs_of, kept_columns, read_rows
+from torch_noiseinj.tables.options import FileOptions
+from torch_noiseinj.tables.read import DAMAGE
 
 FORMAT = 2
 
@@ -30,7 +32,10 @@ FORMAT = 2
 class Metadata(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    columns: list[Column]
+    fields: list[Field]  # from the table's columns to inputs
+    columns: list[Column]  # from those to numbers
+    positions: list[str] | None = None  # all the columns of a table without a header
+    missing_values: list[str] = []
     target: str
     classes: list[str] | None
     training: dict[str, Any]  # for the record only
@@ -74,46 +79,40 @@ class TableModel:
             model = _assembled(dict(vars(state["metadata"])), arrays, "the pickled model")
         vars(self).update(vars(model))
 
-    def predict(
-        self,
-        table: pd.DataFrame | str | Path,
-        *,
-        delimiter: str | None = None,
-        decimal: str | None = None,
-        encoding: str = "utf-8-sig",
-    ) -> np.ndarray:
-        """Values or class labels for the rows of a data frame or a file. Columns are found by name."""
-        columns = self.metadata.columns
-        if isinstance(table, pd.DataFrame):
-            table = named(numbered(table))
-        else:
-            table = read_table(Path(table).expanduser(), columns[0].name, delimiter, encoding, "--")
-            if blank := table.attrs.get("blank lines"):
-                message = f"{blank} blank rows get no prediction, so the predictions do not line up with the file"
-                warnings.warn(message, stacklevel=2)
-        if table.empty:
-            raise ValueError("the table has no rows")
-        check_cells(len(table), sum(len(column.mean) for column in columns))
-        cells = {each.name: table[find_column(table, each.name, "the model's input")] for each in columns}
-        mark = decimal_mark((cells[each.name] for each in columns if each.categories is None), decimal, "--")
-        inputs = pd.DataFrame({each.name: _parse(each, cells[each.name], mark) for each in columns})
-        x, weights = torch.from_numpy(encode(columns, inputs)), torch.from_numpy(self.weights)
+    def predict(self, table: pd.DataFrame | str | Path, **options: Any) -> np.ndarray:
+        """Values or class labels for the rows of a data frame or a file. Columns are found by name.
+
+        The options are ``delimiter``, ``decimal``, ``encoding``, ``header``, ``sheet`` and ``date_order``.
+        """
+        return self._predicted(table, (), options)[1]
+
+    def predict_frame(self, table: pd.DataFrame | str | Path, keep: Sequence[str] = (), **options: Any) -> pd.DataFrame:
+        """The column ``prediction``, after the table's columns that ``keep`` names, such as an ID, as text."""
+        frame, values = self._predicted(table, [keep] if isinstance(keep, str) else keep, options)
+        if "prediction" in frame:
+            raise ValueError("a column named 'prediction' cannot be kept beside the predictions")
+        return frame.reset_index(drop=True).assign(prediction=values)
+
+    def _predicted(
+        self, table: pd.DataFrame | str | Path, keep: Sequence[str], options: dict[str, Any]
+    ) -> tuple[pd.DataFrame, np.ndarray]:
+        about = self.metadata
+        cells, request = read_rows(table, FileOptions(**options), about.fields[0].name, about.positions, about.target)
+        check_cells(len(cells.frame), sum(len(column.mean) for column in about.columns))
+        kept, inputs = kept_columns(cells, keep), inputs_of(cells, request, about.fields, about.missing_values)
+        x, weights = torch.from_numpy(encode(about.columns, inputs)), torch.from_numpy(self.weights)
         outputs = torch.cat([self.features(rows) @ weights for rows in x.split(4096)])
         outputs += torch.from_numpy(self.intercept)
-        if self.metadata.classes is None:
-            return outputs[:, 0].numpy()
-        return np.array(self.metadata.classes)[class_index(outputs).numpy()]
+        if about.classes is None:
+            return kept, outputs[:, 0].numpy()
+        return kept, np.array(about.classes)[class_index(outputs).numpy()]
 
 
-def _parse(column: Column, cells: pd.Series, decimal: str) -> pd.Series:
-    values = as_numbers(cells, decimal, "--") if column.categories is None else None
-    if values is None:
-        values = as_text(cells).replace("", None)
-    if (missing := values.isna()).any():
-        raise ValueError(f"a value is missing: {place(cells, missing)}. Fill it in, or remove the row")
-    if column.categories is not None and (unseen := ~values.isin(column.categories)).any():
-        warnings.warn(f"{place(cells, unseen)}, which the model never saw; it counts as the average", stacklevel=4)
-    return values
+def _field_of(column: dict[str, Any]) -> Field:
+    """Format 1 made one input of each column."""
+    if column["categories"] is None:
+        return Field(name=column["name"], kind="number")
+    return Field(name=column["name"], kind="category", categories=column["categories"])
 
 
 def _assembled(metadata: dict[str, Any], arrays: dict[str, Array], where: str) -> TableModel:
@@ -122,6 +121,7 @@ def _assembled(metadata: dict[str, Any], arrays: dict[str, Array], where: str) -
         raise NewerFormatError(where, f"format {version}")
     if version == 1:
         metadata["features"] = {"name": RandomLayer.name, "fields": {"activation": metadata.pop("activation")}}
+        metadata["fields"] = [_field_of(dict(each)) for each in metadata["columns"]]
     features, weights, intercept = metadata.pop("features"), arrays.pop("weights"), arrays.pop("intercept")
     if features["name"] not in FEATURE_MAPS:
         raise NewerFormatError(where, f"features={features['name']}")
@@ -142,9 +142,9 @@ def _unpacked(file: Path | io.BytesIO, where: str) -> TableModel:
         with np.load(file, allow_pickle=False) as stored:
             arrays = dict(stored)
         return _assembled(json.loads(arrays.pop("metadata").item()), arrays, where)
-    except NewerFormatError:
+    except (NewerFormatError, FileNotFoundError, PermissionError):
         raise
-    except (ValueError, KeyError, TypeError, AttributeError, EOFError, zipfile.BadZipFile) as error:
+    except (*DAMAGE, AttributeError) as error:
         raise ValueError(f"{where} is not a model saved by noiseinj, or is damaged") from error
 
 

@@ -1,52 +1,41 @@
 """A table understood: inputs, a target and a task, with an account of what was decided."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TypeVar
 
-import numpy as np
 import pandas as pd
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from torch_noiseinj.checks import Array
-from torch_noiseinj.metrics import class_targets
-from torch_noiseinj.tables.columns import MISSING, as_numbers, as_text, decimal_mark, is_typed, place
-from torch_noiseinj.tables.read import check_cells, find_column, fold, numbered, read_table
+from torch_noiseinj.grouping import group_by
+from torch_noiseinj.tables.cells import is_typed, place, without
+from torch_noiseinj.tables.decide import Decision, decide
+from torch_noiseinj.tables.fields import Field, Reader
+from torch_noiseinj.tables.grids import Cells, Request
+from torch_noiseinj.tables.limits import check_cells
+from torch_noiseinj.tables.names import Names, fold, listed
+from torch_noiseinj.tables.options import TableOptions
+from torch_noiseinj.tables.read import numbered, read_table
+from torch_noiseinj.tables.target import Target, encode_target, read_target
 
 MIN_ROWS = 10
-MAX_CATEGORIES = 200
-MOST_INTEGER_CLASSES = 20
+MOST_PROBLEMS = 12
+_TOTALS = {"total", "totals", "grand total", "sum"}
 
-Names = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
-
-
-class TableOptions(BaseModel):
-    """The ``data`` group of the configuration."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
-
-    name: str
-    path: str | None = None
-    target: str | None = None
-    task: Literal["auto", "classification", "regression"] = "auto"
-    delimiter: str | None = None
-    decimal: Literal["point", "comma", ".", ","] | None = None
-    encoding: str = "utf-8-sig"
-    drop: Names = []
-    categorical: Names = []
-    missing: Literal["error", "drop"] = "error"
-    scaling: Literal["each", "shared"] = "each"
-    test_fraction: float = Field(0.25, gt=0, lt=1)
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
 class Table:
-    inputs: pd.DataFrame  # columns of floats or of text, with nothing missing
+    inputs: pd.DataFrame  # columns of floats or of text, with NaN where a value is to be imputed
     target: str
     y: Array  # (rows, outputs): the values, or ±1 targets
     classes: list[str] | None
     description: list[str]
+    fields: list[Field]  # how the file's columns became the inputs
+    positions: list[str] | None  # all the columns of a file without a header
 
     @property
     def width(self) -> int:
@@ -58,131 +47,182 @@ class Table:
         """Identifies the contents, whatever file they came from."""
         digest = hashlib.sha256(self.y.tobytes() + repr([[*map(fold, self.inputs)], self.classes]).encode())
         for _, cells in self.inputs.items():
-            digest.update(cells.to_numpy().tobytes() if is_typed(cells) else "\0".join(cells).encode())
+            if is_typed(cells):
+                digest.update(cells.fillna(float("inf")).to_numpy().tobytes())  # NaN has more than one bit pattern
+            else:
+                digest.update("\0".join(cells.fillna("")).encode())
         return digest.hexdigest()[:16]
 
 
-def _read(options: TableOptions) -> tuple[pd.DataFrame, str]:
+class Problems:
+    """Gathers what is wrong with a file, so that one refusal names all of it."""
+
+    def __init__(self) -> None:
+        self.found: list[str] = []
+
+    def attempt(self, work: Callable[..., Value], *arguments: object) -> Value | None:
+        try:
+            return work(*arguments)
+        except ValueError as error:
+            self.found.append(str(error))
+            return None
+
+    def check(self) -> None:
+        if len(self.found) == 1:
+            raise ValueError(self.found[0])
+        if self.found:
+            lines = [f"the table has {len(self.found)} problems:", *self.found[:MOST_PROBLEMS]]
+            if len(self.found) > MOST_PROBLEMS:
+                lines.append(f"and {len(self.found) - MOST_PROBLEMS} more")
+            raise ValueError("\n- ".join(lines))
+
+
+def _read(options: TableOptions) -> tuple[Cells, Request]:
     if options.name != "table":
         from sklearn import datasets  # slow to import
 
-        return numbered(getattr(datasets, f"load_{options.name}")(as_frame=True).frame), options.target or "target"
+        frame = numbered(getattr(datasets, f"load_{options.name}")(as_frame=True).frame)
+        return Cells(frame, []), Request(options, options.target or "target", "data.", options.literal)
     if options.path is None:
         raise ValueError("data=table needs data.path=FILE")
     path = Path(options.path).expanduser()
     target = options.target or ("y" if path.suffix.lower() == ".npz" else None)
     if target is None:
         raise ValueError("data=table needs data.target=COLUMN, the column to predict")
-    return read_table(path, target, options.delimiter, options.encoding, "data."), target
+    request = Request(options, target, "data.", options.literal, len(options.drop))
+    return read_table(path, request), request
 
 
-def _listed(names: Any, most: int = 8) -> str:
-    names = list(names)
-    return ", ".join(repr(name[:30]) for name in names[:most]) + ", ..." * (len(names) > most)
+def _without_totals(cells: Cells) -> Cells:
+    """Leave out a last row that calls itself a total, unless other rows do too."""
+    frame = cells.frame
+    for name, cell in frame.iloc[-1:, :3].stack().droplevel(0).items():
+        if fold(cell).rstrip(":") in _TOTALS and (frame[name] == cell).sum() == 1:
+            note = f"Left out {frame.index.name} {frame.index[-1]}, a row of totals."
+            return cells._replace(frame=frame.iloc[:-1], notes=[*cells.notes, note])
+    return cells
 
 
-def _counts_rows(cells: pd.Series) -> bool:
-    return is_typed(cells) and bool((np.diff(np.sort(cells)) == 1).all())
+def _find_target(cells: Cells, names: Names, asked: str) -> str:
+    try:
+        return names.find(asked, "data.target")
+    except ValueError as error:
+        if cells.has_header:
+            raise ValueError(f"{error}. If they look wrong, set data.header, data.delimiter or data.encoding") from None
+        raise ValueError(
+            f"data.target: the file has no header, since its first row is like the others. Give the target's position, "
+            f"from 1 to {len(names.names)}; or if that row does hold the names, set data.header=true"
+        ) from None
 
 
-def _are_labels(cells: pd.Series) -> bool:
-    """A few values of which none is a plain number, even if they look like amounts: <=50K and >50K.
-
-    Values that differ only in a number, such as $10 and $20, are amounts.
-    """
-    forms = as_text(cells.drop_duplicates()).str.replace(r"-?\d[\d.,]*", "0", n=1, regex=True)
-    if len(forms) > MOST_INTEGER_CLASSES or forms[~forms.str.lower().isin(MISSING)].nunique() == 1:
-        return False
-    return bool(pd.to_numeric(as_text(cells).str.replace(",", "."), errors="coerce").isna().all())
-
-
-def _without_missing(
-    parsed: pd.DataFrame, cells: pd.DataFrame, options: TableOptions, notes: list[str]
-) -> pd.DataFrame:
-    missing = parsed.isna()
-    rows = missing.any(axis=1)
-    if rows.any() and options.missing == "error":
+def _check_complete(frame: pd.DataFrame, values: dict[str, pd.Series]) -> None:
+    missing = pd.DataFrame({name: column.isna() for name, column in values.items()})
+    if (rows := missing.any(axis=1)).any():
         name = missing.sum().idxmax()
         raise ValueError(
-            f"{rows.sum()} of {len(rows)} rows have missing values: {place(cells[name], missing[name])}. Fill them "
-            "in, or leave out those rows with data.missing=drop or that column with data.drop"
+            f"{rows.sum()} of {len(rows)} rows have missing values: {place(frame[name], missing[name])}. Set "
+            "data.missing=impute, or leave out those rows with data.missing=drop or that column with data.drop"
         )
-    if rows.any():
-        notes.append(f"Left out {rows.sum()} rows with missing values.")
-    return parsed[~rows]
 
 
-def _check_text(cells: pd.Series, advice: str, declared: bool, notes: list[str]) -> None:
-    values = pd.Series(cells.unique())
-    if len(values) > MAX_CATEGORIES or (not declared and len(values) > len(cells) / 2):
-        raise ValueError(
-            f"column {cells.name!r} has {len(values)} different values in {len(cells)} rows, like an ID or free "
-            f"text (the limit is {MAX_CATEGORIES}, and half the rows). {advice}"
-        )
-    if (twins := values.str.casefold().duplicated(keep=False)).any():
+def _usable_rows(target: pd.Series, inputs: dict[str, pd.Series], missing: str, notes: list[str]) -> pd.Series:
+    rows = target.notna()
+    gaps = {name: column.isna() & rows for name, column in inputs.items() if column.hasnans}
+    gaps = {name: gap for name, gap in gaps.items() if gap.any()}
+    if not rows.all():
+        notes.append(f"Left out {(~rows).sum():,} rows without a target.")
+    if gaps and missing == "drop":
+        incomplete = pd.DataFrame(gaps).any(axis=1)
+        notes.append(f"Left out {incomplete.sum():,} rows with missing values.")
+        return rows & ~incomplete
+    if gaps:
+        count = sum(gap.sum() for gap in gaps.values())
         notes.append(
-            f"Column {cells.name!r} has values that differ only in case, kept apart: {_listed(values[twins])}."
+            f"Filled {count:,} missing values with the training part's average (data.missing): {listed(gaps)}."
         )
+    return rows
 
 
-def _targets(cells: pd.Series, task: str, notes: list[str]) -> tuple[Array, list[str] | None]:
-    values, index = np.unique(cells.to_numpy(), return_inverse=True)
-    if len(values) < 2:
-        raise ValueError(f"data.target: column {cells.name!r} has a single class or value, {as_text(cells).iloc[0]!r}")
-    few = len(values) <= max(2, min(MOST_INTEGER_CLASSES, len(cells) / 5))
-    if is_typed(cells) and task != "classification" and not (task == "auto" and few and (values % 1 == 0).all()):
-        return cells.to_numpy()[:, None], None
-    _check_text(as_text(cells), "It cannot be a class; check data.target and data.task.", False, notes)
-    return class_targets(index, len(values)), as_text(pd.Series(values)).tolist()
+def _summary(rows: int, fields: list[Field]) -> str:
+    kinds = group_by(fields, lambda field: field.kind)
+    parts = [f"{len(kinds.get('number', []))} of numbers"]
+    if "date" in kinds:
+        parts.append(f"{len(kinds['date'])} of dates")
+    if texts := [field.name for field in kinds.get("category", [])]:
+        parts.append(f"{len(texts)} of text, one-hot encoded ({listed(texts)})")
+    return f"{rows:,} rows, {len(fields)} input columns: {', '.join(parts)}."
+
+
+def _task(target: str, classes: list[str] | None, chosen: str) -> str:
+    task = "regression" if classes is None else f"classification into {len(classes)} classes ({listed(classes, 10)})"
+    return f"Target {target!r}: {task}." + (" Set data.task if that is wrong." if chosen == "auto" else "")
+
+
+def _column_notes(decisions: dict[str, Decision]) -> list[str]:
+    pairs = [(note, name) for name, decision in decisions.items() for note in decision.notes]
+    return [f"{note}: {listed(name for _, name in group)}." for note, group in group_by(pairs, lambda p: p[0]).items()]
+
+
+def _understand(cells: Cells, request: Request, options: TableOptions) -> tuple[str, Target, dict[str, Decision]]:
+    """The target's name and values, and what each other column is. Raises all problems at once."""
+    names, problems = Names(cells.frame), Problems()
+    name = problems.attempt(_find_target, cells, names, request.anchor)
+    dropped, categorical, numeric = (
+        {problems.attempt(names.find, each, f"data.{key}") for each in getattr(options, key)} - {None}
+        for key in ("drop", "categorical", "numeric")
+    )
+    if name in dropped:
+        problems.found.append(f"data.drop lists the target, {name!r}")
+    if both := categorical & numeric:
+        problems.found.append(f"data.categorical and data.numeric both list {listed(map(str, both))}")
+    if name is None or name in dropped:
+        problems.check()
+    frame = cells.frame.drop(columns=list(dropped))
+    check_cells(*frame.shape)
+    if options.missing_values:
+        frame = pd.DataFrame({each: without(column, options.missing_values) for each, column in frame.items()})
+    reader = Reader(cells._replace(frame=frame), request, lambda: [each for each in frame if each not in categorical])
+
+    task = "regression" if name in numeric else options.task
+    target = problems.attempt(read_target, reader, name, task, name in categorical)
+    tried = {
+        each: problems.attempt(decide, reader, each, each in categorical, each in numeric)
+        for each in frame
+        if each != name
+    }
+    decisions = {each: decision for each, decision in tried.items() if decision is not None}
+    if len(tried) == 1 and not problems.found and not options.literal:  # a lone input, such as 1, 2, 3, ..., is no ID
+        ((only, decision),) = decisions.items()
+        if decision.field is None and reader.plain(only) is not None:
+            decisions[only] = decide(reader, only, False, True)
+    if options.missing == "error" and target is not None:
+        values = {each: next(iter(d.inputs.values())) for each, d in decisions.items() if d.inputs}
+        problems.attempt(_check_complete, frame, values | {name: target.values})
+    problems.check()
+    assert name is not None and target is not None
+    return name, target, decisions
 
 
 def load_table(options: TableOptions) -> Table:
-    cells, target = _read(options)
-    target = find_column(cells, target, "data.target")
-    dropped = {find_column(cells, name, "data.drop") for name in options.drop}
-    categorical = {find_column(cells, name, "data.categorical") for name in options.categorical}
-    if target in dropped:
-        raise ValueError(f"data.drop lists the target, {target!r}")
-    cells, notes = cells.drop(columns=list(dropped)), []
-    check_cells(*cells.shape)
-    if options.task != "regression" and _are_labels(cells[target]):
-        categorical.add(target)
-    decimal = decimal_mark((cells[name] for name in cells if name not in categorical), options.decimal, "data.")
-    if decimal == ",":
-        notes.append("Read commas as decimal marks.")
-
-    def parse(name: str) -> pd.Series:
-        or_text = name != target or options.task != "regression"
-        numbers = None if name in categorical else as_numbers(cells[name], decimal, "data.", or_text=or_text)
-        if numbers is not None:
-            return numbers
-        text = as_text(cells[name])
-        # Among words, "none" and "-" are ordinary categories.
-        return text.mask(text.str.lower().isin(MISSING - {"none", "-"} if name == target else {""}))
-
-    parsed = pd.DataFrame({name: parse(name) for name in cells})
-    counters = [name for name in parsed if name != target and _counts_rows(parsed[name])]
-    parsed = _without_missing(parsed, cells, options, notes)
-    if len(parsed) < MIN_ROWS:
-        raise ValueError(f"the table has {len(parsed)} usable rows, but needs at least {MIN_ROWS}")
-    y, classes = _targets(parsed.pop(target), options.task, notes)
-    for name in counters:
-        if name.casefold().startswith("unnamed"):
-            del parsed[name]
-            notes.append("Left out a column of row numbers that has no name.")
-        else:
-            notes.append(f"Column {name!r} counts the rows. If it is an ID, leave it out with data.drop.")
-    if parsed.shape[1] == 0:
-        raise ValueError(f"the table has no input column besides the target {target!r}; check data.delimiter")
-    texts = [name for name in parsed if not is_typed(parsed[name])]
-    for name in texts:
-        _check_text(parsed[name], f'Leave it out with "data.drop=[{name!r}]".', name in categorical, notes)
-    task = "regression" if classes is None else f"classification into {len(classes)} classes ({_listed(classes, 10)})"
-    description = [
-        f"{len(parsed):,} rows, {parsed.shape[1]} input columns: {parsed.shape[1] - len(texts)} of numbers"
-        + (f", {len(texts)} of text, one-hot encoded ({_listed(texts)})." if texts else "."),
-        f"Target {target!r}: {task}." + " Set data.task if that is wrong." * (options.task == "auto"),
-    ]
-    table = Table(parsed, target, y, classes, description + notes)
-    check_cells(len(parsed), table.width)
+    cells, request = _read(options)
+    if not options.literal:
+        cells = _without_totals(cells)
+    name, target, decisions = _understand(cells, request, options)
+    notes = [*cells.notes, *target.notes, *_column_notes(decisions)]
+    if not cells.has_header:
+        notes.insert(0, "The file has no header, so its columns go by their positions (data.header).")
+    used = [decision for decision in decisions.values() if decision.field is not None]
+    inputs = {each: column for decision in used for each, column in decision.inputs.items()}
+    rows = _usable_rows(target.values, inputs, options.missing, notes)
+    if rows.sum() < MIN_ROWS:
+        raise ValueError(f"the table has {rows.sum()} usable rows of {len(rows)}, but needs at least {MIN_ROWS}")
+    y, classes = encode_target(target, rows, options.task, options.literal)
+    if not inputs:
+        advice = _column_notes(decisions) or ["Check data.delimiter."]
+        raise ValueError(" ".join([f"the table has no input column besides the target {name!r}.", *advice]))
+    fields = [decision.field for decision in used if decision.field is not None]
+    description = [_summary(int(rows.sum()), fields), _task(name, classes, options.task), *notes]
+    positions = None if cells.has_header else list(cells.frame)
+    table = Table(pd.DataFrame(inputs)[rows], name, y, classes, description, fields, positions)
+    check_cells(len(y), table.width)
     return table

@@ -35,6 +35,8 @@ def _name(work: Work) -> str:
     config, keys = work.config, flatten(work.config.tree())
     panels = [f"panels.{panel}.{key}" for panel in config.grid.panels for key in (*_SWEEP, "x_axis")]
     named: dict[str, Any] = {key: keys[key] for key in (*_SWEEP, *panels, *_REST)} | {CONTENTS: work.digest}
+    if named["data.missing"] == "impute":  # the default was "error"; where that matters, the digest differs
+        named["data.missing"] = "error"
     unusual = flatten(config.tree(exclude_defaults=True))
     named |= {key: keys[key] for key in sorted((identity(*work).keys & unusual.keys()) - named.keys())}
     return f"{config.source.data.name}-{short_hash(named)}"

@@ -1,0 +1,100 @@
+"""Where a table starts among the first records of a file, and whether it starts with a header."""
+
+import itertools
+import re
+import statistics
+from typing import NamedTuple
+
+from torch_noiseinj.tables.cells import MISSING_NUMBERS
+from torch_noiseinj.tables.names import as_position, fold
+
+Record = list[str]
+
+_NUMERIC = re.compile(r"[-+−(\s$€£¥₹]*[.,]?\d[-\d.,:/'’\s]*(?:[eE][-+]?\d+)?[\s%$€£)]*")  # amounts and dates
+
+
+class Start(NamedTuple):
+    above: int  # the records to skip
+    has_header: bool
+
+
+def filled(record: Record) -> int:
+    return sum(bool(cell.strip()) for cell in record)
+
+
+def usual_width(records: list[Record]) -> int:
+    """The number of cells that most records have."""
+    return max(statistics.multimode([len(record) for record in records if filled(record)]), default=0)
+
+
+def _is_data(record: Record, below: list[Record]) -> bool:
+    """Whether a record is like those below it: numbers above numbers, or else words that come again."""
+    words_above_numbers = numbers = words = repeated = 0
+    for cell, column in zip(record, itertools.zip_longest(*below, fillvalue=""), strict=False):
+        cell, column = cell.strip(), tuple(each.strip() for each in column)
+        values = [each for each in column[:20] if each.lower() not in MISSING_NUMBERS]
+        if cell.lower() in MISSING_NUMBERS or not values:
+            continue
+        numeric = sum(bool(_NUMERIC.fullmatch(each)) for each in values) > len(values) / 2
+        if _NUMERIC.fullmatch(cell):
+            numbers += 1
+        elif numeric:
+            words_above_numbers += 1
+        else:
+            words += 1
+            repeated += cell in column
+    if words_above_numbers:
+        return False
+    return bool(numbers) or repeated > words / 2
+
+
+def _counts_columns(record: Record, below: list[Record]) -> bool:
+    """pandas names the columns 0, 1, 2, ... where they have no names."""
+    cells = [cell.strip() for cell in record if cell.strip()]
+    return len(cells) > 2 and cells == [str(number) for number in range(len(cells))] and record not in below
+
+
+def _names(record: Record, anchor: str) -> bool:
+    return fold(anchor) in map(fold, record)
+
+
+def find_start(records: list[Record], anchor: str, header: bool | None) -> Start:
+    """Titles and notes may stand above the header, but data never does. ``anchor`` is a column's name or position."""
+    rows = [(number, record) for number, record in enumerate(records) if filled(record)]
+    width = usual_width(records)
+    usual = statistics.median_high(filled(record) for _, record in rows)
+    wide = [(number, record) for number, record in rows if filled(record) >= max(usual / 2, min(usual, 2))]
+    wide = [(number, record) for number, record in wide if len(record) >= width - 1] or rows
+
+    def below(number: int) -> list[Record]:
+        return [record for other, record in wide if other > number]
+
+    def is_data(number: int, record: Record) -> bool:
+        return _is_data(record, below(number)) and not _counts_columns(record, below(number))
+
+    if header is False:
+        return Start(wide[0][0], False)
+    first_data, first_record = next((row for row in wide if is_data(*row)), (len(records), []))
+    naming = [(number, record) for number, record in rows if number < first_data and _names(record, anchor)]
+    if naming:
+        most = max(filled(record) for _, record in naming)
+        return Start(next(number for number, record in naming if filled(record) >= max(most - 1, min(most, 2))), True)
+    above = [number for number, _ in wide if number < first_data]
+    if _names(first_record, anchor) and not as_position(anchor, width):  # the names may be numbers, such as years
+        column = [fold(cell) for cell in first_record].index(fold(anchor))
+        if not any(record[column : column + 1] == [first_record[column]] for record in below(first_data)):
+            return Start(first_data, True)
+    if above:
+        return Start(max(above, key=lambda number: min(filled(records[number]), usual - 1)), True)
+    return Start(first_data, bool(header))
+
+
+def widest_naming(records: list[Record], anchor: str) -> Start | None:
+    """The header under rules 1: the widest record that holds ``anchor``, even if that is a row of data."""
+    rows = [(number, record) for number, record in enumerate(records) if filled(record)]
+    found = [
+        (-filled(record), number)
+        for (number, record), (_, following) in itertools.pairwise([*rows, (0, [])])
+        if filled(record) >= filled(following) - 1 and _names(record, anchor)
+    ]
+    return Start(min(found)[1], True) if found else None

@@ -1,0 +1,46 @@
+"""The ``data`` group of the configuration."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+Names = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+
+
+class FileOptions(BaseModel):
+    """How a file spells its cells. ``predict`` takes these too."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    delimiter: str | None = None
+    decimal: Literal["point", "comma", ".", ","] | None = None
+    encoding: str = "utf-8-sig"
+    header: bool | None = None
+    sheet: str | None = None
+    date_order: Literal["day_first", "month_first"] | None = None
+
+    @property
+    def decimal_mark(self) -> str | None:
+        return {"point": ".", "comma": ","}.get(self.decimal or "", self.decimal)
+
+
+class TableOptions(FileOptions):
+    """The defaults are those of stored runs that lack a key; ``conf/config.yaml`` has those of new runs."""
+
+    name: str
+    path: str | None = None
+    target: str | None = None
+    task: Literal["auto", "classification", "regression"] = "auto"
+    drop: Names = []
+    categorical: Names = []
+    numeric: Names = []
+    missing: Literal["impute", "error", "drop"] = "error"
+    missing_values: Names = []
+    scaling: Literal["each", "shared"] = "each"
+    test_fraction: float = Field(0.25, gt=0, lt=1)
+    rules: Literal[1, 2] = 1
+
+    @property
+    def literal(self) -> bool:
+        """Under rules 1 every column is an input as it is spelled, which stored runs need in order to resume."""
+        return self.rules == 1
