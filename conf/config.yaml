@@ -46,6 +46,7 @@ data:
   rules: 2
 
 metric: error
+class_weight: null
 tuning:
   std: [0, 0.1, 0.25, 0.5, 1, 2]
   rate: [0, 0.05, 0.1, 0.25, 0.5]
@@ -75,6 +76,7 @@ copies_margin: 0.01
 maps: 0
 equivalence: false
 learning_curves: true
+baselines: true
 
 hydra:
   output_subdir: null

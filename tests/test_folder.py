@@ -18,7 +18,7 @@ from torch_noiseinj.theory.prediction import Setting
 
 STORED = Path(__file__).parent / "stored/format1"
 HOUSES = ["data=table", "data.path=houses.csv", "data.target=price", "num_features=12", "copies=3", "trials=2"]
-HOUSES += ["methods=[none,noise]", "tuning.std=[0,0.3]", "learning_curves=false", "device=cpu"]
+HOUSES += ["methods=[none,noise]", "tuning.std=[0,0.3]", "learning_curves=false", "baselines=false", "device=cpu"]
 NAMES = ["results.csv", "verdict.csv", "summary.txt", "results.png", "results.pdf", "model.npz"]
 
 

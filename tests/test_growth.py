@@ -12,7 +12,7 @@ from torch_noiseinj import cli
 
 STORED = Path(__file__).parent / "stored/format1"
 HOUSES = ["data=table", "data.path=houses.csv", "data.target=price", "num_features=12", "copies=3", "trials=2"]
-HOUSES += ["tuning.std=[0,0.3]", "tuning.rate=[0,0.1]", "device=cpu"]
+HOUSES += ["tuning.std=[0,0.3]", "tuning.rate=[0,0.1]", "device=cpu", "baselines=false"]
 SGD = [*TINY, "solver=sgd", "sgd.steps=8", "teacher=relu"]
 
 

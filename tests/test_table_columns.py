@@ -24,7 +24,7 @@ ROWS = 60
 RNG = np.random.default_rng(0)
 BASE = pd.DataFrame({"a": RNG.integers(-99, 99, ROWS), "y": RNG.integers(0, 999, ROWS)})
 RUN = ["data=table", "data.path=t.csv", "data.target=y", "methods=none", "num_features=20", "trials=1", "ridge=0.01"]
-RUN += ["learning_curves=false", "device=cpu"]
+RUN += ["learning_curves=false", "baselines=false", "device=cpu"]
 
 
 def write(sep=",", **columns):

@@ -45,7 +45,7 @@ def peer_predictions(frame, train, method, level, ridge, seed):
 
 def test_each_split_is_scikit_learns_fit_scored_on_the_test_rows(frame, capsys):
     rows = run(*OWN)
-    record, measurements = stored()
+    record, measurements, _ = stored()
     for index in range(2):
         seed = derive_seed(0, Stream.TRIAL, index)
         train, test = source_of().rows(seed)
@@ -72,7 +72,7 @@ def test_the_test_rows_have_no_say_in_scaling_or_tuning(frame):
         run(*OWN, "trials=1")
     run(*OWN, "trials=1", out="changed")
     for before, after in zip(stored().measurements, stored("changed").measurements, strict=True):
-        old, new, on_test = before[0], after[0], {"scores": {"test_error"}, "traces": True}
+        old, new, on_test = before[0], after[0], {"scores": {"test_error", "test_r2", "test_mae"}, "traces": True}
         assert new.scores["test_error"] > 10 * old.scores["test_error"]
         assert new.model_dump(exclude=on_test) == old.model_dump(exclude=on_test)
 
@@ -166,12 +166,21 @@ def test_predict_refuses_what_it_cannot_use(frame):
 
 @pytest.mark.parametrize(("name", "chance"), [("digits", 0.9), ("breast_cancer", 0.37), ("diabetes", 5930)])
 def test_the_bundled_tables_are_learnt(name, chance):
-    rows = run(f"data={name}", *SMALL, "num_features=[10,60]", "learning_curves=false")
+    rows = run(f"data={name}", *SMALL, "num_features=[10,60]", "learning_curves=false", "baselines=false")
     assert (rows.query("num_features == 60").test_error < 0.7 * chance).all()
 
 
 def test_learning_curves_on_digits_are_predicted_within_15_percent():
-    run("data=digits", "num_features=150", "copies=4", "noise.std=0.5", "dropout.rate=0.3", "ridge=1e-2", "trials=4")
+    run(
+        "data=digits",
+        "num_features=150",
+        "copies=4",
+        "noise.std=0.5",
+        "dropout.rate=0.3",
+        "ridge=1e-2",
+        "trials=4",
+        "baselines=false",
+    )
     curves = table("out/learning_curves.csv").query("axis == 'copies' or x >= 100")
     assert len(curves) == 3 * (4 + 5)
     assert (curves.predicted / curves.measured - 1).abs().max() < 0.15

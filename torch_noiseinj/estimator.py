@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_random_state
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from torch_noiseinj.activations import Function
 from torch_noiseinj.augment import make_augmentation
-from torch_noiseinj.checks import Array, as_tensor, check_copies, check_count, check_range, single
+from torch_noiseinj.checks import Array, as_tensor, check_choice, check_copies, check_count, check_range, single
 from torch_noiseinj.devices import CPU, resolve_device
 from torch_noiseinj.fit.design import Targets
 from torch_noiseinj.fit.ridge import checked_design
@@ -30,6 +31,17 @@ def _candidates(name: str, value: Any) -> list[float]:
     return values.ravel().tolist()
 
 
+def _sample_weights(sample_weight: Any, samples: int) -> Array:
+    if sample_weight is None:
+        return np.ones(samples)
+    given = check_range("sample_weight", as_tensor("sample_weight", sample_weight, CPU))
+    if given.shape != (samples,):
+        raise ValueError(f"sample_weight must have shape ({samples},), got {given.shape}")
+    if not given.any():
+        raise ValueError("sample_weight must not be all zero")
+    return given
+
+
 class _AugmentedRidge(BaseEstimator):
     """Ridge on random features of augmented copies. Standardise the inputs first.
 
@@ -45,6 +57,8 @@ class _AugmentedRidge(BaseEstimator):
             that has no closed form.
         random_state: Fixes F, the copies and the folds.
         device: Where to fit: ``"cpu"``, ``"cuda"`` or ``"auto"``. The fitted model lives on the CPU.
+        class_weight: For the classifier: ``"balanced"``, or a dict from labels to weights. It weights the fit, and
+            not the held-out error.
 
     Attributes:
         model_: The fitted ``RandomFeatures``; the output is ``model_(X) + intercept_``.
@@ -79,24 +93,23 @@ class _AugmentedRidge(BaseEstimator):
         self.random_state = random_state
         self.device = device
 
-    def _fit(self, x: Array, y: Array, sample_weight: Any, metric: Metric) -> Self:
+    def _fit(self, x: Array, y: Array, sample_weight: Any, metric: Metric, class_weights: Array | None = None) -> Self:
         levels = [0.0] if self.method == "none" else _candidates("level", self.level)
         augmentations = [make_augmentation(self.method, level) for level in levels]
         ridges, copies = _candidates("ridge", self.ridge), single("copies", check_copies(self.copies))
         folds = None if self.folds is None else check_count("folds", self.folds, least=2)
-        device, weights = resolve_device(self.device), None
-        if sample_weight is not None:
-            given = check_range("sample_weight", as_tensor("sample_weight", sample_weight, CPU))
-            if given.shape != (len(x),):
-                raise ValueError(f"sample_weight must have shape ({len(x)},), got {given.shape}")
-            if not given.any():
-                raise ValueError("sample_weight must not be all zero")
-            x, y, weights = x[given > 0], y[given > 0], as_tensor("sample_weight", given[given > 0], device)
+        device, given = resolve_device(self.device), _sample_weights(sample_weight, len(x))
+        in_fit = given if class_weights is None else given * class_weights
+        if not (kept := in_fit > 0).any():
+            raise ValueError("sample_weight and class_weight must not be all zero")
+        x, y, in_metric = x[kept], y[kept], as_tensor("sample_weight", given[kept], device)
+        unweighted = sample_weight is None and class_weights is None
+        weights = None if unweighted else as_tensor("sample_weight", in_fit[kept], device)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         model = RandomFeatures(x.shape[1], self.num_features, self.activation, seed, device=device)
         design = checked_design(model, x, None, seed)
         targets = Targets(as_tensor("y", y, device).reshape(len(x), -1), weights, bool(self.fit_intercept))
-        validation = Validation(metric, folds) if np.ndim(self.level) or np.ndim(self.ridge) else None
+        validation = Validation(metric, folds, in_metric) if np.ndim(self.level) or np.ndim(self.ridge) else None
         (fit,) = train(design, targets, [Job(design.width, copies, augmentations, ridges, validation)])
         model.set_readout(fit.solution.weights.view(-1, *y.shape[1:]))
         self.model_, self.seed_ = model.cpu().eval().requires_grad_(False), seed
@@ -126,6 +139,47 @@ class AugmentedRidgeRegressor(MultiOutputMixin, RegressorMixin, _AugmentedRidge)
 
 class AugmentedRidgeClassifier(ClassifierMixin, _AugmentedRidge):
     __doc__ = _AugmentedRidge.__doc__
+    class_weight: Any = None  # for pickles that lack it
+
+    def __init__(
+        self,
+        num_features: int = 500,
+        *,
+        method: str = "noise",
+        level: Any = 0.5,
+        copies: float = 20,
+        ridge: Any = 1e-3,
+        activation: str | Function = "relu",
+        fit_intercept: bool = True,
+        folds: int | None = None,
+        random_state: Any = None,
+        device: str = "cpu",
+        class_weight: Any = None,
+    ) -> None:
+        super().__init__(
+            num_features,
+            method=method,
+            level=level,
+            copies=copies,
+            ridge=ridge,
+            activation=activation,
+            fit_intercept=fit_intercept,
+            folds=folds,
+            random_state=random_state,
+            device=device,
+        )
+        self.class_weight = class_weight
+
+    def _class_weights(self, y: np.ndarray, sample_weight: Any) -> Array | None:
+        """Of each class."""
+        if self.class_weight is None:
+            return None
+        given = _sample_weights(sample_weight, len(y))
+        if isinstance(self.class_weight, str):
+            check_choice("class_weight", self.class_weight, ["balanced"])
+            totals = np.array([given[y == label].sum() for label in self.classes_])
+            return np.divide(1, totals, out=np.zeros_like(totals), where=totals > 0)
+        return check_range("class_weight", compute_class_weight(self.class_weight, classes=self.classes_, y=y))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y = validate_data(self, X, y)
@@ -134,7 +188,8 @@ class AugmentedRidgeClassifier(ClassifierMixin, _AugmentedRidge):
         if len(self.classes_) < 2:
             raise ValueError(f"y has only one class, {self.classes_[0]!r}; a classifier needs two or more")
         targets = class_targets(index, len(self.classes_))
-        return self._fit(X, targets[:, 0] if targets.shape[1] == 1 else targets, sample_weight, WRONG_CLASSES)
+        targets, weights = targets[:, 0] if targets.shape[1] == 1 else targets, self._class_weights(y, sample_weight)
+        return self._fit(X, targets, sample_weight, WRONG_CLASSES, None if weights is None else weights[index])
 
     def decision_function(self, X: Any) -> Array:
         """Fitted ±1 targets: (n,) for two classes, else (n, classes)."""

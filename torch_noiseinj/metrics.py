@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from torch_noiseinj.checks import Array
@@ -56,3 +57,47 @@ def _squared_error(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
 
 WRONG_CLASSES = register(Metric(ERROR, "classification", "share of wrong classes", _wrong_classes))
 SQUARED_ERROR = register(Metric(ERROR, "regression", "mean squared error", _squared_error))
+
+
+def class_totals(y: Tensor, weights: Tensor) -> Tensor:
+    """The weight of each class."""
+    return weights.new_zeros(max(y.shape[1], 2)).index_add_(0, class_index(y), weights)
+
+
+def balancing_weights(y: Tensor, weights: Tensor) -> Tensor:
+    """``weights``, rescaled so that every class that occurs has a total of 1."""
+    return weights / class_totals(y, weights)[class_index(y)]
+
+
+def _balanced_error(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+    return _wrong_classes(outputs, y, balancing_weights(y, weights))
+
+
+def _area_under_curve(scores: Tensor, positive: Tensor, weights: Tensor) -> Tensor:
+    """The chance that a positive scores above a negative, with ties as a half. NaN unless there are both."""
+    levels, level = scores.unique(return_inverse=True)
+    positives = weights.new_zeros(len(levels)).index_add_(0, level, weights * positive)
+    negatives = weights.new_zeros(len(levels)).index_add_(0, level, weights * ~positive)
+    return positives @ (negatives.cumsum(0) - negatives / 2) / (positives.sum() * negatives.sum())
+
+
+def _auc(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+    areas = [_area_under_curve(scores, column > 0, weights) for scores, column in zip(outputs.T, y.T, strict=True)]
+    return torch.stack(areas).nanmean()
+
+
+def _r2(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+    spread = weighted_mean((y - weighted_mean(y, weights)).square(), weights)
+    return (1 - weighted_mean((outputs - y).square(), weights) / spread).mean()
+
+
+def _absolute_error(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+    return weighted_mean((outputs - y).abs().mean(-1), weights)
+
+
+register(
+    Metric("balanced_error", "classification", "share of wrong classes, averaged over the classes", _balanced_error)
+)
+register(Metric("auc", "classification", "area under the ROC curve", _auc, higher_is_better=True))
+register(Metric("r2", "regression", "share of the variance explained", _r2, higher_is_better=True))
+register(Metric("mae", "regression", "mean absolute error", _absolute_error))

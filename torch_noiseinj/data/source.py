@@ -35,6 +35,7 @@ class AllRows(NamedTuple):
 
     x: Tensor
     y: Tensor
+    classes: list[str] | None
     pack: Callable[[FeatureMap, Tensor, Tensor, dict[str, Any]], bytes]
 
 
@@ -43,7 +44,7 @@ class Source:
 
     name: ClassVar[str]
     # Of the keys that only some sources can honour, those that this one does.
-    keys: ClassVar[tuple[str, ...]] = ("learning_curves",)
+    keys: ClassVar[tuple[str, ...]] = ("class_weight", "learning_curves", "baselines")
     intercept: ClassVar[bool] = True
     default_width: ClassVar[int | None] = DEFAULT_WIDTH
     decimals: ClassVar[int | None] = None  # of an error, beyond which it is rounding; None if labels have any size

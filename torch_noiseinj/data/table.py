@@ -22,7 +22,7 @@ LEAST_TRAINING_ROWS = 5
 
 class _Table(Source):
     # The keys that say how to read the table act through its digest.
-    keys: ClassVar[tuple[str, ...]] = ("data.scaling", "data.test_fraction", "learning_curves")
+    keys: ClassVar[tuple[str, ...]] = (*Source.keys, "data.scaling", "data.test_fraction")
     saves_model = True
 
     def __init__(self, options: SourceOptions) -> None:
@@ -76,7 +76,7 @@ class _Table(Source):
             )
             return TableModel(metadata, features.to(CPU), weights.cpu().numpy(), intercept.cpu().numpy()).packed()
 
-        return AllRows(*self._encoded(columns, slice(None)), pack)
+        return AllRows(*self._encoded(columns, slice(None)), table.classes, pack)
 
 
 @register

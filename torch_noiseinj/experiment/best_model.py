@@ -9,10 +9,13 @@ import numpy as np
 
 from torch_noiseinj.data import Source
 from torch_noiseinj.experiment.folder.naming import short_hash
-from torch_noiseinj.experiment.folder.outputs import MODEL, stand_in
+from torch_noiseinj.experiment.folder.outputs import MODEL, stand_in, warn
 from torch_noiseinj.experiment.folder.store import Store
 from torch_noiseinj.experiment.procedure import Procedure
 from torch_noiseinj.experiment.records import Point, Results
+from torch_noiseinj.fit.scoring import HeldOut
+from torch_noiseinj.metrics import class_index
+from torch_noiseinj.tables.names import listed
 from torch_noiseinj.tables.saved import load_model
 
 
@@ -35,11 +38,15 @@ def _saved_already(store: Store, wanted: dict[str, Any]) -> tuple[Path, dict[str
 def _refit(
     store: Store, point: Point, source: Source, procedure: Procedure, seed: int, wanted: dict[str, Any]
 ) -> tuple[Path, dict[str, Any]] | None:
-    x, y, pack = source.all_rows()
+    x, y, classes, pack = source.all_rows()
     design = procedure.design(point, x, seed)
     (fit,) = procedure.train(design, y, [point])
     estimate = None if fit.selection is None else fit.selection.score
     training = wanted | {"level": fit.level, "ridge": fit.ridge, "estimated_error": estimate, "rows": len(x)}
+    if classes is not None:
+        (outputs,) = HeldOut(design.x, y.to(design.x)).outputs(design, [fit.solution.weights])
+        predicted = set(class_index(outputs + fit.solution.intercept).tolist())
+        training["never_predicted"] = [name for index, name in enumerate(classes) if index not in predicted]
     contents = pack(design.features, fit.solution.weights, fit.solution.intercept, training)
     with store.lock():
         path = store.outputs.write({MODEL: contents}).get(MODEL)
@@ -61,3 +68,8 @@ def save_best_model(store: Store, results: Results, source: Source, procedure: P
             f"Best by cross-validation, refitted on all rows: {point.method}, strength {training['level']:g}, "
             f"ridge {training['ridge']:.3g}\n  noiseinj predict {shlex.quote(str(path))} NEW_TABLE"
         )
+        if ignored := training.get("never_predicted"):
+            warn(
+                f"the saved model never predicts {listed(ignored)}, even on its own rows. If every class matters, set "
+                "class_weight=balanced metric=balanced_error"
+            )

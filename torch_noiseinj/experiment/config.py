@@ -115,6 +115,7 @@ class Training(Model):
     """How each point is selected and fitted."""
 
     metric: str = ERROR
+    class_weight: Literal["balanced"] | None = None
     tuning: Tuning
     solver: Literal["closed_form", "sgd"]
     sgd: SGD
@@ -131,6 +132,7 @@ class Diagnostics(Model):
 
     equivalence: bool
     learning_curves: bool
+    baselines: bool = False
 
 
 class Schedule(Model):
@@ -235,6 +237,7 @@ def _check_source_keys(config: Config) -> None:
         "input_dim": config.grid.input_dim is not None,
         "samples_per_dim": config.grid.samples_per_dim is not None,
         "teacher": config.source.teacher.build() != Teacher(),
+        "class_weight": config.training.class_weight is not None,
         "formulation": config.grid.formulation != ["augmented"],
         "solver": config.training.solver != "closed_form",
         "equivalence": config.diagnostics.equivalence,

@@ -20,7 +20,7 @@ from torch_noiseinj.fit.selection import FOLDS, MOST_COPIES, Validation
 from torch_noiseinj.fit.training import Fit, Job, train
 from torch_noiseinj.formulations import FORMULATIONS
 from torch_noiseinj.losses import LOSSES, SQUARED
-from torch_noiseinj.metrics import METRICS, Metric
+from torch_noiseinj.metrics import METRICS, Metric, balancing_weights
 
 LEAVE_ONE_OUT_ROWS = 20_000  # above this, folds estimate as well in a third of the time
 
@@ -43,6 +43,7 @@ class Procedure:
     dtype: torch.dtype
     intercept: bool
     metric: Metric
+    balances_classes: bool
     tuning: Tuning
     folds: int | None
     validates_all: bool  # without a theory for the data, cross-validation estimates even the fixed points
@@ -53,11 +54,14 @@ class Procedure:
         training, metrics = config.training, METRICS[source.task]
         if training.metric not in metrics:
             raise ValueError(f"metric={training.metric} is not for {source.task}; choose from {', '.join(metrics)}")
+        if training.class_weight and source.task != "classification":
+            raise ValueError(f"class_weight={training.class_weight} is for classification, but this is {source.task}")
         return cls(
             device=resolve_device(config.schedule.device),
             dtype=getattr(torch, training.dtype),
             intercept=source.intercept,
             metric=metrics[training.metric],
+            balances_classes=training.class_weight == "balanced",
             tuning=training.tuning,
             folds=shared_folds(config),
             validates_all=config.teacher is None,
@@ -76,6 +80,13 @@ class Procedure:
     def ridges(self, point: Point) -> list[float]:
         return self.tuning.ridge if point.ridge is None else [point.ridge]
 
+    def weights(self, y: Tensor) -> Tensor | None:
+        """Of the training samples in the fit, with mean 1. The metrics do not use them."""
+        if not self.balances_classes:
+            return None
+        weights = balancing_weights(y, y.new_ones(len(y)))
+        return weights / weights.mean()
+
     def design(self, point: Point, x: Tensor, seed: int) -> Design:
         """The point's features of ``x``, without augmentation."""
         kind = FEATURE_MAPS[point.features]
@@ -88,7 +99,8 @@ class Procedure:
     def train(self, design: Design, y: Tensor, points: list[Point]) -> list[Fit]:
         """Select and fit points that share their samples, their formulation and their loss."""
         augmentation = functools.cache(make_augmentation)  # one object for each level lets jobs share a pass
-        validation = Validation(self.metric, folds_for(len(y), self.folds))
+        y = y.to(self.device)
+        validation = Validation(self.metric, folds_for(len(y), self.folds), y.new_ones(len(y)))
         jobs = [
             Job(
                 point.num_features,
@@ -100,4 +112,4 @@ class Procedure:
             for point in points
         ]
         rows = FORMULATIONS[points[0].formulation](**vars(design))
-        return train(rows, Targets(y.to(self.device), None, self.intercept), jobs, LOSSES[points[0].loss], self.descent)
+        return train(rows, Targets(y, self.weights(y), self.intercept), jobs, LOSSES[points[0].loss], self.descent)

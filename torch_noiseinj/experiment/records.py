@@ -22,6 +22,7 @@ def quantity_of(metric: str) -> str:
 TRAIN_ERROR = "train_error"
 TEST_ERROR = quantity_of(ERROR)
 PREDICTED = (TEST_ERROR, TRAIN_ERROR)  # what the theory speaks of, and every measurement has
+CONSTANT = "constant"  # the baseline that any useful model beats
 
 
 class Point(Model):
@@ -80,6 +81,10 @@ class MetricRecord(Model):
     @property
     def quantity(self) -> str:
         return quantity_of(self.name)
+
+    @property
+    def label(self) -> str:
+        return self.name.replace("_", " ")
 
     def cost(self, score: float) -> float:
         """Lower is better."""
@@ -185,6 +190,7 @@ class TrialRecord(Model):
     digest: str | None
     points: list[Point] | None  # None in format 1, whose trials relied on the order in run.json
     measurements: list[Measurement]  # in the order of the points
+    baselines: dict[str, dict[str, FiniteFloat]] = Field(default_factory=dict)  # each one's scores
 
 
 class Results(NamedTuple):
@@ -192,6 +198,7 @@ class Results(NamedTuple):
 
     run: RunRecord
     measurements: list[dict[int, Measurement]]
+    baselines: dict[str, dict[int, dict[str, float]]]  # each one's scores in each trial
 
     @property
     def finished(self) -> int:

@@ -113,22 +113,26 @@ def _measure(store: Store, record: RunRecord, trials: Trials, schedule: Schedule
         stored = store.measurements(record, index)
         return [point for point in record.points if not trials.is_done(point, stored.get(point))]
 
+    def lacks_baselines(index: int) -> bool:
+        return trials.with_baselines and not store.baselines(record, index)
+
     mine = range(schedule.shard, schedule.trials, schedule.shards)
     if not mine:
         return
-    missing = {index: len(points) for index in mine if (points := open_points(index))}
+    missing = {index: len(points) for index in mine if (points := open_points(index)) or lacks_baselines(index)}
     count = "1 point" if len(record.points) == 1 else f"{len(record.points)} points"
     where = f"on {trials.procedure.device} in {record.setting('dtype')}"
     print(f"{count} {where}; {len(missing)} of {len(mine)} trials to do")
     if kept := sum(len(record.points) - each for each in missing.values()):
-        print(f"Those trials keep {kept} finished measurements, and gain {sum(missing.values())}")
+        print(f"Those trials keep {kept} finished measurements")
 
     pause = 0.1 if sys.stderr.isatty() else 30  # a log file keeps every update
     done, last, reported = len(mine) - len(missing), max(missing, default=None), time.monotonic()
     for index in tqdm(missing, "trials", len(mine), mininterval=pause, initial=done, unit="trial", disable=not missing):
-        if points := open_points(index):  # another process may have got there first
-            measured = trials.measure(points, derive_seed(schedule.seed, Stream.TRIAL, index))
-            store.add(record, index, measured, record.environment)
+        points, seed = open_points(index), derive_seed(schedule.seed, Stream.TRIAL, index)
+        if points or lacks_baselines(index):  # another process may have got there first
+            measured = trials.measure(points, seed)
+            store.add(record, index, measured, trials.baselines(seed) if lacks_baselines(index) else {})
         if time.monotonic() - reported > LIVE_SECONDS and index != last:
             publish_live(store, record)
             reported = time.monotonic()

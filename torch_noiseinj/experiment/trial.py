@@ -10,7 +10,9 @@ from torch_noiseinj import equivalence
 from torch_noiseinj.augment import check_augmentation
 from torch_noiseinj.checks import as_tensor
 from torch_noiseinj.data import Size, Source, Split
+from torch_noiseinj.devices import CPU
 from torch_noiseinj.errors import NumericalError
+from torch_noiseinj.experiment.baselines import BASELINES, Problem
 from torch_noiseinj.experiment.config import Diagnostics
 from torch_noiseinj.experiment.learning_curves import learning_curves
 from torch_noiseinj.experiment.procedure import Procedure
@@ -53,6 +55,7 @@ class Trials:
     sizes: dict[int, Size]  # the largest for each input_dim; smaller ones take its leading samples
     with_curves: frozenset[Point]
     equivalence: bool
+    with_baselines: bool
 
     @classmethod
     def of(cls, source: Source, procedure: Procedure, diagnostics: Diagnostics, points: list[Point]) -> "Trials":
@@ -60,7 +63,9 @@ class Trials:
         last = {point.method: point for point in points if point.loss == SQUARED.name}
         wanted = diagnostics.learning_curves and "learning_curves" in source.keys
         with_curves = frozenset(last.values() if wanted else ())
-        return cls(source, procedure, {size.inputs: size for size in sizes}, with_curves, diagnostics.equivalence)
+        baselines = diagnostics.baselines and "baselines" in source.keys
+        largest = {size.inputs: size for size in sizes}
+        return cls(source, procedure, largest, with_curves, diagnostics.equivalence, baselines)
 
     def is_done(self, point: Point, measurement: Measurement | None) -> bool:
         if measurement is None or quantity_of(self.procedure.metric.name) not in measurement.scores:
@@ -73,6 +78,16 @@ class Trials:
             split = _on_device(self.source.split(seed, self.sizes[inputs]), self.procedure.device)
             for group in group_by(sharing, _feature_map_of).values():
                 found |= self._measure_features(group, split, seed)
+        return found
+
+    def baselines(self, seed: int) -> dict[str, dict[str, float]]:
+        x, y, x_test, y_test, _ = _on_device(self.source.split(seed, max(self.sizes.values())), CPU)
+        weights, metrics = self.procedure.weights(y), METRICS[self.source.task].values()
+        given = y.new_ones(len(y)) if weights is None else weights
+        problem, found = Problem(x.numpy(), y.numpy(), given.numpy(), x_test.numpy(), self.source.task, seed), {}
+        for name, baseline in BASELINES.items():
+            outputs, equal = torch.from_numpy(baseline(problem)), y_test.new_ones(len(y_test))
+            found[name] = _defined({quantity_of(m.name): float(m.function(outputs, y_test, equal)) for m in metrics})
         return found
 
     def _measure_features(self, points: list[Point], split: Split, seed: int) -> dict[Point, Measurement]:
@@ -93,8 +108,7 @@ class Trials:
         for (point, fit), values in zip(fits.items(), table, strict=True):
             scores = {TRAIN_ERROR: fit.solution.train_error}
             scores |= {quantity_of(metric.name): value for metric, value in zip(metrics, values, strict=True)}
-            # A metric may be undefined, as a precision is without a positive. Then it is left out, unless it is needed.
-            scores = {name: value for name, value in scores.items() if math.isfinite(value)}
+            scores = _defined(scores)
             if lacking := {*PREDICTED, quantity_of(self.procedure.metric.name)} - scores.keys():
                 raise NumericalError(f"{min(lacking)} is undefined or overflows for {point.method} on this data")
             fields = _selection_fields(fit) | self._diagnose(point, fit, design, split)
@@ -122,6 +136,11 @@ class Trials:
             )
             distance = check.distance
         return {"traces": traces, "distance": distance}
+
+
+def _defined(scores: dict[str, float]) -> dict[str, float]:
+    """A metric may be undefined, as AUC is with one class in the test part."""
+    return {quantity: value for quantity, value in scores.items() if math.isfinite(value)}
 
 
 def _selection_fields(fit: Fit) -> dict[str, Any]:

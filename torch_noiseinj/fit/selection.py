@@ -33,6 +33,7 @@ class Validation(NamedTuple):
 
     metric: Metric
     folds: int | None = None
+    weights: Tensor | None = None  # of the samples in the metric, if not those of the fit
 
 
 class Selection(NamedTuple):
@@ -114,7 +115,8 @@ def select(
     Folds take the place of leaving one sample out where that has no usable closed form: for another loss, with
     more than ``MOST_COPIES`` copies, or with a ridge too small for a singular problem. All candidates share one scheme.
     """
-    metric, folds = validation
+    metric, folds = validation.metric, validation.folds
+    weights = targets.masses if validation.weights is None else validation.weights
     samples = len(design.x)
     if samples < (folds or 2):
         raise ValueError(f"cross-validation needs at least {folds or 2} samples, got n_samples={samples}")
@@ -124,7 +126,7 @@ def select(
 
     def score(predictions: Tensor) -> list[list[float]]:
         return [
-            [float(judge.function(outputs, targets.y, targets.masses)) for outputs in predictions]
+            [float(judge.function(outputs, targets.y, weights)) for outputs in predictions]
             for judge in (metric, SQUARED_ERROR)
         ]
 

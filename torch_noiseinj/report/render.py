@@ -11,6 +11,7 @@ from torch_noiseinj.experiment.layout import Facet, make_facets
 from torch_noiseinj.experiment.records import TRAIN_ERROR, Results
 from torch_noiseinj.files import csv_text
 from torch_noiseinj.report import charts, maps, plots, terminal
+from torch_noiseinj.report.baselines import baseline_records, baseline_text
 from torch_noiseinj.report.charts import Chart
 from torch_noiseinj.report.events import Events
 from torch_noiseinj.report.labels import describe, joined
@@ -43,7 +44,8 @@ def render(results: Results, figures: bool = True) -> Report:
     """Without ``figures``, skip what is slow to draw."""
     run, rows = results.run, make_rows(results)
     facets, predictions = make_facets(run), required("predictions", run.predictions)
-    report = Report(min(rows, key=lambda row: row.cost).score)
+    best = min(rows, key=lambda row: row.cost)
+    report = Report(best.score)
 
     report.add_table("results", [csv_record(row) for row in rows])
     groups = {
@@ -61,7 +63,7 @@ def render(results: Results, figures: bool = True) -> Report:
             report.add_figure(name, plots.figure(group, f"{describe(run)}\n{_key(group, results)}"))
     others = [metric.quantity for metric in run.metrics if metric != run.metric]
     for chart in charts.result_charts(facets, rows, predictions, others):
-        report.events.add_chart("results", chart)
+        report.events.add_chart("other_metrics", chart)
 
     if figures and predictions.winner_map is not None:
         for name, (figure, records) in {
@@ -78,6 +80,9 @@ def render(results: Results, figures: bool = True) -> Report:
         parts = [heading, *findings, verdict]
     else:
         parts = [heading, terminal.closing_table(facets, rows), *findings]
+    if results.baselines:
+        report.add_table("baselines", baseline_records(results, best))
+        parts.append(baseline_text(results, best))
     report.text = joined((part.strip() for part in parts), "\n\n")
     summary = "\n".join([*run.data.description, report.text])
     report.files["summary.txt"] = f"{summary}\n".encode()
@@ -111,7 +116,7 @@ def _heading(results: Results) -> str:
         count = f"{planned} trials, ± one standard error"
     else:
         count = f"{_trial_count(results)} of {planned} trials so far, ± one standard error"
-    lines = [describe(run), f"Test {run.metric.name} ({run.metric.unit}), {count}"]
+    lines = [describe(run), f"Test {run.metric.label} ({run.metric.unit}), {count}"]
     if schemes := {each.scheme for trials in results.measurements for each in trials.values() if each.scheme}:
         how = " or ".join(sorted(schemes))
         lines.append(f"Estimated by {how} on the training rows. A tuned strength or ridge is the median choice.")

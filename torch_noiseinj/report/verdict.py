@@ -39,9 +39,12 @@ class Gain(NamedTuple):
 
 
 def gain(row: Row, over: Row) -> Gain:
-    metric = row.run.metric
-    differences = over.differences(row, metric.quantity)
-    mean, se = row.averaged([metric.cost(each) for each in differences])
+    return paired_gain(row, over.differences(row, row.run.metric.quantity))
+
+
+def paired_gain(row: Row, differences: list[float]) -> Gain:
+    """From a rival's score minus the row's, in each trial."""
+    mean, se = row.averaged([row.run.metric.cost(each) for each in differences])
     reach = float(stdtrit(len(differences) - 1, 0.975)) * se  # Student's quantile
     return Gain(mean, mean - reach, mean + reach)
 
@@ -75,7 +78,7 @@ def sentence(ranked: list[Entry], plain: Entry | None) -> str:
     close = [each for each in rivals if not gain(best.row, each.row).low > 0]
     if not close:
         metric, lead = best.row.run.metric, _interval(best.row, rivals[0].row)
-        better = f"its test {metric.name} is {'higher' if metric.higher_is_better else 'lower'}"
+        better = f"its test {metric.label} is {'higher' if metric.higher_is_better else 'lower'}"
         return f"The winner is {best.name}: {better} than that of {rivals[0].name} by {lead}."
     text = f"There is no clear difference between {best.name} and {' or '.join(each.name for each in close)}"
     if plain in rivals and plain not in close and plain is not None:

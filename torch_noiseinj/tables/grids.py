@@ -19,6 +19,7 @@ from torch_noiseinj.tables.options import FileOptions
 _DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
 _HEADER_WITHIN = 50  # lines
 _MANY_LINES = 3
+_TEXT = "string[pyarrow]"
 
 
 class Request(NamedTuple):
@@ -124,12 +125,14 @@ def _parse(file: TextIO, delimiter: str, records: list[Record], start: Start) ->
         skip_blank_lines=False,
         skipinitialspace=True,
     )
-    text = pd.Series(grid.to_numpy().ravel(), dtype="string[pyarrow]")  # all at once, however many columns there are
-    breaks = text.str.count("\n").to_numpy(np.int32).reshape(grid.shape)
-    cells = text.str.strip().to_numpy(object).reshape(grid.shape)
-    if shifted and (cells[1:, -1] != "").any():
-        cells[0] = np.roll(cells[0], 1)
-    grid, notes = pd.DataFrame(cells, dtype=object), list[str]()
+    # All cells at once, however many columns there are.
+    text = pd.Series(grid.to_numpy().ravel("F"), dtype=_TEXT)
+    rows, breaks = len(grid), text.str.count("\n").to_numpy(np.int32).reshape(grid.shape, order="F")
+    cells = text.str.strip().array
+    if shifted and (cells[len(cells) - rows + 1 :] != "").any():
+        cells[::rows] = np.roll(cells[::rows].to_numpy(), 1)
+    grid = pd.DataFrame({number: cells[number * rows : (number + 1) * rows] for number in range(grid.shape[1])})
+    notes: list[str] = []
     above = start.above + sum(cell.count("\n") for record in records[: start.above] for cell in record)
     _number_lines(grid, above + 1, breaks, notes)
     return grid, notes

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 import pandas as pd
+import torch
 
 from torch_noiseinj.checks import Array
 from torch_noiseinj.grouping import group_by
+from torch_noiseinj.metrics import class_index
 from torch_noiseinj.tables.cells import is_typed, place, without
 from torch_noiseinj.tables.decide import Decision, decide
 from torch_noiseinj.tables.fields import Field, Reader
@@ -22,6 +25,7 @@ from torch_noiseinj.tables.target import Target, encode_target, read_target
 
 MIN_ROWS = 10
 MOST_PROBLEMS = 12
+RARE_CLASS = 0.15  # of the rows of the most common one
 _TOTALS = {"total", "totals", "grand total", "sum"}
 
 Value = TypeVar("Value")
@@ -158,6 +162,18 @@ def _task(target: str, classes: list[str] | None, chosen: str) -> str:
     return f"Target {target!r}: {task}." + (" Set data.task if that is wrong." if chosen == "auto" else "")
 
 
+def _class_counts(y: Array, classes: list[str]) -> list[str]:
+    counts = np.bincount(class_index(torch.from_numpy(y)).numpy())
+    shown = [f"{name[:30]!r} {count:,}" for name, count in zip(classes[:10], counts, strict=False)]
+    lines = [f"Rows in each class: {', '.join(shown)}" + (", ..." if len(classes) > len(shown) else ".")]
+    if counts.min() < RARE_CLASS * counts.max():
+        lines.append(
+            f"Class {classes[counts.argmin()][:30]!r} has only {counts.min() / len(y):.1%} of the rows, so the "
+            "share of wrong classes says little of it (metric=balanced_error or auc, and class_weight=balanced)."
+        )
+    return lines
+
+
 def _column_notes(decisions: dict[str, Decision]) -> list[str]:
     pairs = [(note, name) for name, decision in decisions.items() for note in decision.notes]
     return [f"{note}: {listed(name for _, name in group)}." for note, group in group_by(pairs, lambda p: p[0]).items()]
@@ -221,6 +237,8 @@ def load_table(options: TableOptions) -> Table:
         advice = _column_notes(decisions) or ["Check data.delimiter."]
         raise ValueError(" ".join([f"the table has no input column besides the target {name!r}.", *advice]))
     fields = [decision.field for decision in used if decision.field is not None]
+    if classes is not None:
+        notes = [*_class_counts(y, classes), *notes]
     description = [_summary(int(rows.sum()), fields), _task(name, classes, options.task), *notes]
     positions = None if cells.has_header else list(cells.frame)
     table = Table(pd.DataFrame(inputs)[rows], name, y, classes, description, fields, positions)

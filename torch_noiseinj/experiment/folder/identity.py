@@ -76,6 +76,7 @@ def identity(config: Config, digest: str | None, samples: int = 0) -> Identity:
     kind, keys = config.source_kind, flatten(config.tree())
     wanted = {"data.name", "seed", "dtype", "solver", "equivalence", *kind.keys}
     wanted -= {"data.path", "input_dim", "samples_per_dim", "formulation", "panels"}  # in the digest, or in the sweeps
+    wanted.discard("baselines")  # they can be added to finished trials
     if config.training.solver == "sgd":
         wanted.add("sgd")
     shared = {key: value for key, value in keys.items() if key in wanted or key.partition(".")[0] in wanted}

@@ -25,6 +25,7 @@ _CURVES = b"chart,curve,quantity,axis,x,"
 _HEADERS = {
     "results": b"method,level,formulation,activation,",
     "verdict": b"problem,rank,method,level,",
+    "baselines": b"baseline,trials,",
     "sgd": _CURVES,
     "equivalence": _CURVES,
     "learning_curves": _CURVES,
@@ -82,7 +83,7 @@ class Outputs:
     def _recognised(self) -> list[str]:
         names = []
         for stem in filter(self._has_header, _HEADERS):
-            figures = [f"{stem}.png", f"{stem}.pdf"] if stem != "verdict" else []
+            figures = [f"{stem}.png", f"{stem}.pdf"] if stem not in ("verdict", "baselines") else []
             names += [f"{stem}.csv", *(name for name in figures if b"Matplotlib" in (self._contents(name) or b""))]
         if b"\nTest error (" in (self._contents("summary.txt") or b""):
             names.append("summary.txt")

@@ -169,7 +169,13 @@ class Store:
     def measurements(self, run: RunRecord, index: int) -> dict[Point, Measurement]:
         return self._look(run, index).measurements
 
-    def add(self, run: RunRecord, index: int, measured: dict[Point, Measurement], environment: dict[str, str]) -> None:
+    def baselines(self, run: RunRecord, index: int) -> dict[str, dict[str, float]]:
+        trial = self._look(run, index).trial
+        return {} if trial is None else trial.baselines
+
+    def add(
+        self, run: RunRecord, index: int, measured: dict[Point, Measurement], baselines: dict[str, dict[str, float]]
+    ) -> None:
         """Store new measurements of a trial beside those that it has."""
         with self.lock():
             self.commit(run)
@@ -179,11 +185,12 @@ class Store:
             trial = TrialRecord(
                 index=index,
                 config=run.config,
-                environment=environment,
-                earlier_environments=[each for each in environments if each != environment],
+                environment=run.environment,
+                earlier_environments=[each for each in environments if each != run.environment],
                 digest=run.data.digest,
                 points=list(merged),
                 measurements=list(merged.values()),
+                baselines=self.baselines(run, index) | baselines,
             )
             self._write_trial(trial)
 
@@ -195,7 +202,11 @@ class Store:
         """The measurements in the first ``trials`` trials."""
         trials = {index: self.measurements(run, index) for index in self._indices() if index < run.setting("trials")}
         by_point = [{index: each[point] for index, each in trials.items() if point in each} for point in run.points]
-        return Results(run, by_point)
+        baselines: dict[str, dict[int, dict[str, float]]] = {}
+        for index in trials if run.setting("baselines") else ():
+            for name, scores in self.baselines(run, index).items():
+                baselines.setdefault(name, {})[index] = scores
+        return Results(run, by_point, baselines)
 
 
 def _point_lists(records: list[RunRecord | TrialRecord]) -> list[list[Point]]:

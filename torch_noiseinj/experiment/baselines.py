@@ -1,0 +1,57 @@
+"""Outside models on a trial's own split, so that a winner among poor models is seen for what it is."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from torch_noiseinj.checks import Array
+from torch_noiseinj.experiment.records import CONSTANT
+from torch_noiseinj.metrics import Task, class_index
+
+_RIDGES = np.geomspace(1e-6, 100, 17)
+
+
+class Problem(NamedTuple):
+    x: Array
+    y: Array  # (samples, outputs), with classes as ±1
+    weights: Array  # of mean 1
+    x_test: Array
+    task: Task
+    seed: int
+
+
+def _constant(problem: Problem) -> Array:
+    """The mean, and so the most common class."""
+    return np.tile(np.average(problem.y, 0, problem.weights), (len(problem.x_test), 1))
+
+
+def _linear(problem: Problem) -> Array:
+    from sklearn.linear_model import RidgeCV  # slow to import
+
+    model = RidgeCV(len(problem.x) * _RIDGES).fit(problem.x, problem.y, problem.weights)
+    return model.predict(problem.x_test).reshape(len(problem.x_test), -1)
+
+
+def _boosting(problem: Problem) -> Array:
+    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor  # slow to import
+
+    # Early stopping would split the classes, which fails where one has a single sample.
+    settings = {"early_stopping": False, "random_state": problem.seed % 2**32}
+    x, y, weights, x_test = problem[:4]
+    given = None if (weights == 1).all() else weights
+    if problem.task == "regression":
+        models = (HistGradientBoostingRegressor(**settings).fit(x, column, given) for column in y.T)
+        return np.stack([model.predict(x_test) for model in models], 1)
+    labels = class_index(torch.from_numpy(y)).numpy()
+    if len(set(labels)) == 1:
+        return _constant(problem)
+    model = HistGradientBoostingClassifier(**settings).fit(x, labels, given)
+    chances = np.zeros((len(x_test), max(y.shape[1], 2)))
+    chances[:, model.classes_] = model.predict_proba(x_test)
+    return 2 * chances[:, -y.shape[1] :] - 1
+
+
+# Each gives its outputs on the test part, like those of a readout.
+BASELINES: dict[str, Callable[[Problem], Array]] = {CONSTANT: _constant, "linear": _linear, "boosting": _boosting}
