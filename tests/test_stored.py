@@ -61,10 +61,11 @@ def test_a_stored_run_resumes_to_the_same_numbers(folder):
                 np.testing.assert_allclose(found[name], expected[name], rtol=1e-5, atol=1e-7)
 
 
-def test_a_stored_model_predicts_as_it_did():
-    rows = table(STORED / "format1/predictions.csv")
-    pickled = pickle.loads((STORED / "format1/objects/table_model.pkl").read_bytes())
-    for model in (load_model(STORED / "format1/table/model.npz"), pickled):
+@each_format
+def test_a_stored_model_predicts_as_it_did(objects):
+    rows = table(objects.parent / "predictions.csv")
+    pickled = pickle.loads((objects / "table_model.pkl").read_bytes())
+    for model in (load_model(objects.parent / "table/model.npz"), pickled):
         np.testing.assert_allclose(model.predict(rows), rows.prediction)
 
 

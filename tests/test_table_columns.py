@@ -107,6 +107,9 @@ DAYS = pd.date_range("2023-12-20", periods=ROWS, freq="5D")
     [
         "%Y-%m-%d",
         "%Y/%m/%d",
+        "%Y%m%dT000000",
+        "%d-%b-%y",
+        "%m/%d/%y 00:00",
         "%d/%m/%Y",
         "%m/%d/%Y",
         "%d.%m.%y",
@@ -126,6 +129,16 @@ def test_dates_become_a_number_and_calendar_parts(form):
     angle = np.arctan2(inputs["c (season, sine)"], inputs["c (season, cosine)"]) % (2 * np.pi)
     np.testing.assert_allclose(angle * 365.25 / (2 * np.pi) + 1, DAYS.day_of_year)
     assert inputs.shape[1] == 5
+
+
+def test_two_digit_years_have_a_fixed_century():
+    write(c=["1/13/40", "1/13/75", "1/13/39"])
+    assert pd.to_datetime(load().inputs["c (days)"][:3], unit="D").dt.year.tolist() == [1940, 1975, 2039]
+
+
+def test_durations_are_seconds():
+    BASE.assign(c=pd.to_timedelta(BASE.a, "min")).to_parquet("t.parquet")
+    assert load(path="t.parquet").inputs.c.tolist() == (60 * BASE.a).tolist()
 
 
 def test_typed_dates_equal_written_ones():
@@ -160,6 +173,7 @@ def test_a_date_unlike_the_others_is_refused(stray):
         ["2", "3", "4", "5more"],
         ["0", "1", "2", "3+"],
         ["10-19", "20-29"],
+        ["18.00.00", "19.00.00"],
         ["007", "07", "12"],
         ["12345678901234567", "12345678901234568"],
         ["None", "low", "-"],
@@ -321,6 +335,25 @@ def test_predict_keeps_an_id_and_warns_of_a_far_outlier(messy, capsys):
         noiseinj("predict", "out", "new.csv")
 
 
+def test_predict_warns_of_numbers_that_may_mean_something_else():
+    write(";", c=["1.234", "2.500", "1.999"], d=["0,5", "1,5"])
+    run(*RUN)
+    model, frame = load_model("out/model.npz"), pd.read_csv("t.csv", sep=";")
+    with pytest.warns(UserWarning, match="may have marked thousands"):
+        model.predict(frame)
+    with pytest.warns(UserWarning, match="'a' is in '%', but the model's had no unit"):
+        model.predict(frame.assign(a="5%", c=1500))
+    with pytest.raises(TypeError, match="a data frame or a path, not Series"):
+        model.predict(frame.iloc[0])
+
+
+def test_an_unnamed_input_is_found_under_pandas_name():
+    BASE.set_index(BASE.a.to_numpy() / 7).to_csv("t.csv")
+    run(*RUN)
+    model = load_model("out/model.npz")
+    np.testing.assert_allclose(model.predict(pd.read_csv("t.csv")), model.predict("t.csv"))
+
+
 def test_codes_that_a_data_frame_has_merged_are_refused():
     write(c=["007", "07", "12"])
     run(*RUN)
@@ -338,6 +371,9 @@ def test_a_model_of_a_file_without_a_header_predicts_with_or_without_the_target(
     np.testing.assert_allclose(model.predict("new.csv"), expected[:1])
     np.testing.assert_allclose(model.predict(pd.read_csv("t.csv", header=None)), expected)
     assert len(expected) == ROWS
+    pd.read_csv("t.csv", header=None).to_csv("new.csv", index=False)
+    with pytest.warns(UserWarning, match="taken for a header"):
+        np.testing.assert_allclose(model.predict("new.csv"), expected)
     with pytest.raises(ValueError, match="the same 3 columns, or 2 without the target"):
         model.predict(frame[["a"]])
 

@@ -93,6 +93,11 @@ VARIANTS = {
     "dropped ID": (FRAME.assign(ID=[f"id{i}x" * 2 for i in range(30)]).to_csv(index=False), {"drop": "id"}),
     "row without a target": (CLEAN + "1,1,red,\n", {}),
     "row of totals": (CLEAN + "Total,30000,,1500\n", {}),
+    "notes below": (CLEAN + "Average (all),900,,50\n\nSource: the shop\n\x1a", {}),
+    "row of units": ("\n".join([LINES[0], "(m),(pieces),,(EUR)", *LINES[1:]]), {}),
+    "NumPy's header": ("# " + FRAME.to_csv(index=False, sep=" "), {}),
+    "runs of blanks": (FRAME.to_csv(index=False, sep="|", quoting=2).replace("|", "  \t"), {"delimiter": "space"}),
+    "ARFF with a range": (ARFF.replace("größe real", "größe integer [-9,9]"), {"name": "table.arff"}),
     "notes above": ("Exported by,the shop\nRows,30\n\n" + CLEAN, {}),
     "two rows of names": ("item,item,look,outcome\n" + CLEAN, {}),
     "R's row names": ("\n".join([LINES[0], *(f"{7 * i % 31},{line}" for i, line in enumerate(LINES[1:]))]), {}),
@@ -172,6 +177,22 @@ def test_names_may_be_numbers(names, options, rows):
     assert len(load(frame.to_csv(index=False), **options).y) == rows
 
 
+@pytest.mark.parametrize("first", ["A,1.5,10.4,7", "vhigh,2,more,7"])
+def test_one_word_above_numbers_makes_no_header(first):
+    rows = [f"{['?', 'vhigh', '?'][row % 3]},{row / 4},{['2', '4', 'more'][row % 3]},{row}" for row in range(30)]
+    assert len(load("\n".join([first, *rows]), target=4).y) == 31
+
+
+def test_a_spreadsheets_own_numbers_need_no_decimal_mark():
+    frame = FRAME.assign(count=[1.101, 1.234, "n/a"] * 10, colour=["0,5", "1,5"] * 15)
+    inputs = load(as_xlsx(frame), "a.xlsx").inputs
+    assert (inputs["count"].max(), inputs.colour.max()) == (1.234, 1.5)
+
+
+def test_a_short_row_is_announced():
+    assert "Line 32 has fewer cells" in said(load(CLEAN + "1.5,7,red\n"))
+
+
 def test_a_table_of_words_is_told_from_its_header():
     words = pd.DataFrame(RNG.choice(["a", "b", "c"], (30, 3)), columns=["cap", "stalk", "kind"])
     assert len(load(words.to_csv(index=False), target="kind").y) == 30
@@ -243,6 +264,7 @@ REFUSED = {
     "empty target": (with_cell("Sale Price", ""), "'Sale Price' has '' in line 6"),
     "short row": (CLEAN + "1.5,2\n", "missing values.*line 32"),
     "long row": (CLEAN + "1,5,2,red,7\n", "line 32.*unquoted decimal comma"),
+    "all rows long": ("\n".join([LINES[0], *(f"1,{line}" for line in LINES[1:])]), "one cell more.*decimal comma"),
     "stray word": (with_cell("count", "many"), "'count' has 'many' in line 6"),
     "stray decimal comma": (with_cell("größe", "1,5"), "'größe' has '1,5' in line 6.*data.decimal"),
     "infinity": (with_cell("größe", "inf"), "'größe' has 'inf' in line 6"),
@@ -266,6 +288,7 @@ def test_what_could_be_misread_is_refused_with_its_cause(case):
         ("a.xls", "save it as CSV"),
         ("a.xlsx", "a.xlsx"),
         ("a.csv.gz", "unpack"),
+        ("a.csv.zip", "unpack it first"),
         ("a.arff", "as ARFF"),
         ("a.npz", "a.npz"),
         ("a.parquet", "a.par"),

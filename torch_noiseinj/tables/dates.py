@@ -1,6 +1,7 @@
 """Dates and times of day, and the inputs that are made of them."""
 
 import math
+import re
 from collections.abc import Callable
 
 import numpy as np
@@ -12,12 +13,15 @@ _CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?"
 _TIME = rf"(?:(?:T|,? +){_CLOCK} ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?)?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _YEAR = r"(?:\d{4}|\d\d)"
-_YEAR_FIRST = rf"[12]\d{{3}}(?:[-/.]\d\d?[-/.]\d\d?{_TIME}|-(?:0[1-9]|1[0-2]))"
-_YEAR_LAST = rf"(\d\d?)([-/.])(\d\d?)[-/.]{_YEAR}{_TIME}"
+_YEAR_FIRST = rf"[12]\d{{3}}(?:[-/.]\d\d?[-/.]\d\d?{_TIME}|-(?:0[1-9]|1[0-2])|\d{{4}}T\d{{6}}Z?)"
+_DAY = r"(0?[1-9]|[12]\d|3[01])"
+_YEAR_LAST = rf"{_DAY}([-/.]){_DAY}[-/.]{_YEAR}{_TIME}"
 _NAMED = (
     rf"(?i:(?:[a-z]{{3,9}},? )?(?:\d\d?(?:st|nd|rd|th|\.)?[- /]?{_MONTH},?[- /]?{_YEAR}"
     rf"|{_MONTH}[- /]\d\d?(?:st|nd|rd|th)?,?[- /]{_YEAR}|{_MONTH}[- /]\d{{4}})){_TIME}"
 )
+_SHORT_YEAR = r"^(?!\d{4})(.*?\S[-/., ]+|\d\d?[A-Za-z]{3})(\d\d)(?=$|(?:T|,? +)\d\d?:)"
+FIRST_SHORT_YEAR = 1940  # a fixed rule, where pandas' own moves with the calendar
 _EPOCH = pd.Timestamp("1970-01-01", tz="UTC").as_unit("us")
 
 
@@ -49,11 +53,20 @@ def date_order(cells: pd.Series, usual: str | None, option: str) -> str | None:
     )
 
 
+def _with_century(match: re.Match[str]) -> str:
+    if re.search(r"\d{4}", match[0]):
+        return match[0]
+    return f"{match[1]}{FIRST_SHORT_YEAR + (int(match[2]) - FIRST_SHORT_YEAR) % 100}"
+
+
 def as_dates(cells: pd.Series, order: str | None, advice: str) -> pd.Series:
     """In UTC where a cell names a zone, with NaT where one is missing. A time alone falls on 1 January 1970."""
     text = as_text(cells)
     present = ~is_missing(text, MISSING_NUMBERS)
-    text = text.str.replace(f"^({_CLOCK})$", r"1970-01-01 \1", regex=True).where(present)
+    text = text.str.replace(f"^({_CLOCK})$", r"1970-01-01 \1", regex=True)
+    text = (
+        text.map({each: re.sub(_SHORT_YEAR, _with_century, each) for each in text.unique()}).astype(str).where(present)
+    )
     parts = text.str.extract(f"^{_YEAR_LAST}$")
     # pandas would swap a day and a month that do not fit the order, so those are refused here.
     month = pd.to_numeric(parts[2 if order == "day_first" else 0])

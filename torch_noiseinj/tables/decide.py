@@ -20,8 +20,9 @@ ADVICE = (
     "data.drop"
 )
 _ID_NAME = re.compile(
-    r"(?i:(?:.*[\W_])?(?:id|uuid|guid)|id[\W_].*|index|idx|row ?_?(?:names?|number|num)?|no\.?|#)|.*[a-z]I[dD]"
+    r"(?i:(?:.*[\W_])?(?:id|uuid|guid)|id[\W_].*|index|idx|row ?_?(?:names?|number|num)?|#)|[Nn]o\.?|.*[a-z]I[dD]"
 )
+_CONSTANT = "Constant, and so without an effect"
 _UNNAMED = re.compile(r"(?i)unnamed:? \d+.*")
 
 
@@ -91,6 +92,8 @@ def _categories(cells: pd.Series, exact: bool, notes: list[str]) -> Decision:
     text, pooled = _pooled(text, exact)
     if pooled:
         notes.append(f"Pooled {pooled} rare categories (data.categorical keeps up to {MAX_CATEGORIES})")
+    if text.nunique() == 1:
+        notes.append(f"{_CONSTANT} (data.categorical makes NA a value)" if text.hasnans else _CONSTANT)
     field = Field(name=name, kind="category", categories=sorted(text.dropna().unique()))
     return Decision(field, {name: text}, notes)
 
@@ -116,7 +119,10 @@ def _numbers(reader: Reader, name: str, declared: bool) -> Decision:
             return _left_out("as IDs or row numbers (data.numeric keeps a column)")
         whole = (numbers.dropna() % 1 == 0).all()
         if not literal and (has_codes(cells, numbers) or (whole and _ID_NAME.fullmatch(name))):
-            return _categories(cells, False, ["Read as codes, and so as categories (data.numeric reads numbers)"])
+            codes = _categories(cells, False, ["Read as codes, and so as categories (data.numeric reads numbers)"])
+            return (
+                codes if codes.field else _left_out("as codes that differ in most rows (data.numeric keeps a column)")
+            )
         if whole and numbers.min() >= 10**4 and numbers.is_unique and name == reader.frame.columns[0]:
             notes.append("Kept as numbers, but may be IDs (data.drop leaves a column out)")
     if unit:
@@ -125,7 +131,7 @@ def _numbers(reader: Reader, name: str, declared: bool) -> Decision:
         notes.append("Read with a decimal comma (data.decimal)")
     if not literal and is_constant(numbers):
         numbers = numbers.mask(numbers.notna(), numbers.median())
-        notes.append("Constant, and so without an effect")
+        notes.append(_CONSTANT)
     field = Field(name=name, kind="number", decimal=mark, unit=unit, span=(numbers.min(), numbers.max()))
     return Decision(field, {name: numbers}, notes)
 

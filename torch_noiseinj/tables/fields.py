@@ -55,19 +55,22 @@ class Reader:
         """The numbers, their decimal mark if they show one, and their unit. ``known`` settles what they leave open."""
         cells, plain, given = self.frame[name], self.plain(name), self.request.options.decimal_mark
         usual = None if known is None else known.decimal
-        if plain is not None and (is_typed(cells) or self._points_are_decimal(given, usual)):
-            return check_size(plain, cells), None if is_typed(cells) else ".", ""
+        doubt = self._doubt_points and known is None
+        if plain is not None and cells.dtype.kind in "iufm":
+            return check_size(plain, cells), None, ""
+        if plain is not None and self._points_are_decimal(given, usual, doubt):
+            return check_size(plain, cells), ".", ""
         amounts = self.amounts(name) if known is None else self.amounts(name, known.unit)
         mark = given
         if mark is None:
             elsewhere = set() if amounts.evidence else self._marks or set(usual or "")
-            mark = decimal_mark(amounts, elsewhere, self._doubt_points, self.request.option("decimal"))
+            mark = decimal_mark(amounts, elsewhere, doubt, self.request.option("decimal"))
         return check_size(amounts.values(mark, advice), cells), mark, amounts.unit
 
-    def _points_are_decimal(self, given: str | None, usual: str | None) -> bool:
+    def _points_are_decimal(self, given: str | None, usual: str | None, doubt: bool) -> bool:
         if given is not None:
             return given == "."
-        return usual != "," and not self._has_commas and (not self._doubt_points or "." in self._marks)
+        return usual != "," and not self._has_commas and (not doubt or "." in self._marks)
 
     def dates(self, name: str, advice: str, usual: str | None = None) -> tuple[pd.Series, str | None]:
         cells = self.frame[name]

@@ -1,12 +1,13 @@
 """Where a table starts among the first records of a file, and whether it starts with a header."""
 
+import collections
 import itertools
 import re
 import statistics
 from typing import NamedTuple
 
 from torch_noiseinj.tables.cells import MISSING_NUMBERS
-from torch_noiseinj.tables.names import as_position, fold
+from torch_noiseinj.tables.names import Names, as_position, fold
 
 Record = list[str]
 
@@ -27,25 +28,40 @@ def usual_width(records: list[Record]) -> int:
     return max(statistics.multimode([len(record) for record in records if filled(record)]), default=0)
 
 
-def _is_data(record: Record, below: list[Record]) -> bool:
-    """Whether a record is like those below it: numbers above numbers, or else words that come again."""
-    words_above_numbers = numbers = words = repeated = 0
+def is_number(cell: str) -> bool:
+    return bool(_NUMERIC.fullmatch(cell))
+
+
+def _kinds(record: Record, below: list[Record]) -> collections.Counter[str]:
+    """How the cells of a record relate to the columns below them."""
+    kinds = collections.Counter[str]()
     for cell, column in zip(record, itertools.zip_longest(*below, fillvalue=""), strict=False):
         cell, column = cell.strip(), tuple(each.strip() for each in column)
         values = [each for each in column[:20] if each.lower() not in MISSING_NUMBERS]
         if cell.lower() in MISSING_NUMBERS or not values:
             continue
-        numeric = sum(bool(_NUMERIC.fullmatch(each)) for each in values) > len(values) / 2
-        if _NUMERIC.fullmatch(cell):
-            numbers += 1
-        elif numeric:
-            words_above_numbers += 1
+        if is_number(cell):
+            kinds["number"] += 1
+        elif cell in column:
+            kinds["repeated word"] += 1
+        elif sum(map(is_number, values)) > len(values) / 2:
+            kinds["word above numbers"] += 1
         else:
-            words += 1
-            repeated += cell in column
-    if words_above_numbers:
-        return False
-    return bool(numbers) or repeated > words / 2
+            kinds["new word"] += 1
+    return kinds
+
+
+def _is_data(record: Record, below: list[Record]) -> bool:
+    """Whether a record is like those below it: it has numbers, or else words that come again."""
+    kinds = _kinds(record, below)
+    if kinds["number"] or kinds["word above numbers"]:
+        return kinds["number"] > kinds["word above numbers"]
+    return kinds["repeated word"] > kinds["new word"]
+
+
+def is_second_header(record: Record, below: list[Record]) -> bool:
+    kinds = _kinds(record, below)
+    return kinds["word above numbers"] > 1 and not kinds["number"]
 
 
 def _counts_columns(record: Record, below: list[Record]) -> bool:
@@ -55,7 +71,7 @@ def _counts_columns(record: Record, below: list[Record]) -> bool:
 
 
 def _names(record: Record, anchor: str) -> bool:
-    return fold(anchor) in map(fold, record)
+    return anchor in Names(record)
 
 
 def find_start(records: list[Record], anchor: str, header: bool | None) -> Start:
@@ -81,7 +97,7 @@ def find_start(records: list[Record], anchor: str, header: bool | None) -> Start
         return Start(next(number for number, record in naming if filled(record) >= max(most - 1, min(most, 2))), True)
     above = [number for number, _ in wide if number < first_data]
     if _names(first_record, anchor) and not as_position(anchor, width):  # the names may be numbers, such as years
-        column = [fold(cell) for cell in first_record].index(fold(anchor))
+        column = next(number for number, cell in enumerate(first_record) if _names([cell], anchor))
         if not any(record[column : column + 1] == [first_record[column]] for record in below(first_data)):
             return Start(first_data, True)
     if above:
@@ -95,6 +111,6 @@ def widest_naming(records: list[Record], anchor: str) -> Start | None:
     found = [
         (-filled(record), number)
         for (number, record), (_, following) in itertools.pairwise([*rows, (0, [])])
-        if filled(record) >= filled(following) - 1 and _names(record, anchor)
+        if filled(record) >= filled(following) - 1 and fold(anchor) in map(fold, record)
     ]
     return Start(min(found)[1], True) if found else None

@@ -1,6 +1,7 @@
 """Finding a column by the name that a user typed."""
 
 import difflib
+import re
 import unicodedata
 from collections.abc import Iterable
 
@@ -31,6 +32,11 @@ class Names:
         self._folded: dict[str, list[str]] = {}
         for name in self.names:
             self._folded.setdefault(fold(name), []).append(name)
+        for name in self.names:
+            if name.startswith("#"):  # NumPy writes its header as a comment
+                self._folded.setdefault(fold(name[1:]), [name])
+            elif unnamed := re.fullmatch(r"Unnamed: (\d+)", name):  # pandas counts from 0
+                self._folded.setdefault(f"unnamed {int(unnamed[1]) + 1}", [name])
 
     def __contains__(self, name: str) -> bool:
         return fold(name) in self._folded

@@ -1,12 +1,13 @@
 """Reading the rows that a saved model is to predict, by the rules of the table that it was fitted on."""
 
+import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from torch_noiseinj.tables.cells import as_text, place, without
+from torch_noiseinj.tables.cells import as_text, is_typed, place, without
 from torch_noiseinj.tables.fields import Field, Reader, date_inputs, match_categories
 from torch_noiseinj.tables.grids import Cells, Request
 from torch_noiseinj.tables.names import Names, by_position, listed
@@ -26,7 +27,8 @@ def _from_frame(frame: pd.DataFrame, has_header: bool) -> Cells:
     if not has_header:
         frame = frame.set_axis([by_position(number + 1) for number in range(frame.shape[1])], axis=1)
     blank = frame.isna().all(axis=1)
-    return Cells(named(frame[~blank]), [], has_header, int(blank.sum()))
+    at_end = blank[::-1].cummin()
+    return Cells(named(frame[~blank]), [], has_header, int(blank.sum() - at_end.sum()))
 
 
 def _by_positions(frame: pd.DataFrame, positions: list[str], target: str) -> pd.DataFrame:
@@ -44,17 +46,27 @@ def read_rows(
     table: pd.DataFrame | str | Path, options: FileOptions, anchor: str, positions: list[str] | None, target: str
 ) -> tuple[Cells, Request]:
     """``positions`` are the columns of the model's own table, if that had no header."""
-    if positions is not None and options.header is None:
-        options = options.model_copy(update={"header": False})
     request = Request(options, anchor if positions is None else "1", "--")
     if isinstance(table, pd.DataFrame):
         cells = _from_frame(table, positions is None)
+    elif isinstance(table, str | os.PathLike):
+        path = Path(table).expanduser()
+        cells = read_table(path, request)
+        if positions is not None and cells.has_header and options.header is None:
+            if cells.frame.empty:  # a lone row has nothing to be compared with
+                cells = read_table(path, request._replace(options=options.model_copy(update={"header": False})))
+            else:
+                _warn("the first row was taken for a header; if it is a sample, set --no-header")
     else:
-        cells = read_table(Path(table).expanduser(), request)
+        raise TypeError(
+            f"predict takes a data frame or a path, not {type(table).__name__}; for one row use frame.iloc[[0]]"
+        )
     if positions is not None:
         cells = cells._replace(frame=_by_positions(cells.frame, positions, target))
     elif not cells.has_header:
-        raise ValueError(f"the table needs a header that names the model's inputs, such as {anchor!r}")
+        raise ValueError(
+            f"the table needs a header that names the model's inputs, such as {anchor!r}; if it has one, set --header"
+        )
     if cells.frame.empty:
         raise ValueError("the table has no rows")
     for note in cells.notes:
@@ -73,6 +85,14 @@ def _warn_if_far(field: Field, cells: pd.Series, values: pd.Series) -> None:
             _warn(f"{place(cells, far)}, far outside what the model saw{others}; do not trust that prediction")
 
 
+def _warn_if_thousands(field: Field, cells: pd.Series, values: pd.Series) -> None:
+    """pandas reads 1.234 as a fraction, where the model's table meant a thousand."""
+    if field.decimal == "," and is_typed(cells) and field.span is not None:
+        lost = ~values.between(*field.span) & (1000 * values).between(*field.span) & (values % 1 != 0)
+        if lost.any():
+            _warn(f"{place(cells, lost)}, whose point may have marked thousands; read the table with thousands='.'")
+
+
 def _inputs(reader: Reader, field: Field) -> dict[str, pd.Series]:
     cells = reader.frame[field.name]
     if field.kind == "category":
@@ -86,6 +106,9 @@ def _inputs(reader: Reader, field: Field) -> dict[str, pd.Series]:
         values, _, unit = reader.numbers(field.name, _ADVICE, field)
         if unit not in ("", field.unit) and field.unit:
             raise ValueError(f"column {field.name!r} is in {unit!r}, but the model's was in {field.unit!r}")
+        if unit and not field.unit:
+            _warn(f"column {field.name!r} is in {unit!r}, but the model's had no unit")
+        _warn_if_thousands(field, cells, values)
         inputs = {field.name: values}
     _warn_if_far(field, cells, next(iter(inputs.values())))
     return inputs

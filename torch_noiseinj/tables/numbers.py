@@ -31,6 +31,8 @@ def plain_numbers(cells: pd.Series) -> pd.Series | None:
     """The numbers, if the column holds nothing but plain ones with a decimal point. This is the fast and usual case."""
     if is_typed(cells):
         return cells.astype(np.float64)
+    if cells.dtype.kind == "m":
+        return cells.dt.total_seconds()
     if pd.api.types.is_string_dtype(cells):
         with contextlib.suppress(ValueError):
             return cells.astype("float64[pyarrow]").astype(np.float64)
@@ -89,7 +91,10 @@ class Amounts(NamedTuple):
         valid, unit = self.readable[decimal], self.unit
         if (stray := self.present & ~valid).any():
             mark = "comma" if decimal == "," else "point"
-            raise ValueError(f"{place(self.cells, stray)}, which is not a number with a decimal {mark}. {advice}")
+            in_unit = f" in {unit!r}" if unit else ""
+            raise ValueError(
+                f"{place(self.cells, stray)}, which is not a number{in_unit} with a decimal {mark}. {advice}"
+            )
         digits = self.digits.where(valid, "nan").str.replace(rf"[^\w+\-{decimal}]", "", regex=True)
         numbers = digits.str.replace(",", ".").astype(np.float64) * self.factor
         # A bare 5 among percentages could be 5% or 500%.

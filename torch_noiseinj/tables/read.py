@@ -1,8 +1,10 @@
 """From a file to named columns of cells. What the cells mean is decided elsewhere."""
 
+import codecs
 import collections
 import gzip
 import io
+import re
 import tokenize
 import zipfile
 import zlib
@@ -15,15 +17,20 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet
 
-from torch_noiseinj.tables.grids import Cells, Request, check_lines, open_text, read_spreadsheet, read_text
+from torch_noiseinj.tables.grids import Cells, Request
 from torch_noiseinj.tables.limits import check_archive, check_bytes, check_cells
+from torch_noiseinj.tables.sheets import read_spreadsheet
+from torch_noiseinj.tables.text import check_lines, open_text, read_text
 
 # What zipfile, NumPy, pyarrow and openpyxl raise on a damaged file.
 DAMAGE = (
     *(ValueError, KeyError, TypeError, EOFError, OSError, RuntimeError),
     *(zipfile.BadZipFile, zlib.error, tokenize.TokenError, ParseError),
 )
-_OTHER_SPREADSHEETS = {".xls", ".ods", ".numbers"}
+_NOT_READ = dict.fromkeys((".xls", ".ods", ".numbers", ".json", ".jsonl"), "save it as CSV or xlsx first")
+_NOT_READ |= dict.fromkeys((".zip", ".bz2", ".xz", ".7z", ".tar", ".tgz"), "unpack it first")
+# liac-arff would cut 1.7 to 1 in an integer attribute, and knows neither ranges nor dates.
+_ARFF_TYPE = r"""(?im)^(\s*@attribute\s+(?:'.*?'|".*?"|\S+)\s+)(?:{})\b.*$"""
 
 
 def numbered(frame: pd.DataFrame) -> pd.DataFrame:
@@ -77,10 +84,12 @@ def _read_arff(path: Path, request: Request) -> Cells:
         text = file.read()
     head, _, body = text.lower().partition("@data")
     check_cells(body.count("\n"), head.count("@attribute") - request.dropped)
+    for types, plain in (("integer|real|numeric", "numeric"), ("date", "string")):
+        text = re.sub(_ARFF_TYPE.format(types), rf"\g<1>{plain}", text)
     try:
         stored = arff.load(io.StringIO(text))
     except arff.ArffException as error:
-        raise ValueError(f"cannot read {path.name} as ARFF: {error} Dates and relations are not read") from error
+        raise ValueError(f"cannot read {path.name} as ARFF: {error}") from error
     frame = pd.DataFrame(stored["data"], columns=[name for name, _ in stored["attributes"]])
     nominal = {name: "category" for name, kind in stored["attributes"] if isinstance(kind, list)}
     return Cells(numbered(frame.astype(nominal)), [])
@@ -105,10 +114,14 @@ def _read_binary(path: Path, request: Request) -> Cells:
 def _read_characters(path: Path, request: Request) -> Cells:
     reader = _read_arff if path.name.lower().removesuffix(".gz").endswith(".arff") else read_text
     try:
+        codecs.lookup(request.options.encoding)
+    except LookupError as error:
+        raise ValueError(f"{request.option('encoding')}: {error}") from None
+    try:
         return reader(path, request)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ValueError(f"cannot unpack {path.name}: {error}") from error
-    except (UnicodeError, LookupError) as error:
+    except UnicodeError as error:
         raise ValueError(
             f"{path.name} is not text in the encoding {request.options.encoding}. Set {request.option('encoding')}: "
             "files from Windows are often cp1252, and Excel's Unicode text is utf-16"
@@ -117,10 +130,12 @@ def _read_characters(path: Path, request: Request) -> Cells:
 
 def read_table(path: Path, request: Request) -> Cells:
     """Read delimited text or ARFF, gzipped or not, or xlsx, Parquet or NPZ."""
+    if path.is_dir():
+        raise ValueError(f"{str(path)!r} is a folder; name one file")
     if not path.is_file():
         raise ValueError(f"there is no file {str(path)!r}")
-    if path.suffix.lower() in _OTHER_SPREADSHEETS:
-        raise ValueError(f"{path.name} is a kind of spreadsheet that is not read; save it as CSV or xlsx first")
+    if advice := _NOT_READ.get(path.suffix.lower()):
+        raise ValueError(f"{path.name} is a kind of file that is not read; {advice}")
     check_bytes(path.stat().st_size, path.name)
     cells = (_read_binary if path.suffix.lower() in _BINARY else _read_characters)(path, request)
     return cells._replace(frame=named(cells.frame))

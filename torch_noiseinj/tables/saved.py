@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from torch_noiseinj.checks import Array
+from torch_noiseinj.checks import Array, check_choice
 from torch_noiseinj.errors import NewerFormatError
 from torch_noiseinj.features import FEATURE_MAPS, FeatureMap, RandomLayer, as_layer
 from torch_noiseinj.files import write_atomically
@@ -97,6 +97,8 @@ class TableModel:
         self, table: pd.DataFrame | str | Path, keep: Sequence[str], options: dict[str, Any]
     ) -> tuple[pd.DataFrame, np.ndarray]:
         about = self.metadata
+        for name in options:
+            check_choice("option", name, FileOptions.model_fields)
         cells, request = read_rows(table, FileOptions(**options), about.fields[0].name, about.positions, about.target)
         check_cells(len(cells.frame), sum(len(column.mean) for column in about.columns))
         kept, inputs = kept_columns(cells, keep), inputs_of(cells, request, about.fields, about.missing_values)

@@ -18,6 +18,7 @@ from torch_noiseinj.tables.decide import Decision, decide
 from torch_noiseinj.tables.fields import Field, Reader
 from torch_noiseinj.tables.grids import Cells, Request
 from torch_noiseinj.tables.limits import check_cells
+from torch_noiseinj.tables.margins import without_margins
 from torch_noiseinj.tables.names import Names, fold, listed
 from torch_noiseinj.tables.options import TableOptions
 from torch_noiseinj.tables.read import numbered, read_table
@@ -26,7 +27,6 @@ from torch_noiseinj.tables.target import Target, encode_target, read_target
 MIN_ROWS = 10
 MOST_PROBLEMS = 12
 RARE_CLASS = 0.15  # of the rows of the most common one
-_TOTALS = {"total", "totals", "grand total", "sum"}
 
 Value = TypeVar("Value")
 
@@ -97,16 +97,6 @@ def _read(options: TableOptions) -> tuple[Cells, Request]:
     return read_table(path, request), request
 
 
-def _without_totals(cells: Cells) -> Cells:
-    """Leave out a last row that calls itself a total, unless other rows do too."""
-    frame = cells.frame
-    for name, cell in frame.iloc[-1:, :3].stack().droplevel(0).items():
-        if fold(cell).rstrip(":") in _TOTALS and (frame[name] == cell).sum() == 1:
-            note = f"Left out {frame.index.name} {frame.index[-1]}, a row of totals."
-            return cells._replace(frame=frame.iloc[:-1], notes=[*cells.notes, note])
-    return cells
-
-
 def _find_target(cells: Cells, names: Names, asked: str) -> str:
     try:
         return names.find(asked, "data.target")
@@ -114,8 +104,8 @@ def _find_target(cells: Cells, names: Names, asked: str) -> str:
         if cells.has_header:
             raise ValueError(f"{error}. If they look wrong, set data.header, data.delimiter or data.encoding") from None
         raise ValueError(
-            f"data.target: the file has no header, since its first row is like the others. Give the target's position, "
-            f"from 1 to {len(names.names)}; or if that row does hold the names, set data.header=true"
+            f"data.target: the file seems to have no header. Give the target's position, "
+            f"from 1 to {len(names.names)}; or if its first row does hold the names, set data.header=true"
         ) from None
 
 
@@ -222,11 +212,13 @@ def _understand(cells: Cells, request: Request, options: TableOptions) -> tuple[
 def load_table(options: TableOptions) -> Table:
     cells, request = _read(options)
     if not options.literal:
-        cells = _without_totals(cells)
+        cells = without_margins(cells)
     name, target, decisions = _understand(cells, request, options)
     notes = [*cells.notes, *target.notes, *_column_notes(decisions)]
     if not cells.has_header:
         notes.insert(0, "The file has no header, so its columns go by their positions (data.header).")
+    elif fold(name) != fold(request.anchor) and request.anchor.isdecimal():
+        notes.insert(0, "Took the first row for the header; if it is a sample, set data.header=false.")
     used = [decision for decision in decisions.values() if decision.field is not None]
     inputs = {each: column for decision in used for each, column in decision.inputs.items()}
     rows = _usable_rows(target.values, inputs, options.missing, notes)

@@ -29,11 +29,19 @@ class Target(NamedTuple):
         return self.labels if self.numbers is None else self.numbers
 
 
+def _taken_for_missing(text: pd.Series) -> list[str]:
+    marks = [mark for mark in text.unique() if mark]
+    return (
+        [f"Took {listed(marks)} in the target for missing; if it is a class, list the target in data.categorical."]
+        if marks
+        else []
+    )
+
+
 def _labels(cells: pd.Series, exact: bool, literal: bool) -> Target:
-    text, notes = as_text(cells), []
+    text = as_text(cells)
     missing = is_missing(text, {""} if exact and not literal else MISSING_WORDS)
-    if marks := [mark for mark in text[missing].unique() if mark]:
-        notes.append(f"Took {listed(marks)} in the target for missing; list it in data.categorical to keep that class.")
+    notes = _taken_for_missing(text[missing])
     text = text.mask(missing)
     if not (exact or literal):
         text, merged = merge_spellings(text)
@@ -51,6 +59,7 @@ def read_target(reader: Reader, name: str, task: str, categorical: bool) -> Targ
         return _labels(cells, categorical, literal)
     numbers, _, unit = reader.numbers(name, _ADVICE)
     notes = [f"Read the target in {unit!r}" + (", so that 5% is 0.05." if unit == "%" else ".")] if unit else []
+    notes += _taken_for_missing(as_text(cells)[numbers.isna()])
     if task == "regression" or unit:
         return Target(numbers, None, notes)
     if literal:
@@ -83,7 +92,8 @@ def encode_target(target: Target, rows: pd.Series, task: str, literal: bool) -> 
     if distinct > min(MAX_CATEGORIES, len(values) / 2):
         raise ValueError(
             f"column {values.name!r} has {distinct} different values in {len(values)} rows, like an ID or free text "
-            f"(the limit is {MAX_CATEGORIES}, and half the rows). It cannot be a class; check data.target and data.task"
+            f"(the limit is {MAX_CATEGORIES}, and half the rows). It cannot be a class; check data.target, "
+            "data.task and data.delimiter"
         )
     labels = target.labels[rows]
     classes = _in_order(labels, literal and target.numbers is None)
