@@ -80,7 +80,7 @@ def test_a_model_that_ignores_the_rare_class_is_called_so(rare, capsys):
     (row,) = run(*RUN).itertuples()
     printed = capsys.readouterr()
     assert row.test_balanced_error == 0.5
-    for words in ("'ill' 32, 'well' 768", "'ill' has only 4.0%", "No method is clearly better than a constant"):
+    for words in ("'ill' 32, 'well' 768", "'ill' has only 4.0%", "No method is better than a constant"):
         assert words in printed.out
     assert "never predicts 'ill'" in printed.err
 

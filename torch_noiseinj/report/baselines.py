@@ -40,8 +40,10 @@ def baseline_text(results: Results, best: Row) -> str:
             better.append(name)
     lines = [f"Baselines on the same splits: {', '.join(scores)}; the best method above has {number(best.score)}."]
     over_constant = _gain(best, results.baselines[CONSTANT])
-    if over_constant.mean <= 0 or over_constant.low <= 0:
-        lines.append("No method is clearly better than a constant, so this run does not show a useful model.")
+    if over_constant.mean <= 0:
+        lines.append("No method is better than a constant, so this run has found no useful model.")
+    elif over_constant.low <= 0:
+        lines.append("No method is clearly better than a constant: the lead is within the noise of these trials.")
     elif better:
         lines.append(f"Clearly better than every method: {' and '.join(better)}.")
     return "\n".join(lines)
