@@ -51,7 +51,7 @@ def main() -> None:
     options = parser.parse_args()
     lines = ["| table | method | estimated | had | minus plain ridge, paired |", "|---" * 5 + "|"]
     for name in ("digits", "breast_cancer", "diabetes"):
-        arguments = [f"data={name}", f"trials={options.splits}", f"out={options.out / name}"]
+        arguments = [f"data={name}", f"trials={options.splits}", "baselines=false", f"out={options.out / name}"]
         subprocess.run([sys.executable, "-m", "torch_noiseinj", *arguments], check=True)
         store = Store(options.out / name)
         run = store.load()

@@ -1,5 +1,6 @@
 """Nothing in a run's folder is lost: neither a user's files, nor records that this release does not understand."""
 
+import errno
 import json
 import math
 import os
@@ -228,15 +229,23 @@ def test_a_record_with_unknown_fields_is_refused_and_left_alone(name, change, re
     assert all(path.read_bytes() == contents for path, contents in before.items())
 
 
-@pytest.mark.parametrize("locked", ["results.csv", "results.png", "model.npz", "tfevents"])
-def test_a_report_that_cannot_be_replaced_does_not_end_the_training(locked, monkeypatch, capsys, finished):
+@pytest.mark.parametrize(
+    ("locked", "code"),
+    [
+        ("results.csv", errno.EACCES),
+        ("results.png", errno.EBUSY),
+        ("model.npz", errno.EACCES),
+        ("tfevents", errno.EACCES),
+    ],
+)
+def test_a_report_that_cannot_be_replaced_does_not_end_the_training(locked, code, monkeypatch, capsys, finished):
     finished(*HOUSES, "trials=1")
     Path("out/model.npz").unlink()
     replace = os.replace
 
     def refusing(source, target):
         if locked in Path(target).name:
-            raise PermissionError(13, "The process cannot access the file because it is being used by another process")
+            raise OSError(code, "The process cannot access the file because it is being used by another process")
         replace(source, target)
 
     monkeypatch.setattr(run_module, "LIVE_SECONDS", 0)

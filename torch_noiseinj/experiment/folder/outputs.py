@@ -5,6 +5,7 @@ keeps their hashes.
 """
 
 import contextlib
+import errno
 import hashlib
 import io
 import json
@@ -20,6 +21,7 @@ from torch_noiseinj.tables.saved import load_model
 
 MODEL = "model.npz"
 _LEDGER = ".written.json"
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 # A folder in format 1 has no ledger. Its tables are known by how they begin, and a figure by its table.
 _CURVES = b"chart,curve,quantity,axis,x,"
 _HEADERS = {
@@ -163,8 +165,10 @@ class Outputs:
             return "is not as this run wrote it" if self._contents(name) is not None else "cannot be read"
         try:
             write_atomically(path, contents)
-        except PermissionError:
-            return "cannot be replaced (is it open in another program?)"
+        except OSError as error:
+            if error.errno in _DISK_FULL:  # another name would not help
+                raise
+            return f"cannot be replaced ({error.strerror}; is it open in another program?)"
         return None
 
     def remove(self, names: Iterable[str]) -> None:
@@ -172,5 +176,5 @@ class Outputs:
         for name in self.own().keys() & set(names):
             try:
                 (self.folder / name).unlink()
-            except PermissionError:
+            except OSError:
                 warn(f"{self.folder / name} is out of date, but cannot be removed")
