@@ -189,6 +189,11 @@ def test_a_spreadsheets_own_numbers_need_no_decimal_mark():
     assert (inputs["count"].max(), inputs.colour.max()) == (1.234, 1.5)
 
 
+def test_lines_may_be_longer_than_the_limit_on_a_cell():
+    long = FRAME.assign(**{f"{number}{'x' * 20_000}": 1 for number in range(8)})
+    assert load(long.to_csv(index=False)).inputs.shape == (30, 11)
+
+
 def test_a_short_row_is_announced():
     assert "Line 32 has fewer cells" in said(load(CLEAN + "1.5,7,red\n"))
 

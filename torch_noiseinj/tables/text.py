@@ -1,5 +1,6 @@
 """Delimited text: finding its delimiter, and cutting it into cells."""
 
+import contextlib
 import csv
 import gzip
 import io
@@ -38,20 +39,25 @@ def _start(records: list[Record], request: Request) -> Start:
     return old or find_start(records, request.anchor, request.options.header)
 
 
+def _records(head: str, delimiter: str) -> list[Record]:
+    if delimiter == " ":  # any run of blanks counts
+        head = "\n".join(line.replace("\t", " ").strip() for line in head.split("\n"))
+    return list(csv.reader(io.StringIO(head), delimiter=delimiter, skipinitialspace=True))
+
+
 def _split(head: str, request: Request) -> tuple[str, list[Record]]:
     """The delimiter, and the first records. It is the one that shows the anchor, and cuts most lines alike."""
     given = _DELIMITERS.get(request.options.delimiter or "", request.options.delimiter)
     if given is not None and len(given) != 1:
         raise ValueError(f"{request.option('delimiter')} must be one character, or one of {', '.join(_DELIMITERS)}")
-    spaced = "\n".join(line.replace("\t", " ").strip() for line in head.split("\n"))  # any run of blanks counts
-    splits = {
-        delimiter: list(
-            csv.reader(io.StringIO(spaced if delimiter == " " else head), delimiter=delimiter, skipinitialspace=True)
-        )
-        for delimiter in given or "\t;|, "
-    }
     if given is not None:
-        return given, splits[given]
+        return given, _records(head, given)
+    splits = {}
+    for delimiter in "\t;|, ":
+        with contextlib.suppress(csv.Error):  # under the wrong one, a long line is one cell past csv's limit
+            splits[delimiter] = _records(head, delimiter)
+    if not splits:
+        raise csv.Error("a cell is too long")
 
     def merit(delimiter: str) -> tuple[bool, ...]:
         records = [record for record in splits[delimiter] if filled(record)]
@@ -59,7 +65,7 @@ def _split(head: str, request: Request) -> tuple[str, list[Record]]:
         named = any(len(record) > 1 and request.anchor in Names(record) for record in records)
         even = width > 1 and sum(len(record) == width for record in records) > 0.7 * len(records)
         if delimiter == " ":  # words have spaces too
-            alone = any(request.anchor in Names(record) for record in splits[","])
+            alone = any(request.anchor in Names(record) for record in splits.get(",", []))
             return False, even and not alone, False
         return named and not request.anchor.isdecimal(), even, True
 
