@@ -55,13 +55,14 @@ data:
   test_fraction: 0.25
   test_path: null
   stratify: true
+  split: auto
+  repeats: auto
   group: null
   time: null
   text: []
   max_rows: null
   max_test_rows: null
   image_size: null
-  rules: 2
 
 metric: error
 class_weight: null
@@ -72,11 +73,10 @@ tuning:
   probability: [0, 0.5]
   ridge: log:1e-4:100:13
   extend_ridge: true
-  leave_one_out: rank_one
+  leave_one_out: auto
   folds: null
   patience: 2
   dtype: float32
-  rules: 2
 
 solver: closed_form
 sgd:
@@ -97,7 +97,7 @@ shard: 0
 out: null
 x_axis: null
 verdict: false
-copies_margin: 0.01
+copies_margin: null
 maps: 0
 style: screen
 objective: test

@@ -202,7 +202,7 @@ def loo(device: str) -> None:
     ridges = np.geomspace(1e-4, 100, 13).tolist()
 
     def errors(form: str, copies: int) -> Tensor:
-        return (leave_one_out.FORMS[form](design, Targets(y), copies)(ridges) - y).square().mean((1, 2))
+        return (getattr(leave_one_out, form)(design, Targets(y), copies)(ridges) - y).square().mean((1, 2))
 
     for copies in (4, 20, 100):
         (fast, rank_one), (slow, exact) = (timed(partial(errors, form, copies), 2) for form in ("rank_one", "exact"))

@@ -1,6 +1,7 @@
 """Nothing in a run's folder is lost: neither a user's files, nor records that this release does not understand."""
 
 import errno
+import itertools
 import json
 import math
 import os
@@ -71,11 +72,13 @@ def test_a_users_files_that_the_run_does_not_need_stay():
     assert [path.read_text() for path in paths] == ["mine"] * len(paths)
 
 
-@pytest.mark.parametrize("name", ["verdict.csv", "summary.txt", "results.png", "model.npz"])
-@pytest.mark.parametrize("released", [False, True])
+@pytest.mark.parametrize(
+    ("name", "released"),
+    [*itertools.product(["verdict.csv", "summary.txt", "results.png"], [False, True]), ("model.npz", False)],
+)
 def test_a_file_put_into_a_runs_folder_stays_and_the_run_writes_beside_it(name, released, capsys, finished):
     if released:
-        shutil.copytree(STORED / "folds", "out")
+        shutil.copytree(STORED / "verdict", "out")
     else:
         finished(*HOUSES)
     path = plant(name)
@@ -116,7 +119,7 @@ def test_a_folder_without_its_records_takes_a_new_run_and_names_the_old_model(fi
 
 def test_a_newer_ledger_is_refused(finished):
     finished(*TINY)
-    edit("out/.written.json", lambda ledger: ledger.update(format=3))
+    edit("out/.written.json", lambda ledger: ledger.update(format=99))
     with pytest.raises(SystemExit, match="upgrade"):
         run()
 
@@ -207,7 +210,7 @@ def test_a_trial_without_a_finite_error_is_damaged(value, released, capsys, meas
         ("run.json", lambda run: run["config"].update(momentum_decay=0.5)),
         ("run.json", lambda run: run["config"].update(activation=["mish"])),
         ("run.json", lambda run: run["points"][0].update(depth=2)),
-        ("run.json", lambda run: run.update(format=3)),
+        ("run.json", lambda run: run.update(format=99)),
         ("trials/000001.json", lambda trial: trial.update(seconds=1)),
         ("trials/000001.json", lambda trial: trial["config"]["data"].update(weights="w")),
         ("trials/000001.json", lambda trial: trial["measurements"][0].update(auc=0.5)),

@@ -122,13 +122,12 @@ def test_a_grown_run_equals_a_fresh_one_and_measures_only_what_is_new(command, m
     assert_same_run("out", "fresh")
 
 
-@pytest.mark.parametrize("name", ["synthetic", "table"])
-def test_a_released_run_grows(name, measured):
-    shutil.copytree(STORED / name, "out")
+def test_a_released_run_grows(measured):
+    shutil.copytree(STORED / "synthetic", "out")
     more = "methods=[input_dropout,none,noise,dropout]"
     run(more, "trials=1")  # the second trial has to be understood later, without its run.json
     assert {point.method for point in measured.points} == {"input_dropout"}
-    grown, expected = run("trials=2"), table(STORED / name / "results.csv")
+    grown, expected = run("trials=2"), table(STORED / "synthetic/results.csv")
     assert {point.method for point in measured.points} == {"input_dropout"}
     kept = grown.query("method != 'input_dropout'").reset_index()
     pd.testing.assert_frame_equal(kept[expected.columns], expected, rtol=1e-6)

@@ -1,5 +1,6 @@
 """Metrics, class weights and the outside baselines, against scikit-learn."""
 
+import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from oracles import distance
 from runs import noiseinj, run, source_of, stored, table
 from torch_noiseinj.data import Size
 from torch_noiseinj.estimator import AugmentedRidgeClassifier
+from torch_noiseinj.jackknife import Jackknife
 from torch_noiseinj.metrics import METRICS, class_targets
 from torch_noiseinj.streams import Stream, derive_seed
 from torch_noiseinj.tables import load_model
@@ -61,11 +63,47 @@ def test_the_metrics_of_values_are_scikit_learns(outputs):
         )
 
 
-def test_a_class_that_the_test_part_lacks_does_not_count():
+def test_a_mean_over_the_classes_is_undefined_if_one_is_missing():
     y, weights = class_targets(np.array([0, 0, 1, 1]), 3), np.ones(4)
-    assert score("classification", "auc", y, y, weights) == 1
-    assert score("classification", "balanced_error", y[[0, 2, 2, 2]], y, weights) == 0.25
+    assert np.isnan(score("classification", "auc", y, y, weights))
+    assert np.isnan(score("classification", "balanced_error", y, y, weights))
     assert np.isnan(score("classification", "auc", y[:2, :1], y[:2, :1], weights[:2]))
+
+
+@pytest.mark.parametrize("metric", [each for task in METRICS.values() for each in task.values()], ids=lambda m: m.unit)
+def test_scores_without_each_block_equal_those_of_the_other_samples(metric):
+    rng, blocks = np.random.default_rng(0), np.split(np.arange(60), [7, 30, 31])
+    y = class_targets(np.arange(60) % 3, 3) if metric.task == "classification" else 1e6 + rng.normal(size=(60, 2))
+    y, outputs, weights = map(torch.tensor, (y, y + 2 * rng.normal(size=y.shape).round(), rng.uniform(0.5, 2, 60)))
+    subsets = [np.arange(60), *(np.delete(np.arange(60), block) for block in blocks)]
+    expected = [float(metric.function(outputs[rows], y[rows], weights[rows])) for rows in subsets]
+    for each in (metric, dataclasses.replace(metric, takes_weight_matrix=False)):
+        np.testing.assert_allclose(Jackknife(y, weights, blocks).scores(each, outputs), expected, rtol=1e-9)
+
+
+def with_a_rare_class(count):
+    x = np.random.default_rng(0).normal(size=(120, 3))
+    return x, np.where(np.arange(120) < count, "scarce", "usual")
+
+
+QUICK = {"methods": ["none"], "num_features": 10, "trials": 6, "ridge": 100, "learning_curves": False}
+
+
+@pytest.mark.parametrize("metric", ["balanced_error", "auc"])
+def test_a_class_too_rare_for_every_test_part_is_refused_by_name_and_the_remedy_works(metric):
+    x, y = with_a_rare_class(2)
+    with pytest.raises(ValueError, match=r"class 'scarce' is missing from the test part.*2 rows.*test_fraction=0.5"):
+        ni.compare(x, y, metric=metric, **QUICK)
+    rows = ni.compare(x, y, metric=metric, data={"test_fraction": 0.5}, **QUICK).table
+    assert rows.test_balanced_error[0] == 0.5 and 0 <= rows.test_auc[0] <= 1
+    with pytest.raises(ValueError, match=r"class 'scarce'.*add samples of it to the test part"):
+        ni.compare(x, y, metric=metric, test=(x[60:] + 0.5, y[60:]), **QUICK)
+
+
+def test_a_score_that_lacks_a_class_is_left_empty_where_it_does_not_rank():
+    rows = ni.compare(*with_a_rare_class(2), **QUICK).table
+    assert rows[["test_balanced_error", "test_auc"]].isna().all(axis=None)
+    assert ni.compare(*with_a_rare_class(4), **QUICK).table.test_balanced_error[0] == 0.5
 
 
 @pytest.fixture

@@ -60,7 +60,7 @@ def test_held_out_samples_are_predicted_from_their_corrupted_inputs_by_clean_fit
     if scheme == "folds":
         found = by_folds(design, targets, 1, Folds.of(Units(np.arange(12)), 12, 0))([1 / 11], corrupted)
     else:
-        found = leave_one_out.FORMS[scheme](design, targets, 1)([1 / 12], corrupted)
+        found = getattr(leave_one_out, scheme)(design, targets, 1)([1 / 12], corrupted)
     fits = [Ridge(1).fit(x[torch.arange(12) != i], y[torch.arange(12) != i]) for i in range(12)]
     np.testing.assert_allclose(found.ravel(), [fit.predict(corrupted[i, None]).item() for i, fit in enumerate(fits)])
 

@@ -44,9 +44,11 @@ def test_real_data_draws_the_paired_gain_against_the_strength():
     curve = gains.loc["cross-validation"]
     assert curve.x.tolist() == [0, 0.25, 0.5]
     np.testing.assert_allclose(curve.gain, fixed.test_error_estimated[0] - fixed.test_error_estimated, atol=1e-3)
-    plain, noise = ([each.scores["test_error"] for each in own.values()] for own in stored().measurements)
-    gain = np.subtract(plain, noise)
-    reach = stats.t.ppf(0.975, 3) * gain.std(ddof=1) * np.sqrt(1 / 4 + 110 / 332)
+    names = ["test_error", *(f"test_error/{block}" for block in range(20))]
+    plain, noise = ([[*map(each.scores.get, names)] for each in own.values()] for own in stored().measurements)
+    gain, without_blocks = np.hsplit(np.subtract(plain, noise), [1])
+    by_test_rows = 19 * without_blocks.var(1).mean() * 332 / 442
+    reach = stats.t.ppf(0.975, 3) * np.sqrt(gain.var(ddof=1) / 4 + 110 / 332 * max(gain.var(ddof=1), by_test_rows))
     (axes,) = ni.load_run("out").plot().axes
     assert (axes.get_xlabel(), *labels(axes.figure)) == ("noise std", "gain over plain ridge (mean squared error)")
     ((segment,),) = (bars.get_segments() for bars in axes.containers[0].lines[2])

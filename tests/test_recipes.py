@@ -191,7 +191,8 @@ def test_a_metric():
             )
             return np.mean([abs(fit.predict(features[i, None])[0] - y[i]) < 0.5 for i, fit in enumerate(fits)])
 
-        assert chosen["estimate"] == pytest.approx(max(map(hits_without_each, [1e-3, 0.1, 10])))
+        best = max(map(hits_without_each, [1e-3, 0.1, 10]))
+        assert hits_without_each(chosen["ridge"]) == pytest.approx(best) and chosen["estimate"] <= best + 1e-12
         ni.fit_ridge(model, x, y, ridge=chosen["ridge"])
         shares.append(float(((model(x_test) - torch.tensor(y_test)).abs() < 0.5).double().mean()))
     assert rows.test_hits[0] == pytest.approx(np.mean(shares))

@@ -12,7 +12,9 @@ from torch_noiseinj.estimator import AugmentedRidgeClassifier, AugmentedRidgeReg
 from torch_noiseinj.fit import leave_one_out
 from torch_noiseinj.fit.design import Targets
 from torch_noiseinj.fit.folds import Folds, by_folds
+from torch_noiseinj.fit.nested import nested_score
 from torch_noiseinj.fit.ridge import checked_design
+from torch_noiseinj.fit.ridge_search import Scored
 from torch_noiseinj.fit.selection import Validation, select
 from torch_noiseinj.metrics import SQUARED_ERROR
 from torch_noiseinj.partitions import Units
@@ -179,7 +181,7 @@ def test_groups_are_held_out_together():
     rng, groups = np.random.default_rng(0), np.repeat(np.arange(80), 5)
     x, y = rng.normal(size=(80, 8))[groups] + 0.02 * rng.normal(size=(400, 8)), rng.integers(2, size=80)[groups]
     model = AugmentedRidgeClassifier(200, method="none", ridge=[1e-4], random_state=0)
-    assert model.fit(x, y).cv_error_ < 0.05
+    assert model.set_params(repeats="independent").fit(x, y).cv_error_ < 0.05
     assert model.fit(x, y, groups=groups).cv_error_ == pytest.approx(0.5, abs=3 * 0.5 / math.sqrt(80))
     assert model.cv_scheme_ == "5-fold by group"
     with pytest.raises(ValueError, match="groups must have a label for each"):
@@ -192,3 +194,50 @@ def test_a_fold_in_time_order_never_sees_the_future():
     changed = y + 100 * torch.tensor(times == 17)[:, None]
     before, after = (by_folds(design, Targets(t, None, True), 3, folds)([1e-3])[0] for t in (y, changed))
     np.testing.assert_array_equal((before - after).abs()[:, 0] > 1e-8, times >= 20)
+
+
+def quarter_turn(images):
+    turns = torch.randint(4, (len(images),)).tolist()
+    return torch.stack([torch.rot90(image, turn) for image, turn in zip(images, turns, strict=True)])
+
+
+@pytest.mark.parametrize(
+    ("method", "ridges", "accurate_form"),
+    [(quarter_turn, [1e-3, 1e-2], "exact"), (NOISE, [1e-3], "exact"), (NOISE, [1e-3, 1e-2], "rank_one")],
+)
+def test_the_rank_one_form_is_the_default_only_where_it_is_accurate(method, ridges, accurate_form):
+    digits = load_digits()
+    x, y = (digits.images[:60] - 5) / 6, np.eye(10)[digits.target[:60]]
+    errors = {
+        form: regressor(num_features=200, method=method, copies=8, ridge=ridges, leave_one_out=form).fit(x, y).cv_error_
+        for form in leave_one_out.FORMS
+    }
+    assert errors["auto"] == errors[accurate_form]
+    assert errors["auto"] == pytest.approx(errors["exact"], rel=0.03)
+    assert method is NOISE or errors["rank_one"] < 0.9 * errors["exact"]
+
+
+def test_the_nested_score_equals_choosing_on_the_other_blocks():
+    rng = np.random.default_rng(0)
+    losses, blocks = rng.uniform(size=(40, 50)), np.split(rng.permutation(50), [5, 20, 26, 41])
+    without = np.array([np.delete(losses, block, 1).mean(1) for block in blocks]).T
+    candidates = [
+        Scored(0, own.mean(), 1, own.mean()[None], rest, rest) for own, rest in zip(losses, without, strict=True)
+    ]
+    chosen = np.empty(50)
+    for block, others in zip(blocks, without.T, strict=True):
+        chosen[block] = losses[others.argmin(), block]
+    nested = nested_score(candidates, np.array([1 - len(block) / 50 for block in blocks]))
+    assert nested.score == pytest.approx(chosen.mean()) and nested.score > losses.mean(1).min()
+    assert nested.without_blocks == pytest.approx([np.delete(chosen, block).mean() for block in blocks])
+
+
+def test_the_nested_error_is_right_on_random_labels_where_the_lowest_is_too_good():
+    errors = []
+    for seed in range(30):
+        x = np.random.default_rng(seed).normal(size=(60, 10))
+        model = AugmentedRidgeClassifier(30, level=[0, 0.5, 1, 2], copies=2, ridge=[1e-3, 1e-2, 0.1], random_state=seed)
+        model.fit(x, np.arange(60) % 2)
+        errors.append((model.cv_error_, model.nested_cv_error_))
+    (lowest, nested), (lowest_se, nested_se) = np.mean(errors, 0), np.std(errors, 0) / math.sqrt(30)
+    assert lowest < 0.5 - 3 * lowest_se and nested == pytest.approx(0.5, abs=3 * nested_se)

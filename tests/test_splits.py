@@ -5,14 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.linear_model import Ridge
 
 import torch_noiseinj as ni
 from runs import run, source_of, stored, table
-from torch_noiseinj.data import Split
-from torch_noiseinj.data.twins import twin_share
 from torch_noiseinj.partitions import Units, random_split
 from torch_noiseinj.streams import Stream, derive_seed
 
@@ -21,10 +17,10 @@ RUN += ["learning_curves=false", "baselines=false"]
 WITH_TEST = [*RUN, "data.test_path=test.csv"]
 
 
-def subjects(count=100):
-    """Five near copies of each subject, whose label is the flip of a coin."""
+def subjects(count=100, jitter=0.02):
+    """Five measurements of each subject, whose label is the flip of a coin."""
     rng, subject = np.random.default_rng(0), np.repeat(np.arange(count), 5)
-    frame = pd.DataFrame(rng.normal(size=(count, 8))[subject] + 0.02 * rng.normal(size=(5 * count, 8)))
+    frame = pd.DataFrame(rng.normal(size=(count, 8))[subject] + jitter * rng.normal(size=(5 * count, 8)))
     labels = rng.choice(["heads", "tails"], count)[subject]
     return frame.add_prefix("x").assign(subject=[f"s{each}" for each in subject], y=labels)
 
@@ -60,41 +56,30 @@ def test_the_stored_splits_rebuild_each_trial():
         assert (test.y == "rare").sum() in (2, 3)
 
 
-def test_near_twins_are_warned_of_and_groups_keep_them_together(capsys):
-    frame = subjects()
+@pytest.mark.parametrize("keys", [["data.group=subject"], [], ["data.drop=[subject]"]], ids=str)
+def test_the_rows_of_a_subject_stay_together_whether_or_not_the_user_names_them(keys, capsys):
+    frame = subjects(jitter=0.7)
     frame.to_csv("t.csv", index=False)
-    assert run(*RUN, "num_features=200", "data.drop=[subject]", out="leaky").test_error[0] < 0.05
-    for text in (capsys.readouterr().err, Path("leaky/summary.txt").read_text()):
-        assert "near twin" in text and "data.group" in text
-    (row,) = run(*RUN, "num_features=200", "data.group=subject", "baselines=true").itertuples()
-    assert row.input_dim == 8
+    (row,) = run(*RUN, "num_features=200", "baselines=true", *keys).itertuples()
+    assert row.input_dim == (8 if keys else 108)
     assert row.test_error == pytest.approx(0.5, abs=3 * 0.5 / math.sqrt(50))
     assert row.test_error_estimated == pytest.approx(0.5, abs=3 * 0.5 / math.sqrt(75))
-    printed = capsys.readouterr()
-    assert "near twin" not in printed.err and "5-fold by group" in printed.out
+    printed = capsys.readouterr().out
+    assert "5-fold by group" in printed and ("data.split=random" in printed) == ("data.group=subject" not in keys)
     assert (table("out/splits.csv").groupby(frame.subject)[["trial_0", "trial_1"]].nunique() == 1).all(axis=None)
 
 
-def independent_samples():
-    rng = np.random.default_rng(0)
-    for inputs in (1, 2, 30):
-        x = rng.normal(size=(800, inputs))
-        yield x, np.sin(x[:, 0])
-    x = rng.integers(2, size=(800, 7)).astype(float)
-    yield x, x[:, 0] + rng.normal(size=800)
-    x = rng.integers(4, size=(800, 4)).astype(float)
-    yield x, x.sum(1) + 0.1 * rng.normal(size=800)
-    x = np.c_[rng.normal(size=(800, 1)), 3 * rng.integers(2, size=(800, 6))]
-    yield x, x.sum(1) + 0.1 * rng.normal(size=800)
-    for x, y in (load(return_X_y=True) for load in (load_digits, load_breast_cancer)):
-        yield x / (x.std(0) + 1), y
+def test_a_random_split_of_subjects_can_be_asked_for():
+    subjects(jitter=0.7).to_csv("t.csv", index=False)
+    assert run(*RUN, "features=identity", "data.split=random").test_error[0] < 0.1
 
 
-def test_independent_samples_have_few_twins():
-    for x, y in independent_samples():
-        order = np.random.default_rng(0).permutation(len(x))
-        x, y = torch.tensor(x[order]), torch.tensor(y[order, None]).double()
-        assert twin_share(Split(x[150:], y[150:], x[:150], y[:150])) < 0.1
+def test_the_standard_error_counts_the_chance_in_a_tables_class_shares():
+    """Every stratified split gives a constant the same error, but another table would have other shares."""
+    line(100).assign(y=np.arange(100) < 40).to_csv("t.csv", index=False)
+    (row,) = run(*RUN, "ridge=1e6", "trials=12").itertuples()
+    binomial = math.sqrt(0.4 * 0.6 / 100)
+    assert (row.test_error, row.test_error_se) == (0.4, pytest.approx(binomial, rel=3 / math.sqrt(38 * 12) + 0.05))
 
 
 @pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%d/%m/%Y", "%Y%m%d"])
@@ -136,20 +121,26 @@ def test_a_run_with_a_test_file_resumes_only_on_the_same_rows(tmp_path, monkeypa
     assert stored(".").finished == 3
 
 
-def test_groups_that_a_test_file_shares_with_training_are_warned_of(capsys):
-    subjects(30)[:100].to_csv("t.csv", index=False)
-    subjects(30)[98:].to_csv("test.csv", index=False)
-    run(*WITH_TEST, "data.group=subject")
-    assert "2 of the 52 test rows are of groups that the training file has too" in capsys.readouterr().err
+@pytest.mark.parametrize("keys", [["data.group=subject"], []], ids=str)
+def test_a_test_file_is_also_scored_without_the_groups_that_training_has(keys, capsys):
+    frame = subjects(30, jitter=2)
+    frame[:98].to_csv("t.csv", index=False)
+    frame[98:].to_csv("test.csv", index=False)
+    whole = run(*WITH_TEST, *keys)
+    assert "Of the 52 test rows, 2 repeat a training sample or are in the same group" in capsys.readouterr().out
+    frame[100:].to_csv("test.csv", index=False)
+    assert whole.test_error_without_repeats[0] == run(*WITH_TEST, *keys, out="new").test_error[0]
 
 
-def test_a_column_of_subjects_or_dates_gets_a_hint(capsys):
-    frame = subjects(12).assign(day=pd.date_range("2024-01-01", periods=60))
+def test_a_few_subjects_or_unordered_dates_get_a_hint(capsys):
+    days = np.random.default_rng(0).permutation(pd.date_range("2024-01-01", periods=40))
+    frame = subjects(8, jitter=2).assign(day=days)
     frame.to_csv("t.csv", index=False)
     frame.assign(y=frame.y + ".").to_csv("test.csv", index=False)
     run(*WITH_TEST)
     printed = capsys.readouterr().out
     assert "'subject'. To score on new ones, set data.group" in printed and "'day'. To score on the future" in printed
+    assert "Of the 40 test rows, 40 repeat" in printed and "too few to give a test error without them" in printed
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,12 @@
 """What released versions wrote. Never regenerate it: add a new folder for each format.
 
-``format1`` was written by commit b509208. A ``runs.json`` gives each run's command, and the name of its default folder
-unless that command has another result today. Between them the runs draw from every random stream, and cross the edges
-of the blocks of samples and features.
+``format1`` was written by commit b509208, and ``format2`` by 5c3e85e. A ``runs.json`` gives each run's command, and the
+name of its default folder unless that command has another result today. Between them the runs draw from every random
+stream, and cross the edges of the blocks of samples and features.
 """
 
 import json
 import pickle
-import shlex
 import shutil
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from sklearn.base import clone
 
 import torch_noiseinj as ni
 from runs import noiseinj, table
+from torch_noiseinj.experiment.config import known_keys
 from torch_noiseinj.tables import load_model
 
 STORED = Path(__file__).parent / "stored"
@@ -27,8 +27,18 @@ RUNS = {
     for listing in sorted(STORED.glob("*/runs.json"))
     for name, details in json.loads(listing.read_text()).items()
 }
-each_run = pytest.mark.parametrize("folder", RUNS, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
 each_format = pytest.mark.parametrize("objects", sorted(STORED.glob("*/objects")), ids=lambda path: path.parent.name)
+
+
+def is_on_given_data(folder):
+    return RUNS[folder]["command"].startswith("data=")
+
+
+def each_of(folders):
+    return pytest.mark.parametrize("folder", folders, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
+
+
+OUTDATED = [folder for folder in RUNS if is_on_given_data(folder) and folder.parent.name in ("format1", "format2")]
 
 
 def assert_same_tables(found, expected):
@@ -36,30 +46,88 @@ def assert_same_tables(found, expected):
     assert paths
     for path in paths:
         stored = table(path)
-        pd.testing.assert_frame_equal(table(Path(found, path.name))[stored.columns], stored, rtol=1e-6)
+        redrawn = table(Path(found, path.name))[stored.columns]
+        if path.name == "verdict.csv":  # earlier releases could give two different models an interval of no width
+            claimed_certainty = stored.gain_low == stored.gain_high
+            assert not ((redrawn.gain_low > stored.gain) | (redrawn.gain_high < stored.gain)).any()
+            for end in ("gain_low", "gain_high"):
+                stored[end] = stored[end].mask(claimed_certainty, redrawn[end])
+        pd.testing.assert_frame_equal(redrawn, stored, rtol=1e-6)
 
 
-@each_run
+def copy_data():
+    for data in ("format1/houses.csv", "format1/untidy.csv", "format2/reviews.csv", "format2/images.npz"):
+        shutil.copy(STORED / data, ".")
+    shutil.copy(STORED / "format3/visits.csv", ".")
+
+
+def records_in(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.suffix in (".json", ".npz")}
+
+
+@each_of(RUNS)
 def test_a_stored_run_opens_whole(folder):
     shutil.copytree(folder, "out", ignore=shutil.ignore_patterns("*.csv"))
     noiseinj("report", "out")
     assert_same_tables("out", folder)
+    assert ("an earlier release made its trials" in Path("out/summary.txt").read_text()) == (folder in OUTDATED)
 
 
-@each_run
+@each_of([folder for folder in RUNS if folder not in OUTDATED])
 def test_a_stored_run_resumes_to_the_same_numbers(folder):
     name, command = RUNS[folder]["default_folder"], RUNS[folder]["command"].split()
     out = Path("runs", name or "named")
     shutil.copytree(folder, out, ignore=shutil.ignore_patterns("*.csv", "000001.json", "model.npz"))
-    for data in ("format1/houses.csv", "format1/untidy.csv", "format2/reviews.csv", "format2/images.npz"):
-        shutil.copy(STORED / data, ".")
-    noiseinj(*command, *([] if name else [f"out={out}"]))
+    copy_data()
+    margin = json.loads((folder / "run.json").read_text())["config"]["copies_margin"]
+    noiseinj(*command, f"copies_margin={margin or 'null'}", *([] if name else [f"out={out}"]))
     assert list(Path("runs").iterdir()) == [out]
     assert_same_tables(out, folder)
     if (folder / "model.npz").exists():
         with np.load(out / "model.npz") as found, np.load(folder / "model.npz") as expected:
             for name in {"matrix", "weights", "intercept"} & set(expected):
                 np.testing.assert_allclose(found[name], expected[name], rtol=1e-5, atol=1e-7)
+
+
+@each_of(OUTDATED)
+def test_a_run_of_an_earlier_procedure_refuses_to_grow(folder):
+    shutil.copytree(folder, "out")
+    copy_data()
+    before = records_in("out")
+    for change in ("trials=3", "num_features=[8,12,140,9]" if folder.name != "words" else "copies=[2,3,inf]"):
+        with pytest.raises(
+            SystemExit, match=r"cannot be continued or changed, because an earlier release.*another out"
+        ):
+            noiseinj(change, "out=out")
+    assert records_in("out") == before
+
+
+@pytest.mark.parametrize("name", ["table", "words"])
+def test_the_command_of_a_finished_earlier_run_reports_it_again_and_changes_no_record(name):
+    folder = STORED / "format2" / name
+    shutil.copytree(folder, "out", ignore=shutil.ignore_patterns("*.csv"))
+    copy_data()
+    before = records_in("out")
+    noiseinj(*RUNS[folder]["command"].split(), "out=out")
+    assert_same_tables("out", folder)
+    assert before.items() <= records_in("out").items()
+
+
+def test_trials_of_two_procedures_are_never_pooled():
+    copy_data()
+    command = RUNS[STORED / "format2/table"]["command"].split()
+    noiseinj(*command)
+    for path in [*Path("runs").glob("*/run.json"), *Path("runs").glob("*/trials/*.json")]:
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+    noiseinj(*command)  # which must now take a folder of its own
+    merged = ni.load_run(sorted(Path("runs").iterdir())).table
+    assert sorted(zip(merged.outdated, merged.trials, strict=True)) == [(False, 2)] * 2 + [(True, 2)] * 2
+
+
+def test_a_key_that_a_migration_removes_does_not_lock_a_run_out():
+    stored = json.loads((STORED / "format2/table/run.json").read_text())
+    assert "rules" in stored["config"]["data"] and "data.rules" not in known_keys()
+    assert len(ni.load_run(STORED / "format2/table").table) == 2
 
 
 @each_format
@@ -106,15 +174,6 @@ def test_pickled_estimators_predict_and_refit_as_they_did(objects, name, target,
     for each in (estimator, refitted):
         np.testing.assert_allclose(getattr(each, method)(outputs["x"]), outputs[name], atol=1e-5)
     np.testing.assert_allclose(refitted.cv_errors_, estimator.cv_errors_, rtol=1e-5)
-
-
-@pytest.mark.parametrize("name", ["table", "classes"])
-def test_the_keys_under_upgrading_give_a_new_run_the_former_numbers(name):
-    folder, page = STORED / "format1" / name, (STORED.parents[1] / "docs/tables.md").read_text()
-    keys = shlex.split(page.partition("## Upgrading")[2].split("```")[1].removeprefix("sh"))
-    shutil.copy(STORED / "format1/houses.csv", ".")
-    noiseinj(*keys, *RUNS[folder]["command"].split(), "out=out")
-    assert_same_tables("out", folder)
 
 
 @pytest.mark.parametrize(("name", "data"), [("words", "reviews.csv"), ("images", "images.npz")])

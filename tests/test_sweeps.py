@@ -178,12 +178,12 @@ def test_each_launcher_leaves_the_same_result(launcher):
 
 def test_optuna_searches_by_cross_validation(capsys):
     search = "hydra/sweeper=optuna", "hydra.sweeper.n_trials=3", "hydra.sweeper.sampler.seed=0"
-    rows = run("-m", *search, *REAL, "methods=noise", "noise.std=interval(0.01,1)", "objective=estimated")
+    rows = run("-m", *search, *REAL, "methods=noise", "noise.std=interval(0.01,1)")
     (path,) = Path("out/.launch").glob("*/optimization_results.yaml")
     best, row = OmegaConf.load(path), rows.loc[rows.test_error_estimated.idxmin()]
     assert len(rows) == 3 and "chooses by the test part" not in capsys.readouterr().err
     assert (best.best_value, best.best_params["noise.std"]) == pytest.approx((row.test_error_estimated, row.level))
-    noiseinj("-m", *search, "hydra.sweeper.n_trials=1", *REAL, "methods=noise", "noise.std=interval(0.01,1)")
+    noiseinj("-m", *search, "hydra.sweeper.n_trials=1", *REAL, "noise.std=interval(0.01,1)", "objective=test")
     assert "chooses by the test part" in capsys.readouterr().err
     with pytest.raises(SystemExit, match="objective=estimated is the cross-validated score"):
         noiseinj(*TINY, "objective=estimated")

@@ -34,9 +34,7 @@ def write(sep=",", **columns):
 
 
 def load(**options):
-    return load_table(
-        TableOptions(**{"name": "table", "path": "t.csv", "target": "y", "rules": 2, "missing": "impute"} | options)
-    )
+    return load_table(TableOptions(**{"name": "table", "path": "t.csv", "target": "y", "missing": "impute"} | options))
 
 
 def column(cells, name="c", sep=",", **options):
@@ -282,9 +280,6 @@ def test_a_column_that_is_constant_in_training_has_no_effect():
         write(c=[spike] + [0] * (ROWS - 1))
         errors.append(run(*RUN, "trials=6", out=f"spike{spike}").test_error[0])
     assert errors[0] == pytest.approx(errors[1], rel=1e-7)
-    assert run(*RUN, "trials=6", "data.rules=1", out="old").test_error[0] > 1e6 * errors[0]
-    with pytest.raises(SystemExit, match=r"data\.rules was 1, is now 2"):
-        run("data.rules=2", out="old")
 
 
 @pytest.fixture

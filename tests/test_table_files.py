@@ -24,7 +24,7 @@ FRAME = pd.DataFrame(
 )
 CLEAN = FRAME.to_csv(index=False)
 LINES = CLEAN.splitlines()
-NEW_RUN = {"name": "table", "target": "Sale Price", "rules": 2, "missing": "impute"}
+NEW_RUN = {"name": "table", "target": "Sale Price", "missing": "impute"}
 ARFF = """% a comment
 @relation sales
 @attribute größe real

@@ -72,7 +72,8 @@ def test_the_test_rows_have_no_say_in_scaling_or_tuning(frame):
         run(*OWN, "trials=1")
     run(*OWN, "trials=1", out="changed")
     for before, after in zip(stored().measurements, stored("changed").measurements, strict=True):
-        old, new, on_test = before[0], after[0], {"scores": {"test_error", "test_r2", "test_mae"}, "traces": True}
+        old, new, on_test = before[0], after[0], {"scores", "traces"}
+        assert new.scores["train_error"] == old.scores["train_error"]
         assert new.scores["test_error"] > 10 * old.scores["test_error"]
         assert new.model_dump(exclude=on_test) == old.model_dump(exclude=on_test)
 

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from scipy import stats
 
 import torch_noiseinj as ni
@@ -10,6 +11,7 @@ from oracles import NAMES
 from runs import run, table
 from torch_noiseinj.augment import AUGMENTATIONS
 from torch_noiseinj.augment.base import has_law
+from torch_noiseinj.experiment.keys import read_file
 from torch_noiseinj.theory import copies_needed, predict, translate, tune
 
 TEACHERS = [ni.Teacher("sign", flip_prob=0.1), ni.Teacher("relu"), ni.Teacher("identity", noise_std=0.3)]
@@ -31,6 +33,7 @@ def test_tune_is_never_worse_than_a_dense_grid(name, kind):
         setting = {"activation": name, "teacher": teacher, "copies": rng.choice([1, 3, 60, math.inf])}
         setting |= {"samples_per_dim": rng.choice([0.3, 1, 2, 10]), "features_per_sample": rng.choice([0.1, 1, 3, 8])}
         grid = predict(augmentation=kind and kind(levels(kind)), ridge=RIDGES, **setting).test_error
+        setting["samples"] = math.inf
         best = tune(kind, **setting)
         assert best.test_error <= grid.min() + 1e-5
         found = predict(augmentation=kind and kind(best.level), ridge=best.ridge, **setting)
@@ -46,6 +49,56 @@ def test_linear_regression_has_its_textbook_ridge():
     best = tune(None, activation="identity", teacher=teacher, samples_per_dim=2, features_per_sample=0.5, spectrum=[1])
     assert best.ridge == pytest.approx(0.5**2 / 2, rel=2e-3)
     assert (best.at_boundary, best.unique, best.note) == (False, True, "")
+
+
+def test_tune_takes_a_runs_copies_and_says_so():
+    best, plain = tune(ni.GaussianNoise, **EXAMPLE), tune(None, **EXAMPLE)
+    assert best == tune(ni.GaussianNoise, copies=read_file("config")["copies"], **EXAMPLE)
+    assert (best.copies, plain.copies) == (20, 1) and best.test_error < plain.test_error - 0.01
+
+
+def test_without_a_size_tune_gives_a_setting_that_holds_at_an_ordinary_one():
+    setting = {"activation": "relu", "teacher": TEACHERS[0], "samples_per_dim": 2, "features_per_sample": 1.5}
+    setting["copies"] = math.inf
+    best, limit = (tune(ni.GaussianNoise, samples=samples, **setting) for samples in (None, math.inf))
+    assert (best.samples, limit.samples) == (600, math.inf) and "pass samples=" in best.note and limit.level > 50
+    errors = []
+    for seed in range(5):
+        generator = torch.Generator().manual_seed(seed)
+        x = torch.randn(3000, 200, generator=generator).double()
+        y, model = TEACHERS[0](x[:, 0], generator), ni.RandomFeatures(200, 600, seed=seed)
+        ni.fit_ridge(
+            model, x[:400], y[:400], augmentation=ni.GaussianNoise(best.level), copies=math.inf, ridge=best.ridge
+        )
+        errors.append(float((model(x[400:]).sign() != y[400:]).double().mean()))
+    assert np.mean(errors) == pytest.approx(best.test_error, abs=3 * stats.sem(errors))
+
+
+def test_a_runs_maps_are_for_its_own_size():
+    run("experiment=verdict", "trials=0", "maps=3", "input_dim=40", "activation=relu", "methods=[none,noise]")
+    setting = EXAMPLE | {"activation": "relu", "copies": 60, "samples": 80}
+    cell = table("out/strength_map.csv").iloc[-1]
+    own, limit = (
+        predict(augmentation=ni.GaussianNoise(cell.level), ridge=cell.ridge, **setting | size).test_error
+        for size in ({}, {"samples": math.inf})
+    )
+    assert cell.test_error_theory == pytest.approx(own) and own > limit + 0.05
+    assert table("out/winner_map.csv").noise[4] == pytest.approx(tune(ni.GaussianNoise, **setting).test_error)
+
+
+@pytest.mark.parametrize("teacher", TEACHERS)
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+def test_the_copies_needed_are_the_fewest_that_keep_nine_tenths_of_the_gain(activation, teacher):
+    setting = EXAMPLE | {"activation": activation, "teacher": teacher, "samples": 600}
+    best, plain = tune(ni.GaussianNoise, copies=60, **setting), tune(None, **setting).test_error
+    setting |= {"augmentation": ni.GaussianNoise(best.level), "ridge": best.ridge}
+    needed = copies_needed(**setting)
+    too_few, enough, limit = plain - predict(copies=[needed - 1, needed, math.inf], **setting).test_error
+    assert too_few < 0.9 * limit <= enough
+
+
+def test_no_number_of_copies_keeps_a_gain_that_does_not_exist():
+    assert copies_needed(augmentation=ni.Dropout(0.3), ridge=1e-3, **EXAMPLE) == math.inf
 
 
 def test_tune_broadcasts():

@@ -39,8 +39,9 @@ from torch_noiseinj.fit.training import Job, train
 from torch_noiseinj.losses import LOGISTIC, SQUARED, Loss, probabilities
 from torch_noiseinj.metrics import SQUARED_ERROR, WRONG_CLASSES, Metric, class_index, class_targets
 from torch_noiseinj.model import RandomFeatures
-from torch_noiseinj.partitions import Units, units_of_groups
+from torch_noiseinj.partitions import Units, units_of_groups, with_repeats
 from torch_noiseinj.probe import FrozenFeatures
+from torch_noiseinj.repeats import Inputs, find_repeats
 
 __all__ = ["AugmentedLogisticClassifier", "AugmentedRidgeClassifier", "AugmentedRidgeRegressor"]
 
@@ -64,7 +65,10 @@ class _Augmented(BaseEstimator):
         fit_intercept: Whether to fit an unpenalised intercept.
         folds: Folds for choosing from lists. ``None`` leaves one sample out, and takes five folds where that does
             not apply: for the logistic loss, sparse inputs, and the ``groups`` of ``fit``, which stay together.
-        leave_one_out: Its form: ``"rank_one"``, or the slower ``"exact"``.
+        leave_one_out: Its form: ``"exact"``, the faster ``"rank_one"``, or ``"auto"`` for the latter only where it is
+            accurate.
+        repeats: With ``"auto"``, samples that repeat more often than chance explains, as after oversampling, are held
+            out together. ``"independent"`` takes every row for a sample of its own.
         random_state: Fixes F, b, the copies and the folds.
         device: Where to fit: ``"cpu"``, ``"cuda"`` or ``"auto"``. The fitted model lives on the CPU.
         class_weight: For the classifiers: ``"balanced"``, or a dict from labels to weights. It weights the fit, and
@@ -78,6 +82,9 @@ class _Augmented(BaseEstimator):
         level_, ridge_: The values used. With ``ridge_per_output``, ``ridge_`` is an array.
         cv_error_, cv_errors_, cv_scheme_: If a list was given: the chosen candidate's held-out error (mean
             squared error or error rate), that of all as (levels, ridges), and how they were estimated.
+        nested_cv_error_: The error to expect on new samples. As the lowest of many, ``cv_error_`` tends to lie below
+            that. This one scores each block of samples by the candidate that is best on the other blocks. It is
+            ``None`` with ``ridge_per_output``.
     """
 
     num_features: int = 500
@@ -91,15 +98,18 @@ class _Augmented(BaseEstimator):
     bias_std: float = 0.5
     fit_intercept: bool = True
     folds: int | None = None
-    leave_one_out: str = "rank_one"
+    leave_one_out: str = "auto"
+    repeats: str = "auto"
     random_state: Any = None
     device: str = "cpu"
 
     _loss: ClassVar[Loss] = SQUARED
-    _FORMAT_1: ClassVar[dict[str, Any]] = {"bias_std": 0.0, "leave_one_out": "exact"}  # what its pickles lack
+    # The parameters that pickles of earlier releases lack, with the values that their fits had. They lack
+    # ``repeats`` too, which takes its default, so that a new fit does not leak.
+    _OF_EARLIER_PICKLES: ClassVar[dict[str, Any]] = {"bias_std": 0.0, "leave_one_out": "exact"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(self._FORMAT_1 | state)
+        super().__setstate__(self._OF_EARLIER_PICKLES | state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -143,19 +153,22 @@ class _Augmented(BaseEstimator):
 
     def _validation(self, metric: Metric, weights: torch.Tensor, units: Units | None) -> Validation:
         check_choice("leave_one_out", self.leave_one_out, leave_one_out.FORMS)
+        check_choice("repeats", self.repeats, ["auto", "independent"])
         folds = None if self.folds is None else check_count("folds", self.folds, least=2)
-        if units is None and self.leave_one_out == "rank_one" and len(weights) > leave_one_out.MOST_ROWS:
+        has_groups = units is not None and not units.are_repeats
+        if not has_groups and self.leave_one_out != "exact" and len(weights) > leave_one_out.MOST_ROWS:
             folds = folds or FOLDS
         return Validation(metric, folds, weights, units, self.leave_one_out)
 
     def _choose(self, design: Design, targets: Targets, job: Job, per_output: bool) -> tuple[int, Array]:
         """The position of the level, and each output's ridge."""
-        self.cv_error_ = self.cv_errors_ = self.cv_scheme_ = None
+        self.cv_error_ = self.cv_errors_ = self.cv_scheme_ = self.nested_cv_error_ = None
         if job.validation is None:
             return 0, np.full(targets.y.shape[1], job.ridges[0])
         (chosen,) = select(design, targets, job.augmentations, job.ridges, job.copies, job.validation, self._loss)
         self.cv_error_, self.cv_errors_, self.cv_scheme_ = chosen.score, chosen.scores, chosen.scheme
         if not per_output:
+            self.nested_cv_error_ = chosen.nested.score
             return chosen.row, np.full(targets.y.shape[1], chosen.ridge)
         errors = np.nan_to_num(2 * chosen.losses, nan=np.inf)
         index = int(errors.min(1).mean(1).argmin())
@@ -180,15 +193,17 @@ class _Augmented(BaseEstimator):
         if not (kept := in_fit > 0).any():
             raise ValueError("sample_weight and class_weight must not be all zero")
         units = None if groups is None else units_of_groups(groups, len(y)).select(kept)
+        x, y, has_lists = x[kept], y[kept], has_levels or np.ndim(self.ridge)
+        if has_lists and self.repeats == "auto":
+            repeats = find_repeats(Inputs.of(x), y.reshape(len(y), -1), metric.task == "classification")
+            units = with_repeats(units, repeats)
         validation = self._validation(metric, as_tensor("sample_weight", given[kept], device), units)
-        x, y = x[kept], y[kept]
         unweighted = sample_weight is None and class_weights is None
         weights = None if unweighted else as_tensor("sample_weight", in_fit[kept], device)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         model = self._model(x, seed, device)
         design = checked_design(model, x, None, seed)
         targets = Targets(as_tensor("y", y, device).reshape(len(y), -1), weights, bool(self.fit_intercept))
-        has_lists = has_levels or np.ndim(self.ridge)
         job = Job(design.width, copies, augmentations, ridges, validation if has_lists else None)
         index, own_ridges = self._choose(design, targets, job, per_output)
 

@@ -1,6 +1,7 @@
 """How classes become targets, and how outputs are judged against targets."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,6 +13,7 @@ from torch_noiseinj.checks import Array
 from torch_noiseinj.losses import LOGISTIC
 
 Task = Literal["classification", "regression"]
+_ROUNDING = 1e-12  # of a difference between two sums in float64, relative to their size
 
 
 def class_targets(index: np.ndarray, classes: int) -> Array:
@@ -34,18 +36,9 @@ class Metric:
     function: Callable[[Tensor, Tensor, Tensor], Tensor | float]
     higher_is_better: bool = False
     needs_logits: bool = False  # it applies only to a loss whose outputs are logits
-
-    def without_blocks(self, outputs: Tensor, y: Tensor, weights: Tensor, blocks: Sequence[np.ndarray]) -> list[float]:
-        """The score without each block of samples in turn, for a jackknife."""
-        kept = [np.delete(np.arange(len(y)), block) for block in blocks]
-        on_device = torch.from_numpy(np.concatenate(kept)).to(y.device).split(list(map(len, kept))) if kept else []
-        return as_floats([self.function(outputs[rows], y[rows], weights[rows]) for rows in on_device])
-
-
-def as_floats(scores: Sequence[Tensor | float]) -> list[float]:
-    """With one wait for the device."""
-    tensors = [each for each in scores if isinstance(each, Tensor)]
-    return torch.stack(tensors).flatten().tolist() if len(tensors) == len(scores) > 0 else list(map(float, scores))
+    needs_every_class: bool = False  # it averages over the classes, and so is NaN where one of them is missing
+    # Whether the weights may also be (sets, samples), which gives a score for each set. That only saves time.
+    takes_weight_matrix: bool = False
 
 
 METRICS: dict[Task, dict[str, Metric]] = {"classification": {}, "regression": {}}
@@ -58,24 +51,14 @@ def register(metric: Metric) -> Metric:
 
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
-    return weights @ values.double() / weights.sum()
-
-
-def _wrong_classes(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-    return weighted_mean(class_index(outputs) != class_index(y), weights)
-
-
-def _squared_error(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-    return weighted_mean((outputs - y).square().mean(-1), weights)
-
-
-WRONG_CLASSES = register(Metric(ERROR, "classification", "share of wrong classes", _wrong_classes))
-SQUARED_ERROR = register(Metric(ERROR, "regression", "mean squared error", _squared_error))
+    """The mean over the samples. Weights of the shape (sets, samples) give one mean for each set."""
+    sums, totals = weights @ values.double(), weights.sum(-1)
+    return sums / totals[:, None] if weights.ndim == values.ndim == 2 else sums / totals
 
 
 def class_totals(y: Tensor, weights: Tensor) -> Tensor:
-    """The weight of each class."""
-    return weights.new_zeros(max(y.shape[1], 2)).index_add_(0, class_index(y), weights)
+    """The total weight of each class."""
+    return weights.new_zeros(*weights.shape[:-1], max(y.shape[1], 2)).index_add_(-1, class_index(y), weights)
 
 
 def balancing_weights(y: Tensor, weights: Tensor) -> Tensor:
@@ -83,40 +66,65 @@ def balancing_weights(y: Tensor, weights: Tensor) -> Tensor:
     return weights / class_totals(y, weights)[class_index(y)]
 
 
+def _wrong_classes(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+    return weighted_mean(class_index(outputs) != class_index(y), weights)
+
+
 def _balanced_error(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-    return _wrong_classes(outputs, y, balancing_weights(y, weights))
+    is_wrong = class_index(outputs) != class_index(y)
+    return (class_totals(y, weights * is_wrong) / class_totals(y, weights)).mean(-1)
 
 
 def _area_under_curve(scores: Tensor, positive: Tensor, weights: Tensor) -> Tensor:
     """The chance that a positive scores above a negative, with ties as a half. NaN unless there are both."""
     levels, level = scores.unique(return_inverse=True)
-    positives = weights.new_zeros(len(levels)).index_add_(0, level, weights * positive)
-    negatives = weights.new_zeros(len(levels)).index_add_(0, level, weights * ~positive)
-    return positives @ (negatives.cumsum(0) - negatives / 2) / (positives.sum() * negatives.sum())
+    positives, negatives = (
+        weights.new_zeros(*weights.shape[:-1], len(levels)).index_add_(-1, level, weights * members)
+        for members in (positive, ~positive)
+    )
+    return (positives * (negatives.cumsum(-1) - negatives / 2)).sum(-1) / (positives.sum(-1) * negatives.sum(-1))
 
 
 def _auc(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
     areas = [_area_under_curve(scores, column > 0, weights) for scores, column in zip(outputs.T, y.T, strict=True)]
-    return torch.stack(areas).nanmean()
+    return torch.stack(areas).mean(0)
 
 
 def _log_loss(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
     return weighted_mean(LOGISTIC.value(outputs, y).sum(-1), weights)
 
 
+def _squared_error(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+    return weighted_mean((outputs - y).square().mean(-1), weights)
+
+
 def _r2(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-    spread = weighted_mean((y - weighted_mean(y, weights)).square(), weights)
-    return (1 - weighted_mean((outputs - y).square(), weights) / spread).mean()
+    """NaN if the targets are all the same."""
+    centred = y - y.mean(0)  # so that a large mean costs no precision
+    mean_square = weighted_mean(centred.square(), weights)
+    variance = mean_square - weighted_mean(centred, weights).square()
+    is_constant = variance <= _ROUNDING * mean_square
+    return (1 - weighted_mean((outputs - y).square(), weights) / variance.masked_fill(is_constant, math.nan)).mean(-1)
 
 
 def _absolute_error(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
     return weighted_mean((outputs - y).abs().mean(-1), weights)
 
 
-register(
-    Metric("balanced_error", "classification", "share of wrong classes, averaged over the classes", _balanced_error)
+def _built_in(name: str, task: Task, unit: str, function: Callable[..., Tensor], **traits: bool) -> Metric:
+    return register(Metric(name, task, unit, function, takes_weight_matrix=True, **traits))
+
+
+WRONG_CLASSES = _built_in(ERROR, "classification", "share of wrong classes", _wrong_classes)
+_built_in(
+    "balanced_error",
+    "classification",
+    "share of wrong classes, averaged over the classes",
+    _balanced_error,
+    needs_every_class=True,
 )
-register(Metric("auc", "classification", "area under the ROC curve", _auc, higher_is_better=True))
-register(Metric("log_loss", "classification", "mean log-loss, in nats", _log_loss, needs_logits=True))
-register(Metric("r2", "regression", "share of the variance explained", _r2, higher_is_better=True))
-register(Metric("mae", "regression", "mean absolute error", _absolute_error))
+_built_in("auc", "classification", "area under the ROC curve", _auc, higher_is_better=True, needs_every_class=True)
+_built_in("log_loss", "classification", "mean log-loss, in nats", _log_loss, needs_logits=True)
+SQUARED_ERROR = _built_in(ERROR, "regression", "mean squared error", _squared_error)
+_built_in("r2", "regression", "share of the variance explained", _r2, higher_is_better=True)
+_built_in("mae", "regression", "mean absolute error", _absolute_error)

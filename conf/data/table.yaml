@@ -13,3 +13,4 @@ input_dropout: {rate: tuned}
 ridge: tuned
 trials: 10
 verdict: true
+objective: estimated  # so that a sweeper does not choose by the test part

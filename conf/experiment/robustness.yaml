@@ -11,6 +11,5 @@ half_noise: {std: 0.2}
 shift: {pixels: 1}
 copies: 6
 test_std: [0, 0.2]
-tuning: {leave_one_out: exact}
 trials: 5
 learning_curves: false

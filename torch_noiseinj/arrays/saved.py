@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -31,8 +32,16 @@ class Scaling(NamedTuple):
     gain: Tensor
 
     @classmethod
-    def learn(cls, rows: Tensor, how: str) -> Self:
-        """``shared`` has one mean and one gain for all entries, so that an image can still be shifted."""
+    def learn(cls, rows: Tensor, how: str, left_out: Sequence[int] = ()) -> Self:
+        """``shared`` has one mean and one gain for all entries, so that an image can still be shifted.
+
+        The columns ``left_out`` become 0.
+        """
+        if left_out:
+            kept = np.delete(np.arange(rows.shape[1]), left_out)
+            mean, gain = rows.new_zeros(2, rows.shape[1])
+            mean[kept], gain[kept] = cls.learn(rows[:, kept], how)
+            return cls(mean, gain)
         if how == "none":
             return cls(*torch.tensor([0, 1], dtype=rows.dtype, device=rows.device))
         std, mean = torch.std_mean(rows, 0 if how == "each" else None, correction=0)

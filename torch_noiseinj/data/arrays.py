@@ -8,21 +8,22 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from torch_noiseinj.arrays.columns import counter_columns, time_column
 from torch_noiseinj.arrays.read import Labelled, Samples, read_samples
 from torch_noiseinj.arrays.saved import ArrayModel, Metadata, Scaling, rows_of
 from torch_noiseinj.arrays.targets import classes_of, encoded
 from torch_noiseinj.batches import Form, scale_caution, text_length, text_rows
 from torch_noiseinj.checks import Array
-from torch_noiseinj.data.given import Given
+from torch_noiseinj.data.given import Given, OwnTest
 from torch_noiseinj.data.options import SourceOptions
 from torch_noiseinj.data.source import AllRows, Size, Split, register
-from torch_noiseinj.features import Identity
+from torch_noiseinj.features import FEATURE_MAPS, Frozen, Identity
 from torch_noiseinj.model_file import Fitted
 from torch_noiseinj.partitions import Units, units_of_groups
+from torch_noiseinj.repeats import Inputs
 from torch_noiseinj.sparse import entries, take
 from torch_noiseinj.tables.table import MIN_ROWS, class_counts, task_line
-
-_TWIN_ENTRIES = 10**8  # beyond which the search for twins would take too long
+from torch_noiseinj.tables.units import time_note
 
 
 def _arrays(x: Tensor) -> list[np.ndarray]:
@@ -60,11 +61,42 @@ class Arrays(Given):
             self.spread = float(self._x[:1000].std())
 
         units = None if groups is None else units_of_groups(groups, count)
-        apart = None if test is None else (self._y_test, Units(np.arange(len(self._y_test))))
-        how = self.plan(self._y, units, apart)
-        self.inputs, self.digest = self._x.shape[1], self._digest(units)
+        self._counters: list[int] = []
+        self._time: int | None = None
+        if len(self.form.shape) == 1 and not (self.form.is_text or self.is_sparse):
+            units, notes = self._read_columns(units, notes)
+        self.class_names = None if self._labels is None else list(map(str, self._labels))
+        own_test = None
+        if test is not None:
+            own_test = OwnTest(self._y_test, self._compared(torch.cat([self._x, self._x_test])))
+        how = self.plan(self._compared(self._x), self._y, units, own_test)
+        self.inputs, self.digest = self._x.shape[1], self._digest(units) + self.repeats_digest
         self.sources = pd.Series(range(count), None if train.files is None else pd.Index(train.files, name="file"))
         self.description = [*self._summary(low, high), *notes, *how]
+
+    def _read_columns(self, units: Units | None, notes: list[str]) -> tuple[Units | None, list[str]]:
+        """Find the row counters and the times in a matrix. Return the units of the split, and all the notes."""
+        data, matrix = self.options.data, self._x.numpy()
+        # A network of the user's may well take IDs.
+        if not any(issubclass(FEATURE_MAPS[name], Frozen) for name in self.options.features):
+            self._counters = counter_columns(matrix, data.numeric)
+        if self._counters:
+            positions = ", ".join(str(column + 1) for column in self._counters)
+            notes = [*notes, f"Left out, as row numbers (data.numeric keeps a column): column {positions}, from 1."]
+        if units is None and data.split == "auto" and (column := time_column(matrix)) is not None:
+            self._time, units = column, Units.of(matrix[:, column], timed=True)
+            notes = [*notes, time_note(f"column {column + 1}")]
+        return units, notes
+
+    def _compared(self, rows: Tensor) -> Inputs:
+        """The inputs by which repeats are found. A sample that comes again at another time is a repeat too."""
+        if self.form.is_text:
+            return Inputs.of(self.form.batch(rows))
+        ignored = [*self._counters, *([] if self._time is None else [self._time])]
+        return Inputs.of(np.delete(rows.numpy(), ignored, 1) if 0 < len(ignored) < rows.shape[1] else rows)
+
+    def _scaling(self, rows: Tensor) -> Scaling:
+        return Scaling.learn(rows, self.options.data.scaling, self._counters)
 
     def _test_part(self, train: Labelled, test: Labelled) -> tuple[Tensor, Array]:
         try:
@@ -84,7 +116,7 @@ class Arrays(Given):
         return x.to(self._x), y
 
     def _digest(self, units: Units | None) -> str:
-        digest = hashlib.sha256(repr((self.form, self._labels, self.strata is None)).encode())
+        digest = hashlib.sha256(repr((self.form, self._labels, self.strata is None, *self._counters)).encode())
         parts = [*_arrays(self._x), self._y, *([] if units is None else [units.labels])]
         for part in parts if self._x_test is self._x else [*parts, *_arrays(self._x_test), self._y_test]:
             digest.update(np.ascontiguousarray(part).data)
@@ -95,29 +127,25 @@ class Arrays(Given):
         if not self.form.is_text:
             what = f"{self.name.replace('arrays', 'samples')} of shape {self.form.shape}, from {low:.3g} to {high:.3g}"
         scaled = "" if self.options.data.scaling == "none" else ", to be standardised (data.scaling)"
-        names = None if self._labels is None else list(map(str, self._labels))
+        names = self.class_names
         lines = [f"{len(self._x):,} {what}{scaled}.", task_line("Target", names, self.options.data.task)]
         return lines if names is None else [*lines, *class_counts(self._y, names)]
 
     def split(self, seed: int, size: Size) -> Split:
         train, test = self.rows(seed)
         x = take(self._x, train)
-        scaling = Scaling.learn(x, self.options.data.scaling)
+        scaling = self._scaling(x)
         y, y_test = torch.from_numpy(self._y[train]), torch.from_numpy(self._y_test[test])
-        return Split(
-            scaling.applied(x), y, scaling.applied(take(self._x_test, test)), y_test, units=self.units_of(train)
-        )
+        x_test = scaling.applied(take(self._x_test, test))
+        return Split(scaling.applied(x), y, x_test, y_test, **self.relations(train, test))
 
-    def cautions(self, seed: int) -> list[str]:
-        is_quick = self.samples * self.inputs <= _TWIN_ENTRIES
-        if self._span is None:
-            return []
-        unit = scale_caution("the test samples", self._x_test, self._span)
-        return [*([unit] if unit else []), *(self.twin_cautions(seed, 1) if is_quick else [])]
+    def cautions(self) -> list[str]:
+        caution = None if self._span is None else scale_caution("the test samples", self._x_test, self._span)
+        return [] if caution is None else [caution]
 
     def all_rows(self, seed: int) -> AllRows:
         rows = self.final_rows(seed)
-        scaling = Scaling.learn(x := take(self._x, rows), self.options.data.scaling)
+        scaling = self._scaling(x := take(self._x, rows))
 
         def pack(fitted: Fitted, training: dict[str, Any], logits: bool) -> ArrayModel:
             shape = None if self.form.is_text else self.form.shape
@@ -126,8 +154,7 @@ class Arrays(Given):
             )
             return ArrayModel(*fitted, metadata, scaling)
 
-        names = None if self._labels is None else list(map(str, self._labels))
-        return AllRows(scaling.applied(x), torch.from_numpy(self._y[rows]), names, pack, self.units_of(rows))
+        return AllRows(scaling.applied(x), torch.from_numpy(self._y[rows]), self.class_names, pack, self.units_of(rows))
 
 
 @register

@@ -32,7 +32,9 @@ class Split(NamedTuple):
     x_test: Tensor
     y_test: Tensor
     direction: Tensor | None = None  # the teacher's vector
-    units: Units | None = None  # the groups or times of the training rows
+    units: Units | None = None  # the groups, times or repeats of the training rows
+    test_units: Units | None = None  # those of the test rows, or single rows; None if each trial generates its own
+    test_is_new: np.ndarray | None = None  # if some test rows repeat training samples: which do not
 
 
 class AllRows(NamedTuple):
@@ -66,7 +68,11 @@ class Source:
     spread = 1.0  # the standard deviation of the inputs, in the unit of noise
     overlap = 0.0  # test rows per training row, if the splits share their rows
     training_share = 1.0  # the chance that a training row of one trial is one of another
-    test_blocks: Sequence[np.ndarray] = ()  # for a jackknife, if every trial has the same test rows
+    test_blocks: int = 0  # of the jackknife over the test rows, if every trial has the same ones
+    repeated_test_rows = 0  # in a given test part, those that repeat a training sample or share its group
+    rows_per_unit = 1.0  # in the test part, the mean size of a group, or of a sample with its repeats
+    most_repeats = 1  # rows of the most repeated sample
+    has_groups_or_times = False
     digest: str | None = None  # of contents that the keys alone do not fix
     path: Path | None = None
     test_path: Path | None = None
@@ -96,9 +102,12 @@ class Source:
     def split(self, seed: int, size: Size) -> Split:
         raise NotImplementedError
 
-    def cautions(self, seed: int) -> list[str]:
-        """What may make the scores misleading, judged by the split for ``seed``."""
+    def cautions(self) -> list[str]:
+        """What looks like a mistake in the samples, but may be meant."""
         return []
+
+    def check_every_class(self, seeds: Sequence[int], folds: int, needed_by: str) -> None:
+        """Refuse splits whose test part, or whose cross-validation in so many ``folds``, would lack a class."""
 
     def splits(self, seeds: Sequence[int]) -> pd.DataFrame | None:
         """The part that each of a file's rows is in, for each seed."""

@@ -8,14 +8,14 @@ from torch import Tensor
 
 from torch_noiseinj.batches import Form, text_length
 from torch_noiseinj.checks import as_tensor
-from torch_noiseinj.data.given import Given
+from torch_noiseinj.data.given import Given, OwnTest
 from torch_noiseinj.data.options import SourceOptions
 from torch_noiseinj.data.source import AllRows, Size, Split, register
 from torch_noiseinj.devices import CPU
 from torch_noiseinj.features import FEATURE_MAPS, Frozen, Identity
 from torch_noiseinj.model_file import Fitted
-from torch_noiseinj.tables.cells import is_typed
-from torch_noiseinj.tables.encoding import Column, encode, learn_columns, may_be_constant
+from torch_noiseinj.repeats import Inputs
+from torch_noiseinj.tables.encoding import Column, encode, learn_columns
 from torch_noiseinj.tables.held_out import load_test_rows
 from torch_noiseinj.tables.limits import MAX_CELLS
 from torch_noiseinj.tables.saved import Metadata, TableModel
@@ -39,7 +39,11 @@ class _Table(Given):
         self.task = "regression" if table.classes is None else "classification"
         apart = self.test_path if test is None else test
         self._test = None if apart is None else load_test_rows(apart, table, options.data)
-        how = self.plan(table.y, table.units, None if self._test is None else (self._test.y, self._test.units))
+        self.class_names, own_test = table.classes, None
+        if self._test is not None:
+            joint = self._compared(pd.concat([table.inputs, self._test.inputs]))
+            own_test = OwnTest(self._test.y, joint, self._test.groups, self._test.in_training_group)
+        how = self.plan(self._compared(table.inputs), table.y, table.units, own_test)
         self.inputs, self.sources = table.width, table.sources
         if self._texts:
             how.append(self._plan_words())
@@ -49,6 +53,15 @@ class _Table(Given):
             self.form = Form((self.inputs,), None)
         self.digest = self._digest()
         self.description = [*table.description, *how, *(() if self._test is None else self._test.description)]
+
+    def _compared(self, inputs: pd.DataFrame) -> Inputs:
+        """The inputs by which repeats are found. A sample that comes again at another time is a repeat too."""
+        table = self.table
+        if table.together is not None and table.units is not None and table.units.timed:
+            name = table.together.name
+            times = [each for each in inputs if each == name or each.startswith(f"{name} (")]  # with a date's parts
+            inputs = inputs.drop(columns=times) if len(times) < inputs.shape[1] else inputs
+        return Inputs.of_table(inputs, [field.name for field in table.fields if field.kind in ("text", "words")])
 
     def _plan_words(self) -> str:
         """A training part has at most the words of the whole table."""
@@ -71,26 +84,21 @@ class _Table(Given):
         return encode(columns, inputs, self.is_sparse), as_tensor("y", y, CPU)
 
     def _digest(self) -> str:
-        """The two sets of rules encode the same table differently only where a training part can be constant."""
-        numbers = (cells for _, cells in self.table.inputs.items() if is_typed(cells))
-        least = self.samples if self.table.together is None else 1
         parts = [self.table.digest]
-        if not self.options.data.literal and any(may_be_constant(cells, least) for cells in numbers):
-            parts.append("2")
         if self._texts:
             parts.append("words" + "".join(str(int(name in self._texts)) for name in self.table.inputs))
         if self.strata is not None:
             parts.append("stratified")
         if self._test is not None:
             parts.append(self._test.digest)
-        return "-".join(parts)
+        return "-".join(parts) + self.repeats_digest
 
     def _learn(self, rows: np.ndarray) -> list[Column]:
         if self.form is not None:
             return [Column(name=self.table.fields[0].name, mean=[], characters=self.inputs)]
         inputs, data = self.table.inputs.iloc[rows], self.options.data
         words = [Column(name=name, mean=[], words=learn_words(inputs[name])) for name in self._texts]
-        return [*learn_columns(inputs.drop(columns=self._texts), data.scaling, data.literal), *words]
+        return [*learn_columns(inputs.drop(columns=self._texts), data.scaling), *words]
 
     def split(self, seed: int, size: Size) -> Split:
         table, (train, test) = self.table, self.rows(seed)
@@ -98,14 +106,8 @@ class _Table(Given):
         return Split(
             *self._encoded(columns, table.inputs.iloc[train], table.y[train]),
             *self._encoded(columns, held_out.inputs.iloc[test], held_out.y[test]),
-            units=self.units_of(train),
+            **self.relations(train, test),
         )
-
-    def cautions(self, seed: int) -> list[str]:
-        found = [] if self._test is None else list(self._test.cautions)
-        if not self.options.data.text:
-            found += self.twin_cautions(seed, [len(column.mean) for column in self._learn(self.rows(seed)[0])])
-        return found
 
     def all_rows(self, seed: int) -> AllRows:
         table, rows = self.table, self.final_rows(seed)

@@ -5,8 +5,6 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from torch_noiseinj.data import Source
 from torch_noiseinj.devices import CPU
 from torch_noiseinj.experiment.folder.outputs import stand_in, warn
@@ -21,17 +19,15 @@ from torch_noiseinj.model_file import MODEL, Fitted, SavedModel, load_model
 from torch_noiseinj.recipes import targets_in
 from torch_noiseinj.report.labels import condition_label, joined, method_at
 from torch_noiseinj.report.recommendation import recommend
-from torch_noiseinj.report.rows import make_rows
+from torch_noiseinj.report.rows import best_row, make_rows
 from torch_noiseinj.tables.names import listed
 
 
 def best_point(results: Results) -> Point:
-    """For the first of the test conditions. Under tuning.rules=1, the point with the best estimate is tuned again."""
-    if recommendations := recommend(make_rows(results)):
-        return recommendations[0].point
-    estimates = [[each.estimate for each in trials.values()] for trials in results.measurements]
-    costs = [results.run.metric.cost(mean) for mean in np.array(estimates, dtype=float).mean(1)]
-    return results.run.points[int(np.argmin(costs))]
+    """The recommended one, for the first of the test conditions. Without a recommendation, the best by its estimate."""
+    rows = make_rows(results)
+    recommendations = recommend(results, rows)
+    return recommendations[0].point if recommendations else best_row(rows).point
 
 
 def _saved_already(store: Store, wanted: dict[str, Any]) -> tuple[Path, dict[str, Any]] | None:

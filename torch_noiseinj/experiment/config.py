@@ -114,12 +114,10 @@ class Tuning(_Candidates):
 
     ridge: Annotated[list[float], numbers(check_number)]
     extend_ridge: bool = False
-    leave_one_out: Literal["rank_one", "exact"] = "exact"
+    leave_one_out: Literal["auto", "rank_one", "exact"] = "exact"
     folds: Annotated[int, count_from(2)] | None
     patience: Count | None = None
     dtype: Literal["float64", "float32"] = "float64"
-    # Under rules 1 a method may go over to folds alone, and the saved model is the best estimate, tuned again.
-    rules: Literal[1, 2] = 1
 
 
 class Training(Model):
@@ -166,7 +164,7 @@ class Schedule(Model):
 
 class Reporting(Model):
     verdict: bool
-    copies_margin: float = Field(gt=0, allow_inf_nan=False)
+    copies_margin: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None
     maps: Annotated[int, count_from(0), Field(le=200)]
     style: Literal["screen", "paper"] = "screen"
     objective: Literal["test", "estimated"] = "test"

@@ -52,8 +52,8 @@ def _run_in_sweep(tree: Tree, job: HydraConf, fixed: Collection[str]) -> float:
         if job.runtime.choices["hydra/launcher"] in overrides.JOBLIB and config.schedule.device in ("auto", "cuda"):
             take_gpu(job.job.num)
         is_search = job.runtime.choices["hydra/sweeper"] != "basic"
-        if is_search and job.job.num == 0 and config.source_kind.saves_model and config.reporting.objective == "test":
-            warn("the sweeper chooses by the test part, so its best score is too good; set objective=estimated")
+        if is_search and job.job.num == 0 and config.teacher is None and config.reporting.objective == "test":
+            warn("with objective=test the sweeper chooses by the test part, so its best score is too good")
         return run(config, _choices(job))
     except Exception as error:
         error.add_note(f"in the job {name or job.job.num}")

@@ -13,9 +13,11 @@ from torch_noiseinj.devices import CPU
 from torch_noiseinj.experiment.config import Config
 from torch_noiseinj.experiment.procedure import Procedure
 from torch_noiseinj.experiment.records import Point
+from torch_noiseinj.experiment.schedule import trial_seed
 from torch_noiseinj.experiment.theory_at import theory_tunes, why_no_theory
 from torch_noiseinj.experiment.tuned import tuned
 from torch_noiseinj.features import FEATURE_MAPS, Fixed, Frozen, Identity, check_preactivations
+from torch_noiseinj.fit.folds import FOLDS
 from torch_noiseinj.fit.independent import check_independent
 from torch_noiseinj.fit.marginal import check_has_limit
 from torch_noiseinj.fit.path import memory_needed
@@ -180,11 +182,10 @@ def _data_memory(config: Config, point: Point) -> float:
 def _largest(config: Config, procedure: Procedure, points: list[Point], outputs: int) -> tuple[Point, float]:
     """The point that needs the most memory, and about how many bytes its trial takes."""
     test_samples = config.source.test_samples if "test_samples" in config.source_kind.keys else 0
-    folds = procedure.folds(max(point.samples for point in points))
 
     def needed(point: Point) -> float:
         shape = point.samples, point.input_dim, point.num_features, point.copies, procedure.device
-        size = selection_memory(*shape, folds) if procedure.validates(point) else memory_needed(*shape)
+        size = selection_memory(*shape, procedure.folds) if procedure.validates(point) else memory_needed(*shape)
         size += _data_memory(config, point)
         # Cross-validation holds each sample's outputs for every ridge, and a few copies of them.
         size += 32 * outputs * len(procedure.ridges(point)) * (point.samples + point.num_features)
@@ -247,10 +248,15 @@ def make_points(config: Config, source: Source, procedure: Procedure) -> list[Po
         raise ValueError(f"the lists and grids multiply to more than the limit of {MAX_POINTS:,} points")
     for group in group_by(points, lambda p: (p.setup, p.formulation)).values():
         _check_theory(config, group[0])
-    points = _tuned_by_theory(config, points)
-    if config.schedule.trials:
-        for group in group_by(points, _kind_of_fit).values():
-            _check_trainable(source, procedure, group[0])
-        if not source.is_sparse:
-            _check_size(config, procedure, points, source.outputs)
-    return points
+    return _tuned_by_theory(config, points)
+
+
+def check_trials(config: Config, source: Source, procedure: Procedure, points: list[Point]) -> None:
+    """Refuse points that cannot be trained or scored, before any trial starts."""
+    for group in group_by(points, _kind_of_fit).values():
+        _check_trainable(source, procedure, group[0])
+    if not source.is_sparse:
+        _check_size(config, procedure, points, source.outputs)
+    if procedure.metric.needs_every_class:
+        seeds = [trial_seed(config.schedule, index) for index in range(config.schedule.trials)]
+        source.check_every_class(seeds, procedure.folds or FOLDS, f"metric={procedure.metric.name}")

@@ -43,7 +43,7 @@ def _why_not(point: Point) -> str | None:
     return reason
 
 
-def _copies_needed(point: Point, teacher: Teacher, margin: float) -> float | None:
+def _copies_needed(point: Point, teacher: Teacher, margin: float | None) -> float | None:
     augmentation = check_augmentation(make_augmentation(point.method, point.level))
     if augmentation is None or point.loss != SQUARED.name:
         return None
@@ -56,6 +56,7 @@ def _copies_needed(point: Point, teacher: Teacher, margin: float) -> float | Non
         ridge=required("ridge", point.ridge),
         margin=margin,
         test_std=point.test_std,
+        samples=point.samples if margin is None else math.inf,  # a margin is one around the paper's limit
     )
 
 
@@ -137,10 +138,10 @@ def _map_centres(points: list[Point]) -> dict[str, Point]:
 
 
 def _strength_map(point: Point, teacher: Teacher, size: int) -> StrengthMap:
-    best, bound = tuned_at(point, teacher, LIMIT), AUGMENTATIONS[point.method].level_bound
+    best, bound = tuned_at(point, teacher, {}), AUGMENTATIONS[point.method].level_bound
     levels = np.linspace(0, 0.95 * bound if bound < math.inf else max(3, 1.5 * best.level), size)
     ridges = np.geomspace(1e-4, max(100, 10 * best.ridge), size)
-    errors = predicted_at(point, teacher, {"level": levels, "ridge": ridges[:, None]} | LIMIT).test_error
+    errors = predicted_at(point, teacher, {"level": levels, "ridge": ridges[:, None]}).test_error
     return StrengthMap(
         point=point,
         levels=levels.tolist(),
@@ -149,14 +150,18 @@ def _strength_map(point: Point, teacher: Teacher, size: int) -> StrengthMap:
         best_level=best.level,
         best_ridge=best.ridge,
         best_error=best.test_error,
+        samples=point.samples,
     )
 
 
 def _winner_map(centres: dict[str, Point], teacher: Teacher, size: int) -> WinnerMap:
     widths, samples = np.geomspace(0.1, 10, size), np.geomspace(0.25, 16, size)
-    grid = {"features_per_sample": widths, "samples_per_dim": samples[:, None]} | LIMIT
+    centre = list(centres.values())[-1]
+    counts = np.maximum(samples * centre.input_dim, 1).round()
+    grid = {"features_per_sample": widths, "samples_per_dim": samples[:, None], "samples": counts[:, None]}
     return WinnerMap(
-        point=list(centres.values())[-1],
+        point=centre,
+        input_dim=centre.input_dim,
         features_per_sample=widths.tolist(),
         samples_per_dim=samples.tolist(),
         errors={method: tuned_at(point, teacher, grid).test_error.tolist() for method, point in centres.items()},

@@ -1,8 +1,7 @@
 """How the points of a run become jobs for ``fit.training``, the same in its trials and for its saved model."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -20,14 +19,13 @@ from torch_noiseinj.features import FEATURE_MAPS, FeatureMap, Identity
 from torch_noiseinj.fit import sgd
 from torch_noiseinj.fit.design import Design, Targets
 from torch_noiseinj.fit.folds import FOLDS
-from torch_noiseinj.fit.leave_one_out import MOST_COPIES, MOST_ROWS
+from torch_noiseinj.fit.leave_one_out import MOST_ROWS, usable_form
 from torch_noiseinj.fit.selection import Validation
 from torch_noiseinj.fit.training import Fit, Job, train
 from torch_noiseinj.formulations import FORMULATIONS
 from torch_noiseinj.losses import LOSSES, SQUARED
 from torch_noiseinj.metrics import METRICS, Metric, balancing_weights
 from torch_noiseinj.partitions import Units
-from torch_noiseinj.schema import TUNED
 from torch_noiseinj.streams import Stream, derive_seed
 
 LEAST_RIDGE = 1e-6  # below this, leaving one sample out may fail for rounding
@@ -38,26 +36,6 @@ def width_of(point: Point, design: Design) -> int:
     return design.width if point.features == Identity.name else point.num_features
 
 
-def shared_folds(config: Config, samples: int) -> int | None:
-    """Where one point needs folds, the others follow it, so that their estimates can be compared.
-
-    Groups and times bring their own folds, as many as they allow.
-    """
-    tuning, data, sweeps = config.training.tuning, config.source.data, config.grid.sweeps().values()
-    if tuning.folds or data.group or data.time:
-        return tuning.folds
-    copies = [each for sweep in sweeps for each in sweep["copies"] or ()]
-    ridges = [max(tuning.ridge) if each == TUNED else each for sweep in sweeps for each in sweep["ridge"] or ()]
-    reasons = (
-        samples > MOST_ROWS,
-        bool(data.text) and config.source.features == [Identity.name],
-        any(sweep["loss"] != [SQUARED.name] for sweep in sweeps),
-        tuning.leave_one_out == "exact" and any(each > MOST_COPIES for each in copies),
-        tuning.rules > 1 and any(each < LEAST_RIDGE for each in ridges),
-    )
-    return FOLDS if any(reasons) else None
-
-
 @dataclass(frozen=True)
 class Procedure:
     device: torch.device
@@ -66,7 +44,7 @@ class Procedure:
     metric: Metric
     balances_classes: bool
     tuning: Tuning
-    folds: Callable[[int], int | None]  # for a number of samples
+    folds: int | None  # None leaves one sample out, or takes as many folds as the groups or times allow
     validates_all: bool  # without a theory for the data, cross-validation estimates even the fixed points
     descent: sgd.Options | None
     own: OwnCode
@@ -92,12 +70,27 @@ class Procedure:
             metric=metrics[training.metric],
             balances_classes=training.class_weight == "balanced",
             tuning=training.tuning,
-            folds=functools.partial(shared_folds, config),
+            folds=training.tuning.folds,
             validates_all=config.teacher is None,
             descent=training.sgd.build() if training.solver == "sgd" else None,
             own=OwnCode.of(config, source, given, device),
             form=source.form,
         )
+
+    def with_shared_folds(self, source: Source, points: list[Point]) -> Self:
+        """Where one point needs folds, the others follow it, so that their estimates can be compared."""
+        if self.folds or source.has_groups_or_times:
+            return self
+        validated = (point for point in points if self.validates(point))
+        needs_folds = any(source.is_sparse or self._needs_folds(each, source.most_repeats) for each in validated)
+        return replace(self, folds=FOLDS) if needs_folds else self
+
+    def _needs_folds(self, point: Point, most_repeats: int) -> bool:
+        if point.samples > MOST_ROWS or point.loss != SQUARED.name or max(self.ridges(point)) < LEAST_RIDGE:
+            return True
+        augmentations = (self.augmentation(point.method, level) for level in self.levels(point))
+        form = self.tuning.leave_one_out
+        return not all(usable_form(form, each, point.copies, most_repeats) for each in augmentations)
 
     def validates(self, point: Point) -> bool:
         return self.validates_all or point.level is None or point.ridge is None
@@ -169,12 +162,12 @@ class Procedure:
         y = y.to(self.device)
         validation = Validation(
             self.metric,
-            self.folds(points[0].samples),
+            self.folds,
             y.new_ones(len(y)),
             units,
             form=self.tuning.leave_one_out,
             extends=self.tuning.extend_ridge,
-            falls_back=self.tuning.rules == 1,
+            falls_back=False,
             rough=self.tuning.dtype == "float32",
         )
         impatient = validation._replace(patience=self.tuning.patience)

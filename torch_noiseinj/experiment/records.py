@@ -1,6 +1,7 @@
 """What a run folder stores. docs/outputs.md describes the format."""
 
 import importlib.metadata
+import math
 import platform
 from typing import Any, NamedTuple, Self
 
@@ -12,7 +13,11 @@ from torch_noiseinj.augment import AUGMENTATIONS
 from torch_noiseinj.metrics import ERROR, Task
 from torch_noiseinj.schema import Model
 
-FORMAT = 2
+FORMAT = 3
+OUTDATED = (
+    "an earlier release made its trials, which did not keep repeated samples together, or allow for the tuning in "
+    "their cross-validated estimates"
+)
 
 
 def quantity_of(metric: str) -> str:
@@ -23,6 +28,11 @@ def quantity_of(metric: str) -> str:
 def without_block(quantity: str, block: int) -> str:
     """The name of a score on all test rows but one block of them."""
     return f"{quantity}/{block}"
+
+
+def without_repeats(quantity: str) -> str:
+    """The name of a score on those rows of a given test part that repeat no training sample."""
+    return f"{quantity}_without_repeats"
 
 
 def on_clean(quantity: str) -> str:
@@ -133,7 +143,9 @@ class DataRecord(Model):
     test_location: str | None = None
     training_share: float = 1.0  # the chance that a training row of one trial is one of another
     test_rows: int = 1  # in a trial
-    test_blocks: int = 0  # if all trials have the same test rows, they are also scored without each of so many blocks
+    rows_per_unit: float = 1.0  # how many of them a group, or a sample with its repeats, has on average
+    test_blocks: int = 0  # of the jackknife over the test rows, if all trials have the same ones
+    repeated_test_rows: int = 0  # in a given test part, those that repeat a training sample or share its group
     cautions: list[str] = Field(default_factory=list)
 
 
@@ -183,6 +195,7 @@ class StrengthMap(Model):
     best_level: float
     best_ridge: float
     best_error: float
+    samples: float = math.inf  # in training; infinite for the paper's limit
 
 
 class WinnerMap(Model):
@@ -190,6 +203,7 @@ class WinnerMap(Model):
     features_per_sample: list[float]
     samples_per_dim: list[float]
     errors: dict[str, list[list[float]]]  # each method's, tuned, as (samples_per_dim, features_per_sample)
+    input_dim: float = math.inf  # which gives each row its number of samples; infinite for the paper's limit
 
 
 class Predictions(Model):
@@ -209,6 +223,8 @@ class RunRecord(Model):
     points: list[Point]
     choices: dict[str, str] = Field(default_factory=dict)  # the overlay files of its first command, such as experiment
     judged_finite: bool = False  # by the prediction at its own size; a run from format 1 keeps the paper's limit
+    folds: int | None = None  # of the cross-validation; None for leaving one out, and for the default by group or time
+    is_outdated: bool = False  # today's code would compute its trials differently, so it cannot grow
     predictions: Predictions | None  # None until they are made; format 1 stored none
 
     def setting(self, key: str) -> Any:
@@ -235,7 +251,7 @@ class Trace(Model):
 
 
 class Candidate(Model):
-    """A strength that cross-validation tried, at its best ridge."""
+    """A strength that cross-validation tried, with its ridge tuned."""
 
     level: FiniteFloat
     estimate: FiniteFloat
@@ -247,7 +263,7 @@ class Measurement(Model):
     solver: str
     level: FiniteFloat | None = None
     ridge: FiniteFloat | None = None
-    estimate: FiniteFloat | None = None  # of the run's metric, by cross-validation
+    estimate: FiniteFloat | None = None  # of the run's metric, by cross-validation: see ``fit.nested``
     estimate_blocks: list[FiniteFloat] = Field(default_factory=list)  # it, without each block of the training rows
     candidates: list[Candidate] = Field(default_factory=list)
     scheme: str | None = None
@@ -268,6 +284,8 @@ class TrialRecord(Model):
     environment: dict[str, str]
     earlier_environments: list[dict[str, str]] = Field(default_factory=list)  # of measurements from before the run grew
     digest: str | None
+    folds: int | None = None  # as in the run's record
+    is_outdated: bool = False
     points: list[Point] | None  # None in format 1, whose trials relied on the order in run.json
     measurements: list[Measurement]  # in the order of the points
     baselines: dict[str, dict[str, FiniteFloat]] = Field(default_factory=dict)  # each one's scores

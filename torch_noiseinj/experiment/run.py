@@ -19,7 +19,7 @@ from torch_noiseinj.experiment.folder.naming import RUNS, default_folder
 from torch_noiseinj.experiment.folder.outputs import SPLITS, warn
 from torch_noiseinj.experiment.folder.store import Store
 from torch_noiseinj.experiment.own_code import Objects
-from torch_noiseinj.experiment.plan import make_points, trial_memory
+from torch_noiseinj.experiment.plan import check_trials, make_points, trial_memory
 from torch_noiseinj.experiment.predict import predict
 from torch_noiseinj.experiment.procedure import Procedure
 from torch_noiseinj.experiment.publish import publish, tensorboard_hint
@@ -49,6 +49,9 @@ def prepare(config: Config, source: Callable[[], Source] | None = None, given: O
     samples = config.source_kind(config.source) if source is None else source()
     procedure = Procedure.of(config, samples, given)
     points, own = make_points(config, samples, procedure), procedure.own
+    if config.schedule.trials:
+        procedure = procedure.with_shared_folds(samples, points)
+        check_trials(config, samples, procedure, points)
     fingerprints = {}
     if own.custom or own.frozen:
         narrowest = {point.features: point for point in sorted(points, key=lambda point: -point.num_features)}
@@ -69,9 +72,9 @@ def measure(
     """Do the trials that ``store`` lacks. With ``publishes``, an interrupted run reports them."""
     config, source, procedure, points = experiment
     outputs = main_files(config.reporting.verdict) + ([MODEL] if source.saves_model else [])
-    record = _record(config, source, points, procedure.device, store.folder)
+    record = _record(experiment, store.folder)
     record = store.open(record.model_copy(update={"choices": choices or {}}), outputs)
-    for line in source.description:
+    for line in record.data.description:
         print(line)
     for caution in record.data.cautions:
         warn(caution)
@@ -83,7 +86,7 @@ def measure(
     except KeyboardInterrupt:
         if publishes:
             print("\nInterrupted: reporting the finished trials. The same command finishes the rest.", file=sys.stderr)
-            publish(store, record)
+            publish(store, record, commit=not record.is_outdated)
         raise
     return record
 
@@ -91,10 +94,12 @@ def measure(
 def finish(experiment: Experiment, store: Store, record: RunRecord) -> float:
     """Write the reports, the splits and the model. Return the best score."""
     config, source, procedure, _ = experiment
-    report, results = publish(store, record), store.results(record)
-    _write_splits(store, source, config.schedule)
-    if source.saves_model and results.finished == config.schedule.trials:
-        depends_on = identity(config, source.digest).shared, source.description
+    is_current = not record.is_outdated  # or else its records, its splits and its model stay as they are
+    report, results = publish(store, record, commit=is_current), store.results(record)
+    if is_current:
+        _write_splits(store, source, config.schedule)
+    if is_current and source.saves_model and results.finished == config.schedule.trials:
+        depends_on = identity(config, source.digest, procedure.folds).shared, source.description
         with full_precision(procedure.device), torch.no_grad():
             save_best_model(store, results, source, procedure, depends_on)
     print(tensorboard_hint(store.folder, report))
@@ -102,11 +107,11 @@ def finish(experiment: Experiment, store: Store, record: RunRecord) -> float:
 
 
 def run(config: Config, choices: dict[str, str] | None = None, runs: Path = RUNS) -> float:
-    """Return the best mean score among the points; without trials, the best predicted one."""
+    """Return the score that a sweeper gets, which ``objective`` chooses."""
     experiment = prepare(config)
-    if config.reporting.objective == "estimated" and not (experiment.source.saves_model and config.schedule.trials):
-        raise ValueError("objective=estimated is the cross-validated score, so it needs data of your own, and trials")
-    out, work = config.schedule.out, Work(experiment.config, experiment.source.digest)
+    if config.reporting.objective == "estimated" and config.teacher is not None:
+        raise ValueError("objective=estimated is the cross-validated score, so it needs data of your own")
+    out, work = config.schedule.out, Work(experiment.config, experiment.source.digest, experiment.procedure.folds)
     store = Store(Path(out).expanduser() if out else default_folder(work, runs))
     return finish(experiment, store, measure(experiment, store, choices=choices))
 
@@ -150,7 +155,8 @@ def _noise_cautions(points: list[Point], spread: float) -> list[str]:
     return [f"test_std={std:g} is next to nothing for inputs with a standard deviation of {spread:.3g}; scale them"]
 
 
-def _record(config: Config, source: Source, points: list[Point], device: torch.device, folder: Path) -> RunRecord:
+def _record(experiment: Experiment, folder: Path) -> RunRecord:
+    config, source, procedure, points = experiment
     data = DataRecord(
         title=source.title(config.source),
         task=source.task,
@@ -164,8 +170,10 @@ def _record(config: Config, source: Source, points: list[Point], device: torch.d
         test_location=_location(source.test_path, folder),
         training_share=source.training_share,
         test_rows=source.test_rows,
-        test_blocks=len(source.test_blocks),
-        cautions=[*source.cautions(trial_seed(config.schedule, 0)), *_noise_cautions(points, source.spread)],
+        rows_per_unit=source.rows_per_unit,
+        test_blocks=source.test_blocks,
+        repeated_test_rows=source.repeated_test_rows,
+        cautions=[*source.cautions(), *_noise_cautions(points, source.spread)],
     )
     metrics = [
         MetricRecord(name=metric.name, unit=metric.unit, higher_is_better=metric.higher_is_better)
@@ -174,10 +182,11 @@ def _record(config: Config, source: Source, points: list[Point], device: torch.d
     ]
     return RunRecord(
         config=config.tree(),
-        environment=environment(device),
+        environment=environment(procedure.device),
         data=data,
         metrics=metrics,
         points=points,
         judged_finite=True,
+        folds=procedure.folds,
         predictions=None,
     )

@@ -65,6 +65,8 @@ def do_trials(store: Store, record: RunRecord, trials: Trials, schedule: Schedul
     if not mine:
         return
     missing = {task.trial: len(task.points) for task in tasks(mine)}
+    if missing and record.is_outdated:
+        raise store.cannot_grow()
     count = "1 point" if len(record.points) == 1 else f"{len(record.points)} points"
     print(f"{count} on {device} in {record.setting('dtype')}; {len(missing)} of {len(mine)} trials to do")
     if kept := sum(len(record.points) - each for each in missing.values()):

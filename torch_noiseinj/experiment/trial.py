@@ -31,8 +31,8 @@ from torch_noiseinj.experiment.records import (
     Trace,
     on_clean,
     quantity_of,
-    without_block,
 )
+from torch_noiseinj.experiment.scorer import Scorer, defined
 from torch_noiseinj.experiment.sgd_curves import sgd_curves
 from torch_noiseinj.features import FEATURE_MAPS
 from torch_noiseinj.fit.design import Design
@@ -72,7 +72,8 @@ def _on_device(split: Split, device: torch.device) -> Split:
             f"a split needs inputs as (samples, inputs) and a target for each, but has the shapes {shapes}"
         )
     direction = None if split.direction is None else split.direction.to(device)
-    return Split(x, y.reshape(len(x), -1), x_test, y_test.reshape(len(x_test), -1), direction, split.units)
+    y, y_test = y.reshape(len(x), -1), y_test.reshape(len(x_test), -1)
+    return split._replace(x=x, y=y, x_test=x_test, y_test=y_test, direction=direction)
 
 
 @dataclass(frozen=True)
@@ -132,26 +133,16 @@ class Trials:
         tests = [self._test(design, split, condition).x.cpu() for condition, design in designs.items()]
         problem = Problem(x, y, given, torch.cat(tests).numpy(), self.source.task, seed, split.units)
         has_numbers = all(design.form is None or design.form.is_continuous for design in designs.values())
-        found = {}
+        found, scorer = {}, Scorer(split, self.source.task)
         for name in BASELINES if has_numbers and not self.source.is_wide else [CONSTANT]:
             outputs = torch.from_numpy(BASELINES[name](problem)).double().chunk(len(tests))
             for condition, own in zip(designs, outputs, strict=True):
-                found[condition.key(name)] = self._scores(own, split.y_test, logits_of(name, own))
+                found[condition.key(name)] = scorer.scores(own, logits_of(name, own))
         return found
 
     def _test(self, design: Design, split: Split, condition: Condition) -> HeldOut:
         x = split.x_test.to(design.x.device)
         return HeldOut(self.procedure.corrupted(design, x, condition, Stream.TEST), split.y_test)
-
-    def _scores(self, outputs: Tensor, y: Tensor, logits: Tensor | None) -> dict[str, float]:
-        scores, weights = {}, y.new_ones(len(y))
-        for metric in METRICS[self.source.task].values():
-            quantity, own = quantity_of(metric.name), logits if metric.needs_logits else outputs
-            if own is not None:
-                scores[quantity] = float(metric.function(own, y, weights))
-                for block, score in enumerate(metric.without_blocks(own, y, weights, self.source.test_blocks)):
-                    scores[without_block(quantity, block)] = score
-        return _defined(scores)
 
     def _training_rows(self, point: Point) -> slice:
         """The largest size takes all rows, whose number varies with the groups that a trial draws."""
@@ -168,6 +159,7 @@ class Trials:
             fits.update(zip(group, trained, strict=True))
 
         scored = design if self.procedure.descent is None else design.in_float64()  # like the curves of SGD
+        scorer = Scorer(split, self.source.task)
 
         def scores_on(test: HeldOut, points: list[Point]) -> dict[Point, dict[str, float]]:
             solutions = [fits[point].solution for point in points]
@@ -175,7 +167,7 @@ class Trials:
             found = {}
             for point, solution, own in zip(points, solutions, outputs, strict=True):
                 own = own + solution.intercept
-                found[point] = self._scores(own, test.y, own if LOSSES[point.loss].classifies else None)
+                found[point] = scorer.scores(own, own if LOSSES[point.loss].classifies else None)
             return found
 
         clean, found = scores_on(HeldOut(split.x_test, split.y_test), list(fits)), {}
@@ -185,7 +177,7 @@ class Trials:
             own = scores_on(test, group) if condition.is_corrupted else clean
             for point in group:
                 fit = fits[point]
-                scores = _defined({TRAIN_ERROR: fit.solution.train_error}) | own[point]
+                scores = defined({TRAIN_ERROR: fit.solution.train_error}) | own[point]
                 if condition.is_corrupted:
                     scores |= {on_clean(quantity): score for quantity, score in clean[point].items()}
                 if lacking := {*PREDICTED, quantity_of(self.procedure.metric.name)} - scores.keys():
@@ -203,14 +195,17 @@ class Trials:
         if (chosen := fit.selection) is None:
             return {}
         levels = self.procedure.levels(point)
-        tried = {
-            row: Candidate(level=levels[row], estimate=score, estimate_blocks=blocks)
-            for row, (score, blocks) in chosen.finalists.items()
+        tried = [
+            Candidate(level=levels[row], estimate=score, estimate_blocks=blocks)
+            for row, (score, blocks) in chosen.nested_by_row.items()
             if all(map(math.isfinite, (score, *blocks)))
-        }
-        blocks = tried[chosen.row].estimate_blocks if chosen.row in tried else []
-        estimates = {"estimate": chosen.score, "estimate_blocks": blocks, "scheme": chosen.scheme}
-        estimates["candidates"] = list(tried.values()) if len(levels) > 1 else []
+        ]
+        score, blocks = chosen.nested
+        if not math.isfinite(score):
+            metric = self.procedure.metric.name
+            raise NumericalError(f"metric={metric} is undefined or overflows in the cross-validation of {point.method}")
+        estimates = {"estimate": score, "estimate_blocks": blocks, "scheme": chosen.scheme}
+        estimates["candidates"] = tried if len(levels) > 1 else []
         return {"level": self.procedure.level_of(point, fit), "ridge": fit.ridge} | estimates
 
     def _diagnose(
@@ -228,7 +223,7 @@ class Trials:
         if descent is not None:
             traces |= sgd_curves(design, y, point.copies, fit, descent, test, METRICS[self.source.task][ERROR])
         if point in self.with_curves:
-            counts_classes = self.source.task == "classification" and self.procedure.tuning.rules > 1
+            counts_classes = self.source.task == "classification"
             key = point.condition, len(y), design.width, fit.ridge, design.random and point
             if key not in curves:
                 copies = point.copies if design.random else 1
@@ -243,8 +238,3 @@ class Trials:
             )
             distance = check.distance
         return {"traces": traces, "distance": distance}
-
-
-def _defined(scores: dict[str, float]) -> dict[str, float]:
-    """A metric may be undefined, as AUC is with one class in the test part."""
-    return {quantity: value for quantity, value in scores.items() if math.isfinite(value)}

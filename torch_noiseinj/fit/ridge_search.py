@@ -17,21 +17,34 @@ _LEAST_GAIN = 1e-4  # relative; less is a plateau
 
 
 class Scored(NamedTuple):
+    """How one candidate did on the held-out samples."""
+
     ridge: float
     score: float
-    cost: float  # the score, signed so that lower is better; infinite where the metric is undefined
+    cost_sign: int  # -1 if a higher score is better, and else 1
     losses: Array  # of each output
-    predictions: Tensor
+    scores_without_blocks: Array  # the score without each block of the samples
+    losses_without_blocks: Array  # the mean loss without each block
+
+    @property
+    def cost(self) -> float:
+        """Lower is better. It is infinite where the metric is undefined."""
+        return math.inf if math.isnan(self.score) else self.cost_sign * self.score
 
 
 Judge = Callable[[Sequence[float], Tensor], list[Scored]]  # of ridges, by their predictions
 
 
+def best_rows(costs: Array, losses: Array) -> np.ndarray:
+    """For each column, the row with the lowest cost; among equals, the one with the lowest loss."""
+    costs = np.where(np.isnan(costs), np.inf, costs)
+    tied = costs <= costs.min(0) + 1e-9 * abs(costs.min(0))
+    return np.where(tied, losses, np.inf).argmin(0)
+
+
 def best_of(candidates: Sequence[Scored]) -> int:
-    """The one with the lowest cost; among equals, with the lowest loss."""
-    costs = np.array([each.cost for each in candidates])
-    tied = costs <= costs.min() + 1e-9 * abs(costs.min())
-    return int(np.where(tied, [each.losses.mean() for each in candidates], np.inf).argmin())
+    costs, losses = np.array([(each.cost, each.losses.mean()) for each in candidates]).T
+    return int(best_rows(costs, losses))
 
 
 def scored_ridges(predict: Predictor, judge: Judge, ridges: Sequence[float]) -> list[Scored | NumericalError]:
@@ -50,13 +63,17 @@ def _improves(new: Scored, old: Scored) -> bool:
     return best_of([old, new]) == 1 and (lower_cost or lower_loss)
 
 
-def extended(predict: Predictor, judge: Judge, best: Scored, ridges: Sequence[float]) -> Scored:
-    """If ``best`` lies at an end of the scored ``ridges``, go on in that direction for as long as it pays."""
+def beyond_the_ends(predict: Predictor, judge: Judge, scored: Sequence[Scored]) -> list[Scored]:
+    """If the best of the ``scored`` ridges is the largest or the smallest, go on that way for as long as it pays.
+
+    Return the further ridges that paid.
+    """
+    best, ridges, improvements = scored[best_of(scored)], [each.ridge for each in scored], []
     for end, factor in ((max(ridges), _STEP), (min(ridges), 1 / _STEP)):
         ridge = best.ridge if best.ridge == end else math.nan
         while _LOWEST <= (ridge := ridge * factor) <= _HIGHEST:
             (further,) = scored_ridges(predict, judge, [float(f"{ridge:.12g}")])
             if isinstance(further, NumericalError) or not _improves(further, best):
                 break
-            best = further
-    return best
+            improvements.append(best := further)
+    return improvements

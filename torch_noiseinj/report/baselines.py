@@ -25,6 +25,19 @@ def _gain(best: Row, trials: Trials) -> Gain:
     return paired_gain(best, [with_blocks(best.run, trials[index], quantity) - own for index, own in shared.items()])
 
 
+def has_no_useful_model(results: Results, rows: list[Row]) -> bool:
+    """Whether the constant baseline does as well as all ``rows``, which share their test condition.
+
+    A lead does not count if it is both unclear and smaller than the score's own standard error. A heavy ridge, which is
+    nearly a constant, often has such a lead.
+    """
+    best = min(rows, key=lambda row: row.cost)
+    if (constant := _of_condition(results, best).get(CONSTANT)) is None:
+        return False
+    lead = _gain(best, constant)
+    return lead.mean <= 0 or (lead.low <= 0 and lead.mean < best.measured(results.run.metric.quantity).se)
+
+
 def baseline_records(results: Results, best: Row) -> list[dict[str, Any]]:
     """The gain is that of the run's best point over the baseline, by the run's metric."""
     records = []
@@ -49,10 +62,10 @@ def baseline_text(results: Results, best: Row, where: str) -> str:
     lines = [
         f"Baselines on the same splits{where}: {', '.join(scores)}; the best method above has {number(best.score)}."
     ]
-    over_constant = _gain(best, baselines[CONSTANT])
-    if over_constant.mean <= 0:
-        lines.append("No method is better than a constant, so this run has found no useful model.")
-    elif over_constant.low <= 0:
+    if has_no_useful_model(results, [best]):
+        noticeably = "noticeably " if _gain(best, baselines[CONSTANT]).mean > 0 else ""
+        lines.append(f"No method is {noticeably}better than a constant, so this run has found no useful model.")
+    elif _gain(best, baselines[CONSTANT]).low <= 0:
         lines.append("No method is clearly better than a constant: the lead is within the noise of these trials.")
     if better := [name for name in better if name != CONSTANT]:
         lines.append(f"Clearly better than every method: {' and '.join(better)}.")

@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from torch_noiseinj.experiment.layout import Facet
-from torch_noiseinj.experiment.records import Results
+from torch_noiseinj.experiment.records import OUTDATED, Results
 from torch_noiseinj.grouping import group_by
 from torch_noiseinj.partitions import LEAVE_ONE_OUT
 from torch_noiseinj.report import terminal
@@ -39,7 +39,8 @@ def heading(results: Results) -> str:
         count = f"{trial_count(results)} of {planned} trials so far, ± one standard error"
     lines = [describe(run), f"Test {run.metric.label} ({run.metric.unit}), {count}"]
     if schemes := {each.scheme for trials in results.measurements for each in trials.values() if each.scheme}:
-        form = {LEAVE_ONE_OUT: f"{LEAVE_ONE_OUT} ({run.setting('tuning.leave_one_out')})"}
+        asked = run.setting("tuning.leave_one_out")
+        form = {} if asked == "auto" else {LEAVE_ONE_OUT: f"{LEAVE_ONE_OUT} ({asked})"}
         how = " or ".join(form.get(scheme, scheme) for scheme in sorted(schemes))
         lines.append(f"Estimated by {how} on the training rows. A tuned strength or ridge is the median choice.")
     return "\n".join(lines)
@@ -62,11 +63,11 @@ def _findings(results: Results, facets: list[Facet], rows: list[Row], ranks: boo
 
 def closing(results: Results, facets: list[Facet], rows: list[Row], remarks: list[str], is_sweep: bool) -> Closing:
     """A sweep always has a verdict. ``remarks`` are further findings."""
-    run, recommendations = results.run, recommend(rows)
+    run, recommendations = results.run, recommend(results, rows)
     has_scores = any(not math.isnan(row.score) for row in rows)
     found = []
     if has_scores and (is_sweep or run.setting("verdict")):
-        found = contests(facets, rows, [each.row for each in recommendations])
+        found = contests(facets, rows, [each.row for each in recommendations if each.is_advice])
     rivalries = [each for each in found if len(each.records) > 1]
     ranks = (bool(rivalries) and len(found) <= _MOST_RANKINGS) if is_sweep else bool(found)
     parts = [heading(results), "" if ranks else terminal.closing_table(facets, rows)]
@@ -85,6 +86,9 @@ def closing(results: Results, facets: list[Facet], rows: list[Row], remarks: lis
         leader = min(group, key=lambda row: row.cost)
         baselines += baseline_records(results, leader)
         parts.append(baseline_text(results, leader, f", for {condition_label(condition)}" * (len(conditions) > 1)))
+    parts.append(terminal.scores_without_repeats(facets, rows))
+    if run.is_outdated:
+        parts.append(f"Warning: this run's scores and advice may be too good, because {OUTDATED}. Run it anew.")
     parts += [f"Warning: {caution}." for caution in run.data.cautions]
     parts.append("\n".join(each.text(rows) for each in recommendations))
     text = joined((part.strip() for part in parts), "\n\n")

@@ -14,7 +14,7 @@ from torch_noiseinj.experiment.records import TEST_ERROR, TRAIN_ERROR
 from torch_noiseinj.grouping import group_by
 from torch_noiseinj.report.event_files import Summaries
 from torch_noiseinj.report.results import csv_record
-from torch_noiseinj.report.rows import Row
+from torch_noiseinj.report.rows import Row, best_row
 
 MOST_SESSIONS = 300
 _COLUMNS = (
@@ -33,7 +33,7 @@ def sessions(rows: list[Row], keys: dict[str, Any]) -> list[Session]:
     """One for each method and test condition, at its best point. A job's swept ``keys`` come first."""
     found = []
     for group in group_by(rows, lambda row: (row.point.method, row.point.condition)).values():
-        best = min(group, key=lambda row: row.cost)
+        best = best_row(group)
         record, run = csv_record(best), best.run
         settings = keys | {key: record[key] for key in _COLUMNS} | {"copies": f"{best.point.copies:g}"}
         settings = {key: value for key, value in (settings | run.data.settings).items() if not pd.isna(value)}

@@ -26,6 +26,10 @@ def _title(data: str, point: Point, *fields: str) -> str:
     return f"{data}, activation={point.activation}{values}"
 
 
+def _size(key: str, value: float) -> str:
+    return ", in the limit of an infinite size" if np.isinf(value) else f", {key}={value:g}"
+
+
 def _sheet(width: float, height: float, style: Style) -> Figure:
     size = (min(PAGE, 0.55 * width + 1), 2.4) if style.is_paper else (width, height)
     return Sheet(figsize=size, dpi=style.dpi, layout="constrained")
@@ -48,7 +52,8 @@ def strength_map(maps: list[StrengthMap], data: str, unit: str, style: Style) ->
             {"method": method, "level": each.levels, "ridge": ridges, f"{TEST_ERROR}_theory": each.errors}
         )
     figure.colorbar(filled, ax=panels, label=f"predicted test error\n({unit})", format="%.3f")
-    add_title(figure, _title(data, maps[0].point, "samples_per_dim", "features_per_sample", "copies"), style)
+    size = _size("samples", maps[0].samples)
+    add_title(figure, _title(data, maps[0].point, "samples_per_dim", "features_per_sample", "copies") + size, style)
     return figure, records
 
 
@@ -71,7 +76,7 @@ def winner_map(stored: WinnerMap, data: str, unit: str, style: Style) -> Map:
     for axes, title in ((left, "best method, each tuned"), (right, "its margin over the next best")):
         axes.set(xscale="log", yscale="log", xlabel="features per sample, k/n", ylabel="samples per dimension, n/p")
         axes.set_title(title)
-    add_title(figure, _title(data, stored.point, "copies"), style)
+    add_title(figure, _title(data, stored.point, "copies") + _size("input_dim", stored.input_dim), style)
     columns = {
         "samples_per_dim": np.array(samples)[:, None],
         "features_per_sample": widths,

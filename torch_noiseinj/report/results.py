@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from torch_noiseinj.experiment.records import TEST_ERROR, TRAIN_ERROR, on_clean
+from torch_noiseinj.experiment.records import TEST_ERROR, TRAIN_ERROR, on_clean, without_repeats
 from torch_noiseinj.report.rows import Row
 
 Record = dict[str, Any]
@@ -64,4 +64,8 @@ def csv_record(row: Row) -> Record:
         values = *map(row.rounded, row.measured(clean)), row.limit(clean), row.finite(clean)
         suffixes = "", "_se", "_theory", "_theory_finite"
         record |= {on_clean(own) + suffix: value for suffix, value in zip(suffixes, values, strict=True)}
+    if run.data.own_size or point.level is None:
+        record["level_min"], record["level_max"] = row.level_range
+    for metric in run.metrics if run.data.repeated_test_rows else ():
+        record |= _measured(row, without_repeats(metric.quantity))
     return record

@@ -1,8 +1,9 @@
 """One row for each point: the mean over the trials, its standard error, and the prediction."""
 
+import collections
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -22,8 +23,10 @@ from torch_noiseinj.experiment.records import (
     without_block,
 )
 from torch_noiseinj.grouping import group_by
+from torch_noiseinj.partitions import BLOCKS
 
 AGREEMENT_RULE = "3 standard errors + 3% + 0.001"
+_ROUNDING = 1e-11  # numbers that differ by less than this share of their size are the same
 
 
 class Estimate(NamedTuple):
@@ -34,26 +37,43 @@ class Estimate(NamedTuple):
 
 
 def jackknife_variance(without_blocks: Array) -> float:
-    return float(without_blocks.var() * (len(without_blocks) - 1))
+    """The variance of a score, from its values without each block. NaN stands for a block that does not exist."""
+    values = without_blocks[~np.isnan(without_blocks)]
+    return float(values.var() * (len(values) - 1)) if len(values) else 0.0
 
 
-def estimate(values: Any, overlap: float = 0.0) -> Estimate:
-    """From a value in each trial, which may be followed by those without each block of test rows that all trials share.
+def mean_without_rounding(values: Array) -> float:
+    """Values that cancel give exactly 0."""
+    mean = float(values.mean())
+    return 0.0 if abs(mean) < _ROUNDING * np.abs(values).max() else mean
+
+
+def estimate(values: Any, overlap: float = 0.0, has_same_test_rows: bool = False) -> Estimate:
+    """From a value in each trial, which may be followed by its values without each block of the trial's test rows.
 
     Random splits of one table share rows. Nadeau and Bengio's correction adds ``overlap`` = test/training rows.
     """
     if not len(values):
         return Estimate(math.nan, math.nan)
     table = np.asarray(values, dtype=np.float64).reshape(len(values), -1)
-    variance = table[:, 0].var(ddof=1) * (1 / len(table) + overlap) if len(table) > 1 else math.nan
-    if table.shape[1] > 1:
-        variance += jackknife_variance(table[:, 1:].mean(0))
-    return Estimate(float(table[:, 0].mean()), math.sqrt(variance))
+    scores, without_blocks = table[:, 0], table[:, 1:]
+    if len(scores) == 1:
+        return Estimate(float(scores[0]), math.nan)
+    spread = scores.var(ddof=1)
+    if has_same_test_rows:  # then the trials do not show how much the choice of those rows matters
+        variance = spread / len(scores) + jackknife_variance(without_blocks.mean(0))
+    else:
+        # The overlap stands for the chance in the table itself, which no number of trials removes. The spread between
+        # trials understates that: stratified splits all have the table's class shares, though these are a sample too.
+        # So it counts as no less than the spread that drawing the test rows at random would give.
+        by_test_rows = np.mean([jackknife_variance(each) for each in without_blocks]) / (1 + overlap)
+        variance = spread / len(scores) + overlap * max(spread, by_test_rows)
+    return Estimate(mean_without_rounding(scores), math.sqrt(variance))
 
 
 def with_blocks(run: RunRecord, scores: dict[str, float], quantity: str) -> Array:
-    """One trial's part in ``estimate``; NaN in a trial from before that metric existed."""
-    names = [quantity, *(without_block(quantity, block) for block in range(run.data.test_blocks))]
+    """One trial's part in ``estimate``, with NaN for what the trial did not store."""
+    names = [quantity, *(without_block(quantity, block) for block in range(BLOCKS if run.data.own_size else 0))]
     return np.array([scores.get(name, math.nan) for name in names])
 
 
@@ -83,7 +103,7 @@ class Row:
         return rounded(value if decimals is None else round(value, decimals))
 
     def averaged(self, values: Any) -> Estimate:
-        return estimate(values, self.run.data.overlap)
+        return estimate(values, self.run.data.overlap, self.run.data.test_blocks > 0)
 
     def values(self, quantity: str) -> dict[int, Array]:
         return {index: with_blocks(self.run, each.scores, quantity) for index, each in self.trials.items()}
@@ -114,7 +134,7 @@ class Row:
         """This row's score minus the other's, in each trial that both have. Mere rounding is no difference."""
         theirs = other.values(quantity)
         pairs = [(own, theirs[index]) for index, own in self.values(quantity).items() if index in theirs]
-        return [np.where(np.isclose(a, b, rtol=1e-11, atol=0), 0, a - b) for a, b in pairs]
+        return [np.where(np.isclose(a, b, rtol=_ROUNDING, atol=0), 0, a - b) for a, b in pairs]
 
     def measured_difference(self, quantity: str) -> Estimate:
         return self.averaged([] if self.baseline is None else self.differences(self.baseline, quantity))
@@ -141,7 +161,7 @@ class Row:
         if value is not None:
             return value
         trials = list(self.trials.values())
-        if field == "ridge" and self.point.level is None and self.run.setting("tuning.rules") > 1:
+        if field == "ridge" and self.point.level is None:
             level = self.setting("level")
             trials = [each for each in trials if each.level == level]  # the best ridge depends on the level
         return statistics.median_low(getattr(each, field) for each in trials) if trials else math.nan
@@ -152,9 +172,39 @@ class Row:
         return math.nan if self.point.parameter == "" else self.setting("level")
 
     @property
+    def chosen_levels(self) -> dict[float, int]:
+        """If each trial chose its own strength: how many chose each, from the weakest on."""
+        levels = (each.level for each in self.trials.values() if self.point.level is None and each.level is not None)
+        return dict(sorted(collections.Counter(levels).items()))
+
+    @property
+    def level_range(self) -> tuple[float, float]:
+        """The lowest and the highest strength that any trial used."""
+        levels = self.chosen_levels or [self.shown_level]
+        return min(levels), max(levels)
+
+    @property
     def is_plain(self) -> bool:
-        """A method at strength 0 is plain ridge under another name."""
+        """Whether every trial had strength 0, at which a method is plain ridge under another name."""
+        return self.is_mostly_plain and len(self.chosen_levels) <= 1
+
+    @property
+    def is_mostly_plain(self) -> bool:
+        """Whether the median strength is 0."""
         return self.setting("level") == 0 and self.point.plain_at_zero
+
+    def is_same_model(self, other: "Row") -> bool:
+        """Whether both fitted the very same model in every trial, so that no sample could tell them apart."""
+        own, theirs = self.point, other.point
+        is_same_method = (own.method, own.copies, own.formulation) == (theirs.method, theirs.copies, theirs.formulation)
+        if problem_of(own) != problem_of(theirs) or not (is_same_method or (self.is_plain and other.is_plain)):
+            return False
+        return all(self._choice(index) == other._choice(index) for index in self.trials.keys() & other.trials.keys())
+
+    def _choice(self, trial: int) -> tuple[float | None, ...]:
+        """The level and the ridge in that trial."""
+        chosen = self.trials[trial]
+        return (self.point.level, self.point.ridge) if chosen.ridge is None else (chosen.level, chosen.ridge)
 
     @property
     def approximation(self) -> str:
@@ -187,10 +237,23 @@ class Row:
         return self.measured(quantity).mean if self.trials else self.predicted(quantity)
 
     @property
+    def validated_cost(self) -> float:
+        """By cross-validation, so that the test rows have no say. Lower is better."""
+        cost = self.run.metric.cost(self.rounded(self.cross_validated))
+        return math.inf if math.isnan(cost) else cost
+
+    @property
     def cost(self) -> tuple[bool, float]:
         """The best row has the lowest. A measured row comes before one that is only predicted."""
         cost = self.run.metric.cost(self.rounded(self.score))
         return not self.trials, math.inf if math.isnan(cost) else cost
+
+
+def best_row(rows: Iterable[Row]) -> Row:
+    """The row whose score may be quoted as the best. On given samples, the test rows have no say in which it is."""
+    return min(
+        rows, key=lambda row: (row.validated_cost, row.point.method != "none") if row.run.data.own_size else row.cost
+    )
 
 
 def make_rows(results: Results) -> list[Row]:

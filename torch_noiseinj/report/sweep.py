@@ -16,7 +16,7 @@ from torch_noiseinj.report.hparams import sessions
 from torch_noiseinj.report.labels import describe, joined
 from torch_noiseinj.report.render import add_charts
 from torch_noiseinj.report.results import csv_record
-from torch_noiseinj.report.rows import Row, make_rows
+from torch_noiseinj.report.rows import Row, best_row, make_rows
 from torch_noiseinj.report.terminal import MOST_LINES, number, table, with_se
 from torch_noiseinj.report.typeset import results_table
 from torch_noiseinj.report.variants import Variant, numeric_axis, shared_keys, side_by_side, variants_of
@@ -73,7 +73,7 @@ def _heading(sweep: Sweep) -> str:
 def _overview(variants: list[Variant]) -> str:
     lines = []
     for variant in variants[:MOST_LINES]:
-        best, quantity = min(variant.rows.values(), key=lambda row: row.cost), variant.results.run.metric.quantity
+        best, quantity = best_row(variant.rows.values()), variant.results.run.metric.quantity
         scores = [with_se(best.measured(quantity)), number(best.predicted(quantity)), number(best.cross_validated)]
         lines.append([variant.label, best.point.method, quantity.replace("_", " "), *scores])
     text = table(["at its best point", "method", "metric", "measured", "predicted", "estimated"], lines)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from torch_noiseinj.experiment.layout import Facet
-from torch_noiseinj.experiment.records import PREDICTED, TEST_ERROR
+from torch_noiseinj.experiment.records import PREDICTED, TEST_ERROR, without_repeats
 from torch_noiseinj.grouping import group_by
 from torch_noiseinj.report.charts import Chart, Curve
 from torch_noiseinj.report.labels import facet_title, joined, point_name, series_label
@@ -124,6 +124,26 @@ def doubts(facets: list[Facet], rows: list[Row]) -> str:
         "so heavy that the error hangs on the size itself. Trust the measurement, or raise input_dim."
     )
     return "\n  doubtful: ".join([heading, *names[:MOST_NAMED]])
+
+
+def scores_without_repeats(facets: list[Facet], rows: list[Row]) -> str:
+    """If the user's own test part repeats training samples: each point's score with those rows, and without them."""
+    data, metric = rows[0].run.data, rows[0].run.metric
+    if not data.repeated_test_rows:
+        return ""
+    heading = (
+        f"Of the {data.test_rows:,} test rows, {data.repeated_test_rows:,} repeat a training sample or are in the same "
+        "group as one, so the scores above are too good for new samples."
+    )
+    lines = [
+        [name, with_se(row.measured(metric.quantity)), with_se(row.measured(without_repeats(metric.quantity)))]
+        for name, row in _named(facets, rows)
+    ]
+    if not any(line[-1] for line in lines):
+        return f"{heading} The other rows are too few to give a test {metric.label} without them."
+    header = [f"test {metric.label}", "on all test rows", "without those rows"]
+    more = f"({len(lines) - MOST_LINES} more are in results.csv)" if len(lines) > MOST_LINES else ""
+    return joined([heading, table(header, lines[:MOST_LINES]), more], "\n")
 
 
 def unpredicted(rows: list[Row]) -> str:

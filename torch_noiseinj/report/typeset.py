@@ -4,7 +4,7 @@ import math
 import re
 from typing import Any, NamedTuple
 
-from torch_noiseinj.report.gains import gain
+from torch_noiseinj.report.gains import NO_GAIN, gain
 from torch_noiseinj.report.labels import method_label
 from torch_noiseinj.report.rows import Row
 
@@ -61,6 +61,8 @@ def _markdown(cell: str) -> str:
 
 
 def _setting(value: Any) -> str:
+    if isinstance(value, Numbers):
+        return value
     if isinstance(value, bool) or not isinstance(value, int | float):
         return "" if value is None else str(value)
     return Numbers("" if math.isnan(value) else value if isinstance(value, int) else f"{value:.4g}")
@@ -84,8 +86,10 @@ def _scores(row: Row, form: str) -> dict[str, str]:
     cells = {f"test {metric.label}": " ± ".join(filter(None, map(text, row.measured(metric.quantity))))}
     cells["predicted"] = text(row.predicted(metric.quantity))
     if row.baseline is not None:
-        mean, low, high = (text(value, "+") for value in gain(row, row.baseline))
-        cells[f"gain over {method_label(row.baseline.point.method)} [95%]"] = f"{mean} [{low}, {high}]" if low else mean
+        over_baseline = gain(row, row.baseline)
+        mean, low, high = (text(value, "+") for value in over_baseline)
+        interval = f" [{low}, {high}]" if low and over_baseline is not NO_GAIN else ""
+        cells[f"gain over {method_label(row.baseline.point.method)} [95%]"] = mean + interval
     return {name: Numbers(cell) for name, cell in cells.items()}
 
 
@@ -101,6 +105,9 @@ def results_table(rows: list[Row], keys: list[dict[str, Any]] | None = None) -> 
         settings |= {
             "method": method_label(row.point.method),
             "strength": row.shown_level if row.point.level_name else None,
+            "strength range": Numbers("[{:.4g}, {:.4g}]".format(*row.level_range))
+            if len(row.chosen_levels) > 1
+            else None,
         }
         settings |= {"copies": row.point.copies if len(copies) > 1 else None}
         settings |= {"ridge": row.setting("ridge") if shows_ridge else None}

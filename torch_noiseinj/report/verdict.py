@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from torch_noiseinj.experiment.layout import Facet, Series, term
 from torch_noiseinj.experiment.records import TEST_ERROR
 from torch_noiseinj.grouping import group_by
-from torch_noiseinj.report.gains import Gain, gain
+from torch_noiseinj.report.gains import NO_GAIN, Gain, gain
 from torch_noiseinj.report.labels import facet_title, joined, label_parts, term_label
 from torch_noiseinj.report.rows import Row, problem_of
 from torch_noiseinj.report.terminal import MOST_LINES, number, table, with_se
@@ -41,14 +41,16 @@ def _contenders(ranked: list[Entry], plain: Entry | None) -> list[Entry]:
     ]
 
 
-def _no_help(ranked: list[Entry]) -> list[str]:
-    helpful, lines = {each.row.point.method for each in ranked if not each.row.is_plain}, {}
-    for _, row in ranked:
-        if row.point.level_tuned and (method := row.point.method) not in helpful:
-            zeros = sum(not each.level for each in row.trials.values())
-            share = "" if zeros == len(row.trials) else f", in {zeros} of the {len(row.trials)} trials"
-            lines[method] = f"  {method} does not help here: its best strength is 0, which is plain ridge{share}"
-    return sorted(lines.values())
+def _choices(ranked: list[Entry]) -> list[str]:
+    """A line for each tuned method whose strength varied between the trials, or was always 0."""
+    helpful, lines = {row.point.method for _, row in ranked if not row.is_plain}, []
+    for name, row in ranked[:MOST_LINES]:
+        if len(row.chosen_levels) > 1:
+            counts = ", ".join(f"{count} chose {level:.3g}" for level, count in row.chosen_levels.items())
+            lines.append(f"  {name}'s strength varied: of the {len(row.trials)} trials, {counts}")
+        elif row.point.level_tuned and (method := row.point.method) not in helpful:
+            lines.append(f"  {method} does not help here: its best strength is 0, which is plain ridge")
+    return list(dict.fromkeys(lines))
 
 
 def _caveat(ranked: list[Entry]) -> str:
@@ -85,7 +87,8 @@ def sentence(ranked: list[Entry], plain: Entry | None) -> str:
         names[_MOST_RIVALS:] = [f"{len(names) - _MOST_RIVALS} others"]
     text = f"There is no clear difference between {best.name} and {' or '.join(names)}"
     if plain in rivals and plain not in close and plain is not None:
-        text += f", but {best.name} beats {plain.name} by {gain(best.row, plain.row).text(best.row)}"
+        over_plain = gain(best.row, plain.row, comparisons=len(rivals))  # any of the methods could have been the best
+        text += f", but {best.name} beats {plain.name} by {over_plain.text(best.row)}" if over_plain.low > 0 else ""
     return text + "."
 
 
@@ -108,33 +111,24 @@ def _record(row: Row, over_ridge: Gain) -> dict[str, Any]:
         record[f"{each}_estimated"] = row.rounded(row.cross_validated if each == quantity else math.nan)
         record[each] = row.rounded(row.measured(each).mean)
     more = {"copies_needed": row.prediction.copies_needed, f"{TEST_ERROR}_theory_finite": row.finite(TEST_ERROR)}
+    more["level_min"], more["level_max"] = row.level_range
     return record | over_ridge.columns(row) | more
 
 
 def _cells(row: Row, over_ridge: Gain) -> list[str]:
     quantity, needed = row.run.metric.quantity, row.prediction.copies_needed
     centre, low, high = (number(value, "+", row.score) for value in over_ridge)
+    interval = " (the same model)" if over_ridge is NO_GAIN else f" [{low}, {high}]" if low and high else ""
+    varied = " ({:.3g} to {:.3g})".format(*row.level_range) if len(row.chosen_levels) > 1 else ""
     return [
-        f"{row.shown_level:.3g}" if row.point.level_name else "",
+        f"{row.shown_level:.3g}{varied}" if row.point.level_name else "",
         f"{row.setting('ridge'):.3g}",
         number(row.predicted(quantity)),
         number(row.cross_validated),
         with_se(row.measured(quantity)),
-        f"{centre} [{low}, {high}]" if low and high else centre,
+        centre + interval,
         "" if needed is None else f"{needed:g}",
     ]
-
-
-def _ranked(entries: list[Entry]) -> list[Entry]:
-    """Strength 0 never ranks above plain ridge, from which it differs only by chance."""
-    plain = min((each.row.cost for each in entries if each.row.point.method == "none"), default=None)
-
-    def key(entry: Entry) -> tuple[tuple[bool, float], bool]:
-        row = entry.row
-        follows = row.is_plain and row.run.setting("tuning.rules") > 1
-        return max(row.cost, plain) if plain and follows else row.cost, row.point.method != "none"
-
-    return sorted(entries, key=key)
 
 
 class Contest(NamedTuple):
@@ -145,7 +139,7 @@ class Contest(NamedTuple):
 
 
 def _contest(title: str, entries: list[Entry], recommended: list[Row]) -> Contest:
-    ranked = _ranked(entries)
+    ranked = sorted(entries, key=lambda each: (each.row.cost, each.row.point.method != "none"))
     plain = next((each for each in ranked if each.row.point.method == "none"), None)
     lines, records = [], []
     for rank, (name, row) in enumerate(ranked, 1):
@@ -157,7 +151,7 @@ def _contest(title: str, entries: list[Entry], recommended: list[Row]) -> Contes
     if len(lines) > MOST_LINES:
         notes.append(f"({len(lines) - MOST_LINES} more are in verdict.csv)")
     closing, caveat = sentence(ranked, plain), _caveat(ranked)
-    parts = [title, table(_HEADER, lines[:MOST_LINES]), *notes, *_no_help(ranked), closing, caveat]
+    parts = [title, table(_HEADER, lines[:MOST_LINES]), *notes, *_choices(ranked), closing, caveat]
     return Contest(joined(parts, "\n"), joined([title, closing], ": "), caveat, records)
 
 

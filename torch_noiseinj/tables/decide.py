@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from torch_noiseinj.repeats.exact import FEW_SETTINGS
+from torch_noiseinj.row_order import are_times, is_counter
 from torch_noiseinj.tables.cells import MISSING_WORDS, as_text, is_missing, place
 from torch_noiseinj.tables.dates import are_dates, parts_that_vary
 from torch_noiseinj.tables.encoding import is_constant
@@ -105,38 +107,46 @@ def _categories(cells: pd.Series, exact: bool, notes: list[str]) -> Decision:
     return Decision(field, {name: text}, notes)
 
 
-def _is_id(name: str, numbers: pd.Series, literal: bool) -> bool:
+def has_id_name(name: str) -> bool:
+    return bool(_ID_NAME.fullmatch(name))
+
+
+def _is_id(reader: Reader, name: str, numbers: pd.Series) -> bool:
+    """Whether a column counts the rows, or has different whole numbers under the name of an ID or under none."""
     values = numbers.dropna().to_numpy()
-    if literal:
-        return name.casefold().startswith("unnamed") and bool((np.diff(np.sort(numbers)) == 1).all())
-    if (values % 1 != 0).any() or len(np.unique(values)) <= len(values) / 2:
+    if (values % 1 != 0).any():
         return False
-    counts_rows = values.min() in (0, 1) and (np.diff(values) == 1).all()
-    return bool(counts_rows or _ID_NAME.fullmatch(name) or _UNNAMED.fullmatch(name))
+    distinct = len(np.unique(values))
+    if is_counter(name, values) or (distinct > len(values) / 2 and (has_id_name(name) or _UNNAMED.fullmatch(name))):
+        return True
+    # Rows may have been copied after they were counted. In a table of a few settings, equal rows are no copies.
+    may_be_copied = FEW_SETTINGS < distinct < len(values) and is_counter(name, pd.unique(values))
+    return may_be_copied and is_counter(name, numbers[~reader.is_copied_row].dropna().to_numpy())
 
 
 def _numbers(reader: Reader, name: str, declared: bool) -> Decision:
-    cells, literal = reader.frame[name], reader.request.literal
+    cells = reader.frame[name]
     numbers, mark, unit = reader.numbers(name, ADVICE)
     if numbers.isna().all():
         return _left_out("as empty")
     notes = []
     if not declared and not unit:
-        if _is_id(name, numbers, literal):
+        if _is_id(reader, name, numbers):
             return _left_out("as IDs or row numbers (data.numeric keeps a column)")
         whole = (numbers.dropna() % 1 == 0).all()
-        if not literal and (has_codes(cells, numbers) or (whole and _ID_NAME.fullmatch(name))):
+        if has_codes(cells, numbers) or (whole and has_id_name(name)):
             codes = _categories(cells, False, ["Read as codes, and so as categories (data.numeric reads numbers)"])
             return (
                 codes if codes.field else _left_out("as codes that differ in most rows (data.numeric keeps a column)")
             )
-        if whole and numbers.min() >= 10**4 and numbers.is_unique and name == reader.frame.columns[0]:
+        may_be_ids = whole and numbers.min() >= 10**4 and numbers.is_unique and name == reader.frame.columns[0]
+        if may_be_ids and not are_times(name, numbers.dropna().to_numpy()):
             notes.append("Kept as numbers, but may be IDs (data.drop leaves a column out)")
     if unit:
         notes.append("Read as percentages, so that 5% is 0.05" if unit == "%" else f"Read as amounts in {unit!r}")
     if mark == "," and reader.amounts(name).digits.str.contains("[.,]").any():
         notes.append("Read with a decimal comma (data.decimal)")
-    if not literal and is_constant(numbers):
+    if is_constant(numbers):
         numbers = numbers.mask(numbers.notna(), numbers.median())
         notes.append(_CONSTANT)
     field = Field(name=name, kind="number", decimal=mark, unit=unit, span=(numbers.min(), numbers.max()))
@@ -159,10 +169,10 @@ def _dates(reader: Reader, name: str) -> Decision:
 
 def decide(reader: Reader, name: str, categorical: bool, numeric: bool) -> Decision:
     """``categorical`` and ``numeric`` say what the user has declared the column to be."""
-    cells, literal = reader.frame[name], reader.request.literal
+    cells = reader.frame[name]
     if categorical:
         return _categories(cells, True, [])
-    if isinstance(cells.dtype, pd.CategoricalDtype) and not (literal or numeric):
+    if isinstance(cells.dtype, pd.CategoricalDtype) and not numeric:
         return _categories(cells, False, [])
     if not numeric and reader.plain(name) is None and are_dates(cells):
         return _dates(reader, name)
@@ -172,4 +182,4 @@ def decide(reader: Reader, name: str, categorical: bool, numeric: bool) -> Decis
     if amounts.numeric.sum() > amounts.present.sum() / 2:
         where = place(cells, amounts.present & ~amounts.numeric)
         notes.append(f"Not read as numbers, since {where} (data.numeric and data.missing_values change that)")
-    return _categories(cells, literal, notes)
+    return _categories(cells, False, notes)

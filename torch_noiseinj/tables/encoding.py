@@ -22,14 +22,6 @@ def is_constant(numbers: pd.Series) -> bool:
     return not numbers.max() - numbers.min() > ROUNDING * numbers.abs().max()
 
 
-def may_be_constant(numbers: pd.Series, rows: int) -> bool:
-    """Whether some ``rows`` of a column can be constant, although the whole is not."""
-    values = np.sort(numbers.dropna().to_numpy())
-    needed = max(rows - (len(numbers) - len(values)), 1)
-    low, high = values[: len(values) - needed + 1], values[needed - 1 :]
-    return not is_constant(numbers) and bool((high - low <= ROUNDING * np.maximum(abs(low), abs(high))).any())
-
-
 class Column(BaseModel):
     """Numbers become (value - mean)/scale. Text becomes centred indicators of its ``categories``.
 
@@ -47,14 +39,13 @@ class Column(BaseModel):
     words: list[str] | None = None  # of free text, which becomes a bag of them
 
     @classmethod
-    def learn(cls, cells: pd.Series, literal: bool) -> "Column":
+    def learn(cls, cells: pd.Series) -> "Column":
         if not is_typed(cells):
             shares = cells.value_counts(normalize=True).sort_index()
             return cls(name=cells.name, mean=shares.tolist(), categories=shares.index.tolist())
-        if not literal and is_constant(cells):
+        if is_constant(cells):
             return cls(name=cells.name, mean=[0.0], scale=0.0)
-        constant = cells.min() == cells.max()
-        return cls(name=cells.name, mean=[cells.mean()], scale=1.0 if constant else cells.std(ddof=0))
+        return cls(name=cells.name, mean=[cells.mean()], scale=cells.std(ddof=0))
 
     def encode(self, cells: pd.Series) -> Any:
         """A category that was never seen gets the training rows' average."""
@@ -69,13 +60,11 @@ class Column(BaseModel):
         return ((codes == np.arange(len(self.categories))) - np.array(self.mean)) * (codes >= 0)
 
 
-def learn_columns(inputs: pd.DataFrame, scaling: str, literal: bool = False) -> list[Column]:
+def learn_columns(inputs: pd.DataFrame, scaling: str) -> list[Column]:
     """``shared`` gives all number columns one scale, so that a pixel that is rarely lit is not blown up; ``none``
     only centres them.
-
-    With ``literal``, as under rules 1, a column that is constant in these rows still acts on other rows.
     """
-    columns = [Column.learn(cells, literal) for _, cells in inputs.items()]
+    columns = [Column.learn(cells) for _, cells in inputs.items()]
     numbers = [column for column in columns if column.categories is None]
     if scaling == "shared" and numbers:
         scale = float(inputs[[column.name for column in numbers]].var(ddof=0).mean()) ** 0.5

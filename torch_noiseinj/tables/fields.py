@@ -36,9 +36,14 @@ class Reader:
     def __init__(self, cells: Cells, request: Request, numeric: Callable[[], list[str]]) -> None:
         """``numeric`` gives the columns that may hold numbers."""
         self.frame, self.request, self._numeric = cells.frame, request, numeric
-        self._doubt_points = cells.semicolons and not request.literal
+        self._doubt_points = cells.semicolons
         self.plain = functools.cache(lambda name: plain_numbers(self.frame[name]))
         self.amounts = functools.cache(lambda name, unit=None: Amounts.of(self.frame[name], unit))
+
+    @functools.cached_property
+    def is_copied_row(self) -> pd.Series:
+        """Which rows equal an earlier one in every cell."""
+        return self.frame.astype(str).duplicated()
 
     @functools.cached_property
     def _has_commas(self) -> bool:

@@ -17,7 +17,6 @@ class Request(NamedTuple):
     options: FileOptions
     anchor: str  # a column that the table has: its name, or its position from 1
     prefix: str  # how the caller's options start: "data." or "--"
-    literal: bool = False  # rules 1
     dropped: int = 0  # columns that do not count towards the limit
 
     def option(self, name: str) -> str:
@@ -32,6 +31,7 @@ class Cells(NamedTuple):
     has_header: bool = True
     blank_rows: int = 0  # left out, between the header and the last row
     semicolons: bool = False  # they separate cells where the comma marks decimals
+    index_dates: pd.Series | None = None  # of a data frame whose index holds dates
 
 
 def named_grid(grid: pd.DataFrame, has_header: bool, notes: list[str]) -> Cells:

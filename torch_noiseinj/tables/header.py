@@ -7,7 +7,7 @@ import statistics
 from typing import NamedTuple
 
 from torch_noiseinj.tables.cells import MISSING_NUMBERS
-from torch_noiseinj.tables.names import Names, as_position, fold
+from torch_noiseinj.tables.names import Names, as_position
 
 Record = list[str]
 
@@ -105,14 +105,3 @@ def find_start(records: list[Record], anchor: str, header: bool | None) -> Start
     if above:
         return Start(max(above, key=lambda number: min(filled(records[number]), usual - 1)), True)
     return Start(first_data, bool(header))
-
-
-def widest_naming(records: list[Record], anchor: str) -> Start | None:
-    """The header under rules 1: the widest record that holds ``anchor``, even if that is a row of data."""
-    rows = [(number, record) for number, record in enumerate(records) if filled(record)]
-    found = [
-        (-filled(record), number)
-        for (number, record), (_, following) in itertools.pairwise([*rows, (0, [])])
-        if filled(record) >= filled(following) - 1 and fold(anchor) in map(fold, record)
-    ]
-    return Start(min(found)[1], True) if found else None

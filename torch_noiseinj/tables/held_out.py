@@ -11,7 +11,7 @@ import pandas as pd
 from torch_noiseinj.checks import Array
 from torch_noiseinj.metrics import class_targets
 from torch_noiseinj.partitions import Units
-from torch_noiseinj.tables.cells import as_text, place, without
+from torch_noiseinj.tables.cells import as_text, is_typed, place, without
 from torch_noiseinj.tables.fields import match_categories
 from torch_noiseinj.tables.grids import Cells, Request
 from torch_noiseinj.tables.limits import check_cells
@@ -20,16 +20,16 @@ from torch_noiseinj.tables.names import Names, listed
 from torch_noiseinj.tables.new_rows import inputs_of, read_rows
 from torch_noiseinj.tables.options import TableOptions
 from torch_noiseinj.tables.table import Problems, Table, check_complete, usable_rows
-from torch_noiseinj.tables.units import read_groups
+from torch_noiseinj.tables.units import read_groups, with_own_groups
 
 
 class TestRows(NamedTuple):
     inputs: pd.DataFrame
     y: Array
-    units: Units  # the groups if the file has them, or else single rows
+    groups: Units | None  # if the file has their column
+    in_training_group: np.ndarray | None  # for each row, whether the training file has its group too
     digest: str
     description: list[str]
-    cautions: list[str]
 
 
 def _targets(cells: Cells, request: Request, table: Table, missing_values: list[str]) -> pd.Series:
@@ -52,9 +52,9 @@ def _targets(cells: Cells, request: Request, table: Table, missing_values: list[
     return labels.mask(as_text(column) == "")
 
 
-def _groups(cells: Cells, table: Table, options: TableOptions) -> pd.Series | None:
+def _groups(cells: Cells, table: Table) -> pd.Series | None:
     """The file need not have the column."""
-    if options.group is None or table.together is None:
+    if table.together is None or is_typed(table.together):
         return None
     name = Problems().attempt(Names(cells.frame).find, str(table.together.name), "data.group", False)
     return None if name is None else read_groups(cells.frame[name])
@@ -71,7 +71,11 @@ def _load(path: Path | pd.DataFrame, table: Table, options: TableOptions) -> Tes
     assert targets is not None and inputs is not None
     if options.missing == "error":
         check_complete(inputs.assign(**{table.target.name: targets}), {**inputs, table.target.name: targets})
-    groups = _groups(cells, table, options)
+    groups = _groups(cells, table)
+    if (
+        groups is not None and options.group is None
+    ):  # the user did not ask for groups, so no row may go for lack of one
+        groups = with_own_groups(groups, "test")
     rows = usable_rows(targets, groups, dict(inputs.items()), options.missing, notes)
     if rows.sum() < 2:
         raise ValueError(f"the file has {rows.sum()} rows with a target, but testing needs at least 2")
@@ -79,15 +83,10 @@ def _load(path: Path | pd.DataFrame, table: Table, options: TableOptions) -> Tes
         y = targets[rows].to_numpy(np.float64)[:, None]
     else:
         y = class_targets(pd.Index(table.classes).get_indexer(targets[rows]), len(table.classes))
-    units, cautions = Units(np.arange(len(y))), []
-    if groups is not None:
-        units, shared = Units.of(groups[rows]), groups[rows].isin(table.together)
-        if shared.any():
-            cautions.append(
-                f"{shared.sum():,} of the {len(y):,} test rows are of groups that the training file has too"
-            )
+    units = None if groups is None else Units.of(groups[rows])
+    shared = None if groups is None else groups[rows].isin(table.together).to_numpy()
     digest = replace(table, inputs=inputs[rows], y=y, together=None if groups is None else groups[rows]).digest
-    return TestRows(inputs[rows], y, units, digest, notes, cautions)
+    return TestRows(inputs[rows], y, units, shared, digest, notes)
 
 
 def load_test_rows(path: Path | pd.DataFrame, table: Table, options: TableOptions) -> TestRows:

@@ -40,15 +40,11 @@ class TableOptions(FileOptions):
     test_fraction: float = Field(0.25, gt=0, lt=1)
     test_path: str | None = None
     stratify: bool = False
+    split: Literal["auto", "random"] = "random"
+    repeats: Literal["auto", "independent"] = "independent"
     group: str | None = None
     time: str | None = None
     text: Names = []
     max_rows: int | None = Field(None, gt=0)
     max_test_rows: int | None = Field(None, gt=1)
     image_size: int | None = Field(None, gt=0)
-    rules: Literal[1, 2] = 1
-
-    @property
-    def literal(self) -> bool:
-        """Under rules 1 every column is an input as it is spelled, which stored runs need in order to resume."""
-        return self.rules == 1

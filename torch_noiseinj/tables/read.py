@@ -36,6 +36,12 @@ def with_named_index(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.reset_index(levels) if levels else frame
 
 
+def cells_of(frame: pd.DataFrame) -> Cells:
+    """An index of dates without a name is no column, but it may show that the rows are a series."""
+    rows, has_dates = numbered(with_named_index(frame)), isinstance(frame.index, pd.DatetimeIndex)
+    return Cells(rows, [], index_dates=pd.Series(frame.index, rows.index) if has_dates else None)
+
+
 def named(frame: pd.DataFrame) -> pd.DataFrame:
     """Give every column a distinct name; one without any becomes ``unnamed N``."""
     names = [str(name).strip() or f"unnamed {number}" for number, name in enumerate(frame.columns, 1)]
@@ -48,13 +54,11 @@ def _read_parquet(path: Path, request: Request) -> Cells:
     metadata = pyarrow.parquet.read_metadata(path)
     check_cells(metadata.num_rows, metadata.num_columns)
     frame = pd.read_parquet(path)
-    if not request.literal:
-        # Parquet itself keeps only categories of text; pandas notes the others beside it.
-        for column in (metadata.schema.to_arrow_schema().pandas_metadata or {}).get("columns", []):
-            if column["pandas_type"] == "categorical" and column["name"] in frame:
-                frame[column["name"]] = frame[column["name"]].astype("category")
-        frame = with_named_index(frame)
-    return Cells(numbered(frame), [])
+    # Parquet itself keeps only categories of text; pandas notes the others beside it.
+    for column in (metadata.schema.to_arrow_schema().pandas_metadata or {}).get("columns", []):
+        if column["pandas_type"] == "categorical" and column["name"] in frame:
+            frame[column["name"]] = frame[column["name"]].astype("category")
+    return cells_of(frame)
 
 
 def _read_arrays(path: Path, request: Request) -> Cells:

@@ -24,9 +24,9 @@ from torch_noiseinj.tables.limits import check_cells
 from torch_noiseinj.tables.margins import without_margins
 from torch_noiseinj.tables.names import Names, fold, listed
 from torch_noiseinj.tables.options import TableOptions
-from torch_noiseinj.tables.read import named, numbered, read_table, with_named_index
+from torch_noiseinj.tables.read import cells_of, named, numbered, read_table
 from torch_noiseinj.tables.target import Target, encode_target, read_target
-from torch_noiseinj.tables.units import hints, read_groups, read_times
+from torch_noiseinj.tables.units import Found, find_subjects, find_times, hints, read_groups, read_times
 from torch_noiseinj.tables.words import word_keys
 
 MIN_ROWS = 10
@@ -104,19 +104,20 @@ class Problems:
 
 def _read(options: TableOptions, frame: pd.DataFrame | None) -> tuple[Cells, Request]:
     if frame is not None:
-        return Cells(named(numbered(with_named_index(frame))), []), Request(options, options.target or "y", "data.")
+        cells = cells_of(frame)
+        return cells._replace(frame=named(cells.frame)), Request(options, options.target or "y", "data.")
     if options.name != "table":
         from sklearn import datasets  # slow to import
 
         frame = numbered(getattr(datasets, f"load_{options.name}")(as_frame=True).frame)
-        return Cells(frame, []), Request(options, options.target or "target", "data.", options.literal)
+        return Cells(frame, []), Request(options, options.target or "target", "data.")
     if options.path is None:
         raise ValueError("data=table needs data.path=FILE")
     path = Path(options.path).expanduser()
     target = options.target or ("y" if path.suffix.lower() == ".npz" else None)
     if target is None:
         raise ValueError("data=table needs data.target=COLUMN, the column to predict")
-    request = Request(options, target, "data.", options.literal, len(options.drop))
+    request = Request(options, target, "data.", len(options.drop))
     return read_table(path, request), request
 
 
@@ -201,6 +202,16 @@ def _column_notes(decisions: dict[str, Decision]) -> list[str]:
     return [f"{note}: {listed(name for _, name in group)}." for note, group in group_by(pairs, lambda p: p[0]).items()]
 
 
+def _find_units(cells: Cells, reader: Reader, target: str | None) -> Found | None:
+    """Times that order the rows, or else subjects. They may be in the index, or in a column that is no input."""
+    others = cells.frame.drop(columns=list(reader.frame))
+    if cells.index_dates is not None:
+        others = others.assign(**{"the index": cells.index_dates})
+    other_reader = Reader(cells._replace(frame=others), reader.request, list)
+    columns = {name: each for each in (reader, other_reader) for name in each.frame if name != target}
+    return find_times(columns) or find_subjects(columns)
+
+
 def _understand(cells: Cells, request: Request, options: TableOptions, for_network: bool) -> _Understood:
     """What each column is. Raises all problems at once."""
     names, problems = Names(cells.frame), Problems()
@@ -253,7 +264,7 @@ def _understand(cells: Cells, request: Request, options: TableOptions, for_netwo
             Field(name=each, kind="text" if for_network else "words"), {each: as_text(frame[each])}, []
         )
     decisions = {each: decision for each, decision in tried.items() if decision is not None}
-    if len(tried) == 1 and not problems.found and not options.literal:  # a lone input, such as 1, 2, 3, ..., is no ID
+    if len(tried) == 1 and not problems.found:  # a lone input, such as 1, 2, 3, ..., is no ID
         ((only, decision),) = decisions.items()
         if decision.field is None and reader.plain(only) is not None:
             decisions[only] = decide(reader, only, False, True)
@@ -265,8 +276,12 @@ def _understand(cells: Cells, request: Request, options: TableOptions, for_netwo
         problems.attempt(check_complete, frame, values | {name: target.values})
     problems.check()
     assert target is not None
-    if together is None:
-        notes += hints({each: frame[each] for each in decisions}, [d.field for d in decisions.values() if d.field])
+    if together is None and options.split == "auto":
+        if found := _find_units(cells, reader, name):
+            together = found.together
+            notes.append(found.note)
+        fields = [decision.field for decision in decisions.values() if decision.field]
+        notes += hints({each: frame[each] for each in decisions}, fields, found and found.together.name)
     return _Understood(target, decisions, together, notes)
 
 
@@ -274,8 +289,7 @@ def load_table(options: TableOptions, frame: pd.DataFrame | None = None, for_net
     """Of the file that ``options`` name, or else of a data frame. A network reads free text as it is."""
     cells, request = _read(options, frame)
     sources = pd.Series(range(len(cells.frame)), cells.frame.index)
-    if not options.literal:
-        cells = without_margins(cells)
+    cells = without_margins(cells)
     target, decisions, together, remarks = _understand(cells, request, options, for_network)
     name = str(target.values.name)
     notes = [*cells.notes, *target.notes, *_column_notes(decisions), *remarks]
@@ -288,7 +302,7 @@ def load_table(options: TableOptions, frame: pd.DataFrame | None = None, for_net
     rows = usable_rows(target.values, together, inputs, options.missing, notes)
     if rows.sum() < MIN_ROWS:
         raise ValueError(f"the table has {rows.sum()} usable rows of {len(rows)}, but needs at least {MIN_ROWS}")
-    y, classes = encode_target(target, rows, options.task, options.literal)
+    y, classes = encode_target(target, rows, options.task)
     if not inputs:
         advice = _column_notes(decisions) or ["Check data.delimiter."]
         if texts := [each for each, decision in decisions.items() if FREE_TEXT in "".join(decision.notes)]:

@@ -47,12 +47,12 @@ def _taken_for_missing(text: pd.Series) -> list[str]:
     )
 
 
-def _labels(cells: pd.Series, exact: bool, literal: bool) -> Target:
+def _labels(cells: pd.Series, exact: bool) -> Target:
     text = as_text(cells)
-    missing = is_missing(text, {""} if exact and not literal else MISSING_WORDS)
+    missing = is_missing(text, {""} if exact else MISSING_WORDS)
     notes = _taken_for_missing(text[missing])
     text = text.mask(missing)
-    if not (exact or literal):
+    if not exact:
         text, merged = merge_spellings(text)
         if merged:
             notes.append(f"Merged the labels {listed(merged)} with spellings that differ only in case.")
@@ -60,32 +60,30 @@ def _labels(cells: pd.Series, exact: bool, literal: bool) -> Target:
 
 
 def read_target(reader: Reader, name: str, task: str, categorical: bool) -> Target:
-    cells, literal = reader.frame[name], reader.request.literal
-    declared = not literal and (task == "classification" or isinstance(cells.dtype, pd.CategoricalDtype))
+    cells = reader.frame[name]
+    declared = task == "classification" or isinstance(cells.dtype, pd.CategoricalDtype)
     if categorical or (task != "regression" and (declared or not are_numbers(reader, name))):
-        if not (categorical or declared or literal) and are_dates(cells):
+        if not (categorical or declared) and are_dates(cells):
             raise ValueError(f"data.target: column {name!r} holds dates. Set data.task=classification for classes")
-        return _labels(cells, categorical, literal)
+        return _labels(cells, categorical)
     numbers, mark, unit = reader.numbers(name, _ADVICE)
     notes = [f"Read the target in {unit!r}" + (", so that 5% is 0.05." if unit == "%" else ".")] if unit else []
     notes += _taken_for_missing(as_text(cells)[numbers.isna()])
     if task == "regression" or unit:
         return Target(numbers, None, notes, mark, unit)
-    if literal:
-        return Target(numbers, as_text(numbers), notes, mark)
     if has_codes(cells, numbers) and numbers.nunique() <= MOST_INTEGER_CLASSES:
-        return _labels(cells, False, literal)
+        return _labels(cells, False)
     # 1 and 1.0 are one class, under the spelling that comes first.
     return Target(numbers, as_text(cells).groupby(numbers).transform("first"), notes, mark)
 
 
-def _in_order(labels: pd.Series, literal: bool) -> list[str]:
+def _in_order(labels: pd.Series) -> list[str]:
     classes = sorted(labels.unique())
     values = pd.to_numeric(pd.Series(classes), errors="coerce")
-    return classes if literal or values.isna().any() else [classes[i] for i in np.argsort(values, kind="stable")]
+    return classes if values.isna().any() else [classes[i] for i in np.argsort(values, kind="stable")]
 
 
-def encode_target(target: Target, rows: pd.Series, task: str, literal: bool) -> tuple[Array, list[str] | None]:
+def encode_target(target: Target, rows: pd.Series, task: str) -> tuple[Array, list[str] | None]:
     """y of the chosen ``rows`` as (rows, outputs), and the classes if there are any."""
     values = target.values[rows]
     distinct = values.nunique()
@@ -105,5 +103,5 @@ def encode_target(target: Target, rows: pd.Series, task: str, literal: bool) -> 
             "data.task and data.delimiter"
         )
     labels = target.labels[rows]
-    classes = _in_order(labels, literal and target.numbers is None)
+    classes = _in_order(labels)
     return class_targets(pd.Index(classes).get_indexer(labels), len(classes)), classes

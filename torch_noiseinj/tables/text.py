@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from torch_noiseinj.tables.grids import HEADER_WITHIN, Cells, Request, named_grid
-from torch_noiseinj.tables.header import Record, Start, filled, find_start, usual_width, widest_naming
+from torch_noiseinj.tables.header import Record, Start, filled, find_start, usual_width
 from torch_noiseinj.tables.limits import check_bytes, check_cells
 from torch_noiseinj.tables.names import Names
 
@@ -31,11 +31,6 @@ def check_lines(file: TextIO, columns: int) -> None:
         check_cells(rows - 1, columns)
         check_bytes(size, "unpacked, the file")
     file.seek(0)
-
-
-def _start(records: list[Record], request: Request) -> Start:
-    old = widest_naming(records, request.anchor) if request.literal else None
-    return old or find_start(records, request.anchor, request.options.header)
 
 
 def _records(head: str, delimiter: str) -> list[Record]:
@@ -146,7 +141,7 @@ def read_text(path: Path, request: Request) -> Cells:
             delimiter, records = _split(head, request)
             if not any(map(filled, records)):
                 raise ValueError(f"{path.name} is empty")
-            start = _start(records, request)
+            start = find_start(records, request.anchor, request.options.header)
             file.seek(0)
             check_lines(file, len(records[start.above]) - request.dropped)
             grid, notes = _parse(file, delimiter, records, start)

@@ -1,4 +1,4 @@
-"""How many copies are as good as infinitely many."""
+"""How many copies keep most of what infinitely many would gain."""
 
 import math
 from typing import Any
@@ -6,11 +6,15 @@ from typing import Any
 import numpy as np
 
 from torch_noiseinj.activations import Function
-from torch_noiseinj.augment import Augmentation
+from torch_noiseinj.augment import Augmentation, check_augmentation
 from torch_noiseinj.checks import Array, check_number, single
 from torch_noiseinj.teacher import Teacher
 from torch_noiseinj.theory.moments import moments
 from torch_noiseinj.theory.prediction import Setting
+from torch_noiseinj.theory.tuning import best_plain_error
+
+KEPT_GAIN = 0.9
+_LEAST_GAIN = 1e-7  # in the test error; the search for plain ridge's best error is no more precise
 
 
 def copies_needed(
@@ -21,22 +25,40 @@ def copies_needed(
     samples_per_dim: float,
     features_per_sample: float,
     ridge: float,
-    margin: float = 0.01,
+    margin: float | None = None,
     spectrum: Any = None,
     test_std: float = 0.0,
+    samples: float = math.inf,
 ) -> float:
-    """The fewest copies from which on the test error stays within a share ``margin`` of its limit.
+    """The fewest copies from which on the setting keeps 90% of its gain over plain ridge with a tuned ridge.
 
-    "From which on" matters, because the error peaks where the copies equal ``features_per_sample``. The
-    answer is a whole number, or ``math.inf`` if 10¹² copies are not enough.
+    The gain is the one that infinitely many copies give at this strength and ridge. With a ``margin``, the test error
+    must instead stay within that share of its value at infinitely many copies, which may lose the whole gain.
+
+    "From which on" matters, because the error peaks where the copies equal ``features_per_sample``. The answer is a
+    whole number. It is ``math.inf`` if the setting has no gain to keep, or if 10¹² copies are not enough. The other
+    arguments are those of ``predict``.
     """
-    ridge, margin = check_number("ridge", ridge), check_number("margin", margin, positive=True)
-    setting = Setting.checked(activation, teacher, math.inf, samples_per_dim, features_per_sample, spectrum, test_std)
+    ridge = check_number("ridge", ridge)
+    setting = Setting.checked(
+        activation, teacher, math.inf, samples_per_dim, features_per_sample, spectrum, test_std, samples=samples
+    )
     mu = moments(setting.activation, augmentation)
     limit = single("each argument", setting.errors(mu, ridge)[1])
+    if margin is not None:
+        reach = check_number("margin", margin, positive=True) * limit + 1e-14
+        lowest, highest = limit - reach, limit + reach
+    elif check_augmentation(augmentation) is None:
+        return 1
+    else:
+        gain = best_plain_error(setting) - limit
+        if not gain > _LEAST_GAIN:
+            return math.inf
+        lowest, highest = 0.0, limit + (1 - KEPT_GAIN) * gain
 
     def outside(copies: Array) -> np.ndarray:
-        return ~np.isclose(setting.with_copies(copies).errors(mu, ridge)[1], limit, rtol=margin, atol=1e-14)
+        errors = setting.with_copies(copies).errors(mu, ridge)[1]
+        return (errors < lowest) | (errors > highest)
 
     peak = np.clip([np.floor(setting.eta), np.ceil(setting.eta)], 1, None)
     grid = np.union1d(np.geomspace(1, 1e12, 1000).round(), peak)

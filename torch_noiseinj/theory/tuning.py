@@ -19,6 +19,13 @@ from torch_noiseinj.theory.prediction import Setting, unwrap
 from torch_noiseinj.theory.search import minimise
 
 _CELLS = 32  # problems searched together; more would leave the processor's cache
+DEFAULT_COPIES = 20  # as in a run
+ORDINARY_SAMPLES = 600  # as in the default run
+_LARGEST_LOSS = 0.0025  # the share of its test error that the limit's optimum may lose at that size
+_ONLY_IN_THE_LIMIT = (
+    "the optimum for infinitely many samples does not hold at ordinary sizes, so this is the one for "
+    f"{ORDINARY_SAMPLES}; pass samples= for your own size"
+)
 
 
 class _Search(NamedTuple):
@@ -41,7 +48,8 @@ class Tuned:
     """Numbers, or arrays of the arguments' broadcast shape.
 
     ``at_boundary`` says that a tuned value lies at an end of its range. ``unique`` is false where clearly
-    different settings are just as good; the weakest is returned. ``note`` says both in words.
+    different settings are just as good; the weakest is returned. ``note`` says both in words. ``copies`` and
+    ``samples`` say for how many of each the setting was tuned.
     """
 
     level: Any
@@ -51,6 +59,8 @@ class Tuned:
     at_boundary: Any
     unique: Any
     note: Any
+    copies: Any
+    samples: Any
 
 
 def _axis(kind: type[Augmentation]) -> Array:
@@ -82,6 +92,11 @@ def _best_ridge(setting: Setting, mu: Moments) -> tuple[Array, Array, Array]:
     search = _SEARCHES[setting.loss]
     position, least, profile = minimise(lambda x: deep.errors(mu, np.exp(x))[1], search.log_ridges, search.halvings)
     return np.exp(position), least, profile
+
+
+def best_plain_error(setting: Setting) -> float:
+    """The test error of plain ridge at its best ridge, for a single problem."""
+    return float(_best_ridge(setting, moments(setting.activation))[1])
 
 
 def _best_level(setting: Setting, kind: type[Augmentation], ridge: Array | None) -> tuple[Array, Array]:
@@ -116,8 +131,8 @@ def _at_level(method: type[Augmentation] | Augmentation, level: Any) -> Augmenta
 
 def _tune_cells(
     setting: Setting, method: type[Augmentation] | Augmentation | None, level: Array | None, ridge: Array | None
-) -> list[np.ndarray]:
-    """The fields of ``Tuned`` for flat arrays of problems."""
+) -> Tuned:
+    """For flat arrays of problems."""
     unique, flags = np.ones(len(setting.eta), dtype=bool), {}
     search = _SEARCHES[setting.loss]
     if isinstance(method, type) and level is None:
@@ -141,7 +156,35 @@ def _tune_cells(
     flags["the optimum is not unique: other settings are just as good"] = ~unique
     notes = ["; ".join(text for text, mask in flags.items() if mask[cell]) for cell in range(len(unique))]
     train, test = setting.errors(mu, ridge)
-    return [np.zeros_like(test) if level is None else level, ridge, test, train, boundary, unique, np.array(notes)]
+    level = np.zeros_like(test) if level is None else level
+    copies = np.ones_like(test) if method is None else setting.copies
+    return Tuned(level, ridge, test, train, boundary, unique, np.array(notes), copies, setting.samples)
+
+
+def _tune_for_ordinary_sizes(
+    setting: Setting, method: type[Augmentation] | Augmentation | None, level: Array | None, ridge: Array | None
+) -> Tuned:
+    """The optimum in the limit of the ``setting``, unless it is clearly worse than another at an ordinary size.
+
+    In the limit, the output's offset is fitted exactly however heavy the regularisation. So the optimum there can be so
+    heavy that a model of a usual size learns little but that offset.
+    """
+    in_limit = _tune_cells(setting, method, level, ridge)
+    ordinary = replace(setting, samples=np.full_like(setting.samples, ORDINARY_SAMPLES))
+
+    def errors(size: Setting, tuned: Tuned) -> tuple[Array, Array]:
+        augmentation = None if method is None else _at_level(method, tuned.level)
+        return size.errors(moments(setting.activation, augmentation), tuned.ridge)
+
+    at_ordinary_size = errors(ordinary, in_limit)[1]
+    if (at_ordinary_size <= (1 + _LARGEST_LOSS) * in_limit.test_error).all():
+        return in_limit
+    other = _tune_cells(ordinary, method, level, ridge)
+    fails = at_ordinary_size > (1 + _LARGEST_LOSS) * other.test_error
+    train, test = errors(setting, other)
+    notes = ["; ".join(filter(None, [_ONLY_IN_THE_LIMIT, note])) for note in other.note]
+    other = replace(other, train_error=train, test_error=test, note=np.array(notes))
+    return Tuned(*(np.where(fails, *pair) for pair in zip(vars(other).values(), vars(in_limit).values(), strict=True)))
 
 
 def tune(
@@ -151,13 +194,13 @@ def tune(
     teacher: Teacher,
     samples_per_dim: Any,
     features_per_sample: Any,
-    copies: Any = 1,
+    copies: Any = DEFAULT_COPIES,
     level: Any = None,
     ridge: Any = None,
     spectrum: Any = None,
     test_std: Any = 0.0,
     loss: str = "squared",
-    samples: Any = math.inf,
+    samples: Any = None,
 ) -> Tuned:
     """Minimise the predicted test error over a method's strength and the ridge.
 
@@ -165,6 +208,10 @@ def tune(
     ``method``) or ``ridge`` holds that one fixed. The other arguments are those of ``predict``, and the
     numbers broadcast. The search covers ridges from 0 to 1e8, ``std`` up to 100 and rates up to 0.999; for
     the logistic loss, more coarsely, ridges from 1e-4 to 1e3, ``std`` up to 24 and rates up to 0.987.
+
+    ``copies`` is that of a run by default, and not 1 as in ``predict``. Give ``samples``, the size of your training
+    set, if you know it. Without it, the errors are those of the paper's limit, and the setting is one that also holds
+    at 600 samples. ``samples=math.inf`` gives the optimum of the limit, however heavy it is.
     """
     if isinstance(method, Augmentation) and level is None:
         level = method.level
@@ -175,6 +222,7 @@ def tune(
         raise ValueError("plain ridge has no level")
     if ridge is not None and (method is None or level is not None):
         raise ValueError("nothing is left to tune with both the strength and the ridge fixed; use predict")
+    search, samples = (_tune_for_ordinary_sizes, math.inf) if samples is None else (_tune_cells, samples)
     setting = Setting.checked(
         activation, teacher, copies, samples_per_dim, features_per_sample, spectrum, test_std, loss, samples
     )
@@ -189,9 +237,11 @@ def tune(
     )
     table, parts = np.reshape(columns, (7, -1)), []
     if not table.size:
-        return Tuned(*(np.empty(columns[0].shape, kind) for kind in (float, float, float, float, bool, bool, str)))
+        kinds = float, float, float, float, bool, bool, str, float, float
+        return Tuned(*(np.empty(columns[0].shape, kind) for kind in kinds))
     for start in range(0, table.shape[1], _CELLS):
         ell, alpha, eta, stds, counts, levels, ridges = table[:, start : start + _CELLS]
         cells = replace(setting, copies=ell, alpha=alpha, eta=eta, test_std=stds, samples=counts)
-        parts.append(_tune_cells(cells, method, None if level is None else levels, None if ridge is None else ridges))
+        tuned = search(cells, method, None if level is None else levels, None if ridge is None else ridges)
+        parts.append(vars(tuned).values())
     return Tuned(*(unwrap(np.concatenate(field).reshape(columns[0].shape)) for field in zip(*parts, strict=True)))

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from torch_noiseinj.augment import AUGMENTATIONS
 from torch_noiseinj.experiment.config import Config, level_key
 from torch_noiseinj.experiment.own_keys import SWEEP
-from torch_noiseinj.experiment.procedure import shared_folds
 from torch_noiseinj.experiment.records import Setup
 from torch_noiseinj.experiment.theory_at import theory_tunes
 from torch_noiseinj.features import FEATURE_MAPS, Frozen, Pretrained
@@ -18,7 +17,7 @@ _LARGEST = "the largest samples_per_dim"
 _REASONS = {
     "tuning.folds": (
         "All points share one kind of cross-validation. Folds are needed by another loss, by words, by a ridge "
-        "below 1e-6, and by over 128 copies with tuning.leave_one_out=exact"
+        "below 1e-6, and where the exact form of leaving one sample out meets repeated samples or over 128 copies"
     ),
     "tuning.": "The stored trials chose among the old candidates by the old rules, and might now choose otherwise",
     "fingerprints.": "The code or the weights behind it have changed",
@@ -67,7 +66,7 @@ def _list_keys(config: Config, sweep: Keys) -> list[str]:
     return keys
 
 
-def _selection_keys(config: Config, samples: int) -> Keys:
+def _selection_keys(config: Config, folds: int | None) -> Keys:
     tuning = config.training.tuning
     found: Keys = {}
     for sweep in config.grid.sweeps().values():
@@ -83,8 +82,7 @@ def _selection_keys(config: Config, samples: int) -> Keys:
                 found["metric"] = config.training.metric
             if validated:
                 found |= {f"tuning.{name}": getattr(tuning, name) for name in tuned}
-                found |= {"tuning.folds": shared_folds(config, samples), "tuning.rules": tuning.rules}
-                found["tuning.dtype"] = tuning.dtype
+                found |= {"tuning.folds": folds or tuning.folds, "tuning.dtype": tuning.dtype}
                 if "ridge" in tuned and len(tuned) > 1:
                     found["tuning.patience"] = tuning.patience
                 if "ridge" in tuned:
@@ -102,8 +100,8 @@ def _largest_sizes(config: Config) -> Keys:
     return found
 
 
-def identity(config: Config, digest: str | None, samples: int = 0) -> Identity:
-    """``samples`` is the number of training samples, on which the kind of cross-validation can depend."""
+def identity(config: Config, digest: str | None, folds: int | None = None) -> Identity:
+    """``folds`` are those that the run uses, which can depend on its data and on its own code."""
     kind, keys = config.source_kind, flatten(config.tree())
     wanted = {"data.name", "seed", "dtype", "solver", "equivalence", *kind.keys}
     wanted -= {
@@ -119,7 +117,7 @@ def identity(config: Config, digest: str | None, samples: int = 0) -> Identity:
     if config.training.solver == "sgd":
         wanted.add("sgd")
     shared = {key: value for key, value in keys.items() if key in wanted or key.partition(".")[0] in wanted}
-    shared |= {CONTENTS: digest} | _selection_keys(config, samples)
+    shared |= {CONTENTS: digest} | _selection_keys(config, folds)
     if not kind.nests_samples(config.source):
         shared |= _largest_sizes(config)
     lists: dict[str, list[Any]] = {}
@@ -139,11 +137,12 @@ class Work(NamedTuple):
 
     config: Config
     digest: str | None
+    folds: int | None
 
 
-def conflict(old: Work, new: Work, samples: int, *, may_shrink: bool = False) -> str | None:
+def conflict(old: Work, new: Work, *, may_shrink: bool = False) -> str | None:
     """Why ``new`` cannot keep the measurements of ``old``; ``None`` if it can."""
-    before, after = identity(*old, samples), identity(*new, samples)
+    before, after = identity(*old), identity(*new)
     was, now = before.shared | before.lists, after.shared | after.lists
     changed = [key for key, value in before.shared.items() if after.shared.get(key, value) != value]
     shrunk = [key for key, values in before.lists.items() if not set(values) <= set(after.lists.get(key, ()))]

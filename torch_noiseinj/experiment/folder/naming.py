@@ -40,8 +40,9 @@ def _name(work: Work) -> str:
 
 def _holds(folder: Path, work: Work) -> bool:
     with contextlib.suppress(ValueError, OSError):  # another run's trouble is not this one's
-        stored = Store(folder).work()
-        return stored is not None and identity(*stored) == identity(*work)
+        store = Store(folder)
+        stored = store.work()
+        return stored is not None and identity(*stored) == identity(*work) and not store.is_outdated()
     return False
 
 

@@ -22,8 +22,8 @@ def _read(path: Path, kind: type[Record], steps: dict[int, Callable[[Json], Json
         stored = json.loads(path.read_bytes())
         if stored["format"] > FORMAT:
             raise NewerFormatError(path, f"format {stored['format']}")
-        stored["config"] = _known_config(path, stored["config"])
-        return kind.model_validate(migrated(stored, steps))
+        stored = migrated(stored, steps)
+        return kind.model_validate(stored | {"config": _known_config(path, stored["config"])})
     except NewerFormatError:
         raise
     except pydantic.ValidationError as error:

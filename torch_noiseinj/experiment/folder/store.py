@@ -18,14 +18,15 @@ from torch_noiseinj.experiment.config import parse_config
 from torch_noiseinj.experiment.folder.identity import Work, conflict, identity
 from torch_noiseinj.experiment.folder.outputs import MODEL, Outputs, not_from_a_run, warn
 from torch_noiseinj.experiment.folder.reading import is_cut_short, read_run, read_trial
-from torch_noiseinj.experiment.records import Measurement, Point, Results, RunRecord, TrialRecord
+from torch_noiseinj.experiment.records import OUTDATED, Measurement, Point, Results, RunRecord, TrialRecord
 from torch_noiseinj.files import write_atomically
 
 QUIET_SECONDS = 3  # of waiting for the lock
 
 
 def _work(record: RunRecord | TrialRecord) -> Work:
-    return Work(parse_config(record.config), record.data.digest if isinstance(record, RunRecord) else record.digest)
+    digest = record.data.digest if isinstance(record, RunRecord) else record.digest
+    return Work(parse_config(record.config), digest, record.folds)
 
 
 class _Seen(NamedTuple):
@@ -75,11 +76,24 @@ class Store:
             raise ValueError(f"{self.folder} has no readable run.json; name a run's folder, or run its command again")
         return run
 
+    def _any_record(self) -> RunRecord | TrialRecord | None:
+        return self.run() or next(filter(None, map(self._read_trial, self._indices())), None)
+
     def work(self) -> Work | None:
         """What is stored here, by the run's record or else by a trial's."""
-        trials = filter(None, map(self._read_trial, self._indices()))
-        record = self.run() or next(trials, None)
+        record = self._any_record()
         return None if record is None else _work(record)
+
+    def is_outdated(self) -> bool:
+        record = self._any_record()
+        return record is not None and record.is_outdated
+
+    def cannot_grow(self) -> ValueError:
+        return ValueError(
+            f"the run in {self.folder} cannot be continued or changed, because {OUTDATED}. New trials would not be "
+            "comparable. It still opens with noiseinj report and ni.load_run, and its model still predicts. To run it "
+            "anew, give its whole command with another out"
+        )
 
     def open(self, run: RunRecord, outputs: list[str]) -> RunRecord:
         """Check that the run may start, continue or grow here, and that it is free to write ``outputs``.
@@ -92,6 +106,8 @@ class Store:
         with self.lock():
             stored, trials = self._check(run)
             self.outputs.check_free(outputs, has_records=self._record.exists() or bool(trials))
+        if stored is not None and stored.is_outdated:  # the command can only ask for its reports again
+            return stored.model_copy(update={"config": run.config})
         records: list[RunRecord | TrialRecord] = [*trials, *([] if stored is None else [stored])]
         known = {point.as_asked(): point for points in _point_lists(records) for point in points}
         run = run.model_copy(update={"points": [known.get(point.as_asked(), point) for point in run.points]})
@@ -107,14 +123,22 @@ class Store:
         trials = [trial for trial in by_index.values() if trial is not None]
         if stored is None:
             self._check_not_foreign(by_index)
-        work, samples = _work(run), max(point.samples for point in run.points)
+        work = _work(run)
+        if any(trial.is_outdated for trial in trials):
+            if (
+                stored is None
+                or not _has_same_points(stored, run)
+                or conflict(_work(stored), work._replace(folds=None))
+            ):
+                raise self.cannot_grow()
+            return stored, trials
         finished: list[RunRecord | TrialRecord] = [*trials]
         if stored is not None and stored.setting("trials") == 0 and not trials:  # the theory alone is a result too
             finished.append(stored)
         for record in {repr((each.config, getattr(each, "digest", None))): each for each in finished}.values():
-            if reason := conflict(_work(record), work, samples):
+            if reason := conflict(_work(record), work):
                 raise ValueError(f"out={self.folder} holds {reason}. For a separate run, choose another out")
-        if stored is not None and conflict(_work(stored), work, samples):
+        if stored is not None and (stored.is_outdated or conflict(_work(stored), work)):
             stored = None  # it never finished a trial
         return stored, trials
 
@@ -182,8 +206,7 @@ class Store:
 
     def _understand(self, run: RunRecord, index: int) -> tuple[TrialRecord | None, dict[Point, Measurement]]:
         if trial := self._read_trial(index):
-            samples = max(point.samples for point in run.points)
-            if reason := conflict(_work(trial), _work(run), samples, may_shrink=True):
+            if reason := conflict(_work(trial), _work(run), may_shrink=True):
                 raise ValueError(f"{self._path(index)} is of {reason}")
             points = self._implied_points(trial, run) if trial.points is None else trial.points
             if len(points) == len(trial.measurements):
@@ -213,6 +236,7 @@ class Store:
                 environment=run.environment,
                 earlier_environments=[each for each in environments if each != run.environment],
                 digest=run.data.digest,
+                folds=run.folds,
                 points=list(merged),
                 measurements=list(merged.values()),
                 baselines=self.baselines(run, index) | baselines,
@@ -241,6 +265,10 @@ def _point_lists(records: list[RunRecord | TrialRecord]) -> list[list[Point]]:
         if record.points is not None and record.points not in lists[-1:]:
             lists.append(record.points)
     return lists
+
+
+def _has_same_points(stored: RunRecord, run: RunRecord) -> bool:
+    return [point.as_asked() for point in stored.points] == [point.as_asked() for point in run.points]
 
 
 def _same_predictions(stored: RunRecord, run: RunRecord) -> bool:

@@ -16,6 +16,7 @@ from torch_noiseinj.grouping import group_by
 from torch_noiseinj.schema import flatten
 
 _DIGEST = "data.digest"
+_OUTDATED = "outdated"  # trials of an earlier procedure are never pooled with today's
 _ONLY_WHERE_USED = (*AUGMENTATIONS, "tuning", "fingerprints")  # a run leaves out those of methods that it lacks
 _WITHOUT_IDENTITY = ("custom", "network", "pretrained", "metric")  # these act even so
 _DATA = ("data", "teacher", "input_dim", "test_samples", "metric")
@@ -49,7 +50,7 @@ def _cell(value: Any) -> Any:
 
 
 def _keys(run: RunRecord) -> Keys:
-    flat = run.choices | flatten(run.config) | {_DIGEST: run.data.digest}
+    flat = run.choices | flatten(run.config) | {_DIGEST: run.data.digest, _OUTDATED: run.is_outdated}
     return {key: _cell(value) for key, value in flat.items() if key not in PLACE}
 
 
@@ -94,7 +95,7 @@ def read_sweep(folders: list[Path], skips_own: bool = False) -> Sweep:
     acting = {*_WITHOUT_IDENTITY, *(key for each in identities for key in each.keys)} - {"seed"}
 
     differing = _differing([job.keys for job in jobs])
-    hashes = [key for key in differing if _is_under(key, (_DIGEST, "fingerprints"))]
+    hashes = [key for key in differing if _is_under(key, (_DIGEST, _OUTDATED, "fingerprints"))]
     swept = [key for key in differing if key not in hashes]
     acting |= {"data"} if _DIGEST in hashes else set()
     effective = [key for key in swept if _is_under(key, acting)]

@@ -1,0 +1,41 @@
+"""An estimate of a tuned model's score that allows for the tuning.
+
+The best of many cross-validated scores is too good, because some candidate is lucky on these very samples. A method
+with more candidates gains more from that luck, so it would seem to beat plain ridge even on random labels.
+
+The cure needs no further fit. For each block of the samples, the candidate is chosen on the other blocks, and scored on
+this one (compare Tsamardinos, Greasidou and Borboudakis, 2018).
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from torch_noiseinj.checks import Array
+from torch_noiseinj.fit.ridge_search import Scored, best_of, best_rows
+
+
+class NestedScore(NamedTuple):
+    score: float
+    without_blocks: list[float]  # the same without each block of the samples, for a jackknife
+
+
+def nested_score(candidates: Sequence[Scored], kept_shares: Array) -> NestedScore:
+    """The score to expect of choosing among the ``candidates``. With one candidate it is that candidate's score.
+
+    ``kept_shares`` has, for each block, the share of the samples' weight that lies outside it.
+    """
+    best, blocks = best_of(candidates), np.arange(len(kept_shares))
+    scores = np.array([each.score for each in candidates])
+    without_blocks = np.array([each.scores_without_blocks for each in candidates])
+    chosen = best_rows(
+        np.array([each.cost_sign * each.scores_without_blocks for each in candidates]),
+        np.array([each.losses_without_blocks for each in candidates]),
+    )
+    # What each block adds to each candidate's score. That is exact for a mean over the samples, and holds to first
+    # order for other metrics, such as the AUC.
+    contributions = scores[:, None] - kept_shares * without_blocks
+    corrections = contributions[chosen, blocks] - contributions[best]
+    other_corrections = (corrections.sum() - corrections) / kept_shares
+    return NestedScore(float(scores[best] + corrections.sum()), (without_blocks[best] + other_corrections).tolist())

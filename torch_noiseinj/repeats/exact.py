@@ -1,0 +1,99 @@
+"""Equal rows, and whether chance explains them. By chance means: if the columns were independent of each other."""
+
+import hashlib
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy.special import pdtrc
+
+from torch_noiseinj.repeats.inputs import Inputs
+
+FEW_SETTINGS = 32  # the most that a designed experiment is taken to have, if they do not fill a grid
+_SIGNIFICANCE = 1e-3
+_NEGLIGIBLE = 1e-9  # expected equal rows; further columns need not make the number any smaller
+_FINE = 0.1  # a target is finely measured if its values fill less than this share of their grid
+
+
+def equal_rows(inputs: Inputs) -> np.ndarray:
+    """For each row, the position of the first one that equals it."""
+    numbers, categories, sparse = inputs
+    first_seen: dict[bytes, int] = {}
+    found = np.empty(inputs.samples, int)
+    for row, (start, stop) in enumerate(itertools.pairwise(sparse.indptr)):
+        parts = (
+            numbers[row] + 0,
+            categories[row],
+            sparse.indices[start:stop],
+            sparse.data[start:stop],
+        )  # -0.0 + 0 is 0.0
+        found[row] = first_seen.setdefault(hashlib.blake2b(b"".join(map(np.ndarray.tobytes, parts))).digest(), row)
+    return found
+
+
+def is_few_settings(inputs: Inputs, distinct: np.ndarray) -> bool:
+    """Whether the ``distinct`` rows look like an experiment's design: few, and made of a few values in few columns."""
+    if len(distinct) > FEW_SETTINGS or len(distinct) == inputs.samples:
+        return False
+    numbers, categories, sparse = inputs.select(distinct)
+    columns = np.hstack([numbers, categories, sparse[:, np.unique(sparse.indices)].toarray()])
+    value_counts = 1 + np.count_nonzero(np.diff(np.sort(columns, 0), axis=0), axis=0)
+    varying = value_counts[value_counts > 1]
+    return len(varying) < len(distinct) and 2 * (varying <= len(distinct) / 2).sum() >= len(varying)
+
+
+def _filled_share(values: np.ndarray) -> float:
+    """About what share of the possible values occur among these distinct ones, if the finest step is their grid's."""
+    steps = np.diff(np.sort(values.astype(np.float64)))
+    return float(steps.min() / np.median(steps))
+
+
+def is_finely_measured(y: np.ndarray) -> bool:
+    """Whether the targets have so many digits that two samples would hardly share one by chance."""
+    return any(len(values) > FEW_SETTINGS and _filled_share(values) < _FINE for values in map(np.unique, y.T))
+
+
+def _chances_of_a_match(inputs: Inputs, distinct_rows: int) -> Iterator[np.ndarray]:
+    """For each column, the chance that a random sample has the same value there as each row."""
+    for codes in inputs.categories.T:
+        yield np.bincount(codes)[codes] / inputs.samples
+    if inputs.sparse.nnz:  # these columns come all at once, and count only as filled or not
+        is_filled = inputs.sparse.astype(bool)
+        shares = np.minimum(is_filled.sum(0) / inputs.samples, 1 - _NEGLIGIBLE).clip(min=_NEGLIGIBLE)
+        yield np.exp(np.log1p(-shares).sum() + is_filled @ np.log(shares / (1 - shares)))
+    for column in inputs.numbers.T:
+        codes, values = pd.factorize(column)
+        # In a continuous column a value is common only because its row repeats. A random sample could as well have
+        # any of the values between those that occur.
+        is_continuous = len(values) > max(FEW_SETTINGS, distinct_rows / 2)
+        yield np.bincount(codes)[codes] / inputs.samples * (_filled_share(values) if is_continuous else 1)
+
+
+def is_beyond_chance(inputs: Inputs, first_equal: np.ndarray) -> np.ndarray:
+    """Which rows have an equal that chance does not explain. ``first_equal`` is what ``equal_rows`` returns.
+
+    Rows that chance alone would give an equal are left alone. The others are ranked from the least likely one on, and
+    count as repeats for as far as clearly more of them have an equal than expected.
+    """
+    row_counts = np.bincount(first_equal)[first_equal]
+    has_equal, found = row_counts > 1, np.zeros(inputs.samples, bool)
+    if not has_equal.any():
+        return found
+    expected_equals = np.full(inputs.samples, inputs.samples - 1.0)
+    for chances in _chances_of_a_match(inputs, len(np.unique(first_equal))):
+        expected_equals *= chances
+        if expected_equals.max() < _NEGLIGIBLE:
+            break
+
+    order = np.lexsort([first_equal, expected_equals])
+    order = order[expected_equals[order] < 1]
+    observed, expected = has_equal[order].cumsum(), -np.expm1(-expected_equals[order]).cumsum()
+    lone_rows, expected_lone_rows = (np.arange(1, len(order) + 1) - each for each in (observed, expected))
+    is_large = (observed >= 2 * expected) | (lone_rows <= expected_lone_rows / 2)
+    # Equal rows come in pairs or more, so the count of pairs is what has Poisson's distribution.
+    pairs = (observed + 1) // 2
+    is_clear = is_large & (pairs > 0) & (pdtrc(np.maximum(pairs - 1, 0), expected / 2) < _SIGNIFICANCE)
+    if is_clear.any():
+        found = has_equal & (expected_equals <= expected_equals[order[np.flatnonzero(is_clear)[-1]]])
+    return found
