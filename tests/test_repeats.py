@@ -59,6 +59,7 @@ def assert_is_chance(error, samples):
         (40, 30, 10, 0),
         (40, 30, 2, 0),
         (10, 30, 10, 0),
+        (12, 30, 10, 1e-4),
         (150, 2, 1, 0),
         (150, 2, 10, 0.1),
         (40, 20, 5, 0.03),
@@ -95,6 +96,28 @@ def test_copied_rows_of_discrete_inputs_are_told_by_their_measured_target():
     assert found(x, y, classifies=False).tolist() == origin.tolist()
 
 
+@pytest.mark.parametrize("differing", ["date", "source"])
+@pytest.mark.parametrize("copied", ["numbers", "text"])
+def test_copies_that_differ_in_a_bookkeeping_column_are_repeats(copied, differing):
+    rng, (x, y, origin) = np.random.default_rng(0), repeated(150, 4, 8)
+    texts = np.array([" ".join(f"w{word}" for word in rng.integers(500, size=8)) for _ in range(150)])
+    frame = pd.DataFrame(x).add_prefix("x") if copied == "numbers" else pd.DataFrame({"text": texts[origin]})
+    days = rng.integers(700, size=600)
+    added = {"days": days, "sine": np.sin(days), "cosine": np.cos(days)} if differing == "date" else {}
+    frame = frame.assign(source=rng.choice([*"abc"], 600), **added)
+    labels = find_repeats(Inputs.of_table(frame, ["text"] * (copied == "text")), class_targets(y, 2), True)
+    assert stay_together(labels, origin)
+
+
+def test_copies_are_found_within_a_few_regimes_and_in_a_jittered_rare_class():
+    rng, (x, y, origin) = np.random.default_rng(0), repeated(300, 2, jitter=0.01)
+    labels = found(x + 10 * rng.normal(size=(10, 10))[origin % 10], y)
+    assert stay_together(labels, origin) and labels.max() > 250
+    origin = np.r_[np.arange(180), np.repeat(np.arange(180, 190), 18)]
+    x = rng.normal(size=(190, 10))[origin] + 0.02 * rng.normal(size=(360, 10))
+    assert stay_together(found(x, (origin >= 180).astype(int)), origin)
+
+
 def test_texts_with_a_changed_word_or_case_are_repeats():
     rng, origin = np.random.default_rng(0), np.repeat(np.arange(60), 3)
     words = rng.integers(400, size=(60, 12))[origin]
@@ -117,6 +140,10 @@ def ordinary_data():
         "flags and a number": np.c_[rng.normal(size=(800, 1)), rng.integers(2, size=(800, 8))],
         "one-hot": np.hstack([np.eye(3)[rng.integers(3, size=800)] for _ in range(5)]),
         "sparse one-hot": scipy.sparse.csr_array(np.hstack([np.eye(4)[rng.integers(4, size=800)] for _ in range(4)])),
+        "answers that follow one trait": rng.integers(2, size=(600, 1)) ^ (rng.random((600, 10)) < 0.1),
+        "ten regimes": rng.normal(size=(10, 10))[rng.integers(10, size=600)] + 0.1 * rng.normal(size=(600, 10)),
+        "a joined table": np.c_[rng.normal(size=(60, 8))[rng.integers(60, size=600)], 9 * rng.normal(size=(600, 5))],
+        "a grid run twice": np.array([*itertools.product(range(5), repeat=3)] * 2),
         "a few settings": settings,
         "with derived columns": np.c_[settings, settings**2, settings.prod(1), settings.sum(1)],
         "measured settings": settings + 0.01 * rng.normal(size=settings.shape),
@@ -255,7 +282,8 @@ def test_repeated_texts_score_chance(way_in):
 
     x = scipy.sparse.csr_array(bags(texts).numpy()) if way_in == "sparse" else texts
     features = (lambda batch: bags(batch).float()) if way_in == "network" else None
-    result = ni.compare(x, y, ["none"], features=features, trials=2, ridge=0.01, learning_curves=False)
+    methods = ["none"] if way_in == "network" else {"drop": ni.InputDropout(0.3)}
+    result = ni.compare(x, y, methods, copies=2, features=features, trials=2, ridge=0.01, learning_curves=False)
     assert_is_chance(result.table.test_error[0], 40)
 
 

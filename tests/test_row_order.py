@@ -27,7 +27,7 @@ COUNTERS = {
     "in two blocks": ("k", np.r_[ROWS[:100], ROWS[100:] + 9000]),
     "shuffled": ("k", RNG.permutation(ROWS)),
     "one number twice": ("k", np.r_[ROWS[:90], ROWS[89:]]),
-    "mostly deleted, by its name": ("Sample no", np.sort(RNG.choice(9000, 200, replace=False))),
+    "mostly deleted, by its name": ("Order no.", np.sort(RNG.choice(9000, 200, replace=False))),
     "restarting, by its name": ("record", np.r_[ROWS[:60], ROWS[:140]]),
     "like years, by its name": ("Sample", ROWS[:80] + 2001),
     "like Unix times": ("k", ROWS + 10**9),
@@ -36,6 +36,7 @@ INPUTS = {
     "years with ties": ("k", 1980 + ROWS // 8),
     "one row a year": ("k", 1820 + ROWS),
     "years by their name": ("fiscal_year", 1200 + ROWS),
+    "a quantity by its name": ("temperature (K)", ROWS + 100),
     "sorted prices": ("k", np.sort(RNG.choice(10**5, 200, replace=False))),
     "sorted ages": ("k", np.sort(RNG.integers(18, 90, 200))),
     "sorted measurements": ("k", np.sort(RNG.integers(0, 400, 200))),
@@ -88,7 +89,10 @@ def rows_always_tested():
         ("timestamp", 1_700_000_000 + ROWS, []),
         ("k", DAYS.strftime("%d/%m/%Y"), []),
         ("k", DAYS.strftime("%Y%m%d"), []),
+        ("k", pd.date_range("2020-01-01", periods=200, freq="h").strftime("%Y%m%d%H"), []),
+        ("k", pd.period_range("1960", periods=200, freq="Q"), []),
         ("date", 45000 + ROWS, []),
+        ("time", ROWS / 50, []),
         ("k", DAYS, ["data.drop=[k]"]),
         ("k", DAYS.where(ROWS % 50 != 7), []),
     ],
@@ -111,19 +115,29 @@ def test_the_newest_rows_are_tested_when_they_come_first_or_each_shop_starts_ane
 
 
 @pytest.mark.parametrize(
-    ("times", "keys"),
-    [(DAYS, ["data.split=random"]), (RNG.permutation(DAYS), []), (1980 + ROWS // 8, []), (DAYS[ROWS // 70], [])],
-    ids=["asked for", "unordered dates", "years", "three dates"],
+    ("columns", "keys"),
+    [
+        pytest.param({"k": DAYS}, ["data.split=random"], id="asked for"),
+        pytest.param({"k": RNG.permutation(DAYS)}, [], id="unordered dates"),
+        pytest.param({"year": 1980 + ROWS // 8}, [], id="years"),
+        pytest.param({"k": DAYS[ROWS // 70]}, [], id="three dates"),
+        pytest.param({"time": np.sort(RNG.integers(4, 285, 200))}, [], id="sorted durations"),
+        pytest.param({"revenue": np.sort(RNG.uniform(1e9, 1.7e9, 200))}, [], id="sorted billions"),
+    ],
 )
-def test_other_tables_are_split_at_random(times, keys, capsys):
-    walks().assign(k=times).to_csv("t.csv", index=False)
+def test_other_tables_are_split_at_random(columns, keys, capsys):
+    walks().assign(**columns).to_csv("t.csv", index=False)
     run(*RUN, *keys)
     assert len(rows_always_tested()) < 30 and "leave-one-sample-out" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("way_in", ["column", "index", "matrix"])
+@pytest.mark.parametrize("way_in", ["column", "index", "periods", "year and month", "matrix"])
 def test_independent_random_walks_give_no_useful_model(way_in):
-    frame = walks().set_axis(DAYS) if way_in == "index" else walks().assign(k=UNIX)
+    frame = {
+        "index": walks().set_axis(DAYS),
+        "periods": walks().set_axis(DAYS.to_period()),
+        "year and month": walks().assign(Year=2000 + ROWS // 12, Month=1 + ROWS % 12),
+    }.get(way_in, walks().assign(k=UNIX))
     x = frame.drop(columns="y").to_numpy() if way_in == "matrix" else frame.drop(columns="y")
     by_time, at_random = (
         ni.compare(x, frame.y, metric="r2", data=data, **QUICK).table.test_r2[0] for data in ({}, {"split": "random"})

@@ -167,6 +167,8 @@ class _Augmented(BaseEstimator):
             return 0, np.full(targets.y.shape[1], job.ridges[0])
         (chosen,) = select(design, targets, job.augmentations, job.ridges, job.copies, job.validation, self._loss)
         self.cv_error_, self.cv_errors_, self.cv_scheme_ = chosen.score, chosen.scores, chosen.scheme
+        if job.validation.units is not None and job.validation.units.are_repeats:
+            self.cv_scheme_ = f"{chosen.scheme}, over {job.validation.units.size} samples with their repeats"
         if not per_output:
             self.nested_cv_error_ = chosen.nested.score
             return chosen.row, np.full(targets.y.shape[1], chosen.ridge)

@@ -12,11 +12,17 @@ from scipy.special import bdtr
 
 _COUNTER_NAME = re.compile(
     r"(?i)(?:(?:sample|row|record|obs|observation|case|item|entry|seq|serial|line)[\W_]*(?:no|nr|num|number|#)?"
-    r"|no|nr|num|number|counter)\.?"
+    r"|(?:.*[\W_])?(?:no|nr|num|number|counter))\.?"
 )
-_YEAR_NAME = re.compile(r"(?i)(?:.*[\W_])?(?:year|yr)(?:[\W_].*)?")
-_TIME_NAME = re.compile(r"(?i)(?:.*[\W_])?(?:date|datetime|timestamp|unix\w*|ts)(?:[\W_].*)?|.*_at|time|epoch")
-_YEARS = 1700, 2100
+# Quantities that a table may well step through, one row for each value.
+_QUANTITY_NAME = re.compile(
+    r"(?i)(?:.*[\W_])?(?:year|yr|age|temp|temperature|dose|pressure|depth|height|distance|angle|speed|voltage|wavelength"
+    r"|frequency|concentration|price|size)(?:[\W_].*)?"
+)
+_DATE_NAME = re.compile(r"(?i)(?:.*[\W_])?(?:date|datetime|timestamp|unix\w*)(?:[\W_].*)?|.*_at")
+_CLOCK_NAME = re.compile(r"(?i)time|ts|epoch")  # it may also name a duration, such as how long a patient survived
+_YEARS = 1700, 2050
+_LONGEST_UNNAMED_SERIES = 10 * 365 * 86400  # seconds; a sorted column that spreads further may as well be a revenue
 _UNIX_SECONDS = 6e8, 4.2e9  # the years 1989 to 2103
 _LEAST_TIME_STEPS = 5  # fewer may be in order by chance, and are too few for folds
 _WIDEST_COUNTER_GAP = 3  # between the values that are left of a counter, as a median, after rows were deleted
@@ -34,35 +40,45 @@ def orders_rows(values: np.ndarray) -> bool:
 
 
 def _are_compact_dates(values: np.ndarray) -> bool:
-    """Such as 20140819, or 201408 for a month."""
-    for pattern, scale in (("%Y%m%d", 10**4), ("%Y%m", 10**2)):
+    """Such as 20140819, or 201408 for a month, or 2014081907 with an hour."""
+    for pattern in ("%Y%m", "%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"):
+        scale = 10 ** (len(pattern) - 2)  # two digits for each field after the year
         if _YEARS[0] * scale < values.min() and values.max() < _YEARS[1] * scale and not (values % 1).any():
-            return bool(
-                pd.to_datetime(np.unique(values).astype(int).astype(str), format=pattern, errors="coerce").notna().all()
-            )
+            texts = np.unique(values).astype(np.int64).astype(str)
+            return bool(pd.to_datetime(texts, format=pattern, errors="coerce").notna().all())
     return False
+
+
+def _are_evenly_spaced(values: np.ndarray) -> bool:
+    """Whether nearly all steps are the same, as between the readings of a sensor."""
+    steps = np.diff(np.unique(values))
+    return len(steps) > 0 and np.isclose(steps, np.median(steps), rtol=0.01).mean() >= 0.9
 
 
 def _are_unix_times(name: str, values: np.ndarray) -> bool:
     """In seconds, milli-, micro- or nanoseconds. Without a telling name, steps of 1 are taken for serial numbers."""
     low, high = _UNIX_SECONDS
-    if not any(low * unit < values.min() and values.max() < high * unit for unit in (1, 1e3, 1e6, 1e9)):
+    units = [unit for unit in (1, 1e3, 1e6, 1e9) if low * unit < values.min() and values.max() < high * unit]
+    if not units or values.min() == values.max():
         return False
-    steps = np.diff(np.unique(values))
-    return len(steps) > 0 and (bool(_TIME_NAME.fullmatch(name)) or np.median(steps) != 1)
+    if _DATE_NAME.fullmatch(name) or _CLOCK_NAME.fullmatch(name):
+        return True
+    is_plausible = np.ptp(values) < _LONGEST_UNNAMED_SERIES * units[0] or _are_evenly_spaced(values)
+    return bool(is_plausible and np.median(np.diff(np.unique(values))) != 1)
 
 
 def are_times(name: str, values: np.ndarray) -> bool:
     """Whether a column of numbers holds times, by its name or by its values. None of them may be missing."""
-    return len(values) > 0 and (
-        bool(_TIME_NAME.fullmatch(name)) or _are_unix_times(name, values) or _are_compact_dates(values)
-    )
+    if not len(values):
+        return False
+    is_named = _DATE_NAME.fullmatch(name) or (_CLOCK_NAME.fullmatch(name) and _are_evenly_spaced(values))
+    return bool(is_named) or _are_unix_times(name, values) or _are_compact_dates(values)
 
 
 def is_counter(name: str, values: np.ndarray) -> bool:
     """Whether the values number the rows. They may start anywhere, have gaps, run backwards or have been shuffled.
 
-    Years and dates are no counters, even with one row for each. None of the values may be missing.
+    Years, dates and named quantities are no counters, even with one row for each value. No value may be missing.
     """
     distinct = np.unique(values)
     if len(distinct) < 3 or (distinct % 1).any() or abs(distinct).max() >= 2**53:
@@ -72,8 +88,8 @@ def is_counter(name: str, values: np.ndarray) -> bool:
         restarts = (np.diff(values) == 1).mean() >= 0.9  # as where files were joined
         if restarts or (is_in_order and not ties):
             return True
-    are_years = _YEAR_NAME.fullmatch(name) or (_YEARS[0] <= distinct[0] and distinct[-1] <= _YEARS[1])
-    if are_years or _are_unix_times(name, values) or _are_compact_dates(values):
+    are_years = _YEARS[0] <= distinct[0] and distinct[-1] <= _YEARS[1]
+    if are_years or _QUANTITY_NAME.fullmatch(name) or _are_unix_times(name, values) or _are_compact_dates(values):
         return False
     gaps = np.diff(distinct).astype(np.int64)
     gap = np.median(gaps / (np.gcd.reduce(gaps) if is_in_order else 1))  # 10, 20, 30 count rows too

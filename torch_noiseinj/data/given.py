@@ -58,6 +58,10 @@ class Given(Source):
         paths = options.data.path, options.data.test_path
         self.path, self.test_path = (None if path is None else Path(path).expanduser() for path in paths)
 
+    @property
+    def _how_to_split_at_random(self) -> str:
+        return "set data.split=random" + (" and leave out data.time" if self.options.data.time else "")
+
     def _strata(self, y: Array) -> np.ndarray | None:
         return _class_numbers(y) if self.options.data.stratify and self.task == "classification" else None
 
@@ -157,7 +161,7 @@ class Given(Source):
             raise ValueError(
                 f"data.time: with {units.size} different times, data.test_fraction leaves {test.sum()} of the {rows} "
                 f"rows for testing{besides}. Testing needs 2 rows, and training 2 times and {LEAST_TRAINING_ROWS} "
-                "rows. For a random split, set data.split=random, without data.time"
+                f"rows. For a random split, {self._how_to_split_at_random}"
             )
         self._trainable = np.flatnonzero(~is_late)
         self._fix_test(np.flatnonzero(test), self._share * test.sum(), self.strata)
@@ -237,7 +241,7 @@ class Given(Source):
         elif self._share < 1 or (is_test and self.options.data.max_test_rows):
             remedies.insert(0, "raise data.max_rows" if self._share < 1 else "raise data.max_test_rows")
         elif units.timed:
-            remedies.insert(0, "set data.split=random without data.time, if the order of the rows does not matter")
+            remedies.insert(0, f"{self._how_to_split_at_random}, if the order of the rows does not matter")
         elif self.strata is None:
             remedies.insert(0, "set data.stratify=true")
         elif in_class.sum() > 1:

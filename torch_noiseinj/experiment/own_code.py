@@ -19,6 +19,7 @@ from torch_noiseinj.features.pretrained import load_encoder
 from torch_noiseinj.fingerprint import behaviour
 from torch_noiseinj.fit.design import Design
 from torch_noiseinj.recipes import instantiate
+from torch_noiseinj.sparse import take
 
 _PROBE_ROWS = 8
 
@@ -67,7 +68,7 @@ class OwnCode:
         @functools.cache
         def sample() -> Tensor:
             size, *_ = source.sizes(sweeps[0]["input_dim"], sweeps[0]["samples_per_dim"])
-            return source.split(0, size).x[:_PROBE_ROWS].to(device, copy=True)
+            return take(source.split(0, size).x, slice(_PROBE_ROWS)).to_dense().to(device, copy=True)
 
         custom = {}
         for name, entry in config.own.entries().items():

@@ -8,7 +8,13 @@ new sample will have one of the known settings too.
 import numpy as np
 
 from torch_noiseinj.partitions import linked
-from torch_noiseinj.repeats.exact import equal_rows, is_beyond_chance, is_few_settings, is_finely_measured
+from torch_noiseinj.repeats.exact import (
+    equal_rows,
+    is_beyond_chance,
+    is_few_settings,
+    is_finely_measured,
+    partial_copies,
+)
 from torch_noiseinj.repeats.inputs import Inputs
 from torch_noiseinj.repeats.near import near_pairs
 
@@ -39,7 +45,7 @@ def find_repeats(inputs: Inputs, y: np.ndarray, classifies: bool) -> np.ndarray 
             class_sizes = np.bincount(classes)[classes]
         first, second = (distinct[each] for each in near_pairs(inputs.select(distinct), class_sizes))
         is_repeat |= np.isin(first_equal, [first, second])
-        pairs += [(rows[is_repeat], first_equal[is_repeat]), (first, second)]
+        pairs += [(rows[is_repeat], first_equal[is_repeat]), (first, second), *partial_copies(inputs, first_equal, y)]
 
     labels = linked(len(rows), *map(np.concatenate, zip(*pairs, strict=True)))
     return labels if labels.max() + 1 < len(rows) else None

@@ -11,26 +11,28 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 import torch
 from torch import Tensor
 
 from torch_noiseinj.partitions import linked
 from torch_noiseinj.repeats.exact import equal_rows
 from torch_noiseinj.repeats.inputs import Inputs
+from torch_noiseinj.repeats.points import HELD_ENTRIES, as_points, column_scales
 
 MOST_COPIES = 500  # of one sample
 # A larger cluster is part of the data's shape, such as a tight class, and could not be held out.
 _LARGEST_SHARE_OF_ROWS, _LARGEST_SHARE_OF_CLASS = 1 / 8, 0.4
 _LARGEST_MERGED = 2  # times those limits: two clusters may merge, but a long chain of pairs is no set of copies
 _FOLLOWING_STEPS = 20  # w in the formula above
-_MOST_DIMENSIONS = 256  # wider samples are projected at random, which changes distances by about 4%
 _PROBED_ROWS = 1000  # whose neighbours decide whether all rows are searched
 # All rows are searched within cells of nearby rows. A pair that one division into cells parts, another will not.
 _CELL_ROWS, _DIVISIONS = 4096, 3
 # Shares of the rows. Rarer near copies are not sought: they can move a share of wrong classes by no more than that.
 _COMMON, _RARE = 0.3, 0.005
-_HELD_ENTRIES = 2**23  # of a matrix that is made a part at a time
+_MANY_CLUSTERS, _LARGE_CLUSTER = 25, 10  # fewer clusters with more neighbours than that may be regimes of the data
+# Such clusters are copies only if they are tighter than this, as the ratio across their gap. If most rows lie in them,
+# they must be tighter still.
+_TIGHT_ENOUGH, _MOST_ROWS, _TIGHT_ENOUGH_FOR_MOST_ROWS = 0.15, 0.7, 0.05
 
 
 class _Standard(NamedTuple):
@@ -45,7 +47,7 @@ class _Standard(NamedTuple):
 _STANDARDS = (
     # Ordinary data, such as handwriting, has some narrow gaps, often around its few classes. So narrow gaps count only
     # if many rows have one, and the narrowest only if there are many clusters.
-    _Standard(0.85, 0.2, _COMMON, least_clusters=25),
+    _Standard(0.85, 0.2, _COMMON, least_clusters=_MANY_CLUSTERS),
     _Standard(0.5, 0.2, _COMMON),
     _Standard(0.25, 0.01, _RARE),
     _Standard(0.05, 0.01, _RARE),
@@ -74,53 +76,12 @@ class _Gaps(NamedTuple):
         return np.where(are_close, chances[rows, last], np.inf), last + 1
 
 
-def _column_scales(numbers: np.ndarray) -> list[np.ndarray]:
-    """The units in which to compare the columns.
-
-    Standardising keeps a column with a large unit from hiding the others, but blows up the jitter in a column that is
-    otherwise constant. So the samples are also compared with no unit below the typical one. That alone suits wide
-    samples, such as images.
-    """
-    stds = numbers[:: 1 + len(numbers) // _CELL_ROWS].std(0, np.float64)
-    if not (stds > 0).any():
-        return [np.ones_like(stds)]
-    typical = np.median(stds[stds > 0])
-    standardised, floored = np.where(stds > 0, stds, typical), np.maximum(stds, typical)
-    is_one_enough = len(stds) > _MOST_DIMENSIONS or (floored < 2 * standardised).all()
-    return [floored] if is_one_enough else [standardised, floored]
-
-
-def _points(inputs: Inputs, scales: np.ndarray) -> Tensor:
-    """The samples as centred points in few enough dimensions. Bags of words have one length, as for the cosine."""
-    numbers, categories, sparse = inputs
-    rng = np.random.default_rng(0)
-
-    def projection(columns: int) -> scipy.sparse.csr_array:
-        """It adds each column, with a random sign, to one dimension."""
-        dimensions = rng.permutation(columns) % _MOST_DIMENSIONS
-        entries = rng.choice([-1.0, 1.0], columns), (np.arange(columns), dimensions)
-        return scipy.sparse.csr_array(entries, (columns, min(columns, _MOST_DIMENSIONS)))
-
-    to_points, step = projection(numbers.shape[1]), max(1, _HELD_ENTRIES // max(1, numbers.shape[1]))
-    chunks = (numbers[start : start + step] for start in range(0, len(numbers), step))
-    parts = [np.vstack([(chunk - numbers[0]) / scales @ to_points for chunk in chunks])]
-    parts += [projection(codes.max() + 1)[codes].toarray() for codes in categories.T]
-    if sparse.nnz:
-        lengths = np.sqrt((sparse * sparse).sum(1)).clip(min=1e-300)[:, None]
-        other_columns = max(1, numbers.shape[1] + categories.shape[1])  # together they weigh as much as the words
-        parts.append((sparse @ projection(sparse.shape[1])).toarray() / lengths * other_columns**0.5)
-    points = np.hstack(parts)
-    if points.shape[1] > 2 * _MOST_DIMENSIONS:
-        points = points @ projection(points.shape[1])
-    return torch.from_numpy(points - points.mean(0))
-
-
 def _gaps(points: Tensor, rows: np.ndarray, most_neighbours: np.ndarray) -> _Gaps:
     """The gaps around ``rows`` of the ``points``. Each may have its ``most_neighbours`` before its gap."""
     following = min(_FOLLOWING_STEPS, len(points) // 2)
     last = max(1, min(int(most_neighbours.max()), len(points) - following - 2))
     squared_norms, nearest = points.square().sum(1), []
-    for part in np.array_split(rows, -(-len(rows) * len(points) // _HELD_ENTRIES)):
+    for part in np.array_split(rows, -(-len(rows) * len(points) // HELD_ENTRIES)):
         partial_squares = torch.addmm(squared_norms, points[part], points.T, alpha=-2)  # they lack the row's own norm
         partial_squares[np.arange(len(part)), part] = np.inf  # a row is not its own neighbour
         nearest.append(partial_squares.topk(last + following + 1, largest=False))
@@ -177,7 +138,7 @@ def _pairs(
 
 
 def _pairs_at_one_scale(inputs: Inputs, most_neighbours: np.ndarray, scales: np.ndarray) -> Iterator[np.ndarray]:
-    points, by_chance = _points(inputs, scales), None
+    points, by_chance = as_points(inputs, scales), None
     probed = _probe(points, most_neighbours)
     for standard in _STANDARDS:
         chances, counts = probed.clearest(standard.ratio)
@@ -186,10 +147,17 @@ def _pairs_at_one_scale(inputs: Inputs, most_neighbours: np.ndarray, scales: np.
         clusters = len(points) * np.mean(passes / (counts + 1))
         if passes.mean() <= standard.least_share or clusters < standard.least_clusters:
             continue
+        typical_count = int(np.median(counts[passes]))
+        if clusters < _MANY_CLUSTERS and typical_count >= _LARGE_CLUSTER:
+            tightness = np.median(probed.ratios[passes, counts[passes] - 1])
+            if tightness > (_TIGHT_ENOUGH_FOR_MOST_ROWS if passes.mean() > _MOST_ROWS else _TIGHT_ENOUGH):
+                # Like a few settings, a few regimes will come again in new data. There may be copies within them.
+                yield from _pairs_at_one_scale(inputs, np.minimum(most_neighbours, typical_count // 3), scales)
+                return
         if by_chance is None:
             shuffled = inputs.shuffled(np.random.default_rng(0))
             distinct = np.unique(equal_rows(shuffled))
-            by_chance = _probe(_points(shuffled.select(distinct), scales), most_neighbours[distinct])
+            by_chance = _probe(as_points(shuffled.select(distinct), scales), most_neighbours[distinct])
         expected = (by_chance.clearest(standard.ratio)[0] <= threshold).mean() * len(passes)
         if passes.sum() > 2 * expected + 3 * expected**0.5:
             reach = np.minimum(most_neighbours, 2 * counts[passes].max() + 1)
@@ -211,7 +179,7 @@ def near_pairs(inputs: Inputs, class_sizes: np.ndarray | None) -> np.ndarray:
         largest = np.minimum(largest, _LARGEST_SHARE_OF_CLASS * class_sizes)
     most_neighbours, pairs = largest.astype(int) - 1, [np.empty((2, 0), int)]
     if most_neighbours.max() > 0:
-        for scales in _column_scales(inputs.numbers):
+        for scales in column_scales(inputs.numbers):
             pairs += _pairs_at_one_scale(inputs, most_neighbours, scales)
     found = np.hstack(pairs)
     clusters = linked(inputs.samples, *found)

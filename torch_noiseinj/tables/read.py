@@ -38,8 +38,9 @@ def with_named_index(frame: pd.DataFrame) -> pd.DataFrame:
 
 def cells_of(frame: pd.DataFrame) -> Cells:
     """An index of dates without a name is no column, but it may show that the rows are a series."""
-    rows, has_dates = numbered(with_named_index(frame)), isinstance(frame.index, pd.DatetimeIndex)
-    return Cells(rows, [], index_dates=pd.Series(frame.index, rows.index) if has_dates else None)
+    rows = numbered(with_named_index(frame))
+    index = frame.index.to_timestamp() if isinstance(frame.index, pd.PeriodIndex) else frame.index
+    return Cells(rows, [], index_dates=pd.Series(index, rows.index) if isinstance(index, pd.DatetimeIndex) else None)
 
 
 def named(frame: pd.DataFrame) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import pandas as pd
@@ -11,6 +12,7 @@ from torch_noiseinj.tables.cells import as_text
 from torch_noiseinj.tables.dates import PARTS, are_dates
 from torch_noiseinj.tables.decide import are_numbers, has_id_name
 from torch_noiseinj.tables.fields import Field, Reader
+from torch_noiseinj.tables.names import fold
 
 _ADVICE = "data.time needs dates or numbers. Correct it, or list it in data.missing_values"
 _SUBJECT = re.compile(
@@ -18,6 +20,7 @@ _SUBJECT = re.compile(
 )
 _LEAST_SUBJECTS = 10  # fewer are more likely categories, such as the subjects of a school
 _LARGEST_SUBJECT = 0.2  # of the rows; a larger one is more likely a placeholder, such as "guest"
+_QUARTER_OR_WEEK = r"([12]\d{3})[- ]?[QqWw](\d\d?)"
 _GLANCE = 200  # cells that tell whether a column may hold dates
 
 
@@ -53,7 +56,10 @@ def read_times(reader: Reader, name: str) -> pd.Series:
 def _times_in(reader: Reader, name: str) -> pd.Series | None:
     if (numbers := reader.plain(name)) is not None:
         return numbers if not has_id_name(name) and are_times(name, numbers.dropna().to_numpy()) else None
-    if are_dates(reader.frame[name].dropna().head(_GLANCE)):
+    first_cells = reader.frame[name].dropna().head(_GLANCE)
+    if len(first_cells) and as_text(first_cells).str.fullmatch(_QUARTER_OR_WEEK).all():
+        return as_text(reader.frame[name]).str.extract(_QUARTER_OR_WEEK).astype(float) @ [100, 1]
+    if are_dates(first_cells):
         with contextlib.suppress(ValueError):  # if the column is an input, reading it as one has said what is wrong
             return read_times(reader, name)
     return None
@@ -66,11 +72,24 @@ def time_note(column: str) -> str:
     )
 
 
+def _columns_of_times(columns: dict[str, Reader]) -> Iterator[tuple[str, pd.Series]]:
+    """Each with its name. Columns named year, month and perhaps day and hour count as one."""
+    for name, reader in columns.items():
+        if (times := _times_in(reader, name)) is not None:
+            yield name, times
+    names, fields = {fold(name): name for name in columns}, {}
+    for field in ("year", "month", "day", "hour"):
+        if field not in names or (numbers := columns[names[field]].plain(names[field])) is None:
+            break
+        fields[names[field]] = numbers
+    if len(fields) > 1:
+        yield ", ".join(fields), pd.DataFrame(fields) @ [100**power for power in reversed(range(len(fields)))]
+
+
 def find_times(columns: dict[str, Reader]) -> Found | None:
     """The first of the columns whose times order the rows. A row without a time takes that of the row before it."""
-    for name, reader in columns.items():
-        times = _times_in(reader, name)
-        if times is not None and times.count() > len(times) / 2 and orders_rows(times.dropna().to_numpy()):
+    for name, times in _columns_of_times(columns):
+        if times.count() > len(times) / 2 and orders_rows(times.dropna().to_numpy()):
             return Found(times.ffill().bfill().rename(name), time_note(repr(name)))
     return None
 
