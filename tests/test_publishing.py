@@ -38,7 +38,7 @@ def test_axes_name_their_quantity(keys, test, training):
 
 
 def test_real_data_draws_the_paired_gain_against_the_strength():
-    rows = run(*REAL, "methods=[none,noise]", "tuning.std=[0,0.25,0.5]", "tuning.patience=null")
+    run(*REAL, "methods=[none,noise]", "tuning.std=[0,0.25,0.5]", "tuning.patience=null")
     fixed = run(*REAL, "methods=[none,noise]", "noise.std=[0.25,0.5]", out="fixed")
     gains = table("out/gains.csv").set_index("scored_on")
     curve = gains.loc["cross-validation"]
@@ -52,7 +52,8 @@ def test_real_data_draws_the_paired_gain_against_the_strength():
     (axes,) = ni.load_run("out").plot().axes
     assert (axes.get_xlabel(), *labels(axes.figure)) == ("noise std", "gain over plain ridge (mean squared error)")
     ((segment,),) = (bars.get_segments() for bars in axes.containers[0].lines[2])
-    np.testing.assert_allclose(segment, [(rows.level[1], gain.mean() + side * reach) for side in (-1, 1)])
+    level = np.mean([each.level for each in stored().measurements[1].values()])
+    np.testing.assert_allclose(segment, [(level, gain.mean() + side * reach) for side in (-1, 1)])
     assert ni.load_run("fixed").plot().axes[0].containers[0].lines[0].get_xdata().tolist() == [0.25, 0.5]
 
 

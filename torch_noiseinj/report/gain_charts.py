@@ -24,7 +24,7 @@ def _gains(facet: Facet, series: Series, rows: list[Row]) -> Curve:
     x, gains = series.x, [Gain() if row.baseline is None else gain(row, row.baseline) for row in rows]
     if not (is_about_strengths(facet) and rows[0].point.level_name):
         return _curve(series, x, gains)
-    curve = _curve(series, [row.setting("level") for row in rows], gains)
+    curve = _curve(series, [row.mean_level for row in rows], gains)
     if len(rows) == 1 and rows[0].baseline is not None and (tried := candidate_gains(rows[0], rows[0].baseline)):
         curve.validated = _curve(series, list(tried), list(tried.values()))
     return curve

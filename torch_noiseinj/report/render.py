@@ -42,7 +42,7 @@ def figure_key(group: list[Chart], trials: str) -> str:
     if group[0].quantity == GAIN:
         parts.append(f"Markers: on the test part, mean of {trials} trials with its paired 95% interval.")
         if any(curve.validated for curve in curves):
-            parts.append("A tuned one stands at its median strength. Lines and bands: by cross-validation.")
+            parts.append("A tuned one stands at its mean strength. Lines and bands: by cross-validation.")
         return " ".join(parts)
     if any(not np.isnan(curve.predicted).all() for curve in curves):
         parts.append("Lines: predicted.")

@@ -184,6 +184,12 @@ class Row:
         return min(levels), max(levels)
 
     @property
+    def mean_level(self) -> float:
+        """Unlike the median, the mean over the trials is 0 only if all of them chose plain ridge."""
+        counts = self.chosen_levels
+        return rounded(statistics.fmean(counts, list(counts.values()))) if counts else self.setting("level")
+
+    @property
     def is_plain(self) -> bool:
         """Whether every trial had strength 0, at which a method is plain ridge under another name."""
         return self.is_mostly_plain and len(self.chosen_levels) <= 1
