@@ -21,6 +21,7 @@ class NestedScore(NamedTuple):
     without_blocks: list[float]  # the same without each block of the samples, for a jackknife
 
 
+@np.errstate(invalid="ignore")  # Scores that overflowed give NaN, which the caller refuses with their cause.
 def nested_score(candidates: Sequence[Scored], kept_shares: Array) -> NestedScore:
     """The score to expect of choosing among the ``candidates``. With one candidate it is that candidate's score.
 
