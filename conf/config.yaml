@@ -39,6 +39,7 @@ panels: {}
 data:
   path: null
   target: null
+  labels: null
   task: auto
   delimiter: null
   decimal: null
@@ -46,6 +47,7 @@ data:
   header: null
   sheet: null
   date_order: null
+  multiline: null
   drop: []
   categorical: []
   numeric: []
@@ -71,7 +73,7 @@ tuning:
   rate: [0, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9]
   pixels: [0, 1, 2]
   probability: [0, 0.5]
-  ridge: log:1e-4:100:13
+  ridge: auto
   extend_ridge: true
   leave_one_out: auto
   folds: null

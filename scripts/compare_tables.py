@@ -14,6 +14,7 @@ from torch_noiseinj.data import Size, Source
 from torch_noiseinj.experiment.config import parse_config
 from torch_noiseinj.experiment.folder.store import Store
 from torch_noiseinj.experiment.records import TEST_ERROR, RunRecord
+from torch_noiseinj.fit.ridge_scale import RELATIVE_RIDGES
 from torch_noiseinj.metrics import ERROR, METRICS
 from torch_noiseinj.report.rows import make_rows
 from torch_noiseinj.streams import Stream, derive_seed
@@ -26,7 +27,7 @@ def stacked_ridge_cv(run: RunRecord, source: Source, trial: int) -> tuple[float,
     model = ni.RandomFeatures(point.input_dim, point.num_features, str(point.activation), seed, bias_std=point.bias_std)
     copies = int(point.copies)
     y = np.tile(split.y, (copies, 1))
-    alphas = len(y) * np.array(run.setting("tuning.ridge"))
+    alphas = len(y) * np.array(RELATIVE_RIDGES)
 
     def fit(std: float) -> RidgeCV:
         rows = ni.augmented_features(model, split.x, augmentation=ni.GaussianNoise(std), copies=copies, seed=seed)

@@ -11,7 +11,9 @@ from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 from torch_noiseinj import cli
 from torch_noiseinj.experiment.config import parse_config
+from torch_noiseinj.experiment.defaults import default_keys
 from torch_noiseinj.experiment.folder.store import Store
+from torch_noiseinj.schema import merged
 
 TINY = ["input_dim=20", "features_per_sample=[0.5,1,2]", "copies=3", "trials=3", "test_samples=200", "device=cpu"]
 COMMAND = [sys.executable, "-m", "torch_noiseinj"]
@@ -45,6 +47,12 @@ def stored(folder="out"):
 def source_of(folder="out"):
     config = parse_config(stored(folder).run.config)
     return config.source_kind(config.source)
+
+
+def dataset(kind="table", **data):
+    """The data set that those keys of the group ``data`` give."""
+    config = parse_config(merged(default_keys(kind), {"data": data}))
+    return config.source_kind.load(config.source)
 
 
 def events(folder):

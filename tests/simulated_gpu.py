@@ -84,8 +84,8 @@ class SimulatedGPU(TorchFunctionMode):
             return GPU if func.__self__.__name__ == "device" else True
         if name == "to":
             return self._to(*args, **kwargs)
-        if name == "cpu":
-            return self._moved(args[0], False)
+        if name in ("cpu", "cuda"):
+            return self._moved(args[0], name == "cuda")
         if name in ("device", "_parse_to"):
             return func(*args, **kwargs)
         if kwargs.get("device") is not None:

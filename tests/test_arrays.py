@@ -13,9 +13,9 @@ from sklearn.linear_model import Ridge
 
 import torch_noiseinj as ni
 from runs import noiseinj, run, source_of, table
-from torch_noiseinj.arrays.images import common_shape, read_images
-from torch_noiseinj.arrays.targets import classes_of
-from torch_noiseinj.data.arrays import Images
+from torch_noiseinj.data.given import Images
+from torch_noiseinj.data.readers.images import common_shape, read_images
+from torch_noiseinj.data.target import target_of_array
 from torch_noiseinj.experiment.config import parse_config
 from torch_noiseinj.experiment.defaults import default_keys, merged
 
@@ -79,7 +79,7 @@ def source(**data):
 def test_every_kind_of_file_gives_the_same_samples(paths, files):
     found = source(**dict(zip(("path", "test_path"), paths.split(), strict=False)))
     everything, split = found.all_rows(0), found.split(0, None)
-    assert (found.form.shape, everything.classes) == ((1, 8, 6), ["0", "1", "2"])
+    assert (found.form.shape, found.class_names) == ((1, 8, 6), ["0", "1", "2"])
     for x, y, expected, labels in [(*everything[:2], X, Y), (split.x_test, split.y_test, X_TEST, Y_TEST)]:
         np.testing.assert_allclose(x, expected.reshape(len(x), -1) / 255, atol=1e-7)
         assert y.argmax(1).tolist() == labels.tolist()
@@ -95,10 +95,11 @@ def test_image_files_are_read_as_they_look():
     picture.rotate(90, expand=True).save("turned.png", exif=turned)
     Image.fromarray(np.asarray(picture.convert("L")).astype(np.uint16) * 257).save("deep.png")
     paths = sorted(Path().iterdir())
-    assert (read_images(paths, (3, 8, 6)) == np.asarray(picture).transpose(2, 0, 1)).all()
-    assert common_shape(paths, None)[0] == (3, 6, 6) and common_shape(paths, 4)[0] == (3, 4, 4)
+    for image in read_images(paths, (3, 8, 6)).values:
+        np.testing.assert_allclose(255 * image, np.asarray(picture).transpose(2, 0, 1), atol=1e-4)
+    assert common_shape(paths, None)[0] == (3, 8, 6) and common_shape(paths, 4)[0] == (3, 4, 4)
     Image.new("RGBA", (6, 8), (0, 0, 0, 0)).save("clear.png")
-    assert (read_images([Path("clear.png")], (3, 8, 6)) == 255).all()
+    assert (read_images([Path("clear.png")], (3, 8, 6)).values == 255).all()
 
 
 @pytest.mark.parametrize(
@@ -113,7 +114,7 @@ def test_image_files_are_read_as_they_look():
     ],
 )
 def test_targets_are_classes_or_values(y, classes):
-    assert classes_of(y, 300, "auto") == classes
+    assert target_of_array(y, 300, "auto", lambda: np.empty((300, 0))).classes == classes
 
 
 def test_the_model_of_an_image_run_predicts_new_images(files, capsys):

@@ -88,7 +88,7 @@ def test_texts_are_augmented_and_groups_kept_together():
         ((X, Y), {"trails": 3}, "did you mean trials"),
         ((X, Y), {"test": X}, "a pair"),
         ((X, Y), {"features": ni.RandomFeatures(3, 4)}, "set num_features"),
-        ((["a"] * 60, Y), {}, "no word of two letters"),
+        (([f"w{row}" for row in range(60)], Y), {}, "no word occurs in 2 rows"),
     ],
 )
 def test_bad_arguments_are_named(arguments, keys, message):
@@ -119,7 +119,7 @@ def test_heavy_tails_are_warned_of():
 
 def test_inputs_in_another_unit_are_warned_of(capsys):
     settings = {"features": nn.Flatten(), **QUICK}
-    pixels = (IMAGES * 170).byte()
+    pixels = (IMAGES * 170).round()
     result = ni.compare(pixels[:40], Y[:40], {}, test=(pixels[40:] / 255, Y[40:]), test_std=[0, 0.2], **settings)
     assert "the test samples run from" in result.verdict and "test_std=0.2 is next to nothing" in result.verdict
     with pytest.warns(UserWarning, match="the new samples run from"):

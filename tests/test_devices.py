@@ -10,7 +10,7 @@ import torch_noiseinj as ni
 from oracles import AUGMENTATIONS, distance, least_squares, problem
 from runs import TINY, noiseinj, run
 from simulated_gpu import simulated_gpu
-from torch_noiseinj import memory
+from torch_noiseinj import devices, memory
 from torch_noiseinj.devices import resolve_device
 from torch_noiseinj.estimator import AugmentedRidgeRegressor
 from torch_noiseinj.experiment import job
@@ -170,6 +170,7 @@ def test_parallel_jobs_take_the_gpus_in_turn(monkeypatch):
     noiseinj("-m", "hydra/launcher=parallel", "hydra.launcher.n_jobs=1", "seed=0,1,2")
     assert taken == [0, 1, 0]
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
+    monkeypatch.setattr(devices, "_why_unusable", lambda gpu: None)
     assert resolve_device("auto") == torch.device("cuda:1")
 
 

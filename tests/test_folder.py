@@ -141,7 +141,8 @@ def test_a_damaged_run_json_is_made_again_from_the_trials(keep, measured):
 
 
 @pytest.mark.parametrize(
-    "change", [lambda m: m.update(format=99), lambda m: m.update(bias=1), lambda m: m["columns"][0].update(fill=0)]
+    "change",
+    [lambda m: m.update(format=99), lambda m: m.update(bias=1), lambda m: m["table"]["columns"][0].update(fill=0)],
 )
 def test_a_newer_model_is_refused_and_left_alone(change, finished):
     finished(*HOUSES)

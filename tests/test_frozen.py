@@ -52,7 +52,7 @@ def test_a_fit_on_a_network_is_least_squares_on_the_copies_and_leaves_it_as_it_w
     assert all(torch.equal(value, before.state_dict()[key]) for key, value in network.state_dict().items())
     assert all(each.requires_grad and each.grad is None for each in network.parameters())
     with torch.no_grad():
-        peer = Ridge(120 * 1e-2).fit(before.eval()(torch.cat(seen[:3])).double(), np.tile(Y + 5, 3))
+        peer = Ridge(120 * 1e-2).fit(before.eval()(torch.cat(seen[-3:])).double(), np.tile(Y + 5, 3))
         assert distance(outputs - 5, peer.predict(before(IMAGES).double()) - 5) < 1e-5
 
 

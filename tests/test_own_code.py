@@ -107,7 +107,7 @@ def test_changed_code_does_not_continue_a_run():
 def test_a_network_sees_each_distinct_input_once_in_a_run():
     methods = "methods=[none,dropout,inverted_dropout,feature_noise]"
     run(*NETWORK, methods, "learning_curves=true", "trials=3")
-    probes = 8 + 4  # that check it
+    probes = 8 + 4 + 2  # that check it, and that the saved model will know it by
     assert sum(sys.modules["mine"].ROWS) == 80 + probes
     run(*NETWORK, "methods=noise", "noise.std=0.5", "trials=1", out="noise")
     assert sum(sys.modules["mine"].ROWS) <= 2 * (80 + probes) + 2 * 60 + 2 * 80  # the trial's copies, and the model's

@@ -1,9 +1,11 @@
+import json
 import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.torch
 import torch
 from PIL import Image
 from sklearn.datasets import load_digits, load_sample_image
@@ -109,3 +111,132 @@ def test_a_real_text_model_knows_what_is_alike():
     texts = ["The cat sleeps.", "A kitten is napping.", "Interest rates rose."]
     cat, kitten, rates = ni.FrozenFeatures.pretrained("sentence-transformers/all-MiniLM-L6-v2").features(texts)
     assert torch.cosine_similarity(cat, kitten, 0) > 0.5 > 0.2 > torch.cosine_similarity(cat, rates, 0)
+
+
+def saved_image_model(transformers, model, processor):
+    model.save_pretrained("model")
+    processor.save_pretrained("model")
+    return ni.FrozenFeatures.pretrained("model").network
+
+
+def tiny_vit(transformers):
+    return transformers.ViTModel(transformers.ViTConfig(image_size=32, patch_size=8, **SMALL))
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("ConvNext", {"size": {"shortest_edge": 384}}),
+        ("ConvNext", {"size": {"shortest_edge": 64}}),
+        ("EfficientNet", {"size": {"height": 70, "width": 70}}),
+        ("Levit", {"size": {"shortest_edge": 64}, "crop_size": 64}),
+        ("PoolFormer", {"size": {"shortest_edge": 64}, "crop_size": 64}),
+        ("MobileViT", {"size": {"shortest_edge": 72}, "crop_size": 64}),
+        ("ViT", {"size": {"height": 40, "width": 40}, "resample": 1}),  # Lanczos, which torch lacks
+    ],
+)
+def test_pixels_are_prepared_as_the_models_own_processor_does(transformers, name, settings):
+    processor = getattr(transformers, f"{name}ImageProcessorPil")(**settings)
+    steps, pixels = (
+        saved_image_model(transformers, tiny_vit(transformers), processor).steps,
+        torch.tensor(PHOTO[None]) / 255,
+    )
+    expected = processor(PHOTO, return_tensors="pt")["pixel_values"]
+    assert distance(steps(pixels), expected) < 0.01
+    # Noise is not clipped: the steps are affine beyond [0, 1].
+    assert distance(steps(2 * pixels - 0.5), 2 * expected - steps(torch.full_like(pixels, 0.5))) < 0.02
+    if name != "ViT":  # nor is it rounded
+        assert (
+            distance(
+                steps(pixels * 0 + 0.501) - steps(pixels * 0 + 0.5), (steps(pixels * 0 + 1) - steps(pixels * 0)) / 1000
+            )
+            < 0.01
+        )
+
+
+def segformer(transformers):
+    sizes = {"depths": [1] * 4, "hidden_sizes": [8] * 4, "num_attention_heads": [1] * 4, "sr_ratios": [1] * 4}
+    return transformers.SegformerForImageClassification(transformers.SegformerConfig(**sizes))
+
+
+def poolformer(transformers):
+    return transformers.PoolFormerForImageClassification(
+        transformers.PoolFormerConfig(depths=[1] * 4, hidden_sizes=[8] * 4)
+    )
+
+
+def ijepa(transformers):
+    return transformers.IJepaForImageClassification(transformers.IJepaConfig(image_size=32, patch_size=8, **SMALL))
+
+
+@pytest.mark.parametrize(
+    ("make", "with_head"), [(segformer, True), (segformer, False), (poolformer, True), (ijepa, True), (ijepa, False)]
+)
+def test_features_are_what_the_models_own_head_reads(transformers, make, with_head):
+    torch.manual_seed(0)
+    model, processor, read = make(transformers).eval(), transformers.ViTImageProcessorPil(size=32), []
+    encoder = saved_image_model(transformers, model if with_head else model.base_model, processor)
+    model.classifier.register_forward_pre_hook(lambda _, inputs: read.append(inputs[0]))
+    model(**processor(PHOTO, return_tensors="pt"))
+    assert distance(ni.FrozenFeatures(encoder).features(PHOTO[None]), read[0]) < 0.02
+
+
+def test_a_masked_autoencoder_masks_nothing(transformers):
+    config = transformers.ViTMAEConfig(image_size=32, patch_size=8, **SMALL)
+    model, processor = transformers.ViTMAEModel(config).eval(), transformers.ViTImageProcessorPil(size=32)
+    encoder = saved_image_model(transformers, model, processor)
+    config.mask_ratio = 0.0
+    expected = model(**processor(PHOTO, return_tensors="pt")).last_hidden_state[:, 0]
+    assert distance(ni.FrozenFeatures(encoder).features(PHOTO[None]), expected) < 0.01
+
+
+WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film"]
+
+
+def saved_text_model(transformers, kind="Bert", has_tokenizer=True):
+    config = getattr(transformers, f"{kind}Config")(vocab_size=8, max_position_embeddings=12, pad_token_id=0, **SMALL)
+    model = getattr(transformers, f"{kind}Model")(config).eval()
+    model.save_pretrained("model")
+    if has_tokenizer:
+        transformers.BertTokenizer(vocab={word: index for index, word in enumerate(WORDS)}).save_pretrained("model")
+    return model
+
+
+def test_a_text_model_without_a_tokenizer_is_refused(transformers):
+    saved_text_model(transformers, has_tokenizer=False)
+    with pytest.raises(ValueError, match="has no tokenizer"):
+        ni.FrozenFeatures.pretrained("model")
+
+
+@pytest.mark.parametrize(("kind", "words"), [("Bert", 10), ("Roberta", 9)])
+def test_a_text_is_cut_at_the_models_positions(transformers, kind, words):
+    model = saved_text_model(transformers, kind)
+    expected = model(torch.tensor([[2, *[5] * words, 3]])).last_hidden_state.mean(1)
+    assert distance(ni.FrozenFeatures.pretrained("model").features(["good " * 99]), expected) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("settings", "pool"),
+    [
+        ({"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, lambda states: states[0]),
+        ({"pooling_mode_max_tokens": True}, lambda states: states.amax(0)),
+        ({"pooling_mode": "lasttoken"}, lambda states: states[-1]),
+    ],
+)
+def test_the_declared_pooling_length_and_layers_are_honoured(transformers, settings, pool):
+    model, dense = saved_text_model(transformers), torch.nn.Linear(16, 5)
+    kinds = ["Transformer", "Pooling", "Dense", "Normalize"]
+    files = {
+        "modules.json": [{"path": kind, "type": f"sentence_transformers.models.{kind}"} for kind in kinds],
+        "sentence_bert_config.json": {"max_seq_length": 5},
+        "Pooling/config.json": settings,
+        "Dense/config.json": {"in_features": 16, "out_features": 5, "activation_function": "torch.nn.Tanh"},
+    }
+    for name, contents in files.items():
+        Path("model", name).parent.mkdir(exist_ok=True)
+        Path("model", name).write_text(json.dumps(contents))
+    safetensors.torch.save_file(dense.state_dict(prefix="linear."), "model/Dense/model.safetensors")
+    found = ni.FrozenFeatures.pretrained("model").features(["bad", "good film bad film film"])
+    for features, tokens in zip(found, [[2, 6, 3], [2, 5, 7, 6, 3]], strict=True):
+        expected = dense(pool(model(torch.tensor([tokens])).last_hidden_state[0])).tanh()
+        assert distance(features, expected / expected.norm()) < 1e-5

@@ -24,7 +24,7 @@ from torch_noiseinj.fit.folds import Folds
 from torch_noiseinj.fit.ridge import checked_design
 from torch_noiseinj.metrics import class_targets
 from torch_noiseinj.partitions import Units, jackknife_blocks, random_split, with_repeats
-from torch_noiseinj.repeats import Inputs, find_repeats, near
+from torch_noiseinj.repeats import Comparable, find_repeats, near
 
 QUICK = {"methods": ["none"], "num_features": 150, "trials": 4, "learning_curves": False, "baselines": False}
 RUN = ["methods=none", "num_features=150", "trials=4", "learning_curves=false", "baselines=false", "device=cpu"]
@@ -41,7 +41,7 @@ def repeated(samples, copies, inputs=10, jitter=0.0, seed=0):
 
 def found(x, y, classifies=True):
     targets = class_targets(y, y.max() + 1) if classifies else y[:, None]
-    return find_repeats(Inputs.of(x), targets, classifies)
+    return find_repeats(Comparable.of(x), targets, classifies)
 
 
 def stay_together(labels, origin):
@@ -105,7 +105,7 @@ def test_copies_that_differ_in_a_bookkeeping_column_are_repeats(copied, differin
     days = rng.integers(700, size=600)
     added = {"days": days, "sine": np.sin(days), "cosine": np.cos(days)} if differing == "date" else {}
     frame = frame.assign(source=rng.choice([*"abc"], 600), **added)
-    labels = find_repeats(Inputs.of_table(frame, ["text"] * (copied == "text")), class_targets(y, 2), True)
+    labels = find_repeats(Comparable.of_table(frame, ["text"] * (copied == "text")), class_targets(y, 2), True)
     assert stay_together(labels, origin)
 
 

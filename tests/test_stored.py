@@ -181,3 +181,18 @@ def test_stored_models_of_words_and_images_predict_as_they_did(name, data):
     folder = STORED / "format2"
     noiseinj("predict", folder / name, folder / data, "--out", "found.csv")
     pd.testing.assert_frame_equal(table("found.csv"), table(folder / f"{name}_predictions.csv"))
+
+
+@pytest.mark.parametrize(
+    ("name", "samples"),
+    [("pretrained", "images"), ("bytes", "images"), ("shared", "matrix"), ("headless", None), ("shared.pkl", "matrix")],
+)
+def test_models_whose_inputs_are_now_read_otherwise_predict_as_they_did(name, samples, monkeypatch):
+    if name == "pretrained":
+        pytest.importorskip("transformers")
+    monkeypatch.chdir(STORED / "format2/models")
+    outputs, network = np.load("outputs.npz"), torch.nn.Flatten() if name == "bytes" else None
+    model = pickle.loads(Path(name).read_bytes()) if "pkl" in name else load_model(f"{name}.npz", network)
+    for each in (model, pickle.loads(pickle.dumps(model))):
+        found = each.predict(outputs[samples] if samples else "headless.csv")
+        np.testing.assert_allclose(found, outputs[name.removesuffix(".pkl")], rtol=1e-5)

@@ -14,11 +14,9 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from runs import noiseinj, run, source_of, table
+from runs import dataset, noiseinj, run, source_of, table
 from torch_noiseinj.data import Size
 from torch_noiseinj.tables import load_model
-from torch_noiseinj.tables.options import TableOptions
-from torch_noiseinj.tables.table import load_table
 
 ROWS = 60
 RNG = np.random.default_rng(0)
@@ -34,14 +32,14 @@ def write(sep=",", **columns):
 
 
 def load(**options):
-    return load_table(TableOptions(**{"name": "table", "path": "t.csv", "target": "y", "missing": "impute"} | options))
+    return dataset(**{"path": "t.csv", "target": "y"} | options)
 
 
 def column(cells, name="c", sep=",", **options):
     """What a column of these cells, repeated, becomes; and what the run says of it."""
     write(sep, **{name: cells})
     found = load(**options)
-    return found.inputs.get(name), "\n".join(found.description[2:])
+    return found.inputs.frame.get(name), "\n".join(found.description[2:])
 
 
 @pytest.mark.parametrize(
@@ -88,7 +86,7 @@ def test_an_ambiguous_mark_is_asked_about_unless_another_column_settles_it(cell,
     for name, other, expected in (("point", "0.5", point), ("comma", "0,5", comma)):
         assert column([cell, "7"], sep=sep, decimal=name)[0].iloc[0] == expected
         write(sep, c=[cell, "7"], d=[other])
-        assert load().inputs.c.iloc[0] == expected
+        assert load().inputs.frame.c.iloc[0] == expected
 
 
 @pytest.mark.parametrize("cells", [["$5", "€6"], ["5%", "6%", "7"]])
@@ -121,7 +119,7 @@ DAYS = pd.date_range("2023-12-20", periods=ROWS, freq="5D")
 )
 def test_dates_become_a_number_and_calendar_parts(form):
     write(c=DAYS.strftime(form))
-    inputs = load().inputs
+    inputs = load().inputs.frame
     assert inputs["c (days)"].tolist() == [19711 + 5 * row for row in range(ROWS)]
     assert inputs["c (weekday)"].tolist()[:2] == ["Wednesday", "Monday"]
     angle = np.arctan2(inputs["c (season, sine)"], inputs["c (season, cosine)"]) % (2 * np.pi)
@@ -131,12 +129,12 @@ def test_dates_become_a_number_and_calendar_parts(form):
 
 def test_two_digit_years_have_a_fixed_century():
     write(c=["1/13/40", "1/13/75", "1/13/39"])
-    assert pd.to_datetime(load().inputs["c (days)"][:3], unit="D").dt.year.tolist() == [1940, 1975, 2039]
+    assert pd.to_datetime(load().inputs.frame["c (days)"][:3], unit="D").dt.year.tolist() == [1940, 1975, 2039]
 
 
 def test_durations_are_seconds():
     BASE.assign(c=pd.to_timedelta(BASE.a, "min")).to_parquet("t.parquet")
-    assert load(path="t.parquet").inputs.c.tolist() == (60 * BASE.a).tolist()
+    assert load(path="t.parquet").inputs.frame.c.tolist() == (60 * BASE.a).tolist()
 
 
 def test_typed_dates_equal_written_ones():
@@ -145,7 +143,7 @@ def test_typed_dates_equal_written_ones():
     frame.to_parquet("t.parquet")
     frame.to_excel("t.xlsx", index=False)
     assert len({load(path=f"t.{suffix}").digest for suffix in ("csv", "parquet", "xlsx")}) == 1
-    np.testing.assert_allclose(load().inputs["c (time of day, sine)"][:7], np.sin(np.arange(7) * np.pi / 12))
+    np.testing.assert_allclose(load().inputs.frame["c (time of day, sine)"][:7], np.sin(np.arange(7) * np.pi / 12))
 
 
 def test_an_ambiguous_order_of_day_and_month_is_asked_about():
@@ -153,7 +151,7 @@ def test_an_ambiguous_order_of_day_and_month_is_asked_about():
     with pytest.raises(ValueError, match=r"'01/02/2024' in line 2.*data.date_order"):
         load()
     for order, gap in (("day_first", 2), ("month_first", 60)):
-        assert load(date_order=order).inputs["c (days)"].diff().iloc[1] == gap
+        assert load(date_order=order).inputs.frame["c (days)"].diff().iloc[1] == gap
 
 
 @pytest.mark.parametrize("stray", ["01/25/2024", "31/02/2024", "soon"])
@@ -204,7 +202,7 @@ def test_spellings_are_merged_and_na_is_missing_unless_the_column_is_declared():
 )
 def test_labels_keep_their_text(cells, options, classes):
     write(y=cells)
-    assert load(**options).classes == classes
+    assert load(**options).target.classes == classes
 
 
 @pytest.mark.parametrize(
@@ -237,7 +235,7 @@ def test_quantities_are_not_taken_for_ids(name, cells):
 
 def test_a_lone_input_is_no_id():
     BASE.assign(a=range(ROWS)).to_csv("t.csv", index=False)
-    assert load().inputs.a.tolist() == list(range(ROWS))
+    assert load().inputs.frame.a.tolist() == list(range(ROWS))
 
 
 def test_rare_categories_are_pooled():

@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from torch_noiseinj.tables import limits
-from torch_noiseinj.tables.options import TableOptions
-from torch_noiseinj.tables.table import load_table
+from runs import dataset
+from torch_noiseinj.data.readers import limits
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -37,7 +36,7 @@ ARFF = """% a comment
 
 def load(contents, name="table.csv", **options):
     Path(name).write_bytes(contents.encode() if isinstance(contents, str) else contents)
-    return load_table(TableOptions(**NEW_RUN | {"path": name} | options))
+    return dataset(**NEW_RUN | {"path": name} | options)
 
 
 def as_xlsx(*sheets, **settings):
@@ -63,10 +62,10 @@ def with_column(column, form):
 
 
 def assert_is_the_frame(table):
-    assert table.classes is None
-    assert table.y[:, 0].tolist() == FRAME["Sale Price"].tolist()
-    assert table.inputs.to_numpy().tolist() == FRAME.iloc[:, :3].to_numpy().tolist()
-    assert table.width == 5
+    assert table.target.classes is None
+    assert table.target.y[:, 0].tolist() == FRAME["Sale Price"].tolist()
+    assert table.inputs.frame.to_numpy().tolist() == FRAME.iloc[:, :3].to_numpy().tolist()
+    assert table.inputs.width == 5
 
 
 VARIANTS = {
@@ -135,13 +134,13 @@ def test_names_and_labels_are_part_of_a_tables_identity():
 
 @pytest.mark.parametrize("words", [["Q1", "Q2"], ["type 1", "type 2"], ["May", "June"], ["A", "B", "C", "D", "E", "4"]])
 def test_words_with_digits_are_categories(words):
-    assert load(FRAME.assign(colour=np.resize(words, 30)).to_csv(index=False)).width == 2 + len(words)
+    assert load(FRAME.assign(colour=np.resize(words, 30)).to_csv(index=False)).inputs.width == 2 + len(words)
 
 
 def test_parquet_and_npz_give_the_same_table():
     assert_is_the_frame(load(FRAME.astype({"colour": "category"}).to_parquet(), "données 1.parquet"))
     np.savez("a.npz", X=FRAME.iloc[:, :2], colour=FRAME.colour.to_numpy(str), y=FRAME["Sale Price"])
-    assert_is_the_frame(load_table(TableOptions(name="table", path="a.npz")))
+    assert_is_the_frame(dataset(path="a.npz"))
 
 
 @pytest.mark.parametrize("target", [3, 4])
@@ -153,15 +152,15 @@ def test_a_file_without_a_header_keeps_every_row(form, target):
     else:
         contents = frame.to_csv(index=False, header=False, sep="," if form == "csv" else "\t")
     table = load(contents, f"table.{form}", target=target)
-    assert (len(table.y), table.target.name) == (30, f"column {target}")
-    assert table.inputs["column 2"].tolist() == frame["count"].tolist()
+    assert (len(table.target.y), table.inputs.reading.target) == (30, f"column {target}")
+    assert table.inputs.frame["column 2"].tolist() == frame["count"].tolist()
     assert "no header" in said(table)
 
 
 def test_a_row_of_data_that_holds_the_targets_name_is_no_header():
     frame = FRAME.rename(columns={"Sale Price": "y"}).assign(smoker=np.resize(["N", "N", "Y"], 30))
     table = load(frame.to_csv(), target="y")
-    assert table.y[:, 0].tolist() == frame.y.tolist()
+    assert table.target.y[:, 0].tolist() == frame.y.tolist()
 
 
 @pytest.mark.parametrize(
@@ -175,24 +174,24 @@ def test_a_row_of_data_that_holds_the_targets_name_is_no_header():
 )
 def test_names_may_be_numbers(names, options, rows):
     frame = FRAME.assign(colour=FRAME["count"] / 7).set_axis(names, axis=1)
-    assert len(load(frame.to_csv(index=False), **options).y) == rows
+    assert len(load(frame.to_csv(index=False), **options).target.y) == rows
 
 
 @pytest.mark.parametrize("first", ["A,1.5,10.4,7", "vhigh,2,more,7"])
 def test_one_word_above_numbers_makes_no_header(first):
     rows = [f"{['?', 'vhigh', '?'][row % 3]},{row / 4},{['2', '4', 'more'][row % 3]},{row}" for row in range(30)]
-    assert len(load("\n".join([first, *rows]), target=4).y) == 31
+    assert len(load("\n".join([first, *rows]), target=4).target.y) == 31
 
 
 def test_a_spreadsheets_own_numbers_need_no_decimal_mark():
     frame = FRAME.assign(count=[1.101, 1.234, "n/a"] * 10, colour=["0,5", "1,5"] * 15)
-    inputs = load(as_xlsx(frame), "a.xlsx").inputs
+    inputs = load(as_xlsx(frame), "a.xlsx").inputs.frame
     assert (inputs["count"].max(), inputs.colour.max()) == (1.234, 1.5)
 
 
 def test_lines_may_be_longer_than_the_limit_on_a_cell():
     long = FRAME.assign(**{f"{number}{'x' * 20_000}": 1 for number in range(8)})
-    assert load(long.to_csv(index=False)).inputs.shape == (30, 11)
+    assert load(long.to_csv(index=False)).inputs.frame.shape == (30, 11)
 
 
 def test_a_short_row_is_announced():
@@ -201,25 +200,25 @@ def test_a_short_row_is_announced():
 
 def test_a_table_of_words_is_told_from_its_header():
     words = pd.DataFrame(RNG.choice(["a", "b", "c"], (30, 3)), columns=["cap", "stalk", "kind"])
-    assert len(load(words.to_csv(index=False), target="kind").y) == 30
-    assert len(load(words.to_csv(index=False, header=False), target=3).y) == 30
+    assert len(load(words.to_csv(index=False), target="kind").target.y) == 30
+    assert len(load(words.to_csv(index=False, header=False), target=3).target.y) == 30
     flags = pd.DataFrame({"n": RNG.choice(["Y", "N"], 30), "y": RNG.choice(["Y", "N"], 30)})
-    assert load(flags.to_csv(index=False), target="y").classes == ["N", "Y"]
+    assert load(flags.to_csv(index=False), target="y").target.classes == ["N", "Y"]
 
 
 def test_a_cell_that_spans_lines_is_announced_and_later_lines_keep_their_numbers():
     lines = [f"{line},ok" for line in LINES]
-    lines[5], lines[12] = lines[5].replace("ok", '"5 inch'), lines[12].replace("ok", '7 inch"')
-    assert "A cell spans lines 6 to 13" in said(load("\n".join(lines)))
-    with pytest.raises(ValueError, match="'many' in line 32"):
+    lines[5] = lines[5].replace("ok", '"one\ntwo"')
+    assert "spans lines 6 to 7" in said(load("\n".join(lines)))
+    with pytest.raises(ValueError, match="'many' in line 33"):
         load("\n".join([*lines, "1,many,red,2,ok"]))
 
 
 def test_parquet_keeps_a_named_index_and_its_categories():
     frame = FRAME.assign(grade=pd.Categorical(np.resize([1, 2, 5], 30))).set_index("größe")
     table = load(frame.to_parquet(), "a.parquet")
-    assert table.inputs["größe"].tolist() == FRAME["größe"].tolist()
-    assert table.inputs.grade.tolist() == ["1", "2", "5"] * 10
+    assert table.inputs.frame["größe"].tolist() == FRAME["größe"].tolist()
+    assert table.inputs.frame.grade.tolist() == ["1", "2", "5"] * 10
 
 
 def test_a_damaged_npz_gets_a_message():
@@ -329,6 +328,6 @@ def test_size_limits(monkeypatch, limit):
 )
 def test_the_task_is_stated(values, task, classes):
     table = load(FRAME.assign(**{"Sale Price": np.resize(values, 30)}).to_csv(index=False), task=task)
-    assert table.classes == classes
+    assert table.target.classes == classes
     assert re.match("30 rows, 3 input columns: 2 of numbers, 1 of text", table.description[0])
     assert ("regression" if classes is None else "classification") in table.description[1]

@@ -12,9 +12,9 @@ from sklearn.preprocessing import StandardScaler
 
 import torch_noiseinj as ni
 from runs import events, noiseinj, run, source_of, stored, table
+from torch_noiseinj.data.columns.encoding import encode, learn_columns
 from torch_noiseinj.streams import Stream, derive_seed
 from torch_noiseinj.tables import load_model
-from torch_noiseinj.tables.encoding import encode, learn_columns
 
 SMALL = "num_features=20", "copies=3", "trials=2", "tuning.std=[0,0.3]", "tuning.rate=[0,0.1]", "device=cpu"
 OWN = "data=table", "data.path=ma table é.csv", "data.target=y", *SMALL
@@ -134,13 +134,6 @@ def test_tiny_targets_keep_their_digits(frame):
 def test_all_methods_are_estimated_by_one_scheme(frame, keys, scheme):
     run(*OWN, *keys, "learning_curves=false")
     assert {each.scheme for trials in stored().measurements for each in trials.values()} == {scheme}
-
-
-def test_blank_rows_without_a_prediction_are_announced(frame):
-    run(*OWN, "methods=none")
-    Path("new.csv").write_text("a,b,kind\n,,\n500,1,u\n,,\n510,2,v\n\n")
-    with pytest.warns(UserWarning, match="^2 blank rows"):
-        assert len(load_model("out/model.npz").predict("new.csv")) == 2
 
 
 def test_predicted_labels_stay_text_in_a_spreadsheet(frame):

@@ -16,7 +16,7 @@ from sklearn.linear_model import LogisticRegression
 import torch_noiseinj as ni
 from oracles import distance, least_squares
 from runs import noiseinj, run, table
-from torch_noiseinj.data import table as table_source
+from torch_noiseinj.data import tables as table_source
 from torch_noiseinj.estimator import AugmentedLogisticClassifier, AugmentedRidgeClassifier
 from torch_noiseinj.sparse import as_sparse, take
 
@@ -166,6 +166,6 @@ def test_texts_as_people_have_them():
     frame.to_csv("t.csv", index=False)
     (row,) = run(*WORDS, "data.text=[review,note]", "loss=logistic", "methods=none", "ridge=0.01").itertuples()
     model = ni.load_model("out")
-    assert row.test_error < 0.04 and [len(each.words) for each in model.metadata.columns] == [6, 1]
+    assert row.test_error < 0.04 and [len(each.words) for each in model.preprocessing.columns] == [6, 1]
     new = pd.DataFrame({"review": [hindi[1], np.nan, hindi[1]], "note": np.nan}, index=[10, 11, 12])
     assert model.predict_proba(new).index.tolist() == [10, 11, 12]

@@ -1,8 +1,10 @@
 """Noise injection, dropout and other augmentations on frozen features: trained, and predicted from theory."""
 
 import importlib
-import importlib.util
+import pkgutil
 from typing import TYPE_CHECKING, Any
+
+from torch_noiseinj.migrations.pickles import register_moved_modules
 
 if TYPE_CHECKING:
     from torch_noiseinj import theory
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
         Sometimes,
     )
     from torch_noiseinj.comparison import compare
+    from torch_noiseinj.data.saved_model import load_model
     from torch_noiseinj.equivalence import check_equivalence
     from torch_noiseinj.errors import AssumptionWarning, NumericalError, NumericalWarning
     from torch_noiseinj.fit.logistic import fit_logistic
@@ -26,12 +29,13 @@ if TYPE_CHECKING:
     from torch_noiseinj.fit.sgd import fit_sgd
     from torch_noiseinj.formulations import penalty_matrix, smoothed_activation
     from torch_noiseinj.model import RandomFeatures
-    from torch_noiseinj.model_file import load_model
     from torch_noiseinj.probe import FrozenFeatures
     from torch_noiseinj.result import load_run
     from torch_noiseinj.teacher import Teacher
 
 __version__ = "0.1.0"
+
+register_moved_modules()
 
 __all__ = [
     "AssumptionWarning",
@@ -77,7 +81,7 @@ _MODULES = {
     "fit_logistic": "fit.logistic",
     "fit_ridge": "fit.ridge",
     "fit_sgd": "fit.sgd",
-    "load_model": "model_file",
+    "load_model": "data.saved_model",
     "load_run": "result",
     "penalty_matrix": "formulations",
     "smoothed_activation": "formulations",
@@ -87,7 +91,7 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
         return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
-    if name.isidentifier() and not name.startswith("_") and importlib.util.find_spec(f"{__name__}.{name}"):
+    if name in {module.name for module in pkgutil.iter_modules(__path__)} - {"__main__"}:
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

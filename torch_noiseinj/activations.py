@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.func import functional_call
 from torch.special import ndtr
 
 from torch_noiseinj.checks import check_choice
 from torch_noiseinj.quadrature import normal_density, normal_rule, survey
+from torch_noiseinj.user_code import on_a_working_device
 
 Function = Callable[[Tensor], Tensor]
 
@@ -157,8 +159,17 @@ ACTIVATIONS = {
 }
 
 
+def _in_dtype_of(module: nn.Module, h: Tensor) -> Any:
+    """Call a module with its parameters on the device and in the dtype of ``h``. The module stays as it is."""
+    tensors = itertools.chain(module.named_parameters(), module.named_buffers())
+    moved = {name: each.to(h) for name, each in tensors if each.is_floating_point()}
+    return functional_call(module, moved, h) if moved else module(h)
+
+
 def _call_on_copy(function: Callable[[Tensor], Any], h: Tensor) -> Tensor:
-    values = torch.as_tensor(function(h.clone()), dtype=h.dtype, device=h.device)  # it may work in place
+    """A user's function may work in place, or only on some device."""
+    call = functools.partial(_in_dtype_of, function) if isinstance(function, nn.Module) else function
+    values = torch.as_tensor(on_a_working_device(call, h), dtype=h.dtype, device=h.device)
     if values.shape != h.shape:
         raise ValueError(f"activation must work elementwise, but it turned {h.shape} into {values.shape}")
     return values

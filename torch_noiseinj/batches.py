@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from torch_noiseinj.checks import check_finite, real_tensor
+from torch_noiseinj.checks import check_finite, is_sparse, real_tensor
 
 LONGEST_TEXT = 4096  # characters; the rest of a text is cut off
 _TOKENS = (torch.int32, torch.int64)
@@ -17,7 +17,10 @@ _CHANNELS = (1, 3, 4)
 
 
 class Form(NamedTuple):
-    """The shape and the dtype of a sample. Text has no dtype, and its row holds its code points."""
+    """The shape and the dtype of a sample. Text has no dtype, and its row holds its code points.
+
+    ``uint8`` marks images that a user's code gets as bytes. Their rows, and their batches, hold pixels in [0, 1].
+    """
 
     shape: tuple[int, ...]
     dtype: torch.dtype | None
@@ -27,14 +30,18 @@ class Form(NamedTuple):
         return self.dtype is None
 
     @property
+    def is_bytes(self) -> bool:
+        return self.dtype == torch.uint8
+
+    @property
     def is_continuous(self) -> bool:
-        return self.dtype is not None and self.dtype.is_floating_point
+        return self.dtype is not None and (self.dtype.is_floating_point or self.is_bytes)
 
     def batch(self, rows: Tensor) -> Any:
         """A copy, as a tensor or a list of strings."""
         if self.dtype is None:
             return np.ascontiguousarray(rows.cpu().numpy(), np.uint32).view(f"U{rows.shape[1]}")[:, 0].tolist()
-        return rows.to(self.dtype, copy=True).reshape(len(rows), *self.shape)
+        return rows.to(torch.float32 if self.is_bytes else self.dtype, copy=True).reshape(len(rows), *self.shape)
 
     def rows(self, batch: Any, like: Tensor) -> Tensor:
         return (text_rows(batch, self.shape[0]) if self.dtype is None else batch.reshape(len(batch), -1)).to(like)
@@ -78,6 +85,13 @@ def has_channels_last(shape: tuple[int, ...]) -> bool:
 
 def is_image(shape: tuple[int, ...]) -> bool:
     return len(shape) == 2 or has_channels_last(shape) or (len(shape) == 3 and shape[0] in _CHANNELS)
+
+
+def are_byte_images(x: Any) -> bool:
+    """Whether a batch, or a list of samples, holds bytes in the shape of images."""
+    if not isinstance(x, Tensor | np.ndarray | list | tuple) or not len(x) or is_sparse(x):
+        return False
+    return str(getattr(x[0], "dtype", None)).endswith("uint8") and is_image(tuple(x[0].shape))
 
 
 def channels_first(images: Tensor) -> Tensor:

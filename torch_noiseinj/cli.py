@@ -18,6 +18,7 @@ from omegaconf.errors import OmegaConfBaseException
 from torch_noiseinj import subcommands
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.experiment import keys, overrides
+from torch_noiseinj.experiment.sweep.dead_jobs import launcher_watch
 from torch_noiseinj.experiment.sweep.launches import FAILURE, SWEEP, Launches
 from torch_noiseinj.printing import drop_unread_output, forgiving_output
 
@@ -59,7 +60,8 @@ def _hydra(arguments: list[str]) -> None:
     sys.argv[1:] = arguments
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise, so that the message is ours to word
     try:
-        hydra.main(config_path=str(keys.CONF), config_name="config", version_base="1.3")(task)()
+        with launcher_watch(arguments):
+            hydra.main(config_path=str(keys.CONF), config_name="config", version_base="1.3")(task)()
     except Exception as error:
         if len(failures := Launches.take_notes(FAILURE)) > 1:
             error.add_note("\n  ".join([f"{len(failures)} jobs failed:", *failures]))
@@ -90,9 +92,18 @@ def _plain_warnings() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
 
 
-def _expected_errors() -> tuple[type[Exception], ...]:
-    of_torch = [sys.modules["torch"].OutOfMemoryError] if "torch" in sys.modules else []
-    return ValueError, NumericalError, MemoryError, OSError, *of_torch
+def _is_out_of_memory(error: Exception) -> bool:
+    """On the CPU, torch raises a plain ``RuntimeError`` for that."""
+    return isinstance(error, MemoryError) or bool(re.search(r"out of memory|can't allocate memory", str(error)))
+
+
+def _message(error: Exception) -> str | None:
+    """What to tell the user; ``None`` for an error that is a fault of the program, and so needs its traceback."""
+    if isinstance(error, MemoryError) and "are needed" in str(error):
+        return str(error)
+    if _is_out_of_memory(error):
+        return f"the memory ran out{f' ({error})' if str(error) else ''}. Lower num_features, or set data.max_rows"
+    return str(error) if isinstance(error, ValueError | NumericalError | OSError) else None
 
 
 def main() -> None:
@@ -106,9 +117,9 @@ def main() -> None:
         pass
     except (HydraException, OmegaConfBaseException) as error:
         sys.exit(f"error: {_hydra_message(error)}")
-    except _expected_errors() as error:
-        if os.environ.get("NOISEINJ_TRACEBACK"):
+    except Exception as error:
+        if (message := _message(error)) is None or os.environ.get("NOISEINJ_TRACEBACK"):
             raise
-        sys.exit("\n  ".join([f"error: {error}", *getattr(error, "__notes__", ())]))
+        sys.exit("\n  ".join([f"error: {message}", *getattr(error, "__notes__", ())]))
     finally:
         drop_unread_output()

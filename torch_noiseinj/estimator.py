@@ -1,5 +1,6 @@
 """scikit-learn estimators. They validate, and delegate to the package's own fits."""
 
+import copy
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
@@ -41,7 +42,7 @@ from torch_noiseinj.metrics import SQUARED_ERROR, WRONG_CLASSES, Metric, class_i
 from torch_noiseinj.model import RandomFeatures
 from torch_noiseinj.partitions import Units, units_of_groups, with_repeats
 from torch_noiseinj.probe import FrozenFeatures
-from torch_noiseinj.repeats import Inputs, find_repeats
+from torch_noiseinj.repeats import Comparable, find_repeats
 
 __all__ = ["AugmentedLogisticClassifier", "AugmentedRidgeClassifier", "AugmentedRidgeRegressor"]
 
@@ -70,7 +71,8 @@ class _Augmented(BaseEstimator):
         repeats: With ``"auto"``, samples that repeat more often than chance explains, as after oversampling, are held
             out together. ``"independent"`` takes every row for a sample of its own.
         random_state: Fixes F, b, the copies and the folds.
-        device: Where to fit: ``"cpu"``, ``"cuda"`` or ``"auto"``. The fitted model lives on the CPU.
+        device: Where to fit: ``"cpu"``, ``"cuda"`` or ``"auto"``. The fitted readout lives on the CPU, but a network
+            still runs on that device if it is there.
         class_weight: For the classifiers: ``"balanced"``, or a dict from labels to weights. It weights the fit, and
             not the held-out error.
         ridge_per_output: For the regressor: whether each output chooses its own ridge from the list. They share
@@ -147,9 +149,9 @@ class _Augmented(BaseEstimator):
             1 if self.method == "none" else float(self.copies),
         )
         check_memory(memory_needed(len(x), x[0].size, width, copies, device), device, f"lower num_features={width}")
-        return RandomFeatures(
-            x[0].size, self.num_features, self.activation, seed, bias_std=self.bias_std, device=device
-        )
+        # A module moves with its model, so the model gets a copy.
+        activation = copy.deepcopy(self.activation) if isinstance(self.activation, torch.nn.Module) else self.activation
+        return RandomFeatures(x[0].size, self.num_features, activation, seed, bias_std=self.bias_std, device=device)
 
     def _validation(self, metric: Metric, weights: torch.Tensor, units: Units | None) -> Validation:
         check_choice("leave_one_out", self.leave_one_out, leave_one_out.FORMS)
@@ -197,7 +199,7 @@ class _Augmented(BaseEstimator):
         units = None if groups is None else units_of_groups(groups, len(y)).select(kept)
         x, y, has_lists = x[kept], y[kept], has_levels or np.ndim(self.ridge)
         if has_lists and self.repeats == "auto":
-            repeats = find_repeats(Inputs.of(x), y.reshape(len(y), -1), metric.task == "classification")
+            repeats = find_repeats(Comparable.of(x), y.reshape(len(y), -1), metric.task == "classification")
             units = with_repeats(units, repeats)
         validation = self._validation(metric, as_tensor("sample_weight", given[kept], device), units)
         unweighted = sample_weight is None and class_weights is None
@@ -214,6 +216,8 @@ class _Augmented(BaseEstimator):
         fits = train(design, targets, jobs, self._loss, tolerance=_TOLERANCE)
         solutions = list(enumerate(fits[each].solution for each in which))
         model.set_readout(torch.stack([own.weights[:, output] for output, own in solutions], 1).view(-1, *y.shape[1:]))
+        if isinstance(model, FrozenFeatures):
+            model.network_device = device
         self.model_, self.seed_ = model.cpu().eval().requires_grad_(False), seed
         self.intercept_ = np.reshape([float(own.intercept[output]) for output, own in solutions], y.shape[1:])[()]
         self._sample_shape = x.shape[1:]

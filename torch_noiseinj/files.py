@@ -18,6 +18,8 @@ DAMAGE = (
     *(ValueError, KeyError, TypeError, EOFError, OSError, RuntimeError),
     *(zipfile.BadZipFile, zlib.error, tokenize.TokenError, ParseError),
 )
+# How a formula begins. A number with a sign, such as -1e-5 or -12%, is none.
+_FORMULA = re.compile(r"[=@\t\r]|[+-](?!(?:[\d.,]+(?:[eE][-+]?\d+)?%?|inf)\Z).", re.DOTALL)
 
 
 def write_atomically(path: Path, contents: bytes | str) -> None:
@@ -38,7 +40,7 @@ def write_atomically(path: Path, contents: bytes | str) -> None:
 def _cell(value: Any) -> Any:
     if isinstance(value, float):
         return "" if value != value else f"{value:.15g}"
-    if isinstance(value, str) and re.match(r"[=@\t\r]|[+-](?![\d.]+$).", value):
+    if isinstance(value, str) and _FORMULA.match(value):
         return "'" + value  # a spreadsheet would run it as a formula
     return value
 

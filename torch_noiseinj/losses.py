@@ -23,6 +23,10 @@ class Loss:
     curvature: Entrywise
     classifies: bool = False  # its outputs are logits, which for many classes act on each other
 
+    def comparable(self, outputs: Tensor) -> Tensor:
+        """The outputs for the metrics. One logit of many says nothing alone, so those become log-probabilities."""
+        return outputs.log_softmax(-1) if self.classifies and outputs.shape[-1] > 1 else outputs
+
 
 LOSSES: dict[str, Loss] = {}
 

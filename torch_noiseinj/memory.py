@@ -23,8 +23,18 @@ def _cgroup_limits() -> list[int]:
     return limits
 
 
+def _process_limits() -> list[int]:
+    """What is left under limits on the address space and the data, as ``ulimit -v`` or ``prlimit --as`` set them."""
+    process = psutil.Process()
+    if not hasattr(process, "rlimit"):  # it is only on Linux and FreeBSD
+        return []
+    used = process.memory_info()
+    limits = (process.rlimit(psutil.RLIMIT_AS)[0], used.vms), (process.rlimit(psutil.RLIMIT_DATA)[0], used.data)
+    return [max(limit - taken, 0) for limit, taken in limits if limit != psutil.RLIM_INFINITY]
+
+
 def capacity(device: torch.device) -> int:
     """In bytes. On a GPU, what other processes hold does not count."""
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
-    return min([psutil.virtual_memory().total, *_cgroup_limits()])
+    return min([psutil.virtual_memory().total, *_cgroup_limits(), *_process_limits()])

@@ -1,11 +1,12 @@
 """The random-feature model."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from torch_noiseinj.activations import Function, get_activation
+from torch_noiseinj.activations import Activation, Function, get_activation, unwrapped
 from torch_noiseinj.augment import check_augmentation
 from torch_noiseinj.augment.base import staged
 from torch_noiseinj.checks import as_tensor, check_count, check_number
@@ -72,6 +73,13 @@ class RandomFeatures(LinearReadout):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._buffers.setdefault("feature_bias", None)  # which a pickle in format 1 lacks
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """An activation with parameters moves with the model. It is frozen like F, and so it is no submodule."""
+        function = unwrapped(self.activation) if isinstance(self.activation, Activation) else None
+        if isinstance(function, nn.Module):
+            function._apply(fn)
+        return super()._apply(fn, recurse)
 
     @property
     def in_features(self) -> int:

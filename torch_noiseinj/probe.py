@@ -11,11 +11,13 @@ from torch_noiseinj.augment import check_augmentation
 from torch_noiseinj.augment.base import check_keeps_zeros, staged
 from torch_noiseinj.batches import Form, as_rows
 from torch_noiseinj.checks import is_sparse
+from torch_noiseinj.features.copies import DeviceCopies
+from torch_noiseinj.features.encoders import load_encoder
 from torch_noiseinj.features.network import BATCH_SIZE, Network
-from torch_noiseinj.features.pretrained import load_encoder
 from torch_noiseinj.modules import device_of
 from torch_noiseinj.readout import LinearReadout
 from torch_noiseinj.sparse import as_sparse, with_values
+from torch_noiseinj.user_code import inputs_given_as_bytes
 
 
 class FrozenFeatures(LinearReadout):
@@ -32,6 +34,7 @@ class FrozenFeatures(LinearReadout):
     """
 
     network: Callable[[Any], Any] | None
+    network_device: torch.device | None = None  # where the network runs, if not on the readout's device
 
     def __init__(
         self,
@@ -51,7 +54,8 @@ class FrozenFeatures(LinearReadout):
         return cls(load_encoder(name, image_size), **settings)
 
     def runner(self) -> Network | None:
-        return None if self.network is None else Network(self.network, self.batch_size)
+        copies = vars(self).setdefault("_copies", DeviceCopies())  # a pickle in format 2 lacks them
+        return None if self.network is None else Network(self.network, self.batch_size, self.network_device, copies)
 
     def rows_of(self, x: Any) -> tuple[Tensor, Form]:
         network = self.runner()
@@ -71,7 +75,8 @@ class FrozenFeatures(LinearReadout):
             values = rows.values().to(self.readout.dtype)
             return with_values(rows, values if augmentation is None else augmentation(values))
         at = staged(augmentation, len(rows))
-        rows = form.rows(at("input", form.batch(rows)), rows)
+        with inputs_given_as_bytes(form.is_bytes):
+            rows = form.rows(at("input", form.batch(rows)), rows)
         features = rows if network is None else network.computed(rows, form)
         return at("features", at("preactivation", features.to(self.readout.dtype)))
 

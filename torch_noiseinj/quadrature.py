@@ -57,7 +57,7 @@ def survey(function: Callable[[Tensor], Tensor]) -> tuple[tuple[float, ...], flo
     centres = radius * (2 * np.arange(-25, 25) + 0.7071)
     unresolved: list[tuple[float, float]] = []
     while centres.size and radius > 1e-14:
-        values = function(torch.from_numpy(centres[:, None] + radius * unit)).numpy()
+        values = function(torch.from_numpy(centres[:, None] + radius * unit)).detach().numpy()
         if not np.isfinite(values).all():
             raise ValueError("activation must be finite on [-30, 30]")
         centres = centres[np.abs(values @ tail.T).max(1) > 1e-13 * np.maximum(np.abs(values).max(1), 1)]

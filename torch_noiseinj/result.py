@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from torch_noiseinj.checks import check_choice
+from torch_noiseinj.data.model_file import MODEL
+from torch_noiseinj.data.saved_model import load_model
 from torch_noiseinj.experiment.folder.store import Store
 from torch_noiseinj.experiment.run import stored_results
 from torch_noiseinj.experiment.sweep.jobs import is_one_run, read_sweep
-from torch_noiseinj.model_file import MODEL, load_model
 from torch_noiseinj.report.contents import Report
 from torch_noiseinj.report.render import render
 from torch_noiseinj.report.style import STYLES, Sheet

@@ -26,15 +26,16 @@ def _parser() -> argparse.ArgumentParser:
     )
     predict.add_argument("model", type=Path, help="model.npz, or the folder of its run")
     predict.add_argument(
-        "table", type=Path, metavar="data", help="a table; or NPY, NPZ, IDX, an image or a folder of them"
+        "table", type=Path, metavar="data", help="a table, a file of arrays, an image or a folder of images"
     )
     predict.add_argument("--network", action="append", metavar="TARGET", help="the _target_ of the model's network")
     predict.add_argument("--out", type=Path, help="a new CSV file (default: standard output)")
     predict.add_argument("--keep", action="append", default=[], metavar="COLUMN", help="show it beside the predictions")
     predict.add_argument("--delimiter")
     predict.add_argument("--decimal", choices=["point", "comma"])
-    predict.add_argument("--encoding", default="utf-8-sig")
+    predict.add_argument("--encoding")
     predict.add_argument("--header", action=argparse.BooleanOptionalAction)
+    predict.add_argument("--multiline", action=argparse.BooleanOptionalAction)
     predict.add_argument("--sheet")
     predict.add_argument("--date-order", choices=["day_first", "month_first"])
     return parser
@@ -54,21 +55,15 @@ def _report(options: argparse.Namespace) -> None:
 
 
 def _predict(options: argparse.Namespace) -> None:
+    from torch_noiseinj.data.readers.options import FileOptions
+    from torch_noiseinj.data.saved_model import load_model
     from torch_noiseinj.files import csv_text, write_atomically
-    from torch_noiseinj.model_file import load_model
-    from torch_noiseinj.tables.options import FileOptions
-    from torch_noiseinj.tables.saved import TableModel
 
     if options.out is not None and options.out.exists():
         raise ValueError(f"--out {options.out} exists already; remove it or name another file")
     model = load_model(options.model, options.network)
-    spelling = {name: getattr(options, name) for name in FileOptions.model_fields}
-    if isinstance(model, TableModel):
-        frame = model.predict_frame(options.table, options.keep, **spelling)
-    elif options.keep or FileOptions(**spelling) != FileOptions():
-        raise ValueError("--keep and the options for reading are for tables")
-    else:
-        frame = model.predict_frame(options.table)
+    spelling = {name: value for name in FileOptions.model_fields if (value := getattr(options, name)) is not None}
+    frame = model.predict_frame(options.table, options.keep, **spelling)
     text = csv_text(frame.to_dict("records"))
     if options.out is None:
         if isinstance(sys.stdout, io.TextIOWrapper):

@@ -8,6 +8,9 @@ from torch import Tensor
 
 from torch_noiseinj.activations import ACTIVATIONS
 from torch_noiseinj.checks import check_choice, check_number
+from torch_noiseinj.claims import overridden
+from torch_noiseinj.devices import CPU
+from torch_noiseinj.modules import seeded
 
 # E y², E[y·s] and E y of the clean label y for s ~ N(0, 1)
 _CLEAN_MOMENTS = {
@@ -35,6 +38,8 @@ class Teacher:
         check_choice("teacher", self.name, _CLEAN_MOMENTS)
         check_number("flip_prob", self.flip_prob, below=0.5)
         check_number("noise_std", self.noise_std)
+        if overridden(self, Teacher, ["__call__"]):  # its labels are its own, whatever its name
+            return
         if self.classifies and self.noise_std:
             raise ValueError("noise_std is for the relu and identity teachers; sign takes flip_prob")
         if not self.classifies and self.flip_prob:
@@ -42,7 +47,12 @@ class Teacher:
 
     @property
     def classifies(self) -> bool:
-        return self.name == "sign"
+        """Whether the labels are the classes ±1. A subclass with labels of its own is judged by what it returns."""
+        if not overridden(self, Teacher, ["__call__"]):
+            return self.name == "sign"
+        scores = torch.linspace(-4, 4, 100, dtype=torch.float64, device=CPU)  # an even number of them leaves out 0
+        with seeded(CPU, 0):
+            return bool((torch.as_tensor(self(scores)).abs() == 1).all())
 
     @property
     def moments(self) -> tuple[float, float, float]:
@@ -53,6 +63,6 @@ class Teacher:
     def __call__(self, scores: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """The labels of ``scores`` = ξᵀa."""
         labels, draw = ACTIVATIONS[self.name](scores), torch.empty_like(scores)
-        if self.classifies:
+        if self.name == "sign":
             return torch.where(draw.uniform_(generator=generator) < self.flip_prob, -labels, labels)
         return labels + self.noise_std * draw.normal_(generator=generator)

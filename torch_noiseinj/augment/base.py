@@ -1,5 +1,7 @@
 """What an augmentation gives: a perturbation at one stage of the model, and optionally its law."""
 
+import contextlib
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
@@ -8,8 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torch_noiseinj.augment.own_draws import Calls, find_calls, transformed
 from torch_noiseinj.checks import Array, check_range, single
 from torch_noiseinj.claims import overridden, owner
+from torch_noiseinj.devices import CPU
+from torch_noiseinj.modules import seeded
+from torch_noiseinj.user_code import on_a_working_device
 
 STAGES = ("input", "preactivation", "features")
 SEVERAL = "several"  # the stage of a chain that acts at more than one
@@ -49,6 +55,7 @@ class Augmentation(nn.Module):
     needs_images: ClassVar[bool] = False
     takes_columns: ClassVar[bool] = False  # whether a fit can have a level for each column
     is_listed = False  # whether the level was given as a list, from which ``compare`` and the estimators choose
+    batching: Calls | None = None  # how a user's code is called, once a batch has shown that
 
     def __init__(self, level: Any) -> None:
         super().__init__()
@@ -71,7 +78,7 @@ class Augmentation(nn.Module):
 
     @property
     def per_column(self) -> bool:
-        return np.ndim(self.level) > 0
+        return getattr(self.level, "ndim", 0) > 0
 
     def column_levels(self, values: Tensor) -> Tensor:
         """The levels, in a shape that fits a batch of ``values``."""
@@ -92,14 +99,38 @@ class Augmentation(nn.Module):
     def stages(self) -> list[str]:
         return [self.stage]
 
-    def steps(self, samples: int) -> list[Step]:
-        """What it does to one batch of so many ``samples``."""
-        return [(self.stage, self)]
+    def steps(self, samples: int, generator: torch.Generator | None = None, device: torch.device = CPU) -> list[Step]:
+        """What it does to one batch of so many ``samples``. A ``generator`` must be on ``device``."""
+        return [(self.stage, functools.partial(self.applied, generator=generator))]
+
+    def applied(self, values: Any, generator: torch.Generator | None = None) -> Any:
+        """Call the module so that every sample gets its own draw, which a user's subclass may not see to."""
+        if type(self).__module__.startswith("torch_noiseinj.") or not self.training:
+            return self(values) if generator is None else self(values, generator)
+        with seeded_by(generator, values):
+            if not isinstance(values, Tensor):
+                return self.with_own_draws(self, values)
+            return on_a_working_device(functools.partial(self.with_own_draws, self), values).to(values.device)
+
+    def with_own_draws(self, function: Callable[[Any], Any], batch: Any) -> Any:
+        """Apply a user's ``function``, which is always the same one, with a draw for each sample."""
+
+        def checked(given: Any) -> Any:
+            return same_batch(self.title, given, function(given))
+
+        if len(batch) < 2:
+            return checked(batch)
+        if self.batching is None:
+            with seeded(getattr(batch, "device", CPU), 0):  # so that a faulty function fails on the user's own batch
+                checked(batch.clone() if isinstance(batch, Tensor) else list(batch))
+            self.batching = find_calls(checked, batch)
+        return transformed(checked, batch, self.batching)
 
     @property
     def strength(self) -> float:
         """The level, where it has to be one number."""
-        return single(self.level_name, getattr(self, self.level_name, self.level))  # a subclass may redefine std
+        level = getattr(self, self.level_name, self.level)  # a subclass may redefine std
+        return level if isinstance(level, float) else single(self.level_name, level)
 
     @classmethod
     def law(cls, level: float) -> Law:
@@ -123,6 +154,24 @@ class Augmentation(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{self.level_name}={self.level}"
+
+
+def drawn_by(generator: torch.Generator | None) -> dict[str, Any]:
+    """The argument for ``torch.rand`` and its kin. ``torch.compile`` fails on ``generator=None`` if sizes vary."""
+    return {} if generator is None else {"generator": generator}
+
+
+def seeded_by(generator: torch.Generator | None, values: Any) -> contextlib.AbstractContextManager[None]:
+    """Let a ``generator`` control code that draws from the global ones. It must be on the device of ``values``."""
+    if generator is None:
+        return contextlib.nullcontext()
+    device = getattr(values, "device", CPU)
+    return seeded(device, int(torch.randint(2**62, (), device=device, generator=generator)))
+
+
+def is_called_for_each_sample(augmentation: Augmentation | None) -> bool:
+    parts = () if augmentation is None else augmentation.modules()
+    return any(getattr(part, "batching", None) in (Calls.EACH_ALONE, Calls.EACH_IN_GROUP) for part in parts)
 
 
 def staged(augmentation: Augmentation | None, samples: int) -> Callable[[str, Any], Any]:
@@ -150,6 +199,8 @@ def same_batch(name: str, given: Any, result: Any) -> Any:
         raise ValueError(f"{name} must keep the shape of a batch, but it turned {tuple(given.shape)} into {found}")
     if not result.isfinite().all():
         raise ValueError(f"{name} returned NaN or infinity")
+    if given.dtype == torch.uint8:  # pixels, which may have been given fractions
+        return result.to(given.device, torch.float32)
     if result.is_floating_point() and not given.is_floating_point():
         raise ValueError(f"{name} made fractions of whole numbers. If they are not IDs, pass them as floats")
     return result.to(given)

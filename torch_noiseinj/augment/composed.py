@@ -1,14 +1,17 @@
 """Augmentations made of a user's functions, and of other augmentations."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from torch_noiseinj.augment.base import SEVERAL, STAGES, Augmentation, Law, Step, has_law, same_batch
+from torch_noiseinj.augment.base import SEVERAL, STAGES, Augmentation, Law, Step, drawn_by, has_law, seeded_by
 from torch_noiseinj.checks import check_choice, check_probability
+from torch_noiseinj.devices import CPU
 from torch_noiseinj.modules import device_of, dtype_of, name_of
+from torch_noiseinj.user_code import inputs_were_bytes, on_a_working_device, on_bytes
 
 
 class _Made(Augmentation):
@@ -18,6 +21,9 @@ class _Made(Augmentation):
 
     def __init__(self) -> None:
         super().__init__(1.0)
+
+    def applied(self, values: Any, generator: torch.Generator | None = None) -> Any:
+        return self(values) if generator is None else self(values, generator)
 
     def extra_repr(self) -> str:
         return ""
@@ -46,10 +52,14 @@ class OnInputs(_Made):
     def forward(self, values: Any, generator: torch.Generator | None = None) -> Any:
         if not self.training:
             return values
-        if not (isinstance(values, Tensor) and values.is_floating_point()):
-            return same_batch(self.title, values, self.function(values))
-        given = values.to(device_of(self.function), dtype_of(self.function), copy=True)  # it may work in place
-        return same_batch(self.title, values, self.function(given))
+        perturb = functools.partial(self.with_own_draws, self.function)
+        with seeded_by(generator, values):
+            if not isinstance(values, Tensor):
+                return perturb(values)
+            dtype, batch = dtype_of(self.function), values.to(device_of(self.function))
+            if self.stage == "input" and inputs_were_bytes():
+                return on_bytes(perturb, batch, dtype).to(values) / 255
+            return on_a_working_device(perturb, batch.to(dtype) if batch.is_floating_point() else batch).to(values)
 
 
 class OnFeatures(OnInputs):
@@ -87,11 +97,12 @@ class Chain(_Made):
     def stages(self) -> list[str]:
         return [stage for part in self.parts for stage in part.stages]
 
-    def steps(self, samples: int) -> list[Step]:
-        return [step for part in self.parts for step in part.steps(samples)]
+    def steps(self, samples: int, generator: torch.Generator | None = None, device: torch.device = CPU) -> list[Step]:
+        return [step for part in self.parts for step in part.steps(samples, generator, device)]
 
     def forward(self, values: Any, generator: torch.Generator | None = None) -> Any:
-        for _, step in self.steps(len(values)) if self.training else ():
+        device = values.device if isinstance(values, Tensor) else CPU
+        for _, step in self.steps(len(values), generator, device) if self.training else ():
             values = step(values)
         return values
 
@@ -103,8 +114,8 @@ class Sometimes(Chain):
         super().__init__(augmentation)
         self.p = check_probability("p", p)
 
-    def steps(self, samples: int) -> list[Step]:
-        chosen = torch.rand(samples, device="cpu") < self.p
+    def steps(self, samples: int, generator: torch.Generator | None = None, device: torch.device = CPU) -> list[Step]:
+        chosen = torch.rand(samples, device=CPU if generator is None else device, **drawn_by(generator)) < self.p
 
         def on_chosen(step: Callable[[Any], Any]) -> Callable[[Any], Any]:
             def apply(values: Any) -> Any:
@@ -115,7 +126,7 @@ class Sometimes(Chain):
 
             return apply
 
-        return [(stage, on_chosen(step)) for stage, step in super().steps(samples)]
+        return [(stage, on_chosen(step)) for stage, step in super().steps(samples, generator, device)]
 
     def extra_repr(self) -> str:
         return f"p={self.p}"

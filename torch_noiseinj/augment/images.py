@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_noiseinj.augment.base import Augmentation
+from torch_noiseinj.augment.base import Augmentation, drawn_by
 from torch_noiseinj.augment.methods import register
 from torch_noiseinj.batches import has_channels_last
 from torch_noiseinj.checks import check_probability
@@ -48,7 +48,7 @@ class Shift(_OnImages):
         for axis in (2, 3):
             size, shape = images.shape[axis], [len(images), 1, 1, 1]
             shape[axis] = size
-            offsets = torch.randint(-reach, reach + 1, (len(images), 1), device=device, generator=generator)
+            offsets = torch.randint(-reach, reach + 1, (len(images), 1), device=device, **drawn_by(generator))
             sources = (torch.arange(size, device=device) - offsets).clamp(0, size - 1)
             images = images.gather(axis, sources.view(shape).expand_as(images))
         return images
@@ -68,5 +68,5 @@ class Flip(_OnImages):
         check_probability("probability", torch.as_tensor(self.level).max())
 
     def moved(self, images: Tensor, generator: torch.Generator | None) -> Tensor:
-        chosen = torch.rand(len(images), 1, 1, 1, device=images.device, generator=generator) < self.strength
+        chosen = torch.rand(len(images), 1, 1, 1, device=images.device, **drawn_by(generator)) < self.strength
         return torch.where(chosen, images.flip(-1), images)

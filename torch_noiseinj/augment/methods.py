@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from torch_noiseinj.augment.base import Augmentation, Law
+from torch_noiseinj.augment.base import Augmentation, Law, drawn_by
 from torch_noiseinj.checks import check_choice
 
 Kind = TypeVar("Kind", bound=type[Augmentation])
@@ -48,7 +48,7 @@ class GaussianNoise(Augmentation):
         return Law(std=level)
 
     def draw(self, shape: tuple[int, ...], device: torch.device, generator: torch.Generator | None) -> Tensor:
-        return torch.randn(shape, dtype=torch.float32, device=device, generator=generator)
+        return torch.randn(shape, dtype=torch.float32, device=device, **drawn_by(generator))
 
     def perturb(self, values: Tensor, draw: Tensor) -> Tensor:
         if self.per_column:
@@ -65,7 +65,7 @@ class _Mask(Augmentation):
         super().__init__(rate)
 
     def draw(self, shape: tuple[int, ...], device: torch.device, generator: torch.Generator | None) -> Tensor:
-        return torch.rand(shape, dtype=torch.float32, device=device, generator=generator) >= self.strength
+        return torch.rand(shape, dtype=torch.float32, device=device, **drawn_by(generator)) >= self.strength
 
     def perturb(self, values: Tensor, draw: Tensor) -> Tensor:
         kept = values / (1 - self.strength) if self.rescales else values
@@ -133,5 +133,5 @@ class HalfNoise(GaussianNoise):
     method = "half_noise"
 
     def draw(self, shape: tuple[int, ...], device: torch.device, generator: torch.Generator | None) -> Tensor:
-        chosen = torch.rand(shape[0], *[1] * (len(shape) - 1), device=device, generator=generator) < 0.5
+        chosen = torch.rand(shape[0], *[1] * (len(shape) - 1), device=device, **drawn_by(generator)) < 0.5
         return chosen * super().draw(shape, device, generator)

@@ -1,6 +1,6 @@
 """What a data source gives: the training and the test part for a seed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -9,9 +9,9 @@ import pandas as pd
 from torch import Tensor
 
 from torch_noiseinj.batches import Form
+from torch_noiseinj.data.dataset import Preprocessing
 from torch_noiseinj.data.options import SourceOptions
 from torch_noiseinj.metrics import Task
-from torch_noiseinj.model_file import Fitted, SavedModel
 from torch_noiseinj.partitions import Units
 from torch_noiseinj.teacher import Teacher
 
@@ -38,12 +38,12 @@ class Split(NamedTuple):
 
 
 class AllRows(NamedTuple):
-    """Every sample, and a function from a fit on them, its record, and whether it gives logits, to the model."""
+    """Every sample, for fitting the saved model."""
 
     x: Tensor
     y: Tensor
-    classes: list[str] | None
-    pack: Callable[[Fitted, dict[str, Any], bool], SavedModel]
+    classes: list[Any] | None
+    preprocessing: Preprocessing  # which has made ``x``
     units: Units | None = None
 
 

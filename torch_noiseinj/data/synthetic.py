@@ -23,6 +23,7 @@ class Synthetic(Source):
 
     def __init__(self, options: SourceOptions) -> None:
         super().__init__(options)
+        options.data.refuse_unused((), f"data={self.name}")
         self.task = "classification" if self.teacher(options).classifies else "regression"
 
     @classmethod

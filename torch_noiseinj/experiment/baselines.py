@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from torch_noiseinj.checks import Array
 from torch_noiseinj.experiment.records import BASELINE_NAMES
 from torch_noiseinj.fit.folds import FOLDS, Folds
+from torch_noiseinj.fit.ridge_scale import typical_variance
 from torch_noiseinj.metrics import Task, class_index
 from torch_noiseinj.partitions import Units
 from torch_noiseinj.threads import check_wanted
@@ -39,12 +40,12 @@ def _constant(problem: Problem) -> Array:
 def _linear(problem: Problem) -> Array:
     from sklearn.linear_model import RidgeCV  # slow to import
 
-    settings = {}
+    settings, unit = {}, typical_variance(torch.from_numpy(problem.x))
     if (units := problem.units) is not None:
         folds = Folds.of(units, min(FOLDS, units.size - units.timed), problem.seed)
         pairs = [(np.concatenate([folds.parts[part] for part in folds.seen(i)]), folds.parts[i]) for i in folds.scored]
         settings = {"cv": pairs, "scoring": "neg_mean_squared_error"}
-    model = RidgeCV(len(problem.x) * _RIDGES, **settings).fit(problem.x, problem.y, problem.weights)
+    model = RidgeCV(len(problem.x) * unit * _RIDGES, **settings).fit(problem.x, problem.y, problem.weights)
     return model.predict(problem.x_test).reshape(len(problem.x_test), -1)
 
 

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from torch_noiseinj.data import Source
-from torch_noiseinj.devices import CPU
+from torch_noiseinj.data.model_file import MODEL, Metadata
+from torch_noiseinj.data.readers.names import listed
+from torch_noiseinj.data.saved_model import SavedModel, load_model
 from torch_noiseinj.experiment.folder.outputs import stand_in, warn
 from torch_noiseinj.experiment.folder.store import Store
 from torch_noiseinj.experiment.procedure import Procedure
@@ -15,12 +17,10 @@ from torch_noiseinj.fit.scoring import HeldOut
 from torch_noiseinj.hashing import short_hash
 from torch_noiseinj.losses import LOSSES
 from torch_noiseinj.metrics import class_index
-from torch_noiseinj.model_file import MODEL, Fitted, SavedModel, load_model
 from torch_noiseinj.recipes import targets_in
 from torch_noiseinj.report.labels import condition_label, joined, method_at
 from torch_noiseinj.report.recommendation import recommend
 from torch_noiseinj.report.rows import best_row, make_rows
-from torch_noiseinj.tables.names import listed
 
 
 def best_point(results: Results) -> Point:
@@ -40,7 +40,7 @@ def _saved_already(store: Store, wanted: dict[str, Any]) -> tuple[Path, dict[str
 
 
 def fit_model(point: Point, source: Source, procedure: Procedure, seed: int, wanted: dict[str, Any]) -> SavedModel:
-    x, y, classes, pack, units = source.all_rows(seed)
+    x, y, classes, preprocessing, units = source.all_rows(seed)
     design = procedure.design(point, x, seed)
     (fit,) = procedure.train(design, y, [point], units)
     estimate = None if fit.selection is None else fit.selection.score
@@ -53,9 +53,10 @@ def fit_model(point: Point, source: Source, procedure: Procedure, seed: int, wan
     if classes is not None:
         (outputs,) = HeldOut(design.x, y.to(design.x.device)).outputs(design, [fit.solution.weights])
         predicted = set(class_index(outputs + fit.solution.intercept).tolist())
-        training["never_predicted"] = [name for index, name in enumerate(classes) if index not in predicted]
+        training["never_predicted"] = [str(name) for index, name in enumerate(classes) if index not in predicted]
     weights, intercept = (each.cpu().numpy() for each in (fit.solution.weights, fit.solution.intercept))
-    return pack(Fitted(design.features.to(CPU), weights, intercept), training, LOSSES[point.loss].classifies)
+    metadata = Metadata(classes=classes, logits=LOSSES[point.loss].classifies, training=training)
+    return SavedModel(design.features.for_saving(), weights, intercept, preprocessing, metadata)
 
 
 def _write(store: Store, model: SavedModel) -> tuple[Path, dict[str, Any]] | None:

@@ -24,7 +24,7 @@ from torch_noiseinj.fit.sgd import Options
 from torch_noiseinj.formulations import FORMULATIONS
 from torch_noiseinj.losses import LOSSES, SQUARED
 from torch_noiseinj.metrics import ERROR, METRICS
-from torch_noiseinj.schema import Count, Index, Model, count_from, flatten, names, numbers, whole_number
+from torch_noiseinj.schema import Count, Index, Model, count_from, flatten, names, numbers, parse_numbers, whole_number
 from torch_noiseinj.teacher import Teacher
 
 Axis = Literal["features_per_sample", "samples_per_dim", "copies", "level", "ridge"]
@@ -109,10 +109,14 @@ class SGD(Model):
         return self
 
 
+def _ridge_candidates(value: Any) -> Any:
+    return value if value == "auto" else parse_numbers("ridge", value, check_number)
+
+
 class Tuning(_Candidates):
     """What cross-validation chooses from."""
 
-    ridge: Annotated[list[float], numbers(check_number)]
+    ridge: Annotated[list[float] | Literal["auto"], BeforeValidator(_ridge_candidates)]
     extend_ridge: bool = False
     leave_one_out: Literal["auto", "rank_one", "exact"] = "exact"
     folds: Annotated[int, count_from(2)] | None

@@ -14,7 +14,7 @@ from torch_noiseinj.hashing import short_hash
 
 MULTIRUN_FLAGS = ("-m", "--multirun")
 JOBLIB = ("parallel", "joblib")  # launchers
-_PATHS = {"out", "data.path", "data.test_path"}
+_PATHS = {"out", "data.path", "data.test_path", "data.labels"}
 _NAMES = {"data.target", "data.group", "data.time", "data.sheet"}  # of columns and sheets; never interpolated
 _TEXT_KEYS = {*_PATHS, *_NAMES, "data.delimiter", "data.decimal", "pretrained.name"}
 _TEXT_LISTS = {"data.drop", "data.categorical", "data.numeric", "data.text", "data.missing_values"}
@@ -25,6 +25,10 @@ _FREE_KEYS = {*_PATHS, "trials", "device", "shard", "shards", "x_axis", "verdict
 _FREE_KEYS |= {"style", "objective"}
 _CALLBACK = "++hydra.callbacks.noiseinj._target_=torch_noiseinj.experiment.sweep.launches.Launches"
 _LAUNCH_LOGS = "${now:%Y-%m-%d_%H-%M-%S_%f}"
+
+
+def is_multirun(arguments: Collection[str]) -> bool:
+    return not {*MULTIRUN_FLAGS, "hydra.mode=MULTIRUN"}.isdisjoint(arguments)
 
 
 def _key(override: str) -> str:
@@ -76,7 +80,7 @@ def prepare(arguments: list[str]) -> tuple[list[str], set[str]]:
 
     Paths and column names are taken as typed, except that in a multirun a comma still makes a sweep.
     """
-    multirun = bool({*MULTIRUN_FLAGS, "hydra.mode=MULTIRUN"} & set(arguments))
+    multirun = is_multirun(arguments)
     parser, result, flags, fixed = OverridesParser.create(), [], [], set()
     counts: dict[str, float] = {}  # of the values of each key
     for before, argument in itertools.pairwise(["", *arguments]):

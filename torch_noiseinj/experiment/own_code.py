@@ -10,18 +10,20 @@ import torch
 from torch import Tensor
 
 from torch_noiseinj.augment import Augmentation, check_augmentation
+from torch_noiseinj.augment.base import is_called_for_each_sample
 from torch_noiseinj.batches import Form
 from torch_noiseinj.data import Source
 from torch_noiseinj.experiment.config import Config
 from torch_noiseinj.features import FEATURE_MAPS, Frozen, Pretrained
+from torch_noiseinj.features.encoders import load_encoder
 from torch_noiseinj.features.network import Network
-from torch_noiseinj.features.pretrained import load_encoder
 from torch_noiseinj.fingerprint import behaviour
 from torch_noiseinj.fit.design import Design
 from torch_noiseinj.recipes import instantiate
 from torch_noiseinj.sparse import take
 
-_PROBE_ROWS = 8
+_PROBE_ROWS = 8  # on which augmentations are tried
+_SAMPLE_ROWS = 64  # on which a network is
 
 
 class Objects(NamedTuple):
@@ -49,7 +51,7 @@ def _frozen(config: Config, name: str, given: Network | None, rows: Tensor, form
         raise ValueError(f"this pretrained model reads images, so it needs data=images, not {config.source.data.name}")
     if not (form.is_continuous or form.is_text or network.takes_integers):
         form = form._replace(dtype=rows.dtype)
-    form = network.own_form(form)
+    form, network.device = network.own_form(form), rows.device
     return kind(network.checked_width(rows, form), form, network, recipe, network.weights_hash)
 
 
@@ -68,7 +70,7 @@ class OwnCode:
         @functools.cache
         def sample() -> Tensor:
             size, *_ = source.sizes(sweeps[0]["input_dim"], sweeps[0]["samples_per_dim"])
-            return take(source.split(0, size).x, slice(_PROBE_ROWS)).to_dense().to(device, copy=True)
+            return take(source.split(0, size).x, slice(_SAMPLE_ROWS)).to_dense().to(device, copy=True)
 
         custom = {}
         for name, entry in config.own.entries().items():
@@ -88,14 +90,18 @@ class OwnCode:
         """
         found = {}
         for features, design in designs.items():
+            device = design.x.device.type
             if (frozen := self.frozen.get(features)) is not None and frozen.network is not None:
                 found[features] = frozen.network.fingerprint(design.x, frozen.form)
+                rows = design.x[: 1 if isinstance(frozen, Pretrained) else None]  # its settings come with its weights
+                found[f"{features} settings on {device}"] = frozen.network.settings_fingerprint(rows, frozen.form)
             for name, members in self.custom.items():
                 for level, augmentation in members.items():
-                    tried = replace(design, augmentation=augmentation)
+                    tried = replace(design, x=design.x[:_PROBE_ROWS], augmentation=augmentation)
                     if augmentation is not None and augmentation.stage == "input":
-                        rows = tried.perturbed(design.x, augmentation, 0)
+                        rows = tried.perturbed(tried.x, augmentation, 0)
                     else:
                         rows = tried.materialised(1)
-                    found[f"{name} at {level:g} with {features} on {design.x.device.type}"] = behaviour(rows)
+                    calls = ", called for each sample" if is_called_for_each_sample(augmentation) else ""
+                    found[f"{name} at {level:g} with {features} on {device}"] = behaviour(rows) + calls
         return found

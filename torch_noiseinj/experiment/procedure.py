@@ -20,6 +20,7 @@ from torch_noiseinj.fit import sgd
 from torch_noiseinj.fit.design import Design, Targets
 from torch_noiseinj.fit.folds import FOLDS
 from torch_noiseinj.fit.leave_one_out import MOST_ROWS, usable_form
+from torch_noiseinj.fit.ridge_scale import RELATIVE_RIDGES, ridge_unit
 from torch_noiseinj.fit.selection import Validation
 from torch_noiseinj.fit.training import Fit, Job, train
 from torch_noiseinj.formulations import FORMULATIONS
@@ -135,8 +136,13 @@ class Procedure:
         is_whole = self.form is not None and not (self.form.is_continuous or self.form.is_text)
         return self.form._replace(dtype=torch.float64) if self.form is not None and is_whole else self.form
 
-    def ridges(self, point: Point) -> list[float]:
-        return self.tuning.ridge if point.ridge is None else [point.ridge]
+    def ridges(self, point: Point, unit: float = 1.0) -> list[float]:
+        """The candidates. Those of ``tuning.ridge=auto`` are multiples of the features' variance."""
+        if point.ridge is not None:
+            return [point.ridge]
+        if self.tuning.ridge == "auto":
+            return [float(f"{unit * each:.12g}") for each in RELATIVE_RIDGES]
+        return self.tuning.ridge
 
     def weights(self, y: Tensor) -> Tensor | None:
         """Of the training samples in the fit, with mean 1. The metrics do not use them."""
@@ -160,6 +166,8 @@ class Procedure:
         """Select and fit points that share their samples, their formulation and their loss."""
         augmentation = functools.cache(self.augmentation)  # one object for each level lets jobs share a pass
         y = y.to(self.device)
+        scales_ridges = self.tuning.ridge == "auto" and any(point.ridge is None for point in points)
+        unit = ridge_unit(design) if scales_ridges else 1.0
         validation = Validation(
             self.metric,
             self.folds,
@@ -168,6 +176,7 @@ class Procedure:
             form=self.tuning.leave_one_out,
             extends=self.tuning.extend_ridge,
             falls_back=False,
+            ridge_unit=unit,
             rough=self.tuning.dtype == "float32",
         )
         impatient = validation._replace(patience=self.tuning.patience)
@@ -178,7 +187,7 @@ class Procedure:
                 width_of(point, design),
                 point.copies,
                 [augmentation(point.method, level) for level in self.levels(point)],
-                self.ridges(point),
+                self.ridges(point, unit),
                 (impatient if self._may_end_early(point) else validation) if self.validates(point) else None,
                 corrupted.get(point.condition),
             )

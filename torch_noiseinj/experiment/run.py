@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 
 from torch_noiseinj.data import Source
+from torch_noiseinj.data.model_file import MODEL
 from torch_noiseinj.devices import full_precision, resolve_device
 from torch_noiseinj.experiment.best_model import save_best_model
 from torch_noiseinj.experiment.config import Config, Schedule, parse_config
@@ -29,7 +30,6 @@ from torch_noiseinj.experiment.trial import Trials
 from torch_noiseinj.files import csv_text
 from torch_noiseinj.losses import LOSSES
 from torch_noiseinj.metrics import METRICS
-from torch_noiseinj.model_file import MODEL
 from torch_noiseinj.report.render import main_files
 from torch_noiseinj.schema import flatten
 

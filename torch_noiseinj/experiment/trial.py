@@ -166,7 +166,7 @@ class Trials:
             outputs = test.outputs(scored, [each.weights for each in solutions])
             found = {}
             for point, solution, own in zip(points, solutions, outputs, strict=True):
-                own = own + solution.intercept
+                own = LOSSES[point.loss].comparable(own + solution.intercept)
                 found[point] = scorer.scores(own, own if LOSSES[point.loss].classifies else None)
             return found
 

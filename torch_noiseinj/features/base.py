@@ -58,6 +58,10 @@ class FeatureMap:
         moved: dict[str, Any] = {name: tensor.to(device) for name, tensor in self.tensors.items()}
         return replace(self, **moved)
 
+    def for_saving(self) -> Self:
+        """The map as a saved model holds it."""
+        return self.to(torch.device("cpu"))
+
     @property
     def description(self) -> str:
         """How a message names this map."""

@@ -11,9 +11,9 @@ from torch_noiseinj.activations import ACTIVATIONS, Activation
 from torch_noiseinj.batches import Form
 from torch_noiseinj.claims import class_of
 from torch_noiseinj.features.base import FeatureMap
+from torch_noiseinj.features.encoders import load_encoder
 from torch_noiseinj.features.maps import RandomLayer, check_is_layer, register
 from torch_noiseinj.features.network import Network
-from torch_noiseinj.features.pretrained import load_encoder
 from torch_noiseinj.readout import LinearReadout
 
 
@@ -64,6 +64,7 @@ class Frozen(Fixed):
     network: Network | None
     recipe: dict[str, Any] = field(default_factory=dict)
     weights_hash: str | None = None
+    response: list[float] | None = None  # of the network to fixed inputs, which shows settings that are no weights
 
     @property
     def runner(self) -> Network:
@@ -76,19 +77,25 @@ class Frozen(Fixed):
     def __call__(self, x: Tensor) -> Tensor:
         return self.runner.remembered(x, self.form)
 
-    def _checked(self, function: Any) -> Network:
+    def checked(self, function: Any) -> Network:
+        """The function as a network, if it is the one that the model was fitted with."""
         network = Network(getattr(function, "network", function) if isinstance(function, LinearReadout) else function)
         if self.weights_hash is not None and network.weights_hash not in (None, self.weights_hash):
             raise ValueError(f"{network.name} has other weights than when the model was fitted")
+        if self.response is not None and not network.responds_with(self.response, self.form):
+            raise ValueError(f"{network.name} gives other features than when the model was fitted; check its settings")
         return network
 
+    def for_saving(self) -> Self:
+        return replace(self, response=self.runner.response(self.form))
+
     def with_network(self, given: Any) -> Self:
-        return replace(self, network=self._checked(given))
+        return replace(self, network=self.checked(given))
 
     @property
     def plain_fields(self) -> dict[str, Any]:
         dtype = None if self.form.dtype is None else str(self.form.dtype).removeprefix("torch.")
-        fields = {name: getattr(self, name) for name in ("columns", "recipe", "weights_hash")}
+        fields = {name: getattr(self, name) for name in ("columns", "recipe", "weights_hash", "response")}
         return fields | {"form": [self.form.shape, dtype]}
 
     @classmethod
@@ -105,4 +112,4 @@ class Pretrained(Frozen):
 
     @functools.cached_property
     def runner(self) -> Network:
-        return self.network or self._checked(load_encoder(**self.recipe))
+        return self.network or self.checked(load_encoder(**self.recipe))

@@ -16,6 +16,7 @@ from torch_noiseinj.batches import Form
 from torch_noiseinj.modules import in_mode, seeded
 from torch_noiseinj.streams import Stream, derive_seed, torch_stream
 from torch_noiseinj.threads import in_parallel
+from torch_noiseinj.user_code import inputs_given_as_bytes
 
 # BLOCK and TILE decide which random numbers a seed gives, so stored runs depend on them.
 BLOCK = 256  # samples that share a generator
@@ -85,8 +86,9 @@ def called(augmentation: Augmentation, values: Tensor, seed: int, form: Form | N
     """
     form = form if augmentation.stage in ("input", "whole") else None
     batch = values.clone() if form is None else form.batch(values)
-    with seeded(values.device, seed), in_mode(augmentation, training=True):
-        result = augmentation(batch)
+    are_bytes = form is not None and form.is_bytes
+    with seeded(values.device, seed), in_mode(augmentation, training=True), inputs_given_as_bytes(are_bytes):
+        result = augmentation.applied(batch)
     if augmentation.stage == "whole":
         return same_batch(augmentation.title, result, result).to(values)
     result = same_batch(augmentation.title, batch, result)

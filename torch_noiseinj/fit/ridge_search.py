@@ -12,7 +12,7 @@ from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.fit.leave_one_out import Predictor
 
 _STEP = math.sqrt(10)  # between the ridges beyond the list
-_LOWEST, _HIGHEST = 1e-10, 1e8
+_LOWEST, _HIGHEST = 1e-10, 1e8  # times the variance of the features
 _LEAST_GAIN = 1e-4  # relative; less is a plateau
 
 
@@ -63,7 +63,7 @@ def _improves(new: Scored, old: Scored) -> bool:
     return best_of([old, new]) == 1 and (lower_cost or lower_loss)
 
 
-def beyond_the_ends(predict: Predictor, judge: Judge, scored: Sequence[Scored]) -> list[Scored]:
+def beyond_the_ends(predict: Predictor, judge: Judge, scored: Sequence[Scored], unit: float) -> list[Scored]:
     """If the best of the ``scored`` ridges is the largest or the smallest, go on that way for as long as it pays.
 
     Return the further ridges that paid.
@@ -71,7 +71,7 @@ def beyond_the_ends(predict: Predictor, judge: Judge, scored: Sequence[Scored]) 
     best, ridges, improvements = scored[best_of(scored)], [each.ridge for each in scored], []
     for end, factor in ((max(ridges), _STEP), (min(ridges), 1 / _STEP)):
         ridge = best.ridge if best.ridge == end else math.nan
-        while _LOWEST <= (ridge := ridge * factor) <= _HIGHEST:
+        while _LOWEST <= (ridge := ridge * factor) / unit <= _HIGHEST:
             (further,) = scored_ridges(predict, judge, [float(f"{ridge:.12g}")])
             if isinstance(further, NumericalError) or not _improves(further, best):
                 break

@@ -42,6 +42,7 @@ class Validation(NamedTuple):
     extends: bool = False  # whether a choice at an end of the ridges leads beyond them
     falls_back: bool = True  # to folds, if a ridge is too small to leave one out; or else that candidate drops out
     rough: bool = False  # whether the copies may be made in float32
+    ridge_unit: float = 1.0  # the variance of the features, by which the search beyond the ridges is bounded
     patience: int | None = None  # for ascending strengths: how many in a row must be worse to end the search
 
 
@@ -142,7 +143,7 @@ class _Contest:
     def _judge(self, ridges: Sequence[float], predictions: Tensor) -> list[Scored]:
         metric, jackknife, outputs = self.validation.metric, self.jackknife, predictions[:, self.rows]
         # For each ridge and each set of samples, its score and then each output's loss. They leave the device together.
-        scores = torch.stack([jackknife.scores(metric, each) for each in outputs])
+        scores = torch.stack([jackknife.scores(metric, each) for each in self.loss.comparable(outputs)])
         losses = torch.stack([weighted_mean(each, jackknife.weights) for each in self.loss.value(outputs, jackknife.y)])
         tables = torch.cat([scores[..., None], losses], -1).cpu().numpy()
         sign = -1 if metric.higher_is_better else 1
@@ -173,7 +174,7 @@ class _Contest:
             raise next(each for each in found if isinstance(each, NumericalError))
         if scored:
             if self.validation.extends and len(self.ridges) > 1:
-                scored += beyond_the_ends(predict, self._judge, scored)
+                scored += beyond_the_ends(predict, self._judge, scored, self.validation.ridge_unit)
             self.candidates[len(self.entries)] = scored
         self.entries.append(found)
 

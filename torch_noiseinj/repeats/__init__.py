@@ -15,13 +15,13 @@ from torch_noiseinj.repeats.exact import (
     is_finely_measured,
     partial_copies,
 )
-from torch_noiseinj.repeats.inputs import Inputs
+from torch_noiseinj.repeats.inputs import Comparable
 from torch_noiseinj.repeats.near import near_pairs
 
-__all__ = ["Inputs", "find_repeats"]
+__all__ = ["Comparable", "find_repeats"]
 
 
-def find_repeats(inputs: Inputs, y: np.ndarray, classifies: bool) -> np.ndarray | None:
+def find_repeats(inputs: Comparable, y: np.ndarray, classifies: bool) -> np.ndarray | None:
     """A label for each sample, which it shares with its repeats; or ``None`` if no sample repeats.
 
     ``y`` has the targets as (samples, outputs), with classes as ±1.

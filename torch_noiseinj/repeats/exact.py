@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import pdtrc
 
-from torch_noiseinj.repeats.inputs import MOST_TABLE_COLUMNS, Inputs
+from torch_noiseinj.repeats.inputs import MOST_TABLE_COLUMNS, Comparable
 
 FEW_SETTINGS = 32  # the most that a designed experiment is taken to have, if they do not fill a grid
 _SIGNIFICANCE = 1e-3
@@ -23,7 +23,7 @@ _DIFFERING_TARGETS = 0.2  # among copies, as a share of those that differ among 
 _FINE = 0.1  # a target is finely measured if its values fill less than this share of their grid
 
 
-def equal_rows(inputs: Inputs) -> np.ndarray:
+def equal_rows(inputs: Comparable) -> np.ndarray:
     """For each row, the position of the first one that equals it."""
     numbers, categories, sparse = inputs
     first_seen: dict[bytes, int] = {}
@@ -39,7 +39,7 @@ def equal_rows(inputs: Inputs) -> np.ndarray:
     return found
 
 
-def is_few_settings(inputs: Inputs, distinct: np.ndarray) -> bool:
+def is_few_settings(inputs: Comparable, distinct: np.ndarray) -> bool:
     """Whether the ``distinct`` rows look like an experiment's design: few, and made of a few values in few columns."""
     if len(distinct) > FEW_SETTINGS or len(distinct) == inputs.samples:
         return False
@@ -61,7 +61,7 @@ def is_finely_measured(y: np.ndarray) -> bool:
     return any(len(values) > FEW_SETTINGS and _filled_share(values) < _FINE for values in map(np.unique, y.T))
 
 
-def _chances_of_a_match(inputs: Inputs, distinct_rows: int) -> Iterator[np.ndarray]:
+def _chances_of_a_match(inputs: Comparable, distinct_rows: int) -> Iterator[np.ndarray]:
     """For each column, the chance that a random sample has the same value there as each row."""
     for codes in inputs.categories.T:
         yield np.bincount(codes)[codes] / inputs.samples
@@ -77,7 +77,7 @@ def _chances_of_a_match(inputs: Inputs, distinct_rows: int) -> Iterator[np.ndarr
         yield np.bincount(codes)[codes] / inputs.samples * (_filled_share(values) if is_continuous else 1)
 
 
-def _neighbours_counts(inputs: Inputs, row_counts: np.ndarray) -> np.ndarray:
+def _neighbours_counts(inputs: Comparable, row_counts: np.ndarray) -> np.ndarray:
     """For each row, how often a row that differs from it in one given cell occurs, on average over such rows."""
     if not 1 < inputs.numbers.shape[1] + inputs.categories.shape[1] <= MOST_TABLE_COLUMNS or inputs.sparse.nnz:
         return np.zeros(inputs.samples)
@@ -94,7 +94,7 @@ def _neighbours_counts(inputs: Inputs, row_counts: np.ndarray) -> np.ndarray:
     return total / max(len(columns), 1)
 
 
-def is_beyond_chance(inputs: Inputs, first_equal: np.ndarray) -> np.ndarray:
+def is_beyond_chance(inputs: Comparable, first_equal: np.ndarray) -> np.ndarray:
     """Which rows have an equal that chance does not explain. ``first_equal`` is what ``equal_rows`` returns.
 
     Rows that chance alone would give an equal are left alone. The others are ranked from the least likely one on, and
@@ -124,10 +124,10 @@ def is_beyond_chance(inputs: Inputs, first_equal: np.ndarray) -> np.ndarray:
     return found
 
 
-def _identifying_parts(inputs: Inputs) -> Iterator[Inputs]:
+def _identifying_parts(inputs: Comparable) -> Iterator[Comparable]:
     """Parts of the rows that would tell one sample from another: the text, and some of the many-valued numbers."""
     numbers, categories, sparse = inputs
-    nothing = Inputs(numbers[:, :0], categories[:, :0], sparse[:, :0])
+    nothing = Comparable(numbers[:, :0], categories[:, :0], sparse[:, :0])
     if sparse.nnz and numbers.shape[1] + categories.shape[1]:
         yield nothing._replace(sparse=sparse)
     if numbers.shape[1] <= MOST_TABLE_COLUMNS:
@@ -140,7 +140,9 @@ def _identifying_parts(inputs: Inputs) -> Iterator[Inputs]:
             yield nothing._replace(numbers=numbers[:, columns[np.argsort(from_typical, kind="stable")[:count]]])
 
 
-def partial_copies(inputs: Inputs, first_equal: np.ndarray, y: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def partial_copies(
+    inputs: Comparable, first_equal: np.ndarray, y: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Pairs of rows that are copies but for a few columns, such as the date or the source of the record.
 
     Rows also share many columns where tables were joined, as the sales of one shop do. But then their targets differ.

@@ -15,7 +15,7 @@ MOST_TABLE_COLUMNS = 512  # a wider matrix holds pixels, embeddings or words, an
 _WORD_COLUMNS = 2**16  # into which words are hashed
 
 
-class Inputs(NamedTuple):
+class Comparable(NamedTuple):
     """Each part has a row for each sample, and may have no columns."""
 
     numbers: np.ndarray
@@ -23,7 +23,7 @@ class Inputs(NamedTuple):
     sparse: scipy.sparse.csr_array  # bags of words, or other sparse inputs
 
     @classmethod
-    def of(cls, x: Any) -> "Inputs":
+    def of(cls, x: Any) -> "Comparable":
         """From texts, a sparse matrix, or an array or tensor of samples of any shape."""
         if are_texts(x):
             return cls.of_table(pd.DataFrame({"text": np.asarray(x, object)}), ["text"])
@@ -41,7 +41,7 @@ class Inputs(NamedTuple):
         return cls(*_without_one_hot(numbers), scipy.sparse.csr_array((samples, 0)))
 
     @classmethod
-    def of_table(cls, table: pd.DataFrame, texts: Sequence[str]) -> "Inputs":
+    def of_table(cls, table: pd.DataFrame, texts: Sequence[str]) -> "Comparable":
         """From columns of numbers, of categories, and of the free text that ``texts`` names."""
         others = table.drop(columns=texts)
         numbers = others.select_dtypes("number")
@@ -56,20 +56,22 @@ class Inputs(NamedTuple):
     def samples(self) -> int:
         return len(self.numbers)
 
-    def select(self, rows: np.ndarray) -> "Inputs":
+    def select(self, rows: np.ndarray) -> "Comparable":
         """``rows`` must be ascending and distinct. If they are all rows, nothing is copied."""
         return (
-            self if len(rows) == self.samples else Inputs(self.numbers[rows], self.categories[rows], self.sparse[rows])
+            self
+            if len(rows) == self.samples
+            else Comparable(self.numbers[rows], self.categories[rows], self.sparse[rows])
         )
 
-    def with_numbers(self, columns: np.ndarray) -> "Inputs":
+    def with_numbers(self, columns: np.ndarray) -> "Comparable":
         return self._replace(numbers=np.hstack([self.numbers, columns]))
 
-    def shuffled(self, rng: np.random.Generator) -> "Inputs":
+    def shuffled(self, rng: np.random.Generator) -> "Comparable":
         """With each column in an order of its own, so that rows resemble each other only by chance."""
         entries = self.sparse.tocoo()
         sparse = scipy.sparse.coo_array((entries.data, (rng.permutation(entries.row), entries.col)), entries.shape)
-        return Inputs(rng.permuted(self.numbers, axis=0), rng.permuted(self.categories, axis=0), _tidy(sparse))
+        return Comparable(rng.permuted(self.numbers, axis=0), rng.permuted(self.categories, axis=0), _tidy(sparse))
 
 
 def _tidy(matrix: Any) -> scipy.sparse.csr_array:

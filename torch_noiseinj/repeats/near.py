@@ -16,7 +16,7 @@ from torch import Tensor
 
 from torch_noiseinj.partitions import linked
 from torch_noiseinj.repeats.exact import equal_rows
-from torch_noiseinj.repeats.inputs import Inputs
+from torch_noiseinj.repeats.inputs import Comparable
 from torch_noiseinj.repeats.points import HELD_ENTRIES, as_points, column_scales
 
 MOST_COPIES = 500  # of one sample
@@ -137,7 +137,7 @@ def _pairs(
             yield np.array([cell[rows], cell[gaps.neighbours[rows, ranks]]])
 
 
-def _pairs_at_one_scale(inputs: Inputs, most_neighbours: np.ndarray, scales: np.ndarray) -> Iterator[np.ndarray]:
+def _pairs_at_one_scale(inputs: Comparable, most_neighbours: np.ndarray, scales: np.ndarray) -> Iterator[np.ndarray]:
     points, by_chance = as_points(inputs, scales), None
     probed = _probe(points, most_neighbours)
     for standard in _STANDARDS:
@@ -169,7 +169,7 @@ def _pairs_at_one_scale(inputs: Inputs, most_neighbours: np.ndarray, scales: np.
             return
 
 
-def near_pairs(inputs: Inputs, class_sizes: np.ndarray | None) -> np.ndarray:
+def near_pairs(inputs: Comparable, class_sizes: np.ndarray | None) -> np.ndarray:
     """The positions of pairs of near copies, as (2, pairs), among ``inputs`` of which no two are equal.
 
     ``class_sizes`` has the number of samples in each one's class, if there are classes.

@@ -5,7 +5,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from torch_noiseinj.repeats.inputs import Inputs
+from torch_noiseinj.repeats.inputs import Comparable
 
 HELD_ENTRIES = 2**23  # of a matrix that is made a part at a time
 _MOST_DIMENSIONS = 256  # wider samples are projected at random, which changes distances by about 4%
@@ -28,7 +28,7 @@ def column_scales(numbers: np.ndarray) -> list[np.ndarray]:
     return [floored] if is_one_enough else [standardised, floored]
 
 
-def as_points(inputs: Inputs, scales: np.ndarray) -> Tensor:
+def as_points(inputs: Comparable, scales: np.ndarray) -> Tensor:
     """The samples as centred points in few enough dimensions. Bags of words have one length, as for the cosine."""
     numbers, categories, sparse = inputs
     rng = np.random.default_rng(0)

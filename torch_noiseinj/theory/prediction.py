@@ -81,7 +81,7 @@ class Setting:
             )
         check_choice("loss", loss, LOSSES)
         if loss == "logistic" and not teacher.classifies:
-            raise ValueError(f"loss=logistic is for the sign teacher, not for {teacher.name}")
+            raise ValueError(f"loss=logistic is for the sign teacher, but {teacher} gives real values")
         activation = get_activation(activation)
         warn_if_uncorrelated(activation)
         return cls(

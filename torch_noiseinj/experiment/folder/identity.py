@@ -1,14 +1,15 @@
 """What the trials of a run depend on, and so whether a command continues, grows or contradicts a stored run."""
 
 import itertools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from torch_noiseinj.augment import AUGMENTATIONS
-from torch_noiseinj.experiment.config import Config, level_key
+from torch_noiseinj.experiment.config import Config, Reporting, Schedule, level_key
 from torch_noiseinj.experiment.own_keys import SWEEP
 from torch_noiseinj.experiment.records import Setup
 from torch_noiseinj.experiment.theory_at import theory_tunes
-from torch_noiseinj.features import FEATURE_MAPS, Frozen, Pretrained
+from torch_noiseinj.features import FEATURE_MAPS, Fixed, Frozen, Pretrained
 from torch_noiseinj.schema import TUNED, flatten
 
 CONTENTS = "data.path (its contents)"
@@ -20,7 +21,7 @@ _REASONS = {
         "below 1e-6, and where the exact form of leaving one sample out meets repeated samples or over 128 copies"
     ),
     "tuning.": "The stored trials chose among the old candidates by the old rules, and might now choose otherwise",
-    "fingerprints.": "The code or the weights behind it have changed",
+    "fingerprints.": "The code or the weights behind it have changed, or a setting, or the way in which it is called",
     _LARGEST: "Label noise is drawn for the largest size at once, so a larger one would change the stored labels",
 }
 _ONLY_FOR_TRIALS = ("seed", "test_samples", "dtype", "solver", "sgd.", "equivalence", _LARGEST)
@@ -130,6 +131,19 @@ def identity(config: Config, digest: str | None, folds: int | None = None) -> Id
         if not (sweep["num_features"] or sweep["features_per_sample"]):
             lists[f"{prefix}num_features"] = [kind.default_width]
     return Identity(shared, lists)
+
+
+def keys_without_effect(config: Config, given: Iterable[str]) -> list[str]:
+    """Those of the ``given`` keys that are for a method, a feature map, a solver or data that the run does not have."""
+    features = {name for sweep in config.grid.sweeps().values() for name in sweep["features"] or ()}
+    effective = identity(config, None).keys | {*Schedule.model_fields, *Reporting.model_fields, "x_axis", "copies"}
+    effective |= {"baselines", "curve_trials", "metric", "tuning.leave_one_out", "tuning.patience"}
+    if all(issubclass(FEATURE_MAPS[name], Fixed) for name in features):
+        effective -= {"num_features", "features_per_sample"}
+    if config.teacher is None:
+        effective -= {"maps", "copies_margin"}
+    checked_elsewhere = ("data.", "pretrained.", "network.", "custom.")
+    return [key for key in given if key not in effective and not key.startswith(checked_elsewhere)]
 
 
 class Work(NamedTuple):

@@ -14,10 +14,11 @@ import zipfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from torch_noiseinj.data.model_file import MODEL
+from torch_noiseinj.data.saved_model import load_model
 from torch_noiseinj.errors import NewerFormatError
 from torch_noiseinj.experiment.records import FORMAT
 from torch_noiseinj.files import write_atomically
-from torch_noiseinj.model_file import MODEL, load_model
 
 SPLITS = "splits.csv"
 _LEDGER = ".written.json"

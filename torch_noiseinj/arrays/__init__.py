@@ -1,1 +1,0 @@
-"""Samples of any shape, images among them: reading them, and saving the model fitted on them."""

@@ -1,0 +1,100 @@
+"""The data set that every way in leads to: a file, a folder, a data frame, a tensor, a ``Dataset`` or a list of texts.
+
+Its inputs are either a table (``tables.py``) or an array (``arrays.py``). Everything after that is written once: the
+classes, the scaling, the splits and the saved model.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from torch_noiseinj.batches import Form
+from torch_noiseinj.checks import Array
+from torch_noiseinj.data.target import Target
+from torch_noiseinj.partitions import Units
+from torch_noiseinj.repeats import Comparable
+from torch_noiseinj.schema import Model
+
+MIN_SAMPLES = 10
+
+
+class NewSamples(NamedTuple):
+    """Samples for which a saved model is asked for predictions."""
+
+    batches: Iterable[Tensor]  # of rows, ready for the feature map
+    shown: pd.DataFrame | None = None  # the columns that stand beside the predictions, such as the files' names
+
+
+class Preprocessing(Model, ABC):
+    """How inputs become rows of numbers. It is learnt from training samples alone, and saved with a model."""
+
+    @abstractmethod
+    def encode(self, inputs: Any) -> Tensor:
+        """The rows of the data set's own kind of ``Inputs``."""
+
+    @abstractmethod
+    def read(self, x: Any, keep: Sequence[str], options: Mapping[str, Any], may_be_sparse: bool) -> NewSamples:
+        """Read and encode new samples, given in any form that ``predict`` takes."""
+
+
+class Inputs(ABC):
+    """The inputs of some samples, as they were read. Nothing has been learnt from them yet."""
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """The number of columns once they are encoded."""
+
+    @property
+    @abstractmethod
+    def form(self) -> Form | None:
+        """The form in which a user's code sees a sample; ``None`` for a plain row of numbers."""
+
+    @property
+    @abstractmethod
+    def is_sparse(self) -> bool:
+        """Whether the encoded rows are sparse."""
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether they have too many columns for the baselines and the learning curves."""
+        return self.is_sparse
+
+    @abstractmethod
+    def take(self, rows: np.ndarray) -> Self:
+        """The inputs of the samples at those positions."""
+
+    @abstractmethod
+    def learn(self, scaling: str) -> Preprocessing:
+        """Learn the preprocessing from these samples."""
+
+    @abstractmethod
+    def comparable(self, following: Self | None = None) -> Comparable:
+        """These samples, and then any ``following`` ones, in the form in which repeats are looked for."""
+
+
+class HeldOutPart(NamedTuple):
+    """A test part that the user gave. It has no say in how the training samples are read."""
+
+    inputs: Any  # of the same kind as the training part's
+    y: Array
+    groups: Units | None = None
+    in_training_group: np.ndarray | None = None  # for each sample, whether the training part has its group too
+
+
+@dataclass(frozen=True)
+class Dataset:
+    inputs: Inputs
+    target: Target
+    units: Units | None  # the samples' groups or times
+    test: HeldOutPart | None
+    sources: pd.Series  # each sample's position in what the user gave, by the line, row or file that names it there
+    digest: str  # identifies the contents, whatever file they came from
+    description: list[str]  # what was understood, in sentences for the user
+    cautions: Sequence[str] = ()  # what looks like a mistake, but may be meant
+    spread: float = 1.0  # the standard deviation of the encoded inputs, in the unit of noise

@@ -1,0 +1,58 @@
+"""LIBSVM's format: each line has a target, and then the entries that are not 0, as ``index:value``."""
+
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from torch_noiseinj.data.readers.text_files import measure, open_text, plain_suffix
+from torch_noiseinj.files import DAMAGE
+
+_SUFFIXES = (".libsvm", ".svm", ".svmlight")
+_FIRST_LINE = re.compile(r"(?:#.*\n)*[-+.\deE]+(?:[ \t]+qid:\d+)?(?:[ \t]+\d+:[-+.\deE]+)+[ \t]*(?:#.*)?(?:\n|\Z)")
+_GLANCE = 4096  # characters
+
+
+class SparseSamples(NamedTuple):
+    x: Any  # a sparse matrix, whose column i holds the entries with the index i
+    y: np.ndarray
+
+    @property
+    def first_index(self) -> int:
+        """Most files count from 1, but scikit-learn writes them from 0."""
+        return int(self.x[:, [0]].nnz == 0)
+
+    def columns(self, first_index: int, width: int | None = None) -> Any:
+        """The matrix from ``first_index`` on. A file does not say its width, so ``width`` pads or cuts it."""
+        x = scipy.sparse.csr_array(self.x[:, first_index:])
+        if width is not None:
+            x.resize((x.shape[0], width))
+        return x
+
+
+def is_libsvm(path: Path) -> bool:
+    """Such files often have no suffix, so their first line decides."""
+    if plain_suffix(path) in _SUFFIXES:
+        return True
+    if plain_suffix(path) in (".csv", ".tsv") or not path.is_file():
+        return False
+    try:
+        with open_text(path, "utf-8-sig") as file:
+            head = file.read(_GLANCE)
+    except DAMAGE:
+        return False
+    return bool(_FIRST_LINE.match(head if len(head) < _GLANCE else head.rpartition(" ")[0]))
+
+
+def read_libsvm(path: Path) -> SparseSamples:
+    from sklearn.datasets import load_svmlight_file  # slow to import
+
+    try:
+        with open_text(path, "utf-8-sig") as file:
+            measure(file)
+        x, y = load_svmlight_file(str(path), zero_based=True)
+    except (*DAMAGE, OverflowError) as error:
+        raise ValueError(f"cannot read {path.name} as a LIBSVM file: {error}") from error
+    return SparseSamples(x, y if (y % 1).any() else y.astype(np.int64))

@@ -1,0 +1,175 @@
+"""From a file of any supported kind to named columns of cells."""
+
+import codecs
+import contextlib
+import gzip
+import io
+import json
+import re
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import arff
+import numpy as np
+import pandas as pd
+import pyarrow.parquet
+
+from torch_noiseinj.checks import is_sparse
+from torch_noiseinj.data.readers import array_files
+from torch_noiseinj.data.readers.delimited import read_delimited
+from torch_noiseinj.data.readers.grids import Cells, cells_of
+from torch_noiseinj.data.readers.libsvm import is_libsvm, read_libsvm
+from torch_noiseinj.data.readers.limits import check_archive, check_bytes, check_cells
+from torch_noiseinj.data.readers.options import ReadRequest
+from torch_noiseinj.data.readers.sheets import read_spreadsheet
+from torch_noiseinj.data.readers.text_files import measure, open_text, plain_suffix
+from torch_noiseinj.files import DAMAGE
+
+_NOT_READ = dict.fromkeys((".xls", ".ods", ".numbers"), "save it as CSV or xlsx first")
+_NOT_READ[".json"] = "save it as CSV, or as JSON Lines with the suffix .jsonl"
+_NOT_READ |= dict.fromkeys((".zip", ".bz2", ".xz", ".7z", ".tar", ".tgz"), "unpack it first")
+# liac-arff would cut 1.7 to 1 in an integer attribute, and knows neither ranges nor dates.
+_ARFF_TYPE = r"""(?im)^(\s*@attribute\s+(?:'.*?'|".*?"|\S+)\s+)(?:{})\b.*$"""
+
+
+class TableFormat(NamedTuple):
+    read: Callable[[Path, ReadRequest], Cells]
+    options: tuple[str, ...] = ()  # which of the file options only this kind of file has a use for
+    default_target: str | None = None
+
+
+def _read_parquet(path: Path, request: ReadRequest) -> Cells:
+    metadata = pyarrow.parquet.read_metadata(path)
+    schema = metadata.schema.to_arrow_schema()
+    check_cells(metadata.num_rows, len(schema))
+    frame = pd.read_parquet(path)
+    # Parquet itself keeps only categories of text; pandas notes the others beside it.
+    for column in (schema.pandas_metadata or {}).get("columns", []):
+        if column["pandas_type"] == "categorical" and column["name"] in frame:
+            frame[column["name"]] = frame[column["name"]].astype("category")
+    return cells_of(frame)
+
+
+def _read_arrays(path: Path, request: ReadRequest) -> Cells:
+    """A vector is a column under its own name, and a matrix X gives the columns X0, X1, ..."""
+    if path.suffix.lower() == ".npz":
+        with contextlib.suppress(zipfile.BadZipFile, NotImplementedError):  # reading it then says what is wrong
+            check_archive(path)
+    arrays = array_files.read_arrays(path)
+    shapes = {name: np.shape(array) for name, array in arrays.items()}
+    if len({shape[:1] for shape in shapes.values()}) != 1 or any(len(s) not in (1, 2) for s in shapes.values()):
+        raise ValueError(
+            f"{path.name} must hold vectors and matrices with one row for each sample, but has {shapes}; for other "
+            "shapes, set data=images or data=arrays"
+        )
+    check_cells(1, sum(int(np.prod(shape)) for shape in shapes.values()))
+    frames = [pd.DataFrame(array.toarray() if is_sparse(array) else array) for array in arrays.values()]
+    for name, frame in zip(arrays, frames, strict=True):
+        frame.columns = [name] if frame.shape[1] == 1 else [f"{name}{number}" for number in frame.columns]
+    return cells_of(pd.concat(frames, axis=1))
+
+
+def _read_libsvm(path: Path, request: ReadRequest) -> Cells:
+    """The columns are ``label``, and ``x1``, ``x2``, ... by the file's indices. Entries that it leaves out are 0."""
+    samples = read_libsvm(path)
+    first, (rows, end) = samples.first_index, samples.x.shape
+    try:
+        check_cells(rows, end)
+    except ValueError as error:
+        raise ValueError(f"{error}. To keep the file sparse, set data=arrays features=identity") from None
+    frame = pd.DataFrame(samples.columns(first).toarray(), columns=[f"x{index}" for index in range(first, end)])
+    absent = [name for name in request.needed if name not in frame and re.fullmatch(r"x\d+", name)]
+    frame = frame.reindex(columns=[*frame, *absent], fill_value=0.0)
+    return cells_of(pd.concat([pd.Series(samples.y, name="label"), frame], axis=1))
+
+
+def _read_arff(path: Path, request: ReadRequest) -> Cells:
+    with open_text(path, request.options.encoding) as file:
+        measure(file)
+        text = file.read()
+    head, _, body = text.lower().partition("@data")
+    check_cells(body.count("\n"), head.count("@attribute") - request.dropped)
+    for types, plain in (("integer|real|numeric", "numeric"), ("date", "string")):
+        text = re.sub(_ARFF_TYPE.format(types), rf"\g<1>{plain}", text)
+    try:
+        stored = arff.load(io.StringIO(text))
+    except arff.ArffException as error:
+        raise ValueError(f"cannot read {path.name} as ARFF: {error}") from error
+    frame = pd.DataFrame(stored["data"], columns=[name for name, _ in stored["attributes"]])
+    nominal = {name: "category" for name, kind in stored["attributes"] if isinstance(kind, list)}
+    return cells_of(frame.astype(nominal))
+
+
+def _read_json_lines(path: Path, request: ReadRequest) -> Cells:
+    records = {}
+    with open_text(path, request.options.encoding) as file:
+        rows = measure(file).lines
+        for number, line in enumerate(file, 1):
+            if not line.strip():
+                continue
+            try:
+                records[number] = json.loads(line)
+            except json.JSONDecodeError as error:
+                raise ValueError(f"line {number} of {path.name} is not JSON: {error.msg}") from None
+            if not isinstance(records[number], dict):
+                raise ValueError(f"line {number} of {path.name} must be an object, with a name for each value")
+            check_cells(rows, len(records[number]) - request.dropped)
+    check_cells(rows, len(set().union(*records.values())) - request.dropped)
+    cells = cells_of(pd.DataFrame(list(records.values())))
+    return cells._replace(frame=cells.frame.set_axis(pd.Index(list(records), name="line")))
+
+
+def _guarded(read: Callable[[Path, ReadRequest], Cells]) -> Callable[[Path, ReadRequest], Cells]:
+    """The same reader of a binary file, with whatever its library raises on damage as a ``ValueError``."""
+
+    def guarded(path: Path, request: ReadRequest) -> Cells:
+        try:
+            return read(path, request)
+        except DAMAGE as error:
+            raise ValueError(f"cannot read {path.name}: {error}") from error
+
+    return guarded
+
+
+_DELIMITED = TableFormat(read_delimited, ("encoding", "delimiter", "header", "multiline"))
+_LIBSVM = TableFormat(_read_libsvm, default_target="label")
+_FORMATS = {
+    **dict.fromkeys((".parquet", ".pq"), TableFormat(_guarded(_read_parquet))),
+    **dict.fromkeys((".xlsx", ".xlsm"), TableFormat(_guarded(read_spreadsheet), ("sheet", "header"))),
+    **dict.fromkeys((".jsonl", ".ndjson"), TableFormat(_read_json_lines, ("encoding",))),
+    **dict.fromkeys(array_files.SUFFIXES, TableFormat(_read_arrays, default_target="y")),
+    ".arff": TableFormat(_read_arff, ("encoding",)),
+}
+TABLE_SUFFIXES = {".csv", ".tsv", *_FORMATS} - {*array_files.SUFFIXES}
+
+
+def format_of(path: Path) -> TableFormat:
+    """By its suffix. Whatever is not known otherwise is delimited text."""
+    if path.is_dir():
+        raise ValueError(f"{str(path)!r} is a folder; name one file, or set data=images")
+    if not path.is_file():
+        raise ValueError(f"there is no file {str(path)!r}")
+    if advice := _NOT_READ.get(plain_suffix(path)):
+        raise ValueError(f"{path.name} is a kind of file that is not read; {advice}")
+    return _FORMATS.get(plain_suffix(path)) or (_LIBSVM if is_libsvm(path) else _DELIMITED)
+
+
+def read_table(path: Path, request: ReadRequest) -> Cells:
+    read = format_of(path).read
+    check_bytes(path.stat().st_size, path.name)
+    try:
+        codecs.lookup(request.options.encoding)
+    except LookupError as error:
+        raise ValueError(f"{request.option('encoding')}: {error}") from None
+    try:
+        return read(path, request)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"cannot unpack {path.name}: {error}") from error
+    except UnicodeError as error:
+        raise ValueError(
+            f"{path.name} is not text in the encoding {request.options.encoding}. Set {request.option('encoding')}: "
+            "files from Windows are often cp1252, and Excel's Unicode text is utf-16"
+        ) from error

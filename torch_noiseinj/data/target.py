@@ -1,0 +1,160 @@
+"""The target, wherever it came from: whether it holds classes or values, and how it becomes ``y``."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import betainc
+
+from torch_noiseinj.checks import Array, as_tensor
+from torch_noiseinj.data.readers.names import listed
+from torch_noiseinj.devices import CPU
+from torch_noiseinj.metrics import class_index, class_targets
+
+MOST_CLASSES = 1000
+FEW_CLASSES = 20  # whole numbers with at most so many values are classes, whatever else they look like
+_LEAST_CLASS_SIZE = 5  # on average, for whole numbers to be taken for classes
+_RARE_CLASS = 0.15  # of the rows of the most common one
+_MOST_COMPARED = 2000  # columns of the inputs in which a trend is looked for
+
+
+class Target(NamedTuple):
+    y: Array  # (samples, outputs): the values, or ±1 for the classes
+    classes: list[Any] | None
+
+
+def _has_trend(values: np.ndarray, inputs: np.ndarray) -> bool:
+    """Whether the average of some input rises or falls with the values, as it would not with the numbers of classes."""
+    inputs = inputs[:, :: 1 + inputs.shape[1] // _MOST_COMPARED]
+    averages = pd.DataFrame(inputs).groupby(values).mean()
+    with np.errstate(invalid="ignore", divide="ignore"):  # for a constant input
+        explained = float(averages.corrwith(averages.index.to_series()).pow(2).max())
+    by_chance = inputs.shape[1] * betainc((len(averages) - 2) / 2, 0.5, 1 - min(explained, 1))
+    return bool(explained > 0.6 and by_chance < 1e-3)
+
+
+def _are_class_numbers(values: np.ndarray, numeric_inputs: Callable[[], np.ndarray]) -> bool:
+    """Whether numbers stand for classes, rather than for a quantity.
+
+    A few whole numbers do. Many do if they count from 0 or 1 with hardly a gap, unless they behave like a count or a
+    score: then the largest values are rare, or the inputs follow them.
+    """
+    distinct, counts = np.unique(values, return_counts=True)
+    if (distinct % 1).any() or len(distinct) > max(2, min(MOST_CLASSES, len(values) / _LEAST_CLASS_SIZE)):
+        return False
+    if len(distinct) <= FEW_CLASSES:
+        return True
+    counts_up = distinct[0] in (0, 1) and len(distinct) >= 0.9 * (distinct[-1] - distinct[0] + 1)
+    largest_are_rare = counts[-len(counts) // 5 :].mean() < counts.mean() / 4
+    return bool(counts_up and not largest_are_rare and not _has_trend(values, numeric_inputs()))
+
+
+def _in_order(labels: np.ndarray) -> list[Any]:
+    """The different labels. Texts that are all numbers are ordered as numbers."""
+    classes = sorted(pd.unique(labels).tolist())
+    numbers = pd.to_numeric(pd.Series(classes, dtype=object), errors="coerce")
+    return classes if numbers.isna().any() else [classes[i] for i in np.argsort(numbers.to_numpy(), kind="stable")]
+
+
+def decide_target(
+    values: np.ndarray | None, labels: np.ndarray | None, task: str, numeric_inputs: Callable[[], np.ndarray], name: str
+) -> Target:
+    """Choose between the two readings of a target: as ``values``, or as the ``labels`` of classes.
+
+    A reading is ``None`` where it is not possible. ``name`` is how messages call the target.
+    """
+    reading = np.asarray(labels if values is None else values)
+    if len(pd.unique(reading.ravel())) < 2:
+        raise ValueError(f"{name} has a single class or value, {reading.ravel()[:1].tolist()[0]!r}")
+    may_be_classes = labels is not None and task != "regression"
+    if not may_be_classes or (values is not None and task == "auto" and not _are_class_numbers(values, numeric_inputs)):
+        return Target(as_tensor(name, reading, CPU).reshape(len(reading), -1).numpy(), None)
+    classes = _in_order(np.asarray(labels))
+    if len(classes) > min(MOST_CLASSES, len(reading) / 2):
+        raise ValueError(
+            f"{name} has {len(classes):,} different values in {len(reading):,} rows, like an ID or free text (the "
+            f"limit is {MOST_CLASSES:,}, and half the rows). It cannot be a class; check data.target and data.task"
+        )
+    return Target(class_targets(pd.Index(classes).get_indexer(labels), len(classes)), classes)
+
+
+def _labels_of(y: Any, samples: int, takes_one_hot: bool) -> np.ndarray:
+    """An array of targets as (samples,), or as (samples, outputs). One-hot rows may become their positions."""
+    if torch.is_tensor(y):
+        y = y.detach().cpu().to(torch.float32 if y.dtype == torch.bfloat16 else y.dtype)
+    y = np.asarray(y)
+    y = y.astype(str) if y.dtype.kind == "S" else y
+    if y.ndim not in (1, 2) or len(y) != samples:
+        raise ValueError(f"there are {samples:,} samples, but their targets have the shape {y.shape}")
+    if pd.isna(y).any():
+        raise ValueError(f"the target of sample {np.argwhere(pd.isna(y))[0, 0]} is missing; leave such samples out")
+    y = np.array(y.tolist()) if y.dtype == object else y
+    if y.ndim == 2 and y.shape[1] == 1:
+        return y[:, 0]
+    is_one_hot = y.ndim == 2 and y.dtype.kind in "biuf" and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all()
+    return y.argmax(1) if is_one_hot and takes_one_hot else y
+
+
+def target_of_array(y: Any, samples: int, task: str, numeric_inputs: Callable[[], np.ndarray]) -> Target:
+    """From an array, a tensor or a list with a target for each sample. Classes keep their own labels."""
+    labels = _labels_of(y, samples, task != "regression")
+    if labels.ndim == 2 and task == "classification":
+        raise ValueError("classification needs one label for each sample, or one-hot rows")
+    values = labels if labels.dtype.kind in "iuf" else None
+    return decide_target(values, labels if labels.ndim == 1 else None, task, numeric_inputs, "the target")
+
+
+def check_not_hidden(targets: pd.Series, classes: list[Any] | None) -> None:
+    """Refuse a test part whose targets are all one value, unless that is a class."""
+    if len(targets) > 1 and targets.nunique() == 1 and (only := targets.tolist()[0]) not in (classes or ()):
+        shown = f"{only:g}" if isinstance(only, float) else only
+        raise ValueError(
+            f"every test target is {shown}, which looks like a placeholder for hidden targets. Leave this test part "
+            "out, and get its predictions from noiseinj predict after the run"
+        )
+
+
+def held_out_targets(y: Any, samples: int, training: Target) -> Array:
+    """The ``y`` of a test part, by the classes of the training part."""
+    classes = training.classes
+    labels = _labels_of(y, samples, classes is not None)
+    check_not_hidden(pd.Series(labels.ravel()), classes)
+    if classes is None:
+        values = as_tensor("the target", labels, CPU).reshape(samples, -1).numpy()
+    elif labels.ndim == 1:
+        index = pd.Index(classes).get_indexer(labels.tolist())
+        if (index < 0).any():
+            unknown = labels[index < 0].tolist()[0]
+            raise ValueError(f"it has the class {unknown!r}, but the training part has {listed(map(str, classes))}")
+        values = class_targets(index, len(classes))
+    else:
+        raise ValueError("it needs one label for each sample, or one-hot rows")
+    if samples < 2 or values.shape[1] != training.y.shape[1]:
+        raise ValueError(f"it needs 2 samples or more, with {training.y.shape[1]} targets each")
+    return values
+
+
+def class_numbers(y: Array) -> np.ndarray:
+    """From ±1 targets to the position of each sample's class."""
+    return class_index(torch.from_numpy(y)).numpy()
+
+
+def describe_target(name: str, target: Target, task: str) -> list[str]:
+    """The sentences that tell the user which task it is, and how large the classes are."""
+    remark = " Set data.task if that is wrong." if task == "auto" else ""
+    if target.classes is None:
+        return [f"{name}: regression.{remark}"]
+    classes, counts = list(map(str, target.classes)), np.bincount(class_numbers(target.y))
+    shown = [f"{label[:30]!r} {count:,}" for label, count in zip(classes[:10], counts, strict=False)]
+    lines = [
+        f"{name}: classification into {len(classes)} classes ({listed(classes, 10)}).{remark}",
+        f"Rows in each class: {', '.join(shown)}" + (", ..." if len(classes) > len(shown) else "."),
+    ]
+    if counts.min() < _RARE_CLASS * counts.max():
+        lines.append(
+            f"Class {classes[counts.argmin()][:30]!r} has only {counts.min() / len(target.y):.1%} of the rows, so the "
+            "share of wrong classes says little of it (metric=balanced_error or auc, and class_weight=balanced)."
+        )
+    return lines

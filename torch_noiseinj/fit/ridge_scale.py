@@ -1,0 +1,50 @@
+"""The ridges that tuning tries by default, in the unit of the features.
+
+Multiplying the features by c and the ridge by c² leaves a fit as it was. So the candidates are multiples of the
+features' variance, and the tuned model does not depend on their unit.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_noiseinj.features import Fixed
+from torch_noiseinj.fit.design import Design
+from torch_noiseinj.sparse import take
+
+RELATIVE_RIDGES = [float(f"{ridge:.12g}") for ridge in np.geomspace(1e-4, 100, 13)]
+_SAMPLES = 1000  # on which the variance is measured
+# Random features of standardised inputs have a variance near 1, which differs a little from trial to trial. It is
+# rounded to a power of this, so that all trials of a run try the same ridges.
+_COARSE_STEP = 1e4
+_NEARLY_ONE = 0.1  # a variance within this share of 1 counts as 1, which keeps the ridges round
+
+
+def typical_variance(rows: Tensor) -> float:
+    """The median over the columns that vary, so that a few columns in another unit do not decide it.
+
+    A column's squared deviations are divided by the number of its entries that are not 0. A rare word, or a unit that
+    is seldom active, then counts by the size of its values and not by its rarity.
+    """
+    rows = rows.double()
+    if rows.is_sparse:
+        columns, values = rows.indices()[1], rows.values()
+        powers = torch.stack([(values != 0).double(), values, values.square()])
+        counts, sums, squares = powers.new_zeros(3, rows.shape[1]).index_add_(1, columns, powers)
+        deviations = squares - sums.square() / len(rows)
+    else:
+        counts, deviations = rows.count_nonzero(0), (rows - rows[0]).var(0, correction=0) * len(rows)
+    variances = (deviations / counts).cpu().numpy()
+    variances = variances[np.isfinite(variances) & (variances > 0)]
+    return float(f"{np.median(variances):.6g}") if len(variances) else 1.0
+
+
+def ridge_unit(design: Design) -> float:
+    """What the ``RELATIVE_RIDGES`` are multiplied by for these features."""
+    stride = -(-len(design.x) // _SAMPLES)
+    variance = typical_variance(design.in_float64().clean(take(design.x, slice(None, None, stride))))
+    if not isinstance(design.features, Fixed):
+        return _COARSE_STEP ** round(math.log(variance, _COARSE_STEP))
+    return 1.0 if abs(variance - 1) < _NEARLY_ONE else variance
