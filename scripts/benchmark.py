@@ -39,6 +39,7 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 import torch_noiseinj as ni
+from torch_noiseinj._util.streams import Stream
 from torch_noiseinj.activations import ACTIVATIONS
 from torch_noiseinj.augment import AUGMENTATIONS, Augmentation
 from torch_noiseinj.augment.base import has_law
@@ -53,7 +54,6 @@ from torch_noiseinj.fit.selection import Validation, select
 from torch_noiseinj.fit.solvers import Request
 from torch_noiseinj.losses import probabilities
 from torch_noiseinj.metrics import SQUARED_ERROR, WRONG_CLASSES
-from torch_noiseinj.streams import Stream
 
 NOISE, DROPOUT = ni.GaussianNoise(0.5), ni.Dropout(0.3)
 INPUTS, SAMPLES, COPIES, WIDTHS, TEST, RIDGE = 500, 1000, 20, range(100, 2001, 100), 4000, 1e-3

@@ -10,19 +10,19 @@ import torch
 from sklearn.linear_model import RidgeCV
 
 import torch_noiseinj as ni
+from torch_noiseinj._util.streams import Stream, derive_seed
+from torch_noiseinj.analysis.rows import make_rows
+from torch_noiseinj.config.quantities import ERROR, TEST_ERROR
 from torch_noiseinj.data import Size, Source
-from torch_noiseinj.experiment.config import parse_config
-from torch_noiseinj.experiment.folder.store import Store
-from torch_noiseinj.experiment.records import TEST_ERROR, RunRecord
 from torch_noiseinj.fit.ridge_scale import RELATIVE_RIDGES
-from torch_noiseinj.metrics import ERROR, METRICS
-from torch_noiseinj.report.rows import make_rows
-from torch_noiseinj.streams import Stream, derive_seed
+from torch_noiseinj.metrics import METRICS
+from torch_noiseinj.store.folder import Store
+from torch_noiseinj.store.records import RunRecord
 
 
 def stacked_ridge_cv(run: RunRecord, source: Source, trial: int) -> tuple[float, float]:
     """The estimated and the test error when RidgeCV chooses noise and ridge, on the trial's own split and F."""
-    seed, point = derive_seed(run.setting("seed"), Stream.TRIAL, trial), run.points[-1]
+    seed, point = derive_seed(run.config.schedule.seed, Stream.TRIAL, trial), run.points[-1]
     split = source.split(seed, Size(point.input_dim, point.samples, point.samples_per_dim))
     model = ni.RandomFeatures(point.input_dim, point.num_features, str(point.activation), seed, bias_std=point.bias_std)
     copies = int(point.copies)
@@ -38,7 +38,7 @@ def stacked_ridge_cv(run: RunRecord, source: Source, trial: int) -> tuple[float,
         pair = torch.from_numpy(outputs.reshape(truth.shape)), torch.from_numpy(truth)
         return float(METRICS[source.task][ERROR].function(*pair, torch.ones(len(truth), dtype=torch.float64)))
 
-    best = max((fit(std) for std in run.setting("tuning.std") if std > 0), key=lambda each: each.best_score_)
+    best = max((fit(std) for std in run.config.tree()["tuning"]["std"] if std > 0), key=lambda each: each.best_score_)
     left_out = best.cv_results_[..., np.abs(alphas - best.alpha_).argmin()]
     return error(left_out, y), error(best.predict(model.features(split.x_test)), split.y_test.numpy())
 
@@ -54,7 +54,7 @@ def main() -> None:
         subprocess.run([sys.executable, "-m", "torch_noiseinj", *arguments], check=True)
         store = Store(options.out / name)
         run = store.load()
-        config, rows = parse_config(run.config), make_rows(store.results(run))
+        config, rows = run.config, make_rows(store.results(run))
         source = config.source_kind(config.source)
         errors = {
             row.point.method: np.array([(each.estimate, each.scores[TEST_ERROR]) for each in row.trials.values()]).T

@@ -10,8 +10,8 @@ from hydra._internal.hydra import Hydra
 from PIL import Image
 
 from runs import run
-from torch_noiseinj.experiment.trial import Trials
 from torch_noiseinj.report import plots
+from torch_noiseinj.run.trial import Trials
 
 # The tests run in parallel processes, where thread pools only get in each other's way.
 torch.set_num_threads(1)

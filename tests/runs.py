@@ -10,10 +10,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 from torch_noiseinj import cli
-from torch_noiseinj.experiment.config import parse_config
-from torch_noiseinj.experiment.defaults import default_keys
-from torch_noiseinj.experiment.folder.store import Store
-from torch_noiseinj.schema import merged
+from torch_noiseinj._util.schema import merged
+from torch_noiseinj.config.files import default_keys
+from torch_noiseinj.store.configuration import parse_config
+from torch_noiseinj.store.folder import Store
 
 TINY = ["input_dim=20", "features_per_sample=[0.5,1,2]", "copies=3", "trials=3", "test_samples=200", "device=cpu"]
 COMMAND = [sys.executable, "-m", "torch_noiseinj"]
@@ -45,7 +45,7 @@ def stored(folder="out"):
 
 
 def source_of(folder="out"):
-    config = parse_config(stored(folder).run.config)
+    config = stored(folder).run.config
     return config.source_kind(config.source)
 
 

@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
+from torch_noiseinj._util.version import __version__ as __version__
 from torch_noiseinj.migrations.pickles import register_moved_modules
 
 if TYPE_CHECKING:
@@ -20,20 +21,18 @@ if TYPE_CHECKING:
         Shift,
         Sometimes,
     )
-    from torch_noiseinj.comparison import compare
     from torch_noiseinj.data.saved_model import load_model
-    from torch_noiseinj.equivalence import check_equivalence
+    from torch_noiseinj.diagnostics.equivalence import check_equivalence
+    from torch_noiseinj.diagnostics.formulations import penalty_matrix, smoothed_activation
     from torch_noiseinj.errors import AssumptionWarning, NumericalError, NumericalWarning
     from torch_noiseinj.fit.logistic import fit_logistic
     from torch_noiseinj.fit.ridge import augmented_features, fit_ridge
     from torch_noiseinj.fit.sgd import fit_sgd
-    from torch_noiseinj.formulations import penalty_matrix, smoothed_activation
     from torch_noiseinj.model import RandomFeatures
     from torch_noiseinj.probe import FrozenFeatures
-    from torch_noiseinj.result import load_run
+    from torch_noiseinj.run.comparison import compare
+    from torch_noiseinj.run.result import load_run
     from torch_noiseinj.teacher import Teacher
-
-__version__ = "0.1.0"
 
 register_moved_modules()
 
@@ -76,15 +75,15 @@ _MODULES = {
     "RandomFeatures": "model",
     "Teacher": "teacher",
     "augmented_features": "fit.ridge",
-    "check_equivalence": "equivalence",
-    "compare": "comparison",
+    "check_equivalence": "diagnostics.equivalence",
+    "compare": "run.comparison",
     "fit_logistic": "fit.logistic",
     "fit_ridge": "fit.ridge",
     "fit_sgd": "fit.sgd",
     "load_model": "data.saved_model",
-    "load_run": "result",
-    "penalty_matrix": "formulations",
-    "smoothed_activation": "formulations",
+    "load_run": "run.result",
+    "penalty_matrix": "diagnostics.formulations",
+    "smoothed_activation": "diagnostics.formulations",
 }
 
 

@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.special import ndtr
 
-from torch_noiseinj.checks import check_choice
-from torch_noiseinj.quadrature import normal_density, normal_rule, survey
-from torch_noiseinj.user_code import on_a_working_device
+from torch_noiseinj._util.checks import check_choice
+from torch_noiseinj._util.quadrature import normal_density, normal_rule, survey
+from torch_noiseinj._util.user_code import on_a_working_device
+from torch_noiseinj.config.choices import choices_of
 
 Function = Callable[[Tensor], Tensor]
 
@@ -142,7 +143,8 @@ def _identity(h: Tensor) -> Tensor:
 
 
 _BROKEN_LINE = ((0.0,), math.inf)
-ACTIVATIONS = {
+ACTIVATIONS: dict[str, Activation] = choices_of("activation")
+ACTIVATIONS |= {
     activation.name: activation
     for activation in (
         Activation("relu", torch.relu, _BROKEN_LINE, _relu_expansion, in_place=torch.relu_),

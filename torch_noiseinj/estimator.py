@@ -12,37 +12,28 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from torch_noiseinj._util.checks import Array, check_choice, check_copies, check_count, check_range, number_list, single
+from torch_noiseinj._util.devices import resolve_device
+from torch_noiseinj._util.memory import check_memory
+from torch_noiseinj._util.tensors import as_tensor, is_sparse, sample_weights
 from torch_noiseinj.activations import Function
 from torch_noiseinj.augment import Augmentation, check_augmentation, make_augmentation
 from torch_noiseinj.augment.family import family_of
-from torch_noiseinj.batches import are_texts
-from torch_noiseinj.checks import (
-    Array,
-    as_tensor,
-    check_choice,
-    check_copies,
-    check_count,
-    check_memory,
-    check_range,
-    is_sparse,
-    number_list,
-    sample_weights,
-    single,
-)
-from torch_noiseinj.devices import resolve_device
 from torch_noiseinj.fit import leave_one_out
 from torch_noiseinj.fit.design import Design, Targets
 from torch_noiseinj.fit.folds import FOLDS
 from torch_noiseinj.fit.path import memory_needed
 from torch_noiseinj.fit.ridge import Model, checked_design
 from torch_noiseinj.fit.selection import Validation, select
-from torch_noiseinj.fit.training import Job, train
+from torch_noiseinj.fit.solver import ClosedForm
+from torch_noiseinj.fit.training import Candidates, train
 from torch_noiseinj.losses import LOGISTIC, SQUARED, Loss, probabilities
 from torch_noiseinj.metrics import SQUARED_ERROR, WRONG_CLASSES, Metric, class_index, class_targets
 from torch_noiseinj.model import RandomFeatures
-from torch_noiseinj.partitions import Units, units_of_groups, with_repeats
 from torch_noiseinj.probe import FrozenFeatures
-from torch_noiseinj.repeats import Comparable, find_repeats
+from torch_noiseinj.samples.batches import are_texts
+from torch_noiseinj.samples.partitions import Units, units_of_groups, with_repeats
+from torch_noiseinj.samples.repeats import Comparable, find_repeats
 
 __all__ = ["AugmentedLogisticClassifier", "AugmentedRidgeClassifier", "AugmentedRidgeRegressor"]
 
@@ -162,7 +153,7 @@ class _Augmented(BaseEstimator):
             folds = folds or FOLDS
         return Validation(metric, folds, weights, units, self.leave_one_out)
 
-    def _choose(self, design: Design, targets: Targets, job: Job, per_output: bool) -> tuple[int, Array]:
+    def _choose(self, design: Design, targets: Targets, job: Candidates, per_output: bool) -> tuple[int, Array]:
         """The position of the level, and each output's ridge."""
         self.cv_error_ = self.cv_errors_ = self.cv_scheme_ = self.nested_cv_error_ = None
         if job.validation is None:
@@ -208,12 +199,12 @@ class _Augmented(BaseEstimator):
         model = self._model(x, seed, device)
         design = checked_design(model, x, None, seed)
         targets = Targets(as_tensor("y", y, device).reshape(len(y), -1), weights, bool(self.fit_intercept))
-        job = Job(design.width, copies, augmentations, ridges, validation if has_lists else None)
+        job = Candidates(design.width, copies, augmentations, ridges, validation if has_lists else None)
         index, own_ridges = self._choose(design, targets, job, per_output)
 
         distinct, which = np.unique(own_ridges, return_inverse=True)
-        jobs = [Job(design.width, copies, [augmentations[index]], [ridge]) for ridge in distinct.tolist()]
-        fits = train(design, targets, jobs, self._loss, tolerance=_TOLERANCE)
+        jobs = [Candidates(design.width, copies, [augmentations[index]], [ridge]) for ridge in distinct.tolist()]
+        fits = train(design, targets, jobs, self._loss, ClosedForm(_TOLERANCE))
         solutions = list(enumerate(fits[each].solution for each in which))
         model.set_readout(torch.stack([own.weights[:, output] for output, own in solutions], 1).view(-1, *y.shape[1:]))
         if isinstance(model, FrozenFeatures):

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from torch_noiseinj.config.choices import choices_of
+
 Entrywise = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -28,7 +30,7 @@ class Loss:
         return outputs.log_softmax(-1) if self.classifies and outputs.shape[-1] > 1 else outputs
 
 
-LOSSES: dict[str, Loss] = {}
+LOSSES: dict[str, Loss] = choices_of("loss")
 
 
 def register(loss: Loss) -> Loss:

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_noiseinj.checks import Array
+from torch_noiseinj._util.checks import Array
+from torch_noiseinj.config.quantities import ERROR
 from torch_noiseinj.losses import LOGISTIC
 
 Task = Literal["classification", "regression"]
@@ -42,7 +43,6 @@ class Metric:
 
 
 METRICS: dict[Task, dict[str, Metric]] = {"classification": {}, "regression": {}}
-ERROR = "error"  # the metric that every task has, and that the theory predicts
 
 
 def register(metric: Metric) -> Metric:

@@ -6,15 +6,16 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from torch_noiseinj._util.checks import check_count, check_number
+from torch_noiseinj._util.claims import overridden
+from torch_noiseinj._util.devices import CPU
+from torch_noiseinj._util.tensors import as_tensor
 from torch_noiseinj.activations import Activation, Function, get_activation, unwrapped
 from torch_noiseinj.augment import check_augmentation
 from torch_noiseinj.augment.base import staged
-from torch_noiseinj.checks import as_tensor, check_count, check_number
-from torch_noiseinj.claims import overridden
-from torch_noiseinj.devices import CPU
+from torch_noiseinj.features.fingerprint import check_fingerprint, fingerprint
 from torch_noiseinj.features.maps import draw_bias, draw_matrix
-from torch_noiseinj.fingerprint import check_fingerprint, fingerprint
-from torch_noiseinj.readout import LinearReadout
+from torch_noiseinj.features.readout import LinearReadout
 
 
 class RandomFeatures(LinearReadout):

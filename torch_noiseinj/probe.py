@@ -7,17 +7,17 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from torch_noiseinj._util.modules import device_of
+from torch_noiseinj._util.tensors import is_sparse
+from torch_noiseinj._util.user_code import inputs_given_as_bytes
 from torch_noiseinj.augment import check_augmentation
 from torch_noiseinj.augment.base import check_keeps_zeros, staged
-from torch_noiseinj.batches import Form, as_rows
-from torch_noiseinj.checks import is_sparse
 from torch_noiseinj.features.copies import DeviceCopies
 from torch_noiseinj.features.encoders import load_encoder
 from torch_noiseinj.features.network import BATCH_SIZE, Network
-from torch_noiseinj.modules import device_of
-from torch_noiseinj.readout import LinearReadout
-from torch_noiseinj.sparse import as_sparse, with_values
-from torch_noiseinj.user_code import inputs_given_as_bytes
+from torch_noiseinj.features.readout import LinearReadout
+from torch_noiseinj.samples.batches import Form, as_rows
+from torch_noiseinj.samples.sparse import as_sparse, with_values
 
 
 class FrozenFeatures(LinearReadout):

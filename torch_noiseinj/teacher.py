@@ -6,11 +6,11 @@ from dataclasses import KW_ONLY, dataclass
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.checks import check_choice, check_number
+from torch_noiseinj._util.claims import overridden
+from torch_noiseinj._util.devices import CPU
+from torch_noiseinj._util.modules import seeded
 from torch_noiseinj.activations import ACTIVATIONS
-from torch_noiseinj.checks import check_choice, check_number
-from torch_noiseinj.claims import overridden
-from torch_noiseinj.devices import CPU
-from torch_noiseinj.modules import seeded
 
 # E y², E[y·s] and E y of the clean label y for s ~ N(0, 1)
 _CLEAN_MOMENTS = {

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torch_noiseinj._util.checks import Array, check_range, single
+from torch_noiseinj._util.claims import overridden, owner
+from torch_noiseinj._util.devices import CPU
+from torch_noiseinj._util.modules import seeded
+from torch_noiseinj._util.user_code import on_a_working_device
 from torch_noiseinj.augment.own_draws import Calls, find_calls, transformed
-from torch_noiseinj.checks import Array, check_range, single
-from torch_noiseinj.claims import overridden, owner
-from torch_noiseinj.devices import CPU
-from torch_noiseinj.modules import seeded
-from torch_noiseinj.user_code import on_a_working_device
 
 STAGES = ("input", "preactivation", "features")
 SEVERAL = "several"  # the stage of a chain that acts at more than one

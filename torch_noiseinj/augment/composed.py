@@ -7,11 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from torch_noiseinj._util.checks import check_choice, check_probability
+from torch_noiseinj._util.devices import CPU
+from torch_noiseinj._util.modules import device_of, dtype_of, name_of
+from torch_noiseinj._util.user_code import inputs_were_bytes, on_a_working_device, on_bytes
 from torch_noiseinj.augment.base import SEVERAL, STAGES, Augmentation, Law, Step, drawn_by, has_law, seeded_by
-from torch_noiseinj.checks import check_choice, check_probability
-from torch_noiseinj.devices import CPU
-from torch_noiseinj.modules import device_of, dtype_of, name_of
-from torch_noiseinj.user_code import inputs_were_bytes, on_a_working_device, on_bytes
+
+_TELLING_IMAGES = 4  # fewer may all have been darkened on purpose
+_DARK_LEVEL = 4  # of 255; even with noise, pixels of [0, 1] stay below it
+_DARKENING = 8  # the least factor by which the brightest pixel must have fallen
 
 
 class _Made(Augmentation):
@@ -52,14 +56,25 @@ class OnInputs(_Made):
     def forward(self, values: Any, generator: torch.Generator | None = None) -> Any:
         if not self.training:
             return values
+        if torch.compiler.is_compiling():  # a graph cannot hold the calls that try the function out
+            return self.function(values)
         perturb = functools.partial(self.with_own_draws, self.function)
         with seeded_by(generator, values):
             if not isinstance(values, Tensor):
                 return perturb(values)
             dtype, batch = dtype_of(self.function), values.to(device_of(self.function))
             if self.stage == "input" and inputs_were_bytes():
-                return on_bytes(perturb, batch, dtype).to(values) / 255
+                return self._in_range_of(batch, on_bytes(perturb, batch, dtype)).to(values) / 255
             return on_a_working_device(perturb, batch.to(dtype) if batch.is_floating_point() else batch).to(values)
+
+    def _in_range_of(self, pixels: Tensor, levels: Tensor) -> Tensor:
+        """Refuse a function that turns bytes into values of about [0, 1], which as bytes would be black."""
+        if len(pixels) >= _TELLING_IMAGES and 0 < levels.max() < _DARK_LEVEL < 255 * pixels.max() / _DARKENING:
+            raise ValueError(
+                f"{self.title} got bytes up to {255 * pixels.max():.0f}, and returned values up to {levels.max():.3g}. "
+                "If it is written for pixels in [0, 1], pass the images as such: x / 255"
+            )
+        return levels
 
 
 class OnFeatures(OnInputs):
@@ -68,12 +83,17 @@ class OnFeatures(OnInputs):
     stage = "features"
 
 
+def as_augmentation(given: Any) -> Augmentation:
+    """Any other module or function acts on the inputs. One that ``torch.compile`` has wrapped keeps its own stage."""
+    original = getattr(given, "_orig_mod", given)
+    return original if isinstance(original, Augmentation) else OnInputs(given)
+
+
 def check_augmentation(augmentation: Any) -> Augmentation | None:
     """Return it as an ``Augmentation``, or ``None`` if its law says that it changes nothing."""
     if augmentation is None:
         return None
-    if not isinstance(augmentation, Augmentation):
-        return OnInputs(augmentation)
+    augmentation = as_augmentation(augmentation)
     if not isinstance(augmentation, _Made):
         check_choice(f"{type(augmentation).__name__}.stage", augmentation.stage, STAGES)
     is_zero = not augmentation.per_column and augmentation.level == 0
@@ -86,7 +106,7 @@ class Chain(_Made):
 
     def __init__(self, *augmentations: Any) -> None:
         super().__init__()
-        parts = [each if isinstance(each, Augmentation) else OnInputs(each) for each in augmentations]
+        parts = [as_augmentation(each) for each in augmentations]
         stages = [stage for part in parts for stage in part.stages]
         if not stages or stages != sorted(stages, key=STAGES.index):
             raise ValueError(f"Chain needs augmentations in the order {', '.join(STAGES)}; got {stages}")

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torch_noiseinj.augment.base import Augmentation
-from torch_noiseinj.augment.composed import OnInputs
-
-NO_LEVEL = 1.0  # the strength of an augmentation that has none
+from torch_noiseinj.augment.composed import OnInputs, as_augmentation
+from torch_noiseinj.config.user_code import NO_LEVEL
 
 
 class Family(NamedTuple):
@@ -23,7 +22,7 @@ def _listed_parts(augmentation: Augmentation) -> list[Augmentation]:
 
 
 def family_of(given: Any) -> Family:
-    augmentation = given if isinstance(given, Augmentation) else OnInputs(given)
+    augmentation = as_augmentation(given)
     parts = _listed_parts(augmentation)
     if not parts:
         if augmentation.per_column or augmentation.level_name == OnInputs.level_name:

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.checks import check_probability
 from torch_noiseinj.augment.base import Augmentation, drawn_by
 from torch_noiseinj.augment.methods import register
-from torch_noiseinj.batches import has_channels_last
-from torch_noiseinj.checks import check_probability
+from torch_noiseinj.samples.batches import has_channels_last
 
 
 class _OnImages(Augmentation):

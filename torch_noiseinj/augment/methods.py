@@ -6,12 +6,13 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.checks import check_choice
 from torch_noiseinj.augment.base import Augmentation, Law, drawn_by
-from torch_noiseinj.checks import check_choice
+from torch_noiseinj.config.choices import choices_of
 
 Kind = TypeVar("Kind", bound=type[Augmentation])
 
-AUGMENTATIONS: dict[str, type[Augmentation]] = {}
+AUGMENTATIONS: dict[str, type[Augmentation]] = choices_of("methods")
 METHODS = ["none"]
 
 

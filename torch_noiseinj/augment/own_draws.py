@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_noiseinj.devices import CPU
-from torch_noiseinj.modules import seeded
+from torch_noiseinj._util.devices import CPU
+from torch_noiseinj._util.modules import seeded
 
 Batch = Any  # a tensor, or a list of texts
 Transform = Callable[[Batch], Batch]

@@ -15,7 +15,19 @@ from PIL import Image
 from pydantic import Field
 from torch import Tensor
 
-from torch_noiseinj.batches import (
+from torch_noiseinj._util.schema import Model
+from torch_noiseinj._util.tensors import is_sparse, real_tensor
+from torch_noiseinj.config.data import SourceOptions
+from torch_noiseinj.data.columns.matrices import counter_columns, time_column
+from torch_noiseinj.data.columns.units import time_note
+from torch_noiseinj.data.dataset import MIN_SAMPLES, Dataset, HeldOutPart, Inputs, NewSamples, Preprocessing
+from torch_noiseinj.data.readers.folders import images_in
+from torch_noiseinj.data.readers.images import Range, is_image_file, range_of, read_like
+from torch_noiseinj.data.sample_files import Labelled, Samples, inputs_in
+from torch_noiseinj.data.scaling import Scaling
+from torch_noiseinj.data.target import Target, describe_target, held_out_targets, target_of_array
+from torch_noiseinj.features import FEATURE_MAPS, Frozen, Identity
+from torch_noiseinj.samples.batches import (
     LONGEST_TEXT,
     Form,
     are_byte_images,
@@ -25,21 +37,9 @@ from torch_noiseinj.batches import (
     text_length,
     text_rows,
 )
-from torch_noiseinj.checks import is_sparse, real_tensor
-from torch_noiseinj.data.columns.matrices import counter_columns, time_column
-from torch_noiseinj.data.columns.units import time_note
-from torch_noiseinj.data.dataset import MIN_SAMPLES, Dataset, HeldOutPart, Inputs, NewSamples, Preprocessing
-from torch_noiseinj.data.options import SourceOptions
-from torch_noiseinj.data.readers.folders import images_in
-from torch_noiseinj.data.readers.images import Range, is_image_file, range_of, read_like
-from torch_noiseinj.data.sample_files import Labelled, Samples, inputs_in
-from torch_noiseinj.data.scaling import Scaling
-from torch_noiseinj.data.target import Target, describe_target, held_out_targets, target_of_array
-from torch_noiseinj.features import FEATURE_MAPS, Frozen, Identity
-from torch_noiseinj.partitions import Units, units_of_groups
-from torch_noiseinj.repeats import Comparable
-from torch_noiseinj.schema import Model
-from torch_noiseinj.sparse import as_sparse, entries, take
+from torch_noiseinj.samples.partitions import Units, units_of_groups
+from torch_noiseinj.samples.repeats import Comparable
+from torch_noiseinj.samples.sparse import as_sparse, entries, take
 
 _FILES_AT_ONCE = 1024
 

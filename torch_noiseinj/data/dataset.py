@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from torch_noiseinj.batches import Form
-from torch_noiseinj.checks import Array
+from torch_noiseinj._util.checks import Array
+from torch_noiseinj._util.schema import Model
 from torch_noiseinj.data.target import Target
-from torch_noiseinj.partitions import Units
-from torch_noiseinj.repeats import Comparable
-from torch_noiseinj.schema import Model
+from torch_noiseinj.samples.batches import Form
+from torch_noiseinj.samples.partitions import Units
+from torch_noiseinj.samples.repeats import Comparable
 
 MIN_SAMPLES = 10
 

@@ -5,9 +5,9 @@ from typing import ClassVar
 import numpy as np
 import torch
 
+from torch_noiseinj.config.data import SourceOptions
 from torch_noiseinj.data.dataset import Dataset, Preprocessing
 from torch_noiseinj.data.loading import load_arrays, load_bundled_table, load_table
-from torch_noiseinj.data.options import SourceOptions
 from torch_noiseinj.data.source import AllRows, Size, Split, register
 from torch_noiseinj.data.splits import OwnTest, Partitioned
 from torch_noiseinj.data.target import class_numbers

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from torch_noiseinj.config.data import DataOptions
 from torch_noiseinj.data.columns.fields import Reader
 from torch_noiseinj.data.columns.target import read_target
 from torch_noiseinj.data.columns.units import find_subjects, read_groups, with_own_groups
-from torch_noiseinj.data.options import DataOptions
 from torch_noiseinj.data.readers.cells import as_text, place, without
 from torch_noiseinj.data.readers.folders import class_folders, files_in, images_in
 from torch_noiseinj.data.readers.names import Names, fold, listed

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from torch_noiseinj.checks import is_sparse
+from torch_noiseinj._util.tensors import is_sparse
+from torch_noiseinj.config.data import COLUMN_KEYS, DataOptions, SourceOptions
 from torch_noiseinj.data.arrays import are_pillow_images, array_dataset
 from torch_noiseinj.data.dataset import Dataset
-from torch_noiseinj.data.options import COLUMN_KEYS, DataOptions, SourceOptions
 from torch_noiseinj.data.readers.grids import cells_of
 from torch_noiseinj.data.readers.images import common_shape, read_images, read_like
 from torch_noiseinj.data.readers.options import ReadRequest

@@ -10,17 +10,17 @@ import numpy as np
 import torch
 from pydantic import ValidationError
 
-from torch_noiseinj.checks import Array
+from torch_noiseinj._util.checks import Array
+from torch_noiseinj._util.files import DAMAGE
+from torch_noiseinj._util.schema import Model, unknown_fields
 from torch_noiseinj.data.arrays import ArrayPreprocessing
 from torch_noiseinj.data.dataset import Preprocessing
 from torch_noiseinj.data.scaling import Scaling
 from torch_noiseinj.data.tables import TablePreprocessing
 from torch_noiseinj.errors import NewerFormatError
 from torch_noiseinj.features import FEATURE_MAPS, FeatureMap
-from torch_noiseinj.files import DAMAGE
 from torch_noiseinj.migrations.encoders import PretrainedInFormat2
 from torch_noiseinj.migrations.models import MODEL_FORMAT, migrated_model
-from torch_noiseinj.schema import Model, unknown_fields
 
 MODEL = "model.npz"
 _OF_FEATURES = "features."  # starts the names of the feature map's arrays, except that of the matrix F

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torch_noiseinj.checks import is_sparse
+from torch_noiseinj._util.tensors import is_sparse
+from torch_noiseinj.config.data import SourceOptions
 from torch_noiseinj.data.image_labels import LabelledFiles, find_label_table, label_by_folders, label_by_table
-from torch_noiseinj.data.options import SourceOptions
 from torch_noiseinj.data.readers.array_files import read_arrays
 from torch_noiseinj.data.readers.folders import TEST_NAMES, Parts, idx_parts, image_parts, images_in
 from torch_noiseinj.data.readers.images import Range, common_shape, read_images, read_like

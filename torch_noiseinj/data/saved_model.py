@@ -12,15 +12,17 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
-from torch_noiseinj.checks import Array
+from torch_noiseinj._util.checks import Array
+from torch_noiseinj._util.files import write_atomically
+from torch_noiseinj._util.instantiation import instantiate, unnamed_targets
 from torch_noiseinj.data.dataset import Preprocessing
 from torch_noiseinj.data.model_file import MODEL, Contents, Metadata, from_pickled_fields, pack, unpack
+from torch_noiseinj.data.torch_datasets import inputs_of_dataset
 from torch_noiseinj.features import FeatureMap, Frozen, Identity, as_layer
-from torch_noiseinj.files import write_atomically
 from torch_noiseinj.losses import probabilities
 from torch_noiseinj.metrics import class_index
-from torch_noiseinj.recipes import instantiate, unnamed_targets
 
 _ENTRIES = 2**22  # of the inputs that are predicted at once
 _MOST_ROWS = 4096  # likewise, however narrow they are
@@ -32,7 +34,7 @@ class SavedModel:
 
     Its methods take new samples as the training samples were given. For a table that is a data frame or a file, whose
     columns are found by name; a model of one column of text also takes a list of texts. For arrays and images it is a
-    batch, a list of Pillow's images, a file, or a folder of images.
+    batch, a Dataset, a list of Pillow's images, a file, or a folder of images.
 
     For a table, the options are ``delimiter``, ``decimal``, ``encoding``, ``header``, ``sheet``, ``date_order`` and
     ``multiline``.
@@ -77,6 +79,7 @@ class SavedModel:
         return shown.reset_index(drop=True).join(frame)
 
     def _outputs(self, x: Any, keep: Sequence[str], options: Mapping[str, Any]) -> tuple[Tensor, pd.DataFrame | None]:
+        x = inputs_of_dataset(x) if isinstance(x, Dataset | DataLoader) else x
         samples = self.preprocessing.read(x, keep, options, may_be_sparse=isinstance(self.features, Identity))
         weights, outputs = torch.from_numpy(self.weights), []
         for rows in samples.batches:

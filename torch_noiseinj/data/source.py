@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from torch_noiseinj.batches import Form
+from torch_noiseinj.config.data import SourceOptions
 from torch_noiseinj.data.dataset import Preprocessing
-from torch_noiseinj.data.options import SourceOptions
 from torch_noiseinj.metrics import Task
-from torch_noiseinj.partitions import Units
+from torch_noiseinj.samples.batches import Form
+from torch_noiseinj.samples.partitions import Units
 from torch_noiseinj.teacher import Teacher
 
 DEFAULT_WIDTH = 500
@@ -86,11 +86,6 @@ class Source:
     def teacher(cls, options: SourceOptions) -> Teacher | None:
         """Returning one claims standard Gaussian inputs with its labels, which is what the theory needs."""
         return None
-
-    @classmethod
-    def nests_samples(cls, options: SourceOptions) -> bool:
-        """Whether a smaller training part is the leading rows of a larger one."""
-        return True
 
     @classmethod
     def title(cls, options: SourceOptions) -> str:

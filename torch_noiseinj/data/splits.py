@@ -8,13 +8,21 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pandas as pd
 
-from torch_noiseinj.checks import Array
-from torch_noiseinj.data.options import SourceOptions
+from torch_noiseinj._util.checks import Array
+from torch_noiseinj._util.streams import Stream, numpy_stream
+from torch_noiseinj.config.data import SourceOptions
 from torch_noiseinj.data.source import Source
 from torch_noiseinj.data.target import class_numbers
-from torch_noiseinj.partitions import Units, blocks_of_test_part, divide, is_at_home, latest, random_split, with_repeats
-from torch_noiseinj.repeats import Comparable, find_repeats
-from torch_noiseinj.streams import Stream, numpy_stream
+from torch_noiseinj.samples.partitions import (
+    Units,
+    blocks_of_test_part,
+    divide,
+    is_at_home,
+    latest,
+    random_split,
+    with_repeats,
+)
+from torch_noiseinj.samples.repeats import Comparable, find_repeats
 
 LEAST_TRAINING_ROWS = 5
 _IF_BY_DESIGN = "If they repeat by design, set data.repeats=independent"

@@ -2,13 +2,18 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from torch_noiseinj.checks import count_from_ratio, required
-from torch_noiseinj.data.options import SourceOptions
+from torch_noiseinj._util.checks import count_from_ratio, required
+from torch_noiseinj._util.devices import CPU
+from torch_noiseinj._util.streams import Stream, numpy_stream, torch_stream
+from torch_noiseinj.config.data import SourceOptions
 from torch_noiseinj.data.source import Size, Source, Split, register
-from torch_noiseinj.devices import CPU
-from torch_noiseinj.streams import Stream, numpy_stream, torch_stream
 from torch_noiseinj.teacher import Teacher
+
+# torch draws normal numbers in blocks of this size. With whole blocks, the label noise of a smaller training part is
+# the start of that of a larger one.
+_NORMAL_BLOCK = 16
 
 
 @register
@@ -28,11 +33,7 @@ class Synthetic(Source):
 
     @classmethod
     def teacher(cls, options: SourceOptions) -> Teacher:
-        return options.teacher.build()
-
-    @classmethod
-    def nests_samples(cls, options: SourceOptions) -> bool:
-        return not options.teacher.noise_std  # the last numbers of torch's normal draw depend on its length
+        return Teacher(**options.teacher.model_dump())
 
     @classmethod
     def title(cls, options: SourceOptions) -> str:
@@ -53,6 +54,7 @@ class Synthetic(Source):
 
         def draw(stream: Stream, count: int) -> tuple[Tensor, Tensor]:
             x = torch.from_numpy(numpy_stream(seed, stream).standard_normal((count, size.inputs)))
-            return x, teacher(x @ direction, torch_stream(CPU, seed, stream, 1))[:, None]
+            scores = functional.pad(x @ direction, (0, -count % _NORMAL_BLOCK))
+            return x, teacher(scores, torch_stream(CPU, seed, stream, 1))[:count, None]
 
         return Split(*draw(Stream.TRAIN, size.samples), *draw(Stream.TEST, self.options.test_samples), direction)

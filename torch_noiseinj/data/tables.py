@@ -13,8 +13,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from torch_noiseinj.batches import LONGEST_TEXT, Form, are_texts, text_length, text_rows
-from torch_noiseinj.checks import Array, check_choice, is_sparse
+from torch_noiseinj._util.checks import Array, check_choice
+from torch_noiseinj._util.schema import Model
+from torch_noiseinj._util.tensors import is_sparse
+from torch_noiseinj.config.data import FileOptions, SourceOptions
 from torch_noiseinj.data.columns.encoding import Column, encode, learn_columns
 from torch_noiseinj.data.columns.fields import Field
 from torch_noiseinj.data.columns.held_out import TrainingTable, read_test_rows
@@ -22,20 +24,19 @@ from torch_noiseinj.data.columns.new_rows import inputs_of, kept_columns, read_n
 from torch_noiseinj.data.columns.understand import UnderstoodTable, describe_columns, no_inputs_error, understand
 from torch_noiseinj.data.columns.words import LEAST_TEXTS, learn_words, word_keys
 from torch_noiseinj.data.dataset import Dataset, HeldOutPart, Inputs, NewSamples, Preprocessing
-from torch_noiseinj.data.options import SourceOptions
 from torch_noiseinj.data.readers.array_files import is_array_file
 from torch_noiseinj.data.readers.cells import is_typed
 from torch_noiseinj.data.readers.grids import Cells, by_positions, cells_of
 from torch_noiseinj.data.readers.libsvm import is_libsvm
 from torch_noiseinj.data.readers.limits import MAX_CELLS, check_cells
 from torch_noiseinj.data.readers.names import fold
-from torch_noiseinj.data.readers.options import FileOptions, Layout, ReadRequest
+from torch_noiseinj.data.readers.options import Layout, ReadRequest
 from torch_noiseinj.data.sample_files import Samples, inputs_in
 from torch_noiseinj.data.target import Target, decide_target, describe_target, held_out_targets, target_of_array
 from torch_noiseinj.features import FEATURE_MAPS, Frozen, Identity
-from torch_noiseinj.partitions import Units, units_of_groups
-from torch_noiseinj.repeats import Comparable
-from torch_noiseinj.schema import Model
+from torch_noiseinj.samples.batches import LONGEST_TEXT, Form, are_texts, text_length, text_rows
+from torch_noiseinj.samples.partitions import Units, units_of_groups
+from torch_noiseinj.samples.repeats import Comparable
 
 
 def matrix_frame(x: Any) -> pd.DataFrame:

@@ -8,9 +8,10 @@ import pandas as pd
 import torch
 from scipy.special import betainc
 
-from torch_noiseinj.checks import Array, as_tensor
+from torch_noiseinj._util.checks import Array
+from torch_noiseinj._util.devices import CPU
+from torch_noiseinj._util.tensors import as_tensor
 from torch_noiseinj.data.readers.names import listed
-from torch_noiseinj.devices import CPU
 from torch_noiseinj.metrics import class_index, class_targets
 
 MOST_CLASSES = 1000

@@ -16,10 +16,10 @@ from torch.utils.data import (
     default_convert,
 )
 
-from torch_noiseinj.batches import are_texts
+from torch_noiseinj._util.devices import CPU
+from torch_noiseinj._util.modules import seeded
 from torch_noiseinj.data.arrays import are_pillow_images
-from torch_noiseinj.devices import CPU
-from torch_noiseinj.modules import seeded
+from torch_noiseinj.samples.batches import are_texts
 
 _DEFAULT_COLLATION = (default_collate, default_convert)
 Numbering = dict[str, int]  # of classes, by their names
@@ -123,8 +123,8 @@ def _collated(items: list[Any], loader: DataLoader) -> list[Any]:
     return [pair for batch in batches for pair in (zip(*batch, strict=True) if _is_pair(batch) else [None])]
 
 
-def items_of(source: Dataset | DataLoader, numbering: Numbering | None = None) -> Items:
-    """All inputs and targets. Classes with names are numbered as ``numbering`` has them, which is the training part's.
+def _read(source: Dataset | DataLoader) -> tuple[list[Any], list[Any]]:
+    """All items, and for each the innermost data set that holds it.
 
     A loader's sampler and ``collate_fn`` are honoured. A random transform in the data set is drawn once.
     """
@@ -138,7 +138,20 @@ def items_of(source: Dataset | DataLoader, numbering: Numbering | None = None) -
             items = [dataset[index] for index in indices]
         if items and loader is not None and loader.collate_fn not in _DEFAULT_COLLATION:
             items = _collated(items, loader)
+    return items, _origins(dataset, indices)
+
+
+def inputs_of_dataset(source: Dataset | DataLoader) -> Any:
+    """All inputs, whether or not they come with targets."""
+    if not (items := _read(source)[0]):
+        raise ValueError("the Dataset is empty")
+    return _stacked([item[0] if isinstance(item, tuple | list) else item for item in items])
+
+
+def items_of(source: Dataset | DataLoader, numbering: Numbering | None = None) -> Items:
+    """All inputs and targets. Classes with names are numbered by ``numbering``, which is the training part's."""
+    items, origins = _read(source)
     if not items or not all(map(_is_pair, items)):
         raise ValueError("a Dataset must give pairs of an input and its target")
     x, y = (_stacked(part) for part in zip(*items, strict=True))
-    return Items(x, *_renumbered(np.asarray(y), _origins(dataset, indices), numbering))
+    return Items(x, *_renumbered(np.asarray(y), origins, numbering))

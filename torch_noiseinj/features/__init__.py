@@ -9,7 +9,7 @@ from torch_noiseinj.features.frozen import (
     check_preactivations,
     with_preactivations,
 )
-from torch_noiseinj.features.maps import FEATURE_MAPS, RandomLayer, as_layer, check_is_layer, is_layer
+from torch_noiseinj.features.maps import FEATURE_MAPS, RandomLayer, as_layer, check_is_layer, feature_settings, is_layer
 
 __all__ = [
     "FEATURE_MAPS",
@@ -22,6 +22,7 @@ __all__ = [
     "as_layer",
     "check_is_layer",
     "check_preactivations",
+    "feature_settings",
     "is_layer",
     "with_preactivations",
 ]

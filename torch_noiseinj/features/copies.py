@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from torch_noiseinj.modules import module_of
+from torch_noiseinj._util.modules import module_of
 
 
 def _state_of(module: nn.Module) -> list[Any]:

@@ -7,14 +7,14 @@ from typing import Any, ClassVar, Self, cast
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.claims import class_of
 from torch_noiseinj.activations import ACTIVATIONS, Activation
-from torch_noiseinj.batches import Form
-from torch_noiseinj.claims import class_of
 from torch_noiseinj.features.base import FeatureMap
 from torch_noiseinj.features.encoders import load_encoder
 from torch_noiseinj.features.maps import RandomLayer, check_is_layer, register
 from torch_noiseinj.features.network import Network
-from torch_noiseinj.readout import LinearReadout
+from torch_noiseinj.features.readout import LinearReadout
+from torch_noiseinj.samples.batches import Form
 
 
 @dataclass(frozen=True)

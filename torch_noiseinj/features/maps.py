@@ -9,18 +9,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.checks import check_choice
+from torch_noiseinj._util.claims import class_of, overridden
+from torch_noiseinj._util.devices import CPU
+from torch_noiseinj._util.memory import check_memory
+from torch_noiseinj._util.products import product
+from torch_noiseinj._util.streams import Stream, numpy_stream
 from torch_noiseinj.activations import Activation, get_activation
-from torch_noiseinj.checks import check_choice, check_memory
-from torch_noiseinj.claims import class_of, overridden
-from torch_noiseinj.devices import CPU
+from torch_noiseinj.config.choices import choices_of
 from torch_noiseinj.features.base import FeatureMap
-from torch_noiseinj.products import product
-from torch_noiseinj.streams import Stream, numpy_stream
 
 Kind = TypeVar("Kind", bound=type[FeatureMap])
 
-FEATURE_MAPS: dict[str, type[FeatureMap]] = {}
-MATRICES: dict[str, Callable[[np.random.Generator, tuple[int, int]], np.ndarray]] = {
+FEATURE_MAPS: dict[str, type[FeatureMap]] = choices_of("features")
+MATRICES: dict[str, Callable[[np.random.Generator, tuple[int, int]], np.ndarray]] = choices_of("feature_matrix")
+MATRICES |= {
     "gaussian": lambda rng, shape: rng.standard_normal(shape),
     "uniform": lambda rng, shape: rng.uniform(-math.sqrt(3), math.sqrt(3), shape),
 }
@@ -29,6 +32,11 @@ MATRICES: dict[str, Callable[[np.random.Generator, tuple[int, int]], np.ndarray]
 def register(kind: Kind) -> Kind:
     FEATURE_MAPS[kind.name] = kind
     return kind
+
+
+def feature_settings() -> set[str]:
+    """The swept keys that only some feature maps have a use for."""
+    return {key for kind in FEATURE_MAPS.values() for key in kind.settings}
 
 
 def draw_matrix(kind: str, in_features: int, num_features: int, seed: int) -> Tensor:

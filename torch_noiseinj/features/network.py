@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torch_noiseinj.batches import Form, are_byte_images, as_images, as_rows, text_rows
-from torch_noiseinj.checks import check_count
-from torch_noiseinj.devices import is_present
+from torch_noiseinj._util.checks import check_count
+from torch_noiseinj._util.devices import is_present
+from torch_noiseinj._util.hashing import short_hash
+from torch_noiseinj._util.modules import device_of, dtype_of, in_mode, module_of, name_of, seeded
+from torch_noiseinj._util.user_code import on_a_working_device, on_bytes
 from torch_noiseinj.features.copies import DeviceCopies
-from torch_noiseinj.fingerprint import behaviour, state_hash
-from torch_noiseinj.hashing import short_hash
-from torch_noiseinj.modules import device_of, dtype_of, in_mode, module_of, name_of, seeded
-from torch_noiseinj.user_code import on_a_working_device, on_bytes
+from torch_noiseinj.features.fingerprint import behaviour, state_hash
+from torch_noiseinj.samples.batches import Form, are_byte_images, as_images, as_rows, text_rows
 
 BATCH_SIZE = 128
 REMEMBERED_BYTES = 2**29

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.threads import check_wanted
 from torch_noiseinj.fit.design import Design
 from torch_noiseinj.fit.independent import independent_moments
-from torch_noiseinj.sparse import compressed
-from torch_noiseinj.threads import check_wanted
+from torch_noiseinj.samples.sparse import compressed
 
 KEPT_BYTES = 2**28
 _SPARSE_ENTRIES = 2**21  # in a block

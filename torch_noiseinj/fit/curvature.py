@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.products import add_gram
 from torch_noiseinj.fit.objective import Objective, summed
 from torch_noiseinj.fit.solvers import factorise
-from torch_noiseinj.products import add_gram
 
 FULL_SIZE = 6144  # the most rows of a Hessian; beyond them, as for sparse inputs, it is only a diagonal
 _NEGLIGIBLE = 0.01  # of the mean curvature; samples that are classified surely add little, but cost as much

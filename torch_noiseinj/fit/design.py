@@ -7,17 +7,17 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.streams import Stream, torch_stream
+from torch_noiseinj._util.threads import check_wanted
 from torch_noiseinj.activations import ACTIVATIONS
 from torch_noiseinj.augment import Augmentation
 from torch_noiseinj.augment.base import SEVERAL, acts_entrywise, check_keeps_zeros, staged
-from torch_noiseinj.batches import Form
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.features import FeatureMap, Fixed, Identity, RandomLayer, is_layer, with_preactivations
 from torch_noiseinj.fit.draws import BLOCK, fresh_copies, perturbed_copies
 from torch_noiseinj.fit.marginal import mean_features
-from torch_noiseinj.sparse import with_values
-from torch_noiseinj.streams import Stream, torch_stream
-from torch_noiseinj.threads import check_wanted
+from torch_noiseinj.samples.batches import Form
+from torch_noiseinj.samples.sparse import with_values
 
 CHUNK_ROWS = 6144  # smaller chunks lose time in handing the cores from torch to BLAS and back
 _CHUNK_INPUTS = 2**24  # numbers; large samples come in fewer rows

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.modules import in_mode, seeded
+from torch_noiseinj._util.streams import Stream, derive_seed, torch_stream
+from torch_noiseinj._util.threads import in_parallel
+from torch_noiseinj._util.user_code import inputs_given_as_bytes
 from torch_noiseinj.augment import Augmentation, Dropout, GaussianNoise
 from torch_noiseinj.augment.base import acts_entrywise, same_batch
-from torch_noiseinj.batches import Form
-from torch_noiseinj.modules import in_mode, seeded
-from torch_noiseinj.streams import Stream, derive_seed, torch_stream
-from torch_noiseinj.threads import in_parallel
-from torch_noiseinj.user_code import inputs_given_as_bytes
+from torch_noiseinj.samples.batches import Form
 
 # BLOCK and TILE decide which random numbers a seed gives, so stored runs depend on them.
 BLOCK = 256  # samples that share a generator

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.streams import Stream, derive_seed, numpy_stream
 from torch_noiseinj.fit.design import Design, Targets
 from torch_noiseinj.fit.gram import Sums
 from torch_noiseinj.fit.lbfgs import RidgePath, objective_of
@@ -17,9 +18,8 @@ from torch_noiseinj.fit.scoring import outputs_of
 from torch_noiseinj.fit.solve import has_closed_form
 from torch_noiseinj.fit.solvers import Request
 from torch_noiseinj.losses import SQUARED, Loss
-from torch_noiseinj.partitions import Units, divide
-from torch_noiseinj.sparse import take
-from torch_noiseinj.streams import Stream, derive_seed, numpy_stream
+from torch_noiseinj.samples.partitions import Units, divide
+from torch_noiseinj.samples.sparse import take
 
 FOLDS = 5
 # For L-BFGS, which here passes over the rows hundreds of times, and only has to rank the candidates:

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.products import add_gram
+from torch_noiseinj._util.threads import in_parallel
 from torch_noiseinj.augment.base import acts_entrywise
 from torch_noiseinj.fit.design import Chunk, Design, Targets
 from torch_noiseinj.fit.marginal import DEFAULT_TOLERANCE
 from torch_noiseinj.fit.shares import shares_of
-from torch_noiseinj.products import add_gram
-from torch_noiseinj.threads import in_parallel
 
 EPSILON = torch.finfo(torch.float64).eps
 _ROUGH_FROM = 3e8  # multiplications; below this, float32 saves nothing that matters

@@ -15,7 +15,7 @@ from torch_noiseinj.features import Identity, as_layer, with_preactivations
 from torch_noiseinj.fit.design import Design, chunk_rows
 from torch_noiseinj.fit.marginal import column_law, dropout_moments, is_linear
 from torch_noiseinj.losses import SQUARED, Loss
-from torch_noiseinj.sparse import entries, with_values
+from torch_noiseinj.samples.sparse import entries, with_values
 
 
 class Moments(NamedTuple):

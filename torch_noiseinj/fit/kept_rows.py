@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.memory import capacity
+from torch_noiseinj._util.threads import in_parallel
 from torch_noiseinj.fit.design import Design
-from torch_noiseinj.memory import capacity
-from torch_noiseinj.threads import in_parallel
 
 _MOST_BYTES = 4e8
 _ROWS_PER_FEATURE = 4  # with fewer, the Gram matrix is often too ill-conditioned for float32

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from torch_noiseinj.devices import full_precision
+from torch_noiseinj._util.devices import full_precision
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.fit.blocks import KEPT_BYTES, Blocks
 from torch_noiseinj.fit.curvature import Inverse, Joint, Shared, can_join, is_full

@@ -21,6 +21,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.products import product, symmetrised
 from torch_noiseinj.augment import Augmentation
 from torch_noiseinj.augment.base import has_law
 from torch_noiseinj.errors import NumericalError
@@ -28,8 +29,7 @@ from torch_noiseinj.fit.design import Design, Targets
 from torch_noiseinj.fit.draws import BLOCK
 from torch_noiseinj.fit.gram import Sums
 from torch_noiseinj.fit.solvers import LAST_RESORT_BOUND
-from torch_noiseinj.partitions import Units
-from torch_noiseinj.products import product, symmetrised
+from torch_noiseinj.samples.partitions import Units
 
 FORMS = ("auto", "rank_one", "exact")
 MOST_COPIES = 128  # the exact form solves a system of this size for each sample and ridge

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_noiseinj.checks import check_copies, check_count, check_number, number_list, single
+from torch_noiseinj._util.checks import check_copies, check_count, check_number, number_list, single
 from torch_noiseinj.fit.independent import is_approximate
 from torch_noiseinj.fit.lbfgs import MAX_PASSES, TOLERANCE, solve_lbfgs
 from torch_noiseinj.fit.ridge import FitResult, Model, checked_design, checked_labels, set_fit

@@ -14,9 +14,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.products import add_gram
+from torch_noiseinj._util.quadrature import blurred_cuts, normal_rule
 from torch_noiseinj.activations import Activation, hermite_functions
-from torch_noiseinj.products import add_gram
-from torch_noiseinj.quadrature import blurred_cuts, normal_rule
 
 _BATCH = 16  # orders from the first pass of quadrature; later passes take as many as came before, if they fit
 _BATCH_ENTRIES = 2**24

@@ -5,8 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.memory import check_memory
+from torch_noiseinj._util.streams import Stream, torch_stream
 from torch_noiseinj.augment.base import check_keeps_zeros
-from torch_noiseinj.checks import check_memory
 from torch_noiseinj.fit.design import Design, Targets
 from torch_noiseinj.fit.draws import fresh_copies
 from torch_noiseinj.fit.gram import NOT_FINITE
@@ -14,8 +15,7 @@ from torch_noiseinj.fit.lbfgs import solve_lbfgs
 from torch_noiseinj.fit.solve import has_closed_form
 from torch_noiseinj.fit.solvers import Request
 from torch_noiseinj.losses import Loss
-from torch_noiseinj.sparse import take, with_values
-from torch_noiseinj.streams import Stream, torch_stream
+from torch_noiseinj.samples.sparse import take, with_values
 
 PROBE_ROWS = 2**11  # from which the step size is estimated
 SCORING_ROWS = 2**14  # fresh copies are scored on at least this many fixed ones

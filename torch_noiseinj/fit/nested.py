@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torch_noiseinj.checks import Array
+from torch_noiseinj._util.checks import Array
 from torch_noiseinj.fit.ridge_search import Scored, best_of, best_rows
 
 

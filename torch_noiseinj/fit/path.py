@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 import torch
 
-from torch_noiseinj.checks import check_memory
-from torch_noiseinj.devices import full_precision
+from torch_noiseinj._util.devices import full_precision
+from torch_noiseinj._util.memory import check_memory
 from torch_noiseinj.errors import NumericalWarning
 from torch_noiseinj.fit import solvers
 from torch_noiseinj.fit.design import Design, Targets, chunk_rows

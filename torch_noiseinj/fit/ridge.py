@@ -8,26 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.checks import check_copies, check_count, check_number, single
+from torch_noiseinj._util.devices import CPU, full_precision
+from torch_noiseinj._util.memory import check_memory
+from torch_noiseinj._util.tensors import as_tensor, sample_weights
 from torch_noiseinj.augment import check_augmentation
-from torch_noiseinj.batches import Form
-from torch_noiseinj.checks import (
-    as_tensor,
-    check_copies,
-    check_count,
-    check_memory,
-    check_number,
-    sample_weights,
-    single,
-)
-from torch_noiseinj.devices import CPU, full_precision
-from torch_noiseinj.features.models import features_of, frozen_features_of
 from torch_noiseinj.fit.design import Design, Targets
 from torch_noiseinj.fit.marginal import DEFAULT_TOLERANCE
+from torch_noiseinj.fit.models import features_of, frozen_features_of
 from torch_noiseinj.fit.solve import solve
 from torch_noiseinj.fit.solvers import Request
 from torch_noiseinj.metrics import class_targets
 from torch_noiseinj.model import RandomFeatures
 from torch_noiseinj.probe import FrozenFeatures
+from torch_noiseinj.samples.batches import Form
 
 Model = RandomFeatures | FrozenFeatures
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from torch_noiseinj.features import Fixed
 from torch_noiseinj.fit.design import Design
-from torch_noiseinj.sparse import take
+from torch_noiseinj.samples.sparse import take
 
 RELATIVE_RIDGES = [float(f"{ridge:.12g}") for ridge in np.geomspace(1e-4, 100, 13)]
 _SAMPLES = 1000  # on which the variance is measured

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from torch_noiseinj.checks import Array
+from torch_noiseinj._util.checks import Array
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.fit.leave_one_out import Predictor
 

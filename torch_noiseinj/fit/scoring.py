@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.products import product
 from torch_noiseinj.fit.design import Design
 from torch_noiseinj.metrics import Metric
-from torch_noiseinj.products import product
 
 _ROWS = 2048  # whose features are held at once
 _ENTRIES = 2**25  # outputs that are held at once

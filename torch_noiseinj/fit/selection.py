@@ -12,23 +12,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.checks import Array
+from torch_noiseinj._util.memory import check_memory
+from torch_noiseinj._util.streams import Stream, numpy_stream
 from torch_noiseinj.augment import Augmentation, check_augmentation
-from torch_noiseinj.checks import Array, check_memory
 from torch_noiseinj.errors import NumericalError, NumericalWarning
 from torch_noiseinj.fit import leave_one_out
 from torch_noiseinj.fit.design import Design, Targets
 from torch_noiseinj.fit.folds import FOLDS, Folds, by_folds
 from torch_noiseinj.fit.gram import TooRoughError, can_be_rough
+from torch_noiseinj.fit.jackknife import Jackknife
 from torch_noiseinj.fit.leave_one_out import MOST_COPIES, Predictor
 from torch_noiseinj.fit.nested import NestedScore, nested_score
 from torch_noiseinj.fit.path import memory_needed
 from torch_noiseinj.fit.ridge_search import Scored, best_of, beyond_the_ends, scored_ridges
 from torch_noiseinj.fit.solve import has_closed_form
-from torch_noiseinj.jackknife import Jackknife
 from torch_noiseinj.losses import SQUARED, Loss
 from torch_noiseinj.metrics import Metric, weighted_mean
-from torch_noiseinj.partitions import LEAVE_ONE_OUT, Units, jackknife_blocks
-from torch_noiseinj.streams import Stream, numpy_stream
+from torch_noiseinj.samples.partitions import LEAVE_ONE_OUT, Units, jackknife_blocks
 
 
 class Validation(NamedTuple):

@@ -4,18 +4,20 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from torch_noiseinj.checks import check_choice, check_copies, check_count, check_number, single
-from torch_noiseinj.devices import full_precision
+from torch_noiseinj._util.checks import check_choice, check_copies, check_count, check_number, single
+from torch_noiseinj._util.devices import full_precision
+from torch_noiseinj.config.training import Training
 from torch_noiseinj.errors import NumericalError, NumericalWarning
 from torch_noiseinj.fit.design import Design, Targets
 from torch_noiseinj.fit.lbfgs import SEPARABLE
 from torch_noiseinj.fit.minibatches import Minibatches
 from torch_noiseinj.fit.ridge import FitResult, Model, checked_design, checked_labels, checked_targets, set_fit
+from torch_noiseinj.fit.solver import Solver, register
 from torch_noiseinj.fit.solvers import Descent, Request, Solution
 from torch_noiseinj.losses import LOSSES, SQUARED, Loss
 
@@ -193,3 +195,19 @@ def fit_sgd(
     weights, offset, result = descend(design, targets, copies, ridge, options, optimizer, shaped, LOSSES[loss])
     set_fit(model, weights.view(shape), offset if intercept else None)
     return result
+
+
+@register
+@dataclass(frozen=True)
+class SGDSolver(Solver):
+    name = "sgd"
+    draws_copies = True
+
+    options: Options
+
+    @classmethod
+    def configured(cls, training: Training) -> Self:
+        return cls(Options(**training.sgd.model_dump()))
+
+    def solve(self, design: Design, targets: Targets, requests: list[Request], loss: Loss) -> list[Solution]:
+        return [solve_sgd(design, targets, request, self.options, loss) for request in requests]

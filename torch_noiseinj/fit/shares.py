@@ -7,10 +7,10 @@ import itertools
 
 import torch
 
+from torch_noiseinj._util.memory import capacity
+from torch_noiseinj._util.products import MOST_WHOLE
 from torch_noiseinj.fit.design import Design, chunk_rows
 from torch_noiseinj.fit.draws import BLOCK
-from torch_noiseinj.memory import capacity
-from torch_noiseinj.products import MOST_WHOLE
 
 _MOST_SHARES = 4  # each holds a chunk and Gram matrices of its own
 _LEAST_WORK = 1e8  # multiplications in a share

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.grouping import group_by
+from torch_noiseinj._util.products import add_gram, symmetrised
+from torch_noiseinj._util.streams import torch_stream
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.fit.design import Design, Targets
 from torch_noiseinj.fit.gram import EPSILON, NOT_FINITE, NormalEquations, Sums
 from torch_noiseinj.fit.kept_rows import gram_times
-from torch_noiseinj.grouping import group_by
-from torch_noiseinj.products import add_gram, symmetrised
-from torch_noiseinj.streams import torch_stream
 
 # Bounds on the relative error of the weights. They are worst cases; the tests measure the real errors.
 FLOAT64_BOUND = 3e-8

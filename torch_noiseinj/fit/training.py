@@ -6,19 +6,17 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.augment import Augmentation, check_augmentation
-from torch_noiseinj.fit import sgd
 from torch_noiseinj.fit.design import Design, Targets
-from torch_noiseinj.fit.lbfgs import TOLERANCE
 from torch_noiseinj.fit.leave_one_out import Predictor
 from torch_noiseinj.fit.selection import Selection, Validation, select
-from torch_noiseinj.fit.solve import solve
+from torch_noiseinj.fit.solver import ClosedForm, Solver
 from torch_noiseinj.fit.solvers import Request, Solution
-from torch_noiseinj.grouping import group_by
 from torch_noiseinj.losses import SQUARED, Loss
 
 
-class Job(NamedTuple):
+class Candidates(NamedTuple):
     """One readout to train. Without ``validation`` it has one augmentation and one ridge."""
 
     width: int
@@ -36,7 +34,7 @@ class Fit(NamedTuple):
     solution: Solution
 
 
-def _select(design: Design, targets: Targets, jobs: Sequence[Job], loss: Loss) -> dict[int, Selection]:
+def _select(design: Design, targets: Targets, jobs: Sequence[Candidates], loss: Loss) -> dict[int, Selection]:
     """Jobs that differ only in their corruption share their fits, and others may share their plain fit."""
     found: dict[int, Selection] = {}
     last, shared = None, dict[str, Predictor]()
@@ -51,7 +49,7 @@ def _select(design: Design, targets: Targets, jobs: Sequence[Job], loss: Loss) -
     return found
 
 
-def _choice(job: Job, chosen: Selection | None) -> tuple[Augmentation | None, float, Selection | None]:
+def _choice(job: Candidates, chosen: Selection | None) -> tuple[Augmentation | None, float, Selection | None]:
     if chosen is None:
         (augmentation,), (ridge,) = job.augmentations, job.ridges
         return augmentation, ridge, None
@@ -61,14 +59,13 @@ def _choice(job: Job, chosen: Selection | None) -> tuple[Augmentation | None, fl
 def train(
     design: Design,
     targets: Targets,
-    jobs: Sequence[Job],
+    jobs: Sequence[Candidates],
     loss: Loss = SQUARED,
-    descent: sgd.Options | None = None,
-    tolerance: float = TOLERANCE,
+    solver: Solver | None = None,
 ) -> list[Fit]:
-    """Do the jobs on ``design``, whose own augmentation is not used. With ``descent`` the fits are by SGD.
+    """Do the jobs on ``design``, whose own augmentation is not used. The closed form is the default solver.
 
-    Jobs that end with the same augmentation object share one pass over the rows. ``tolerance`` is that of L-BFGS.
+    Jobs that end with the same augmentation object share one pass over the rows.
     """
     selections = _select(design, targets.checked(), jobs, loss)
     choices = [_choice(job, selections.get(index)) for index, job in enumerate(jobs)]
@@ -76,9 +73,6 @@ def train(
     for augmentation, members in group_by(range(len(jobs)), lambda i: check_augmentation(choices[i][0])).items():
         requests = [Request(jobs[i].width, jobs[i].copies, choices[i][1]) for i in members]
         augmented = replace(design, augmentation=augmentation)
-        if descent is None:
-            found = solve(augmented, targets, requests, loss, tolerance)
-        else:
-            found = [sgd.solve_sgd(augmented, targets, request, descent, loss) for request in requests]
+        found = (solver or ClosedForm()).solve(augmented, targets, requests, loss)
         solutions.update(zip(members, found, strict=True))
     return [Fit(*choice, solutions[index]) for index, choice in enumerate(choices)]

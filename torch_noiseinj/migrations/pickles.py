@@ -17,6 +17,11 @@ _MODEL = "data.saved_model.SavedModel"
 MOVED: dict[str, dict[str, str]] = {
     "tables.saved": {"TableModel": _MODEL, "Metadata": _RECORD},
     "tables.encoding": {"Column": _RECORD},
+    "comparison": {"compare": "run.comparison.compare"},
+    "result": {"load_run": "run.result.load_run"},
+    "model_file": {"load_model": "data.saved_model.load_model"},
+    "equivalence": {name: f"diagnostics.equivalence.{name}" for name in ("Equivalence", "check_equivalence")},
+    "formulations": {name: f"diagnostics.formulations.{name}" for name in ("penalty_matrix", "smoothed_activation")},
     "arrays": {},
     "arrays.saved": {"ArrayModel": _MODEL},
     "features.pretrained": {

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from torch_noiseinj.experiment.records import BASELINE_NAMES, CONSTANT, Results
-from torch_noiseinj.report.gains import Gain, paired_gain
-from torch_noiseinj.report.rows import Estimate, Row, with_blocks
+from torch_noiseinj.analysis.gains import Gain, paired_gain
+from torch_noiseinj.analysis.rows import Estimate, Row, with_blocks
+from torch_noiseinj.config.quantities import BASELINE_NAMES, CONSTANT
 from torch_noiseinj.report.terminal import number
+from torch_noiseinj.store.records import Results
 
 Trials = dict[int, dict[str, float]]
 

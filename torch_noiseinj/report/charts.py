@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torch_noiseinj.checks import Array, required
-from torch_noiseinj.experiment.layout import Facet, Series, is_logarithmic
-from torch_noiseinj.experiment.records import PREDICTED, TEST_ERROR
-from torch_noiseinj.grouping import group_by
+from torch_noiseinj._util.checks import Array, required
+from torch_noiseinj._util.grouping import group_by
+from torch_noiseinj.analysis.layout import Facet, Series, is_logarithmic
+from torch_noiseinj.analysis.rows import Estimate, Row, estimate, rounded
+from torch_noiseinj.config.quantities import PREDICTED, TEST_ERROR
 from torch_noiseinj.report.labels import (
     condition_label,
     facet_title,
@@ -23,7 +24,6 @@ from torch_noiseinj.report.labels import (
     quantity_label,
     series_label,
 )
-from torch_noiseinj.report.rows import Estimate, Row, estimate, rounded
 
 SAME = 0.01  # predictions within this share of each other are drawn as one
 GAIN = "gain"  # a quantity whose error bars are 95% intervals, not standard errors

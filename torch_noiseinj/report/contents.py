@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from torch_noiseinj.files import csv_text
+from torch_noiseinj._util.files import csv_text
 from torch_noiseinj.report import plots
 from torch_noiseinj.report.events import Events
 from torch_noiseinj.report.maps import Map

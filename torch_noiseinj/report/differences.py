@@ -4,31 +4,22 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from torch_noiseinj.experiment.sweep.pool import Job, Keys, Sweep, is_list
-from torch_noiseinj.grouping import group_by
-from torch_noiseinj.report.gains import Gain, gain
+from torch_noiseinj._util.grouping import group_by
+from torch_noiseinj._util.schema import Tree
+from torch_noiseinj.analysis.gains import Gain, gain
+from torch_noiseinj.analysis.rows import Row
+from torch_noiseinj.config.points import SAMPLE_FIELDS, SETTING_FIELDS
 from torch_noiseinj.report.labels import term_label
-from torch_noiseinj.report.rows import Row
-from torch_noiseinj.report.terminal import MOST_NAMED, number
+from torch_noiseinj.report.terminal import MOST_NAMED, gain_text, number
 from torch_noiseinj.report.variants import Variant, shared_keys, terms_of
-
-_COLUMNS = (
-    "method",
-    "activation",
-    "samples",
-    "num_features",
-    "features_per_sample",
-    "copies",
-    "test_std",
-    "corruption",
-)
+from torch_noiseinj.store.sweep import Job, Sweep, is_list
 
 
 class Difference(NamedTuple):
     setting: str
     reference: str
     data: str  # which, if the sweep has several
-    keys: Keys
+    keys: Tree
     row: Row
     over: Row
     gain: Gain
@@ -36,7 +27,7 @@ class Difference(NamedTuple):
     def record(self) -> dict[str, Any]:
         row, over, metric = self.row, self.over, self.row.run.metric
         record = {"setting": self.setting, "reference": self.reference} | self.keys
-        record |= {field: getattr(row.point, field) for field in _COLUMNS}
+        record |= {field: getattr(row.point, field) for field in SETTING_FIELDS}
         record |= {"level": row.shown_level, "ridge": row.setting("ridge"), "metric": metric.name}
         shared = row.trials.keys() & over.trials.keys()
         row, over = (replace(each, trials={index: each.trials[index] for index in shared}) for each in (row, over))
@@ -69,7 +60,9 @@ def differences(sweep: Sweep, variants: list[Variant]) -> list[Difference]:
                 names = [", ".join(map(term_label, terms_of(each[0], keys))) for each in (jobs, first)]
                 data = ", ".join(term_label(t) for t in variant_of[jobs[0].folder].terms if t.key in sweep.data_keys)
                 for row, over in zip(own, theirs, strict=True) if len(own) == len(theirs) else ():
-                    is_alike = (row.point.samples, row.point.condition) == (over.point.samples, over.point.condition)
+                    is_alike = row.point.values((*SAMPLE_FIELDS, "condition")) == over.point.values(
+                        (*SAMPLE_FIELDS, "condition")
+                    )
                     if is_alike and row is not over and row.trials.keys() & over.trials.keys():
                         pair = Difference(names[0], names[1], data, shared_keys(jobs), row, over, gain(row, over))
                         found.setdefault((row, over), pair)
@@ -80,7 +73,7 @@ def _line(group: list[Difference]) -> str:
     first, gains = group[0], [each.gain for each in group]
     start = f"  {first.setting} against {first.reference}{first.data and f' ({first.data})'}: "
     if len(group) == 1:
-        return f"{start}gain {first.gain.text(first.row)}"
+        return f"{start}gain {gain_text(first.gain, first.row)}"
     least, most = (number(pick(each.mean for each in gains), "+", first.row.score) for pick in (min, max))
     better, worse = sum(each.low > 0 for each in gains), sum(each.high < 0 for each in gains)
     return f"{start}clearly better at {better} of {len(group)} points and worse at {worse}; gains {least} to {most}"

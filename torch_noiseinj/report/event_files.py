@@ -14,7 +14,7 @@ import google_crc32c
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 
-from torch_noiseinj.files import write_atomically
+from torch_noiseinj._util.files import write_atomically
 
 _PURGE_STEP = -(10**9)
 _OWN_FILES = "events.out.tfevents.0" + "[0-9]" * 9  # other writers put the time there, which starts with 1

@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
-from torch_noiseinj.checks import required
-from torch_noiseinj.experiment.layout import NO_AXIS, Facet, Series
-from torch_noiseinj.grouping import group_by
+from torch_noiseinj._util.checks import required
+from torch_noiseinj._util.grouping import group_by
+from torch_noiseinj.analysis.gains import Gain, candidate_gains, gain
+from torch_noiseinj.analysis.layout import NO_AXIS, Facet, Series
+from torch_noiseinj.analysis.rows import Estimate, Row, rounded
 from torch_noiseinj.report.charts import GAIN, Chart, Curve
-from torch_noiseinj.report.gains import Gain, candidate_gains, gain
 from torch_noiseinj.report.labels import facet_title, joined, level_label, method_label
-from torch_noiseinj.report.rows import Estimate, Row, rounded
 
 
 def is_about_strengths(facet: Facet) -> bool:

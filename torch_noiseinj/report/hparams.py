@@ -10,17 +10,15 @@ from tensorboard.plugins.hparams import metadata
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from torch.utils.tensorboard import summary
 
-from torch_noiseinj.experiment.records import TEST_ERROR, TRAIN_ERROR
-from torch_noiseinj.grouping import group_by
+from torch_noiseinj._util.grouping import group_by
+from torch_noiseinj.analysis.rows import Row, best_row
+from torch_noiseinj.config.points import SETTING_FIELDS
+from torch_noiseinj.config.quantities import TEST_ERROR, TRAIN_ERROR
 from torch_noiseinj.report.event_files import Summaries
 from torch_noiseinj.report.results import csv_record
-from torch_noiseinj.report.rows import Row, best_row
 
 MOST_SESSIONS = 300
-_COLUMNS = (
-    *("method", "level", "features_per_sample", "ridge", "samples_per_dim", "num_features", "formulation", "features"),
-    *("activation", "feature_matrix", "bias_std", "loss", "test_std", "solver", "data", "input_dim"),
-)
+_COLUMNS = (*SETTING_FIELDS, "solver", "data", "input_dim")
 
 
 class Session(NamedTuple):
@@ -36,7 +34,11 @@ def sessions(rows: list[Row], keys: dict[str, Any]) -> list[Session]:
         best = best_row(group)
         record, run = csv_record(best), best.run
         settings = keys | {key: record[key] for key in _COLUMNS} | {"copies": f"{best.point.copies:g}"}
-        settings = {key: value for key, value in (settings | run.data.settings).items() if not pd.isna(value)}
+        settings = {
+            key: value for key, value in (settings | run.data.settings).items() if not pd.isna(value) and value != ""
+        }
+        if run.config.user_code.corruptions:  # sessions with the same settings would be shown as one
+            settings["corruption"] = best.point.corruption or "(clean)"
         columns = [run.metric.quantity, f"{TEST_ERROR}_theory", *(each.quantity for each in run.metrics), TRAIN_ERROR]
         if metrics := {f"best/{key}": record[key] for key in columns if math.isfinite(record[key])}:
             found.append(Session(best, settings, metrics))

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable
 
-from torch_noiseinj.experiment.layout import AXES, Facet, Series, Term, coordinate, term
-from torch_noiseinj.experiment.records import TRAIN_ERROR, Condition, Point, RunRecord, on_clean
+from torch_noiseinj.analysis.layout import AXES, Facet, Series, Term, coordinate, term
+from torch_noiseinj.config.files import default_of
+from torch_noiseinj.config.points import CONDITION_KEYS, MODEL_KEYS, SWEPT_KEYS, Condition, Point
+from torch_noiseinj.config.quantities import TRAIN_ERROR, on_clean
+from torch_noiseinj.store.records import RunRecord
 
 _LOSS_UNITS = {"squared": "half the mean squared error", "logistic": "mean log-loss, in nats"}
 
@@ -76,17 +79,18 @@ def describe(*runs: RunRecord) -> str:
 
 def _shared_parts(run: RunRecord) -> list[str]:
     parts = [run.data.title]
-    for field in ("features", "activation", "bias_std", "loss", "test_std", "input_dim"):
+    for field in (*MODEL_KEYS, *CONDITION_KEYS, "input_dim"):
         values = {getattr(point, field) for point in run.points}
-        if len(values) == 1 and (value := values.pop()) not in (None, Point.model_fields[field].default):
+        unnamed = (None,) if field == "input_dim" or SWEPT_KEYS[field].always_named else (None, default_of(field))
+        if len(values) == 1 and (value := values.pop()) not in unnamed:
             parts.append(f"{field}={value}")
     if any(point.features == "pretrained" for point in run.points):
-        parts += [f"pretrained.{key}={value}" for key, value in run.setting("pretrained").items() if value]
+        parts += [f"pretrained.{key}={value}" for key, value in run.config.user_code.pretrained if value]
     for axis in AXES:
         if axis != "level" and not (axis == "samples_per_dim" and run.data.own_size):
             terms = {term(point, axis) for point in run.points if coordinate(point, axis) is not None}
             if len(terms) == 1:
                 parts.append(term_label(terms.pop()))
-    if run.setting("solver") == "sgd":
-        parts.append("solver=sgd")
+    if run.config.training.solver != default_of("solver"):
+        parts.append(f"solver={run.config.training.solver}")
     return parts

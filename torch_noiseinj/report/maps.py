@@ -8,8 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from torch_noiseinj.augment import AUGMENTATIONS
-from torch_noiseinj.experiment.records import TEST_ERROR, Point, StrengthMap, WinnerMap
+from torch_noiseinj.config.points import Point
+from torch_noiseinj.config.quantities import TEST_ERROR
 from torch_noiseinj.report.style import PAGE, Sheet, Style, add_title, colour_of
+from torch_noiseinj.store.records import StrengthMap, WinnerMap
 
 TIE = 1e-4  # a method has to beat the ones before it by this much to count as the winner
 

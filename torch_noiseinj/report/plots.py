@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
-from torch_noiseinj.experiment.layout import NO_AXIS
-from torch_noiseinj.experiment.records import TRAIN_ERROR
+from torch_noiseinj.analysis.layout import NO_AXIS
+from torch_noiseinj.config.quantities import TRAIN_ERROR
 from torch_noiseinj.report.charts import GAIN, Chart, Curve
 from torch_noiseinj.report.style import COLUMN, PAGE, Look, Sheet, Style, add_title, literal, looks, tidy, wrapped
 

@@ -2,13 +2,14 @@
 
 from typing import NamedTuple
 
-from torch_noiseinj.experiment.layout import MODEL_FIELDS
-from torch_noiseinj.experiment.records import Point, Results
-from torch_noiseinj.grouping import group_by
+from torch_noiseinj._util.grouping import group_by
+from torch_noiseinj.analysis.gains import validated_gain
+from torch_noiseinj.analysis.rows import Row
+from torch_noiseinj.config.points import MODEL_KEYS, Point
 from torch_noiseinj.report.baselines import has_no_useful_model
-from torch_noiseinj.report.gains import validated_gain
 from torch_noiseinj.report.labels import condition_label, joined, method_at
-from torch_noiseinj.report.rows import Row
+from torch_noiseinj.report.terminal import gain_text
+from torch_noiseinj.store.records import Results
 
 
 class Recommendation(NamedTuple):
@@ -27,7 +28,7 @@ class Recommendation(NamedTuple):
     def text(self, rows: list[Row]) -> str:
         point = self.point
         parts = [method_at(point), f"ridge {point.ridge:.3g}"]
-        for field in (*MODEL_FIELDS, "num_features", *([] if self.row.is_mostly_plain else ["copies"])):
+        for field in (*MODEL_KEYS, "num_features", *([] if self.row.is_mostly_plain else ["copies"])):
             compared = [row for row in rows if field != "copies" or not row.is_mostly_plain]
             if (
                 len({getattr(row.point, field) for row in compared}) > 1
@@ -72,10 +73,12 @@ def _best(rows: list[Row], is_useless: bool) -> Recommendation:
     allowance = f" That interval allows for comparing {rivals} settings with plain ridge." if rivals > 1 else ""
     for row, gain in gains.items():
         if gain.low > 0:
-            return Recommendation(row, f"By cross-validation it beats plain ridge by {gain.text(row)}.{allowance}")
+            return Recommendation(
+                row, f"By cross-validation it beats plain ridge by {gain_text(gain, row)}.{allowance}"
+            )
     best = others[0]
     return Recommendation(
         plain[0],
         f"No other method is clearly better by cross-validation, in which the test rows have no say: "
-        f"{best.point.method} gains {gains[best].text(best)}.{allowance}",
+        f"{best.point.method} gains {gain_text(gains[best], best)}.{allowance}",
     )

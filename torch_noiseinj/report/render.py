@@ -4,9 +4,10 @@ import functools
 
 import numpy as np
 
-from torch_noiseinj.checks import required
-from torch_noiseinj.experiment.layout import make_facets
-from torch_noiseinj.experiment.records import TEST_ERROR, TRAIN_ERROR, Results
+from torch_noiseinj._util.checks import required
+from torch_noiseinj.analysis.layout import make_facets
+from torch_noiseinj.analysis.rows import Row, make_rows
+from torch_noiseinj.config.quantities import TEST_ERROR, TRAIN_ERROR
 from torch_noiseinj.report import charts, maps, terminal
 from torch_noiseinj.report.charts import GAIN, Chart
 from torch_noiseinj.report.closing import closing, trial_count
@@ -17,8 +18,8 @@ from torch_noiseinj.report.labels import describe
 from torch_noiseinj.report.plots import plot_of
 from torch_noiseinj.report.results import csv_record
 from torch_noiseinj.report.robustness import trade_charts, trade_plot, trade_records
-from torch_noiseinj.report.rows import Row, make_rows
 from torch_noiseinj.report.typeset import results_table
+from torch_noiseinj.store.records import Results
 
 
 def main_files(verdict: bool) -> list[str]:
@@ -31,7 +32,7 @@ def best_score(rows: list[Row]) -> float:
     metric, best = rows[0].run.metric, min(rows, key=lambda row: row.cost)
     if not best.trials:
         return float(np.fmin.reduce([row.limit(metric.quantity) for row in rows]))
-    if best.run.setting("objective") == "estimated":
+    if best.run.config.reporting.objective == "estimated":
         return metric.cost(float(np.fmin.reduce([metric.cost(row.cross_validated) for row in rows])))
     return best.score
 

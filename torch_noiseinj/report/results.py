@@ -3,8 +3,9 @@
 import math
 from typing import Any
 
-from torch_noiseinj.experiment.records import TEST_ERROR, TRAIN_ERROR, on_clean, without_repeats
-from torch_noiseinj.report.rows import Row
+from torch_noiseinj.analysis.rows import Row
+from torch_noiseinj.config.points import SWEPT_KEYS
+from torch_noiseinj.config.quantities import TEST_ERROR, TRAIN_ERROR, on_clean, without_repeats
 
 Record = dict[str, Any]
 
@@ -36,9 +37,9 @@ def csv_record(row: Row) -> Record:
         "samples": point.samples,
         "num_features": point.num_features,
         "feature_matrix": point.feature_matrix,
-        "data": run.setting("data.name"),
+        "data": run.config.source.data.name,
         "teacher": run.data.settings.get("teacher.name"),
-        "solver": run.setting("solver"),
+        "solver": run.config.training.solver,
         "panel": point.panel,
         "tuned": " ".join(field for field in ("level", "ridge") if getattr(point, f"{field}_tuned")),
         "note": "; ".join(filter(None, [row.note, row.approximation])),
@@ -47,25 +48,25 @@ def csv_record(row: Row) -> Record:
         "features": point.features,
         "loss": point.loss,
         "metric": run.metric.name,
-        "seed": run.setting("seed"),
+        "seed": " ".join(map(str, run.pooled_seeds)) if run.pooled_seeds else run.config.schedule.seed,
         "bias_std": point.bias_std,
         "test_std": point.test_std,
         "corruption": point.corruption,
-        **{f"{quantity}_theory_finite": row.finite(quantity) for quantity in (TRAIN_ERROR, TEST_ERROR)},
-        f"{TEST_ERROR}_diff_theory_finite": row.rounded(row.predicted_difference(TEST_ERROR, Row.finite)),
+        **{f"{quantity}_theory_finite": row.predicted(quantity) for quantity in (TRAIN_ERROR, TEST_ERROR)},
+        f"{TEST_ERROR}_diff_theory_finite": row.rounded(row.predicted_difference(TEST_ERROR, Row.predicted)),
         "theory_doubtful": row.prediction.doubtful if row.prediction.finite else None,
     }
     for metric in run.metrics:
         if metric.quantity != TEST_ERROR:
             record |= _measured(row, metric.quantity) | _compared(row, metric.quantity)
-    if run.setting("test_std") != [0] or run.setting("corruptions"):
+    if run.config.grid.test_std != [0] or run.config.user_code.corruptions:
         own = run.metric.quantity
         clean = on_clean(own) if point.condition.is_corrupted else own
-        values = *map(row.rounded, row.measured(clean)), row.limit(clean), row.finite(clean)
+        values = *map(row.rounded, row.measured(clean)), row.limit(clean), row.predicted(clean)
         suffixes = "", "_se", "_theory", "_theory_finite"
         record |= {on_clean(own) + suffix: value for suffix, value in zip(suffixes, values, strict=True)}
     if run.data.own_size or point.level is None:
         record["level_min"], record["level_max"] = row.level_range
     for metric in run.metrics if run.data.repeated_test_rows else ():
         record |= _measured(row, without_repeats(metric.quantity))
-    return record
+    return record | {key: getattr(point, key) for key in SWEPT_KEYS if key not in record}

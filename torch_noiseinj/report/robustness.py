@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from torch_noiseinj.experiment.layout import Facet
-from torch_noiseinj.experiment.records import on_clean
+from torch_noiseinj.analysis.layout import Facet
+from torch_noiseinj.analysis.rows import Row, rounded
+from torch_noiseinj.config.quantities import on_clean
 from torch_noiseinj.report.charts import Chart, result_charts
 from torch_noiseinj.report.plots import MOST_CHARTS, Panel, Plot
-from torch_noiseinj.report.rows import Row, rounded
 from torch_noiseinj.report.style import Style, literal, looks, tidy
 
 Pair = tuple[Chart, Chart]  # the same models, on clean inputs and on corrupted ones

@@ -4,9 +4,10 @@ import functools
 import math
 from typing import Any
 
-from torch_noiseinj.experiment.records import Point
-from torch_noiseinj.experiment.sweep.pool import Job, Keys, Sweep
-from torch_noiseinj.grouping import group_by
+from torch_noiseinj._util.grouping import group_by
+from torch_noiseinj._util.schema import Tree
+from torch_noiseinj.analysis.rows import Row, best_row, make_rows
+from torch_noiseinj.config.points import Point
 from torch_noiseinj.report.charts import Chart, full_charts
 from torch_noiseinj.report.closing import closing
 from torch_noiseinj.report.contents import Report
@@ -16,15 +17,15 @@ from torch_noiseinj.report.hparams import sessions
 from torch_noiseinj.report.labels import describe, joined
 from torch_noiseinj.report.render import add_charts
 from torch_noiseinj.report.results import csv_record
-from torch_noiseinj.report.rows import Row, best_row, make_rows
 from torch_noiseinj.report.terminal import MOST_LINES, number, table, with_se
 from torch_noiseinj.report.typeset import results_table
 from torch_noiseinj.report.variants import Variant, numeric_axis, shared_keys, side_by_side, variants_of
+from torch_noiseinj.store.sweep import Job, Sweep
 
 _MOST_IN_FULL = 3  # variants whose whole text is printed
 
 
-def _keyed_rows(variant: Variant) -> list[tuple[Keys, Row]]:
+def _keyed_rows(variant: Variant) -> list[tuple[Tree, Row]]:
     """Each row, with the keys of the jobs that it is from."""
     jobs: dict[Point, list[Job]] = {}
     for job in variant.jobs:
@@ -33,7 +34,7 @@ def _keyed_rows(variant: Variant) -> list[tuple[Keys, Row]]:
     return [(shared_keys(jobs[point]), row) for point, row in variant.rows.items()]
 
 
-def _record(keys: Keys, row: Row) -> dict[str, Any]:
+def _record(keys: Tree, row: Row) -> dict[str, Any]:
     """Where a key has a column already, that says more, such as the value of a tuned ridge."""
     return keys | csv_record(row) | ({"seed": keys["seed"]} if "seed" in keys else {})
 

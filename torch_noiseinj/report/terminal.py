@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from torch_noiseinj.experiment.layout import Facet
-from torch_noiseinj.experiment.records import PREDICTED, TEST_ERROR, without_repeats
-from torch_noiseinj.grouping import group_by
+from torch_noiseinj._util.grouping import group_by
+from torch_noiseinj.analysis.gains import Gain
+from torch_noiseinj.analysis.layout import Facet
+from torch_noiseinj.analysis.rows import AGREEMENT_RULE, Estimate, Row, agrees
+from torch_noiseinj.config.quantities import PREDICTED, TEST_ERROR, without_repeats
 from torch_noiseinj.report.charts import Chart, Curve
 from torch_noiseinj.report.labels import facet_title, joined, point_name, series_label
-from torch_noiseinj.report.rows import AGREEMENT_RULE, Estimate, Row, agrees
 
 MOST_LINES = 24
 MOST_NAMED = 10
@@ -31,6 +32,11 @@ def number(value: float, sign: str = "", beside: float = 0.0) -> str:
 
 def with_se(value: Estimate, sign: str = "", beside: float = 0.0) -> str:
     return " ± ".join(filter(None, [number(value.mean, sign, beside), number(value.se, "", beside or value.mean)]))
+
+
+def gain_text(gain: Gain, row: Row) -> str:
+    mean, low, high = (number(value, beside=row.score) for value in gain)
+    return f"{mean} (95% interval {low} to {high})" if low else mean
 
 
 def table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:

@@ -4,26 +4,15 @@ import math
 import re
 from typing import Any, NamedTuple
 
-from torch_noiseinj.report.gains import NO_GAIN, gain
+from torch_noiseinj.analysis.gains import NO_GAIN, gain
+from torch_noiseinj.analysis.rows import Row
+from torch_noiseinj.config.points import FACET_FIELDS, label_of
 from torch_noiseinj.report.labels import method_label
-from torch_noiseinj.report.rows import Row
 
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {"[": "{[}", "*": "{*}", "`": r"\textasciigrave{}"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", '"': r"\texttt{\char34}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-_SETTINGS = {  # the fields that get a column if they vary, with their headings
-    "panel": "panel",
-    "features": "features",
-    "activation": "activation",
-    "feature_matrix": "matrix",
-    "bias_std": "bias std",
-    "loss": "loss",
-    "test_std": "test std",
-    "corruption": "corruption",
-    "samples": "samples",
-    "num_features": "width",
-    "formulation": "formulation",
-}
+_SETTINGS = (*FACET_FIELDS, "samples", "num_features", "formulation")  # each gets a column if it varies
 
 
 class Numbers(str):
@@ -101,7 +90,7 @@ def results_table(rows: list[Row], keys: list[dict[str, Any]] | None = None) -> 
     shows_trials = len({len(row.trials) for row in rows}) > 1
     records, form = [], _format(rows)
     for row, own in zip(rows, keys or [{}] * len(rows), strict=True):
-        settings = own | {_SETTINGS[field]: getattr(row.point, field) for field in fields}
+        settings = own | {label_of(field): getattr(row.point, field) for field in fields}
         settings |= {
             "method": method_label(row.point.method),
             "strength": row.shown_level if row.point.level_name else None,

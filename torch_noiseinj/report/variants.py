@@ -5,13 +5,16 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from torch_noiseinj.experiment.layout import NO_AXIS, Facet, Term, make_facets
-from torch_noiseinj.experiment.records import Point, Results
-from torch_noiseinj.experiment.sweep.pool import Job, Keys, Sweep, pooled
-from torch_noiseinj.grouping import group_by
+from torch_noiseinj._util.grouping import group_by
+from torch_noiseinj._util.schema import Tree
+from torch_noiseinj.analysis.layout import NO_AXIS, Facet, Term, make_facets
+from torch_noiseinj.analysis.rows import Row, make_rows
+from torch_noiseinj.config.points import Point
 from torch_noiseinj.report.charts import Chart, Curve, simplified
 from torch_noiseinj.report.labels import joined, term_label
-from torch_noiseinj.report.rows import Row, make_rows
+from torch_noiseinj.store.pool import pooled
+from torch_noiseinj.store.records import Results
+from torch_noiseinj.store.sweep import Job, Sweep
 
 
 class Variant(NamedTuple):
@@ -26,7 +29,7 @@ class Variant(NamedTuple):
         return ", ".join(map(term_label, self.terms))
 
 
-def shared_keys(jobs: list[Job]) -> Keys:
+def shared_keys(jobs: list[Job]) -> Tree:
     """Each key's value where the jobs agree on it, and all their seeds."""
     first = jobs[0].keys
     keys = {key: value if all(job.keys[key] == value for job in jobs) else None for key, value in first.items()}
@@ -51,7 +54,7 @@ def _telling(sweep: Sweep) -> list[str]:
 
 
 def variants_of(sweep: Sweep) -> list[Variant]:
-    seeds, telling, found = sorted({job.results.run.setting("seed") for job in sweep.jobs}), _telling(sweep), []
+    seeds, telling, found = sorted({job.results.run.config.schedule.seed for job in sweep.jobs}), _telling(sweep), []
     for jobs in group_by(sweep.jobs, lambda job: tuple(map(job.keys.get, sweep.variant_keys))).values():
         results = pooled(jobs, seeds)
         rows = {row.point.as_asked(): row for row in make_rows(results)}

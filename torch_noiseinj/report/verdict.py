@@ -3,14 +3,14 @@
 import math
 from typing import Any, NamedTuple
 
-from torch_noiseinj.experiment.layout import Facet, Series, term
-from torch_noiseinj.experiment.records import TEST_ERROR
-from torch_noiseinj.grouping import group_by
-from torch_noiseinj.report.gains import NO_GAIN, Gain, gain
+from torch_noiseinj._util.grouping import group_by
+from torch_noiseinj.analysis.gains import NO_GAIN, Gain, gain
+from torch_noiseinj.analysis.layout import Facet, Series, term
+from torch_noiseinj.analysis.rows import Row, problem_of
+from torch_noiseinj.config.quantities import TEST_ERROR
+from torch_noiseinj.config.types import TUNED
 from torch_noiseinj.report.labels import facet_title, joined, label_parts, term_label
-from torch_noiseinj.report.rows import Row, problem_of
-from torch_noiseinj.report.terminal import MOST_LINES, number, table, with_se
-from torch_noiseinj.schema import TUNED
+from torch_noiseinj.report.terminal import MOST_LINES, gain_text, number, table, with_se
 
 _MOST_RIVALS = 4  # that a sentence names
 _HEADER = (
@@ -79,7 +79,7 @@ def sentence(ranked: list[Entry], plain: Entry | None) -> str:
         return "There is no clear difference after a single trial; raise trials."
     close = [each for each in rivals if not gain(best.row, each.row).low > 0]
     if not close:
-        metric, lead = best.row.run.metric, gain(best.row, rivals[0].row).text(best.row)
+        metric, lead = best.row.run.metric, gain_text(gain(best.row, rivals[0].row), best.row)
         better = f"its test {metric.label} is {'higher' if metric.higher_is_better else 'lower'}"
         return f"The winner is {best.name}: {better} than that of {rivals[0].name} by {lead}."
     names = [each.name for each in close]
@@ -88,7 +88,9 @@ def sentence(ranked: list[Entry], plain: Entry | None) -> str:
     text = f"There is no clear difference between {best.name} and {' or '.join(names)}"
     if plain in rivals and plain not in close and plain is not None:
         over_plain = gain(best.row, plain.row, comparisons=len(rivals))  # any of the methods could have been the best
-        text += f", but {best.name} beats {plain.name} by {over_plain.text(best.row)}" if over_plain.low > 0 else ""
+        text += (
+            f", but {best.name} beats {plain.name} by {gain_text(over_plain, best.row)}" if over_plain.low > 0 else ""
+        )
     return text + "."
 
 
@@ -110,7 +112,7 @@ def _record(row: Row, over_ridge: Gain) -> dict[str, Any]:
         record[f"{each}_theory"] = row.limit(each)
         record[f"{each}_estimated"] = row.rounded(row.cross_validated if each == quantity else math.nan)
         record[each] = row.rounded(row.measured(each).mean)
-    more = {"copies_needed": row.prediction.copies_needed, f"{TEST_ERROR}_theory_finite": row.finite(TEST_ERROR)}
+    more = {"copies_needed": row.prediction.copies_needed, f"{TEST_ERROR}_theory_finite": row.predicted(TEST_ERROR)}
     more["level_min"], more["level_max"] = row.level_range
     return record | over_ridge.columns(row) | more
 

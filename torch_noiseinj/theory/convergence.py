@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from torch_noiseinj._util.checks import Array, check_number, single
 from torch_noiseinj.activations import Function
 from torch_noiseinj.augment import Augmentation, check_augmentation
-from torch_noiseinj.checks import Array, check_number, single
 from torch_noiseinj.teacher import Teacher
 from torch_noiseinj.theory.moments import moments
 from torch_noiseinj.theory.prediction import Setting

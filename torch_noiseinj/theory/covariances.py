@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_noiseinj.checks import Array
+from torch_noiseinj._util.checks import Array
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.theory.saddle import MAX_STEPS
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from torch_noiseinj.checks import Array
+from torch_noiseinj._util.checks import Array
 
 
 class Trajectory(NamedTuple):

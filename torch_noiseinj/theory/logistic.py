@@ -8,7 +8,7 @@ import numpy as np
 from scipy import optimize
 from scipy.special import expit, ndtr
 
-from torch_noiseinj.checks import Array
+from torch_noiseinj._util.checks import Array
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.theory.margins import margins, rule
 from torch_noiseinj.theory.moments import Moments

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, ndtri
 
-from torch_noiseinj.checks import Array
+from torch_noiseinj._util.checks import Array
 
 MOST_COPIES = 256  # that are drawn one by one
 _STAND_INS = 64  # for more

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from torch_noiseinj._util.quadrature import REACH, blurred_cuts, normal_rule
 from torch_noiseinj.activations import Activation, Function, get_activation
 from torch_noiseinj.augment import Augmentation, Law, check_augmentation
 from torch_noiseinj.augment.base import check_has_law, law_at
 from torch_noiseinj.errors import NumericalError
-from torch_noiseinj.quadrature import REACH, blurred_cuts, normal_rule
 
 
 class Moments(NamedTuple):

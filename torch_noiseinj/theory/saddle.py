@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torch_noiseinj.checks import Array
+from torch_noiseinj._util.checks import Array
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.theory.moments import Moments
 from torch_noiseinj.theory.spectrum import KAPPA, ONE, Averages, Line, marchenko_pastur, supplied

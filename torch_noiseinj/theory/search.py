@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from torch_noiseinj.checks import Array
+from torch_noiseinj._util.checks import Array
 
 
 def minimise(

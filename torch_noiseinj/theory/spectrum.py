@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torch_noiseinj.checks import Array
+from torch_noiseinj._util.checks import Array
 
 Line = tuple[Array | float, Array | float]  # slope·κ + offset
 KAPPA: Line = (1.0, 0.0)

@@ -6,10 +6,10 @@ from typing import Any
 
 from scipy.optimize import brentq
 
+from torch_noiseinj._util.checks import check_number, single
 from torch_noiseinj.activations import Function
 from torch_noiseinj.augment import Augmentation, GaussianNoise, check_augmentation
 from torch_noiseinj.augment.base import law_of
-from torch_noiseinj.checks import check_number, single
 from torch_noiseinj.teacher import Teacher
 from torch_noiseinj.theory.moments import Moments, moments
 from torch_noiseinj.theory.prediction import Setting

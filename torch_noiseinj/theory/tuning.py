@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.interpolate import BSpline, make_interp_spline
 
+from torch_noiseinj._util.checks import Array, check_range
 from torch_noiseinj.activations import Activation, Function
 from torch_noiseinj.augment import Augmentation
 from torch_noiseinj.augment.base import check_has_law
-from torch_noiseinj.checks import Array, check_range
 from torch_noiseinj.teacher import Teacher
 from torch_noiseinj.theory.moments import Moments, moments
 from torch_noiseinj.theory.prediction import Setting, unwrap

@@ -11,8 +11,8 @@ from torch_noiseinj.data.columns.encoding import is_constant
 from torch_noiseinj.data.columns.fields import RARE, Field, Reader, date_inputs
 from torch_noiseinj.data.readers.cells import MISSING_WORDS, as_text, is_missing, place
 from torch_noiseinj.data.readers.names import listed
-from torch_noiseinj.repeats.exact import FEW_SETTINGS
-from torch_noiseinj.row_order import are_times, is_counter
+from torch_noiseinj.samples.repeats.exact import FEW_SETTINGS
+from torch_noiseinj.samples.row_order import are_times, is_counter
 
 MAX_CATEGORIES = 200
 RARE_ROWS, RARE_SHARE = 5, 0.02  # a category is rare below the first and up to the second

@@ -9,13 +9,13 @@ import torch
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
-from torch_noiseinj.batches import text_rows
-from torch_noiseinj.checks import as_tensor, is_sparse
+from torch_noiseinj._util.devices import CPU
+from torch_noiseinj._util.tensors import as_tensor, is_sparse
 from torch_noiseinj.data.columns.words import bags
 from torch_noiseinj.data.readers.cells import is_typed
 from torch_noiseinj.data.scaling import ROUNDING, Scaling
-from torch_noiseinj.devices import CPU
-from torch_noiseinj.sparse import as_sparse
+from torch_noiseinj.samples.batches import text_rows
+from torch_noiseinj.samples.sparse import as_sparse
 
 
 def is_constant(numbers: pd.Series) -> bool:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from torch_noiseinj.checks import Array
+from torch_noiseinj._util.checks import Array
+from torch_noiseinj.config.data import DataOptions
 from torch_noiseinj.data.columns.fields import Field, match_categories
 from torch_noiseinj.data.columns.new_rows import inputs_of, read_new_rows
 from torch_noiseinj.data.columns.problems import Problems
 from torch_noiseinj.data.columns.understand import UnderstoodTable, check_complete, usable_rows
 from torch_noiseinj.data.columns.units import read_groups, with_own_groups
-from torch_noiseinj.data.options import DataOptions
 from torch_noiseinj.data.readers.cells import as_text, is_typed, place, without
 from torch_noiseinj.data.readers.grids import Cells
 from torch_noiseinj.data.readers.limits import check_cells
@@ -22,7 +22,7 @@ from torch_noiseinj.data.readers.names import Names, listed
 from torch_noiseinj.data.readers.options import ReadRequest
 from torch_noiseinj.data.target import check_not_hidden
 from torch_noiseinj.metrics import class_targets
-from torch_noiseinj.partitions import Units
+from torch_noiseinj.samples.partitions import Units
 
 
 class TrainingTable(NamedTuple):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from torch_noiseinj.repeats.inputs import MOST_TABLE_COLUMNS
-from torch_noiseinj.row_order import are_times, is_counter, orders_rows
+from torch_noiseinj.samples.repeats.inputs import MOST_TABLE_COLUMNS
+from torch_noiseinj.samples.row_order import are_times, is_counter, orders_rows
 
 
 def _searched(matrix: np.ndarray) -> list[int]:

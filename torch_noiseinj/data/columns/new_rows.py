@@ -67,6 +67,13 @@ def _with_model_names(cells: Cells, request: ReadRequest, target: str | None) ->
     assert layout is not None
     if cells.has_header and (layout.has_header or all(name in cells.frame for name in request.needed)):
         return cells
+    frame = cells.frame
+    may_lack_target = cells.delimiter and frame.shape[1] == len(layout.names) and target in layout.names[:-1]
+    if may_lack_target and len(frame) > 1 and (as_text(frame.iloc[:, -1]) == "").all():
+        raise ValueError(
+            f"the last column is empty. Either {layout.names[-1]!r} is missing in every row, or the table lacks the "
+            "target and its lines end in a delimiter. Give it a header, or remove those delimiters"
+        )
     if (renamed := _by_positions(cells, layout, target)) is not None:
         note = "The table has no header, so its columns were taken to be those of the model's table, in their order."
         return renamed._replace(notes=[*cells.notes, note]) if layout.has_header else renamed

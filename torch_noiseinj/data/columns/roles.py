@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from torch_noiseinj.config.data import DataOptions
 from torch_noiseinj.data.columns.problems import Problems
-from torch_noiseinj.data.options import DataOptions
 from torch_noiseinj.data.readers.grids import Cells
 from torch_noiseinj.data.readers.names import Names, listed
 

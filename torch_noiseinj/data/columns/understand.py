@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from torch_noiseinj._util.grouping import group_by
+from torch_noiseinj.config.data import DataOptions
 from torch_noiseinj.data.columns.decide import FREE_TEXT, Decision, decide, left_out
 from torch_noiseinj.data.columns.fields import Field, Reader
 from torch_noiseinj.data.columns.problems import Problems
@@ -14,14 +16,12 @@ from torch_noiseinj.data.columns.target import TargetColumn, read_target
 from torch_noiseinj.data.columns.units import Found, find_subjects, find_times, hints, read_groups, read_times
 from torch_noiseinj.data.columns.words import word_keys
 from torch_noiseinj.data.dataset import MIN_SAMPLES
-from torch_noiseinj.data.options import DataOptions
 from torch_noiseinj.data.readers.cells import as_text, place, without
 from torch_noiseinj.data.readers.grids import Cells
 from torch_noiseinj.data.readers.limits import check_cells
 from torch_noiseinj.data.readers.margins import without_margins
 from torch_noiseinj.data.readers.names import fold, listed
 from torch_noiseinj.data.readers.options import Layout, ReadRequest
-from torch_noiseinj.grouping import group_by
 
 
 class UnderstoodTable(NamedTuple):
@@ -219,7 +219,12 @@ def understand(
         target=target and target.of_rows(rows),
         together=None if together is None else together[rows],
         decisions=decisions,
-        layout=Layout(names=list(cells.frame), has_header=cells.has_header, delimiter=cells.delimiter),
+        layout=Layout(
+            names=list(cells.frame),
+            has_header=cells.has_header,
+            delimiter=cells.delimiter,
+            has_line_breaks=cells.has_line_breaks,
+        ),
         sources=sources[rows.index[rows]],
         notes=notes,
     )

@@ -12,7 +12,7 @@ from torch_noiseinj.data.columns.decide import are_numbers, has_id_name
 from torch_noiseinj.data.columns.fields import Field, Reader
 from torch_noiseinj.data.readers.cells import as_text
 from torch_noiseinj.data.readers.names import fold
-from torch_noiseinj.row_order import are_times, orders_rows
+from torch_noiseinj.samples.row_order import are_times, orders_rows
 
 _ADVICE = "data.time needs dates or numbers. Correct it, or list it in data.missing_values"
 _SUBJECT = re.compile(

@@ -14,9 +14,9 @@ import safetensors.torch
 import scipy.io
 import torch
 
-from torch_noiseinj.checks import check_memory
-from torch_noiseinj.devices import CPU
-from torch_noiseinj.files import DAMAGE
+from torch_noiseinj._util.devices import CPU
+from torch_noiseinj._util.files import DAMAGE
+from torch_noiseinj._util.memory import check_memory
 
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 # A pixel is held once as a byte, and in float32 three times: among all rows, in a split, and with the test's noise.

@@ -1,8 +1,10 @@
 """Delimited text: finding its delimiter, and cutting it into cells."""
 
 import csv
+import functools
 import io
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 from typing import TextIO
 
@@ -68,15 +70,31 @@ def _find_delimiter(head: str, request: ReadRequest) -> str:
     return max(splits, key=merit)
 
 
-def _header_cells(names: Record, first: pd.Series, last: pd.Series, width: int, notes: list[str]) -> Record:
-    """The names, each above its own column. ``first`` and ``last`` are the outer columns of the rows below."""
+def _are_row_names(cells: pd.Series, first_row: str, delimiter: str) -> bool:
+    """Whether a first column without a name in the header can hold the names of the rows, as R and pandas write them.
+
+    Between commas or semicolons they must be quoted or count the rows, since an extra cell there is more likely a
+    delimiter inside a text.
+    """
+    cells = cells[cells != ""]
+    numbers = pd.to_numeric(cells, errors="coerce").astype(float)
+    if not cells.is_unique or (numbers.dropna() % 1).any():
+        return False
+    counts_rows = numbers.iloc[0] in (0, 1) and (numbers.diff().iloc[1:] == 1).all()
+    return delimiter not in ",;" or first_row.startswith('"') or counts_rows
+
+
+def _header_cells(
+    names: Record, has_row_names: Callable[[], bool], last: pd.Series, width: int, notes: list[str]
+) -> Record:
+    """The names, each above its own column. ``last`` is the last column of the rows below."""
     if len(names) == width + 1 and names[0] == "#":
         return [*names[1:], ""]
     if len(names) != width - 1:
         return names
     if not (last != "").any():  # each row ends in a delimiter
         return [*names, ""]
-    if not first[first != ""].is_unique:
+    if not has_row_names():
         raise csv.Error("its rows have one cell more than its header")
     notes.append(
         "The rows have one cell more than the header, so the first was taken for the row's name, as R writes it."
@@ -111,8 +129,11 @@ def _parse(file: TextIO, delimiter: str, records: list[Record], start: Start) ->
     text = text.str.strip()
     notes: list[str] = []
     if start.has_header:
-        outer = text.iloc[1:rows], text.iloc[len(text) - rows + 1 :]
-        text.iloc[::rows] = _header_cells([name.strip() for name in first], *outer, width, notes)
+        file.seek(0)
+        first_row = next(itertools.islice(file, start.above + 1, None), "")
+        has_row_names = functools.partial(_are_row_names, text.iloc[1:rows], first_row, delimiter)
+        names, last = [name.strip() for name in first], text.iloc[len(text) - rows + 1 :]
+        text.iloc[::rows] = _header_cells(names, has_row_names, last, width, notes)
     grid = pd.DataFrame({number: text.array[number * rows : (number + 1) * rows] for number in range(columns)})
     above = start.above + sum(cell.count("\n") for record in records[: start.above] for cell in record)
     lengths = 1 + breaks.sum(1)  # a quoted cell can hold line breaks, which move the lines below it
@@ -157,12 +178,15 @@ def read_delimited(path: Path, request: ReadRequest) -> Cells:
                 raise ValueError(f"{path.name} is empty")
             start = find_start(records, request)
             grid, notes = _parse(file, delimiter, records, start)
+            has_line_breaks = size.has_quotes and any(cells.str.contains("\n").any() for _, cells in grid.items())
             if request.keeps_blank_rows:
                 grid = _without_empty_lines(grid, file)
     except (pd.errors.ParserError, csv.Error) as error:
         raise ValueError(
             f"{path.name} does not split evenly at {delimiter!r} ({str(error).split('C error: ')[-1].strip()}). "
-            f"Look for an unquoted decimal comma or a stray quote there, "
+            f"Look for an unquoted decimal comma, or such a delimiter in a text, "
             f"or for more than {HEADER_WITHIN} lines above the header, or set {request.option('delimiter')}"
         ) from error
-    return named_grid(grid, start.has_header, request, [*quote_notes, *notes])._replace(delimiter=delimiter)
+    return named_grid(grid, start.has_header, request, [*quote_notes, *notes])._replace(
+        delimiter=delimiter, has_line_breaks=has_line_breaks
+    )

@@ -21,6 +21,7 @@ class Cells(NamedTuple):
     notes: list[str]
     has_header: bool = True
     delimiter: str | None = None
+    has_line_breaks: bool = False  # in quoted cells
     index_dates: pd.Series | None = None  # of a data frame whose index holds dates
     nested: frozenset[str] = frozenset()  # columns that held lists, maps or bytes, which are now spelled out as text
     unreadable: Mapping[str, str] = {}  # for each column that cannot be used, the message that says why

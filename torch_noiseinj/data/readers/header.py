@@ -112,8 +112,16 @@ def find_start(records: list[Record], request: ReadRequest) -> Start:
     def is_data(number: int, record: Record) -> bool:
         return _is_data(record, below(number)) and not counts_columns(record, below(number))
 
+    def without_header(number: int) -> Start:
+        """Rows above that one count too, if they only lack some of their values."""
+        while number and len(previous := records[number - 1]) >= width:
+            if not (_is_data(previous, below(number - 1)) or (request.keeps_blank_rows and not filled(previous))):
+                break
+            number -= 1
+        return Start(number, False)
+
     if header is False:
-        return Start(wide[0][0], False)
+        return without_header(wide[0][0])
     first_data, first_record = next((row for row in wide if is_data(*row)), (len(records), []))
     naming = [(number, record) for number, record in rows if number < first_data and _names(record, anchor)]
     if naming:
@@ -126,4 +134,4 @@ def find_start(records: list[Record], request: ReadRequest) -> Start:
             return Start(first_data, True)
     if above:
         return Start(max(above, key=lambda number: min(filled(records[number]), usual - 1)), True)
-    return Start(first_data, bool(header))
+    return Start(first_data, True) if header else without_header(first_data)

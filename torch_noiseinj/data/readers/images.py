@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from torch_noiseinj.checks import check_memory
+from torch_noiseinj._util.devices import CPU
+from torch_noiseinj._util.memory import check_memory
 from torch_noiseinj.data.readers.array_files import BYTES_PER_ENTRY
 from torch_noiseinj.data.readers.names import listed
-from torch_noiseinj.devices import CPU
 
 SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".avif"}
 LARGEST_SIDE = 224

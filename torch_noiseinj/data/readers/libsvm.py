@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from torch_noiseinj._util.files import DAMAGE
 from torch_noiseinj.data.readers.text_files import measure, open_text, plain_suffix
-from torch_noiseinj.files import DAMAGE
 
 _SUFFIXES = (".libsvm", ".svm", ".svmlight")
 _FIRST_LINE = re.compile(r"(?:#.*\n)*[-+.\deE]+(?:[ \t]+qid:\d+)?(?:[ \t]+\d+:[-+.\deE]+)+[ \t]*(?:#.*)?(?:\n|\Z)")

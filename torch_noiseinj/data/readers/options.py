@@ -1,28 +1,9 @@
 """What a caller can tell a reader about a file."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from pydantic import BaseModel, ConfigDict
-
-from torch_noiseinj.schema import Model
-
-
-class FileOptions(BaseModel):
-    """How a file spells its cells. A run has these as ``data.*`` keys, and ``predict`` as options."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
-
-    delimiter: str | None = None
-    decimal: Literal["point", "comma", ".", ","] | None = None
-    encoding: str = "utf-8-sig"
-    header: bool | None = None
-    sheet: str | None = None
-    date_order: Literal["day_first", "month_first"] | None = None
-    multiline: bool | None = None
-
-    @property
-    def decimal_mark(self) -> str | None:
-        return {"point": ".", "comma": ","}.get(self.decimal or "", self.decimal)
+from torch_noiseinj._util.schema import Model
+from torch_noiseinj.config.data import FileOptions
 
 
 class Layout(Model):
@@ -31,6 +12,7 @@ class Layout(Model):
     names: list[str] = []  # of all its columns, in their order; empty if the saved model does not record them
     has_header: bool = True
     delimiter: str | None = None
+    has_line_breaks: bool = False  # in some of its cells
 
 
 class ReadRequest(NamedTuple):

@@ -112,6 +112,9 @@ def _stray_test(lines: _Lines, request: ReadRequest) -> tuple[Callable[[_Span], 
     suspects = [span for span in long_spans if _looks_like_rows(lines, span, rows)]
     if len(suspects) < len(long_spans) / 2 or not suspects:  # a few texts look like rows by chance
         return lambda span: False, rows
+    if request.layout is not None and request.layout.has_line_breaks:  # then only a long run of rows is telling
+        long_runs = {span for span in suspects if rows.are_telling and (span.last or 0) - span.first > 1}
+        return long_runs.__contains__, rows
     if rows.are_telling:
         return lambda span: _looks_like_rows(lines, span, rows), rows
     # Nothing but free text. A program that had to double the quotes in one cell, or to quote a delimiter, quotes right.

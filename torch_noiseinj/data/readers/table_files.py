@@ -17,7 +17,8 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet
 
-from torch_noiseinj.checks import is_sparse
+from torch_noiseinj._util.files import DAMAGE
+from torch_noiseinj._util.tensors import is_sparse
 from torch_noiseinj.data.readers import array_files
 from torch_noiseinj.data.readers.delimited import read_delimited
 from torch_noiseinj.data.readers.grids import Cells, cells_of
@@ -26,7 +27,6 @@ from torch_noiseinj.data.readers.limits import check_archive, check_bytes, check
 from torch_noiseinj.data.readers.options import ReadRequest
 from torch_noiseinj.data.readers.sheets import read_spreadsheet
 from torch_noiseinj.data.readers.text_files import measure, open_text, plain_suffix
-from torch_noiseinj.files import DAMAGE
 
 _NOT_READ = dict.fromkeys((".xls", ".ods", ".numbers"), "save it as CSV or xlsx first")
 _NOT_READ[".json"] = "save it as CSV, or as JSON Lines with the suffix .jsonl"

@@ -8,11 +8,11 @@ from typing import Any
 
 from torch import nn
 
-from torch_noiseinj.checks import check_count
-from torch_noiseinj.devices import CPU
+from torch_noiseinj._util.checks import check_count
+from torch_noiseinj._util.devices import CPU
+from torch_noiseinj._util.modules import seeded
 from torch_noiseinj.features.encoders.images import image_encoder
 from torch_noiseinj.features.encoders.texts import text_encoder
-from torch_noiseinj.modules import seeded
 
 
 @contextlib.contextmanager

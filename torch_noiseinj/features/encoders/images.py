@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from torch_noiseinj._util.modules import seeded
 from torch_noiseinj.features.encoders.pixels import ProcessorSteps
-from torch_noiseinj.modules import seeded
 
 
 class ImageEncoder(nn.Module):

@@ -16,7 +16,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from torch_noiseinj.batches import channels_first
+from torch_noiseinj.samples.batches import channels_first
 
 _MODES = {0: "nearest-exact", 2: "bilinear", 3: "bicubic"}  # by Pillow's numbers
 _USUAL_CROP = 224 / 256  # the share of the scaled image that ImageNet's customary centre crop keeps

@@ -1,0 +1,77 @@
+"""How the command starts, and how its processes share a machine and a folder."""
+
+import errno
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+
+import torch_noiseinj as ni
+from runs import TINY, noiseinj
+from torch_noiseinj.cli import overrides
+from torch_noiseinj.config import declared
+from torch_noiseinj.config.declared import known_keys
+from torch_noiseinj.config.files import augmentation_defaults
+from torch_noiseinj.store import folder as store
+
+
+@pytest.mark.parametrize(
+    ("argument", "expected"), [("--help", "half_noise"), ("trails=3", "mean trials"), ("noise.sd=1", "mean noise.std")]
+)
+def test_help_and_a_mistyped_key_need_no_torch(argument, expected):
+    program = "import atexit, sys; from torch_noiseinj.cli import main; atexit.register(print, sys.modules); main()"
+    done = subprocess.run([sys.executable, "-c", program, argument], capture_output=True, text=True)
+    assert expected in done.stdout + done.stderr
+    assert "'hydra':" in done.stdout and "'torch':" not in done.stdout
+
+
+def test_the_files_name_every_key():
+    declared.refuse_mistyped_keys(
+        [f"{key}=1" for key in known_keys() if key != "fingerprints"]
+        + ["added.level=1", "added={level:1}", "hydra/launcher=local"]
+    )
+    tree = keys.read_file("config")
+    assert (
+        augmentation_defaults().keys() <= tree.keys()
+        and augmentation_defaults()["tuning"].keys() <= tree["tuning"].keys()
+    )
+
+
+def test_every_public_name_is_there():
+    assert all(hasattr(ni, name) for name in [*ni.__all__, "augment", "estimator"])
+    assert set(ni.__all__) <= set(dir(ni)) and not hasattr(ni, "nothing")
+
+
+@pytest.mark.parametrize(
+    ("sweep", "expected"),
+    [(["seed=0,1", "copies=range(1,4)"], ["6"]), (["seed=range(99)"], ["16"]), (["hydra.launcher.n_jobs=9"], ["9"])],
+)
+def test_joblib_gets_no_more_workers_than_jobs(monkeypatch, sweep, expected):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 16)
+    arguments, _ = overrides.prepare(["-m", "hydra/launcher=parallel", *sweep])
+    assert [each.partition("=")[2] for each in arguments if "n_jobs" in each] == expected
+
+
+def test_waiting_for_the_lock_is_announced(monkeypatch, capsys):
+    monkeypatch.setattr(store, "QUIET_SECONDS", 0)
+    other = FileLock("out/.lock", thread_local=False)
+    holder = threading.Thread(target=other.acquire)
+    holder.start()
+    holder.join()
+    threading.Timer(0.5, other.release).start()
+    with store.Store(Path("out")).lock():
+        assert not other.is_locked
+    assert "Waiting for another process that is writing to out" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
+def test_a_file_system_without_flock_is_named(monkeypatch, code):
+    def flock(*_):
+        raise OSError(code, "no locks")
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    with pytest.raises(SystemExit, match="the file system of out has no flock"):
+        noiseinj(*TINY, "out=out")

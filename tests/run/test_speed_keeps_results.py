@@ -1,0 +1,145 @@
+"""What makes a run fast must not change its answer."""
+
+import math
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import torch_noiseinj as ni
+from oracles import problem
+from runs import TINY, run, stored, table
+from torch_noiseinj._util import products
+from torch_noiseinj._util.threads import check_wanted, side_by_side
+from torch_noiseinj.fit import gram
+from torch_noiseinj.fit.design import Targets
+from torch_noiseinj.fit.draws import draws
+from torch_noiseinj.fit.ridge import checked_design
+from torch_noiseinj.fit.selection import Validation, select
+from torch_noiseinj.metrics import SQUARED_ERROR
+from torch_noiseinj.run import schedule
+from torch_noiseinj.run.trial import Trials
+from torch_noiseinj.theory.covariances import Pool, readouts
+
+TABLE = ["data=diabetes", "num_features=30", "copies=3", "device=cpu"]
+
+
+@pytest.fixture
+def threads():
+    torch.set_num_threads(3)
+    yield
+    assert torch.get_num_threads() == 3
+    torch.set_num_threads(1)
+
+
+@pytest.mark.parametrize("shape", [(100, 600), (3100, 130)])
+def test_products_in_parts_equal_whole_ones(threads, shape):
+    rng = np.random.default_rng(0)
+    rows, other = (torch.from_numpy(rng.normal(size=size)) for size in (shape, (shape[1], 600)))
+    total = torch.ones(shape[1], shape[1], dtype=torch.float64)
+    products.add_gram(total, rows)
+    torch.testing.assert_close(total.tril(), (1 + rows.T @ rows).tril())
+    torch.testing.assert_close(products.product(rows, other), rows @ other)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [[*TINY, "methods=[none,half_noise,dropout]", "half_noise.std=1", "num_features=300", "copies=100"], TABLE],
+    ids=["synthetic", "table"],
+)
+def test_trials_side_by_side_equal_those_in_turn(threads, monkeypatch, command):
+    used, measure = set(), Trials.measure
+    monkeypatch.setattr(Trials, "measure", lambda *given: used.add(threading.get_ident()) or measure(*given))
+    found = run(*command, "trials=3")
+    assert len(used) == 3
+    monkeypatch.setattr(schedule, "_SMALL_BYTES", 0)
+    pd.testing.assert_frame_equal(run(*command, "trials=3", out="in_turn"), found, rtol=1e-9)
+    assert len(used) == 4
+
+
+@pytest.mark.parametrize("augmentation", [ni.Dropout(0.3), ni.FeatureNoise(1)], ids=repr)
+def test_tiles_drawn_together_equal_those_drawn_in_turn(threads, augmentation):
+    where = torch.empty(0, 700), 0, (1,), slice(0, 6), slice(0, 259)
+    in_turn = draws(lambda *given: augmentation.draw(*given), *where, tiled=True)
+    assert torch.equal(draws(augmentation.draw, *where, tiled=True), in_turn)
+
+
+def test_a_failure_ends_the_work_beside_it(threads):
+    def work(item):
+        assert torch.get_num_threads() == 1
+        while item == "endless":
+            check_wanted()
+            time.sleep(0.01)
+        return 1 / item
+
+    found = []
+    with pytest.raises(ZeroDivisionError):
+        found.extend(side_by_side(work, ["endless", 2, 0, 4], 2))
+    assert found == [0.5]
+
+
+def test_a_thread_that_starts_meanwhile_gets_all_of_torchs_threads(threads):
+    def work(item):
+        with ThreadPoolExecutor(1) as outsider:
+            return torch.get_num_threads(), outsider.submit(torch.get_num_threads).result()
+
+    assert list(side_by_side(work, range(3), 3)) == [(1, 3)] * 3
+
+
+def tuned(augmentations, ridges, weights=None, **validation):
+    x, y = problem(120, 5)
+    design = checked_design(ni.RandomFeatures(5, 60, seed=0), x, None, 0)
+    targets = Targets(y[:, None], weights, True)
+    return select(design, targets, augmentations, ridges, 60, Validation(SQUARED_ERROR, **validation))[0]
+
+
+@pytest.mark.parametrize("folds", [None, 3])
+@pytest.mark.parametrize("weights", [None, torch.linspace(0.1, 3, 120).double()], ids=["equal", "weighted"])
+def test_tuning_in_float32_scores_as_float64_does(monkeypatch, folds, weights):
+    monkeypatch.setattr(gram, "_ROUGH_FROM", 0)
+    candidates = [ni.GaussianNoise(0.1), ni.GaussianNoise(2), ni.Dropout(0.5)]
+    rough, fine = (tuned(candidates, [1e-4, 1], weights, folds=folds, rough=each).scores for each in (True, False))
+    assert 0 < np.abs(rough / fine - 1).max() < 1e-4
+    rough, fine = (tuned(candidates[1:], [1e-9], weights, folds=folds, rough=each).scores for each in (True, False))
+    np.testing.assert_array_equal(rough, fine)  # too small a ridge for float32
+
+
+def test_the_search_ends_two_strengths_past_the_best():
+    candidates = [ni.GaussianNoise(std) for std in (0, 0.1, 0.25, 0.5, 1, 2, 4, 8)]
+    short, whole = (tuned(candidates, [1e-4, 1e-2], patience=each) for each in (2, None))
+    assert (short.row, short.ridge, short.score) == (whole.row, whole.ridge, whole.score)
+    assert len(short.scores) == whole.row + 3 < len(whole.scores)
+
+
+@pytest.mark.parametrize("change", ["tuning.std=[1,2,4,0.1]", "ridge=1e-2"])
+def test_the_search_tries_all_where_the_error_may_fall_again(monkeypatch, change):
+    tried, draw = set(), ni.GaussianNoise.perturb
+    monkeypatch.setattr(ni.GaussianNoise, "perturb", lambda self, *given: tried.add(self.std) or draw(self, *given))
+    command = [*TABLE, "methods=noise", "trials=1", "learning_curves=false", "baselines=false", "tuning.std=[1,2,4,8]"]
+    run(*command, out="short")
+    assert tried == {1, 2, 4}
+    run(*command, change)
+    assert len(tried) == 4
+
+
+def test_the_first_trials_have_learning_curves_and_the_others_can_get_them():
+    def with_curves():
+        return [index for index, each in stored().measurements[0].items() if each.traces]
+
+    command = [*TABLE, "methods=none", "baselines=false", "trials=4"]
+    expected = run(*command)
+    assert with_curves() == [0, 1, 2]
+    pd.testing.assert_frame_equal(run("curve_trials=null"), expected)
+    assert with_curves() == [0, 1, 2, 3]
+    run(*command, "curve_trials=4", out="fresh")
+    pd.testing.assert_frame_equal(table("out/learning_curves.csv"), table("fresh/learning_curves.csv"))
+
+
+def test_a_prediction_survives_an_indefinite_estimate():
+    between, cross = np.diag([1, -0.3]), np.ones((2, 1))
+    found = readouts(Pool(between, 0.1 * np.eye(2), cross, np.eye(1), cross.T, np.eye(1)), 10**6, math.inf, np.zeros(2))
+    np.testing.assert_allclose(found.mean[:, 0], [1 / 1.1, -5], rtol=1e-4)

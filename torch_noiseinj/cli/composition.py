@@ -1,0 +1,46 @@
+"""What Hydra needs to know of the registered kinds, and which keys a Hydra job has set."""
+
+from typing import Any
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import OmegaConf
+
+from torch_noiseinj._util.schema import flatten
+from torch_noiseinj.config.files import augmentation_defaults
+from torch_noiseinj.data import SOURCES
+
+_OVERLAYS_ALONE = "overlays_alone"
+
+
+def register_configs(own_files: set[str]) -> None:
+    """Give each augmentation its keys, and each data source without one of ``own_files`` its ``data=NAME``."""
+    store = ConfigStore.instance()
+    store.store(group="registered", name="keys", node=augmentation_defaults(), package="_global_")
+    for name in SOURCES.keys() - own_files:
+        store.store(group="data", name=name, node={"defaults": ["table", "_self_"], "name": name})
+    groups = [{"teacher": None}, {"data": None}, {"experiment": None}]
+    store.store(name=_OVERLAYS_ALONE, node={"defaults": [*groups, "_self_"]})
+
+
+def given_keys(overrides: list[str], groups: set[str]) -> set[str]:
+    """The dotted keys that ``overrides`` set, among which those of ``groups`` choose a file.
+
+    ``teacher=NAME`` and ``data=NAME`` set just the name, since the rest of their files are defaults. Any other
+    file, such as an experiment's, sets all its keys.
+    """
+    keys: set[str] = set()
+    overlays = []
+    for override in OverridesParser.create().parse_overrides(overrides):
+        key, value = override.key_or_group, override.value()
+        if key not in groups:
+            keys |= flatten({key: value}).keys()
+        elif key == "teacher" or (key == "data" and value in SOURCES):
+            keys.add(f"{key}.name")
+        elif not override.is_delete():
+            overlays.append(str(override.input_line))
+    if overlays:
+        tree: Any = OmegaConf.to_container(hydra.compose(_OVERLAYS_ALONE, overlays))
+        keys |= flatten(tree).keys()
+    return keys

@@ -1,0 +1,1 @@
+"""The keys of a run, each declared once. Nothing here imports torch."""

@@ -1,0 +1,51 @@
+"""The defaults of the keys, read from ``conf/`` without Hydra, which a caller may be using for itself."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from torch_noiseinj._util.schema import Tree, merged
+from torch_noiseinj.config.choices import choices_of
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+
+@functools.cache
+def _read(name: str) -> Tree:
+    tree: Any = OmegaConf.to_container(OmegaConf.load(CONF / f"{name}.yaml"))
+    return {key: value for key, value in tree.items() if key != "hydra"}
+
+
+def _without_hydras_list(name: str) -> Tree:
+    return {key: value for key, value in _read(name).items() if key != "defaults"}
+
+
+def augmentation_defaults() -> Tree:
+    """The defaults of the keys that each registered augmentation brings, for where the files do not name it."""
+    kinds = choices_of("methods")
+    strengths: Tree = {method: {kind.level_name: "tuned"} for method, kind in kinds.items()}
+    return strengths | {"tuning": {kind.level_name: list(kind.candidates) or None for kind in kinds.values()}}
+
+
+def defaults() -> Tree:
+    """The keys of a run that sets none."""
+    groups = {"teacher": _read("teacher/sign"), "data": _read("data/synthetic")}
+    return merged(augmentation_defaults(), _without_hydras_list("config"), groups)
+
+
+def default_of(key: str) -> Any:
+    """The default of a dotted key in conf/config.yaml."""
+    return functools.reduce(lambda tree, name: tree[name], key.split("."), _read("config"))
+
+
+def _data_overlay(name: str) -> Tree:
+    bases = [_data_overlay(base) for base in _read(f"data/{name}").get("defaults", ()) if base != "_self_"]
+    return merged(*bases, _without_hydras_list(f"data/{name}"))
+
+
+def default_keys(data: str) -> Tree:
+    """The keys as ``noiseinj data=DATA`` has them, for ``table``, ``arrays`` or ``images``."""
+    return merged(defaults(), _data_overlay(data))

@@ -1,0 +1,70 @@
+"""What the declaration of a key says, besides its type. Its default is in ``conf/config.yaml``.
+
+A key is declared as a field of a model, with a ``Key`` in its annotation. A run's identity, what is inherited when it
+is resumed, how the command line quotes a value, and which jobs of a sweep can be paired all follow from that.
+"""
+
+import enum
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pydantic
+
+
+class Effect(enum.Enum):
+    """What another value of a key changes."""
+
+    TRIALS = "the measurements of every trial"
+    CONTENTS = "the samples that are read, which a digest of them then shows"
+    TUNING = "the measurements of those points that are tuned"
+    POINTS = "which points the run has; more values only add points"
+    USER_CODE = "the measurements of those points that use a user's code"
+    EXTRAS = "only what is measured on top, which can be added to finished trials"
+    SCHEDULE = "only how many trials are done, or on which device"
+    REPORTS = "only the reports"
+    PLACE = "only where one process writes, and which trials it does"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Key:
+    effect: Effect = Effect.TRIALS
+    # Whether it changes the samples or their scoring, so that results with different values cannot be paired.
+    changes_samples: bool = False
+    # For a key that a data source has to list in its ``keys``: what happens if it is set for another source.
+    elsewhere: Literal["refused", "ignored"] | None = None
+    # For a key that only some files or samples have a use for: which those are, in words.
+    only_for: str = ""
+    # For text that the command line takes as it is typed: a path, a column's name, other text, or a list of texts.
+    text: Literal["path", "name", "other", "list"] | None = None
+
+
+class Role(enum.Enum):
+    """How a swept key takes part in a comparison."""
+
+    MODEL = "methods are compared for each of its values, in a chart of their own"
+    CONDITION = "likewise, and it acts only on the test inputs"
+    SIZE = "methods are compared for each of its values, along an axis"
+    TREATMENT = "its values are what is compared"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Swept(Key):
+    """A key that takes a list. Each point of a run has one of its values."""
+
+    values: Any  # the type of the list
+    effect: Effect = Effect.POINTS
+    role: Role = Role.MODEL
+    label: str = ""  # the heading of its column in a typeset table, if that is not its name
+    theory_applies: bool = False  # at other values than its default
+    always_named: bool = False  # in a run's title, even at its default
+
+
+def declarations(model: type[pydantic.BaseModel]) -> dict[str, Key]:
+    """The keys that a model declares, by their dotted names. A group that is declared as a whole counts as one key."""
+    keys = {}
+    for name, field in model.model_fields.items():
+        if key := next((each for each in field.metadata if isinstance(each, Key)), None):
+            keys[name] = key
+        elif isinstance(field.annotation, type) and issubclass(field.annotation, pydantic.BaseModel):
+            keys |= {f"{name}.{inner}": key for inner, key in declarations(field.annotation).items()}
+    return keys

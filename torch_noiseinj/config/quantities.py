@@ -1,0 +1,30 @@
+"""The names under which scores are stored and reported."""
+
+ERROR = "error"  # the metric that every task has, and that the theory predicts
+
+
+def quantity_of(metric: str) -> str:
+    """A quantity is the name of a score: in the records, in results.csv and in TensorBoard."""
+    return f"test_{metric}"
+
+
+def without_block(quantity: str, block: int) -> str:
+    """The name of a score on all test rows but one block of them."""
+    return f"{quantity}/{block}"
+
+
+def without_repeats(quantity: str) -> str:
+    """The name of a score on those rows of a given test part that repeat no training sample."""
+    return f"{quantity}_without_repeats"
+
+
+def on_clean(quantity: str) -> str:
+    """The name of a score on clean test inputs, at a point whose own are corrupted."""
+    return f"clean_{quantity}"
+
+
+TRAIN_ERROR = "train_error"
+TEST_ERROR = quantity_of(ERROR)
+PREDICTED = (TEST_ERROR, TRAIN_ERROR)  # what the theory speaks of, and every measurement has
+CONSTANT = "constant"  # the baseline that any useful model beats
+BASELINE_NAMES = (CONSTANT, "linear", "boosting")

@@ -1,0 +1,79 @@
+"""The keys that name a user's own code: augmentations, corruptions of the test inputs, and networks."""
+
+import copy
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from torch_noiseinj._util.checks import check_choice, check_number
+from torch_noiseinj._util.schema import Model, flatten
+from torch_noiseinj.config.key import Effect, Key
+from torch_noiseinj.config.types import TUNED, Count, NameList, parse_numbers
+
+SWEEP, TUNE = "_sweep_", "_tune_"
+NO_LEVEL = 1.0  # the strength that is recorded for an augmentation that has none
+_CODE = Key(effect=Effect.USER_CODE)
+
+
+class Custom(NamedTuple):
+    """One entry of ``custom``."""
+
+    recipe: dict[str, Any]  # for Hydra, without the parameter
+    parameter: str | None  # dotted, if it is of an inner object
+    values: list[float]
+    is_tuned: bool
+
+    @classmethod
+    def parse(cls, name: str, tree: Mapping[str, Any]) -> Self:
+        recipe = {key: value for key, value in tree.items() if key not in (SWEEP, TUNE)}
+        varied = flatten({key: tree[key] for key in (SWEEP, TUNE) if tree.get(key) is not None})
+        if not varied:
+            return cls(recipe, None, [NO_LEVEL], False)
+        (key, values), *others = varied.items()
+        kind, _, parameter = key.partition(".")
+        if others or not parameter:
+            raise ValueError(f"custom.{name} can vary one parameter, as in +custom.{name}.{TUNE}.sigma=[0.5,1]")
+        return cls(recipe, parameter, parse_numbers(f"custom.{name}.{key}", values, check_number), kind == TUNE)
+
+    @property
+    def levels(self) -> list[float | str]:
+        """Of the run's points."""
+        return [TUNED] if self.is_tuned else [*self.values]
+
+    def at(self, level: float) -> dict[str, Any]:
+        if self.parameter is None:
+            return self.recipe
+        recipe = inner = copy.deepcopy(self.recipe)
+        *outer, name = self.parameter.split(".")
+        for key in outer:
+            inner = inner.setdefault(key, {})
+        inner[name] = int(level) if level.is_integer() else level
+        return recipe
+
+
+class Pretrained(Model):
+    name: Annotated[Annotated[str, BeforeValidator(str)] | None, Key(effect=Effect.USER_CODE, text="other")]
+    image_size: Annotated[Count | None, _CODE]
+
+
+class UserCode(Model):
+    custom: Annotated[dict[Annotated[str, Field(pattern=r"^\w[\w .+=%-]*$")], dict[str, Any]], _CODE]
+    corruptions: Annotated[NameList, _CODE]
+    network: Annotated[dict[str, Any], _CODE]
+    pretrained: Pretrained
+    fingerprints: dict[str, str] = {}  # of that code; no user sets them, but a run fills them in
+
+    @model_validator(mode="after")
+    def _is_valid(self) -> Self:
+        if "none" in self.custom:
+            raise ValueError("the name none is taken: it is plain ridge")
+        entries = self.entries()
+        for name in self.corruptions:
+            check_choice("corruption", name, entries)
+            if len(entries[name].values) > 1:
+                raise ValueError(f"the corruption {name} must have one strength; give each strength a name of its own")
+        return self
+
+    def entries(self) -> dict[str, Custom]:
+        return {name: Custom.parse(name, tree) for name, tree in self.custom.items()}

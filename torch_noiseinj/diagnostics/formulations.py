@@ -1,0 +1,101 @@
+"""The paper's two stand-ins for training on real copies. They join the fits and the theory's moments."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_noiseinj._util.products import product
+from torch_noiseinj._util.streams import Stream
+from torch_noiseinj.activations import Function, get_activation
+from torch_noiseinj.augment import Augmentation, GaussianNoise, check_augmentation
+from torch_noiseinj.augment.base import law_of
+from torch_noiseinj.config.choices import choices_of
+from torch_noiseinj.features import RandomLayer, as_layer
+from torch_noiseinj.fit.design import Copier, Design
+from torch_noiseinj.fit.draws import draws
+from torch_noiseinj.fit.marginal import dropout_moments
+from torch_noiseinj.fit.models import layer_of
+from torch_noiseinj.model import RandomFeatures
+from torch_noiseinj.theory.moments import Moments, moments
+
+_draw_normal = GaussianNoise(1).draw
+
+
+def smoothed_activation(activation: str | Function, augmentation: Augmentation | None) -> Function:
+    """σ̂, the mean of a feature over its copies, as a function of the clean pre-activation."""
+    sigma, law = get_activation(activation), law_of(check_augmentation(augmentation), "smoothed_activation")
+
+    def smoothed(h: Any) -> Tensor:
+        h = h.double() if isinstance(h, Tensor) else torch.tensor(h, dtype=torch.float64)
+        return sigma.smoothed(h, h.new_tensor(law.std)) if law.std else dropout_moments(sigma, law, h)[0]
+
+    return smoothed
+
+
+def _penalty(matrix: Tensor, mu: Moments) -> Tensor:
+    penalty = mu.mu1_copy**2 * product(matrix.T, matrix)
+    penalty.diagonal().add_(mu.mu3_sq)
+    return penalty
+
+
+def penalty_matrix(model: RandomFeatures, augmentation: Augmentation | None) -> Tensor:
+    """R = μ̂1²·FᵀF + μ3²·I (equation 15): on Gaussian inputs, many copies act as the penalty ½wᵀRw."""
+    layer = layer_of(model, "penalty_matrix")
+    return _penalty(layer.matrix, moments(layer.activation, augmentation))
+
+
+@dataclass(frozen=True)
+class LimitingDesign(Design):
+    """Equation 14: infinitely many copies become the features σ̂(xF) and the penalty ½wᵀRw."""
+
+    @property
+    def layer(self) -> RandomLayer:
+        return as_layer(self.features, "this formulation")
+
+    @property
+    def mu(self) -> Moments:
+        return moments(self.layer.activation, self.augmentation)
+
+    def mean(self, samples: slice) -> Tensor:
+        return smoothed_activation(self.layer.activation, self.augmentation)(self.layer.preactivations(self.x[samples]))
+
+    def limit(self, masses: Tensor, covariance: Tensor, tolerance: float) -> Iterator[tuple[slice, Tensor]]:
+        covariance += masses.sum() * _penalty(self.layer.matrix, self.mu)
+        for start in range(0, len(self.x), 1024):
+            samples = slice(start, min(start + 1024, len(self.x)))
+            yield samples, self.mean(samples)
+
+
+@dataclass(frozen=True)
+class GaussianDesign(LimitingDesign):
+    """Equation 6: a copy is μ0 + μ̃1·Fᵀa + μ̂1·Fᵀz + μ2·b + μ3·p, with Gaussian z, b and p."""
+
+    @property
+    def ternary(self) -> bool:
+        return False
+
+    def mean(self, samples: slice) -> Tensor:
+        mu = self.mu
+        linear = mu.mu0 + mu.mu1_shared * self.layer.preactivations(self.x[samples])
+        (b,) = draws(_draw_normal, linear, self.seed, (Stream.GAUSSIAN, 0), slice(0, 1), samples, tiled=True)
+        return linear.add_(b, alpha=mu.mu2_sq**0.5)
+
+    def copier(self, samples: slice) -> Copier:
+        mu, mean, matrix = self.mu, self.mean(samples).to(self.dtype), self.layer.matrix.to(self.dtype)
+
+        def make(copies: slice) -> Tensor:
+            p = draws(_draw_normal, mean, self.seed, (Stream.GAUSSIAN, 1), copies, samples, tiled=True)
+            rows = torch.add(mean, p, alpha=mu.mu3_sq**0.5)
+            if mu.mu1_copy:
+                z = draws(_draw_normal, self.x, self.seed, (Stream.COPIES,), copies, samples, tiled=False)
+                rows.add_(product(z.to(self.dtype), matrix), alpha=mu.mu1_copy)
+            return rows
+
+        return make
+
+
+FORMULATIONS: dict[str, type[Design]] = choices_of("formulation")
+FORMULATIONS |= {"augmented": Design, "gaussian": GaussianDesign, "limiting": LimitingDesign}

@@ -1,0 +1,15 @@
+"""What the diagnostics return, and a trial stores."""
+
+from pydantic import FiniteFloat
+
+from torch_noiseinj._util.schema import Model
+
+
+class Trace(Model):
+    """A curve that one trial measured and predicted."""
+
+    x: list[FiniteFloat]
+    measured: list[FiniteFloat]
+    predicted: list[float]
+    closed_form: FiniteFloat | None = None
+    tails: FiniteFloat | None = None  # of a learning curve: see ``theory.covariances.Readouts``

@@ -1,1 +1,0 @@
-"""Runs: settings → plan → trials and predictions → stored records. docs/architecture.md draws the flow."""

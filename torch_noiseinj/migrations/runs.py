@@ -1,0 +1,99 @@
+"""Stored records of earlier formats, as JSON, brought up to the current one.
+
+The steps work on the raw JSON, before anything is validated, so a later release can remove or rename any key. A step
+passes on the fields that it does not know, so that the record is then refused and not taken for damage.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch_noiseinj._util.schema import merged
+
+RUN_FORMAT = 3
+# The changes after which a stored run cannot grow, because today's trials would be computed differently.
+CROSS_VALIDATION, LABEL_NOISE = "cross-validation", "label noise"
+# A key that a stored run lacks takes today's default. These are the keys for which earlier runs did something else.
+_BEFORE_THE_KEY = {
+    "data": {"stratify": False, "split": "random", "repeats": "independent"},
+    "tuning": {"extend_ridge": False, "leave_one_out": "exact", "patience": None, "dtype": "float64"},
+    "curve_trials": None,
+    "baselines": False,
+}
+
+Json = dict[str, Any]
+
+
+def _run_to_2(run: Json) -> Json:
+    teacher, table = run["config"]["teacher"], run.pop("table", None)
+    if table is None:
+        classifies = teacher["name"] == "sign"
+        noise = [f"{key}={value:g}" for key, value in teacher.items() if key != "name" and value]
+        data = {
+            "title": ", ".join([f"teacher={teacher['name']}", *noise]),
+            "description": [],
+            "settings": {f"teacher.{key}": value for key, value in teacher.items()},
+            "own_size": False,
+            "overlap": 0.0,
+            "decimals": 14,
+            "digest": None,
+            "test_rows": run["config"]["test_samples"],
+        }
+    else:
+        classifies, overlap = table.pop("classifies"), table["test_rows"] / run["points"][0]["samples"]
+        title = f"data={run['config']['data']['name']}"
+        data = table | {"title": title, "settings": {}, "own_size": True, "overlap": overlap, "decimals": None}
+    task, unit = ("classification", "share of wrong classes") if classifies else ("regression", "mean squared error")
+    return run | {
+        "data": data | {"task": task, "location": None},
+        "metrics": [{"name": "error", "unit": unit, "higher_is_better": False}],
+        "predictions": None,
+    }
+
+
+def _measurement_to_2(measurement: Json) -> Json:
+    scores = {name: measurement.pop(name, None) for name in ("train_error", "test_error")}
+    estimate = measurement.pop("estimated_error", None)
+    return measurement | {"scores": scores, "estimate": estimate}
+
+
+def _trial_to_2(trial: Json) -> Json:
+    digest = trial.pop("table_digest", None)
+    measurements = [_measurement_to_2(each) for each in trial.get("measurements", [])]
+    return trial | {"digest": digest, "points": None, "measurements": measurements}
+
+
+def _config_to_3(config: Json) -> Json:
+    """Format 3 has no keys that choose among old rules, and has another name for only centring a table's columns."""
+    config = merged(_BEFORE_THE_KEY, config)
+    for group in ("data", "tuning"):
+        config[group].pop("rules", None)
+    if config["data"]["scaling"] == "none" and config["data"]["name"] not in ("arrays", "images"):
+        config["data"]["scaling"] = "center"
+    return config
+
+
+def _outdated_by(config: Json, cross_validates: bool) -> str | None:
+    """Up to format 2, repeats were split apart, and the last labels' noise depended on the number of samples."""
+    return CROSS_VALIDATION if cross_validates else LABEL_NOISE if config["teacher"]["noise_std"] else None
+
+
+def _run_to_3(run: Json) -> Json:
+    cross_validates = run["data"]["own_size"] or any(None in (each["level"], each["ridge"]) for each in run["points"])
+    run.pop("judged_finite", None)
+    return run | {"config": _config_to_3(run["config"]), "outdated_by": _outdated_by(run["config"], cross_validates)}
+
+
+def _trial_to_3(trial: Json) -> Json:
+    cross_validates = any(each.get("estimate") is not None for each in trial["measurements"])
+    outdated_by = _outdated_by(trial["config"], cross_validates)
+    return trial | {"config": _config_to_3(trial["config"]), "outdated_by": outdated_by}
+
+
+RUN_STEPS: dict[int, Callable[[Json], Json]] = {1: _run_to_2, 2: _run_to_3}
+TRIAL_STEPS: dict[int, Callable[[Json], Json]] = {1: _trial_to_2, 2: _trial_to_3}
+
+
+def migrated(record: Json, steps: dict[int, Callable[[Json], Json]]) -> Json:
+    while record["format"] != RUN_FORMAT:
+        record = steps[record["format"]](record) | {"format": record["format"] + 1}
+    return record

@@ -1,0 +1,1 @@
+"""A run: its plan, its trials and its predictions, and the ways in from Python."""

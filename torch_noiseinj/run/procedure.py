@@ -1,0 +1,206 @@
+"""How the points of a run become jobs for ``fit.training``, the same in its trials and for its saved model."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from torch_noiseinj._util.checks import required
+from torch_noiseinj._util.devices import resolve_device
+from torch_noiseinj._util.streams import Stream, derive_seed
+from torch_noiseinj.augment import AUGMENTATIONS, Augmentation, GaussianNoise, make_augmentation
+from torch_noiseinj.config.points import Condition, Point
+from torch_noiseinj.config.training import Tuning
+from torch_noiseinj.data import Source
+from torch_noiseinj.diagnostics.formulations import FORMULATIONS
+from torch_noiseinj.features import FEATURE_MAPS, FeatureMap, Identity
+from torch_noiseinj.fit import (
+    FOLDS,
+    MOST_ROWS,
+    RELATIVE_RIDGES,
+    SOLVERS,
+    Candidates,
+    Design,
+    Fit,
+    Solver,
+    Targets,
+    Validation,
+    ridge_unit,
+    train,
+    usable_form,
+)
+from torch_noiseinj.losses import LOSSES, SQUARED
+from torch_noiseinj.metrics import METRICS, Metric, balancing_weights
+from torch_noiseinj.run.user_code import Objects, OwnCode
+from torch_noiseinj.samples.batches import Form
+from torch_noiseinj.samples.partitions import Units
+from torch_noiseinj.store.configuration import Config
+
+LEAST_RIDGE = 1e-6  # below this, leaving one sample out may fail for rounding
+
+
+def width_of(point: Point, design: Design) -> int:
+    """A linear model has the columns of the training part, which may lack some of the table's categories or words."""
+    return design.width if point.features == Identity.name else point.num_features
+
+
+@dataclass(frozen=True)
+class Procedure:
+    device: torch.device
+    dtype: torch.dtype
+    intercept: bool
+    metric: Metric
+    balances_classes: bool
+    tuning: Tuning
+    folds: int | None  # None leaves one sample out, or takes as many folds as the groups or times allow
+    validates_all: bool  # without a theory for the data, cross-validation estimates even the fixed points
+    solver: Solver
+    own: OwnCode
+    form: Form | None  # of the source's samples
+
+    @classmethod
+    def of(cls, config: Config, source: Source, given: Objects | None = None) -> Self:
+        training, metrics = config.training, METRICS[source.task]
+        if training.metric not in metrics:
+            raise ValueError(f"metric={training.metric} is not for {source.task}; choose from {', '.join(metrics)}")
+        if training.class_weight and source.task != "classification":
+            raise ValueError(f"class_weight={training.class_weight} is for classification, but this is {source.task}")
+        for loss in (LOSSES[name] for name in config.grid.all_values("loss")):
+            if loss.classifies and source.task != "classification":
+                raise ValueError(f"loss={loss.name} is for classification, but this is {source.task}")
+            if metrics[training.metric].needs_logits and not loss.classifies:
+                raise ValueError(f"metric={training.metric} needs probabilities, which only loss=logistic gives")
+        device = resolve_device(config.schedule.device)
+        return cls(
+            device=device,
+            dtype=getattr(torch, training.dtype),
+            intercept=source.intercept,
+            metric=metrics[training.metric],
+            balances_classes=training.class_weight == "balanced",
+            tuning=training.tuning,
+            folds=training.tuning.folds,
+            validates_all=config.teacher is None,
+            solver=SOLVERS[training.solver].configured(training),
+            own=OwnCode.of(config, source, given, device),
+            form=source.form,
+        )
+
+    def with_shared_folds(self, source: Source, points: list[Point]) -> Self:
+        """Where one point needs folds, the others follow it, so that their estimates can be compared."""
+        if self.folds or source.has_groups_or_times:
+            return self
+        validated = (point for point in points if self.validates(point))
+        needs_folds = any(source.is_sparse or self._needs_folds(each, source.most_repeats) for each in validated)
+        return replace(self, folds=FOLDS) if needs_folds else self
+
+    def _needs_folds(self, point: Point, most_repeats: int) -> bool:
+        if point.samples > MOST_ROWS or point.loss != SQUARED.name or max(self.ridges(point)) < LEAST_RIDGE:
+            return True
+        augmentations = (self.augmentation(point.method, level) for level in self.levels(point))
+        form = self.tuning.leave_one_out
+        return not all(usable_form(form, each, point.copies, most_repeats) for each in augmentations)
+
+    def validates(self, point: Point) -> bool:
+        return self.validates_all or point.level is None or point.ridge is None
+
+    def levels(self, point: Point) -> list[float]:
+        if point.level is not None:
+            return [point.level]
+        if point.parameter is not None:
+            return list(self.own.custom[point.method])
+        name = AUGMENTATIONS[point.method].level_name
+        return required(f"tuning.{name}", getattr(self.tuning, name))
+
+    def _may_end_early(self, point: Point) -> bool:
+        """At a fixed ridge the error can fall again past a peak, and a user's parameter need not be a strength."""
+        levels = self.levels(point)
+        return point.parameter is None and len(self.ridges(point)) > 1 and levels == sorted(levels)
+
+    def level_of(self, point: Point, fit: Fit) -> float:
+        return self.levels(point)[0 if fit.selection is None else fit.selection.row]
+
+    def augmentation(self, method: str, level: float) -> Augmentation | None:
+        if method in self.own.custom:
+            return self.own.custom[method][level]
+        return make_augmentation(method, level) if level else None
+
+    def corruption(self, condition: Condition) -> Augmentation | None:
+        if condition.corruption:
+            return next(iter(self.own.custom[condition.corruption].values()))
+        return GaussianNoise(condition.test_std) if condition.test_std else None
+
+    def corrupted(self, design: Design, x: Tensor, condition: Condition, part: Stream) -> Tensor:
+        """The inputs of a ``part`` of the trial. All levels of noise scale one draw."""
+        return design.perturbed(x, self.corruption(condition), derive_seed(design.seed, Stream.CORRUPTION, part))
+
+    def fixed_features(self, name: str, inputs: int) -> FeatureMap | None:
+        return Identity(inputs) if name == Identity.name else self.own.frozen.get(name)
+
+    def form_for(self, features: str) -> Form | None:
+        """Only a network takes whole numbers for IDs."""
+        if features in self.own.frozen:
+            return self.own.frozen[features].form
+        is_whole = self.form is not None and not (self.form.is_continuous or self.form.is_text)
+        return self.form._replace(dtype=torch.float64) if self.form is not None and is_whole else self.form
+
+    def ridges(self, point: Point, unit: float = 1.0) -> list[float]:
+        """The candidates. Those of ``tuning.ridge=auto`` are multiples of the features' variance."""
+        if point.ridge is not None:
+            return [point.ridge]
+        if self.tuning.ridge == "auto":
+            return [float(f"{unit * each:.12g}") for each in RELATIVE_RIDGES]
+        return self.tuning.ridge
+
+    def weights(self, y: Tensor) -> Tensor | None:
+        """Of the training samples in the fit, with mean 1. The metrics do not use them."""
+        if not self.balances_classes:
+            return None
+        weights = balancing_weights(y, y.new_ones(len(y)))
+        return weights / weights.mean()
+
+    def design(self, point: Point, x: Tensor, seed: int) -> Design:
+        """The point's features of ``x``, without augmentation."""
+        kind = FEATURE_MAPS[point.features]
+        settings = {key: getattr(point, key) for key in kind.settings}
+        features = self.fixed_features(kind.name, x.shape[1])
+        if features is None:
+            features = kind.draw(x.shape[1], point.num_features, seed, **settings)
+        if kind is not Identity and features.width != point.num_features:
+            raise ValueError(f"features={kind.name} drew {features.width} features, not {point.num_features}")
+        return Design(x.to(self.device), features.to(self.device), None, seed, self.dtype, self.form_for(kind.name))
+
+    def train(self, design: Design, y: Tensor, points: list[Point], units: Units | None = None) -> list[Fit]:
+        """Select and fit points that share their samples, their formulation and their MODEL_KEYS."""
+        augmentation = functools.cache(self.augmentation)  # one object for each level lets jobs share a pass
+        y = y.to(self.device)
+        scales_ridges = self.tuning.ridge == "auto" and any(point.ridge is None for point in points)
+        unit = ridge_unit(design) if scales_ridges else 1.0
+        validation = Validation(
+            self.metric,
+            self.folds,
+            y.new_ones(len(y)),
+            units,
+            form=self.tuning.leave_one_out,
+            extends=self.tuning.extend_ridge,
+            falls_back=False,
+            ridge_unit=unit,
+            rough=self.tuning.dtype == "float32",
+        )
+        impatient = validation._replace(patience=self.tuning.patience)
+        conditions = {point.condition for point in points if point.condition.is_corrupted and self.validates(point)}
+        corrupted = {each: self.corrupted(design, design.x, each, Stream.TRAIN) for each in conditions}
+        jobs = [
+            Candidates(
+                width_of(point, design),
+                point.copies,
+                [augmentation(point.method, level) for level in self.levels(point)],
+                self.ridges(point, unit),
+                (impatient if self._may_end_early(point) else validation) if self.validates(point) else None,
+                corrupted.get(point.condition),
+            )
+            for point in points
+        ]
+        rows = FORMULATIONS[points[0].formulation](**vars(design))
+        return train(rows, Targets(y, self.weights(y), self.intercept), jobs, LOSSES[points[0].loss], self.solver)

@@ -1,0 +1,61 @@
+"""From the stored records, through the reports, to files. A report that cannot be written loses no trial."""
+
+import shlex
+import sys
+from pathlib import Path
+
+from torch_noiseinj._util.printing import warn
+from torch_noiseinj.data.model_file import MODEL
+from torch_noiseinj.report.contents import Report
+from torch_noiseinj.report.render import render
+from torch_noiseinj.store.folder import Store
+from torch_noiseinj.store.outputs import SPLITS, stand_in
+from torch_noiseinj.store.records import RunRecord
+
+
+def tensorboard_hint(folder: Path, report: Report) -> str:
+    program = Path(sys.executable).with_name("tensorboard")  # it may be in an environment that is not active
+    command = [str(program) if program.exists() else "tensorboard", "--logdir", str(folder / "tensorboard")]
+    return f"TensorBoard: {shlex.join(command)}\n  then open {report.events.address}"
+
+
+def _write(store: Store, report: Report) -> dict[str, Path]:
+    written = store.outputs.write(report.files)
+    try:
+        report.events.write(store.folder / "tensorboard")
+    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+        warn(f"TensorBoard's files are not up to date: {error}")
+    return written
+
+
+def replace_reports(store: Store, report: Report) -> None:
+    """An earlier command's other reports may be of other trials, so they go. The lock must be held."""
+    current = {path.name for path in _write(store, report).values()}
+    from_data = MODEL, stand_in(MODEL), SPLITS, stand_in(SPLITS)  # the records cannot give these again
+    store.outputs.remove(store.outputs.own().keys() - {*current, *report.files, *from_data})
+
+
+def publish(store: Store, record: RunRecord, *, commit: bool = True, style: str | None = None) -> Report:
+    """Write every report and print the closing text."""
+    with store.lock():  # whoever writes last has seen every trial that finished before
+        if commit:
+            store.commit(record)
+        store.outputs.start_ledger()
+        report = render(store.results(record))
+        report.draw(style or record.config.reporting.style)
+        replace_reports(store, report)
+    print(f"\n{report.text}\n\nResults and plots: {store.folder}")
+    if unused := store.beyond(record.config.schedule.trials):
+        trials = record.config.schedule.trials
+        print(f"trials={trials} leaves {unused} stored trials out of the reports; raise it to use them")
+    return report
+
+
+def publish_live(store: Store, record: RunRecord) -> None:
+    """Update the tables and the curves. Training goes on whatever becomes of them."""
+    try:
+        with store.lock():
+            store.commit(record)
+            _write(store, render(store.results(record)))
+    except OSError as error:
+        warn(f"the reports could not be updated: {error}")

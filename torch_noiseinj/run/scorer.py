@@ -1,0 +1,49 @@
+"""Every score that a trial stores of one model's outputs on the test part."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_noiseinj.config.quantities import quantity_of, without_block, without_repeats
+from torch_noiseinj.data import Split
+from torch_noiseinj.fit import Jackknife
+from torch_noiseinj.metrics import METRICS, Task
+from torch_noiseinj.samples.partitions import blocks_of_test_part
+
+
+def defined(scores: dict[str, float]) -> dict[str, float]:
+    """Without the undefined ones, such as the AUC of a test part that lacks a class."""
+    return {quantity: value for quantity, value in scores.items() if math.isfinite(value)}
+
+
+class Scorer:
+    """Given samples are also scored without each block of them, and without those that repeat training samples."""
+
+    def __init__(self, split: Split, task: Task) -> None:
+        y, units = split.y_test, split.test_units
+        self._metrics = list(METRICS[task].values())
+        self._all_rows = Jackknife(y, y.new_ones(len(y)), [] if units is None else blocks_of_test_part(units))
+        self._new_rows: tuple[Tensor, Jackknife] | None = None
+        if units is not None and split.test_is_new is not None and split.test_is_new.sum() > 1:
+            rows = np.flatnonzero(split.test_is_new)
+            on_device, blocks = torch.from_numpy(rows).to(y.device), blocks_of_test_part(units.select(rows))
+            self._new_rows = on_device, Jackknife(y[on_device], y.new_ones(len(rows)), blocks)
+
+    def scores(self, outputs: Tensor, logits: Tensor | None) -> dict[str, float]:
+        """By their names. Without ``logits``, the metrics that need them are left out."""
+        found: dict[str, Tensor] = {}
+        for metric in self._metrics:
+            quantity, scored = quantity_of(metric.name), logits if metric.needs_logits else outputs
+            if scored is not None:
+                found[quantity] = self._all_rows.scores(metric, scored)
+            if scored is not None and self._new_rows is not None:
+                rows, jackknife = self._new_rows
+                found[without_repeats(quantity)] = jackknife.scores(metric, scored[rows])
+        names = [
+            name
+            for quantity, values in found.items()
+            for name in (quantity, *(without_block(quantity, block) for block in range(len(values) - 1)))
+        ]
+        return defined(dict(zip(names, torch.cat(list(found.values())).tolist(), strict=True)))

@@ -1,0 +1,184 @@
+"""What the trials of a run depend on, and so whether a command continues, grows or contradicts a stored run.
+
+Two kinds of keys matter. A *fixed* key, such as the seed, went into every finished measurement, so it must not change.
+A *listed* key, such as the ridge, only says which points there are, so its list may gain values. Keys that have no
+effect in a run, such as the strength of a method that it lacks, belong to neither kind.
+"""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from torch_noiseinj._util.schema import Tree, flatten
+from torch_noiseinj.augment import AUGMENTATIONS
+from torch_noiseinj.config.declared import KEYS, is_under, keys_with
+from torch_noiseinj.config.key import Effect
+from torch_noiseinj.config.points import SWEPT_KEYS, THEORY_KEYS, Setup
+from torch_noiseinj.config.types import TUNED
+from torch_noiseinj.config.user_code import SWEEP
+from torch_noiseinj.features import FEATURE_MAPS, Fixed, Frozen, Pretrained, feature_settings
+from torch_noiseinj.fit import SOLVERS
+from torch_noiseinj.store.configuration import Config, level_key
+from torch_noiseinj.store.coverage import theory_tunes
+
+CONTENTS = "data.path (its contents)"  # how messages call the digest of the samples
+# Why a change that looks like growth cannot keep the finished work, by how its key starts.
+_REASONS = {
+    "tuning.folds": (
+        "All points share one kind of cross-validation. Folds are needed by another loss, by words, by a ridge "
+        "below 1e-6, and where the exact form of leaving one sample out meets repeated samples or over 128 copies"
+    ),
+    "tuning.": "The stored trials chose among the old candidates by the old rules, and might now choose otherwise",
+    "fingerprints.": "The code or the weights behind it have changed, or a setting, or the way in which it is called",
+}
+
+
+class Identity(NamedTuple):
+    """The keys that have an effect on a run's trials, with their values."""
+
+    fixed: Tree
+    listed: dict[str, list[Any]]
+
+    @property
+    def keys(self) -> set[str]:
+        return with_top_level_names([*self.fixed, *self.listed])
+
+
+class Work(NamedTuple):
+    """A configuration on particular data."""
+
+    config: Config
+    digest: str | None  # of the samples, if they were given
+    folds: int | None  # that its cross-validation uses, which can depend on the samples and on a user's code
+
+
+def with_top_level_names(keys: Iterable[str]) -> set[str]:
+    """The keys; and a key of a panel, such as ``panels.a.ridge``, also under its name at the top level."""
+    keys = set(keys)
+    return keys | {key.split(".", 2)[2] for key in keys if key.startswith("panels.")}
+
+
+def _keys_of_every_trial(config: Config) -> Tree:
+    """The keys with the effect ``TRIALS``, except those of other data sources and of other solvers."""
+    source_keys, other_solvers = config.source_kind.keys, SOLVERS.keys() - {config.training.solver}
+    names = [
+        name for name in keys_with(Effect.TRIALS) - other_solvers if not KEYS[name].elsewhere or name in source_keys
+    ]
+    return {key: value for key, value in flatten(config.tree()).items() if is_under(key, names)}
+
+
+def _user_code_keys(config: Config, lists: Tree) -> Identity:
+    """The keys of that code of the user's which one panel's ``lists`` use."""
+    code = config.user_code
+    fixed = flatten({"fingerprints": code.fingerprints})
+    listed: dict[str, list[Any]] = {"corruptions": code.corruptions} if code.corruptions else {}
+    for name, entry in code.entries().items():
+        if name in (*(lists["methods"] or ()), *code.corruptions):
+            fixed[f"custom.{name}"] = entry.recipe, entry.parameter, entry.values if entry.is_tuned else None
+            listed[f"custom.{name}.{SWEEP}"] = entry.levels
+    if Frozen.name in (lists["features"] or ()):
+        fixed["network"] = code.network
+    if Pretrained.name in (lists["features"] or ()):
+        fixed["pretrained.image_size"] = code.pretrained.image_size  # its name acts through the fingerprint
+    return Identity(fixed, listed)
+
+
+def _listed_keys(config: Config, lists: Tree) -> dict[str, list[Any]]:
+    """Those of one panel's ``lists`` that its points depend on."""
+    methods = [method for method in lists["methods"] or () if method != "none"]
+    unused = feature_settings() - {key for name in lists["features"] or () for key in FEATURE_MAPS[name].settings}
+    unused.add("features_per_sample" if lists["num_features"] else "num_features")
+    if not methods or lists["formulation"] == ["limiting"]:
+        unused.add("copies")
+    strengths = [level_key(method) for method in methods if method not in config.user_code.custom]
+    keys = ["methods", *(key for key in SWEPT_KEYS if key not in unused), *strengths]
+    listed = {key: lists[key] for key in keys if lists[key] is not None}
+    if not (lists["num_features"] or lists["features_per_sample"]):
+        listed["num_features"] = [config.source_kind.default_width]
+    return listed
+
+
+def _tuning_keys_of(config: Config, lists: Tree, setup: Setup, folds: int | None) -> Tree:
+    """The keys by which the points of one setup are tuned, or have their error estimated."""
+    tunes_ridge = TUNED in (lists["ridge"] or ())
+    tunes_level = setup.method != "none" and TUNED in (config.levels(lists, setup.method) or ())
+    is_tuned = tunes_ridge or tunes_level
+    if config.teacher is not None and (not is_tuned or theory_tunes(config, setup)):
+        return {"metric": config.training.metric} if is_tuned else {}
+
+    names, tuning = ["dtype"], config.training.tuning
+    if tunes_ridge:
+        names += ["ridge", "extend_ridge"]
+    if tunes_level and setup.method not in config.user_code.custom:
+        names += [AUGMENTATIONS[setup.method].level_name, *(["patience"] if tunes_ridge else [])]
+    if (folds := folds or tuning.folds) is None:
+        names.append("leave_one_out")
+    keys = {f"tuning.{name}": getattr(tuning, name) for name in names}
+    return keys | {"metric": config.training.metric, "tuning.folds": folds}
+
+
+def _tuning_keys(config: Config, lists: Tree, folds: int | None) -> Tree:
+    keys: Tree = {}
+    for method, *values in itertools.product(*(lists[key] or () for key in ("methods", *THEORY_KEYS))):
+        has_user_code = method in config.user_code.custom or bool(config.user_code.corruptions)
+        setup = Setup(tuple(zip(THEORY_KEYS, values, strict=True)), method, has_user_code)
+        keys |= _tuning_keys_of(config, lists, setup, folds)
+    return keys
+
+
+def identity(config: Config, digest: str | None, folds: int | None = None) -> Identity:
+    """The arguments are the fields of a ``Work``."""
+    fixed, listed = _keys_of_every_trial(config) | {CONTENTS: digest}, Tree()
+    for panel, lists in config.grid.by_panel.items():
+        prefix, user_code = f"panels.{panel}." if panel else "", _user_code_keys(config, lists)
+        fixed |= {f"{prefix}input_dim": lists["input_dim"]} | _tuning_keys(config, lists, folds) | user_code.fixed
+        listed |= {prefix + key: values for key, values in _listed_keys(config, lists).items()} | user_code.listed
+    return Identity(fixed, listed)
+
+
+def keys_without_effect(config: Config, given: Iterable[str]) -> list[str]:
+    """Those of the ``given`` keys that are for a method, a feature map, a solver or data that the run does not have."""
+    effective = identity(config, None).keys | keys_with(Effect.EXTRAS, Effect.SCHEDULE, Effect.REPORTS, Effect.PLACE)
+    effective |= {"copies", "metric", "tuning.leave_one_out", "tuning.patience"}  # harmless where they do not apply
+    if all(issubclass(FEATURE_MAPS[name], Fixed) for name in config.grid.all_values("features")):
+        effective -= {"num_features", "features_per_sample"}
+    if config.teacher is None:
+        effective -= {"maps", "copies_margin"}
+    refused_if_unused = ("data", "pretrained", "network", "custom")
+    return [key for key in given if key not in effective and not is_under(key, refused_if_unused)]
+
+
+def _changed_keys(old: Work, before: Identity, after: Identity) -> list[str]:
+    changed = [key for key, value in before.fixed.items() if after.fixed.get(key, value) != value]
+    if old.config.schedule.trials == 0:  # it holds only predictions, which depend on nothing else of a trial's
+        trials_only = keys_with(Effect.TRIALS) - {"data.name", "teacher"}
+        return [key for key in changed if not is_under(key, trials_only)]
+    return changed
+
+
+def _shrunk_keys(before: Identity, after: Identity) -> list[str]:
+    shrunk = [key for key, values in before.listed.items() if not set(values) <= set(after.listed.get(key, ()))]
+    # If a method is gone, so are its own keys. Naming those too would only confuse.
+    return [key for key in shrunk if key in after.listed] if "methods" in shrunk else shrunk
+
+
+def conflict(old: Work, new: Work, *, may_shrink: bool = False) -> str | None:
+    """Why ``new`` cannot keep the measurements of ``old``; ``None`` if it can."""
+    before, after = identity(*old), identity(*new)
+    old_values, new_values = before.fixed | before.listed, after.fixed | after.listed
+    changed, shrunk = _changed_keys(old, before, after), [] if may_shrink else _shrunk_keys(before, after)
+    if "data.name" in changed:  # all other differences follow from that
+        changed, shrunk = ["data.name"], []
+    elif CONTENTS in changed:  # name the keys that may have caused it
+        old_data, new_data = (flatten({"data": work.config.source.data.model_dump()}) for work in (old, new))
+        changed += [key for key in old_data if old_data[key] != new_data[key]]
+        old_values, new_values = old_values | old_data, new_values | new_data
+    if not changed and not shrunk:
+        return None
+    changes = [
+        f"{key} was {old_values[key]!s:.60}, is now {new_values.get(key)!s:.60}" for key in sorted({*changed, *shrunk})
+    ]
+    reasons = [next((text for start, text in _REASONS.items() if key.startswith(start)), None) for key in changed]
+    if not changed:
+        reasons.append("A list can gain values, but not lose any: give the old values along with the new")
+    return ". ".join([f"a different run ({'; '.join(changes)})", *dict.fromkeys(filter(None, reasons))])

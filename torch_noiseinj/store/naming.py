@@ -1,0 +1,31 @@
+"""The folder of a run without ``out``. A run that is there already is found by its records, whatever its name."""
+
+import contextlib
+import itertools
+from pathlib import Path
+
+from torch_noiseinj._util.hashing import short_hash
+from torch_noiseinj.store.folder import Store
+from torch_noiseinj.store.identity import Work, identity
+
+RUNS = Path("runs")
+
+
+def _holds(folder: Path, work: Work) -> bool:
+    with contextlib.suppress(ValueError, OSError):  # another run's trouble is not this one's
+        store = Store(folder)
+        stored = store.work()
+        return stored is not None and identity(*stored) == identity(*work) and not store.outdated_by()
+    return False
+
+
+def default_folder(work: Work, runs: Path = RUNS) -> Path:
+    """The folder that holds this run already, whatever the keys without an effect were then; or else a new one."""
+    keys = identity(*work)
+    own = runs / f"{work.config.source.data.name}-{short_hash(sorted((keys.fixed | keys.listed).items()))}"
+    for folder in (own, *sorted(runs.glob(f"{work.config.source.data.name}-{'[0-9a-f]' * 8}*"))):
+        if _holds(folder, work):
+            return folder
+    # The run that had this name may have grown into another.
+    names = itertools.chain([own], (Path(f"{own}-{number}") for number in itertools.count(2)))
+    return next(folder for folder in names if Store(folder).work() is None)

@@ -1,0 +1,59 @@
+"""From a file to a record in the current format, telling damage from what a newer release may have written."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pydantic
+
+from torch_noiseinj._util.schema import unknown_fields
+from torch_noiseinj.errors import NewerFormatError
+from torch_noiseinj.migrations.runs import RUN_FORMAT, RUN_STEPS, TRIAL_STEPS, Json, migrated
+from torch_noiseinj.store.configuration import Config, parse_config
+from torch_noiseinj.store.records import RunRecord, TrialRecord
+
+Record = TypeVar("Record", RunRecord, TrialRecord)
+
+
+def _read(path: Path, kind: type[Record], steps: dict[int, Callable[[Json], Json]]) -> Record | None:
+    """The record, or ``None`` if the file is missing or damaged. What may be from a newer release is refused."""
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format"] > RUN_FORMAT:
+            raise NewerFormatError(path, f"format {stored['format']}")
+        stored = migrated(stored, steps)
+        return kind.model_validate(stored | {"config": _known_config(path, stored["config"])})
+    except NewerFormatError:
+        raise
+    except pydantic.ValidationError as error:
+        if names := unknown_fields(error):
+            raise NewerFormatError(path, f"the unknown field {names[0]}") from None
+    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError, AttributeError):
+        pass
+    return None
+
+
+def _known_config(path: Path, tree: dict[str, Any]) -> Config:
+    try:
+        return parse_config(tree)
+    except ValueError as error:
+        raise NewerFormatError(path, f"a setting that this release does not accept ({error})") from None
+
+
+def is_cut_short(contents: bytes) -> bool:
+    """Whether a file is the beginning of a record, and no whole JSON document."""
+    start, opening = b"".join(contents[:99].replace(b"\0", b"").split()), b'{"format":'
+    try:
+        json.loads(contents)
+    except ValueError:
+        return start.startswith(opening) or opening.startswith(start)
+    return False
+
+
+def read_run(path: Path) -> RunRecord | None:
+    return _read(path, RunRecord, RUN_STEPS)
+
+
+def read_trial(path: Path) -> TrialRecord | None:
+    return _read(path, TrialRecord, TRIAL_STEPS)
