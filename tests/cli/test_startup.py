@@ -8,14 +8,16 @@ from pathlib import Path
 
 import pytest
 from filelock import FileLock
+from omegaconf import OmegaConf
 
 import torch_noiseinj as ni
 from runs import TINY, noiseinj
 from torch_noiseinj.cli import overrides
 from torch_noiseinj.config import declared
 from torch_noiseinj.config.declared import known_keys
-from torch_noiseinj.config.files import augmentation_defaults
+from torch_noiseinj.config.files import CONF, augmentation_defaults
 from torch_noiseinj.store import folder as store
+from torch_noiseinj.store import locking
 
 
 @pytest.mark.parametrize(
@@ -33,7 +35,7 @@ def test_the_files_name_every_key():
         [f"{key}=1" for key in known_keys() if key != "fingerprints"]
         + ["added.level=1", "added={level:1}", "hydra/launcher=local"]
     )
-    tree = keys.read_file("config")
+    tree = OmegaConf.to_container(OmegaConf.load(CONF / "config.yaml"))
     assert (
         augmentation_defaults().keys() <= tree.keys()
         and augmentation_defaults()["tuning"].keys() <= tree["tuning"].keys()
@@ -56,7 +58,7 @@ def test_joblib_gets_no_more_workers_than_jobs(monkeypatch, sweep, expected):
 
 
 def test_waiting_for_the_lock_is_announced(monkeypatch, capsys):
-    monkeypatch.setattr(store, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(locking, "QUIET_SECONDS", 0)
     other = FileLock("out/.lock", thread_local=False)
     holder = threading.Thread(target=other.acquire)
     holder.start()

@@ -38,7 +38,20 @@ def each_of(folders):
     return pytest.mark.parametrize("folder", folders, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
 
 
-OUTDATED = [folder for folder in RUNS if is_on_given_data(folder) and folder.parent.name in ("format1", "format2")]
+# The data of these is cross-validated, or has noise on its labels. Both are done differently today.
+OUTDATED = [
+    folder
+    for folder in RUNS
+    if folder.parent.name in ("format1", "format2")
+    and (is_on_given_data(folder) or "teacher.noise_std" in RUNS[folder]["command"])
+]
+REPORTS = "*.csv", "summary.txt"
+
+
+def was_judged_by_the_limit(folder):
+    """Today every run is judged by the prediction for its own size."""
+    record = json.loads((folder / "run.json").read_text())
+    return record["format"] < 3 and not record.get("judged_finite")
 
 
 def assert_same_tables(found, expected):
@@ -46,6 +59,8 @@ def assert_same_tables(found, expected):
     assert paths
     for path in paths:
         stored = table(path)
+        if was_judged_by_the_limit(expected):
+            stored = stored.drop(columns=["agrees", "diff_agrees"], errors="ignore")
         redrawn = table(Path(found, path.name))[stored.columns]
         if path.name == "verdict.csv":  # earlier releases could give two different models an interval of no width
             claimed_certainty = stored.gain_low == stored.gain_high
@@ -67,7 +82,7 @@ def records_in(folder):
 
 @each_of(RUNS)
 def test_a_stored_run_opens_whole(folder):
-    shutil.copytree(folder, "out", ignore=shutil.ignore_patterns("*.csv"))
+    shutil.copytree(folder, "out", ignore=shutil.ignore_patterns(*REPORTS))
     noiseinj("report", "out")
     assert_same_tables("out", folder)
     assert ("an earlier release made its trials" in Path("out/summary.txt").read_text()) == (folder in OUTDATED)
@@ -77,7 +92,7 @@ def test_a_stored_run_opens_whole(folder):
 def test_a_stored_run_resumes_to_the_same_numbers(folder):
     name, command = RUNS[folder]["default_folder"], RUNS[folder]["command"].split()
     out = Path("runs", name or "named")
-    shutil.copytree(folder, out, ignore=shutil.ignore_patterns("*.csv", "000001.json", "model.npz"))
+    shutil.copytree(folder, out, ignore=shutil.ignore_patterns(*REPORTS, "000001.json", "model.npz"))
     copy_data()
     margin = json.loads((folder / "run.json").read_text())["config"]["copies_margin"]
     noiseinj(*command, f"copies_margin={margin or 'null'}", *([] if name else [f"out={out}"]))
@@ -105,7 +120,7 @@ def test_a_run_of_an_earlier_procedure_refuses_to_grow(folder):
 @pytest.mark.parametrize("name", ["table", "words"])
 def test_the_command_of_a_finished_earlier_run_reports_it_again_and_changes_no_record(name):
     folder = STORED / "format2" / name
-    shutil.copytree(folder, "out", ignore=shutil.ignore_patterns("*.csv"))
+    shutil.copytree(folder, "out", ignore=shutil.ignore_patterns(*REPORTS))
     copy_data()
     before = records_in("out")
     noiseinj(*RUNS[folder]["command"].split(), "out=out")

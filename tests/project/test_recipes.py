@@ -78,7 +78,7 @@ def test_there_is_a_recipe_for_each_kind():
 
 
 def test_an_augmentation():
-    shutil.copytree(ROOT / "tests/stored/format1/synthetic", "old")
+    shutil.copytree(ROOT / "tests/stored/format1/synthetic", "old", ignore=shutil.ignore_patterns("*.csv"))
     limit, theory, on_table, grown, unused = follow(
         "augmentation",
         SYNTHETIC,

@@ -74,7 +74,9 @@ def test_a_changed_default_does_not_reach_a_stored_run(command, monkeypatch, mea
         text = Path("conf", name).read_text()
         assert old in text
         Path("conf", name).write_text(text.replace(old, new))
-    monkeypatch.setattr(keys, "CONF", Path("conf").resolve())
+    monkeypatch.setattr(files, "CONF", Path("conf").resolve())
+    monkeypatch.setattr(files, "_read", files._read.__wrapped__)  # without its cache
+    assert files.default_of("activation") == "tanh"
     measured.clear()
     pd.testing.assert_frame_equal(run(*command, "teacher=sign"), expected)
     assert not measured
@@ -106,7 +108,7 @@ def test_a_users_own_config_file_is_not_overruled():
             marks=pytest.mark.slow,
         ),
         ([*TINY, "teacher.flip_prob=0.2", "samples_per_dim=1.15"], ["samples_per_dim=[0.5,1.15,14]"]),
-        ([*TINY, "teacher=relu", "teacher.noise_std=1", "samples_per_dim=1.15"], ["samples_per_dim=[0.45,1.15]"]),
+        ([*TINY, "teacher=relu", "teacher.noise_std=1", "samples_per_dim=1.15"], ["samples_per_dim=[0.45,1.15,14]"]),
         ([*SGD, "methods=dropout", "features_per_sample=1"], ["features_per_sample=[1,4]"]),
         (HOUSES, ["methods=[none,noise,dropout,inverted_dropout]", "num_features=[12,20]"]),
         ([*HOUSES, "methods=noise", "num_features=[12,20]"], ["num_features=[20,12,8]"]),
@@ -123,7 +125,7 @@ def test_a_grown_run_equals_a_fresh_one_and_measures_only_what_is_new(command, m
 
 
 def test_a_released_run_grows(measured):
-    shutil.copytree(STORED / "synthetic", "out")
+    shutil.copytree(STORED / "synthetic", "out", ignore=shutil.ignore_patterns("*.csv"))
     more = "methods=[input_dropout,none,noise,dropout]"
     run(more, "trials=1")  # the second trial has to be understood later, without its run.json
     assert {point.method for point in measured.points} == {"input_dropout"}
@@ -169,7 +171,6 @@ def test_growth_that_fails_at_once_leaves_the_run_as_it_was(measured):
         ([*TINY, "num_features=7"], "features_per_sample=3", r"num_features was \[7\]"),
         ([*TINY, "trials=0"], "activation=tanh", "activation was"),
         (SGD, "sgd.lr=0.01", "sgd.lr was None"),
-        ([*TINY, "teacher=relu", "teacher.noise_std=1"], "samples_per_dim=[2,3]", "would change the stored labels"),
         ([*HOUSES, "tuning.leave_one_out=exact"], "copies=[3,inf]", "one kind of cross-validation"),
         (HOUSES, "tuning.std=[0,0.3,1]", "chose among the old candidates"),
         (HOUSES, "data.drop=[kind]", r"data.drop was \[\], is now \['kind'\]"),

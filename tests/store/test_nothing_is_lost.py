@@ -1,12 +1,10 @@
 """Nothing in a run's folder is lost: neither a user's files, nor records that this release does not understand."""
 
 import errno
-import itertools
 import json
 import math
 import os
 import shutil
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -72,20 +70,14 @@ def test_a_users_files_that_the_run_does_not_need_stay():
     assert [path.read_text() for path in paths] == ["mine"] * len(paths)
 
 
-@pytest.mark.parametrize(
-    ("name", "released"),
-    [*itertools.product(["verdict.csv", "summary.txt", "results.png"], [False, True]), ("model.npz", False)],
-)
-def test_a_file_put_into_a_runs_folder_stays_and_the_run_writes_beside_it(name, released, capsys, finished):
-    if released:
-        shutil.copytree(STORED / "verdict", "out")
-    else:
-        finished(*HOUSES)
+@pytest.mark.parametrize("name", ["verdict.csv", "summary.txt", "results.png", "model.npz"])
+def test_a_file_put_into_a_runs_folder_stays_and_the_run_writes_beside_it(name, capsys, finished):
+    finished(*HOUSES)
     path = plant(name)
     noiseinj("out=out", "trials=3")
     beside = path.with_suffix(f".new{path.suffix}")
     assert path.read_text() == "mine"
-    assert f"{path} is not as this run wrote it" in capsys.readouterr().err
+    assert f"{path} may hold changes of yours" in capsys.readouterr().err
     current = beside.read_bytes()
     path.unlink()
     run()
@@ -96,17 +88,19 @@ def test_a_file_put_into_a_runs_folder_stays_and_the_run_writes_beside_it(name, 
         assert path.read_bytes() == current
 
 
-def test_edits_to_a_released_runs_reports_are_kept(capsys):
+def test_the_reports_in_a_folder_without_a_ledger_stay_until_the_user_removes_them(capsys):
     shutil.copytree(STORED / "folds", "out")
     edited = {name: Path("out", name).read_bytes() + b"my notes\n" for name in ("summary.txt", "verdict.csv")}
     for name, contents in edited.items():
         Path("out", name).write_bytes(contents)
     for _ in range(2):
         noiseinj("report", "out")
-    (kept,) = Path("out").glob("*.zip")
-    assert kept.name in capsys.readouterr().err
-    with zipfile.ZipFile(kept) as archive:
-        assert {name: archive.read(name) for name in edited} == edited
+    assert "The current version is verdict.new.csv" in capsys.readouterr().err
+    assert {name: Path("out", name).read_bytes() for name in edited} == edited
+    current = Path("out/verdict.new.csv").read_bytes()
+    Path("out/verdict.csv").unlink()
+    noiseinj("report", "out")
+    assert Path("out/verdict.csv").read_bytes() == current and not Path("out/verdict.new.csv").exists()
 
 
 def test_a_folder_without_its_records_takes_a_new_run_and_names_the_old_model(finished, capsys):
@@ -154,13 +148,9 @@ def test_a_newer_model_is_refused_and_left_alone(change, finished):
     assert Path("out/model.npz").read_bytes() == contents
 
 
-@pytest.mark.parametrize("released", [False, True])
-def test_the_model_of_a_changed_table_is_really_refitted(released, finished):
+def test_the_model_of_a_changed_table_is_really_refitted(finished):
     command = [*HOUSES, "methods=none"]
-    if released:
-        shutil.copytree(STORED / "table", "out")
-    else:
-        finished(*command)
+    finished(*command)
     for path in [Path("out/run.json"), *Path("out/trials").iterdir()]:
         path.unlink()
     frame = table("houses.csv")
@@ -185,7 +175,7 @@ def test_a_released_run_without_trials_blocks_nothing():
 @pytest.mark.parametrize(("value", "released"), [(math.nan, False), ("NaN", True), (math.inf, False), (None, True)])
 def test_a_trial_without_a_finite_error_is_damaged(value, released, capsys, measured, finished):
     if released:
-        shutil.copytree(STORED / "synthetic", "out")
+        shutil.copytree(STORED / "synthetic", "out", ignore=shutil.ignore_patterns("*.csv"))
     else:
         finished(*TINY, "trials=2")
     expected = run()

@@ -145,7 +145,7 @@ for countdown in map(int, sys.argv.pop().split(",")):
     if (child := os.fork()) == 0:
         def trace(frame, event, argument):
             global countdown
-            if not frame.f_code.co_filename.endswith(("noiseinj/files.py", "folder/store.py")):
+            if not frame.f_code.co_filename.endswith(("_util/files.py", "store/folder.py")):
                 return None
             if frame.f_code.co_name in ("write_atomically", "add", "commit") and (countdown := countdown - 1) == 0:
                 os.kill(os.getpid(), signal.SIGKILL)

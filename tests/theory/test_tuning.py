@@ -11,7 +11,7 @@ from oracles import NAMES
 from runs import run, table
 from torch_noiseinj.augment import AUGMENTATIONS
 from torch_noiseinj.augment.base import has_law
-from torch_noiseinj.config.files import read_file
+from torch_noiseinj.config.files import default_of
 from torch_noiseinj.theory import copies_needed, predict, translate, tune
 
 TEACHERS = [ni.Teacher("sign", flip_prob=0.1), ni.Teacher("relu"), ni.Teacher("identity", noise_std=0.3)]
@@ -53,7 +53,7 @@ def test_linear_regression_has_its_textbook_ridge():
 
 def test_tune_takes_a_runs_copies_and_says_so():
     best, plain = tune(ni.GaussianNoise, **EXAMPLE), tune(None, **EXAMPLE)
-    assert best == tune(ni.GaussianNoise, copies=read_file("config")["copies"], **EXAMPLE)
+    assert best == tune(ni.GaussianNoise, copies=default_of("copies"), **EXAMPLE)
     assert (best.copies, plain.copies) == (20, 1) and best.test_error < plain.test_error - 0.01
 
 

@@ -41,6 +41,7 @@ class FileOptions(BaseModel):
 
     @property
     def decimal_mark(self) -> str | None:
+        """The character that ``decimal`` stands for, or ``None`` if the user has not chosen one."""
         return {"point": ".", "comma": ","}.get(self.decimal or "", self.decimal)
 
 
@@ -75,10 +76,11 @@ class DataOptions(FileOptions):
     image_size: Annotated[int | None, Field(gt=0), _encoding(only_for=_IMAGE_FILES, elsewhere="refused")]
 
     def is_set(self, key: str) -> bool:
+        """Whether ``data.KEY`` has another value than its default."""
         return getattr(self, key) != default_of(f"data.{key}")
 
     def refuse_unused(self, used: Collection[str], data: str) -> None:
-        """Refuse a key that is set, but is not among those that this ``data`` has ``used``."""
+        """Raise if the user has set a key that is not among those ``used`` to read this kind of ``data``."""
         for name, key in declarations(DataOptions).items():
             if key.only_for and name not in used and self.is_set(name):
                 raise ValueError(

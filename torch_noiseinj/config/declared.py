@@ -24,10 +24,12 @@ KEYS: dict[str, Key] = {
 
 
 def keys_where(condition: Callable[[Key], object]) -> set[str]:
+    """Return the names of the keys whose declarations meet the condition."""
     return {name for name, key in KEYS.items() if condition(key)}
 
 
 def keys_with(*effects: Effect) -> set[str]:
+    """Return the names of the keys that are declared with any of these effects."""
     return keys_where(lambda key: key.effect in effects)
 
 
@@ -46,7 +48,7 @@ def known_keys() -> list[str]:
 def unknown_key(key: str) -> str:
     """The message that refuses a key, with the nearest known one."""
     known = ["experiment", *known_keys()]
-    close = [each for each in known if each.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1)
+    close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1)
     return f"unknown key {key}; " + (f"did you mean {close[0]}?" if close else "noiseinj --help lists the keys")
 
 

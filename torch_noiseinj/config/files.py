@@ -15,11 +15,13 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 
 @functools.cache
 def _read(name: str) -> Tree:
+    """Return the keys in the file ``conf/NAME.yaml``, without Hydra's own settings."""
     tree: Any = OmegaConf.to_container(OmegaConf.load(CONF / f"{name}.yaml"))
     return {key: value for key, value in tree.items() if key != "hydra"}
 
 
 def _without_hydras_list(name: str) -> Tree:
+    """Return the keys in ``conf/NAME.yaml``, without the list ``defaults``, by which Hydra includes other files."""
     return {key: value for key, value in _read(name).items() if key != "defaults"}
 
 
@@ -42,6 +44,7 @@ def default_of(key: str) -> Any:
 
 
 def _data_overlay(name: str) -> Tree:
+    """Return the keys that ``conf/data/NAME.yaml`` sets, with those of the files that it includes."""
     bases = [_data_overlay(base) for base in _read(f"data/{name}").get("defaults", ()) if base != "_self_"]
     return merged(*bases, _without_hydras_list(f"data/{name}"))
 

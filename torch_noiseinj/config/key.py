@@ -27,6 +27,8 @@ class Effect(enum.Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class Key:
+    """The declaration of a key of the configuration: what it affects, and where it applies."""
+
     effect: Effect = Effect.TRIALS
     # Whether it changes the samples or their scoring, so that results with different values cannot be paired.
     changes_samples: bool = False
@@ -42,7 +44,7 @@ class Role(enum.Enum):
     """How a swept key takes part in a comparison."""
 
     MODEL = "methods are compared for each of its values, in a chart of their own"
-    CONDITION = "likewise, and it acts only on the test inputs"
+    CONDITION = "it acts only on the test inputs, and each of its values gets a chart of its own"
     SIZE = "methods are compared for each of its values, along an axis"
     TREATMENT = "its values are what is compared"
 
@@ -63,7 +65,7 @@ def declarations(model: type[pydantic.BaseModel]) -> dict[str, Key]:
     """The keys that a model declares, by their dotted names. A group that is declared as a whole counts as one key."""
     keys = {}
     for name, field in model.model_fields.items():
-        if key := next((each for each in field.metadata if isinstance(each, Key)), None):
+        if key := next((note for note in field.metadata if isinstance(note, Key)), None):
             keys[name] = key
         elif isinstance(field.annotation, type) and issubclass(field.annotation, pydantic.BaseModel):
             keys |= {f"{name}.{inner}": key for inner, key in declarations(field.annotation).items()}

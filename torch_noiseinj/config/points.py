@@ -17,12 +17,12 @@ _Widths = Annotated[list[int], numbers(whole_number, whole=True)]
 
 
 def _named(key: str, **traits: Any) -> Swept:
-    """A key whose values are the names in a registry. Whether the theory covers one depends on what it names."""
+    """Declare a swept key whose values are names in a registry. What a name stands for decides if it has a theory."""
     return Swept(values=Annotated[list[str], names(key)], theory_applies=True, **traits)
 
 
 def _covered(values: Any, role: Role, **traits: Any) -> Swept:
-    """A key that is an argument of the theory."""
+    """Declare a swept key that is an argument of the theory, so that every value of it has a prediction."""
     return Swept(values=values, role=role, theory_applies=True, **traits)
 
 
@@ -50,7 +50,10 @@ class Setup(NamedTuple):
 
 
 class Point(Model):
-    """A level or a ridge is ``None`` where each trial chooses its own by cross-validation."""
+    """One setting that a run measures in every trial: a method with its strength, a model, and their sizes.
+
+    The strength or the ridge is ``None`` where each trial chooses its own by cross-validation.
+    """
 
     panel: str
     method: str
@@ -81,7 +84,7 @@ class Point(Model):
     @model_validator(mode="before")
     @classmethod
     def _with_defaults(cls, fields: Any) -> Any:
-        """A point that was stored before a key existed has that key's default."""
+        """Fill in the default of each swept key that is missing, as in a point stored before that key existed."""
         lacking = [name for name in (*MODEL_KEYS, *CONDITION_KEYS) if name not in fields]
         return {name: default_of(name) for name in lacking} | fields
 
@@ -90,6 +93,7 @@ class Point(Model):
 
     @property
     def setup(self) -> Setup:
+        """Those of the point's settings that decide whether the theory covers it."""
         model = tuple(zip(THEORY_KEYS, self.values(THEORY_KEYS), strict=True))
         return Setup(model, self.method, self.parameter is not None or bool(self.corruption))
 
@@ -106,6 +110,7 @@ class Point(Model):
 
     @property
     def tuned(self) -> bool:
+        """Whether its strength or its ridge was set to ``tuned``."""
         return self.level_tuned or self.ridge_tuned
 
     def as_asked(self) -> Self:

@@ -8,7 +8,9 @@ from torch_noiseinj._util.schema import Model
 from torch_noiseinj.config.key import Effect, Key
 from torch_noiseinj.config.types import Count, Index, count_from
 
-_PLACE, _SCHEDULE, _REPORTS = (Key(effect=each) for each in (Effect.PLACE, Effect.SCHEDULE, Effect.REPORTS))
+_PLACE = Key(effect=Effect.PLACE)
+_SCHEDULE = Key(effect=Effect.SCHEDULE)
+_REPORTS = Key(effect=Effect.REPORTS)
 _MOST_MAP_CELLS = 200  # along each side
 
 
@@ -41,13 +43,15 @@ class Schedule(Model):
     shard: Annotated[Index, _PLACE]
 
     @model_validator(mode="after")
-    def _is_valid(self) -> Self:
+    def _check_shard(self) -> Self:
         if self.shard >= self.shards:
-            raise ValueError(f"shard={self.shard} must be below shards={self.shards}")
+            raise ValueError(f"shard={self.shard} must be below shards={self.shards}, because shards count from 0")
         return self
 
 
 class Reporting(Model):
+    """Which reports are made, and how they look."""
+
     verdict: Annotated[bool, _REPORTS]
     copies_margin: Annotated[Annotated[float, Field(gt=0, allow_inf_nan=False)] | None, _REPORTS]
     maps: Annotated[int, count_from(0), Field(le=_MOST_MAP_CELLS), _REPORTS]
@@ -55,7 +59,7 @@ class Reporting(Model):
     objective: Annotated[Literal["test", "estimated"], _REPORTS]
 
     @model_validator(mode="after")
-    def _is_valid(self) -> Self:
+    def _check_map_size(self) -> Self:
         if self.maps == 1:
             raise ValueError("maps is the number of cells along each side, at least 2; try maps=30")
         return self

@@ -11,6 +11,7 @@ from torch_noiseinj.config.types import Count, checked, count_from, parse_number
 
 
 def _ridge_candidates(value: Any) -> Any:
+    """Validate ``tuning.ridge``, which is ``auto`` or a list or grid of numbers."""
     return value if value == "auto" else parse_numbers("ridge", value, check_number)
 
 
@@ -36,6 +37,8 @@ class Tuning(Model):
 
 
 class Training(Model):
+    """The keys that say how each point is tuned and fitted."""
+
     metric: Annotated[str, Key(effect=Effect.TUNING, changes_samples=True)]
     class_weight: Annotated[Literal["balanced"] | None, Key(elsewhere="refused")]
     tuning: Annotated[Tuning, Key(effect=Effect.TUNING)]

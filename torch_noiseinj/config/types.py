@@ -12,11 +12,14 @@ from torch_noiseinj._util.checks import check_choice, check_count, check_number
 from torch_noiseinj.config.choices import choices_of
 
 TUNED = "tuned"
-MAX_POINTS = 100_000
+MAX_POINTS = 100_000  # in one run; a larger grid is refused before it is built
 
 
 def _expand(name: str, value: Any, whole: bool) -> list[Any]:
-    """A number, or the numbers of a grid ``lin:FIRST:LAST:COUNT`` or ``log:FIRST:LAST:COUNT``."""
+    """Return the numbers that one item of the key ``name`` stands for, rounded if they must be ``whole``.
+
+    The item is a number, or a grid ``lin:FIRST:LAST:COUNT`` or ``log:FIRST:LAST:COUNT``.
+    """
     if not isinstance(value, str):
         return [value]
     try:
@@ -37,6 +40,7 @@ def _expand(name: str, value: Any, whole: bool) -> list[Any]:
 
 
 def _listed(name: str, value: Any) -> list[Any]:
+    """Return a key's value as a list, which must not be empty."""
     if value is None or value == []:
         raise ValueError(f"{name} needs a value")
     return value if isinstance(value, list) else [value]
@@ -45,6 +49,10 @@ def _listed(name: str, value: Any) -> list[Any]:
 def parse_numbers(
     name: str, value: Any, check: Callable[[str, Any], float], tunable: bool = False, whole: bool = False
 ) -> list[Any]:
+    """Return the distinct numbers that a key's value stands for, each passed through ``check``.
+
+    The value is a number, a grid, or a list of those. If ``tunable``, it may also hold the word ``tuned``.
+    """
     result = []
     for item in _listed(name, value):
         result += [item] if tunable and item == TUNED else [check(name, x) for x in _expand(name, item, whole)]
@@ -52,31 +60,37 @@ def parse_numbers(
 
 
 def numbers(check: Callable[[str, Any], float], *, tunable: bool = False, whole: bool = False) -> BeforeValidator:
+    """Return a pydantic validator that turns a key's value into a list of numbers, by ``parse_numbers``."""
     return BeforeValidator(lambda value, info: parse_numbers(str(info.field_name), value, check, tunable, whole))
 
 
 def names(key: str, *more: str) -> BeforeValidator:
-    """For a list of the ``choices_of`` a key, or of ``more`` names. The validation's context may add to them."""
+    """Return a pydantic validator for a key that takes one name or a list of them.
+
+    Valid names are those registered for the key, the ``more`` ones, and any that the validation's context lists.
+    """
 
     def parse(value: Any, info: ValidationInfo) -> list[str]:
-        given = _listed(key, value)
-        for name in given:
+        chosen = _listed(key, value)
+        for name in chosen:
             check_choice(key, name, [*more, *choices_of(key), *(info.context or {}).get(key, ())])
-        return list(dict.fromkeys(given))
+        return list(dict.fromkeys(chosen))
 
     return BeforeValidator(parse)
 
 
 def checked(**bounds: Any) -> AfterValidator:
-    """For a single number, with the bounds of ``check_number``."""
+    """Return a pydantic validator for a single number, which must lie within the ``bounds`` of ``check_number``."""
     return AfterValidator(lambda value, info: check_number(str(info.field_name), value, **bounds))
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
+    """Check that a key's value is a whole number of at least ``least``, and return it. ``1e3`` counts as whole."""
     return check_count(name, int(value) if isinstance(value, float) and value.is_integer() else value, least=least)
 
 
 def count_from(least: int) -> BeforeValidator:
+    """Return a pydantic validator for a whole number of at least ``least``."""
     return BeforeValidator(lambda value, info: whole_number(str(info.field_name), value, least))
 
 

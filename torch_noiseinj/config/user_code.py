@@ -17,15 +17,16 @@ _CODE = Key(effect=Effect.USER_CODE)
 
 
 class Custom(NamedTuple):
-    """One entry of ``custom``."""
+    """One entry of the key ``custom``: how to build a user's augmentation, and which of its arguments varies."""
 
-    recipe: dict[str, Any]  # for Hydra, without the parameter
-    parameter: str | None  # dotted, if it is of an inner object
-    values: list[float]
-    is_tuned: bool
+    recipe: dict[str, Any]  # its ``_target_`` and its other arguments, for Hydra to instantiate
+    parameter: str | None  # the argument that varies; a dotted name if it belongs to an inner object
+    values: list[float]  # that the parameter takes
+    is_tuned: bool  # whether cross-validation chooses among the values, or each is a point of the run
 
     @classmethod
     def parse(cls, name: str, tree: Mapping[str, Any]) -> Self:
+        """Split the keys under ``custom.NAME`` into the constructor's arguments and the one that is swept or tuned."""
         recipe = {key: value for key, value in tree.items() if key not in (SWEEP, TUNE)}
         varied = flatten({key: tree[key] for key in (SWEEP, TUNE) if tree.get(key) is not None})
         if not varied:
@@ -38,10 +39,11 @@ class Custom(NamedTuple):
 
     @property
     def levels(self) -> list[float | str]:
-        """Of the run's points."""
+        """The strengths for which the run has points: each of the values, or only ``tuned``."""
         return [TUNED] if self.is_tuned else [*self.values]
 
     def at(self, level: float) -> dict[str, Any]:
+        """Return the ``_target_`` and the arguments that build the augmentation with its parameter set to ``level``."""
         if self.parameter is None:
             return self.recipe
         recipe = inner = copy.deepcopy(self.recipe)
@@ -52,22 +54,26 @@ class Custom(NamedTuple):
         return recipe
 
 
-class Pretrained(Model):
+class PretrainedOptions(Model):
+    """The group ``pretrained``."""
+
     name: Annotated[Annotated[str, BeforeValidator(str)] | None, Key(effect=Effect.USER_CODE, text="other")]
     image_size: Annotated[Count | None, _CODE]
 
 
 class UserCode(Model):
+    """The keys that name augmentations, corruptions and networks which the package does not have itself."""
+
     custom: Annotated[dict[Annotated[str, Field(pattern=r"^\w[\w .+=%-]*$")], dict[str, Any]], _CODE]
     corruptions: Annotated[NameList, _CODE]
     network: Annotated[dict[str, Any], _CODE]
-    pretrained: Pretrained
+    pretrained: PretrainedOptions
     fingerprints: dict[str, str] = {}  # of that code; no user sets them, but a run fills them in
 
     @model_validator(mode="after")
-    def _is_valid(self) -> Self:
+    def _check_names_and_corruptions(self) -> Self:
         if "none" in self.custom:
-            raise ValueError("the name none is taken: it is plain ridge")
+            raise ValueError("custom.none cannot be used, because none is the name of plain ridge; choose another")
         entries = self.entries()
         for name in self.corruptions:
             check_choice("corruption", name, entries)
@@ -76,4 +82,5 @@ class UserCode(Model):
         return self
 
     def entries(self) -> dict[str, Custom]:
+        """Return the parsed entries of ``custom``, by their names."""
         return {name: Custom.parse(name, tree) for name, tree in self.custom.items()}

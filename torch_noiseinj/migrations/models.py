@@ -10,38 +10,39 @@ MODEL_FORMAT = 3
 Json = dict[str, Any]
 
 
-def _to_2(about: Json) -> Json:
-    """Format 1 knew only random features, and made one input of each column of a table."""
-    features = {"name": "random", "fields": {"activation": about.pop("activation")}}
+def _to_2(metadata: Json) -> Json:
+    """Convert a model's metadata from format 1, which knew only random features and one input for each column."""
+    features = {"name": "random", "fields": {"activation": metadata.pop("activation")}}
     fields = [
-        {"name": each["name"], "kind": "category" if each["categories"] else "number"}
-        | {"categories": each["categories"] or []}
-        for each in about["columns"]
+        {"name": column["name"], "kind": "category" if column["categories"] else "number"}
+        | {"categories": column["categories"] or []}
+        for column in metadata["columns"]
     ]
-    return about | {"features": features, "fields": fields}
+    return metadata | {"features": features, "fields": fields}
 
 
-def _to_3(about: Json) -> Json:
-    """Format 2 had one kind of file for tables and another for arrays."""
-    if about["features"]["name"] == "pretrained":  # its readout was fitted on the features that format 2 made
-        about["features"]["name"] = "pretrained in format 2"
-    if "inputs" in about:
-        reading = {"kind": about.pop("inputs"), "shape": about.pop("shape")}
-        arrays = {"reading": reading, "span": about.pop("span", None)}
-        return about | {"arrays": arrays}
-    positions = about.pop("positions", None)
+def _to_3(metadata: Json) -> Json:
+    """Convert a model's metadata from format 2, which had one kind of file for tables and another for arrays."""
+    if metadata["features"]["name"] == "pretrained":  # its readout was fitted on the features that format 2 made
+        metadata["features"]["name"] = "pretrained in format 2"
+    if "inputs" in metadata:
+        reading = {"kind": metadata.pop("inputs"), "shape": metadata.pop("shape")}
+        arrays = {"reading": reading, "span": metadata.pop("span", None)}
+        return metadata | {"arrays": arrays}
+    positions = metadata.pop("positions", None)
     reading = {
-        "fields": about.pop("fields"),
+        "fields": metadata.pop("fields"),
         "layout": {"names": positions or [], "has_header": positions is None},
-        "target": about.pop("target"),
-        "missing_values": about.pop("missing_values", []),
+        "target": metadata.pop("target"),
+        "missing_values": metadata.pop("missing_values", []),
     }
-    table = {"reading": reading, "columns": about.pop("columns")}
-    return about | {"table": table}
+    table = {"reading": reading, "columns": metadata.pop("columns")}
+    return metadata | {"table": table}
 
 
-def migrated_model(about: Json) -> Json:
+def migrated_model(metadata: Json) -> Json:
+    """Bring a saved model's metadata from whichever format it has to the current one."""
     steps = {1: _to_2, 2: _to_3}
-    while about["format"] != MODEL_FORMAT:
-        about = steps[about["format"]](about) | {"format": about["format"] + 1}
-    return about
+    while metadata["format"] != MODEL_FORMAT:
+        metadata = steps[metadata["format"]](metadata) | {"format": metadata["format"] + 1}
+    return metadata

@@ -39,6 +39,8 @@ class PickledRecord:
 
 
 class _MovedModule(types.ModuleType):
+    """Stands in for a module that is gone, and fetches each name that is asked of it from its present place."""
+
     def __getattr__(self, name: str) -> Any:
         place = MOVED[self.__name__.removeprefix(f"{_PACKAGE}.")].get(name)
         if place is None:
@@ -48,5 +50,6 @@ class _MovedModule(types.ModuleType):
 
 
 def register_moved_modules() -> None:
+    """Put a stand-in for every module that is gone among the loaded modules, so that old pickles find it."""
     for name in MOVED:
         sys.modules.setdefault(f"{_PACKAGE}.{name}", _MovedModule(f"{_PACKAGE}.{name}"))

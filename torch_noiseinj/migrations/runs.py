@@ -24,6 +24,7 @@ Json = dict[str, Any]
 
 
 def _run_to_2(run: Json) -> Json:
+    """Convert a run's record from format 1 to 2, which describes its data source and its metrics."""
     teacher, table = run["config"]["teacher"], run.pop("table", None)
     if table is None:
         classifies = teacher["name"] == "sign"
@@ -51,19 +52,24 @@ def _run_to_2(run: Json) -> Json:
 
 
 def _measurement_to_2(measurement: Json) -> Json:
+    """Convert a measurement from format 1 to 2, which keeps the errors in a dict of scores."""
     scores = {name: measurement.pop(name, None) for name in ("train_error", "test_error")}
     estimate = measurement.pop("estimated_error", None)
     return measurement | {"scores": scores, "estimate": estimate}
 
 
 def _trial_to_2(trial: Json) -> Json:
+    """Convert a trial's record from format 1 to 2. Its points stay unknown: format 1 has them only in run.json."""
     digest = trial.pop("table_digest", None)
-    measurements = [_measurement_to_2(each) for each in trial.get("measurements", [])]
+    measurements = [_measurement_to_2(old) for old in trial.get("measurements", [])]
     return trial | {"digest": digest, "points": None, "measurements": measurements}
 
 
 def _config_to_3(config: Json) -> Json:
-    """Format 3 has no keys that choose among old rules, and has another name for only centring a table's columns."""
+    """Convert stored keys from format 2 to 3.
+
+    Format 3 has no keys that choose among old rules, and says ``center`` for only centring a table's columns.
+    """
     config = merged(_BEFORE_THE_KEY, config)
     for group in ("data", "tuning"):
         config[group].pop("rules", None)
@@ -73,18 +79,25 @@ def _config_to_3(config: Json) -> Json:
 
 
 def _outdated_by(config: Json, cross_validates: bool) -> str | None:
-    """Up to format 2, repeats were split apart, and the last labels' noise depended on the number of samples."""
+    """Return the change after which a run of format 1 or 2 cannot grow, or ``None`` if no change affects it.
+
+    Those formats split repeated samples apart, and drew noise on the labels in another way.
+    """
     return CROSS_VALIDATION if cross_validates else LABEL_NOISE if config["teacher"]["noise_std"] else None
 
 
 def _run_to_3(run: Json) -> Json:
-    cross_validates = run["data"]["own_size"] or any(None in (each["level"], each["ridge"]) for each in run["points"])
-    run.pop("judged_finite", None)
-    return run | {"config": _config_to_3(run["config"]), "outdated_by": _outdated_by(run["config"], cross_validates)}
+    """Convert a run's record from format 2 to 3, and mark it if today's trials would be computed differently."""
+    tunes_in_trials = any(None in (point["level"], point["ridge"]) for point in run["points"])
+    outdated_by = _outdated_by(run["config"], cross_validates=run["data"]["own_size"] or tunes_in_trials)
+    if not run.pop("judged_finite", False):  # it may lack the predictions for its own size, so they are made anew
+        run["predictions"] = None
+    return run | {"config": _config_to_3(run["config"]), "outdated_by": outdated_by}
 
 
 def _trial_to_3(trial: Json) -> Json:
-    cross_validates = any(each.get("estimate") is not None for each in trial["measurements"])
+    """Convert a trial's record from format 2 to 3, and mark it if it would be computed differently today."""
+    cross_validates = any(measurement.get("estimate") is not None for measurement in trial["measurements"])
     outdated_by = _outdated_by(trial["config"], cross_validates)
     return trial | {"config": _config_to_3(trial["config"]), "outdated_by": outdated_by}
 
@@ -94,6 +107,7 @@ TRIAL_STEPS: dict[int, Callable[[Json], Json]] = {1: _trial_to_2, 2: _trial_to_3
 
 
 def migrated(record: Json, steps: dict[int, Callable[[Json], Json]]) -> Json:
+    """Bring a record to the current format. ``steps`` has, for each earlier format, the conversion to the next."""
     while record["format"] != RUN_FORMAT:
         record = steps[record["format"]](record) | {"format": record["format"] + 1}
     return record

@@ -33,7 +33,7 @@ def best_point(results: Results) -> Point:
 
 
 def _saved_already(store: Store, wanted: dict[str, Any]) -> tuple[Path, dict[str, Any]] | None:
-    if MODEL in store.outputs.own():
+    if MODEL in store.outputs.unchanged():
         with contextlib.suppress(ValueError):
             training = load_model(store.folder / MODEL).metadata.training
             if wanted.items() <= training.items():

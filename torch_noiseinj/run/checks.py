@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from torch_noiseinj._util.grouping import group_by
-from torch_noiseinj.augment import AUGMENTATIONS
+from torch_noiseinj.augment import AUGMENTATIONS, Augmentation
 from torch_noiseinj.augment.base import check_keeps_zeros
 from torch_noiseinj.config.points import MODEL_KEYS, Point
 from torch_noiseinj.data import Source
@@ -18,17 +18,17 @@ from torch_noiseinj.store.configuration import Config
 
 
 def _kind_of_fit(point: Point) -> tuple[Any, ...]:
-    """All that ``_check_trainable`` depends on."""
+    """Return the settings that decide whether a point can be trained, so that only one of a kind is checked."""
     regularisation = point.copies == math.inf, point.level is None, point.ridge is None, point.ridge == 0
     return *point.values(MODEL_KEYS), point.method, point.formulation, point.samples, point.condition, *regularisation
 
 
 def _check_inputs(procedure: Procedure, point: Point) -> None:
-    """Whether the features, the method and the corruption suit the samples."""
+    """Refuse a point whose features, method or corruption do not suit the kind of samples, such as noise on text."""
     form, corruption = procedure.form_for(point.features), procedure.corruption(point.condition)
     kind = AUGMENTATIONS.get(point.method) if point.parameter is None else None
     if corruption is not None and corruption.stage != "input":
-        raise ValueError(f"the corruption {point.corruption} must act on the inputs")
+        raise ValueError(f"the corruption {point.corruption} must act on the inputs, but it acts inside the model")
     if kind is not None and kind.needs_images and (form is None or len(form.shape) < 2):
         raise ValueError(f"{point.method} needs images; set data=images, or leave it out of methods")
     if form is None or form.is_continuous:
@@ -42,35 +42,52 @@ def _check_inputs(procedure: Procedure, point: Point) -> None:
         )
 
 
-def _check_trainable(source: Source, procedure: Procedure, point: Point) -> None:
-    features, loss, draws_copies = FEATURE_MAPS[point.features], LOSSES[point.loss], procedure.solver.draws_copies
-    _check_inputs(procedure, point)
-    augmentations = [each for level in procedure.levels(point) if (each := procedure.augmentation(point.method, level))]
-    if any("preactivation" in each.stages for each in augmentations):
-        check_preactivations(features, f"{point.method}, which acts on pre-activations,")
-    if draws_copies and point.formulation != "augmented":
+def _check_objective(procedure: Procedure, point: Point) -> None:
+    """Refuse a loss, a formulation, a solver and a ridge that do not go together."""
+    if procedure.solver.draws_copies and point.formulation != "augmented":
         raise ValueError(
             f"solver={procedure.solver.name} trains on real copies, so it cannot have formulation={point.formulation}"
         )
-    if loss is not SQUARED and min(procedure.ridges(point)) == 0:
-        raise ValueError(f"loss={loss.name} needs a ridge above 0, without which its minimum may not exist")
-    if loss is not SQUARED and point.formulation == "limiting":
-        raise ValueError(f"formulation=limiting is for loss=squared, not for loss={loss.name}")
+    if point.loss == SQUARED.name:
+        return
+    if min(procedure.ridges(point)) == 0:
+        raise ValueError(f"loss={point.loss} needs a ridge above 0, without which its minimum may not exist")
+    if point.formulation == "limiting":
+        raise ValueError(f"formulation=limiting is for loss=squared, not for loss={point.loss}")
+    if point.copies == math.inf and point.formulation != "augmented":
+        raise ValueError(f"formulation={point.formulation} with loss={point.loss} needs a finite number of copies")
+
+
+def _check_augmentation(source: Source, procedure: Procedure, point: Point, augmentation: Augmentation) -> None:
+    """Refuse an augmentation that the point's features, its sparse inputs or its infinitely many copies rule out."""
+    features, loss = FEATURE_MAPS[point.features], LOSSES[point.loss]
+    if "preactivation" in augmentation.stages:
+        check_preactivations(features, f"{point.method}, which acts on pre-activations,")
+    if source.is_sparse and point.copies != math.inf:
+        try:
+            check_keeps_zeros(augmentation, has_limit=False)
+        except ValueError as error:
+            raise ValueError(f"{error}: 'methods=[none,input_dropout]'") from None
+    # SGD draws new copies at each step, so it needs no formula for infinitely many; but cross-validation does.
+    needs_formula = procedure.validates(point) or not procedure.solver.draws_copies
+    if point.copies == math.inf and point.formulation == "augmented" and needs_formula:
+        is_linear = "identity" in (point.features, point.activation)
+        if loss is not SQUARED:
+            check_independent(loss, augmentation, is_linear, source.outputs)
+        check_has_limit(features, augmentation, is_linear)
+
+
+def _check_trainable(source: Source, procedure: Procedure, point: Point) -> None:
+    """Refuse a point whose settings contradict each other or the data."""
+    _check_inputs(procedure, point)
+    _check_objective(procedure, point)
     if source.is_sparse and point.condition.is_corrupted:
-        raise ValueError("test_std and corruptions would fill in the zeros of sparse inputs, such as bags of words")
-    is_linear, is_limit = "identity" in (point.features, point.activation), point.copies == math.inf
-    if is_limit and loss is not SQUARED and point.formulation != "augmented":
-        raise ValueError(f"formulation={point.formulation} with loss={loss.name} needs a finite number of copies")
-    for each in augmentations:
-        if source.is_sparse and not is_limit:
-            try:
-                check_keeps_zeros(each, has_limit=False)
-            except ValueError as error:
-                raise ValueError(f"{error}: 'methods=[none,input_dropout]'") from None
-        if is_limit and point.formulation == "augmented" and (procedure.validates(point) or not draws_copies):
-            if loss is not SQUARED:
-                check_independent(loss, each, is_linear, source.outputs)
-            check_has_limit(features, each, is_linear)
+        raise ValueError(
+            "test_std and corruptions would fill in the zeros of sparse inputs, such as bags of words; leave them out"
+        )
+    for level in procedure.levels(point):
+        if (augmentation := procedure.augmentation(point.method, level)) is not None:
+            _check_augmentation(source, procedure, point, augmentation)
     if procedure.validates(point) and (procedure.tuning.folds or 0) > point.samples:
         raise ValueError(f"tuning.folds={procedure.tuning.folds} is more than the {point.samples} training rows")
 

@@ -11,7 +11,10 @@ from torch_noiseinj.store.naming import RUNS
 
 
 def merge(folders: list[Path], out: Path | None, style: str | None = None) -> None:
-    """Without ``out``, a sweep gets its result at its top, and several folders get a new one."""
+    """Write one report for all the runs in some folders, into ``out``, and print its summary.
+
+    Without ``out``, the report of one sweep goes into the sweep's own folder, and that of several into a new one.
+    """
     sweep = read_sweep(folders, prefers_jobs=folders == [out])
     if out is None:
         name = f"compared-{short_hash(sorted(str(folder.resolve()) for folder in folders))}"

@@ -1,4 +1,4 @@
-"""From a configuration to its points."""
+"""From a configuration to its points: every combination of the values in its lists, for each panel."""
 
 import itertools
 import math
@@ -14,48 +14,55 @@ from torch_noiseinj.config.types import MAX_POINTS, TUNED
 from torch_noiseinj.data import Source
 from torch_noiseinj.features import FEATURE_MAPS, feature_settings
 from torch_noiseinj.run.procedure import Procedure
-from torch_noiseinj.run.tuned import tuned
+from torch_noiseinj.run.theory_at import with_best_values
 from torch_noiseinj.store.configuration import Config
 from torch_noiseinj.store.coverage import theory_tunes, why_no_theory
 
-Fields = dict[str, Any]
+Fields = dict[str, Any]  # some of a point's fields, or a panel's lists of values by their keys
 
 
-def _values(sweep: Fields, key: str) -> Any:
-    return required(key, sweep[key])
+def _values(lists: Fields, key: str) -> Any:
+    """Return the values of a key in one panel's lists. It is an error if the key is null."""
+    return required(key, lists[key])
 
 
-def _models(sweep: Fields) -> Iterator[Fields]:
-    """Each combination of the MODEL_KEYS. A feature map's points do not vary in the settings of other maps."""
-    for features in _values(sweep, "features"):
+def _models(lists: Fields) -> Iterator[Fields]:
+    """Yield each combination of the keys that describe the model, such as the features, the activation and the loss.
+
+    A key that only another feature map uses does not multiply the points: ``features=identity`` has no activation.
+    """
+    for features in _values(lists, "features"):
         unused = feature_settings() - set(FEATURE_MAPS[features].settings)
         fixed = {key: None if isinstance(default_of(key), str) else default_of(key) for key in unused}
         varied = [key for key in MODEL_KEYS if key != "features" and key not in unused]
-        for values in itertools.product(*(_values(sweep, key) for key in varied)):
+        for values in itertools.product(*(_values(lists, key) for key in varied)):
             yield {"features": features} | fixed | dict(zip(varied, values, strict=True))
 
 
-def _conditions(config: Config, sweep: Fields) -> Iterator[Fields]:
-    for values in itertools.product(*(_values(sweep, key) for key in CONDITION_KEYS)):
+def _conditions(config: Config, lists: Fields) -> Iterator[Fields]:
+    """Yield each way in which the test inputs are treated: every strength of test noise, then every corruption."""
+    for values in itertools.product(*(_values(lists, key) for key in CONDITION_KEYS)):
         yield dict(zip(CONDITION_KEYS, values, strict=True))
     yield from ({"corruption": name} for name in config.user_code.corruptions)
 
 
 def _custom_fields(config: Config, procedure: Procedure, method: str) -> Fields:
+    """Return the fields that only the points of a user's own method have. A built-in method has none."""
     if (entry := config.user_code.entries().get(method)) is None:
         return {}
-    return {"parameter": entry.parameter or "", "plain_at_zero": procedure.own.custom[method].get(0.0) is None}
+    return {"parameter": entry.parameter or "", "plain_at_zero": procedure.user_objects.custom[method].get(0.0) is None}
 
 
-def _treatments(config: Config, procedure: Procedure, sweep: Fields) -> Iterator[Fields]:
-    for method, formulation in itertools.product(_values(sweep, "methods"), _values(sweep, "formulation")):
+def _treatments(config: Config, procedure: Procedure, lists: Fields) -> Iterator[Fields]:
+    """Yield each combination of a method, a formulation, a strength, a number of copies and a ridge."""
+    for method, formulation in itertools.product(_values(lists, "methods"), _values(lists, "formulation")):
         levels, copies = [0.0], [1.0]
         if method != "none":
-            levels = required(f"the strength of {method}", config.levels(sweep, method))
-            copies = [math.inf] if formulation == "limiting" else _values(sweep, "copies")
-        elif formulation == "limiting" and "augmented" in sweep["formulation"]:
+            levels = required(f"the strength of {method}", config.levels(lists, method))
+            copies = [math.inf] if formulation == "limiting" else _values(lists, "copies")
+        elif formulation == "limiting" and "augmented" in lists["formulation"]:
             continue  # without copies the two are the same
-        for level, count, ridge in itertools.product(levels, copies, _values(sweep, "ridge")):
+        for level, count, ridge in itertools.product(levels, copies, _values(lists, "ridge")):
             yield {
                 "method": method,
                 "formulation": formulation,
@@ -68,33 +75,38 @@ def _treatments(config: Config, procedure: Procedure, sweep: Fields) -> Iterator
             }
 
 
-def _sizes(sweep: Fields, source: Source, procedure: Procedure, features: str) -> Iterator[Fields]:
-    widths = sweep["num_features"]
-    if widths is None and sweep["features_per_sample"] is None and source.default_width:
+def _sizes(lists: Fields, source: Source, procedure: Procedure, features: str) -> Iterator[Fields]:
+    """Yield each combination of a training size and a number of features.
+
+    That number comes from a fixed feature map, else from ``num_features``, else from ``features_per_sample``.
+    """
+    widths = lists["num_features"]
+    if widths is None and lists["features_per_sample"] is None and source.default_width:
         widths = [source.default_width]
-    for inputs, samples, samples_per_dim in source.sizes(sweep["input_dim"], sweep["samples_per_dim"]):
+    for inputs, samples, samples_per_dim in source.sizes(lists["input_dim"], lists["samples_per_dim"]):
         shared = {"input_dim": inputs, "samples": samples, "samples_per_dim": samples_per_dim}
         if (fixed := procedure.fixed_features(features, inputs)) is not None:
             widths = [fixed.width]
         if widths:
             pairs = [(width, width / samples) for width in widths]
         else:
-            ratios = _values(sweep, "features_per_sample")
+            ratios = _values(lists, "features_per_sample")
             pairs = [(count_from_ratio("features_per_sample", ratio, samples, "features"), ratio) for ratio in ratios]
         for width, ratio in pairs:
             yield shared | {"num_features": width, "features_per_sample": ratio, "fixed_width": bool(widths)}
 
 
 def _points(config: Config, source: Source, procedure: Procedure) -> Iterator[Point]:
-    for panel, sweep in config.grid.by_panel.items():
-        for model, condition in itertools.product(_models(sweep), _conditions(config, sweep)):
-            for treatment in _treatments(config, procedure, sweep):
-                for size in _sizes(sweep, source, procedure, model["features"]):
+    """Yield a point for every combination of panel, model, test condition, treatment and size, not yet tuned."""
+    for panel, lists in config.grid.by_panel.items():
+        for model, condition in itertools.product(_models(lists), _conditions(config, lists)):
+            for treatment in _treatments(config, procedure, lists):
+                for size in _sizes(lists, source, procedure, model["features"]):
                     yield Point(panel=panel, **model, **condition, **treatment, **size)
 
 
 def _check_theory(config: Config, point: Point) -> None:
-    """Refuse what rests on the theory where that does not apply."""
+    """Refuse settings that need the theory, such as ``trials=0``, for a point that the theory does not cover."""
     needs = {
         "trials=0, the theory alone,": config.schedule.trials == 0,
         f"formulation={point.formulation}": point.formulation != "augmented",
@@ -111,20 +123,23 @@ def _check_theory(config: Config, point: Point) -> None:
 
 
 def _tuned_by_theory(config: Config, points: list[Point]) -> list[Point]:
-    """The points that the theory cannot tune stay open, for cross-validation in each trial."""
-    teacher, found = config.teacher, {}
-    groups = group_by(points, lambda p: (p.setup, p.activation, p.level_tuned, p.ridge_tuned))
+    """Return the points with their ``tuned`` strengths and ridges filled in by the theory.
+
+    Those that the theory cannot tune stay open, for cross-validation in each trial.
+    """
+    teacher, filled_in = config.teacher, {}
+    groups = group_by(points, lambda point: (point.setup, point.activation, point.level_tuned, point.ridge_tuned))
     for group in groups.values():
-        first = group[0]
-        if teacher is not None and first.tuned and theory_tunes(config, first.setup):
-            found.update(dict(zip(group, tuned(group, teacher), strict=True)))
-    return [found.get(point, point) for point in points]
+        if teacher is not None and group[0].tuned and theory_tunes(config, group[0].setup):
+            filled_in.update(dict(zip(group, with_best_values(group, teacher), strict=True)))
+    return [filled_in.get(point, point) for point in points]
 
 
 def make_points(config: Config, source: Source, procedure: Procedure) -> list[Point]:
+    """Return all points of a run, tuned by the theory where it applies."""
     points = list(itertools.islice(_points(config, source, procedure), MAX_POINTS + 1))
     if len(points) > MAX_POINTS:
-        raise ValueError(f"the lists and grids multiply to more than the limit of {MAX_POINTS:,} points")
-    for group in group_by(points, lambda p: (p.setup, p.formulation)).values():
+        raise ValueError(f"the lists and grids multiply to more than the limit of {MAX_POINTS:,} points; shorten some")
+    for group in group_by(points, lambda point: (point.setup, point.formulation)).values():
         _check_theory(config, group[0])
     return _tuned_by_theory(config, points)

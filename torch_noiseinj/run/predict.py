@@ -8,25 +8,27 @@ import numpy as np
 from torch_noiseinj._util.checks import Array, required
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.analysis.layout import Series, is_logarithmic, make_facets
-from torch_noiseinj.augment import AUGMENTATIONS, check_augmentation, make_augmentation
+from torch_noiseinj.augment import check_augmentation, make_augmentation
 from torch_noiseinj.config.points import Point
 from torch_noiseinj.config.quantities import PREDICTED, TEST_ERROR, on_clean
 from torch_noiseinj.config.run import Reporting
 from torch_noiseinj.diagnostics.equivalence import sampling_distance
 from torch_noiseinj.losses import SQUARED
+from torch_noiseinj.run.maps import map_centres, strength_map, winner_map
 from torch_noiseinj.run.theory_at import LIMIT, columns_of, predicted_at, tuned_at
-from torch_noiseinj.run.trial import EQUIVALENCE_SAMPLES
+from torch_noiseinj.run.traces import EQUIVALENCE_SAMPLES
 from torch_noiseinj.store.coverage import why_no_theory
-from torch_noiseinj.store.records import PredictedCurve, Prediction, Predictions, RunRecord, StrengthMap, WinnerMap
+from torch_noiseinj.store.records import PredictedCurve, Prediction, Predictions, RunRecord
 from torch_noiseinj.teacher import Teacher
 from torch_noiseinj.theory.convergence import copies_needed
 from torch_noiseinj.theory.logistic import LEAST_RIDGE
 
-CURVE_POINTS = 300
-SLOW_CURVE_POINTS = 30  # where each needs a search, or moments of its own
+CURVE_POINTS = 300  # at which a predicted curve is evaluated
+SLOW_CURVE_POINTS = 30  # the same, where each needs a search or Gaussian moments of its own
 
 
-def _why_not(point: Point) -> str | None:
+def _why_no_prediction(point: Point) -> str | None:
+    """Return why the theory has no prediction for a point on Gaussian data, or ``None`` if it has one."""
     reason = why_no_theory(point.setup)
     if reason is None and None in (point.level, point.ridge):
         return "each trial tunes by cross-validation"
@@ -36,6 +38,10 @@ def _why_not(point: Point) -> str | None:
 
 
 def _copies_needed(point: Point, teacher: Teacher, margin: float | None) -> float | None:
+    """Predict how many copies bring a point's error close to that of infinitely many.
+
+    Return ``None`` for plain ridge, and for losses other than the squared one.
+    """
     augmentation = check_augmentation(make_augmentation(point.method, point.level))
     if augmentation is None or point.loss != SQUARED.name:
         return None
@@ -52,9 +58,11 @@ def _copies_needed(point: Point, teacher: Teacher, margin: float | None) -> floa
     )
 
 
-def _scores(group: list[Point], teacher: Teacher, changes: dict[str, Any]) -> list[tuple[dict[str, float], bool]]:
-    """Each point's scores, and whether they are doubtful."""
-    columns, found = columns_of(group) | changes, []
+def _predicted_scores(
+    group: list[Point], teacher: Teacher, changes: dict[str, Any]
+) -> list[tuple[dict[str, float], bool]]:
+    """Return each point's predicted errors, and whether they are doubtful. The points share a method and a model."""
+    columns, predictions = columns_of(group) | changes, []
     errors = predicted_at(group[0], teacher, columns)
     is_noisy = any(point.test_std for point in group)
     clean = predicted_at(group[0], teacher, columns | {"test_std": 0.0}) if is_noisy else errors
@@ -62,24 +70,30 @@ def _scores(group: list[Point], teacher: Teacher, changes: dict[str, Any]) -> li
         scores = {quantity: float(getattr(errors, quantity)[index]) for quantity in PREDICTED}
         if point.test_std:
             scores[on_clean(TEST_ERROR)] = float(clean.test_error[index])
-        found.append((scores, bool(errors.doubtful[index])))
-    return found
+        predictions.append((scores, bool(errors.doubtful[index])))
+    return predictions
 
 
 def _at_points(points: list[Point], teacher: Teacher, reporting: Reporting) -> list[Prediction]:
-    found: dict[Point, Prediction] = {}
-    for (reason, *_), group in group_by(points, lambda p: (_why_not(p), p.activation, p.method, p.loss)).items():
+    """Return the prediction for each point, in the paper's limit and at its own size, or why it has none."""
+    by_point: dict[Point, Prediction] = {}
+    groups = group_by(points, lambda point: (_why_no_prediction(point), point.activation, point.method, point.loss))
+    for (reason, *_), group in groups.items():
         if reason:
-            found |= dict.fromkeys(group, Prediction(note=f"no prediction, because {reason}"))
+            by_point |= dict.fromkeys(group, Prediction(note=f"no prediction, because {reason}"))
             continue
-        both = zip(group, _scores(group, teacher, LIMIT), _scores(group, teacher, {}), strict=True)
-        for point, (limit, _), (finite, doubtful) in both:
+        in_limit, at_own_size = _predicted_scores(group, teacher, LIMIT), _predicted_scores(group, teacher, {})
+        for point, (limit, _), (finite, doubtful) in zip(group, in_limit, at_own_size, strict=True):
             needed = _copies_needed(point, teacher, reporting.copies_margin) if reporting.verdict else None
-            found[point] = Prediction(scores=limit, finite=finite, doubtful=doubtful, copies_needed=needed)
-    return [found[point] for point in points]
+            by_point[point] = Prediction(scores=limit, finite=finite, doubtful=doubtful, copies_needed=needed)
+    return [by_point[point] for point in points]
 
 
 def _fine_grid(point: Point, axis: str, x: Array, logarithmic: bool) -> Array:
+    """Return the values along an axis at which to draw a predicted curve through the measured ones, ``x``.
+
+    They include ``x`` itself, and the places where the error peaks: one feature for each sample, and for each copy.
+    """
     count = SLOW_CURVE_POINTS if point.tuned or axis == "level" or point.loss != SQUARED.name else CURVE_POINTS
     grid = np.geomspace(x[x > 0][0], x[-1], count) if logarithmic and x[-1] > 0 else np.linspace(x[0], x[-1], count)
     peaks = [peak for peak in (1, point.copies) if axis == "features_per_sample" and x[0] < peak < x[-1]]
@@ -87,6 +101,7 @@ def _fine_grid(point: Point, axis: str, x: Array, logarithmic: bool) -> Array:
 
 
 def _curve(series: Series, point: Point, axis: str, logarithmic: bool, teacher: Teacher) -> PredictedCurve:
+    """Predict the errors along one line of a chart, on a fine grid. ``point`` gives all settings but the axis."""
     grid = _fine_grid(point, axis, np.array(series.x), logarithmic)
     changes = {axis: grid}
     if axis == "samples_per_dim":
@@ -104,6 +119,7 @@ def _curve(series: Series, point: Point, axis: str, logarithmic: bool, teacher: 
 
 
 def _curves(run: RunRecord, teacher: Teacher) -> list[PredictedCurve]:
+    """Predict a smooth curve for each line in the run's charts that the theory covers, and that has few points."""
     curves = []
     for facet in make_facets(run):
         logarithmic = is_logarithmic(facet.axis, sorted({x for series in facet.series for x in series.x or ()}))
@@ -112,64 +128,24 @@ def _curves(run: RunRecord, teacher: Teacher) -> list[PredictedCurve]:
             if point.tuned and point.loss != SQUARED.name:  # a search at each point of a fine grid takes too long
                 continue
             most = CURVE_POINTS if point.loss == SQUARED.name else SLOW_CURVE_POINTS
-            if 1 < len(series.x or ()) < most and not any(_why_not(run.points[i]) for i in series.points):
+            if 1 < len(series.x or ()) < most and not any(_why_no_prediction(run.points[i]) for i in series.points):
                 curves.append(_curve(series, point, facet.axis, logarithmic, teacher))
     return curves
 
 
-def _map_centres(points: list[Point]) -> dict[str, Point]:
-    """The first point of each method, and plain ridge, to be tuned in both strength and ridge."""
-    covered = [point for point in points if point.loss == SQUARED.name and not why_no_theory(point.setup)]
-    groups = group_by(covered, lambda point: point.method)
-    if groups.keys() <= {"none"}:
-        return {}
-    return {
-        method: group[0].model_copy(update={"method": method, "level_tuned": True, "ridge_tuned": True})
-        for method, group in ({"none": covered} | groups).items()
-    }
-
-
-def _strength_map(point: Point, teacher: Teacher, size: int) -> StrengthMap:
-    best, bound = tuned_at(point, teacher, {}), AUGMENTATIONS[point.method].level_bound
-    levels = np.linspace(0, 0.95 * bound if bound < math.inf else max(3, 1.5 * best.level), size)
-    ridges = np.geomspace(1e-4, max(100, 10 * best.ridge), size)
-    errors = predicted_at(point, teacher, {"level": levels, "ridge": ridges[:, None]}).test_error
-    return StrengthMap(
-        point=point,
-        levels=levels.tolist(),
-        ridges=ridges.tolist(),
-        errors=errors.tolist(),
-        best_level=best.level,
-        best_ridge=best.ridge,
-        best_error=best.test_error,
-        samples=point.samples,
-    )
-
-
-def _winner_map(centres: dict[str, Point], teacher: Teacher, size: int) -> WinnerMap:
-    widths, samples = np.geomspace(0.1, 10, size), np.geomspace(0.25, 16, size)
-    centre = list(centres.values())[-1]
-    counts = np.maximum(samples * centre.input_dim, 1).round()
-    grid = {"features_per_sample": widths, "samples_per_dim": samples[:, None], "samples": counts[:, None]}
-    return WinnerMap(
-        point=centre,
-        input_dim=centre.input_dim,
-        features_per_sample=widths.tolist(),
-        samples_per_dim=samples.tolist(),
-        errors={method: tuned_at(point, teacher, grid).test_error.tolist() for method, point in centres.items()},
-    )
-
-
 def predict(run: RunRecord, teacher: Teacher | None, reporting: Reporting) -> Predictions:
+    """Return all that the theory says about a run. Without a ``teacher`` the data is real, and it says nothing."""
     floor = sampling_distance(EQUIVALENCE_SAMPLES)
     if teacher is None:
         nothing = [Prediction()] * len(run.points)
         return Predictions(points=nothing, curves=[], strength_maps=[], winner_map=None, sampling_distance=floor)
-    centres = _map_centres(run.points) if reporting.maps else {}
+    centres = map_centres(run.points) if reporting.maps else {}
     return Predictions(
         points=_at_points(run.points, teacher, reporting),
         curves=_curves(run, teacher),
-        strength_maps=[_strength_map(p, teacher, reporting.maps) for p in centres.values() if p.method != "none"],
-        winner_map=_winner_map(centres, teacher, reporting.maps) if centres else None,
+        strength_maps=[
+            strength_map(centres[method], teacher, reporting.maps) for method in centres if method != "none"
+        ],
+        winner_map=winner_map(centres, teacher, reporting.maps) if centres else None,
         sampling_distance=floor,
     )

@@ -1,4 +1,4 @@
-"""How the points of a run become jobs for ``fit.training``, the same in its trials and for its saved model."""
+"""How a run tunes and fits its points. Its trials and its saved model follow the same procedure."""
 
 import functools
 from dataclasses import dataclass, replace
@@ -32,22 +32,41 @@ from torch_noiseinj.fit import (
     usable_form,
 )
 from torch_noiseinj.losses import LOSSES, SQUARED
-from torch_noiseinj.metrics import METRICS, Metric, balancing_weights
-from torch_noiseinj.run.user_code import Objects, OwnCode
+from torch_noiseinj.metrics import METRICS, Metric, Task, balancing_weights
+from torch_noiseinj.run.user_code import PassedObjects, UserObjects
 from torch_noiseinj.samples.batches import Form
 from torch_noiseinj.samples.partitions import Units
 from torch_noiseinj.store.configuration import Config
 
-LEAST_RIDGE = 1e-6  # below this, leaving one sample out may fail for rounding
+_LEAST_RIDGE_TO_LEAVE_ONE_OUT = 1e-6  # below this, rounding can spoil the formula for leaving one sample out
 
 
 def width_of(point: Point, design: Design) -> int:
-    """A linear model has the columns of the training part, which may lack some of the table's categories or words."""
+    """Return the number of features that a point is fitted with.
+
+    A linear model has the columns of the training part, which may lack some of the table's categories or words.
+    """
     return design.width if point.features == Identity.name else point.num_features
+
+
+def _check_suits_task(config: Config, task: Task) -> None:
+    """Refuse a metric, class weights or a loss that do not suit the task, or each other."""
+    training, metrics = config.training, METRICS[task]
+    if training.metric not in metrics:
+        raise ValueError(f"metric={training.metric} is not for {task}; choose from {', '.join(metrics)}")
+    if training.class_weight and task != "classification":
+        raise ValueError(f"class_weight={training.class_weight} is for classification, but this is {task}")
+    for loss in (LOSSES[name] for name in config.grid.all_values("loss")):
+        if loss.classifies and task != "classification":
+            raise ValueError(f"loss={loss.name} is for classification, but this is {task}")
+        if metrics[training.metric].needs_logits and not loss.classifies:
+            raise ValueError(f"metric={training.metric} needs probabilities, which only loss=logistic gives")
 
 
 @dataclass(frozen=True)
 class Procedure:
+    """The settings and the objects with which every point of a run is tuned and fitted."""
+
     device: torch.device
     dtype: torch.dtype
     intercept: bool
@@ -57,21 +76,14 @@ class Procedure:
     folds: int | None  # None leaves one sample out, or takes as many folds as the groups or times allow
     validates_all: bool  # without a theory for the data, cross-validation estimates even the fixed points
     solver: Solver
-    own: OwnCode
+    user_objects: UserObjects
     form: Form | None  # of the source's samples
 
     @classmethod
-    def of(cls, config: Config, source: Source, given: Objects | None = None) -> Self:
+    def of(cls, config: Config, source: Source, passed: PassedObjects | None = None) -> Self:
+        """Set up the procedure that a configuration asks for on this data, and build the user's own objects."""
+        _check_suits_task(config, source.task)
         training, metrics = config.training, METRICS[source.task]
-        if training.metric not in metrics:
-            raise ValueError(f"metric={training.metric} is not for {source.task}; choose from {', '.join(metrics)}")
-        if training.class_weight and source.task != "classification":
-            raise ValueError(f"class_weight={training.class_weight} is for classification, but this is {source.task}")
-        for loss in (LOSSES[name] for name in config.grid.all_values("loss")):
-            if loss.classifies and source.task != "classification":
-                raise ValueError(f"loss={loss.name} is for classification, but this is {source.task}")
-            if metrics[training.metric].needs_logits and not loss.classifies:
-                raise ValueError(f"metric={training.metric} needs probabilities, which only loss=logistic gives")
         device = resolve_device(config.schedule.device)
         return cls(
             device=device,
@@ -83,96 +95,132 @@ class Procedure:
             folds=training.tuning.folds,
             validates_all=config.teacher is None,
             solver=SOLVERS[training.solver].configured(training),
-            own=OwnCode.of(config, source, given, device),
+            user_objects=UserObjects.of(config, source, passed, device),
             form=source.form,
         )
 
     def with_shared_folds(self, source: Source, points: list[Point]) -> Self:
-        """Where one point needs folds, the others follow it, so that their estimates can be compared."""
+        """Return the procedure with k-fold cross-validation for all points, if any of them cannot leave one sample out.
+
+        Estimates from two kinds of cross-validation could not be compared.
+        """
         if self.folds or source.has_groups_or_times:
             return self
         validated = (point for point in points if self.validates(point))
-        needs_folds = any(source.is_sparse or self._needs_folds(each, source.most_repeats) for each in validated)
+        needs_folds = any(source.is_sparse or self._needs_folds(point, source.most_repeats) for point in validated)
         return replace(self, folds=FOLDS) if needs_folds else self
 
     def _needs_folds(self, point: Point, most_repeats: int) -> bool:
-        if point.samples > MOST_ROWS or point.loss != SQUARED.name or max(self.ridges(point)) < LEAST_RIDGE:
+        """Whether no formula for leaving one sample out applies to the point, so that it needs k folds instead."""
+        if (
+            point.samples > MOST_ROWS
+            or point.loss != SQUARED.name
+            or max(self.ridges(point)) < _LEAST_RIDGE_TO_LEAVE_ONE_OUT
+        ):
             return True
         augmentations = (self.augmentation(point.method, level) for level in self.levels(point))
         form = self.tuning.leave_one_out
-        return not all(usable_form(form, each, point.copies, most_repeats) for each in augmentations)
+        return not all(usable_form(form, candidate, point.copies, most_repeats) for candidate in augmentations)
 
     def validates(self, point: Point) -> bool:
+        """Whether the trials cross-validate this point: to tune it, or to estimate its error on real data."""
         return self.validates_all or point.level is None or point.ridge is None
 
     def levels(self, point: Point) -> list[float]:
+        """Return the strengths to try for a point: its own, or the candidates if cross-validation chooses it."""
         if point.level is not None:
             return [point.level]
         if point.parameter is not None:
-            return list(self.own.custom[point.method])
+            return list(self.user_objects.custom[point.method])
         name = AUGMENTATIONS[point.method].level_name
         return required(f"tuning.{name}", getattr(self.tuning, name))
 
     def _may_end_early(self, point: Point) -> bool:
-        """At a fixed ridge the error can fall again past a peak, and a user's parameter need not be a strength."""
+        """Whether the search through a point's strengths may stop once the error has kept rising.
+
+        It may not at a fixed ridge, where the error can fall again past a peak; nor for a user's parameter, whose
+        larger values need not perturb more.
+        """
         levels = self.levels(point)
         return point.parameter is None and len(self.ridges(point)) > 1 and levels == sorted(levels)
 
     def level_of(self, point: Point, fit: Fit) -> float:
+        """Return the strength that a point's fit was made with."""
         return self.levels(point)[0 if fit.selection is None else fit.selection.row]
 
     def augmentation(self, method: str, level: float) -> Augmentation | None:
-        if method in self.own.custom:
-            return self.own.custom[method][level]
+        """Return a method's augmentation at a strength, or ``None`` if that leaves the samples as they are."""
+        if method in self.user_objects.custom:
+            return self.user_objects.custom[method][level]
         return make_augmentation(method, level) if level else None
 
     def corruption(self, condition: Condition) -> Augmentation | None:
+        """Return what is applied to the test inputs under a condition, or ``None`` if they stay clean."""
         if condition.corruption:
-            return next(iter(self.own.custom[condition.corruption].values()))
+            return next(iter(self.user_objects.custom[condition.corruption].values()))
         return GaussianNoise(condition.test_std) if condition.test_std else None
 
     def corrupted(self, design: Design, x: Tensor, condition: Condition, part: Stream) -> Tensor:
-        """The inputs of a ``part`` of the trial. All levels of noise scale one draw."""
+        """Return the inputs ``x`` as the condition corrupts them.
+
+        ``part`` says whether they are training or test inputs. Within a part, all strengths of noise scale one draw.
+        """
         return design.perturbed(x, self.corruption(condition), derive_seed(design.seed, Stream.CORRUPTION, part))
 
     def fixed_features(self, name: str, inputs: int) -> FeatureMap | None:
-        return Identity(inputs) if name == Identity.name else self.own.frozen.get(name)
+        """Return the feature map of that name if all trials share it, or ``None`` if each draws its own."""
+        return Identity(inputs) if name == Identity.name else self.user_objects.frozen.get(name)
 
     def form_for(self, features: str) -> Form | None:
-        """Only a network takes whole numbers for IDs."""
-        if features in self.own.frozen:
-            return self.own.frozen[features].form
+        """Return the shape and the type in which a feature map gets its samples.
+
+        Only a network can take whole numbers as IDs. The other feature maps get them as floats.
+        """
+        if features in self.user_objects.frozen:
+            return self.user_objects.frozen[features].form
         is_whole = self.form is not None and not (self.form.is_continuous or self.form.is_text)
         return self.form._replace(dtype=torch.float64) if self.form is not None and is_whole else self.form
 
     def ridges(self, point: Point, unit: float = 1.0) -> list[float]:
-        """The candidates. Those of ``tuning.ridge=auto`` are multiples of the features' variance."""
+        """Return the ridges to try for a point: its own, or the candidates if cross-validation chooses it.
+
+        The candidates of ``tuning.ridge=auto`` are multiples of ``unit``, which is the features' variance.
+        """
         if point.ridge is not None:
             return [point.ridge]
         if self.tuning.ridge == "auto":
-            return [float(f"{unit * each:.12g}") for each in RELATIVE_RIDGES]
+            return [float(f"{unit * multiple:.12g}") for multiple in RELATIVE_RIDGES]
         return self.tuning.ridge
 
     def weights(self, y: Tensor) -> Tensor | None:
-        """Of the training samples in the fit, with mean 1. The metrics do not use them."""
+        """Return sample weights of mean 1 that balance the classes, or ``None`` without ``class_weight=balanced``.
+
+        They act only in the fit. The metrics do not use them.
+        """
         if not self.balances_classes:
             return None
         weights = balancing_weights(y, y.new_ones(len(y)))
         return weights / weights.mean()
 
     def design(self, point: Point, x: Tensor, seed: int) -> Design:
-        """The point's features of ``x``, without augmentation."""
+        """Return the inputs ``x`` with the point's feature map, drawn from the trial's seed, and no augmentation."""
         kind = FEATURE_MAPS[point.features]
         settings = {key: getattr(point, key) for key in kind.settings}
         features = self.fixed_features(kind.name, x.shape[1])
         if features is None:
             features = kind.draw(x.shape[1], point.num_features, seed, **settings)
         if kind is not Identity and features.width != point.num_features:
-            raise ValueError(f"features={kind.name} drew {features.width} features, not {point.num_features}")
+            raise ValueError(
+                f"features={kind.name} was asked for {point.num_features} features, but drew {features.width}"
+            )
         return Design(x.to(self.device), features.to(self.device), None, seed, self.dtype, self.form_for(kind.name))
 
     def train(self, design: Design, y: Tensor, points: list[Point], units: Units | None = None) -> list[Fit]:
-        """Select and fit points that share their samples, their formulation and their MODEL_KEYS."""
+        """Tune and fit several points at once, and return a fit for each.
+
+        The points must share their samples, their formulation and their model; they may differ in method, strength,
+        copies, ridge and width. ``units`` tells which samples cross-validation has to keep together.
+        """
         augmentation = functools.cache(self.augmentation)  # one object for each level lets jobs share a pass
         y = y.to(self.device)
         scales_ridges = self.tuning.ridge == "auto" and any(point.ridge is None for point in points)
@@ -190,7 +238,7 @@ class Procedure:
         )
         impatient = validation._replace(patience=self.tuning.patience)
         conditions = {point.condition for point in points if point.condition.is_corrupted and self.validates(point)}
-        corrupted = {each: self.corrupted(design, design.x, each, Stream.TRAIN) for each in conditions}
+        corrupted = {condition: self.corrupted(design, design.x, condition, Stream.TRAIN) for condition in conditions}
         jobs = [
             Candidates(
                 width_of(point, design),

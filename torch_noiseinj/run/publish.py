@@ -14,12 +14,14 @@ from torch_noiseinj.store.records import RunRecord
 
 
 def tensorboard_hint(folder: Path, report: Report) -> str:
+    """Return the text that tells the user how to start TensorBoard on a folder, and which address to open."""
     program = Path(sys.executable).with_name("tensorboard")  # it may be in an environment that is not active
     command = [str(program) if program.exists() else "tensorboard", "--logdir", str(folder / "tensorboard")]
     return f"TensorBoard: {shlex.join(command)}\n  then open {report.events.address}"
 
 
 def _write(store: Store, report: Report) -> dict[str, Path]:
+    """Write a report's files and its TensorBoard events into the folder. Return the path that each file went to."""
     written = store.outputs.write(report.files)
     try:
         report.events.write(store.folder / "tensorboard")
@@ -29,14 +31,17 @@ def _write(store: Store, report: Report) -> dict[str, Path]:
 
 
 def replace_reports(store: Store, report: Report) -> None:
-    """An earlier command's other reports may be of other trials, so they go. The lock must be held."""
+    """Write a report, and remove the reports of earlier commands that it does not replace, since they are stale.
+
+    Files that the user has changed stay, and so do the model and the splits. The folder's lock must be held.
+    """
     current = {path.name for path in _write(store, report).values()}
     from_data = MODEL, stand_in(MODEL), SPLITS, stand_in(SPLITS)  # the records cannot give these again
-    store.outputs.remove(store.outputs.own().keys() - {*current, *report.files, *from_data})
+    store.outputs.remove(store.outputs.unchanged().keys() - {*current, *report.files, *from_data})
 
 
 def publish(store: Store, record: RunRecord, *, commit: bool = True, style: str | None = None) -> Report:
-    """Write every report and print the closing text."""
+    """Write every report of a run, and print its summary. With ``commit``, write its record too."""
     with store.lock():  # whoever writes last has seen every trial that finished before
         if commit:
             store.commit(record)
@@ -45,14 +50,14 @@ def publish(store: Store, record: RunRecord, *, commit: bool = True, style: str 
         report.draw(style or record.config.reporting.style)
         replace_reports(store, report)
     print(f"\n{report.text}\n\nResults and plots: {store.folder}")
-    if unused := store.beyond(record.config.schedule.trials):
+    if unused := store.count_beyond(record.config.schedule.trials):
         trials = record.config.schedule.trials
-        print(f"trials={trials} leaves {unused} stored trials out of the reports; raise it to use them")
+        print(f"trials={trials} leaves {unused} stored trials out of the reports; raise trials to use them")
     return report
 
 
 def publish_live(store: Store, record: RunRecord) -> None:
-    """Update the tables and the curves. Training goes on whatever becomes of them."""
+    """Update the tables and TensorBoard during a run. If they cannot be written, warn, and let the run go on."""
     try:
         with store.lock():
             store.commit(record)

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -17,74 +17,94 @@ from torch_noiseinj.config.quantities import CONSTANT
 from torch_noiseinj.config.run import Schedule
 from torch_noiseinj.run.publish import publish_live
 from torch_noiseinj.run.trial import Trials
-from torch_noiseinj.store.folder import Store
+from torch_noiseinj.store.folder import BaselineScores, Store
 from torch_noiseinj.store.records import Measurement, RunRecord
 
 LIVE_SECONDS = 60  # between updates of results.csv and TensorBoard during a run
 _SMALL_BYTES = 2**29  # a trial that needs more has products large enough for all cores
+_SHARE_OF_MEMORY = 0.25  # that the trials may take together by their estimate, which is rough
 _GPU_WORKERS = 4  # while one trial's kernels run, the others make their data and launch theirs
 
 
 class _Task(NamedTuple):
+    """What one trial still lacks."""
+
     trial: int
     points: list[Point]
     with_baselines: bool
 
 
-def trial_seed(schedule: Schedule, index: int) -> int:
-    return derive_seed(schedule.seed, Stream.TRIAL, index)
+def trial_seed(schedule: Schedule, number: int) -> int:
+    """Return the seed from which the trial of that number draws its data, its features and its copies."""
+    return derive_seed(schedule.seed, Stream.TRIAL, number)
 
 
 def workers(trials: Trials, trial_bytes: float, count: int) -> int:
-    """How many of ``count`` trials run at once. A user's own code may not be safe in threads."""
-    device, own = trials.procedure.device, trials.procedure.own
-    if own.custom or own.frozen or (device.type == "cpu" and trial_bytes > _SMALL_BYTES):
+    """Return how many of ``count`` trials to run at once, in threads, if each needs about ``trial_bytes``.
+
+    Trials that use a user's own code run one at a time, since it may not be safe in threads.
+    """
+    device = trials.procedure.device
+    if not trials.procedure.user_objects.is_empty or (device.type == "cpu" and trial_bytes > _SMALL_BYTES):
         return 1
-    most = min(count, torch.get_num_threads(), int(capacity(device) / (4 * trial_bytes)))
+    most = min(count, torch.get_num_threads(), int(_SHARE_OF_MEMORY * capacity(device) / trial_bytes))
     return most if device.type == "cpu" else min(most, _GPU_WORKERS)
 
 
-def do_trials(store: Store, record: RunRecord, trials: Trials, schedule: Schedule, trial_bytes: float) -> None:
-    """``trial_bytes`` is about how much memory one trial takes."""
+def _unfinished(store: Store, record: RunRecord, trials: Trials, numbers: Iterable[int]) -> Iterator[_Task]:
+    """Yield a task for each of the numbered trials that still lacks a measurement or its baselines.
 
-    def tasks(indices: range | list[int]) -> Iterator[_Task]:
-        """Looked up as late as possible, since another process may get there first."""
-        for index in indices:
-            stored, baselines = store.measurements(record, index), store.baselines(record, index)
-            own = trials.numbered(index)
-            points = [point for point in record.points if not own.is_done(point, stored.get(point))]
-            lacks_baselines = any(each.key(CONSTANT) not in baselines for each in trials.with_baselines)
-            if points or lacks_baselines:
-                yield _Task(index, points, lacks_baselines)
+    The store is asked only when the next task is needed, since another process may get there first.
+    """
+    for number in numbers:
+        stored, baselines = store.measurements(record, number), store.baselines(record, number)
+        trial = trials.for_trial(number)
+        points = [point for point in record.points if not trial.is_done(point, stored.get(point))]
+        lacks_baselines = any(condition.key(CONSTANT) not in baselines for condition in trials.with_baselines)
+        if points or lacks_baselines:
+            yield _Task(number, points, lacks_baselines)
+
+
+def _announce(record: RunRecord, device: torch.device, tasks: list[_Task], total: int) -> None:
+    """Print how many points the run has, how many of its ``total`` trials are left, and what those keep."""
+    points = "1 point" if len(record.points) == 1 else f"{len(record.points)} points"
+    print(f"{points} on {device} in {record.config.training.dtype}; {len(tasks)} of {total} trials to do")
+    if kept := sum(len(record.points) - len(task.points) for task in tasks):
+        print(f"Those trials keep {kept} finished measurements, and only add what is new")
+
+
+def do_trials(store: Store, record: RunRecord, trials: Trials, schedule: Schedule, trial_bytes: float) -> None:
+    """Do those trials of this process's shard that the store lacks, and store each as soon as it is finished.
+
+    ``trial_bytes`` is about how much memory one trial takes. The reports are updated now and then along the way.
+    """
 
     @torch.no_grad()
-    def do(task: _Task) -> tuple[int, dict[Point, Measurement], dict[str, dict[str, float]]]:
+    def do(task: _Task) -> tuple[int, dict[Point, Measurement], BaselineScores]:
         seed = trial_seed(schedule, task.trial)
-        measured = trials.numbered(task.trial).measure(task.points, seed)
+        measured = trials.for_trial(task.trial).measure(task.points, seed)
         return task.trial, measured, trials.baselines(seed) if task.with_baselines else {}
 
-    mine, device = range(schedule.shard, schedule.trials, schedule.shards), trials.procedure.device
-    if not mine:
+    shard, device = range(schedule.shard, schedule.trials, schedule.shards), trials.procedure.device
+    if not shard:
         return
-    missing = {task.trial: len(task.points) for task in tasks(mine)}
+    missing = list(_unfinished(store, record, trials, shard))
     if missing and record.outdated_by:
         raise store.cannot_grow(record.outdated_by)
-    count = "1 point" if len(record.points) == 1 else f"{len(record.points)} points"
-    print(f"{count} on {device} in {record.config.training.dtype}; {len(missing)} of {len(mine)} trials to do")
-    if kept := sum(len(record.points) - each for each in missing.values()):
-        print(f"Those trials keep {kept} finished measurements")
+    _announce(record, device, missing, len(shard))
     if not missing:
         return
 
     torch.linalg.cholesky_ex(torch.ones(1, 1, device=device))  # CUDA's linear algebra must be loaded by one thread
-    pause = 0.1 if sys.stderr.isatty() else 30  # a log file keeps every update
-    progress = tqdm(desc="trials", total=len(mine), initial=len(mine) - len(missing), mininterval=pause, unit="trial")
-    results = side_by_side(do, tasks(list(missing)), workers(trials, trial_bytes, len(missing)))
+    pause = 0.1 if sys.stderr.isatty() else 30  # seconds between updates of the bar, each of which a log file keeps
+    progress = tqdm(desc="trials", total=len(shard), initial=len(shard) - len(missing), mininterval=pause, unit="trial")
+    tasks = _unfinished(store, record, trials, [task.trial for task in missing])
+    results = side_by_side(do, tasks, workers(trials, trial_bytes, len(missing)))
     reported = time.monotonic()
     with progress, contextlib.closing(results):
         for result in results:
             store.add(record, *result)
             progress.update()
-            if time.monotonic() - reported > LIVE_SECONDS and progress.n < len(mine):
+            if time.monotonic() - reported > LIVE_SECONDS and progress.n < len(shard):
                 publish_live(store, record)
                 reported = time.monotonic()

@@ -14,12 +14,16 @@ from torch_noiseinj.samples.partitions import blocks_of_test_part
 
 
 def defined(scores: dict[str, float]) -> dict[str, float]:
-    """Without the undefined ones, such as the AUC of a test part that lacks a class."""
+    """Return the scores without those that are not finite, such as the AUC of a test part that lacks a class."""
     return {quantity: value for quantity, value in scores.items() if math.isfinite(value)}
 
 
 class Scorer:
-    """Given samples are also scored without each block of them, and without those that repeat training samples."""
+    """Computes every metric of a task on the test part of one split.
+
+    Real data is also scored without each block of test rows, which the intervals need, and without the test rows that
+    repeat training samples.
+    """
 
     def __init__(self, split: Split, task: Task) -> None:
         y, units = split.y_test, split.test_units
@@ -32,18 +36,18 @@ class Scorer:
             self._new_rows = on_device, Jackknife(y[on_device], y.new_ones(len(rows)), blocks)
 
     def scores(self, outputs: Tensor, logits: Tensor | None) -> dict[str, float]:
-        """By their names. Without ``logits``, the metrics that need them are left out."""
-        found: dict[str, Tensor] = {}
+        """Score a model's test outputs by every metric. Without ``logits``, those that need them are left out."""
+        by_quantity: dict[str, Tensor] = {}  # the score on all rows, and then without each block
         for metric in self._metrics:
             quantity, scored = quantity_of(metric.name), logits if metric.needs_logits else outputs
             if scored is not None:
-                found[quantity] = self._all_rows.scores(metric, scored)
+                by_quantity[quantity] = self._all_rows.scores(metric, scored)
             if scored is not None and self._new_rows is not None:
                 rows, jackknife = self._new_rows
-                found[without_repeats(quantity)] = jackknife.scores(metric, scored[rows])
+                by_quantity[without_repeats(quantity)] = jackknife.scores(metric, scored[rows])
         names = [
             name
-            for quantity, values in found.items()
+            for quantity, values in by_quantity.items()
             for name in (quantity, *(without_block(quantity, block) for block in range(len(values) - 1)))
         ]
-        return defined(dict(zip(names, torch.cat(list(found.values())).tolist(), strict=True)))
+        return defined(dict(zip(names, torch.cat(list(by_quantity.values())).tolist(), strict=True)))

@@ -22,18 +22,20 @@ from torch_noiseinj.samples.batches import Form
 from torch_noiseinj.samples.sparse import take
 from torch_noiseinj.store.configuration import Config
 
-_PROBE_ROWS = 8  # on which augmentations are tried
-_SAMPLE_ROWS = 64  # on which a network is
+# Trying the user's code on a few samples finds its faults early, and shows later whether it has changed.
+_SAMPLES_FOR_AUGMENTATIONS = 8
+_SAMPLES_FOR_NETWORKS = 64
 
 
-class Objects(NamedTuple):
-    """What a caller in Python gives in place of a ``_target_``."""
+class PassedObjects(NamedTuple):
+    """The augmentations and the network that a caller in Python passes, where a command would name a ``_target_``."""
 
-    custom: dict[str, dict[float, Any]]  # by name and level
+    custom: dict[str, dict[float, Any]]  # by name and strength
     network: Network | None = None
 
 
-def _recipe(config: Config, features: str) -> dict[str, Any]:
+def _network_recipe(config: Config, features: str) -> dict[str, Any]:
+    """Return the keys from which the network of ``features=network`` or ``features=pretrained`` can be built again."""
     if features != Pretrained.name:
         return config.user_code.network
     name = config.user_code.pretrained.name
@@ -43,65 +45,84 @@ def _recipe(config: Config, features: str) -> dict[str, Any]:
     return config.user_code.pretrained.model_dump() | {"name": str(folder.resolve()) if folder.is_dir() else name}
 
 
-def _frozen(config: Config, name: str, given: Network | None, rows: Tensor, form: Form) -> Frozen:
-    kind, recipe = FEATURE_MAPS[name], _recipe(config, name)
+def _frozen_features(config: Config, name: str, passed: Network | None, examples: Tensor, form: Form) -> Frozen:
+    """Load the network of ``features=NAME``, unless one is ``passed``, and return it as a feature map.
+
+    It is run on the ``examples`` to find how many features it gives.
+    """
+    kind, recipe = FEATURE_MAPS[name], _network_recipe(config, name)
     assert issubclass(kind, Frozen)
-    network = Network(load_encoder(**recipe)) if kind is Pretrained else given or Network(instantiate(name, recipe))
+    network = Network(load_encoder(**recipe)) if kind is Pretrained else passed or Network(instantiate(name, recipe))
     if getattr(network.function, "reads", None) == "images" and config.source.data.name != "images":
         raise ValueError(f"this pretrained model reads images, so it needs data=images, not {config.source.data.name}")
     if not (form.is_continuous or form.is_text or network.takes_integers):
-        form = form._replace(dtype=rows.dtype)
-    form, network.device = network.own_form(form), rows.device
-    return kind(network.checked_width(rows, form), form, network, recipe, network.weights_hash)
+        form = form._replace(dtype=examples.dtype)
+    form, network.device = network.own_form(form), examples.device
+    return kind(network.checked_width(examples, form), form, network, recipe, network.weights_hash)
+
+
+def _augmentation_fingerprint(design: Design, augmentation: Augmentation | None) -> str:
+    """Apply an augmentation to a few samples with a fixed seed, and return a summary of what it made of them."""
+    tried = replace(design, x=design.x[:_SAMPLES_FOR_AUGMENTATIONS], augmentation=augmentation)
+    if augmentation is not None and augmentation.stage == "input":
+        rows = tried.perturbed(tried.x, augmentation, 0)
+    else:
+        rows = tried.materialised(1)
+    return behaviour(rows) + (", called for each sample" if is_called_for_each_sample(augmentation) else "")
 
 
 @dataclass(frozen=True)
-class OwnCode:
-    custom: dict[str, dict[float, Augmentation | None]]  # by name and level
+class UserObjects:
+    """The user's augmentations and networks that a run uses, built and ready to call."""
+
+    custom: dict[str, dict[float, Augmentation | None]]  # by name and strength
     frozen: dict[str, Frozen]  # by the value of ``features``
-    sample: Callable[[], Tensor]  # a few rows on which to try them
+    examples: Callable[[], Tensor]  # returns a few training samples on which to try them
 
     @classmethod
-    def of(cls, config: Config, source: Source, given: Objects | None, device: torch.device) -> Self:
-        sweeps, given = list(config.grid.by_panel.values()), given or Objects({})
-        used = {*config.user_code.corruptions, *(method for sweep in sweeps for method in sweep["methods"] or ())}
-        maps = {name for sweep in sweeps for name in sweep["features"] or () if issubclass(FEATURE_MAPS[name], Frozen)}
+    def of(cls, config: Config, source: Source, passed: PassedObjects | None, device: torch.device) -> Self:
+        """Build the objects that the configuration names and uses. Those that are ``passed`` are taken as they are."""
+        passed = passed or PassedObjects({})
 
         @functools.cache
-        def sample() -> Tensor:
-            size, *_ = source.sizes(sweeps[0]["input_dim"], sweeps[0]["samples_per_dim"])
-            return take(source.split(0, size).x, slice(_SAMPLE_ROWS)).to_dense().to(device, copy=True)
+        def examples() -> Tensor:
+            lists = next(iter(config.grid.by_panel.values()))
+            size, *_ = source.sizes(lists["input_dim"], lists["samples_per_dim"])
+            return take(source.split(0, size).x, slice(_SAMPLES_FOR_NETWORKS)).to_dense().to(device, copy=True)
 
         custom = {}
         for name, entry in config.user_code.entries().items():
-            if name in used:
-                made = given.custom.get(name) or {v: instantiate(f"custom.{name}", entry.at(v)) for v in entry.values}
-                custom[name] = {level: check_augmentation(each) for level, each in made.items()}
+            if name in (*config.user_code.corruptions, *config.grid.all_values("methods")):
+                by_strength = passed.custom.get(name) or {
+                    level: instantiate(f"custom.{name}", entry.at(level)) for level in entry.values
+                }
+                custom[name] = {level: check_augmentation(built) for level, built in by_strength.items()}
         frozen = {}
-        for name in maps:
-            form = source.form or Form(sample().shape[1:], torch.float64)
-            frozen[name] = _frozen(config, name, given.network, sample(), form)
-        return cls(custom, frozen, sample)
+        for name in config.grid.all_values("features"):
+            if issubclass(FEATURE_MAPS[name], Frozen):
+                form = source.form or Form(examples().shape[1:], torch.float64)
+                frozen[name] = _frozen_features(config, name, passed.network, examples(), form)
+        return cls(custom, frozen, examples)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.custom or self.frozen)
 
     def fingerprints(self, designs: dict[str, Design]) -> dict[str, str]:
-        """Trying each piece on the ``sample``, in the run's ``designs`` of it, also finds its faults early.
+        """Return a fingerprint of what each network and augmentation does, by which a later command sees a change.
 
-        Devices draw different numbers, so each has its own fingerprints of what is random.
+        ``designs`` holds the ``examples`` under each of the run's feature maps. Devices draw different random numbers,
+        so a fingerprint of something random is kept apart for each kind of device.
         """
-        found = {}
+        prints = {}
         for features, design in designs.items():
             device = design.x.device.type
             if (frozen := self.frozen.get(features)) is not None and frozen.network is not None:
-                found[features] = frozen.network.fingerprint(design.x, frozen.form)
+                prints[features] = frozen.network.fingerprint(design.x, frozen.form)
                 rows = design.x[: 1 if isinstance(frozen, Pretrained) else None]  # its settings come with its weights
-                found[f"{features} settings on {device}"] = frozen.network.settings_fingerprint(rows, frozen.form)
-            for name, members in self.custom.items():
-                for level, augmentation in members.items():
-                    tried = replace(design, x=design.x[:_PROBE_ROWS], augmentation=augmentation)
-                    if augmentation is not None and augmentation.stage == "input":
-                        rows = tried.perturbed(tried.x, augmentation, 0)
-                    else:
-                        rows = tried.materialised(1)
-                    calls = ", called for each sample" if is_called_for_each_sample(augmentation) else ""
-                    found[f"{name} at {level:g} with {features} on {device}"] = behaviour(rows) + calls
-        return found
+                prints[f"{features} settings on {device}"] = frozen.network.settings_fingerprint(rows, frozen.form)
+            for name, by_strength in self.custom.items():
+                for level, augmentation in by_strength.items():
+                    label = f"{name} at {level:g} with {features} on {device}"
+                    prints[label] = _augmentation_fingerprint(design, augmentation)
+        return prints

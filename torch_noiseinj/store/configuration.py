@@ -33,12 +33,13 @@ def level_key(method: str) -> str:
 
 
 def _strengths(kind: type[Augmentation], *, tunable: bool) -> Any:
+    """Return the pydantic field of a list of an augmentation's strengths. If ``tunable``, it may hold ``tuned``."""
     check = numbers(functools.partial(check_number, below=kind.level_bound), tunable=tunable)
     return Annotated[Tunable if tunable else list[float], check] | None, None
 
 
 def _panel_model() -> Any:
-    """The keys that span the points of a run, each of which may be null."""
+    """Build the model that validates the keys which take lists: the methods, their strengths and the swept keys."""
     fields: dict[str, Any] = {"methods": (Annotated[list[str], names("methods", "none")] | None, None)}
     for method, kind in AUGMENTATIONS.items():
         group = create_model(kind.__name__, __base__=Model, **{kind.level_name: _strengths(kind, tunable=True)})
@@ -63,8 +64,8 @@ class Grid(_Panel):
     def by_panel(self) -> dict[str, Tree]:
         """For each panel, its lists by their dotted keys. A run without panels has one, named ''."""
         top = flatten(self.model_dump(exclude={"panels"}))
-        given = {key: value for key, value in top.items() if value is not None}
-        return {name: flatten(panel.model_dump()) | given for name, panel in self.panels.items()} or {"": top}
+        shared = {key: value for key, value in top.items() if value is not None}
+        return {name: flatten(panel.model_dump()) | shared for name, panel in self.panels.items()} or {"": top}
 
     def all_values(self, key: str) -> list[Any]:
         """The values of a swept key in any panel."""
@@ -73,7 +74,7 @@ class Grid(_Panel):
 
 @dataclass(frozen=True)
 class Config:
-    """Users write the keys flat. Here they are grouped by their concern."""
+    """The validated keys of a run. Users write them flat; here they are grouped by what they concern."""
 
     grid: Grid
     source: SourceOptions
@@ -94,7 +95,7 @@ class Config:
 
     @property
     def teacher(self) -> Teacher | None:
-        """The teacher, if the data is what the theory assumes."""
+        """The rule that makes the labels, if the data is the Gaussian kind that the theory assumes; else ``None``."""
         return self.source_kind.teacher(self.source)
 
     def tree(self) -> Tree:
@@ -117,6 +118,7 @@ _GROUPS: dict[str, Any] = Config.__annotations__ | {"training": _Training}
 
 
 def _is_in_conf(key: str) -> bool:
+    """Whether conf/config.yaml gives the key a default."""
     try:
         default_of(key)
     except KeyError:
@@ -125,21 +127,24 @@ def _is_in_conf(key: str) -> bool:
 
 
 def _message(errors: pydantic.ValidationError) -> str:
-    """The first error, with the whole dotted name of its key."""
+    """Word the first of pydantic's errors as a message that names the key by its whole dotted name."""
     error = errors.errors()[0]
     key = ".".join(map(str, error["loc"]))
     if error["type"] == "extra_forbidden":
         return unknown_key(key)
     if error["type"] != "value_error":
-        given = "" if error["type"] == "missing" else f"={error['input']}"
-        return f"{key}{given}: {error['msg']}"
+        value = "" if error["type"] == "missing" else f"={error['input']}"
+        return f"{key}{value}: {error['msg']}"
     return str(error["ctx"]["error"]).replace(key.rpartition(".")[2], key, 1)
 
 
 def _check_names(config: Config) -> None:
+    """Refuse a data source, a solver, a metric or a teacher that does not exist."""
     check_choice("data.name", config.source.data.name, SOURCES)
     check_choice("solver", config.training.solver, SOLVERS)
-    check_choice("metric", config.training.metric, dict.fromkeys(name for each in METRICS.values() for name in each))
+    check_choice(
+        "metric", config.training.metric, dict.fromkeys(name for of_task in METRICS.values() for name in of_task)
+    )
     try:
         Teacher(**config.source.teacher.model_dump())
     except ValueError as error:
@@ -154,18 +159,18 @@ def _check_source_keys(config: Config) -> None:
     """Refuse a key that the data source cannot honour, unless it has the value of a run that does not set it."""
     values, unset = flatten(config.tree()), flatten(default_keys("table"))
     for name in sorted(keys_where(_is_refused_elsewhere) - set(config.source_kind.keys)):
-        own = {key: value for key, value in values.items() if is_under(key, [name])}
-        if any(key not in unset or value not in (unset[key], [unset[key]]) for key, value in own.items()):
+        in_group = {key: value for key, value in values.items() if is_under(key, [name])}
+        if any(key not in unset or value not in (unset[key], [unset[key]]) for key, value in in_group.items()):
             able = " or ".join(f"data={source}" for source, kind in SOURCES.items() if name in kind.keys)
             raise ValueError(f"{name} can only be changed for {able}, not for data={config.source.data.name}")
 
 
 def _check_networks(config: Config) -> None:
-    """Refuse a network that would silently go unused."""
-    given = {"pretrained": config.user_code.pretrained.name, "network": config.user_code.network.get("_target_")}
-    for name, value in given.items():
+    """Refuse a network that is named but would go unused, because ``features`` does not ask for it."""
+    networks = {"pretrained": config.user_code.pretrained.name, "network": config.user_code.network.get("_target_")}
+    for name, value in networks.items():
         if value and name not in config.grid.all_values("features"):
-            raise ValueError(f"{value} is used only with features={name}")
+            raise ValueError(f"the network {value} is used only with features={name}; set that, or leave it out")
 
 
 def parse_config(keys: Mapping[str, Any]) -> Config:

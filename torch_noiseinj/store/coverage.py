@@ -14,7 +14,7 @@ from torch_noiseinj.theory.prediction import LOSSES
 
 @functools.cache
 def why_no_theory(setup: Setup) -> str | None:
-    """What keeps the theory from a model on Gaussian data; ``None`` if nothing does."""
+    """Return why the theory cannot predict a model and a method, even on Gaussian data; ``None`` if it can."""
     model = dict(setup.model)
     if setup.has_user_code:
         return "the theory does not cover a custom augmentation or corruption"
@@ -29,5 +29,5 @@ def why_no_theory(setup: Setup) -> str | None:
 
 
 def theory_tunes(config: Config, setup: Setup) -> bool:
-    """Whether the theory chooses what the configuration leaves as ``tuned``."""
+    """Whether the theory, rather than cross-validation, chooses the strengths and ridges that are set to ``tuned``."""
     return config.teacher is not None and config.training.metric == ERROR and not why_no_theory(setup)

@@ -6,100 +6,90 @@ command that fails at once leaves the folder as it was.
 """
 
 import contextlib
-import errno
 import sys
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
-
-from filelock import FileLock, Timeout
 
 from torch_noiseinj._util.files import write_atomically
 from torch_noiseinj._util.printing import warn
 from torch_noiseinj.config.points import Point
 from torch_noiseinj.data.model_file import MODEL
 from torch_noiseinj.store.identity import Work, conflict, identity
+from torch_noiseinj.store.locking import locked
 from torch_noiseinj.store.outputs import Outputs, not_from_a_run
 from torch_noiseinj.store.reading import is_cut_short, read_run, read_trial
 from torch_noiseinj.store.records import OUTDATED, Measurement, Results, RunRecord, TrialRecord
 
-QUIET_SECONDS = 3  # of waiting for the lock
+RUN_FILE = "run.json"
+
+Record = RunRecord | TrialRecord
+BaselineScores = dict[str, dict[str, float]]  # by the baseline's name, and then by quantity
 
 
-def _work(record: RunRecord | TrialRecord) -> Work:
+def _work_of(record: Record) -> Work:
+    """Return the configuration, the data and the folds that a record was made with."""
     digest = record.data.digest if isinstance(record, RunRecord) else record.digest
     return Work(record.config, digest, record.folds)
 
 
-class _Seen(NamedTuple):
+class _CachedTrial(NamedTuple):
     """A trial's file as it was last read."""
 
-    stamp: tuple[int, ...]
-    trial: TrialRecord | None
+    stamp: tuple[int, ...]  # changes whenever the file is replaced
+    trial: TrialRecord | None  # None if the file is missing or damaged
     measurements: dict[Point, Measurement]
 
 
 class Store:
+    """Reads and writes the records in one run's folder."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.outputs = Outputs(folder)
-        self._record = folder / "run.json"
-        self._seen: dict[int, _Seen] = {}
+        self._run_file = folder / RUN_FILE
+        self._cache: dict[int, _CachedTrial] = {}
         self._committed = False
 
-    @contextlib.contextmanager
-    def lock(self) -> Iterator[None]:
-        """Held while anything is written. The system frees it if its holder dies, which it would not a soft lock."""
-        lock = FileLock(self.folder / ".lock", fallback_to_soft=False)
-        try:
-            try:
-                lock.acquire(timeout=QUIET_SECONDS)
-            except Timeout:
-                print(f"Waiting for another process that is writing to {self.folder} ...", file=sys.stderr, flush=True)
-                lock.acquire()
-        except OSError as error:
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-                raise
-            raise OSError(
-                f"the file system of {self.folder} has no flock, without which jobs could overwrite each other's "
-                "trials. Choose an out on another one, or mount it with locks (Lustre: -o flock; NFS: without nolock)"
-            ) from error
-        try:
-            yield
-        finally:
-            lock.release()
+    def lock(self) -> contextlib.AbstractContextManager[None]:
+        """Return the folder's lock, which must be held while anything is written to it."""
+        return locked(self.folder)
 
     def run(self) -> RunRecord | None:
-        return read_run(self._record)
+        """Return the stored record of the run, or ``None`` if it is missing or damaged."""
+        return read_run(self._run_file)
 
     def load(self) -> RunRecord:
+        """Return the stored record of the run, which must exist."""
         run = self.run()
         if run is None:
             raise ValueError(f"{self.folder} has no readable run.json; name a run's folder, or run its command again")
         return run
 
-    def _any_record(self) -> RunRecord | TrialRecord | None:
-        return self.run() or next(filter(None, map(self._read_trial, self._indices())), None)
+    def _any_record(self) -> Record | None:
+        """Return the run's record or, if that is lost, the record of the first readable trial."""
+        return self.run() or next(filter(None, map(self._read_trial, self._trial_numbers())), None)
 
     def work(self) -> Work | None:
-        """What is stored here, by the run's record or else by a trial's."""
+        """Return the configuration and the data of the run that is stored here, or ``None`` if there is no run."""
         record = self._any_record()
-        return None if record is None else _work(record)
+        return None if record is None else _work_of(record)
 
     def outdated_by(self) -> str | None:
+        """Return the change in how trials are computed that keeps the stored run from growing, if there is one."""
         record = self._any_record()
         return None if record is None else record.outdated_by
 
     def cannot_grow(self, outdated_by: str) -> ValueError:
+        """Return the error that refuses to add to a run whose trials an earlier release computed differently."""
         return ValueError(
-            f"the run in {self.folder} cannot be continued or changed, because {OUTDATED[outdated_by]}. New "
-            "trials would not be comparable. "
-            "It still opens with noiseinj report and ni.load_run, and its model still predicts. To run it "
-            "anew, give its whole command with another out"
+            f"the run in {self.folder} cannot be continued or changed, because {OUTDATED[outdated_by]}. New trials "
+            "would not be comparable. It still opens with noiseinj report and ni.load_run, and its model still "
+            "predicts. To run it anew, give its whole command with another out"
         )
 
     def open(self, run: RunRecord, outputs: list[str]) -> RunRecord:
-        """Check that the run may start, continue or grow here, and that it is free to write ``outputs``.
+        """Check that the run may start, continue or grow here, and that it is free to write the files ``outputs``.
 
         Return it with what is stored already: the tuned values of its points, and its predictions if they still hold.
         """
@@ -107,180 +97,197 @@ class Store:
             raise ValueError(f"out={self.folder} is a file; name a folder")
         self.folder.mkdir(parents=True, exist_ok=True)
         with self.lock():
-            stored, trials = self._check(run)
-            self.outputs.check_free(outputs, has_records=self._record.exists() or bool(trials))
-        if stored is not None and stored.outdated_by:  # the command can only ask for its reports again
-            return stored.model_copy(update={"config": run.config})
-        records: list[RunRecord | TrialRecord] = [*trials, *([] if stored is None else [stored])]
-        known = {point.as_asked(): point for points in _point_lists(records) for point in points}
-        run = run.model_copy(update={"points": [known.get(point.as_asked(), point) for point in run.points]})
-        if stored is not None:
-            run = run.model_copy(update={"choices": stored.choices})
-        if stored is not None and _same_predictions(stored, run):
-            run = run.model_copy(update={"predictions": stored.predictions})
-        return run
-
-    def _check(self, run: RunRecord) -> tuple[RunRecord | None, list[TrialRecord]]:
-        """The stored records that ``run`` builds on. Finished work that it contradicts is refused."""
-        stored, by_index = self.run(), {index: self._read_trial(index) for index in self._indices()}
-        trials = [trial for trial in by_index.values() if trial is not None]
+            stored, trials = self._compatible_records(run)
+            self.outputs.check_free(outputs, has_records=self._run_file.exists() or bool(trials))
         if stored is None:
-            self._check_not_foreign(by_index)
-        work = _work(run)
+            return _with_stored_tuning(run, trials)
+        if stored.outdated_by:  # the command can only ask for its reports again
+            return stored.model_copy(update={"config": run.config})
+        run = _with_stored_tuning(run, [*trials, stored]).model_copy(update={"choices": stored.choices})
+        return run.model_copy(update={"predictions": stored.predictions}) if _same_predictions(stored, run) else run
+
+    def _compatible_records(self, run: RunRecord) -> tuple[RunRecord | None, list[TrialRecord]]:
+        """Return the stored run and trials that ``run`` builds on. Raise if it contradicts any finished work."""
+        stored, work = self.run(), _work_of(run)
+        by_number = {number: self._read_trial(number) for number in self._trial_numbers()}
+        trials = [trial for trial in by_number.values() if trial is not None]
+        if stored is None:
+            self._refuse_foreign_files(by_number)
         if outdated_by := next(filter(None, (trial.outdated_by for trial in trials)), None):
-            if (
-                stored is None
-                or not _has_same_points(stored, run)
-                or conflict(_work(stored), work._replace(folds=None))
-            ):
+            if stored is None or not _is_repeated_by(stored, run):
                 raise self.cannot_grow(outdated_by)
             return stored, trials
-        finished: list[RunRecord | TrialRecord] = [*trials]
+
+        finished: list[Record] = [*trials]
         if stored is not None and stored.config.schedule.trials == 0 and not trials:  # the theory alone is a result too
             finished.append(stored)
-        for record in {repr((each.config, getattr(each, "digest", None))): each for each in finished}.values():
-            if reason := conflict(_work(record), work):
+        distinct_work = {repr(earlier): earlier for earlier in map(_work_of, finished)}
+        for earlier in distinct_work.values():
+            if reason := conflict(earlier, work):
                 raise ValueError(f"out={self.folder} holds {reason}. For a separate run, choose another out")
-        if stored is not None and (stored.outdated_by or conflict(_work(stored), work)):
-            stored = None  # it never finished a trial
+        if stored is not None and (stored.outdated_by or conflict(_work_of(stored), work)):
+            stored = None  # it never finished a trial, so nothing is lost by replacing it
         return stored, trials
 
-    def _check_not_foreign(self, trials: dict[int, TrialRecord | None]) -> None:
-        """Without a readable run.json, files under the records' names may be someone else's."""
-        suspects = [self._record] if self._record.exists() else []
+    def _refuse_foreign_files(self, trials: dict[int, TrialRecord | None]) -> None:
+        """Raise if a file with a record's name may be someone else's, which the run would overwrite.
+
+        This is for a folder without a readable run.json. A record that a crash cut short is recognised as a run's.
+        """
+        suspects = [self._run_file] if self._run_file.exists() else []
         if not any(trials.values()):
-            suspects += map(self._path, trials)
+            suspects += map(self._trial_file, trials)
         for path in suspects:
             if not ((self.folder / "trials").is_dir() and is_cut_short(path.read_bytes())):
                 raise not_from_a_run(self.folder, path.relative_to(self.folder).as_posix())
 
     def commit(self, run: RunRecord) -> None:
-        """Make the folder this run's, if it is not yet. The lock must be held."""
+        """Write run.json, which makes the folder this run's. Only the first call acts. The lock must be held."""
         if self._committed:
             return
-        stored, trials = self._check(run)  # another command may have got here since
+        stored, trials = self._compatible_records(run)  # another command may have written here since it was opened
         self.outputs.start_ledger()
-        if stored is None and not trials and MODEL in self.outputs.own():
-            warn(f"{self.folder / MODEL} is of an earlier run, until one on a table has finished all its trials here")
+        if stored is None and not trials and MODEL in self.outputs.unchanged():
+            warn(
+                f"{self.folder / MODEL} is of an earlier run in this folder. It stays until a run on your own data has "
+                "finished all its trials here, and saved its model"
+            )
         for trial in trials:
-            if trial.points is None and (points := self._implied_points(trial, run)) != run.points:
+            if trial.points is None and (points := self._unlisted_points(trial, run)) != run.points:
                 self._write_trial(trial.model_copy(update={"points": points}))  # while run.json still lists them
         (self.folder / "trials").mkdir(exist_ok=True)
         if run != stored:
-            write_atomically(self._record, run.model_dump_json(indent=1))
+            write_atomically(self._run_file, run.model_dump_json(indent=1))
         self._committed = True
 
-    def _path(self, index: int) -> Path:
-        return self.folder / "trials" / f"{index:06d}.json"
+    def _trial_file(self, number: int) -> Path:
+        return self.folder / "trials" / f"{number:06d}.json"
 
-    def _indices(self) -> list[int]:
+    def _trial_numbers(self) -> list[int]:
+        """Return the numbers of the trials that have a file, in ascending order."""
         paths = [path for path in self.folder.glob("trials/*.json") if path.stem.isdecimal()]
-        return sorted(int(path.stem) for path in paths if path == self._path(int(path.stem)))
+        return sorted(int(path.stem) for path in paths if path == self._trial_file(int(path.stem)))
 
-    def _read_trial(self, index: int) -> TrialRecord | None:
-        trial = read_trial(self._path(index))
-        return trial if trial is not None and trial.index == index else None
+    def _read_trial(self, number: int) -> TrialRecord | None:
+        """Return a trial's record, or ``None`` if its file is missing, is damaged or holds another trial."""
+        trial = read_trial(self._trial_file(number))
+        return trial if trial is not None and trial.index == number else None
 
     def _write_trial(self, trial: TrialRecord) -> None:
-        write_atomically(self._path(trial.index), trial.model_dump_json())
+        write_atomically(self._trial_file(trial.index), trial.model_dump_json())
 
-    def _implied_points(self, trial: TrialRecord, run: RunRecord) -> list[Point]:
-        """The points of a trial in format 1 are those of a run with its very configuration."""
-        own = identity(*_work(trial))
-        if identity(*_work(run)) == own:
+    def _unlisted_points(self, trial: TrialRecord, run: RunRecord) -> list[Point]:
+        """Return the points of a trial in format 1, whose file does not list them.
+
+        They are the points of a run with exactly the trial's configuration: this run, or else the one in run.json.
+        """
+        trial_identity = identity(*_work_of(trial))
+        if identity(*_work_of(run)) == trial_identity:
             return run.points
         stored = self.run()
-        if stored is None or identity(*_work(stored)) != own:
+        if stored is None or identity(*_work_of(stored)) != trial_identity:
             raise ValueError(
-                f"{self._path(trial.index)} is of a smaller run, whose run.json is gone. Run that run's own command "
-                "once before you add to it"
+                f"{self._trial_file(trial.index)} is from a run with fewer settings, whose run.json is gone. Give the "
+                "original command of that run once to restore it, and then add your settings"
             )
         return stored.points
 
-    def _look(self, run: RunRecord, index: int) -> _Seen:
-        path = self._path(index)
+    def _cached_trial(self, run: RunRecord, number: int) -> _CachedTrial:
+        """Return a trial with its measurements. Its file is parsed again only if it has changed."""
+        path = self._trial_file(number)
         if not path.exists():
-            return _Seen((), None, {})
+            return _CachedTrial((), None, {})
         status = path.stat()
         stamp = status.st_ino, status.st_mtime_ns, status.st_size
-        if index not in self._seen or self._seen[index].stamp != stamp:
-            self._seen[index] = _Seen(stamp, *self._understand(run, index))
-        return self._seen[index]
+        if number not in self._cache or self._cache[number].stamp != stamp:
+            self._cache[number] = _CachedTrial(stamp, *self._parse_trial(run, number))
+        return self._cache[number]
 
-    def _understand(self, run: RunRecord, index: int) -> tuple[TrialRecord | None, dict[Point, Measurement]]:
-        if trial := self._read_trial(index):
-            if reason := conflict(_work(trial), _work(run), may_shrink=True):
-                raise ValueError(f"{self._path(index)} is of {reason}")
-            points = self._implied_points(trial, run) if trial.points is None else trial.points
+    def _parse_trial(self, run: RunRecord, number: int) -> tuple[TrialRecord | None, dict[Point, Measurement]]:
+        """Return a trial's record, and its measurements by their points. A damaged file counts as missing."""
+        path = self._trial_file(number)
+        if trial := self._read_trial(number):
+            if reason := conflict(_work_of(trial), _work_of(run), may_shrink=True):
+                raise ValueError(f"{path} is of {reason}")
+            points = self._unlisted_points(trial, run) if trial.points is None else trial.points
             if len(points) == len(trial.measurements):
                 return trial, dict(zip(points, trial.measurements, strict=True))
-        print(f"notice: {self._path(index)} is damaged; it counts as missing, and a run recomputes it", file=sys.stderr)
+        print(f"notice: {path} is damaged; that trial counts as missing, and the next run redoes it", file=sys.stderr)
         return None, {}
 
-    def measurements(self, run: RunRecord, index: int) -> dict[Point, Measurement]:
-        return self._look(run, index).measurements
+    def measurements(self, run: RunRecord, number: int) -> dict[Point, Measurement]:
+        """Return what the trial of that number has measured so far."""
+        return self._cached_trial(run, number).measurements
 
-    def baselines(self, run: RunRecord, index: int) -> dict[str, dict[str, float]]:
-        trial = self._look(run, index).trial
+    def baselines(self, run: RunRecord, number: int) -> BaselineScores:
+        """Return the scores of the baselines that the trial of that number has fitted so far."""
+        trial = self._cached_trial(run, number).trial
         return {} if trial is None else trial.baselines
 
-    def add(
-        self, run: RunRecord, index: int, measured: dict[Point, Measurement], baselines: dict[str, dict[str, float]]
-    ) -> None:
+    def add(self, run: RunRecord, number: int, measured: dict[Point, Measurement], baselines: BaselineScores) -> None:
         """Store new measurements of a trial beside those that it has."""
         with self.lock():
             self.commit(run)
-            _, earlier, kept = self._look(run, index)
+            _, earlier, earlier_measurements = self._cached_trial(run, number)
             environments = [] if earlier is None else [*earlier.earlier_environments, earlier.environment]
-            merged = kept | measured
+            measurements = earlier_measurements | measured
             trial = TrialRecord(
-                index=index,
+                index=number,
                 config=run.config,
                 environment=run.environment,
-                earlier_environments=[each for each in environments if each != run.environment],
+                earlier_environments=[versions for versions in environments if versions != run.environment],
                 digest=run.data.digest,
                 folds=run.folds,
-                points=list(merged),
-                measurements=list(merged.values()),
-                baselines=self.baselines(run, index) | baselines,
+                points=list(measurements),
+                measurements=list(measurements.values()),
+                baselines=self.baselines(run, number) | baselines,
             )
             self._write_trial(trial)
 
-    def beyond(self, trials: int) -> int:
-        """How many trials are stored besides the first ``trials``."""
-        return sum(index >= trials for index in self._indices())
+    def count_beyond(self, trials: int) -> int:
+        """Return how many trials are stored besides the first ``trials``."""
+        return sum(number >= trials for number in self._trial_numbers())
 
     def results(self, run: RunRecord) -> Results:
-        """The measurements in the first ``trials`` trials."""
-        trials = {
-            index: self.measurements(run, index) for index in self._indices() if index < run.config.schedule.trials
-        }
-        by_point = [{index: each[point] for index, each in trials.items() if point in each} for point in run.points]
+        """Return the stored measurements of the run's points. Trials beyond those that it asks for are left out."""
+        numbers = [number for number in self._trial_numbers() if number < run.config.schedule.trials]
+        by_trial = {number: self.measurements(run, number) for number in numbers}
+        by_point = [
+            {number: measured[point] for number, measured in by_trial.items() if point in measured}
+            for point in run.points
+        ]
         baselines: dict[str, dict[int, dict[str, float]]] = {}
-        for index in trials if run.config.diagnostics.baselines else ():
-            for name, scores in self.baselines(run, index).items():
-                baselines.setdefault(name, {})[index] = scores
+        for number in numbers if run.config.diagnostics.baselines else ():
+            for name, scores in self.baselines(run, number).items():
+                baselines.setdefault(name, {})[number] = scores
         return Results(run, by_point, baselines)
 
 
-def _point_lists(records: list[RunRecord | TrialRecord]) -> list[list[Point]]:
-    """Most trials list the same points as the one before."""
-    lists: list[list[Point]] = []
+def _with_stored_tuning(run: RunRecord, records: Sequence[Record]) -> RunRecord:
+    """Return the run with the strengths and ridges that the theory chose for its points when they were stored.
+
+    The theory might now choose slightly different ones, and the stored measurements would then belong to no point.
+    """
+    stored_points: dict[Point, Point] = {}
+    previous = None
     for record in records:
-        if record.points is not None and record.points not in lists[-1:]:
-            lists.append(record.points)
-    return lists
+        if record.points is not None and record.points != previous:  # most trials list the same points
+            stored_points |= {point.as_asked(): point for point in record.points}
+            previous = record.points
+    return run.model_copy(update={"points": [stored_points.get(point.as_asked(), point) for point in run.points]})
 
 
-def _has_same_points(stored: RunRecord, run: RunRecord) -> bool:
-    return [point.as_asked() for point in stored.points] == [point.as_asked() for point in run.points]
+def _is_repeated_by(stored: RunRecord, run: RunRecord) -> bool:
+    """Whether ``run`` asks for the same points as the stored run, on the same data, and for no more."""
+    same_points = [point.as_asked() for point in stored.points] == [point.as_asked() for point in run.points]
+    return same_points and not conflict(_work_of(stored), _work_of(run)._replace(folds=None))
 
 
 def _same_predictions(stored: RunRecord, run: RunRecord) -> bool:
     """Whether the stored predictions are those that ``run`` would make."""
 
-    def inputs(record: RunRecord) -> tuple[object, ...]:
+    def what_predictions_depend_on(record: RunRecord) -> tuple[object, ...]:
         grid, reporting = record.config.grid, record.config.reporting
         return record.points, grid.x_axis, grid.panels, reporting.verdict, reporting.copies_margin, reporting.maps
 
-    return inputs(stored) == inputs(run)
+    return what_predictions_depend_on(stored) == what_predictions_depend_on(run)

@@ -33,7 +33,7 @@ _REASONS = {
 }
 
 
-class Identity(NamedTuple):
+class RunIdentity(NamedTuple):
     """The keys that have an effect on a run's trials, with their values."""
 
     fixed: Tree
@@ -41,11 +41,12 @@ class Identity(NamedTuple):
 
     @property
     def keys(self) -> set[str]:
+        """The names of all these keys. A panel's key is there under its plain name too."""
         return with_top_level_names([*self.fixed, *self.listed])
 
 
 class Work(NamedTuple):
-    """A configuration on particular data."""
+    """What a run's trials are computed from: a configuration, and the data that it was applied to."""
 
     config: Config
     digest: str | None  # of the samples, if they were given
@@ -53,13 +54,16 @@ class Work(NamedTuple):
 
 
 def with_top_level_names(keys: Iterable[str]) -> set[str]:
-    """The keys; and a key of a panel, such as ``panels.a.ridge``, also under its name at the top level."""
+    """Return the keys, and for each key of a panel its plain name too: ``ridge`` for ``panels.a.ridge``."""
     keys = set(keys)
     return keys | {key.split(".", 2)[2] for key in keys if key.startswith("panels.")}
 
 
 def _keys_of_every_trial(config: Config) -> Tree:
-    """The keys with the effect ``TRIALS``, except those of other data sources and of other solvers."""
+    """Return the keys that go into every measurement, such as the seed, with their values.
+
+    Those that belong to another data source or another solver than the run's are left out.
+    """
     source_keys, other_solvers = config.source_kind.keys, SOLVERS.keys() - {config.training.solver}
     names = [
         name for name in keys_with(Effect.TRIALS) - other_solvers if not KEYS[name].elsewhere or name in source_keys
@@ -67,8 +71,8 @@ def _keys_of_every_trial(config: Config) -> Tree:
     return {key: value for key, value in flatten(config.tree()).items() if is_under(key, names)}
 
 
-def _user_code_keys(config: Config, lists: Tree) -> Identity:
-    """The keys of that code of the user's which one panel's ``lists`` use."""
+def _user_code_keys(config: Config, lists: Tree) -> RunIdentity:
+    """Return the keys that describe the user's augmentations and networks, as far as a panel's ``lists`` use them."""
     code = config.user_code
     fixed = flatten({"fingerprints": code.fingerprints})
     listed: dict[str, list[Any]] = {"corruptions": code.corruptions} if code.corruptions else {}
@@ -80,11 +84,14 @@ def _user_code_keys(config: Config, lists: Tree) -> Identity:
         fixed["network"] = code.network
     if Pretrained.name in (lists["features"] or ()):
         fixed["pretrained.image_size"] = code.pretrained.image_size  # its name acts through the fingerprint
-    return Identity(fixed, listed)
+    return RunIdentity(fixed, listed)
 
 
 def _listed_keys(config: Config, lists: Tree) -> dict[str, list[Any]]:
-    """Those of one panel's ``lists`` that its points depend on."""
+    """Return those of a panel's lists of values that have an effect on its points.
+
+    Left out are, for example, the strengths of a method that is not compared, and ``copies`` if nothing is perturbed.
+    """
     methods = [method for method in lists["methods"] or () if method != "none"]
     unused = feature_settings() - {key for name in lists["features"] or () for key in FEATURE_MAPS[name].settings}
     unused.add("features_per_sample" if lists["num_features"] else "num_features")
@@ -99,7 +106,10 @@ def _listed_keys(config: Config, lists: Tree) -> dict[str, list[Any]]:
 
 
 def _tuning_keys_of(config: Config, lists: Tree, setup: Setup, folds: int | None) -> Tree:
-    """The keys by which the points of one setup are tuned, or have their error estimated."""
+    """Return the keys that steer the cross-validation of one model and method in a panel, with their values.
+
+    Where the theory does the tuning, only the metric matters; where nothing is tuned or estimated, no key does.
+    """
     tunes_ridge = TUNED in (lists["ridge"] or ())
     tunes_level = setup.method != "none" and TUNED in (config.levels(lists, setup.method) or ())
     is_tuned = tunes_ridge or tunes_level
@@ -118,6 +128,7 @@ def _tuning_keys_of(config: Config, lists: Tree, setup: Setup, folds: int | None
 
 
 def _tuning_keys(config: Config, lists: Tree, folds: int | None) -> Tree:
+    """Return the keys that steer the tuning of any of a panel's models and methods, with their values."""
     keys: Tree = {}
     for method, *values in itertools.product(*(lists[key] or () for key in ("methods", *THEORY_KEYS))):
         has_user_code = method in config.user_code.custom or bool(config.user_code.corruptions)
@@ -126,18 +137,21 @@ def _tuning_keys(config: Config, lists: Tree, folds: int | None) -> Tree:
     return keys
 
 
-def identity(config: Config, digest: str | None, folds: int | None = None) -> Identity:
-    """The arguments are the fields of a ``Work``."""
+def identity(config: Config, digest: str | None, folds: int | None = None) -> RunIdentity:
+    """Return the keys that have an effect on a run's trials. Two runs with equal identities measure the same.
+
+    ``digest`` is the hash of any given samples, and ``folds`` the number of folds that the cross-validation uses.
+    """
     fixed, listed = _keys_of_every_trial(config) | {CONTENTS: digest}, Tree()
     for panel, lists in config.grid.by_panel.items():
         prefix, user_code = f"panels.{panel}." if panel else "", _user_code_keys(config, lists)
         fixed |= {f"{prefix}input_dim": lists["input_dim"]} | _tuning_keys(config, lists, folds) | user_code.fixed
         listed |= {prefix + key: values for key, values in _listed_keys(config, lists).items()} | user_code.listed
-    return Identity(fixed, listed)
+    return RunIdentity(fixed, listed)
 
 
-def keys_without_effect(config: Config, given: Iterable[str]) -> list[str]:
-    """Those of the ``given`` keys that are for a method, a feature map, a solver or data that the run does not have."""
+def keys_without_effect(config: Config, set_keys: Iterable[str]) -> list[str]:
+    """Return those of the ``set_keys`` that are for a method, a feature map, a solver or data that the run does not have."""
     effective = identity(config, None).keys | keys_with(Effect.EXTRAS, Effect.SCHEDULE, Effect.REPORTS, Effect.PLACE)
     effective |= {"copies", "metric", "tuning.leave_one_out", "tuning.patience"}  # harmless where they do not apply
     if all(issubclass(FEATURE_MAPS[name], Fixed) for name in config.grid.all_values("features")):
@@ -145,10 +159,11 @@ def keys_without_effect(config: Config, given: Iterable[str]) -> list[str]:
     if config.teacher is None:
         effective -= {"maps", "copies_margin"}
     refused_if_unused = ("data", "pretrained", "network", "custom")
-    return [key for key in given if key not in effective and not is_under(key, refused_if_unused)]
+    return [key for key in set_keys if key not in effective and not is_under(key, refused_if_unused)]
 
 
-def _changed_keys(old: Work, before: Identity, after: Identity) -> list[str]:
+def _changed_keys(old: Work, before: RunIdentity, after: RunIdentity) -> list[str]:
+    """Return the keys that went into the results of the ``old`` run, and have another value ``after``."""
     changed = [key for key, value in before.fixed.items() if after.fixed.get(key, value) != value]
     if old.config.schedule.trials == 0:  # it holds only predictions, which depend on nothing else of a trial's
         trials_only = keys_with(Effect.TRIALS) - {"data.name", "teacher"}
@@ -156,14 +171,18 @@ def _changed_keys(old: Work, before: Identity, after: Identity) -> list[str]:
     return changed
 
 
-def _shrunk_keys(before: Identity, after: Identity) -> list[str]:
+def _shrunk_keys(before: RunIdentity, after: RunIdentity) -> list[str]:
+    """Return the keys whose lists have lost values that they had ``before``."""
     shrunk = [key for key, values in before.listed.items() if not set(values) <= set(after.listed.get(key, ()))]
     # If a method is gone, so are its own keys. Naming those too would only confuse.
     return [key for key in shrunk if key in after.listed] if "methods" in shrunk else shrunk
 
 
 def conflict(old: Work, new: Work, *, may_shrink: bool = False) -> str | None:
-    """Why ``new`` cannot keep the measurements of ``old``; ``None`` if it can."""
+    """Return in words why the ``new`` run cannot keep the measurements of the ``old`` one; ``None`` if it can.
+
+    With ``may_shrink``, it is no conflict that the new run has only some of the old one's points.
+    """
     before, after = identity(*old), identity(*new)
     old_values, new_values = before.fixed | before.listed, after.fixed | after.listed
     changed, shrunk = _changed_keys(old, before, after), [] if may_shrink else _shrunk_keys(before, after)

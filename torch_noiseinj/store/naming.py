@@ -12,6 +12,7 @@ RUNS = Path("runs")
 
 
 def _holds(folder: Path, work: Work) -> bool:
+    """Whether the folder holds this very run, in a state in which it can be continued."""
     with contextlib.suppress(ValueError, OSError):  # another run's trouble is not this one's
         store = Store(folder)
         stored = store.work()
@@ -20,12 +21,12 @@ def _holds(folder: Path, work: Work) -> bool:
 
 
 def default_folder(work: Work, runs: Path = RUNS) -> Path:
-    """The folder that holds this run already, whatever the keys without an effect were then; or else a new one."""
-    keys = identity(*work)
-    own = runs / f"{work.config.source.data.name}-{short_hash(sorted((keys.fixed | keys.listed).items()))}"
-    for folder in (own, *sorted(runs.glob(f"{work.config.source.data.name}-{'[0-9a-f]' * 8}*"))):
+    """Return the folder under ``runs`` that holds this run already, or else a name for it that no other run has."""
+    keys, data = identity(*work), work.config.source.data.name
+    preferred = runs / f"{data}-{short_hash(sorted((keys.fixed | keys.listed).items()))}"
+    for folder in (preferred, *sorted(runs.glob(f"{data}-{'[0-9a-f]' * 8}*"))):
         if _holds(folder, work):
             return folder
-    # The run that had this name may have grown into another.
-    names = itertools.chain([own], (Path(f"{own}-{number}") for number in itertools.count(2)))
+    # The run that had the preferred name may have grown into another.
+    names = itertools.chain([preferred], (Path(f"{preferred}-{number}") for number in itertools.count(2)))
     return next(folder for folder in names if Store(folder).work() is None)

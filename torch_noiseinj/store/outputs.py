@@ -22,7 +22,8 @@ SPLITS = "splits.csv"
 _LEDGER = ".written.json"
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
-Ledger = dict[str, list[str]]  # each name's hashes: two while a file is being replaced
+# For each file's name, the hashes of what a run may have left there: the new contents, and those that they replace.
+Ledger = dict[str, list[str]]
 
 
 def _hash(contents: bytes) -> str:
@@ -30,27 +31,30 @@ def _hash(contents: bytes) -> str:
 
 
 def stand_in(name: str) -> str:
-    """Where a file goes whose own name is taken."""
+    """Return the name that a file gets if its own is taken, such as ``results.new.csv`` for ``results.csv``."""
     stem, _, suffix = name.rpartition(".")
     return f"{stem}.new.{suffix}"
 
 
 def not_from_a_run(folder: Path, name: str) -> ValueError:
+    """Return the error that refuses to start a run which would overwrite someone else's file."""
     return ValueError(f"out={folder} has a {name} that is not from a run; move it, or choose another out")
 
 
 class Outputs:
-    """The folder's lock must be held while these are written."""
+    """Writes and removes the files that are made from a run's records. The folder's lock must be held for that."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def _contents(self, name: str) -> bytes | None:
+        """Return the bytes of a file in the folder, or ``None`` if it is missing or cannot be read."""
         with contextlib.suppress(OSError):
             return (self.folder / name).read_bytes()
         return None
 
     def _ledger(self) -> Ledger | None:
+        """Return the folder's ledger, or ``None`` if it is missing or damaged. One of a newer release is refused."""
         try:
             stored = json.loads(self._contents(_LEDGER) or b"")
             if stored["format"] <= RUN_FORMAT:
@@ -59,11 +63,11 @@ class Outputs:
             return None
         raise NewerFormatError(self.folder / _LEDGER, f"format {stored['format']}")
 
-    def _save(self, ledger: Ledger) -> None:
+    def _save_ledger(self, ledger: Ledger) -> None:
         write_atomically(self.folder / _LEDGER, json.dumps({"format": RUN_FORMAT, "files": ledger}, indent=1))
 
     def check_free(self, names: Iterable[str], *, has_records: bool) -> None:
-        """Before any work: refuse to start a run among someone else's files, or over a newer release's model."""
+        """Refuse to start a run if any of the ``names`` is someone else's file, or the model of a newer release."""
         was_a_run = has_records or self._ledger() is not None  # a ledger stays when the records are removed
         for name in names:
             if (self.folder / name).exists() and not was_a_run:
@@ -77,42 +81,54 @@ class Outputs:
                     continue
 
     def start_ledger(self) -> None:
-        """Files that are there before the ledger are not known to be a run's own, and so are never replaced."""
+        """Create an empty ledger if there is none. Files that are there already are not in it, and so stay."""
         if self._ledger() is None:
-            self._save({})
+            self._save_ledger({})
 
-    def own(self) -> dict[str, str]:
-        """The files that are as a run wrote them, with their hashes."""
-        ledger, found = self._ledger() or {}, {}
+    def unchanged(self) -> dict[str, str]:
+        """Return the files that are still exactly as a run wrote them: their hashes, by their names."""
+        ledger, hashes = self._ledger() or {}, {}
         for path in self.folder.iterdir():
             if path.name in ledger and not path.is_symlink() and (contents := self._contents(path.name)) is not None:
-                found[path.name] = _hash(contents)
-        return {name: digest for name, digest in found.items() if digest in ledger[name]}
+                hashes[path.name] = _hash(contents)
+        return {name: digest for name, digest in hashes.items() if digest in ledger[name]}
 
     def write(self, files: Mapping[str, bytes]) -> dict[str, Path]:
-        """Write each file, under its stand-in's name if its own cannot be used. Return where they went."""
-        own, written = self.own(), {}
-        ledger = {name: hashes for name, hashes in (self._ledger() or {}).items() if (self.folder / name).exists()}
+        """Write the files, and return the path that each went to.
+
+        A file that the user has changed, or that cannot be replaced, stays. The new one then gets a name like
+        ``results.new.csv``, with a warning.
+        """
+        unchanged, written = self.unchanged(), {}
+        self._announce(files, unchanged)
         for name, contents in files.items():
-            for each in (name, stand_in(name)):
-                ledger[each] = [*([own[each]] if each in own else ledger.get(each, [])[:2]), _hash(contents)]
-        self._save(ledger)  # first, so that a kill leaves no file that the ledger does not know
-        for name, contents in files.items():
-            problem = self._try(name, contents, own)
+            path, problem = self.folder / name, self._try_to_write(name, contents, unchanged)
             if problem is None:
-                written[name] = self.folder / name
-            elif self._try(stand_in(name), contents, own) is None:
+                written[name] = path
+            elif self._try_to_write(stand_in(name), contents, unchanged) is None:
                 written[name] = self.folder / stand_in(name)
-                warn(f"{self.folder / name} {problem}, so it was left as it is. The current one is {stand_in(name)}")
+                warn(
+                    f"{path} {problem}, so it was left as it is. The current version is {stand_in(name)}, and takes "
+                    "the usual name again once you have moved or deleted the old file"
+                )
             else:
-                warn(f"{self.folder / name} {problem}, so it was left as it is, and is not up to date")
+                warn(f"{path} {problem}, so it was left as it is, and is not up to date")
         return written
 
-    def _try(self, name: str, contents: bytes, own: Mapping[str, str]) -> str | None:
-        """Write a file, or say why not."""
+    def _announce(self, files: Mapping[str, bytes], unchanged: Mapping[str, str]) -> None:
+        """Enter files into the ledger before they are written, so that a kill leaves none that it does not know."""
+        ledger = {name: hashes for name, hashes in (self._ledger() or {}).items() if (self.folder / name).exists()}
+        for name, contents in files.items():
+            for target in (name, stand_in(name)):
+                earlier = [unchanged[target]] if target in unchanged else ledger.get(target, [])[:2]
+                ledger[target] = [*earlier, _hash(contents)]
+        self._save_ledger(ledger)
+
+    def _try_to_write(self, name: str, contents: bytes, unchanged: Mapping[str, str]) -> str | None:
+        """Write a file unless that would destroy something. Return ``None``, or else why it was not written."""
         path = self.folder / name
-        if (path.exists() or path.is_symlink()) and name not in own and self._contents(name) != contents:
-            return "is not as this run wrote it" if self._contents(name) is not None else "cannot be read"
+        if (path.exists() or path.is_symlink()) and name not in unchanged and self._contents(name) != contents:
+            return "may hold changes of yours" if self._contents(name) is not None else "cannot be read"
         try:
             write_atomically(path, contents)
         except OSError as error:
@@ -122,9 +138,9 @@ class Outputs:
         return None
 
     def remove(self, names: Iterable[str]) -> None:
-        """Remove those of ``names`` that are a run's own."""
-        for name in self.own().keys() & set(names):
+        """Remove those of the named files that are still exactly as a run wrote them."""
+        for name in self.unchanged().keys() & set(names):
             try:
                 (self.folder / name).unlink()
             except OSError:
-                warn(f"{self.folder / name} is out of date, but cannot be removed")
+                warn(f"{self.folder / name} is out of date, but cannot be removed. Delete it yourself, or ignore it")

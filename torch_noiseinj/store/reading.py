@@ -17,13 +17,17 @@ Record = TypeVar("Record", RunRecord, TrialRecord)
 
 
 def _read(path: Path, kind: type[Record], steps: dict[int, Callable[[Json], Json]]) -> Record | None:
-    """The record, or ``None`` if the file is missing or damaged. What may be from a newer release is refused."""
+    """Read a record, and bring it to the current format by the migration ``steps``.
+
+    Return ``None`` if the file is missing or damaged. A file that may be from a newer release raises an error instead,
+    so that nothing overwrites it.
+    """
     try:
         stored = json.loads(path.read_bytes())
         if stored["format"] > RUN_FORMAT:
             raise NewerFormatError(path, f"format {stored['format']}")
         stored = migrated(stored, steps)
-        return kind.model_validate(stored | {"config": _known_config(path, stored["config"])})
+        return kind.model_validate(stored | {"config": _stored_config(path, stored["config"])})
     except NewerFormatError:
         raise
     except pydantic.ValidationError as error:
@@ -34,7 +38,8 @@ def _read(path: Path, kind: type[Record], steps: dict[int, Callable[[Json], Json
     return None
 
 
-def _known_config(path: Path, tree: dict[str, Any]) -> Config:
+def _stored_config(path: Path, tree: dict[str, Any]) -> Config:
+    """Validate the keys stored in a file. They were valid when written, so a refusal points to a newer release."""
     try:
         return parse_config(tree)
     except ValueError as error:
@@ -42,8 +47,9 @@ def _known_config(path: Path, tree: dict[str, Any]) -> Config:
 
 
 def is_cut_short(contents: bytes) -> bool:
-    """Whether a file is the beginning of a record, and no whole JSON document."""
-    start, opening = b"".join(contents[:99].replace(b"\0", b"").split()), b'{"format":'
+    """Whether a file looks like a record that a crash cut short: it starts like one, but is not valid JSON."""
+    start = b"".join(contents.replace(b"\0", b"").split())  # a crash can also leave zeros
+    opening = b'{"format":'
     try:
         json.loads(contents)
     except ValueError:

@@ -17,6 +17,7 @@ from torch_noiseinj.metrics import Task
 from torch_noiseinj.migrations.runs import CROSS_VALIDATION, LABEL_NOISE, RUN_FORMAT
 from torch_noiseinj.store.configuration import Config, parse_config
 
+# For each change in how trials are computed: why a run from before it cannot grow, as messages say it.
 OUTDATED = {
     CROSS_VALIDATION: (
         "an earlier release made its trials, which did not keep repeated samples together, or allow for the tuning in "
@@ -27,13 +28,15 @@ OUTDATED = {
 
 
 def _as_config(value: Any) -> Config:
+    """Validate the keys that a file stores. A ``Config`` passes as it is."""
     return value if isinstance(value, Config) else parse_config(value)
 
 
+# A ``Config`` that is written to a file as the tree of its keys.
 StoredConfig = Annotated[Config, PlainValidator(_as_config), PlainSerializer(Config.tree, return_type=dict[str, Any])]
 
-
-APPROXIMATE = "lbfgs, approximate"  # the solver of a measurement whose infinitely many copies were not exact
+# The solver that a measurement names if the loss over its infinitely many copies was only approximated.
+APPROXIMATE = "lbfgs, approximate"
 
 
 class DataRecord(Model):
@@ -41,29 +44,32 @@ class DataRecord(Model):
 
     title: str
     task: Task
-    description: list[str]
+    description: list[str]  # the lines that tell the user how the data was read
     settings: dict[str, str | float]  # the source's own keys that HParams shows
-    own_size: bool  # the source fixes the number of samples, rather than a key
-    overlap: float
-    decimals: int | None
-    digest: str | None
-    location: str | None  # of its file, from the run's folder
-    test_location: str | None = None
-    training_share: float = 1.0  # the chance that a training row of one trial is one of another
-    test_rows: int = 1  # in a trial
-    rows_per_unit: float = 1.0  # how many of them a group, or a sample with its repeats, has on average
-    test_blocks: int = 0  # of the jackknife over the test rows, if all trials have the same ones
+    own_size: bool  # whether the source fixes the number of samples, rather than a key
+    overlap: float  # test rows for each training row, where trials split the same samples; else 0
+    decimals: int | None  # to which errors are rounded, so that rounding noise is not reported
+    digest: str | None  # a hash of the given samples; None for generated ones
+    location: str | None  # the path of the data, relative to the run's folder
+    test_location: str | None = None  # the same for a test part that was given
+    training_share: float = 1.0  # the chance that a training row of one trial is a training row of another too
+    test_rows: int = 1  # in one trial
+    rows_per_unit: float = 1.0  # how many test rows a group, or a sample with its repeats, has on average
+    test_blocks: int = 0  # the number of blocks in the jackknife over the test rows, if all trials have the same rows
     repeated_test_rows: int = 0  # in a given test part, those that repeat a training sample or share its group
     cautions: list[str] = Field(default_factory=list)
 
 
 class MetricRecord(Model):
+    """What the reports need to know of a metric, so that they work even where it is not registered."""
+
     name: str
     unit: str
     higher_is_better: bool
 
     @property
     def quantity(self) -> str:
+        """The name under which its test score is stored, such as ``test_error``."""
         return quantity_of(self.name)
 
     @property
@@ -71,7 +77,7 @@ class MetricRecord(Model):
         return self.name.replace("_", " ")
 
     def cost(self, score: float) -> float:
-        """Lower is better."""
+        """Return the score with a sign that makes lower values better, whichever way the metric points."""
         return -score if self.higher_is_better else score
 
 
@@ -80,22 +86,24 @@ class Prediction(Model):
 
     scores: dict[str, float] = Field(default_factory=dict)  # in the paper's limit
     finite: dict[str, float] = Field(default_factory=dict)  # at the point's own size
-    doubtful: bool = False
-    copies_needed: float | None = None
+    doubtful: bool = False  # whether the point is so near a peak of the error that the prediction may be off
+    copies_needed: float | None = None  # to come close to the error of infinitely many copies
     note: str = ""
 
 
 class PredictedCurve(Model):
     """The theory on a fine grid, through some of the run's points."""
 
-    points: list[int]
-    axis: str
+    points: list[int]  # their positions among the run's points
+    axis: str  # the field of a point that varies along the curve
     x: list[float]
     scores: dict[str, list[float]]
     finite: dict[str, list[float]] = Field(default_factory=dict)
 
 
 class StrengthMap(Model):
+    """One method's predicted test error on a grid of strengths and ridges, and where it is lowest."""
+
     point: Point  # the setting around which it lies
     levels: list[float]
     ridges: list[float]
@@ -107,7 +115,9 @@ class StrengthMap(Model):
 
 
 class WinnerMap(Model):
-    point: Point
+    """Each tuned method's predicted test error on a grid of model sizes and training sizes."""
+
+    point: Point  # which gives all other settings
     features_per_sample: list[float]
     samples_per_dim: list[float]
     errors: dict[str, list[list[float]]]  # each method's, tuned, as (samples_per_dim, features_per_sample)
@@ -115,6 +125,8 @@ class WinnerMap(Model):
 
 
 class Predictions(Model):
+    """Everything that the theory says about a run."""
+
     points: list[Prediction]  # in the order of the run's points
     curves: list[PredictedCurve]
     strength_maps: list[StrengthMap]
@@ -123,6 +135,8 @@ class Predictions(Model):
 
 
 class RunRecord(Model):
+    """The contents of ``run.json``: what was asked for, on which data, and what the theory predicts."""
+
     format: int = RUN_FORMAT
     config: StoredConfig
     environment: dict[str, str]
@@ -138,8 +152,8 @@ class RunRecord(Model):
 
     @property
     def metric(self) -> MetricRecord:
-        """The one that tunes and ranks."""
-        return next(each for each in self.metrics if each.name == self.config.training.metric)
+        """The metric by which the run tunes and ranks the methods."""
+        return next(metric for metric in self.metrics if metric.name == self.config.training.metric)
 
 
 class Candidate(Model):
@@ -151,25 +165,30 @@ class Candidate(Model):
 
 
 class Measurement(Model):
-    scores: dict[str, FiniteFloat]  # by quantity
+    """What one trial measured at one point."""
+
+    scores: dict[str, FiniteFloat]  # by quantity, such as test_error
     solver: str
+    # The strength and the ridge that were used. These and the next four are set only after a cross-validation.
     level: FiniteFloat | None = None
     ridge: FiniteFloat | None = None
-    estimate: FiniteFloat | None = None  # of the run's metric, by cross-validation: see ``fit.nested``
-    estimate_blocks: list[FiniteFloat] = Field(default_factory=list)  # it, without each block of the training rows
+    estimate: FiniteFloat | None = None  # of the run's metric, with an allowance for the tuning
+    estimate_blocks: list[FiniteFloat] = Field(default_factory=list)  # the same without each block of training rows
     candidates: list[Candidate] = Field(default_factory=list)
-    scheme: str | None = None
-    distance: FiniteFloat | None = None
-    traces: dict[str, Trace] = Field(default_factory=dict)
+    scheme: str | None = None  # the kind of cross-validation, in words
+    distance: FiniteFloat | None = None  # of the model's outputs from Gaussian ones, with equivalence=true
+    traces: dict[str, Trace] = Field(default_factory=dict)  # curves, such as the error over the steps of SGD
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _has_both_errors(self) -> Self:
         if not self.scores.keys() >= set(PREDICTED):
             raise ValueError(f"a measurement needs {' and '.join(PREDICTED)}")
         return self
 
 
 class TrialRecord(Model):
+    """The contents of a trial's file. It repeats the run's keys, so that a lost ``run.json`` can be made again."""
+
     format: int = RUN_FORMAT
     index: int
     config: StoredConfig
@@ -180,15 +199,15 @@ class TrialRecord(Model):
     outdated_by: str | None = None
     points: list[Point] | None  # None in format 1, whose trials relied on the order in run.json
     measurements: list[Measurement]  # in the order of the points
-    baselines: dict[str, dict[str, FiniteFloat]] = Field(default_factory=dict)  # each one's scores
+    baselines: dict[str, dict[str, FiniteFloat]] = Field(default_factory=dict)  # each baseline's scores, by its name
 
 
 class Results(NamedTuple):
-    """For each of the run's points, its measurement in each finished trial."""
+    """A run with all that its finished trials have measured."""
 
     run: RunRecord
-    measurements: list[dict[int, Measurement]]
-    baselines: dict[str, dict[int, dict[str, float]]]  # each one's scores in each trial
+    measurements: list[dict[int, Measurement]]  # for each of the run's points, by the trial's number
+    baselines: dict[str, dict[int, dict[str, float]]]  # scores, by the baseline's name and the trial's number
 
     @property
     def finished(self) -> int:
@@ -197,6 +216,7 @@ class Results(NamedTuple):
 
 
 def environment(device: torch.device) -> dict[str, str]:
+    """Return the versions of Python and of the main libraries, and the name of the device, to store with results."""
     libraries = ("torch", "numpy", "scipy", "hydra-core", "tensorboard", "pandas", "scikit-learn")
     return {
         "torch_noiseinj": __version__,

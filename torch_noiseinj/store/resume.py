@@ -16,7 +16,7 @@ from torch_noiseinj.store.identity import identity
 
 
 def _without(tree: Mapping[str, Any], keys: Collection[str], prefix: str = "") -> Tree:
-    """The tree without those dotted keys and groups."""
+    """Return a copy of a nested configuration without those dotted keys and groups."""
     return {
         name: _without(value, keys, f"{prefix}{name}.") if isinstance(value, Mapping) else value
         for name, value in tree.items()
@@ -24,8 +24,8 @@ def _without(tree: Mapping[str, Any], keys: Collection[str], prefix: str = "") -
     }
 
 
-def _spells_out_the_run(tree: Tree, given: Collection[str], stored: Config) -> bool:
-    """Whether the command is the stored run's whole command again, rather than a short one that only continues it.
+def _spells_out_the_run(tree: Tree, set_keys: Collection[str], stored: Config) -> bool:
+    """Whether a command is the stored run's whole command again, rather than a short one that only continues it.
 
     That is so if it sets some key that matters to the trials, and would be the same run without inheriting anything.
     Such a command also chooses its reports anew, since leaving out ``verdict=true``, say, is then meant.
@@ -34,10 +34,11 @@ def _spells_out_the_run(tree: Tree, given: Collection[str], stored: Config) -> b
         on_its_own = identity(parse_config(tree), None)
     except ValueError:  # it is incomplete without the stored keys
         return False
-    return on_its_own == identity(stored, None) and not on_its_own.keys.isdisjoint(given)
+    return on_its_own == identity(stored, None) and not on_its_own.keys.isdisjoint(set_keys)
 
 
 def _inheritable(stored: Config, store: Store) -> Tree:
+    """Return the stored keys as a command inherits them: without a GPU's name, and with paths that work from here."""
     tree = stored.tree()
     if tree["device"] != "cpu":  # a GPU is a place too: the next machine may have another, or none
         del tree["device"]
@@ -51,7 +52,7 @@ def _inheritable(stored: Config, store: Store) -> Tree:
 
 
 def _first_run_in(folder: Path) -> tuple[Store, Config] | None:
-    """The run in a folder, or else the first one in its subfolders."""
+    """Return the run in a folder, or else the first one in its subfolders, with its configuration."""
     for path in (folder / "run.json", *sorted(folder.glob("*/run.json"))):
         store = Store(path.parent)
         with contextlib.suppress(ValueError, OSError):
@@ -61,7 +62,10 @@ def _first_run_in(folder: Path) -> tuple[Store, Config] | None:
 
 
 def _warn_of_neighbour(tree: Tree, given_keys: Callable[[], Collection[str]], folder: Path) -> None:
-    """A new run inherits nothing, which is easy to miss where it joins the runs of a sweep."""
+    """Warn if a new run takes the defaults of keys that the runs beside it in ``folder`` have set otherwise.
+
+    A new run inherits nothing, which is easy to miss where it joins the runs of a sweep.
+    """
     if (neighbour := _first_run_in(folder)) is None:
         return
     store, stored = neighbour
@@ -69,15 +73,28 @@ def _warn_of_neighbour(tree: Tree, given_keys: Callable[[], Collection[str]], fo
     unset = (identity(stored, None).keys & ours.keys() & theirs.keys()) - set(given_keys())
     if keys := sorted(key for key in unset if ours[key] != theirs[key]):
         warn(
-            f"{tree['out']} is a new run, with the defaults of {', '.join(keys)}, where {store.folder} has other "
-            "values. To continue or extend a sweep, give its whole command again"
+            f"{tree['out']} is a new run, with the defaults of {', '.join(keys)}, whereas the run in {store.folder} "
+            "has other values for those keys. To continue or extend a sweep, give its whole command again"
+        )
+
+
+def _refuse_unnamed_code(command: Tree, completed: Tree, folder: Path) -> None:
+    """Raise if the ``completed`` keys would import code that only the stored run names, and not the ``command``."""
+    if unnamed := unnamed_targets(completed, list(targets_in(command).values())):
+        overrides = " ".join(f"++{key}={value}" for key, value in unnamed.items())
+        raise ValueError(
+            f"the run in {folder} names code, which for safety is imported only if the command names it too. If you "
+            f"trust it, add {overrides}. To only see the results, use noiseinj report, which imports none of it"
         )
 
 
 def resumed(tree: Tree, given_keys: Callable[[], Collection[str]], sweep: Path | None) -> Tree:
-    """The keys of a command, of which it set ``given_keys()``, filled in from the run in its ``out``.
+    """Return a command's keys, with those that it does not set itself taken from the run stored in its ``out``.
 
-    ``sweep`` is the folder of a multirun whose jobs should be alike, but for the keys that they set.
+    Args:
+        tree: All keys of the command, defaults included.
+        given_keys: Returns the names of those keys that the command sets itself.
+        sweep: The folder of the multirun that the command is a job of, if any.
     """
     if tree.get("out") is None:
         return tree
@@ -86,23 +103,19 @@ def resumed(tree: Tree, given_keys: Callable[[], Collection[str]], sweep: Path |
     if work is None:
         _warn_of_neighbour(tree, given_keys, sweep or store.folder)
         return tree
-    stored, given = work.config, given_keys()
-    kept = {*given, *keys_with(Effect.PLACE)}
-    if "data.name" in given and tree["data"]["name"] != stored.source.data.name:
+    stored, set_keys = work.config, given_keys()
+    if "data.name" in set_keys and tree["data"]["name"] != stored.source.data.name:
         return tree  # nothing of that run fits, and the store will say so
-    if "teacher.name" in given and tree["teacher"]["name"] != stored.source.teacher.name:
-        kept.add("teacher")
-    if _spells_out_the_run(tree, given, stored):
-        kept |= keys_with(Effect.REPORTS)
-    whole = merged(tree, _without(_inheritable(stored, store), kept))
-    if unnamed := unnamed_targets(whole, list(targets_in(tree).values())):
-        again = " ".join(f"++{key}={value}" for key, value in unnamed.items())
-        raise ValueError(
-            f"the run in {store.folder} names code, which is imported only if the command names it too. If you trust "
-            f"it, add {again}. noiseinj report needs none of it"
-        )
-    ratios = stored.grid.features_per_sample
-    if "features_per_sample" in given and parse_config(whole).grid.features_per_sample != ratios:
-        whole["num_features"] = tree["num_features"]  # or a stored one would silence the new ratios
+
+    not_inherited = {*set_keys, *keys_with(Effect.PLACE)}
+    if "teacher.name" in set_keys and tree["teacher"]["name"] != stored.source.teacher.name:
+        not_inherited.add("teacher")
+    if _spells_out_the_run(tree, set_keys, stored):
+        not_inherited |= keys_with(Effect.REPORTS)
+    completed = merged(tree, _without(_inheritable(stored, store), not_inherited))
+    _refuse_unnamed_code(tree, completed, store.folder)
+    stored_ratios = stored.grid.features_per_sample
+    if "features_per_sample" in set_keys and parse_config(completed).grid.features_per_sample != stored_ratios:
+        completed["num_features"] = tree["num_features"]  # a stored width would take precedence over the new ratios
     print(f"Continuing the run in {store.folder}: the keys that this command does not set come from there.")
-    return whole
+    return completed

@@ -16,6 +16,7 @@ _OUTDATED = "outdated"  # trials of an earlier procedure are never pooled with t
 # These are no keys that a user sets. They show a difference in the samples, the code or the procedure.
 _EVIDENCE = (_DIGEST, _OUTDATED, "fingerprints")
 _STORED_ONLY_WHERE_USED = (*AUGMENTATIONS, "tuning", "fingerprints")
+_LARGEST_SHOWN_WHOLE = 1e15  # a larger float is shown with an exponent, since its last digits mean nothing
 
 
 class Job(NamedTuple):
@@ -27,6 +28,8 @@ class Job(NamedTuple):
 
 
 class Sweep(NamedTuple):
+    """Several runs that are reported together, and the keys in which they differ."""
+
     jobs: list[Job]
     # The keys that affect the results, other than the seed. Those that always change together form one dimension.
     dimensions: list[list[str]]
@@ -40,22 +43,23 @@ def is_list(value: Any) -> bool:
 
 
 def _as_cell(value: Any) -> Any:
-    """A key's value as a table shows it. A list of one value is that value."""
+    """Return a key's value as a table shows it: a list as text, a list of one value as that value, 2.0 as 2."""
     if isinstance(value, list):
-        return _as_cell(value[0]) if len(value) == 1 else f"[{','.join(str(_as_cell(each)) for each in value)}]"
-    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        return _as_cell(value[0]) if len(value) == 1 else f"[{','.join(str(_as_cell(item)) for item in value)}]"
+    if isinstance(value, float) and value.is_integer() and abs(value) < _LARGEST_SHOWN_WHOLE:
         return int(value)
     return "null" if value is None else value
 
 
 def _all_keys(run: RunRecord) -> Tree:
+    """Return everything in which a run can differ from another, by dotted keys, with values as a table shows them."""
     keys = run.choices | flatten(run.config.tree()) | {_DIGEST: run.data.digest, _OUTDATED: bool(run.outdated_by)}
     of_one_process = keys_with(Effect.PLACE)
     return {key: _as_cell(value) for key, value in keys.items() if key not in of_one_process}
 
 
 def _differing(jobs: list[Tree]) -> list[str]:
-    """The keys that have more than one value. Lacking the keys of an unused method is no difference."""
+    """Return the keys whose value is not the same in all jobs. Lacking the keys of an unused method does not count."""
 
     def values_of(key: str) -> set[Any]:
         return {job.get(key) for job in jobs} - ({None} if is_under(key, _STORED_ONLY_WHERE_USED) else set())
@@ -64,30 +68,36 @@ def _differing(jobs: list[Tree]) -> list[str]:
 
 
 def _unexplained_evidence(jobs: list[Tree], variant_keys: list[str]) -> list[str]:
-    """The digests and fingerprints that differ between jobs with the same keys, as after a file has changed."""
+    """Return the hashes of data or code that differ between jobs although the user gave them the same keys.
+
+    That happens when a file, or the code of an augmentation, was changed between two jobs.
+    """
     alike = group_by(jobs, lambda job: tuple(map(job.get, variant_keys))).values()
     return list(dict.fromkeys(key for group in alike for key in _differing(group) if is_under(key, _EVIDENCE)))
 
 
 def _effective_keys(runs: Iterable[RunRecord], samples_differ: bool) -> tuple[set[str], set[str]]:
-    """The keys and groups that affect any of the runs, other than the seed; and those of them that a run can list."""
+    """Return the keys other than the seed that affect any of the runs, and those of them that can take a list."""
     identities = [identity(run.config, run.data.digest) for run in runs]
-    effective = {key for each in identities for key in each.keys} - {"seed"}
+    effective = {key for of_run in identities for key in of_run.keys} - {"seed"}
     effective |= {"custom", "network", "pretrained", "metric"}  # an identity has these in another form, or not at all
     if samples_differ:  # the keys for reading act through the digest
         effective.add("data")
-    return effective, with_top_level_names(key for each in identities for key in each.listed)
+    return effective, with_top_level_names(key for of_run in identities for key in of_run.listed)
 
 
 def _sort_key(value: Any) -> tuple[float, float, str]:
-    """Numbers ascend, and plain ridge is the first method. The other values are compared with the first."""
+    """Return a key that sorts numbers first, then the built-in methods in their usual order, then other text.
+
+    The order matters, because the reports compare every other job with the first.
+    """
     if isinstance(value, int | float):
         return 0, value, ""
     return 1, METHODS.index(value) if value in METHODS else len(METHODS), str(value)
 
 
 def _dimensions(jobs: list[Job], keys: list[str]) -> list[list[str]]:
-    """The keys in groups, each of which divides the jobs in the same way."""
+    """Group the keys that always change together from job to job, such as those that one overlay file sets."""
 
     def division_by(key: str) -> tuple[int, ...]:
         values = [job.keys[key] for job in jobs]
@@ -97,7 +107,7 @@ def _dimensions(jobs: list[Job], keys: list[str]) -> list[list[str]]:
 
 
 def sweep_of(runs: dict[str, Results]) -> Sweep:
-    """The sweep that some runs form. They are given by the names of their folders."""
+    """Work out in which keys some runs differ, and return them as a sweep. ``runs`` is keyed by their folders."""
     all_keys = {folder: _all_keys(results.run) for folder, results in runs.items()}
     differing = _differing(list(all_keys.values()))
     set_by_user = [key for key in differing if not is_under(key, _EVIDENCE)]
@@ -112,4 +122,5 @@ def sweep_of(runs: dict[str, Results]) -> Sweep:
     jobs = [Job(folder, {key: all_keys[folder].get(key) for key in shown}, runs[folder]) for folder in runs]
     jobs.sort(key=lambda job: [_sort_key(value) for value in job.keys.values()])
     of_samples = {_DIGEST, *keys_where(lambda key: key.changes_samples)}
-    return Sweep(jobs, _dimensions(jobs, compared), variant_keys, [k for k in variant_keys if is_under(k, of_samples)])
+    data_keys = [key for key in variant_keys if is_under(key, of_samples)]
+    return Sweep(jobs, _dimensions(jobs, compared), variant_keys, data_keys)

@@ -1,0 +1,127 @@
+"""From the samples that a caller passes to ``compare`` to a data source, with the default keys that suit them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from torch_noiseinj._util.checks import check_choice
+from torch_noiseinj._util.schema import merged
+from torch_noiseinj._util.tensors import is_sparse
+from torch_noiseinj.config.data import SourceOptions
+from torch_noiseinj.config.files import default_keys
+from torch_noiseinj.data.arrays import are_pillow_images
+from torch_noiseinj.data.given import Arrays, Images, Table
+from torch_noiseinj.data.loading import Frames, load_arrays, load_table
+from torch_noiseinj.data.sample_files import Labelled, Samples
+from torch_noiseinj.data.source import Source
+from torch_noiseinj.data.torch_datasets import items_of
+from torch_noiseinj.features.network import Network
+from torch_noiseinj.samples.batches import are_byte_images, are_texts, is_image
+
+Keys = dict[str, Any]
+MakeSource = Callable[[SourceOptions], Source]
+
+_TEXT = "text"  # the column that a list of texts becomes, for bags of words
+_GROUP = "(group)"  # the column that ``groups`` becomes in a data frame
+_FOR_SPARSE_INPUTS = {"methods": ["none", "input_dropout"]}
+
+
+def _on_cpu(values: Any) -> Any:
+    """Return a tensor, or a list of tensors, as one tensor on the CPU. Anything else is returned as it is.
+
+    Each trial moves its own split to the device.
+    """
+    if isinstance(values, list | tuple) and values and all(map(torch.is_tensor, values)):
+        values = torch.stack(values)
+    return values.detach().cpu() if torch.is_tensor(values) else values
+
+
+def train_and_test(x: Any, y: Any, test: Any, groups: Any) -> tuple[Labelled, Labelled | None]:
+    """Return the training samples and any test samples, in whichever way ``compare`` was given them."""
+    numbering = None
+    if isinstance(x, Dataset | DataLoader):
+        if y is not None:
+            raise ValueError("a Dataset must give pairs of an input and its target, and then takes no y")
+        x, y, numbering = items_of(x)
+    if y is None:
+        raise ValueError("compare needs the targets y, or a Dataset that has them")
+    if isinstance(test, Dataset | DataLoader):
+        test = items_of(test, numbering)[:2]
+    elif isinstance(test, pd.DataFrame) and isinstance(y, str):
+        test = test, y
+    elif test is not None and not (isinstance(test, list | tuple) and len(test) == 2):
+        raise ValueError("test must be a pair (x_test, y_test), or a Dataset")
+    return Labelled(*map(_on_cpu, (x, y, groups))), test and Labelled(*map(_on_cpu, test))
+
+
+def _frame(part: Labelled, target: str) -> pd.DataFrame:
+    """Return one data frame with the inputs, the targets in the column ``target``, and any groups.
+
+    The samples' ``y`` and ``groups`` are either values, or the names of columns that the inputs have already.
+    """
+    frame = pd.DataFrame({_TEXT: list(part.x)}) if are_texts(part.x) else pd.DataFrame(part.x)
+    if not isinstance(part.y, str):
+        if target in frame:
+            raise ValueError(f"the data frame has the column {target!r} already; give its name as y, or drop it")
+        if np.shape(part.y) not in ((len(frame),), (len(frame), 1)):
+            raise ValueError(f"y must be a column's name, or one target for each of the {len(frame)} rows")
+        frame = frame.assign(**{target: np.ravel(np.asarray(part.y))})
+    elif part.y != target:
+        frame = frame.rename(columns={part.y: target})
+    if part.groups is None or isinstance(part.groups, str):
+        return frame
+    return frame.assign(**{_GROUP: np.asarray(part.groups)})
+
+
+def table_source(train: Labelled, test: Labelled | None, data: Keys) -> tuple[Keys, MakeSource]:
+    """Return the default keys for a data frame or a list of texts, and a function that reads it as a table.
+
+    ``data`` holds the ``data.*`` keys that the caller has set.
+    """
+    target = train.y if isinstance(train.y, str) else str(getattr(train.y, "name", None) or "target")
+    group = train.groups if train.groups is None or isinstance(train.groups, str) else _GROUP
+    settled = {"name": Table.name, "target": target} | ({} if group is None else {"group": group})
+    if clashing := [key for key, value in settled.items() if data.get(key, value) != value]:
+        raise ValueError(f"data.{clashing[0]} contradicts the other arguments, which make it {settled[clashing[0]]!r}")
+    keys = merged(default_keys(Table.name), {"data": settled})
+    if are_texts(train.x):
+        keys = merged(keys, {"data": {"text": [_TEXT]}, **_FOR_SPARSE_INPUTS})
+    frames = Frames(_frame(train, target), None if test is None else _frame(test, target))
+    return keys, lambda options: Table(options, load_table(options, frames))
+
+
+def _with_raw_pixels(part: Labelled) -> Labelled:
+    """Return the samples with any Pillow images as one array of their unscaled pixels, for a user's network."""
+    return part._replace(x=np.stack(part.x)) if are_pillow_images(part.x) else part
+
+
+def array_source(
+    train: Labelled, test: Labelled | None, features: str, network: Network | None, name: str | None
+) -> tuple[Keys, MakeSource]:
+    """Return the default keys for arrays, images or a network's texts, and a function that reads the samples.
+
+    Whether they are images is told from their type, their shape and the features, unless the user's ``data.name``
+    is given as ``name``.
+    """
+    is_own_network = network is not None and not hasattr(network.function, "reads")
+    if are_pillow_images(train.x) and name != Images.name and (is_own_network or name is not None):
+        train, test = _with_raw_pixels(train), test and _with_raw_pixels(test)
+    x = train.x
+    shape = (x.shape[1],) if is_sparse(x) else () if are_texts(x) else np.shape(x[0] if len(x) else ())
+    if name is None:
+        is_encoder = features == "pretrained" or (network is not None and not is_own_network)
+        are_images = are_pillow_images(x) or (is_image(shape) and is_encoder) or (are_byte_images(x) and not network)
+        name = Images.name if are_images else Arrays.name
+    check_choice("data", name, (Arrays.name, Images.name))
+    kind, keys = Images if name == Images.name else Arrays, default_keys(name)
+    if is_sparse(x):
+        keys |= _FOR_SPARSE_INPUTS
+    elif len(shape) == 1 and features in ("random", "identity"):  # a matrix gets the defaults of a table
+        keys = merged(keys, {"data": {"scaling": "each"}, "baselines": True})
+    elif not shape:
+        keys["methods"] = ["none", "inverted_dropout", "feature_noise"]
+    return keys, lambda options: kind(options, load_arrays(options, Samples(train, test)))

@@ -1,0 +1,67 @@
+"""The curves that a trial records beside a point's scores: of SGD, of learning, and of the outputs' density."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from torch import Tensor
+
+from torch_noiseinj.augment import check_augmentation
+from torch_noiseinj.config.points import Point
+from torch_noiseinj.config.quantities import ERROR
+from torch_noiseinj.data import Split
+from torch_noiseinj.diagnostics import equivalence
+from torch_noiseinj.diagnostics.learning_curves import learning_curves
+from torch_noiseinj.diagnostics.sgd_curves import sgd_curves
+from torch_noiseinj.diagnostics.trace import Trace
+from torch_noiseinj.fit import Design, Fit, HeldOut, SGDSolver, Solver
+from torch_noiseinj.losses import SQUARED
+from torch_noiseinj.metrics import METRICS, Task
+from torch_noiseinj.run.procedure import width_of
+
+EQUIVALENCE_SAMPLES = 20_000  # fresh inputs on which the density of a model's outputs is measured
+
+
+@dataclass(frozen=True)
+class Tracer:
+    """Records the curves of those points of one trial that share a feature map."""
+
+    design: Design
+    split: Split
+    task: Task
+    solver: Solver
+    with_learning_curves: frozenset[Point]
+    checks_equivalence: bool
+    _learning_curves: dict[Hashable, dict[str, Trace]] = field(default_factory=dict)
+
+    def fields(self, point: Point, fit: Fit, training_rows: slice, test: HeldOut) -> dict[str, Any]:
+        """Return a measurement's ``traces`` and ``distance`` for a fitted point, or nothing if none are wanted."""
+        solver = self.solver  # SGD's curves are predicted only for the squared loss
+        descent = solver.options if isinstance(solver, SGDSolver) and point.loss == SQUARED.name else None
+        if descent is None and point not in self.with_learning_curves and not self.checks_equivalence:
+            return {}
+        design = replace(self.design, x=self.design.x[training_rows], augmentation=check_augmentation(fit.augmentation))
+        design, y = design.narrowed(width_of(point, design)), self.split.y[training_rows]
+        distance = None
+        traces: dict[str, Trace] = {}
+        if descent is not None:
+            traces |= sgd_curves(design, y, point.copies, fit, descent, test, METRICS[self.task][ERROR])
+        if point in self.with_learning_curves:
+            traces |= self._learning_curves_of(point, fit, design, y, test)
+        if self.checks_equivalence and self.split.direction is not None:
+            weights = fit.solution.weights[:, 0].double()
+            check = equivalence.compare(design, weights, self.split.direction, EQUIVALENCE_SAMPLES)
+            traces["density"] = Trace(
+                x=list(check.centres), measured=list(check.density), predicted=list(check.gaussian_density)
+            )
+            distance = check.distance
+        return {"traces": traces, "distance": distance}
+
+    def _learning_curves_of(self, point: Point, fit: Fit, design: Design, y: Tensor, test: HeldOut) -> dict[str, Trace]:
+        """Return a point's learning curves. Methods that were tuned to strength 0 share those of plain ridge."""
+        augmented_point = point if design.random else None
+        key = point.condition, len(y), design.width, fit.ridge, augmented_point
+        if key not in self._learning_curves:
+            copies, counts_classes = point.copies if design.random else 1, self.task == "classification"
+            self._learning_curves[key] = learning_curves(design, y, test, copies, fit.ridge, counts_classes)
+        return self._learning_curves[key]
