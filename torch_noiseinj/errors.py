@@ -16,6 +16,10 @@ class NewerFormatError(ValueError):
         return f"{where} has {what}, so it may be from a newer torch_noiseinj; upgrade to open it. It was left alone"
 
 
+class TooLargeForMemoryError(MemoryError):
+    """Work was refused before it began, because it cannot fit in memory. The message says what to lower."""
+
+
 class NumericalWarning(UserWarning):
     """A computation needed more precision or more steps than it was given."""
 

@@ -1,4 +1,7 @@
-"""Validation of arguments, so that every entry point refuses bad input in the same words. It needs no torch."""
+"""Validation of arguments, so that every entry point refuses bad input in the same words.
+
+Each check raises a ``ValueError`` that calls the argument by the ``name`` that is passed. This module needs no torch.
+"""
 
 import math
 import numbers
@@ -11,14 +14,18 @@ from numpy.typing import NDArray
 Array = NDArray[np.float64]
 Value = TypeVar("Value")
 
+_LARGEST_COUNT = 1e18  # a little below the limit of a 64-bit integer, and far beyond any memory
+
 
 def check_choice(name: str, value: Any, choices: Iterable[str]) -> None:
+    """Raise a ``ValueError`` that lists the ``choices``, unless ``value`` is one of them."""
     choices = list(choices)
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"unknown {name} {value!r}; choose from {', '.join(choices)}")
 
 
-def _floats(name: str, value: Any) -> Array:
+def _as_float_array(name: str, value: Any) -> Array:
+    """Convert a number, a list, an array or a tensor to a float64 array. Booleans and text are refused."""
     array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
     if array.dtype.kind not in "iuf":
         raise ValueError(f"{name} must be a number, got {value!r}")
@@ -26,8 +33,11 @@ def _floats(name: str, value: Any) -> Array:
 
 
 def check_range(name: str, value: Any, *, positive: bool = False, below: float = math.inf) -> Array:
-    """Return ``value`` as an array whose entries are at least 0 (above 0 if ``positive``) and ``below``."""
-    array = _floats(name, value)
+    """Return ``value`` as a float64 array, after checking that every entry lies in [0, ``below``).
+
+    With ``positive``, 0 is refused too.
+    """
+    array = _as_float_array(name, value)
     valid = (array > 0 if positive else array >= 0) & (array < below)
     if not valid.all():
         lower = "above 0" if positive else "at least 0"
@@ -37,7 +47,8 @@ def check_range(name: str, value: Any, *, positive: bool = False, below: float =
 
 
 def check_copies(value: Any, name: str = "copies") -> Array:
-    array = _floats(name, value)
+    """Return one or several numbers of copies as a float64 array. Each must be a positive whole number or infinity."""
+    array = _as_float_array(name, value)
     valid = (array >= 1) & (array == np.floor(array))
     if not valid.all():
         raise ValueError(f"{name} must be a whole number from 1 up, or inf, got {array[~valid].flat[0]:g}")
@@ -45,16 +56,19 @@ def check_copies(value: Any, name: str = "copies") -> Array:
 
 
 def single(name: str, array: Array | float) -> float:
+    """Return a scalar, or an array without dimensions, as a float. A list of numbers is refused."""
     if np.ndim(array) != 0:
-        raise ValueError(f"{name} must be a single number here, got {np.size(array)} of them")
+        raise ValueError(f"{name} must be a single number here, but got a list of {np.size(array)}")
     return float(array)
 
 
 def check_number(name: str, value: Any, *, positive: bool = False, below: float = math.inf) -> float:
+    """Return ``value`` as one float, which must lie in [0, ``below``). With ``positive``, 0 is refused too."""
     return single(name, check_range(name, value, positive=positive, below=below))
 
 
 def number_list(name: str, value: Any) -> list[float]:
+    """Return a number, or a non-empty flat list of numbers, as a list of floats. All must be finite and at least 0."""
     values = check_range(name, value)
     if values.ndim > 1 or not values.size:
         raise ValueError(f"{name} must be a number or a list of numbers, got {value!r}")
@@ -62,25 +76,33 @@ def number_list(name: str, value: Any) -> list[float]:
 
 
 def check_probability(name: str, value: Any) -> float:
+    """Return ``value`` as a float, which must lie in [0, 1]."""
     if (probability := check_number(name, value)) > 1:
         raise ValueError(f"{name} must be from 0 to 1, got {probability:g}")
     return probability
 
 
 def check_count(name: str, value: Any, *, least: int = 1) -> int:
+    """Return ``value`` as an int. It must have an integer type, and be no smaller than ``least``."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number from {least} up, got {value!r}")
     return int(value)
 
 
 def required(name: str, value: Value | None) -> Value:
+    """Return ``value``, or raise a ``ValueError`` if it is ``None``."""
     if value is None:
         raise ValueError(f"{name} needs a value")
     return value
 
 
 def count_from_ratio(name: str, ratio: float, base: int, unit: str) -> int:
-    if not 0.5 < ratio * base < 1e18:
-        problem = "rounds to zero" if ratio * base <= 0.5 else "cannot fit in memory"
-        raise ValueError(f"{name}={ratio:g} gives {ratio * base:.2g} {unit}, which {problem}")
-    return round(ratio * base)
+    """Return ``ratio * base`` rounded to a whole number, and refuse a result of zero or an absurdly large one.
+
+    For the message, ``name`` is the setting that holds the ratio, and ``unit`` is what is counted, such as "samples".
+    """
+    count = ratio * base
+    if not 0.5 < count < _LARGEST_COUNT:
+        problem = f"rounds to zero; raise {name}" if count <= 0.5 else f"cannot fit in memory; lower {name}"
+        raise ValueError(f"{name}={ratio:g} gives {count:.2g} {unit}, which {problem}")
+    return round(count)

@@ -13,12 +13,15 @@ CPU = torch.device("cpu")
 
 
 def is_present(device: torch.device) -> bool:
-    """``device_count`` alone would also count GPUs that cannot start."""
-    return device.type != "cuda" or (torch.cuda.is_available() and (device.index or 0) < torch.cuda.device_count())
+    """Return whether this machine has ``device``. Any device other than a CUDA one counts as present."""
+    return device.type != "cuda" or (device.index or 0) < _gpu_count()
 
 
 def _why_unusable(gpu: torch.device) -> str | None:
-    """A build of torch has kernels only for some generations of GPUs, but it sees the others too."""
+    """Run a tiny kernel on ``gpu``, and return the reason why that failed, or ``None`` if it worked.
+
+    A build of torch has kernels only for some generations of GPUs, but it lists the others too.
+    """
     try:
         torch.ones(1, device=gpu).add(1).item()
     except (RuntimeError, AssertionError) as error:
@@ -28,13 +31,21 @@ def _why_unusable(gpu: torch.device) -> str | None:
 
 
 def _current_gpu() -> torch.device:
-    """By its number, since other threads have their own current device."""
+    """Return this thread's current GPU with its index, so that it means the same GPU in other threads."""
     return torch.device("cuda", torch.cuda.current_device())
 
 
+def _gpu_count() -> int:
+    """Return the number of GPUs. It is 0 if CUDA cannot start, where ``device_count`` may still be positive."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
 def _automatic_device() -> torch.device:
-    """The current GPU, or else the first other one that works, or else the CPU."""
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    """Choose the current GPU if it works, or else the first other GPU that works, or else the CPU.
+
+    A warning gives the reason if a GPU had to be passed over.
+    """
+    count = _gpu_count()
     gpus = [_current_gpu(), *(torch.device("cuda", index) for index in range(count))] if count else []
     device, reasons = CPU, []
     for gpu in dict.fromkeys(gpus):
@@ -43,7 +54,7 @@ def _automatic_device() -> torch.device:
             break
         reasons.append(reason)
     if not gpus and torch.backends.mps.is_available():
-        reasons.append("MPS has no float64")
+        reasons.append("Apple's GPU back end MPS has no float64, which the fits need")
     if reasons:
         chosen = "the CPU" if device == CPU else device
         warnings.warn(f"device=auto uses {chosen}, because {reasons[0]}", NumericalWarning, stacklevel=3)
@@ -51,6 +62,10 @@ def _automatic_device() -> torch.device:
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
+    """Return the device that ``auto``, ``cpu``, ``cuda`` or ``cuda:N`` stands for.
+
+    A GPU that is absent, or cannot run this build of torch, is refused.
+    """
     name = str(name)
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise ValueError(f"unknown device {name!r}; choose from auto, cpu, cuda, cuda:N")
@@ -58,32 +73,36 @@ def resolve_device(name: str | torch.device) -> torch.device:
         return _automatic_device()
     device = torch.device(name)
     if not is_present(device):
-        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-        raise ValueError(f"device={name}, but torch sees {count} GPUs that it can use; use device=cpu or auto")
+        raise ValueError(f"you set device={name}, but torch sees {_gpu_count()} GPUs; use device=cpu or device=auto")
     if name == "cuda":
         device = _current_gpu()
     if device != CPU and (reason := _why_unusable(device)):
-        raise ValueError(f"device={name}, but {reason}. Install a build for this GPU, or use device=cpu")
+        raise ValueError(
+            f"you set device={name}, but {reason}. Install a build of torch for this GPU, or use device=cpu"
+        )
     return device
 
 
 @contextlib.contextmanager
 def _ieee_products() -> Iterator[None]:
+    """Make float32 matrix products use full precision in this block, and restore torch's settings afterwards."""
     backends = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    saved = [backend.fp32_precision for backend in backends]
-    if set(saved) <= {"none", "ieee"}:
+    saved_precisions = [backend.fp32_precision for backend in backends]
+    if set(saved_precisions) <= {"none", "ieee"}:
         yield
         return
-    overall = "highest"
-    with contextlib.suppress(RuntimeError):  # torch refuses to say once a back end was set on its own
-        overall = torch.get_float32_matmul_precision()
+    saved_global_precision = "highest"
+    with contextlib.suppress(RuntimeError):  # the getter raises once a back end has a setting of its own
+        saved_global_precision = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("highest")
     try:
         yield
     finally:
-        torch.set_float32_matmul_precision(overall)
-        for backend, precision in zip(backends, saved, strict=True):
-            backend.fp32_precision = "none"  # it reads as the inherited value, which must not be pinned
+        torch.set_float32_matmul_precision(saved_global_precision)
+        for backend, precision in zip(backends, saved_precisions, strict=True):
+            # A back end set to "none" reports the value that it inherits. Writing that value back would stop it from
+            # inheriting, so try "none" first.
+            backend.fp32_precision = "none"
             if backend.fp32_precision != precision:
                 backend.fp32_precision = precision
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
 
-# What zipfile, NumPy, pyarrow and openpyxl raise on a damaged file.
+# The exceptions that zipfile, NumPy, pyarrow and openpyxl raise when they read a damaged file.
 DAMAGE = (
     *(ValueError, KeyError, TypeError, EOFError, OSError, RuntimeError),
     *(zipfile.BadZipFile, zlib.error, tokenize.TokenError, ParseError),
@@ -23,6 +23,10 @@ _FORMULA = re.compile(r"[=@\t\r]|[+-](?!(?:[\d.,]+(?:[eE][-+]?\d+)?%?|inf)\Z).",
 
 
 def write_atomically(path: Path, contents: bytes | str) -> None:
+    """Write a file so that a kill or a full disk leaves either the old contents or the new, never a part.
+
+    The contents go to a temporary file, which then replaces ``path``. Missing folders are created.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -32,6 +36,7 @@ def write_atomically(path: Path, contents: bytes | str) -> None:
             os.fsync(file.fileno())
         os.replace(partial, path)
     except OSError as error:
+        # Name the file that the user knows, and not the temporary one.
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)

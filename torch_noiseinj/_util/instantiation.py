@@ -1,4 +1,8 @@
-"""Making a user's objects from Hydra's ``_target_``. What a stored run or model names is never imported on its word."""
+"""Building a user's objects from configurations that name their code with Hydra's ``_target_``.
+
+Importing a target runs its code. For safety, a target that only a stored run or model names is never imported: the user
+must name it again.
+"""
 
 import os
 import sys
@@ -11,47 +15,65 @@ from torch_noiseinj._util.modules import seeded
 TARGET = "_target_"
 
 
-def targets_in(tree: Any, key: str = "") -> dict[str, Any]:
-    """Each ``_target_`` at any depth, by its dotted key."""
+def targets_in(tree: Any, prefix: str = "") -> dict[str, Any]:
+    """Return every ``_target_`` in nested dicts and lists, as {dotted key: target}. The keys begin with ``prefix``."""
     if isinstance(tree, list):
         tree = dict(enumerate(tree))
-    found: dict[str, Any] = {}
-    for name, value in tree.items() if isinstance(tree, Mapping) else ():
+    if not isinstance(tree, Mapping):
+        return {}
+    targets: dict[str, Any] = {}
+    for name, value in tree.items():
         if name == TARGET and value is not None:
-            found[f"{key}{name}"] = value
-        found |= targets_in(value, f"{key}{name}.")
-    return found
+            targets[f"{prefix}{name}"] = value
+        targets |= targets_in(value, f"{prefix}{name}.")
+    return targets
 
 
 def unnamed_targets(tree: Any, named: Collection[Any]) -> dict[str, Any]:
+    """Return the ``_target_`` entries of ``tree``, by dotted key, that are not among those which the user ``named``."""
     return {key: value for key, value in targets_in(tree).items() if value not in named}
 
 
 def has_interpolation(tree: Any) -> bool:
-    """Hydra would resolve it, and so could make a ``_target_`` of text."""
+    """Return whether ``tree`` holds ``${`` anywhere. Hydra would resolve that, perhaps to a hidden ``_target_``."""
     return "${" in repr(tree)
 
 
+def _root_cause(error: BaseException) -> BaseException:
+    """Follow the chain of ``raise ... from`` back to the exception that started it, and return that."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return error
+
+
 def instantiate(key: str, recipe: Mapping[str, Any]) -> Any:
-    """Random weights are the same each time. A module in the working folder is found too."""
+    """Build the module or function that ``recipe``, a ``_target_`` with its arguments, describes.
+
+    The global generators are seeded, so random initial weights are the same each time. Python modules in the working
+    folder can be imported too. ``key`` is the recipe's place in the configuration, for messages.
+    """
     from hydra.errors import InstantiationException  # slow to import
-    from hydra.utils import instantiate as make
+    from hydra.utils import instantiate as hydra_instantiate
 
     if not recipe.get(TARGET):
-        raise ValueError(f"{key} needs a {TARGET}, such as my_module.MyClass")
+        raise ValueError(f"{key} needs a {TARGET} that names your code, such as my_module.MyClass")
     if has_interpolation(recipe):
-        raise ValueError(f"{key} must not hold an interpolation, ${{...}}, once the command's own are resolved")
+        raise ValueError(
+            f"{key} holds an unresolved interpolation, ${{...}}. For safety it is not evaluated, since it could name "
+            "code to import. Write the value itself"
+        )
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:
         with seeded(CPU, 0):
-            made = make(dict(recipe), _convert_="all")
+            instance = hydra_instantiate(dict(recipe), _convert_="all")
     except InstantiationException as error:
-        cause: BaseException = error
-        while cause.__cause__ is not None:
-            cause = cause.__cause__
-        hint = f". For a function of a batch, add +{key}._partial_=true" if "positional argument" in str(cause) else ""
+        cause, hint = _root_cause(error), ""
+        if "positional argument" in str(cause):
+            hint = f". If it is a function that should be called on each batch, add +{key}._partial_=true"
         raise ValueError(f"{key}: cannot make {recipe[TARGET]}: {type(cause).__name__}: {cause}{hint}") from error
-    if not callable(made):
-        raise ValueError(f"{key}: {recipe[TARGET]} gave a {type(made).__name__}, not a module or a function")
-    return made
+    if not callable(instance):
+        raise ValueError(
+            f"{key}: {recipe[TARGET]} must return a module or a function, but it gave a {type(instance).__name__}"
+        )
+    return instance

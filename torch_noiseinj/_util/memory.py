@@ -6,44 +6,67 @@ from pathlib import Path
 import psutil
 import torch
 
+from torch_noiseinj.errors import TooLargeForMemoryError
+
 CGROUPS = Path("/sys/fs/cgroup")
-MEMBERSHIP = Path("/proc/self/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")  # lists the control groups that this process belongs to
+_USABLE_SHARE = 0.9  # of a device's capacity; larger work is refused
 
 
 def _cgroup_limits() -> list[int]:
-    """Those of a container or a Slurm job: of this process's group and of all above it, in versions 2 and 1."""
+    """Return the memory limits, in bytes, of this process's Linux control group and of all the groups above it.
+
+    Containers and Slurm jobs are limited in this way. Both version 1 and version 2 of cgroups are read.
+    """
+    if not MEMBERSHIP.exists():
+        return []
     limits = []
-    for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else ():
+    for line in MEMBERSHIP.read_text().splitlines():
         _, controllers, name = line.split(":", 2)
-        if controllers in ("", "memory"):
-            group, file = Path(name.lstrip("/")), "memory.limit_in_bytes" if controllers else "memory.max"
-            for each in (group, *group.parents):
-                with contextlib.suppress(OSError, ValueError):  # it is hidden, or says "max"
-                    limits.append(int((CGROUPS / controllers / each / file).read_text()))
+        if controllers not in ("", "memory"):  # version 2 names no controller
+            continue
+        limit_file = "memory.limit_in_bytes" if controllers else "memory.max"
+        own_group = Path(name.lstrip("/"))
+        for group in (own_group, *own_group.parents):
+            with contextlib.suppress(OSError, ValueError):  # the file is hidden, or says "max" for no limit
+                limits.append(int((CGROUPS / controllers / group / limit_file).read_text()))
     return limits
 
 
 def _process_limits() -> list[int]:
-    """What is left under limits on the address space and the data, as ``ulimit -v`` or ``prlimit --as`` set them."""
+    """Return the bytes that are left under this process's limits on its address space and on its data.
+
+    Commands such as ``ulimit -v`` set these limits. The list is empty if there are none.
+    """
     process = psutil.Process()
-    if not hasattr(process, "rlimit"):  # it is only on Linux and FreeBSD
+    if not hasattr(process, "rlimit"):  # psutil has it only on Linux and FreeBSD
         return []
-    used = process.memory_info()
-    limits = (process.rlimit(psutil.RLIMIT_AS)[0], used.vms), (process.rlimit(psutil.RLIMIT_DATA)[0], used.data)
-    return [max(limit - taken, 0) for limit, taken in limits if limit != psutil.RLIM_INFINITY]
+    usage = process.memory_info()
+    limits_and_usage = (
+        (process.rlimit(psutil.RLIMIT_AS)[0], usage.vms),
+        (process.rlimit(psutil.RLIMIT_DATA)[0], usage.data),
+    )
+    return [max(limit - used, 0) for limit, used in limits_and_usage if limit != psutil.RLIM_INFINITY]
 
 
 def capacity(device: torch.device) -> int:
-    """In bytes. On a GPU, what other processes hold does not count."""
+    """Return the most bytes that this process could use on ``device``.
+
+    On a GPU, that is the free memory plus what torch has already reserved. On the CPU, it is the machine's total
+    memory, or the limit of the container, job or process if that is lower.
+    """
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
     return min([psutil.virtual_memory().total, *_cgroup_limits(), *_process_limits()])
 
 
-def check_memory(size: float, device: torch.device, what: str) -> None:
-    """Refuse work of ``size`` bytes before it starts, if the device could never hold it."""
+def check_memory(size: float, device: torch.device, advice: str) -> None:
+    """Refuse work of ``size`` bytes before it starts, if ``device`` could never hold it.
+
+    ``advice`` ends the message, and says what the user can change.
+    """
     total = capacity(device)
-    if size > 0.9 * total:
-        raise MemoryError(
-            f"about {size / 1e9:,.1f} GB of memory are needed, but {device} has {total / 1e9:,.1f} GB: {what}"
+    if size > _USABLE_SHARE * total:
+        raise TooLargeForMemoryError(
+            f"about {size / 1e9:,.1f} GB of memory are needed, but {device} has {total / 1e9:,.1f} GB: {advice}"
         )

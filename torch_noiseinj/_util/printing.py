@@ -1,4 +1,4 @@
-"""Printing that cannot end a run, whatever the encoding of the output, and even if its reader has gone."""
+"""Printing that cannot end a run, even if the output's encoding lacks a character or its pipe is closed."""
 
 import contextlib
 import os
@@ -6,10 +6,13 @@ import sys
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-_HYDRAS_PREFACE = "Error executing job"  # it prints this before it passes a job's error on
+# Hydra prints a line that begins like this before it re-raises a job's error, which the command reports itself.
+_HYDRA_ERROR_PREFACE = "Error executing job"
 
 
-class _Forgiving:
+class _ForgivingStream:
+    """A wrapper of a text stream that escapes the characters which the stream cannot encode, and ignores I/O errors."""
+
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
 
@@ -17,27 +20,36 @@ class _Forgiving:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
+        """Write ``text``, escaping what cannot be encoded, and ignoring I/O errors. Drop Hydra's error preface."""
         encoding = getattr(self._stream, "encoding", None) or "utf-8"
-        if not text.startswith(_HYDRAS_PREFACE):
+        if not text.startswith(_HYDRA_ERROR_PREFACE):
             with contextlib.suppress(OSError):
                 self._stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
         return len(text)
 
     def flush(self) -> None:
+        """Flush the stream, and ignore an I/O error such as a closed pipe."""
         with contextlib.suppress(OSError):
             self._stream.flush()
 
 
 @contextlib.contextmanager
 def forgiving_output() -> Iterator[None]:
-    output: Any = sys.stdout and _Forgiving(sys.stdout)
-    errors: Any = sys.stderr and _Forgiving(sys.stderr)
+    """Wrap standard output and standard error in this block, so that printing to them cannot raise.
+
+    Characters that their encoding lacks are escaped, and a closed pipe is ignored.
+    """
+    output: Any = sys.stdout and _ForgivingStream(sys.stdout)
+    errors: Any = sys.stderr and _ForgivingStream(sys.stderr)
     with contextlib.redirect_stdout(output), contextlib.redirect_stderr(errors):
         yield
 
 
 def drop_unread_output() -> None:
-    """At the exit Python would complain of what is left for a closed pipe."""
+    """Flush standard output and standard error, and redirect either to the null device if its pipe is closed.
+
+    Otherwise Python would print an error at exit, when it flushes what is left.
+    """
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()
@@ -46,4 +58,5 @@ def drop_unread_output() -> None:
 
 
 def warn(message: str) -> None:
+    """Print a warning to standard error, without going through the module ``warnings``."""
     print(f"warning: {message}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""From the arrays, lists and tensors that users pass to checked tensors."""
+"""Turning the arrays, lists and tensors that users pass into checked tensors."""
 
 from typing import Any
 
@@ -8,27 +8,38 @@ import torch
 
 from torch_noiseinj._util.checks import Array, check_range
 
+# NumPy arrays of these dtypes keep them as tensors. All others become float64.
+_KEPT_DTYPES = ("bool", "uint8", "int32", "int64", "float16", "float32")
+
 
 def is_sparse(x: Any) -> bool:
+    """Return whether ``x`` is a sparse matrix of SciPy or a sparse tensor of any layout."""
     return scipy.sparse.issparse(x) or (isinstance(x, torch.Tensor) and x.layout != torch.strided)
 
 
 def real_tensor(name: str, values: Any) -> torch.Tensor:
-    """Return tensors, arrays (read-only and reversed ones too) and lists as a tensor of their own dtype."""
+    """Return a tensor, an array or a list as a detached tensor. Sparse, complex and non-numeric input is refused.
+
+    A tensor keeps its dtype, and so does an array with a common one. Other arrays become float64.
+    """
     if is_sparse(values):
-        raise ValueError(f"{name} is sparse, which only a linear model takes: FrozenFeatures(), or features='identity'")
+        raise ValueError(
+            f"{name} is sparse, and only a linear model takes sparse inputs. Make it dense, or use FrozenFeatures() "
+            "or features='identity'"
+        )
     if not isinstance(values, torch.Tensor):
         array = np.asarray(values)
         if array.dtype.kind not in "biuf":
             raise ValueError(f"{name} must hold real numbers, got dtype {array.dtype}")
-        is_known = array.dtype.name in ("bool", "uint8", "int32", "int64", "float16", "float32")
-        values = torch.from_numpy(np.array(array, array.dtype.name if is_known else np.float64, order="C"))
+        dtype = array.dtype.name if array.dtype.name in _KEPT_DTYPES else "float64"
+        values = torch.from_numpy(np.array(array, dtype, order="C"))  # a copy, as the array may be read-only
     if values.is_complex():
         raise ValueError(f"{name} must hold real numbers, got dtype {values.dtype}")
     return values.detach()
 
 
 def check_finite(name: str, values: torch.Tensor) -> torch.Tensor:
+    """Return ``values``, or raise a ``ValueError`` if they hold NaN or infinity."""
     if not torch.isfinite(values).all():
         where = f", first in sample {int((~values.isfinite()).nonzero()[0, 0])}" if values.ndim > 1 else ""
         raise ValueError(f"{name} contains NaN or infinity{where}")
@@ -41,11 +52,12 @@ def as_tensor(name: str, values: Any, device: torch.device) -> torch.Tensor:
 
 
 def sample_weights(sample_weight: Any, samples: int) -> Array:
+    """Return the checked ``sample_weight`` of ``samples`` samples as a float64 array, or ones if it is ``None``."""
     if sample_weight is None:
         return np.ones(samples)
-    given = check_range("sample_weight", as_tensor("sample_weight", sample_weight, torch.device("cpu")))
-    if given.shape != (samples,):
-        raise ValueError(f"sample_weight must have shape ({samples},), got {given.shape}")
-    if not given.any():
+    weights = check_range("sample_weight", as_tensor("sample_weight", sample_weight, torch.device("cpu")))
+    if weights.shape != (samples,):
+        raise ValueError(f"sample_weight must have shape ({samples},), one weight for each sample; got {weights.shape}")
+    if not weights.any():
         raise ValueError("sample_weight must not be all zero")
-    return given
+    return weights

@@ -22,7 +22,11 @@ _GIVEN_AS_BYTES = contextvars.ContextVar("given_as_bytes", default=False)
 
 @contextlib.contextmanager
 def inputs_given_as_bytes(are_bytes: bool) -> Iterator[None]:
-    """Tell the augmentations that run in this block whether their pixels in [0, 1] were given as bytes."""
+    """Record, for this block, whether the user gave the images as uint8.
+
+    The package holds such images as floats in [0, 1]. Augmentations ask ``inputs_were_bytes`` so that they can hand a
+    user's code bytes again.
+    """
     token = _GIVEN_AS_BYTES.set(are_bytes)
     try:
         yield
@@ -31,19 +35,25 @@ def inputs_given_as_bytes(are_bytes: bool) -> Iterator[None]:
 
 
 def inputs_were_bytes() -> bool:
+    """Return whether the user gave the current images as uint8, as recorded by ``inputs_given_as_bytes``."""
     return _GIVEN_AS_BYTES.get()
 
 
 def on_a_working_device(work: Callable[[Tensor], Value], batch: Tensor) -> Value:
-    """Do the ``work`` on a copy of the batch: where the batch is if that works, or else on the CPU or the GPU."""
+    """Return ``work`` of a copy of ``batch``, and try the other kind of device if it fails on the batch's own.
+
+    After a failure on a GPU it is tried on the CPU. After a failure on the CPU it is tried on the GPU, if there is one
+    and the error mentions devices. Running out of memory is not retried.
+    """
     try:
         return work(batch.clone())
     except torch.OutOfMemoryError:
         raise
     except (RuntimeError, TypeError) as error:
+        blames_the_device = re.search(r"(?i)cuda|gpu|device", str(error))
         if batch.device.type == "cuda":
             other_device = CPU
-        elif batch.device == CPU and re.search(r"(?i)cuda|gpu|device", str(error)) and torch.cuda.is_available():
+        elif batch.device == CPU and blames_the_device and torch.cuda.is_available():
             other_device = torch.device("cuda")
         else:
             raise
@@ -51,8 +61,11 @@ def on_a_working_device(work: Callable[[Tensor], Value], batch: Tensor) -> Value
 
 
 def on_bytes(work: Callable[[Tensor], Value], pixels: Tensor, dtype: torch.dtype | None) -> Value:
-    """Do the ``work`` on pixels of [0, 1] as bytes. If it fails on those, it gets floats from 0 to 255 in ``dtype``."""
-    levels = (255 * pixels).round().clamp(0, 255)
+    """Scale ``pixels`` from [0, 1] to whole numbers from 0 to 255, and return ``work`` of those.
+
+    ``work`` gets them as uint8 first. If it fails on that, it gets the same values in ``dtype``, by default float32.
+    """
+    brightness = (255 * pixels).round().clamp(0, 255)
     with contextlib.suppress(RuntimeError, TypeError, ValueError, AssertionError):
-        return on_a_working_device(work, levels.to(torch.uint8))
-    return on_a_working_device(work, levels.to(dtype or torch.float32))
+        return on_a_working_device(work, brightness.to(torch.uint8))
+    return on_a_working_device(work, brightness.to(dtype or torch.float32))

@@ -21,36 +21,50 @@ from torch_noiseinj.cli.dead_jobs import launcher_watch
 from torch_noiseinj.cli.launches import FAILURE, SWEEP, Launches
 from torch_noiseinj.config.declared import refuse_mistyped_keys, unknown_key
 from torch_noiseinj.config.files import CONF
-from torch_noiseinj.errors import NumericalError
+from torch_noiseinj.errors import NumericalError, TooLargeForMemoryError
 
-_JOB = "torch_noiseinj.cli.job"
+_JOB_MODULE = "torch_noiseinj.cli.job"
+_INTERRUPTED = 130  # the exit status by which shells report Ctrl-C
 
 
-def _load() -> None:
-    """The libraries make a million objects that stay, which the collector need not walk over, now or at the exit."""
-    if _JOB not in sys.modules:
+def _import_job_module() -> None:
+    """Import the module that runs a job, and with it torch, while the garbage collector is paused.
+
+    The libraries create about a million objects that stay for good. Freezing those spares the collector from walking
+    over them, both now and at exit.
+    """
+    if _JOB_MODULE not in sys.modules:
         gc.disable()
-        importlib.import_module(_JOB)
+        importlib.import_module(_JOB_MODULE)
         gc.freeze()
         gc.enable()
 
 
 @forgiving_output()
 def run_job(raw: DictConfig, fixed: Collection[str] = ()) -> float:
-    """The Hydra task; see ``cli.job``."""
-    _plain_warnings()  # a launcher may have started another process
-    _load()
-    return sys.modules[_JOB].run_job(raw, fixed)
+    """Run one Hydra job with the configuration ``raw``, and return its best score.
+
+    This imports ``cli.job`` only now, and then leaves the work to it. ``fixed`` has the keys that a multirun does not
+    sweep.
+    """
+    _shorten_warnings()  # a launcher may have started another process, in which ``main`` has not run
+    _import_job_module()
+    return sys.modules[_JOB_MODULE].run_job(raw, fixed)
 
 
 @forgiving_output()
 def _hydra(arguments: list[str]) -> None:
+    """Run a command line of overrides through Hydra, as one job or a multirun, and then merge each sweep's results.
+
+    If a job fails, the finished ones are still merged, and the error lists all jobs that failed.
+    """
     asks_for_help = arguments in (["--help"], ["-h"])
     arguments, fixed = overrides.prepare(arguments)
-    if all(each in overrides.MULTIRUN_FLAGS for each in arguments if each.startswith("-")):
-        refuse_mistyped_keys(arguments)  # another flag may bring the user's own files
+    flags = {argument for argument in arguments if argument.startswith("-")}
+    if flags.issubset(overrides.MULTIRUN_FLAGS):  # any other flag may bring files of the user's, with further keys
+        refuse_mistyped_keys(arguments)
     if not asks_for_help:
-        _load()
+        _import_job_module()
         from torch_noiseinj.cli.composition import register_configs
 
         register_configs({path.stem for path in CONF.glob("data/*.yaml")})
@@ -59,7 +73,7 @@ def _hydra(arguments: list[str]) -> None:
         return run_job(raw, fixed)
 
     sys.argv[1:] = arguments
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise, so that the message is ours to word
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, so that ``main`` can word them
     try:
         with launcher_watch(arguments):
             hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")(task)()
@@ -73,6 +87,7 @@ def _hydra(arguments: list[str]) -> None:
 
 
 def _merge_sweeps() -> None:
+    """Merge the jobs' results in each sweep folder to which the last multirun wrote."""
     for folder in map(Path, Launches.take_notes(SWEEP)):
         from torch_noiseinj.run.merge import merge
 
@@ -80,44 +95,57 @@ def _merge_sweeps() -> None:
 
 
 def _hydra_message(error: Exception) -> str:
-    """Hydra advises ``+key`` for a mistyped key, which would only hide the mistake."""
+    """Return a short message for an error of Hydra's or OmegaConf's.
+
+    For a mistyped key Hydra advises ``+key``, which would only hide the mistake. So that case gets the package's own
+    message about unknown keys.
+    """
     text = str(error).split("\nConfig search path")[0].strip()
-    if key := re.match(r"Could not override '([^'/]+)'", text):
-        return unknown_key(key[1])
+    if match := re.match(r"Could not override '([^'/]+)'", text):
+        return unknown_key(match[1])
     return re.sub(r"\n\s+", " ", text.replace("\n\n", "\n"))
 
 
-def _plain_warnings() -> None:
+def _shorten_warnings() -> None:
+    """Make Python print each warning as ``warning: message``, without its file and source line."""
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
 
 
 def _is_out_of_memory(error: Exception) -> bool:
-    """On the CPU, torch raises a plain ``RuntimeError`` for that."""
+    """Return whether ``error`` says that the memory ran out. On the CPU, torch raises a plain ``RuntimeError`` then."""
     return isinstance(error, MemoryError) or bool(re.search(r"out of memory|can't allocate memory", str(error)))
 
 
-def _message(error: Exception) -> str | None:
-    """What to tell the user; ``None`` for an error that is a fault of the program, and so needs its traceback."""
-    if isinstance(error, MemoryError) and "are needed" in str(error):
+def _user_message(error: Exception) -> str | None:
+    """Return what to tell the user about ``error``, or ``None`` if it looks like a bug and so needs its traceback."""
+    if isinstance(error, TooLargeForMemoryError):
         return str(error)
     if _is_out_of_memory(error):
-        return f"the memory ran out{f' ({error})' if str(error) else ''}. Lower num_features, or set data.max_rows"
+        detail = f" ({error})" if str(error) else ""
+        return f"the memory ran out{detail}. Lower num_features, or use fewer samples by setting data.max_rows"
     return str(error) if isinstance(error, ValueError | NumericalError | OSError) else None
 
 
 def main() -> None:
-    _plain_warnings()
+    """Run the ``noiseinj`` command on ``sys.argv``, and exit with a short message for any error that a user can fix.
+
+    Set the environment variable ``NOISEINJ_TRACEBACK`` to see the traceback of such an error of the package's instead.
+    """
+    _shorten_warnings()
     arguments = sys.argv[1:]
     try:
-        (subcommands.run_subcommand if arguments and arguments[0] in subcommands.NAMES else _hydra)(arguments)
+        if arguments and arguments[0] in subcommands.NAMES:
+            subcommands.run_subcommand(arguments)
+        else:
+            _hydra(arguments)
     except KeyboardInterrupt:
-        sys.exit(130)
-    except BrokenPipeError:  # the reader has seen enough
+        sys.exit(_INTERRUPTED)
+    except BrokenPipeError:  # the output went to a program that has stopped reading, such as ``head``
         pass
     except (HydraException, OmegaConfBaseException) as error:
         sys.exit(f"error: {_hydra_message(error)}")
     except Exception as error:
-        if (message := _message(error)) is None or os.environ.get("NOISEINJ_TRACEBACK"):
+        if (message := _user_message(error)) is None or os.environ.get("NOISEINJ_TRACEBACK"):
             raise
         sys.exit("\n  ".join([f"error: {message}", *getattr(error, "__notes__", ())]))
     finally:

@@ -1,4 +1,4 @@
-"""What Hydra needs to know of the registered kinds, and which keys a Hydra job has set."""
+"""Telling Hydra about the registered augmentations and data sources, and asking it which keys a job has set."""
 
 from typing import Any
 
@@ -11,24 +11,30 @@ from torch_noiseinj._util.schema import flatten
 from torch_noiseinj.config.files import augmentation_defaults
 from torch_noiseinj.data import SOURCES
 
+# A primary configuration without any defaults. Composing it shows which keys the chosen files set by themselves.
 _OVERLAYS_ALONE = "overlays_alone"
 
 
-def register_configs(own_files: set[str]) -> None:
-    """Give each augmentation its keys, and each data source without one of ``own_files`` its ``data=NAME``."""
+def register_configs(sources_with_files: set[str]) -> None:
+    """Add configurations to Hydra's store for the augmentations and data sources that are registered in code.
+
+    Each augmentation gets its keys. Each data source gets a choice ``data=NAME`` with the defaults of a table, unless
+    it is among ``sources_with_files``, which have their own file in conf/data.
+    """
     store = ConfigStore.instance()
     store.store(group="registered", name="keys", node=augmentation_defaults(), package="_global_")
-    for name in SOURCES.keys() - own_files:
+    for name in SOURCES.keys() - sources_with_files:
         store.store(group="data", name=name, node={"defaults": ["table", "_self_"], "name": name})
     groups = [{"teacher": None}, {"data": None}, {"experiment": None}]
     store.store(name=_OVERLAYS_ALONE, node={"defaults": [*groups, "_self_"]})
 
 
 def given_keys(overrides: list[str], groups: set[str]) -> set[str]:
-    """The dotted keys that ``overrides`` set, among which those of ``groups`` choose a file.
+    """Return the dotted keys that the command line's ``overrides`` set, directly or by choosing a file.
 
-    ``teacher=NAME`` and ``data=NAME`` set just the name, since the rest of their files are defaults. Any other
-    file, such as an experiment's, sets all its keys.
+    ``groups`` are Hydra's config groups, whose overrides choose a file. ``teacher=NAME`` and ``data=NAME`` count as
+    setting just the name, since the rest of their files are defaults. Any other file, such as an experiment's, counts
+    as setting all its keys.
     """
     keys: set[str] = set()
     overlays = []

@@ -1,4 +1,4 @@
-"""One job of Hydra's: its folder in a sweep, its GPU, the keys that it inherits, and its run."""
+"""Running one Hydra job: choosing its folder and its GPU, and filling in its keys from a stored run."""
 
 import contextlib
 from collections.abc import Collection
@@ -24,69 +24,98 @@ from torch_noiseinj.store.resume import resumed
 
 
 def run_job(raw: DictConfig, fixed: Collection[str] = ()) -> float:
-    """Return the best score, for sweepers.
+    """Run the experiment that the configuration ``raw`` describes, and return its best score, which sweepers use.
 
-    In a multirun, the overrides whose keys are not among the ``fixed`` name the job's own folder.
+    ``fixed`` has the keys that are the same in all jobs of a multirun. The other overrides name this job's folder.
     """
     tree: Any = OmegaConf.to_container(raw, resolve=True, throw_on_missing=True)
     if not HydraConfig.initialized():
         return run(parse_config(tree))
     job = HydraConfig.get()
-    runs = RUNS
-    if job.job.chdir and job.mode != RunMode.MULTIRUN:  # it moves what a single run writes, but not what it reads
-        runs, tree["out"] = RUNS.absolute(), tree.get("out") and str(Path(str(tree["out"])).expanduser().absolute())
+    runs_folder = RUNS
+    if job.job.chdir and job.mode != RunMode.MULTIRUN:
+        # With hydra.job.chdir, a single run writes below the folder that Hydra has changed to, but still reads its
+        # inputs from where the command was typed. So fix the paths of the outputs before changing back.
+        runs_folder = RUNS.absolute()
+        tree["out"] = tree.get("out") and str(Path(str(tree["out"])).expanduser().absolute())
     with contextlib.chdir(job.runtime.cwd if job.job.chdir else "."):
         if job.mode == RunMode.MULTIRUN:
             return _run_in_sweep(tree, job, fixed)
         if job.runtime.choices["hydra/launcher"] != "basic":
-            raise ValueError("hydra/launcher works only in a multirun; add -m")
-        return run(_config(tree, job, fixed, None), _choices(job), runs)
+            raise ValueError(
+                "hydra/launcher works only in a multirun; add -m to the command, or leave the launcher out"
+            )
+        return run(_resumed_config(tree, job, fixed, None), _chosen_files(job), runs_folder)
 
 
 def _run_in_sweep(tree: Tree, job: HydraConf, fixed: Collection[str]) -> float:
+    """Run one job of a multirun in its own folder of the sweep, and return its best score.
+
+    It leaves notes for the main process: where the sweep is, so that it gets merged, and the error if the job fails.
+    """
     out = None if tree.get("out") is None else str(tree["out"])
-    sweep, name = overrides.sweep_folder(list(job.overrides.task), fixed, out)
+    sweep, job_name = overrides.sweep_folder(list(job.overrides.task), fixed, out)
     try:
-        if name:
-            tree["out"] = str(sweep / name)
+        if job_name:
+            tree["out"] = str(sweep / job_name)
             leave_note(Path(job.runtime.output_dir), SWEEP, str(sweep))
-        config = _config(tree, job, fixed, sweep if name else None)
-        if job.runtime.choices["hydra/launcher"] in overrides.JOBLIB and config.schedule.device in ("auto", "cuda"):
+        config = _resumed_config(tree, job, fixed, sweep if job_name else None)
+        uses_joblib = job.runtime.choices["hydra/launcher"] in overrides.JOBLIB_LAUNCHERS
+        if uses_joblib and config.schedule.device in ("auto", "cuda"):
             take_gpu(job.job.num)
-        is_search = job.runtime.choices["hydra/sweeper"] != "basic"
-        if is_search and job.job.num == 0 and config.teacher is None and config.reporting.objective == "test":
-            warn("with objective=test the sweeper chooses by the test part, so its best score is too good")
-        return run(config, _choices(job))
+        if job.job.num == 0:
+            _warn_of_search_on_test_part(config, job)
+        return run(config, _chosen_files(job))
     except Exception as error:
-        error.add_note(f"in the job {name or job.job.num}")
+        label = job_name or job.job.num
+        error.add_note(f"in the job {label}")
         with contextlib.suppress(OSError):
-            leave_note(Path(job.runtime.output_dir), FAILURE, f"{name or job.job.num}: {error}")
+            leave_note(Path(job.runtime.output_dir), FAILURE, f"{label}: {error}")
         raise
 
 
-def _config(tree: Tree, job: HydraConf, fixed: Collection[str], sweep: Path | None) -> Config:
-    if _has_our_defaults(job):
-        given, groups = list(job.overrides.task), set(job.runtime.choices)
-        sweeps_files = not groups.isdisjoint(overrides.swept_keys(given, fixed))
-        tree = resumed(tree, lambda: given_keys(given, groups), None if sweeps_files else sweep)
+def _warn_of_search_on_test_part(config: Config, job: HydraConf) -> None:
+    """Warn if a sweeper such as Optuna chooses settings by their test score on real data, which biases that score."""
+    is_search = job.runtime.choices["hydra/sweeper"] != "basic"
+    if is_search and config.teacher is None and config.reporting.objective == "test":
+        warn(
+            "with objective=test the sweeper chooses by the test part, so the best score that it finds is too "
+            "optimistic. With objective=estimated it chooses by cross-validation"
+        )
+
+
+def _resumed_config(tree: Tree, job: HydraConf, fixed: Collection[str], sweep: Path | None) -> Config:
+    """Validate a job's configuration, after taking the keys that its command left out from a run stored in ``out``.
+
+    Nothing is taken over if the user brought a primary configuration file. ``sweep`` is a multirun's folder.
+    """
+    if _uses_packaged_config(job):
+        job_overrides, groups = list(job.overrides.task), set(job.runtime.choices)
+        # Jobs that differ in a whole file, such as experiment=a,b, are not expected to resemble each other.
+        sweeps_over_files = not groups.isdisjoint(overrides.swept_keys(job_overrides, fixed))
+        tree = resumed(tree, lambda: given_keys(job_overrides, groups), None if sweeps_over_files else sweep)
     return parse_config(tree)
 
 
-def _choices(job: HydraConf) -> dict[str, str]:
-    """The files that it chose. ``teacher`` and ``data`` show in keys of their own."""
-    chosen = {group: name for group, name in job.runtime.choices.items() if not group.startswith("hydra/")}
+def _chosen_files(job: HydraConf) -> dict[str, str]:
+    """Return the file that the job chose in each config group, such as {"experiment": "verdict"}.
+
+    Internal groups are left out, and so are ``teacher`` and ``data``, whose choice already shows in their keys.
+    """
     return {
-        group: str(name) for group, name in chosen.items() if name and group not in ("teacher", "data", "registered")
+        group: str(name)
+        for group, name in job.runtime.choices.items()
+        if name and not group.startswith("hydra/") and group not in ("teacher", "data", "registered")
     }
 
 
 def take_gpu(job_number: int) -> None:
-    """Jobs on one machine take its GPUs in turn."""
+    """Set this process's current GPU by its job's number, so that the jobs on one machine take the GPUs in turn."""
     if torch.cuda.is_available():
         torch.cuda.set_device(job_number % torch.cuda.device_count())
 
 
-def _has_our_defaults(job: HydraConf) -> bool:
-    """A user's own primary file, from --config-name or --config-path, sets every key."""
+def _uses_packaged_config(job: HydraConf) -> bool:
+    """Return whether the job starts from the package's config.yaml, and not from --config-name or --config-path."""
     folders = [Path(source.path) for source in job.runtime.config_sources if source.provider == "main"]
     return job.job.config_name == "config" and folders == [CONF]

@@ -1,4 +1,4 @@
-"""Command-line overrides: paths that need no quoting, and a folder for each job of a multirun."""
+"""Preparing the command line for Hydra, so that paths need no quotes, and naming the folders of a multirun."""
 
 import itertools
 import math
@@ -15,115 +15,165 @@ from torch_noiseinj.config.declared import keys_where, keys_with
 from torch_noiseinj.config.key import Effect
 
 MULTIRUN_FLAGS = ("-m", "--multirun")
-JOBLIB = ("parallel", "joblib")  # launchers
-_NAMES = keys_where(lambda key: key.text == "name")  # of columns and sheets; they are never interpolated
-_TEXT_KEYS = keys_where(lambda key: key.text in ("path", "name", "other"))
-_TEXT_LISTS = keys_where(lambda key: key.text == "list")
+JOBLIB_LAUNCHERS = ("parallel", "joblib")
+# Hydra's flags after which the next argument is the flag's value, and no override.
 _FLAGS_WITH_VALUES = {"--cfg", "-c", "--package", "-p", "--info", "-i", "--config-name", "-cn", "--config-path", "-cp"}
 _FLAGS_WITH_VALUES |= {"--config-dir", "-cd", "--experimental-rerun"}
-# These do not change what a trial measures, so they stay out of the name of a sweep's folder.
-_FREE_KEYS = keys_where(lambda key: key.text == "path") | keys_with(Effect.SCHEDULE, Effect.REPORTS, Effect.PLACE)
-_CALLBACK = "++hydra.callbacks.noiseinj._target_=torch_noiseinj.cli.launches.Launches"
-_LAUNCH_LOGS = "${now:%Y-%m-%d_%H-%M-%S_%f}"
+
+_NAME_KEYS = keys_where(lambda key: key.text == "name")  # they name columns or sheets, in which ${ is plain text
+_TEXT_KEYS = keys_where(lambda key: key.text in ("path", "name", "other"))
+_TEXT_LIST_KEYS = keys_where(lambda key: key.text == "list")
+_LIST_ITEM = re.compile(r"""\s*('[^']*'|"[^"]*"|[^\[\],]+)""")  # quoted, or up to the next comma or bracket
+
+# These keys do not change what a trial measures, so they do not affect the name of a sweep's folder.
+_UNNAMED_KEYS = keys_where(lambda key: key.text == "path") | keys_with(Effect.SCHEDULE, Effect.REPORTS, Effect.PLACE)
+_LONGEST_FOLDER_NAME = 120  # characters, before a hash is appended
+_ADD_CALLBACK = "++hydra.callbacks.noiseinj._target_=torch_noiseinj.cli.launches.Launches"
+_LAUNCH_TIME = "${now:%Y-%m-%d_%H-%M-%S_%f}"  # which Hydra resolves
 
 
 def is_multirun(arguments: Collection[str]) -> bool:
+    """Return whether the command line ``arguments`` ask Hydra for a multirun."""
     return not {*MULTIRUN_FLAGS, "hydra.mode=MULTIRUN"}.isdisjoint(arguments)
 
 
-def _key(override: str) -> str:
+def _key_of(override: str) -> str:
+    """Return the key of an override such as ``+key=value``, without Hydra's prefixes."""
     return override.partition("=")[0].lstrip("+~")
 
 
 def _quoted(text: str) -> str:
-    """Hydra's quoting doubles only the backslashes that stand before a quote or at the end."""
+    """Put ``text`` into single quotes, escaped so that Hydra reads exactly that text.
+
+    In Hydra's grammar, only the backslashes before a quote or at the end must be doubled.
+    """
     return "'" + re.sub(r"(\\*)('|$)", lambda match: 2 * match[1] + (match[2] and "\\'"), text) + "'"
 
 
-def _as_typed(key: str, value: str, multirun: bool) -> str:
-    """The value, quoted so that Hydra leaves its text alone."""
-    is_quoted = value.startswith(("'", '"'))
-    if key in _NAMES:
-        value = re.sub(r"(\\*)\$\{", lambda match: 2 * match[1] + "\\${", value)
-    if key in _TEXT_KEYS and value != "null" and not is_quoted:
-        return ",".join(map(_quoted, value.split(",") if multirun and value != "," else [value]))
-    if key in _TEXT_LISTS and not is_quoted and (value.startswith("[") or not value.isascii()):
-        return re.sub(r"""\s*('[^']*'|"[^"]*"|[^\[\],]+)""", lambda match: _item(match[1]), value)
+def _quoted_list_item(item: str) -> str:
+    """Quote one item of a list of texts, unless it is quoted already, is an interpolation, or is plain ASCII words."""
+    hydra_can_read_it = item.startswith(("'", '"')) or "${" in item or re.fullmatch(r"[\w .+-]*", item, re.ASCII)
+    return item if hydra_can_read_it else _quoted(item.strip())
+
+
+def _escaped_value(key: str, value: str, multirun: bool) -> str:
+    """Return an override's ``value``, quoted so that Hydra takes it as typed if ``key`` holds a path, name or text.
+
+    In a multirun a comma still separates the values of a sweep. The values of other keys are returned unchanged.
+    """
+    if key in _NAME_KEYS:
+        value = re.sub(r"(\\*)\$\{", lambda match: 2 * match[1] + "\\${", value)  # so that it is no interpolation
+    if value.startswith(("'", '"')):
+        return value
+    if key in _TEXT_KEYS and value != "null":
+        is_sweep = multirun and value != ","  # a lone comma is itself the value, as for a delimiter
+        return ",".join(map(_quoted, value.split(",") if is_sweep else [value]))
+    if key in _TEXT_LIST_KEYS and (value.startswith("[") or not value.isascii()):
+        return _LIST_ITEM.sub(lambda match: _quoted_list_item(match[1]), value)
     return value
 
 
-def _item(text: str) -> str:
-    is_understood = text.startswith(("'", '"')) or "${" in text or re.fullmatch(r"[\w .+-]*", text, re.ASCII)
-    return text if is_understood else _quoted(text.strip())
+def _parsed(parser: OverridesParser, argument: str) -> Override:
+    """Parse one ``key=value`` argument. If Hydra's grammar refuses it, raise a ``ValueError`` that explains quoting."""
+    try:
+        return parser.parse_overrides([argument])[0]
+    except OverrideParseException:
+        name = argument.partition("=")[0]
+        raise ValueError(
+            f"cannot parse {argument}. Text with accents, brackets or commas needs inner quotes that the shell does "
+            f"not remove: \"{name}='some text'\", or in a list \"{name}=['one','two']\""
+        ) from None
 
 
-def _count(override: Override) -> float:
-    """It is infinite where only a sweeper knows."""
+def _value_count(override: Override) -> float:
+    """Return how many values an override sweeps over: 1 for a plain one, and infinity for an interval or a glob."""
     if not override.is_sweep_override():
         return 1
     is_listed = override.is_discrete_sweep() and not isinstance(override.value(), Glob)
     return sum(1 for _ in override.sweep_iterator()) if is_listed else math.inf
 
 
-def _workers(arguments: list[str], jobs: float) -> list[str]:
-    """joblib divides the cores among its workers, so it must not start more of them than there are jobs."""
-    uses_joblib = any(f"hydra/launcher={name}" in arguments for name in JOBLIB)
-    if not uses_joblib or {"hydra.launcher.n_jobs", "hydra/sweeper"} & set(map(_key, arguments)):
+def _joblib_worker_overrides(arguments: list[str], jobs: float) -> list[str]:
+    """Return the override that gives joblib no more workers than there are ``jobs`` or cores.
+
+    joblib divides the cores among its workers, so idle workers would waste them. The list is empty if the command does
+    not use joblib, sets the number itself, or chooses a sweeper.
+    """
+    uses_joblib = any(f"hydra/launcher={name}" in arguments for name in JOBLIB_LAUNCHERS)
+    if not uses_joblib or {"hydra.launcher.n_jobs", "hydra/sweeper"} & set(map(_key_of, arguments)):
         return []
     from joblib import cpu_count
 
     return [f"hydra.launcher.n_jobs={min(jobs, cpu_count())}"]
 
 
-def prepare(arguments: list[str]) -> tuple[list[str], set[str]]:
-    """The arguments for Hydra, and the keys that are the same in every job.
+def _launch_log_overrides(out: Override, arguments: list[str]) -> list[str]:
+    """Return the override that puts the launcher's logs of a multirun into ``.launch`` in its ``out`` folder.
 
-    Paths and column names are taken as typed, except that in a multirun a comma still makes a sweep.
+    The list is empty if ``out`` is not one folder, or if the command sets ``hydra.sweep.dir`` itself.
+    """
+    if out.is_sweep_override() or not out.value() or "hydra.sweep.dir" in map(_key_of, arguments):
+        return []
+    logs = Path(str(out.value())).expanduser() / ".launch" / _LAUNCH_TIME
+    return [f"hydra.sweep.dir={_quoted(str(logs))}"]
+
+
+def _split_off_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Divide a command line into its overrides, and its flags together with their values."""
+    overrides: list[str] = []
+    flags: list[str] = []
+    for previous, argument in itertools.pairwise(["", *arguments]):
+        is_flag = argument.startswith("-") or previous in _FLAGS_WITH_VALUES
+        (flags if is_flag else overrides).append(argument)
+    return overrides, flags
+
+
+def prepare(arguments: list[str]) -> tuple[list[str], set[str]]:
+    """Rewrite a command line for Hydra. Return the new arguments, and the overridden keys that are not swept.
+
+    Paths and column names are quoted, so that they are taken as typed. A multirun also gets overrides for the folder of
+    its logs, for the number of joblib's workers, and for the callback that collects its jobs' notes.
     """
     multirun = is_multirun(arguments)
-    parser, result, flags, fixed = OverridesParser.create(), [], [], set()
-    counts: dict[str, float] = {}  # of the values of each key
-    for before, argument in itertools.pairwise(["", *arguments]):
+    overrides, flags = _split_off_flags(arguments)
+    parser = OverridesParser.create()
+    prepared: list[str] = []
+    last_overrides: dict[str, Override] = {}  # by key; the last mention of a key is the one that counts
+    for argument in overrides:
         name, equals, value = argument.partition("=")
-        if argument.startswith("-") or before in _FLAGS_WITH_VALUES:
-            flags.append(argument)
-            continue
         if equals:
-            argument = f"{name}={_as_typed(_key(name), value, multirun)}"
-            try:
-                override = parser.parse_overrides([argument])[0]
-            except OverrideParseException:
-                raise ValueError(
-                    f"cannot parse {argument}. Text with accents, brackets or commas needs quotes that reach the "
-                    f"program: \"{name}='some text'\", or in a list \"{name}=['one','two']\""
-                ) from None
-            counts[_key(name)] = _count(override)
-            if override.is_sweep_override():
-                fixed.discard(_key(name))  # the last mention of a key counts
-            else:
-                fixed.add(_key(name))
-                if (
-                    _key(name) == "out"
-                    and multirun
-                    and override.value()
-                    and "hydra.sweep.dir" not in map(_key, arguments)
-                ):
-                    logs = Path(str(override.value())).expanduser() / ".launch" / _LAUNCH_LOGS
-                    result.append(f"hydra.sweep.dir={_quoted(str(logs))}")
-        result.append(argument)
+            key = _key_of(name)
+            argument = f"{name}={_escaped_value(key, value, multirun)}"
+            last_overrides[key] = _parsed(parser, argument)
+            if key == "out" and multirun:
+                prepared += _launch_log_overrides(last_overrides[key], arguments)
+        prepared.append(argument)
     if multirun:
-        result += [*_workers(arguments, math.prod(counts.values())), _CALLBACK]
-    return [*result, *flags], fixed  # argparse takes the overrides only in one stretch
+        jobs = math.prod(map(_value_count, last_overrides.values()))
+        prepared += [*_joblib_worker_overrides(arguments, jobs), _ADD_CALLBACK]
+    fixed = {key for key, override in last_overrides.items() if not override.is_sweep_override()}
+    return [*prepared, *flags], fixed  # argparse needs the overrides in one stretch, with no flag between them
 
 
 def swept_keys(overrides: list[str], fixed: Collection[str]) -> set[str]:
-    return set(map(_key, overrides)) - {*fixed, "shard", "out"}
+    """Return the keys in which a multirun's jobs differ: those of ``overrides`` that are not ``fixed``.
+
+    ``shard`` and ``out`` never count, since they only say which trials a job does, and where it writes.
+    """
+    return set(map(_key_of, overrides)) - {*fixed, "shard", "out"}
 
 
 def sweep_folder(overrides: list[str], fixed: Collection[str], out: str | None) -> tuple[Path, str]:
-    """The sweep's folder, and the name of the job's folder in it: empty if the jobs are shards of one run."""
-    swept = ",".join(each for each in overrides if _key(each) in swept_keys(overrides, fixed))
-    name = re.sub(r"[^\w=,.+\[\]-]", "_", swept)[:120]
-    shared = sorted(each for each in overrides if _key(each) in set(fixed) - _FREE_KEYS)
-    parent = Path(out or f"runs/sweep-{short_hash(shared)}").expanduser()
-    return parent, name if name == swept else f"{name}-{short_hash(swept)}"
+    """Return the folder of a sweep, and the name of the subfolder for the job that has these ``overrides``.
+
+    The sweep's folder is ``out``, or else is named by a hash of the ``fixed`` overrides. The job's name is made of its
+    swept overrides. It is empty if there are none, as when the jobs are shards of one run.
+    """
+    swept, naming_keys = swept_keys(overrides, fixed), set(fixed) - _UNNAMED_KEYS
+    shared_overrides = sorted(override for override in overrides if _key_of(override) in naming_keys)
+    folder = Path(out or f"runs/sweep-{short_hash(shared_overrides)}").expanduser()
+    full_name = ",".join(override for override in overrides if _key_of(override) in swept)
+    safe_name = re.sub(r"[^\w=,.+\[\]-]", "_", full_name)[:_LONGEST_FOLDER_NAME]
+    if safe_name != full_name:  # two jobs could now have the same name
+        safe_name += f"-{short_hash(full_name)}"
+    return folder, safe_name

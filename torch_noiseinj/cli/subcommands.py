@@ -10,39 +10,50 @@ from torch_noiseinj._util.printing import forgiving_output
 NAMES = ("report", "predict")
 
 
+def _add_report_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of ``noiseinj report``."""
+    add = parser.add_argument
+    add("folders", type=Path, nargs="+", metavar="folder", help="the folder of a run or a sweep")
+    add("--out", type=Path, help="the folder for a merged result (default: the sweep's own, or a new one in runs/)")
+    add("--style", choices=["screen", "paper"], help="the style of the figures (default: the run's own)")
+
+
+def _add_predict_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of ``noiseinj predict``."""
+    add = parser.add_argument
+    add("model", type=Path, help="model.npz, or the folder of its run")
+    add("table", type=Path, metavar="data", help="a table, a file of arrays, an image or a folder of images")
+    add("--network", action="append", metavar="TARGET", help="allow the import of this _target_ of the model's network")
+    add("--out", type=Path, help="a new CSV file for the predictions (default: standard output)")
+    add("--keep", action="append", default=[], metavar="COLUMN", help="show this input column beside the predictions")
+    # Each of the following is a field of ``FileOptions``.
+    add("--delimiter", help="what separates the cells: one character, or comma, semicolon, tab, pipe or space")
+    add("--decimal", choices=["point", "comma"], help="the decimal mark of numbers")
+    add("--encoding", help="the encoding of a text file, such as cp1252")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether the first row names the columns")
+    add("--multiline", action=argparse.BooleanOptionalAction, help="whether quoted cells may hold line breaks")
+    add("--sheet", help="the name of the sheet to read in a spreadsheet")
+    add("--date-order", choices=["day_first", "month_first"], help="how to read a date such as 03/04/2020")
+
+
 def _parser() -> argparse.ArgumentParser:
+    """Build the parser for the subcommands ``report`` and ``predict``."""
     parser = argparse.ArgumentParser(prog="noiseinj")
     commands = parser.add_subparsers(dest="command")
-    rebuild = commands.add_parser(
+    report = commands.add_parser(
         "report", description="Rebuild the reports of a run or a sweep from the stored trials, or compare several."
     )
-    rebuild.add_argument("folders", type=Path, nargs="+", metavar="folder")
-    rebuild.add_argument(
-        "--out", type=Path, help="the folder of a merged result (default: the sweep's, or one in runs)"
-    )
-    rebuild.add_argument("--style", choices=["screen", "paper"], help="of the figures (default: the run's own)")
+    _add_report_arguments(report)
     predict = commands.add_parser(
         "predict", description="Predict each row of a table, or each sample or image, with a saved model."
     )
-    predict.add_argument("model", type=Path, help="model.npz, or the folder of its run")
-    predict.add_argument(
-        "table", type=Path, metavar="data", help="a table, a file of arrays, an image or a folder of images"
-    )
-    predict.add_argument("--network", action="append", metavar="TARGET", help="the _target_ of the model's network")
-    predict.add_argument("--out", type=Path, help="a new CSV file (default: standard output)")
-    predict.add_argument("--keep", action="append", default=[], metavar="COLUMN", help="show it beside the predictions")
-    predict.add_argument("--delimiter")
-    predict.add_argument("--decimal", choices=["point", "comma"])
-    predict.add_argument("--encoding")
-    predict.add_argument("--header", action=argparse.BooleanOptionalAction)
-    predict.add_argument("--multiline", action=argparse.BooleanOptionalAction)
-    predict.add_argument("--sheet")
-    predict.add_argument("--date-order", choices=["day_first", "month_first"])
+    _add_predict_arguments(predict)
     return parser
 
 
 @forgiving_output()
 def _report(options: argparse.Namespace) -> None:
+    """Run ``noiseinj report``: rebuild the reports of one run in place, or merge a sweep or several runs."""
     from torch_noiseinj.run.experiment import report
     from torch_noiseinj.run.merge import merge
     from torch_noiseinj.run.sweeps import is_one_run
@@ -55,6 +66,10 @@ def _report(options: argparse.Namespace) -> None:
 
 
 def _predict(options: argparse.Namespace) -> None:
+    """Run ``noiseinj predict``: apply a saved model to a file, and write the predictions as CSV.
+
+    They go to standard output, or to the file ``--out``, which must not exist yet.
+    """
     from torch_noiseinj._util.files import csv_text, write_atomically
     from torch_noiseinj.config.data import FileOptions
     from torch_noiseinj.data.saved_model import load_model
@@ -62,17 +77,22 @@ def _predict(options: argparse.Namespace) -> None:
     if options.out is not None and options.out.exists():
         raise ValueError(f"--out {options.out} exists already; remove it or name another file")
     model = load_model(options.model, options.network)
-    spelling = {name: value for name in FileOptions.model_fields if (value := getattr(options, name)) is not None}
-    frame = model.predict_frame(options.table, options.keep, **spelling)
+    file_options = {name: value for name in FileOptions.model_fields if (value := getattr(options, name)) is not None}
+    frame = model.predict_frame(options.table, options.keep, **file_options)
     text = csv_text(frame.to_dict("records"))
     if options.out is None:
         if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8")  # as in a file: an escape would change a class's name
+            # Write UTF-8, as to a file. Another encoding may lack a character of a class's name.
+            sys.stdout.reconfigure(encoding="utf-8")
         print(text, end="", flush=True)
     else:
         write_atomically(options.out, text)
 
 
 def run_subcommand(arguments: list[str]) -> None:
+    """Parse a command line that begins with ``report`` or ``predict``, and run that subcommand."""
     options = _parser().parse_args(arguments)
-    (_report if options.command == "report" else _predict)(options)
+    if options.command == "report":
+        _report(options)
+    else:
+        _predict(options)
