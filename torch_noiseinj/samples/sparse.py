@@ -10,14 +10,15 @@ from torch import Tensor
 from torch_noiseinj._util.tensors import check_finite, real_tensor
 
 
-def _made(indices: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
+def _coalesced_tensor(indices: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Build a sparse COO tensor, without any checks, from ``indices`` that are already sorted and distinct."""
     return torch.sparse_coo_tensor(
         indices, values, shape, device=values.device, is_coalesced=True, check_invariants=False
     )
 
 
 def as_sparse(name: str, x: Any) -> Tensor:
-    """Any of SciPy's or torch's sparse matrices, as finite float64."""
+    """Convert any sparse matrix of SciPy or torch to a coalesced float64 COO tensor. NaN and infinity are refused."""
     if len(x.shape) != 2 or not all(x.shape):
         raise ValueError(f"a sparse {name} must have the shape (samples, columns) and not be empty, got {x.shape}")
     if isinstance(x, Tensor):
@@ -27,32 +28,36 @@ def as_sparse(name: str, x: Any) -> Tensor:
         x = x.tocoo(copy=True)
         x.sum_duplicates()
         indices, values = torch.from_numpy(np.array([x.row, x.col], np.int64)), x.data
-    return _made(indices, check_finite(name, real_tensor(name, values).double()), x.shape)
+    return _coalesced_tensor(indices, check_finite(name, real_tensor(name, values).double()), x.shape)
 
 
 def entries(x: Tensor) -> Tensor:
+    """Return the stored values of a sparse tensor, or a dense tensor as it is."""
     return x.values() if x.is_sparse else x
 
 
 def with_values(x: Tensor, values: Tensor) -> Tensor:
-    """Other values in the same places."""
-    return _made(x.indices(), values, x.shape)
+    """Return a sparse tensor with the shape and the filled positions of ``x``, which holds ``values`` instead."""
+    return _coalesced_tensor(x.indices(), values, x.shape)
 
 
 def take(x: Tensor, rows: Tensor | np.ndarray | slice) -> Tensor:
-    """x[rows], whether it is sparse or not."""
+    """Return ``x[rows]``, for a dense tensor or a sparse one."""
     if not x.is_sparse:
         return x[rows]
     rows = torch.arange(len(x), device=x.device)[rows]
-    own_rows, columns = x.indices()
-    starts = torch.searchsorted(own_rows, rows)
-    counts = torch.searchsorted(own_rows, rows, right=True) - starts
+    old_rows, columns = x.indices()
+    # The entries of each row form one stretch, both in x and in the result.
+    old_starts = torch.searchsorted(old_rows, rows)
+    counts = torch.searchsorted(old_rows, rows, right=True) - old_starts
+    new_starts = counts.cumsum(0) - counts
     new_rows = torch.repeat_interleave(counts)
-    entries = torch.arange(len(new_rows), device=x.device) + (starts + counts - counts.cumsum(0))[new_rows]
-    return _made(torch.stack([new_rows, columns[entries]]), x.values()[entries], (len(rows), x.shape[1]))
+    old_positions = torch.arange(len(new_rows), device=x.device) + (old_starts - new_starts)[new_rows]
+    indices = torch.stack([new_rows, columns[old_positions]])
+    return _coalesced_tensor(indices, x.values()[old_positions], (len(rows), x.shape[1]))
 
 
 def compressed(x: Tensor) -> Tensor:
-    """In the layout that multiplies fastest."""
+    """Convert a sparse matrix to the CSR layout, which multiplies fastest."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # torch calls that layout a beta
         return x.coalesce().to_sparse_csr()

@@ -13,7 +13,7 @@ from torch_noiseinj.samples.repeats.exact import (
     is_beyond_chance,
     is_few_settings,
     is_finely_measured,
-    partial_copies,
+    partial_duplicates,
 )
 from torch_noiseinj.samples.repeats.inputs import Comparable
 from torch_noiseinj.samples.repeats.near import near_pairs
@@ -21,31 +21,37 @@ from torch_noiseinj.samples.repeats.near import near_pairs
 __all__ = ["Comparable", "find_repeats"]
 
 
-def find_repeats(inputs: Comparable, y: np.ndarray, classifies: bool) -> np.ndarray | None:
-    """A label for each sample, which it shares with its repeats; or ``None`` if no sample repeats.
+def _class_sizes(y: np.ndarray) -> np.ndarray:
+    """Return, for each sample, the number of samples in its class. ``y`` has the targets as (samples, outputs)."""
+    classes = np.unique(y, axis=0, return_inverse=True)[1].ravel()
+    return np.bincount(classes)[classes]
 
-    ``y`` has the targets as (samples, outputs), with classes as ±1.
+
+def find_repeats(inputs: Comparable, y: np.ndarray, classifies: bool) -> np.ndarray | None:
+    """Return a label for each sample, which it shares with its exact and near repeats, or ``None`` if none repeats.
+
+    ``y`` has the targets as (samples, outputs). If the task ``classifies``, the classes are encoded as ±1.
     """
     rows = np.arange(len(y))
     first_equal = equal_rows(inputs)
     distinct = np.flatnonzero(first_equal == rows)
-    pairs = [(rows[:0], rows[:0])]
+    links = [(rows[:0], rows[:0])]  # each entry is two arrays of rows, of which the i-th repeat each other
 
     if len(distinct) < len(rows) and not classifies and is_finely_measured(y):
-        # Equal inputs may be chance, but then their targets differ. If those are equal too, the row was copied.
-        first_copy = equal_rows(inputs.with_numbers(y))
-        if (first_copy != first_equal).any():
-            pairs.append((rows, first_copy))
+        # Inputs that are equal by chance have different targets. If the targets are equal too, the row was duplicated.
+        first_duplicate = equal_rows(inputs.with_numbers(y))
+        if (first_duplicate != first_equal).any():
+            links.append((rows, first_duplicate))
 
     if not is_few_settings(inputs, distinct):
-        is_repeat = is_beyond_chance(inputs, first_equal)
-        class_sizes = None
-        if classifies:
-            classes = np.unique(y[distinct], axis=0, return_inverse=True)[1].ravel()
-            class_sizes = np.bincount(classes)[classes]
-        first, second = (distinct[each] for each in near_pairs(inputs.select(distinct), class_sizes))
-        is_repeat |= np.isin(first_equal, [first, second])
-        pairs += [(rows[is_repeat], first_equal[is_repeat]), (first, second), *partial_copies(inputs, first_equal, y)]
+        class_sizes = _class_sizes(y[distinct]) if classifies else None
+        first, second = distinct[near_pairs(inputs.select(distinct), class_sizes)]
+        # If a sample has a near repeat, the rows that equal it count as repeats too, even if chance could explain them.
+        is_repeat = is_beyond_chance(inputs, first_equal) | np.isin(first_equal, [first, second])
+        links.append((rows[is_repeat], first_equal[is_repeat]))
+        links.append((first, second))
+        links.extend(partial_duplicates(inputs, first_equal, y))
 
-    labels = linked(len(rows), *map(np.concatenate, zip(*pairs, strict=True)))
+    sources, destinations = map(np.concatenate, zip(*links, strict=True))
+    labels = linked(len(rows), sources, destinations)
     return labels if labels.max() + 1 < len(rows) else None

@@ -1,4 +1,4 @@
-"""Any kind of samples, in the one form in which they are compared."""
+"""Bringing any kind of samples into the one form in which they are searched for repeats."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -12,11 +12,14 @@ from torch import Tensor
 from torch_noiseinj.samples.batches import are_texts
 
 MOST_TABLE_COLUMNS = 512  # a wider matrix holds pixels, embeddings or words, and no one-hot encoded categories
-_WORD_COLUMNS = 2**16  # into which words are hashed
+_WORD_COLUMNS = 2**16  # the number of columns into which words are hashed
 
 
 class Comparable(NamedTuple):
-    """Each part has a row for each sample, and may have no columns."""
+    """Samples divided into numeric, categorical and sparse columns, so that they can be compared with each other.
+
+    Each of the three parts has a row for each sample, and may have no columns.
+    """
 
     numbers: np.ndarray
     categories: np.ndarray  # as codes from 0
@@ -24,7 +27,7 @@ class Comparable(NamedTuple):
 
     @classmethod
     def of(cls, x: Any) -> "Comparable":
-        """From texts, a sparse matrix, or an array or tensor of samples of any shape."""
+        """Build this from texts, a sparse matrix, or an array or tensor of samples of any shape."""
         if are_texts(x):
             return cls.of_table(pd.DataFrame({"text": np.asarray(x, object)}), ["text"])
         if isinstance(x, Tensor) and x.is_sparse:
@@ -34,48 +37,52 @@ class Comparable(NamedTuple):
         no_columns = np.empty((samples, 0), int)
         if scipy.sparse.issparse(x):
             if x.shape[1] > MOST_TABLE_COLUMNS:
-                return cls(no_columns, no_columns, _tidy(x))
+                return cls(no_columns, no_columns, _canonical_csr(x))
             x = x.toarray()
         numbers = np.asarray(x).reshape(samples, -1)
         numbers = numbers.astype(np.result_type(numbers, np.float32), copy=False)
-        return cls(*_without_one_hot(numbers), scipy.sparse.csr_array((samples, 0)))
+        return cls(*_split_off_one_hot(numbers), scipy.sparse.csr_array((samples, 0)))
 
     @classmethod
     def of_table(cls, table: pd.DataFrame, texts: Sequence[str]) -> "Comparable":
-        """From columns of numbers, of categories, and of the free text that ``texts`` names."""
-        others = table.drop(columns=texts)
-        numbers = others.select_dtypes("number")
-        numbers, one_hot = _without_one_hot(numbers.fillna(numbers.mean()).fillna(0).to_numpy(np.float64))
-        codes = [
-            pd.factorize(cells, use_na_sentinel=False)[0] for _, cells in others.select_dtypes(exclude="number").items()
-        ]
+        """Build this from a data frame, in which ``texts`` names the columns of free text.
+
+        Those become bags of words, and the other non-numeric columns categories. A missing number gets its column's
+        mean.
+        """
+        without_texts = table.drop(columns=texts)
+        numeric, categorical = without_texts.select_dtypes("number"), without_texts.select_dtypes(exclude="number")
+        filled = numeric.fillna(numeric.mean()).fillna(0)  # an empty column has no mean
+        numbers, one_hot_codes = _split_off_one_hot(filled.to_numpy(np.float64))
+        codes = [pd.factorize(cells, use_na_sentinel=False)[0] for _, cells in categorical.items()]
         bags = [scipy.sparse.csr_array((len(table), 0)), *(_bags_of_words(table[name]) for name in texts)]
-        return cls(numbers, np.column_stack([one_hot, *codes]), _tidy(scipy.sparse.hstack(bags)))
+        return cls(numbers, np.column_stack([one_hot_codes, *codes]), _canonical_csr(scipy.sparse.hstack(bags)))
 
     @property
     def samples(self) -> int:
         return len(self.numbers)
 
     def select(self, rows: np.ndarray) -> "Comparable":
-        """``rows`` must be ascending and distinct. If they are all rows, nothing is copied."""
-        return (
-            self
-            if len(rows) == self.samples
-            else Comparable(self.numbers[rows], self.categories[rows], self.sparse[rows])
-        )
+        """Return the samples at ``rows``, which must be ascending and distinct. Selecting all copies nothing."""
+        if len(rows) == self.samples:
+            return self
+        return Comparable(self.numbers[rows], self.categories[rows], self.sparse[rows])
 
     def with_numbers(self, columns: np.ndarray) -> "Comparable":
+        """Return these samples with further numeric ``columns`` appended."""
         return self._replace(numbers=np.hstack([self.numbers, columns]))
 
     def shuffled(self, rng: np.random.Generator) -> "Comparable":
-        """With each column in an order of its own, so that rows resemble each other only by chance."""
+        """Return these samples with each column shuffled separately, so that rows are alike only by chance."""
         entries = self.sparse.tocoo()
         sparse = scipy.sparse.coo_array((entries.data, (rng.permutation(entries.row), entries.col)), entries.shape)
-        return Comparable(rng.permuted(self.numbers, axis=0), rng.permuted(self.categories, axis=0), _tidy(sparse))
+        return Comparable(
+            rng.permuted(self.numbers, axis=0), rng.permuted(self.categories, axis=0), _canonical_csr(sparse)
+        )
 
 
-def _tidy(matrix: Any) -> scipy.sparse.csr_array:
-    """A copy in which equal rows are stored alike."""
+def _canonical_csr(matrix: Any) -> scipy.sparse.csr_array:
+    """Return a float64 CSR copy of ``matrix`` without duplicate or zero entries, so that equal rows look alike."""
     matrix = scipy.sparse.csr_array(matrix, dtype=np.float64, copy=True)
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
@@ -83,7 +90,10 @@ def _tidy(matrix: Any) -> scipy.sparse.csr_array:
 
 
 def _bags_of_words(texts: Iterable[str]) -> Any:
-    """Case and punctuation do not count. A text without any word counts as one word."""
+    """Return a sparse 0/1 matrix that says which words, hashed to columns, occur in each text.
+
+    Case and punctuation are ignored. A text without any word counts as one word.
+    """
     from sklearn.feature_extraction.text import HashingVectorizer  # slow to import
 
     def words(text: str) -> list[str]:
@@ -92,21 +102,25 @@ def _bags_of_words(texts: Iterable[str]) -> Any:
     return HashingVectorizer(analyzer=words, n_features=_WORD_COLUMNS, binary=True, norm=None).transform(texts)
 
 
-def _without_one_hot(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The other columns, and the codes of the categories that runs of two-valued columns encode.
+def _split_off_one_hot(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Find the runs of one-hot columns. Return the other columns, and one column of category codes for each run.
 
-    Taken one by one, such columns would seem to have far more combinations than they do, and equal rows would seem to
-    be no chance. The columns may have been standardised.
+    Taken one by one, such columns would seem to allow far more combinations than they do, and equal rows would be
+    mistaken for repeats. The columns may have been standardised, so any two values will do.
     """
     if numbers.shape[1] > MOST_TABLE_COLUMNS:
         return numbers, np.empty((len(numbers), 0), int)
     is_high, is_low = numbers == numbers.max(0), numbers == numbers.min(0)
+    two_valued_columns = np.flatnonzero((is_high != is_low).all(0)).tolist()
     runs: list[list[int]] = []
-    for column in np.flatnonzero((is_high != is_low).all(0)).tolist():
+    for column in two_valued_columns:
+        # A column continues a run if it comes right after it, and is never high in the same row as one of its columns.
         if runs and runs[-1][-1] == column - 1 and not is_high[is_high[:, column]][:, runs[-1]].any():
             runs[-1].append(column)
         else:
             runs.append([column])
     runs = [run for run in runs if len(run) > 1]
+    # A row's code is the position of its high column in the run, counted from 1, or 0 if none is high.
     codes = np.array([is_high[:, run] @ np.arange(1, len(run) + 1) for run in runs], int).reshape(-1, len(numbers))
-    return (np.delete(numbers, np.concatenate(runs), 1) if runs else numbers), codes.T
+    other_columns = np.delete(numbers, np.concatenate(runs), 1) if runs else numbers
+    return other_columns, codes.T
