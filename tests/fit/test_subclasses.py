@@ -315,7 +315,7 @@ def test_the_theory_refuses_a_teacher_with_other_labels():
 @pytest.mark.parametrize(
     ("saved", "loading", "message"),
     [
-        ("tanh", "relu", "activation=relu, but the state dict is of one with activation=tanh"),
+        ("tanh", "relu", "activation=relu, but the state dict comes from a model with activation=tanh"),
         ("sign", "step", "activation=sign"),
         ("tanh", "erf", "activation=tanh"),
         (torch.nn.LeakyReLU(0.1), torch.nn.LeakyReLU(0.2), "another function"),

@@ -11,36 +11,43 @@ from torch import nn
 from torch_noiseinj._util.modules import module_of
 
 
-def _state_of(module: nn.Module) -> list[Any]:
-    """What a copy must share with the module: its tensors, its plain settings, and its hooks.
+def _snapshot(module: nn.Module) -> list[Any]:
+    """Return a cheap summary of a module's tensors, plain attributes and hooks, which changes when they do.
 
-    A tensor's version counts the changes in place. Those made through ``.data`` show only in its sum.
+    A tensor's version counts its changes in place. Changes made through ``.data`` are not counted, so its sum is
+    included too.
     """
     tensors = itertools.chain(module.parameters(), module.buffers())
-    state: list[Any] = [(id(each), each._version, each.detach().sum().tolist()) for each in tensors]
-    for part in module.modules():
-        settings = {name: value for name, value in vars(part).items() if isinstance(value, int | float | str | tuple)}
-        del settings["training"]
-        state.append((id(part), repr(settings), [*part._forward_hooks, *part._forward_pre_hooks]))
+    state: list[Any] = [(id(tensor), tensor._version, tensor.detach().sum().tolist()) for tensor in tensors]
+    for layer in module.modules():
+        settings = {name: value for name, value in vars(layer).items() if isinstance(value, int | float | str | tuple)}
+        del settings["training"]  # the network always runs in eval mode
+        hook_ids = [*layer._forward_hooks, *layer._forward_pre_hooks]
+        state.append((id(layer), repr(settings), hook_ids))
     return state
 
 
 class DeviceCopies:
-    """It is empty again when it is pickled or copied."""
+    """A cache of copies of a user's module on other devices, so that the module itself never has to be moved."""
 
     def __init__(self) -> None:
+        # For each device: a snapshot of the original at the time of copying, and the copy.
         self._copies: dict[torch.device, tuple[list[Any], Callable[[Any], Any]]] = {}
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
+        """Pickle or copy this as an empty cache, so that a saved model holds no duplicates of the network."""
         return type(self), ()
 
     def on(self, device: torch.device, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        """A copy on ``device`` of a module, or of one of its methods."""
+        """Return a copy on ``device`` of ``function``, which is a module or a bound method of one.
+
+        The copy is cached, and made anew only if the module has changed since.
+        """
         module = module_of(function)
         assert module is not None
-        state = [getattr(function, "__func__", None), *_state_of(module)]
-        if device not in self._copies or self._copies[device][0] != state:
+        snapshot = [getattr(function, "__func__", None), *_snapshot(module)]
+        if device not in self._copies or self._copies[device][0] != snapshot:
             duplicate = copy.deepcopy(function)
             getattr(duplicate, "__self__", duplicate).to(device)  # type: ignore[union-attr]
-            self._copies[device] = state, duplicate
+            self._copies[device] = snapshot, duplicate
         return self._copies[device][1]

@@ -1,6 +1,7 @@
-"""Telling whether a user's code is still the one behind a stored result.
+"""Fingerprints that tell whether a user's code is still the same as when a result or a model was stored.
 
-That of an activation goes into a state dict's metadata, so that its keys remain the model's parameters and buffers.
+An activation's fingerprint goes into the metadata of a state dict, and not among its keys, so that those remain the
+model's parameters and buffers.
 """
 
 import contextlib
@@ -15,11 +16,15 @@ from torch import Tensor, nn
 from torch_noiseinj._util.modules import in_mode, seeded
 from torch_noiseinj.activations import Activation, unwrapped
 
-# A user's function has no reliable name, so its values at these points count. Stored state dicts depend on them.
-_PROBES = (-9.7, -2.9, -1.1, -0.3, 0.2, 0.7, 1.9, 9.3)
+# A user's activation has no reliable name, so it is recognised by its values at these inputs. Stored state dicts hold
+# those values, so the inputs must never change.
+_PROBE_INPUTS = (-9.7, -2.9, -1.1, -0.3, 0.2, 0.7, 1.9, 9.3)
+# How far the values may differ. This is loose, because either model may be in half precision.
+_RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE = 1e-2, 1e-4
 
 
 def state_hash(module: nn.Module) -> str:
+    """Return 16 hexadecimal digits that depend on the exact bytes of all tensors in the module's state dict."""
     digest = hashlib.sha256()
     for value in module.state_dict().values():
         if isinstance(value, Tensor):
@@ -28,24 +33,33 @@ def state_hash(module: nn.Module) -> str:
 
 
 def behaviour(output: Tensor) -> str:
-    """A few digits of what some code made of fixed inputs, which rounding is unlikely to change."""
+    """Summarise the ``output`` of a user's code as short text, by which a change in that code can be noticed.
+
+    The text holds the output's norm and its projection on a fixed random direction. Both have only a few digits, so
+    that rounding rarely changes them.
+    """
     values = output.double().flatten().cpu()
-    weights = torch.from_numpy(np.random.default_rng(0).standard_normal(len(values)))
-    return f"{values.norm():.4g} {values @ weights:.3g}"
+    direction = torch.from_numpy(np.random.default_rng(0).standard_normal(len(values)))
+    return f"{values.norm():.4g} {values @ direction:.3g}"
 
 
 def fingerprint(activation: Activation, matrix: Tensor) -> dict[str, Any]:
-    """``matrix`` is the model's F. The values are ``None`` where they cannot be had, as on the meta device."""
+    """Return the name of ``activation`` and its values at a few fixed inputs, by which it can be recognised later.
+
+    ``matrix`` is the model's feature matrix F, which gives the width, the dtype and the device. The values are ``None``
+    if they cannot be computed, as on the meta device.
+    """
     function, values = unwrapped(activation), None
     mode = in_mode(function, training=False) if isinstance(function, nn.Module) else contextlib.nullcontext()
     with contextlib.suppress(RuntimeError), mode, seeded(matrix.device, 0), torch.no_grad():
-        h = matrix.new_tensor(_PROBES)[:, None].repeat(1, matrix.shape[1])  # it may treat each feature differently
-        values = activation(h)[:, 0].tolist()
+        # Give it the model's full width, since it may have a parameter for each feature.
+        preactivations = matrix.new_tensor(_PROBE_INPUTS)[:, None].repeat(1, matrix.shape[1])
+        values = activation(preactivations)[:, 0].tolist()
     return {"name": activation.name, "values": values}
 
 
 def _may_have_state(activation: Activation) -> bool:
-    """Such a function may get its parameters from the very state dict that is being loaded."""
+    """Return whether the activation may depend on parameters: a module that has some, a bound method or a closure."""
     function = unwrapped(activation)
     if isinstance(function, nn.Module):
         return bool(function.state_dict())
@@ -53,18 +67,16 @@ def _may_have_state(activation: Activation) -> bool:
 
 
 def check_fingerprint(stored: dict[str, Any], activation: Activation, matrix: Tensor) -> None:
-    own = fingerprint(activation, matrix)
-    if (
-        own["values"] is None
-        or stored["values"] is None
-        or (own["name"] == stored["name"] and _may_have_state(activation))
-    ):
+    """Raise a ``ValueError`` if ``activation`` computes other values than the one whose fingerprint was ``stored``."""
+    current = fingerprint(activation, matrix)
+    has_same_name = current["name"] == stored["name"]
+    if current["values"] is None or stored["values"] is None:
         return
-    if not np.allclose(
-        stored["values"], own["values"], rtol=1e-2, atol=1e-4, equal_nan=True
-    ):  # either may be in half precision
-        theirs = "another function of that name" if own["name"] == stored["name"] else f"activation={stored['name']}"
+    if has_same_name and _may_have_state(activation):  # its values may change once the state dict is loaded
+        return
+    if not np.allclose(stored["values"], current["values"], _RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE, equal_nan=True):
+        stored_activation = "another function of that name" if has_same_name else f"activation={stored['name']}"
         raise ValueError(
-            f"this model has activation={own['name']}, but the state dict is of one with {theirs}; build the model "
-            "with the same activation"
+            f"this model has activation={current['name']}, but the state dict comes from a model with "
+            f"{stored_activation}. Build the model with the same activation before you load the state dict"
         )

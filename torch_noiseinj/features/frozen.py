@@ -1,4 +1,4 @@
-"""Feature maps that are not drawn: the inputs themselves, and frozen networks."""
+"""Feature maps that are not drawn at random: the inputs themselves, and frozen networks."""
 
 import functools
 from dataclasses import dataclass, field, replace
@@ -19,26 +19,36 @@ from torch_noiseinj.samples.batches import Form
 
 @dataclass(frozen=True)
 class Fixed(FeatureMap):
-    """The same in every trial. Its features count as their own pre-activations."""
+    """Base class of the feature maps that are not drawn at random, and so are the same in every trial.
+
+    They count as having the identity as their activation, so an augmentation of the pre-activations acts on the
+    features.
+    """
 
     activation: ClassVar[Activation] = ACTIVATIONS["identity"]
 
-    columns: int
+    columns: int  # the number of features
 
     @property
     def width(self) -> int:
         return self.columns
 
     def preactivations(self, x: Tensor) -> Tensor:
+        """Return the features of ``x``, which are their own pre-activations, since the activation is the identity."""
         return self(x)
 
 
 def check_preactivations(features: FeatureMap | type[FeatureMap], needed_by: str) -> None:
+    """Raise a ``ValueError`` unless the feature map has pre-activations: it must be σ(xF + b), or a ``Fixed`` map.
+
+    ``needed_by`` names the method or the setting that needs them, for the message.
+    """
     if not issubclass(class_of(features), Fixed):
         check_is_layer(features, needed_by)
 
 
 def with_preactivations(features: FeatureMap, needed_by: str) -> RandomLayer | Fixed:
+    """Return ``features`` unchanged, after checking that it has the pre-activations which ``needed_by`` needs."""
     check_preactivations(features, needed_by)
     return cast(RandomLayer | Fixed, features)
 
@@ -46,6 +56,8 @@ def with_preactivations(features: FeatureMap, needed_by: str) -> RandomLayer | F
 @register
 @dataclass(frozen=True)
 class Identity(Fixed):
+    """The features are the inputs themselves, so the model is linear."""
+
     name = "identity"
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -55,61 +67,92 @@ class Identity(Fixed):
 @register
 @dataclass(frozen=True)
 class Frozen(Fixed):
-    """A user's network. A saved model holds only its ``recipe``, and has no ``network`` until that is followed."""
+    """The features are the outputs of a user's frozen network.
+
+    A saved model does not hold the network. After loading, ``network`` is ``None`` until ``with_network`` supplies it.
+    """
 
     name = "network"
     is_costly = True
 
-    form: Form
+    form: Form  # the shape and the dtype in which the network takes a sample
     network: Network | None
-    recipe: dict[str, Any] = field(default_factory=dict)
+    recipe: dict[str, Any] = field(default_factory=dict)  # the configuration that built the network
     weights_hash: str | None = None
-    response: list[float] | None = None  # of the network to fixed inputs, which shows settings that are no weights
+    # Some features of fixed inputs. They reveal a change that is not in the weights, such as a LeakyReLU's slope.
+    response: list[float] | None = None
 
     @property
     def runner(self) -> Network:
-        if self.network is None:
-            target = self.recipe.get("_target_")
-            how = f"If you trust {target}, name it: --network {target}, or in Python" if target else "Give it again:"
-            raise ValueError(f"this model's file cannot bring its network. {how} load_model(path, network=...)")
-        return self.network
+        """The network that computes the features. A loaded model that still lacks it raises a ``ValueError``."""
+        if self.network is not None:
+            return self.network
+        if target := self.recipe.get("_target_"):
+            raise ValueError(
+                f"the saved model does not include its network, and for safety does not import {target} by itself. If "
+                f"you trust that code, name it: --network {target}, or in Python load_model(path, network=...)"
+            )
+        raise ValueError(
+            "the saved model does not include the network that it was fitted with. Give it again: "
+            "load_model(path, network=...)"
+        )
 
     def __call__(self, x: Tensor) -> Tensor:
+        """Return the network's features of the flat rows ``x``, from its cache where it has seen them before."""
         return self.runner.remembered(x, self.form)
 
     def checked(self, function: Any) -> Network:
-        """The function as a network, if it is the one that the model was fitted with."""
-        network = Network(getattr(function, "network", function) if isinstance(function, LinearReadout) else function)
+        """Wrap ``function`` as a ``Network``, after checking that it has the same weights and outputs as at the fit."""
+        if isinstance(function, LinearReadout):  # of a whole model, only the network is wanted
+            function = getattr(function, "network", function)
+        network = Network(function)
         if self.weights_hash is not None and network.weights_hash not in (None, self.weights_hash):
-            raise ValueError(f"{network.name} has other weights than when the model was fitted")
+            raise ValueError(
+                f"{network.name} has other weights than when the model was fitted. Load the original weights into "
+                "it, or fit the model again"
+            )
         if self.response is not None and not network.responds_with(self.response, self.form):
-            raise ValueError(f"{network.name} gives other features than when the model was fitted; check its settings")
+            raise ValueError(
+                f"{network.name} gives other features than when the model was fitted. Build it with the same settings "
+                "as then, or fit the model again"
+            )
         return network
 
     def for_saving(self) -> Self:
+        """Return this map with its ``response`` recorded: the network's features of a few fixed inputs.
+
+        After the model is loaded, they show whether the network that it is given is the right one.
+        """
         return replace(self, response=self.runner.response(self.form))
 
-    def with_network(self, given: Any) -> Self:
-        return replace(self, network=self.checked(given))
+    def with_network(self, function: Any) -> Self:
+        """Return this map with ``function`` as its network, which must be the one that the model was fitted with."""
+        return replace(self, network=self.checked(function))
 
     @property
     def plain_fields(self) -> dict[str, Any]:
+        """The fields that a saved model stores as JSON. The network itself is left out."""
         dtype = None if self.form.dtype is None else str(self.form.dtype).removeprefix("torch.")
         fields = {name: getattr(self, name) for name in ("columns", "recipe", "weights_hash", "response")}
         return fields | {"form": [self.form.shape, dtype]}
 
     @classmethod
     def restored(cls, fields: dict[str, Any]) -> Self:
-        shape, dtype = fields["form"]
-        fields = fields | {"form": Form(tuple(shape), dtype and getattr(torch, dtype)), "network": None}
+        """Rebuild the map from its stored ``plain_fields``. It has no network yet."""
+        shape, dtype_name = fields["form"]
+        form = Form(tuple(shape), dtype_name and getattr(torch, dtype_name))
+        fields = fields | {"form": form, "network": None}
         return cls(**fields)
 
 
 @register
 @dataclass(frozen=True)
 class Pretrained(Frozen):
+    """The features are those of an encoder from Hugging Face, which a saved model loads again by its name."""
+
     name = "pretrained"
 
     @functools.cached_property
     def runner(self) -> Network:
+        """The encoder. In a loaded model it is loaded on first use, and checked to be the same as at the fit."""
         return self.network or self.checked(load_encoder(**self.recipe))

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import hashlib
+import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -21,21 +22,47 @@ from torch_noiseinj.features.fingerprint import behaviour, state_hash
 from torch_noiseinj.samples.batches import Form, are_byte_images, as_images, as_rows, text_rows
 
 BATCH_SIZE = 128
-REMEMBERED_BYTES = 2**29
-_PROBE_ROWS = 8
-_RESPONSE_SIZE = 64  # numbers
+_CACHE_BYTES = 2**29  # the most that a network's cache of features may hold
+_CACHE_ENTRY_OVERHEAD = 300  # bytes that an entry is taken to need besides its features, as for its key
+_PROBE_ROWS = 8  # the number of samples on which a network is tried out
+_RESPONSE_SIZE = 64  # the most numbers that a saved model keeps to recognise its network
 _RESPONSE_TOLERANCE = 0.01  # relative; a GPU may round convolutions to three digits
 
 
-def is_close(found: Tensor, expected: Tensor, dtype: torch.dtype) -> bool:
-    reach = torch.finfo(dtype).eps ** 0.5 * float(expected.nan_to_num().abs().max())
-    return found.shape == expected.shape and torch.allclose(found.to(expected), expected, 0, reach, equal_nan=True)
+def is_close(actual: Tensor, expected: Tensor, dtype: torch.dtype) -> bool:
+    """Return whether two tensors have the same shape, and agree to about half of the digits that ``dtype`` has.
+
+    The tolerance is relative to the largest entry of ``expected``. NaN equals NaN.
+    """
+    tolerance = torch.finfo(dtype).eps ** 0.5 * float(expected.nan_to_num().abs().max())
+    if actual.shape != expected.shape:
+        return False
+    return torch.allclose(actual.to(expected), expected, rtol=0, atol=tolerance, equal_nan=True)
+
+
+def _made_up_rows(form: Form) -> Tensor:
+    """Return two fixed, artificial samples of the given ``form``, as flat rows."""
+    if form.is_text:
+        return text_rows(["The first of 2 texts.", "Is this another, longer one?"])
+    rows = torch.from_numpy(np.random.default_rng(0).uniform(-1, 1, (2, math.prod(form.shape))))
+    if form.is_bytes:
+        return rows.abs()  # pixels lie in [0, 1]
+    if not form.is_continuous:
+        return rows.abs().round()  # 0 and 1 are always valid IDs of tokens
+    return rows
 
 
 class Network:
-    """It remembers features by the contents of their inputs, so a sample or a copy that comes again costs nothing.
+    """Runs a user's module or function in batches, in eval mode and without gradients, and checks its features.
 
-    So make a new one whenever the function may have changed.
+    Its methods take samples as flat ``rows``, with the ``Form`` that turns them back into the batch that the user's
+    code expects. ``remembered`` caches features, so make a new ``Network`` whenever the function may have changed.
+
+    Args:
+        function: A module or function from a batch of n samples to features of shape (n, k).
+        batch_size: The most samples that it gets at once.
+        device: Where it runs. By default that is where its inputs are. A module on another device is copied there.
+        copies: The cache of such copies, if it should outlive this object.
     """
 
     def __init__(
@@ -45,140 +72,187 @@ class Network:
         device: torch.device | None = None,
         copies: DeviceCopies | None = None,
     ) -> None:
-        """It runs on ``device`` if there is one, and else where its inputs are. A module elsewhere is copied there."""
         if isinstance(function, type) or not callable(function):
-            raise ValueError(f"the network must be a module or a function, from a batch to features; got {function!r}")
-        self.function, self.batch_size, self.device = function, check_count("batch_size", batch_size), device
+            raise ValueError(
+                f"the network must be a module or a function that maps a batch to features, but got {function!r}. If "
+                "that is a class, pass an instance of it"
+            )
+        self.function = function
+        self.batch_size = check_count("batch_size", batch_size)
+        self.device = device
         self.name = f"the network {name_of(function)}"
         self._copies = copies or DeviceCopies()
         self._on_device: dict[torch.device, Callable[[Any], Any]] = {}
-        self._memory: collections.OrderedDict[bytes, np.ndarray] = collections.OrderedDict()
+        # Features by the hash of their input, from the least recently used on.
+        self._cache: collections.OrderedDict[bytes, np.ndarray] = collections.OrderedDict()
 
     @property
     def takes_integers(self) -> bool:
-        """Whether whole numbers may be IDs of tokens."""
+        """Whether integer inputs should reach the network as integers, because they may be the IDs of tokens.
+
+        That is so if it has an embedding layer, or has no floating-point weights from which to tell.
+        """
         module = module_of(self.function)
-        embeds = module is not None and any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in module.modules())
-        return embeds or dtype_of(self.function) is None
+        layers = () if module is None else module.modules()
+        has_embedding = any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in layers)
+        return has_embedding or dtype_of(self.function) is None
 
     def own_form(self, form: Form) -> Form:
-        return (
-            form._replace(dtype=dtype_of(self.function) or form.dtype)
-            if form.is_continuous and not form.is_bytes
-            else form
-        )
+        """Return ``form`` with floats changed to the dtype of the network's weights. Bytes, IDs and text stay."""
+        if form.is_continuous and not form.is_bytes:
+            return form._replace(dtype=dtype_of(self.function) or form.dtype)
+        return form
 
     def rows_of(self, name: str, x: Any) -> tuple[Tensor, Form]:
-        is_encoder = getattr(self.function, "reads", None) == "images"
-        rows, form = as_rows(name, as_images(name, x) if is_encoder else x, keeps_integers=self.takes_integers)
-        if are_byte_images(x) and not is_encoder:
+        """Return the samples ``x`` as flat rows, and the form in which this network takes them.
+
+        Images given as bytes are scaled to [0, 1] in the rows. Messages call the samples ``name``.
+        """
+        is_image_encoder = getattr(self.function, "reads", None) == "images"
+        samples = as_images(name, x) if is_image_encoder else x
+        rows, form = as_rows(name, samples, keeps_integers=self.takes_integers)
+        if are_byte_images(x) and not is_image_encoder:
             return rows / 255, form._replace(dtype=torch.uint8)
         return rows, self.own_form(form)
 
-    def _on(self, device: torch.device) -> Callable[[Any], Any]:
+    def _function_on(self, device: torch.device) -> Callable[[Any], Any]:
+        """Return the user's function, or a copy of it on ``device`` if its weights are on another one."""
         if device_of(self.function) in (None, device):
             return self.function
         if device not in self._on_device:
             self._on_device[device] = self._copies.on(device, self.function)
         return self._on_device[device]
 
-    def _run(self, batch: Any, device: torch.device) -> Any:
-        function = self._on(device)
+    def _run_frozen(self, batch: Any, device: torch.device) -> Any:
+        """Call the user's function on ``device``, in eval mode and without gradients."""
+        function = self._function_on(device)
         module = module_of(function)
-        with contextlib.nullcontext() if module is None else in_mode(module, training=False), torch.no_grad():
+        eval_mode = contextlib.nullcontext() if module is None else in_mode(module, training=False)
+        with eval_mode, torch.no_grad():
             return function(batch)
 
-    def _output(self, rows: Tensor, form: Form) -> Any:
+    def _raw_output(self, rows: Tensor, form: Form) -> Any:
+        """Turn flat ``rows`` into a batch that the user's function accepts, and return its output unchecked."""
         device = self.device if self.device is not None and is_present(self.device) else rows.device
         if form.is_text:
-            return self._run(form.batch(rows), device)
-        batch = form.batch(rows.to(device))
-        if form.is_bytes:
-            return on_bytes(lambda given: self._run(given, given.device), batch, dtype_of(self.function))
-        return on_a_working_device(lambda given: self._run(given, given.device), batch)
+            return self._run_frozen(form.batch(rows), device)
 
-    def _call(self, rows: Tensor, form: Form) -> Tensor:
+        def run(inputs: Tensor) -> Any:
+            return self._run_frozen(inputs, inputs.device)
+
+        batch = form.batch(rows.to(device))
+        return on_bytes(run, batch, dtype_of(self.function)) if form.is_bytes else on_a_working_device(run, batch)
+
+    def _checked_features(self, output: Any, samples: int) -> Tensor:
+        """Return the network's ``output`` as a tensor, if it is a finite matrix with a row for each of the samples."""
+        features = torch.tensor(output) if isinstance(output, np.ndarray) else output
+        if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != samples or not features.numel():
+            actual = f"shape {tuple(features.shape)}" if isinstance(features, Tensor) else f"a {type(output).__name__}"
+            raise ValueError(
+                f"{self.name} must return features of shape ({samples}, k) for {samples} samples, but returned "
+                f"{actual}. Wrap it in a function that pools, flattens or selects from its output"
+            )
+        if not features.isfinite().all():
+            raise ValueError(f"{self.name} returned NaN or infinity. Check its weights and the scale of its inputs")
+        return features
+
+    def _batch_features(self, rows: Tensor, form: Form) -> Tensor:
+        """Return the checked features of one batch. A failure of the user's code becomes a ``ValueError``."""
         try:
-            found = self._output(rows, form)
+            output = self._raw_output(rows, form)
         except torch.OutOfMemoryError:
             raise
         except (RuntimeError, TypeError, IndexError) as error:
-            given = "texts" if form.is_text else f"shape {(len(rows), *form.shape)} and {form.dtype}"
-            raise ValueError(f"{self.name} failed on a batch of {given}: {error}") from error
-        found = torch.tensor(found) if isinstance(found, np.ndarray) else found
-        if not isinstance(found, Tensor) or found.ndim != 2 or len(found) != len(rows) or not found.numel():
-            what = f"shape {tuple(found.shape)}" if isinstance(found, Tensor) else f"a {type(found).__name__}"
-            raise ValueError(
-                f"{self.name} must return features of shape ({len(rows)}, k) for {len(rows)} samples, but returned "
-                f"{what}. Pool, flatten or pick from its output"
-            )
-        if not found.isfinite().all():
-            raise ValueError(f"{self.name} returned NaN or infinity")
-        return found
+            contents = "texts" if form.is_text else f"shape {(len(rows), *form.shape)} and {form.dtype}"
+            raise ValueError(f"{self.name} failed on a batch of {contents}: {error}") from error
+        return self._checked_features(output, len(rows))
 
     def computed(self, rows: Tensor, form: Form) -> Tensor:
-        return torch.cat([self._call(part, form).to(rows.device) for part in rows.split(self.batch_size)])
+        """Compute the features of ``rows`` batch by batch, without the cache. They are on the device of ``rows``."""
+        return torch.cat([self._batch_features(batch, form).to(rows.device) for batch in rows.split(self.batch_size)])
 
     def remembered(self, rows: Tensor, form: Form) -> Tensor:
-        """As ``computed``, in the dtype of ``rows``."""
-        exact = torch.float32 if form.is_continuous and form.dtype != torch.float64 else torch.float64
-        keys = [hashlib.sha256(row).digest() for row in rows.to("cpu", exact).contiguous().numpy()]
-        new = {key: index for index, key in enumerate(keys) if key not in self._memory}
-        if new:
-            found = self.computed(rows[list(new.values())], form)
-            found = found.to("cpu", torch.promote_types(found.dtype, torch.float32))
-            self._memory.update(zip(new, map(np.copy, found.numpy()), strict=True))
-        result = np.stack([self._memory[key] for key in keys])
-        for key in keys:
-            self._memory.move_to_end(key)
-        for _ in range(len(self._memory) - REMEMBERED_BYTES // (result[0].nbytes + 300)):
-            self._memory.popitem(last=False)
-        return torch.from_numpy(result).to(rows)
+        """Return the features of ``rows``, in their dtype and on their device, computing only those not in the cache.
+
+        The cache knows a row by its contents, so a sample or a copy that comes again costs almost nothing.
+        """
+        key_dtype = torch.float32 if form.is_continuous and form.dtype != torch.float64 else torch.float64
+        keys = [hashlib.sha256(row).digest() for row in rows.to("cpu", key_dtype).contiguous().numpy()]
+        uncached_rows = {key: index for index, key in enumerate(keys) if key not in self._cache}
+        if uncached_rows:
+            new_features = self.computed(rows[list(uncached_rows.values())], form)
+            new_features = new_features.to("cpu", torch.promote_types(new_features.dtype, torch.float32))
+            # Each row is copied, since a view would keep its whole batch in memory.
+            self._cache.update(zip(uncached_rows, map(np.copy, new_features.numpy()), strict=True))
+        features = np.stack([self._cache[key] for key in keys])
+        self._trim_cache(keys, features[0].nbytes)
+        return torch.from_numpy(features).to(rows)
+
+    def _trim_cache(self, used_keys: list[bytes], row_bytes: int) -> None:
+        """Mark ``used_keys`` as just used, and drop the least recently used features until the cache fits its limit."""
+        for key in used_keys:
+            self._cache.move_to_end(key)
+        most_entries = _CACHE_BYTES // (row_bytes + _CACHE_ENTRY_OVERHEAD)
+        for _ in range(len(self._cache) - most_entries):
+            self._cache.popitem(last=False)
 
     def checked_width(self, rows: Tensor, form: Form) -> int:
-        """The number of features, once a few ``rows`` have shown that each sample's are its own."""
+        """Return the number of features, after checking that a sample's features depend on that sample alone.
+
+        The network is run on a few ``rows``, and again on half of them. It is refused if the results differ.
+        """
         rows = rows[:_PROBE_ROWS]
         half = (len(rows) + 1) // 2
         with seeded(rows.device, 0):
-            whole, part = self._call(rows, form), self._call(rows[:half], form)
-        if not is_close(part.double(), whole[:half].double(), dtype_of(self.function) or torch.float32):
+            of_all = self._batch_features(rows, form)
+            of_half = self._batch_features(rows[:half], form)
+        if not is_close(of_half.double(), of_all[:half].double(), dtype_of(self.function) or torch.float32):
             raise ValueError(
-                f"{self.name} is random, or depends on the other samples of a batch. If a function calls a module, "
-                "put that into eval mode"
+                f"{self.name} is random, or depends on the other samples of a batch: it gave the same samples "
+                "different features in two calls. If it is a function that calls a module, put that module into eval "
+                "mode"
             )
-        return whole.shape[1]
+        return of_all.shape[1]
 
     @property
     def weights_hash(self) -> str | None:
+        """A hash of the module's state dict, or ``None`` for a plain function or a module without any state."""
         module = module_of(self.function)
         return state_hash(module) if module is not None and module.state_dict() else None
 
     def fingerprint(self, rows: Tensor, form: Form) -> str:
-        """Its weights; or without any, what it makes of the first ``rows``."""
-        return self.weights_hash or behaviour(self._call(rows[:_PROBE_ROWS], form))
+        """Return text that identifies the network: a hash of its weights, if it has any.
+
+        Otherwise it is a summary of the features of the first few ``rows``.
+        """
+        return self.weights_hash or behaviour(self._batch_features(rows[:_PROBE_ROWS], form))
 
     def settings_fingerprint(self, rows: Tensor, form: Form) -> str:
-        """What its weights do not show, such as the slope of a LeakyReLU: how it prints, and what it computes."""
+        """Return text that changes with settings that are not weights, such as the slope of a LeakyReLU.
+
+        It joins a hash of the module's ``repr`` and a summary of the features of ``rows``.
+        """
         module = module_of(self.function)
-        printed = re.sub(r"0x[0-9a-f]+", "", "" if module is None else repr(module))  # without addresses
-        return f"{short_hash(printed)} {behaviour(self.remembered(rows, form))}"
+        printed = "" if module is None else repr(module)
+        without_addresses = re.sub(r"0x[0-9a-f]+", "", printed)
+        return f"{short_hash(without_addresses)} {behaviour(self.remembered(rows, form))}"
 
     def response(self, form: Form) -> list[float] | None:
-        """Some of its features of fixed inputs, which reveal no sample; or ``None`` if it fails on those."""
-        if form.is_text:
-            rows = text_rows(["The first of 2 texts.", "Is this another, longer one?"])
-        else:
-            rows = torch.from_numpy(np.random.default_rng(0).uniform(-1, 1, (2, int(np.prod(form.shape)))))
-            if form.is_bytes or not form.is_continuous:  # pixels lie in [0, 1], and 0 and 1 are always valid IDs
-                rows = rows.abs() if form.is_bytes else rows.abs().round()
+        """Return a few of the network's features of fixed, made-up inputs, or ``None`` if it fails on those.
+
+        A saved model keeps them to recognise the network later, without revealing any real sample.
+        """
+        rows = _made_up_rows(form)
         try:
-            features = self._call(rows, form).flatten()
+            features = self._batch_features(rows, form).flatten()
         except Exception:  # a user's code may refuse made-up inputs in any way
             return None
-        return features[:: -(-len(features) // _RESPONSE_SIZE)].double().tolist()
+        stride = math.ceil(len(features) / _RESPONSE_SIZE)
+        return features[::stride].double().tolist()
 
     def responds_with(self, expected: list[float], form: Form) -> bool:
-        found = self.response(form)
-        if found is None or len(found) != len(expected):
+        """Return whether the network's features of fixed inputs are close to ``expected``, an earlier ``response``."""
+        actual = self.response(form)
+        if actual is None or len(actual) != len(expected):
             return False
-        return bool(np.linalg.norm(np.subtract(found, expected)) <= _RESPONSE_TOLERANCE * np.linalg.norm(expected))
+        return bool(np.linalg.norm(np.subtract(actual, expected)) <= _RESPONSE_TOLERANCE * np.linalg.norm(expected))

@@ -1,7 +1,7 @@
-"""Pretrained encoders as format 2 ran them.
+"""Pretrained encoders as they were run by the release that wrote format 2.
 
-A stored readout is only right for the features that it was fitted on. For some encoders, format 2 resized or pooled
-otherwise than their own processor and head do, so its saved models and pickles keep those steps.
+A stored readout is only right for the features that it was fitted on. That release resized images and pooled outputs
+differently for some encoders, so its saved models and pickles keep those steps.
 """
 
 import functools
@@ -18,69 +18,89 @@ from torch_noiseinj.features.encoders.pixels import Resize, interpolation_of, wi
 from torch_noiseinj.features.encoders.texts import TextEncoder
 from torch_noiseinj.features.network import Network
 
-_LENGTH = 512  # tokens
+_MOST_TOKENS = 512  # that format 2 read of a text
+_UNCROPPED_FROM = 384  # pixels; from this side on, format 2 ignored the processor's ``crop_pct``
 
 
 @dataclass(frozen=True)
-class _Steps:
+class _Format2Preprocessing:
+    """The preprocessing of images in format 2: resize them, and then standardise each channel."""
+
     resize: Resize
     moments: tuple[Any, Any]  # the mean and the std of each channel
     channels: int
 
     def __call__(self, images: Tensor) -> Tensor:
-        mean, std = (torch.tensor(each, device=images.device).view(-1, 1, 1) for each in self.moments)
+        """Resize ``images``, subtract each channel's mean, and divide by its standard deviation."""
+        mean, std = (torch.tensor(moment, device=images.device).view(-1, 1, 1) for moment in self.moments)
         return (self.resize(with_channels(images, self.channels)) - mean) / std
 
 
 class PickledImageEncoder(ImageEncoder):
+    """An image encoder from a pickle or a saved model of format 2, which preprocesses and pools as it did then."""
+
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a pickle. One of format 2 holds loose settings instead of ``steps``, so build those from them."""
         super().__setstate__(state)
         if "steps" not in state:
             resize = Resize(state["size"], state["crop"], state["mode"])
-            self.steps = _Steps(resize, state["moments"], getattr(self.model.config, "num_channels", 3))
+            self.steps = _Format2Preprocessing(resize, state["moments"], getattr(self.model.config, "num_channels", 3))
 
     def pooled(self, output: Any) -> Tensor:
+        """Return the pooler's output if the model has a trained pooler, and otherwise the first token's last state."""
         pooled = output.get("pooler_output") if self.has_pooler else None
         return output.last_hidden_state[:, 0] if pooled is None else pooled
 
 
 class PickledTextEncoder(TextEncoder):
+    """A text encoder from a pickle of format 2, which always took the mean over the tokens, with no further layers."""
+
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a pickle of format 2, and set the attributes that it lacks to what that release always did."""
         super().__setstate__(state)
-        self.length = min(self.tokenizer.model_max_length, _LENGTH)
+        self.length = min(self.tokenizer.model_max_length, _MOST_TOKENS)
         self.poolings, self.head, self.lower_case = ["mean"], nn.Sequential(), False
 
 
-def _resize(settings: dict[str, Any], image_size: int | None) -> Resize:
+def _format2_resize(settings: dict[str, Any], image_size: int | None) -> Resize:
+    """Return the scaling and cropping that format 2 derived from the ``settings`` of an image processor.
+
+    ``image_size``, if set, replaces the processor's size.
+    """
     mode, size = interpolation_of(settings), settings["size"].get("shortest_edge")
     if image_size is not None:
         return Resize(image_size, (image_size, image_size), mode)
     crop = settings.get("crop_size") if settings.get("do_center_crop") else None
     if size and not crop:
-        return Resize(int(size / (settings.get("crop_pct") or 1)) if size < 384 else size, (size, size), mode)
+        kept_share = (settings.get("crop_pct") or 1) if size < _UNCROPPED_FROM else 1
+        return Resize(int(size / kept_share), (size, size), mode)
     size = size or (settings["size"]["height"], settings["size"]["width"])
     return Resize(size, crop and (crop["height"], crop["width"]), mode)
 
 
-def _load(name: str, image_size: int | None = None) -> nn.Module:
+def _load_as_in_format2(name: str, image_size: int | None = None) -> nn.Module:
+    """Load the image or text encoder ``name`` with the preprocessing and the pooling that format 2 used."""
     with loading(name) as (transformers, location):
         model, has_pooler = load_weights(transformers.AutoModel, location)
         model = getattr(model, "vision_model", model)
         if model.main_input_name != "pixel_values":
             tokenizer = transformers.AutoTokenizer.from_pretrained(location, trust_remote_code=False)
-            return TextEncoder(
-                model, tokenizer, min(tokenizer.model_max_length, _LENGTH), ["mean"], nn.Sequential(), False
-            )
+            length = min(tokenizer.model_max_length, _MOST_TOKENS)
+            return TextEncoder(model, tokenizer, length, poolings=["mean"], head=nn.Sequential(), lower_case=False)
         settings = transformers.AutoImageProcessor.from_pretrained(location, trust_remote_code=False).to_dict()
         moments = (settings["image_mean"], settings["image_std"]) if settings.get("do_normalize") else (0, 1)
-        steps = _Steps(_resize(settings, image_size), moments, getattr(model.config, "num_channels", 3))
+        channels = getattr(model.config, "num_channels", 3)
+        steps = _Format2Preprocessing(_format2_resize(settings, image_size), moments, channels)
         return PickledImageEncoder(model, steps, has_pooler, options_for(model, image_size))
 
 
 @dataclass(frozen=True)
 class PretrainedInFormat2(Pretrained):
+    """The feature map of a model that was saved in format 2 with ``features=pretrained``."""
+
     name = "pretrained in format 2"
 
     @functools.cached_property
     def runner(self) -> Network:
-        return self.network or self.checked(_load(**self.recipe).eval())
+        """The encoder, loaded on first use with the steps of format 2, and checked to be the same as at the fit."""
+        return self.network or self.checked(_load_as_in_format2(**self.recipe).eval())
