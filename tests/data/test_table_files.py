@@ -1,5 +1,6 @@
 """Reading tables as people save them."""
 
+import csv
 import gzip
 import io
 import re
@@ -23,6 +24,10 @@ FRAME = pd.DataFrame(
 )
 CLEAN = FRAME.to_csv(index=False)
 LINES = CLEAN.splitlines()
+# R's write.table(sep=",") quotes the row names and all text, and gives the row names no cell in the header.
+WRITTEN_BY_R = FRAME.set_axis([str(7 * i % 31) for i in range(30)]).to_csv(
+    index_label=False, quoting=csv.QUOTE_NONNUMERIC
+)
 NEW_RUN = {"name": "table", "target": "Sale Price", "missing": "impute"}
 ARFF = """% a comment
 @relation sales
@@ -100,7 +105,7 @@ VARIANTS = {
     "ARFF with a range": (ARFF.replace("größe real", "größe integer [-9,9]"), {"name": "table.arff"}),
     "notes above": ("Exported by,the shop\nRows,30\n\n" + CLEAN, {}),
     "two rows of names": ("item,item,look,outcome\n" + CLEAN, {}),
-    "R's row names": ("\n".join([LINES[0], *(f"{7 * i % 31},{line}" for i, line in enumerate(LINES[1:]))]), {}),
+    "R's row names": (WRITTEN_BY_R, {}),
     "a delimiter after each row": ("\n".join([LINES[0], *(f"{line}," for line in LINES[1:])]), {}),
     "spaces": (FRAME.to_csv(index=False, sep=" "), {}),
     "target by position": (CLEAN, {"target": 4}),
@@ -285,6 +290,15 @@ def test_what_could_be_misread_is_refused_with_its_cause(case):
     contents, message = REFUSED[case]
     with pytest.raises(ValueError, match=message):
         load(contents, missing="error")
+
+
+@pytest.mark.parametrize("column", ["count", "colour", "Sale Price"])
+@pytest.mark.parametrize("part", ["training", "test"])
+def test_a_refused_marker_of_a_missing_value_is_shown_as_written(column, part):
+    marked, options = with_cell(column, "-999"), {"missing": "error", "missing_values": [-999]}
+    Path("test.csv").write_text(marked, encoding="utf-8")
+    with pytest.raises(ValueError, match=f"1 of 30 rows have missing values: column '{column}' has '-999' in line 6"):
+        load(marked, **options) if part == "training" else load(CLEAN, test_path="test.csv", **options)
 
 
 @pytest.mark.parametrize(

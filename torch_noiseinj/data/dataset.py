@@ -20,11 +20,12 @@ from torch_noiseinj.samples.batches import Form
 from torch_noiseinj.samples.partitions import Units
 from torch_noiseinj.samples.repeats import Comparable
 
-MIN_SAMPLES = 10
+DIGEST_LENGTH = 16  # how many hexadecimal digits of a hash identify the contents of a data set
+MIN_SAMPLES = 10  # that a run needs
 
 
 class NewSamples(NamedTuple):
-    """Samples for which a saved model is asked for predictions."""
+    """Samples that a saved model has read and encoded, in order to predict for them."""
 
     batches: Iterable[Tensor]  # of rows, ready for the feature map
     shown: pd.DataFrame | None = None  # the columns that stand beside the predictions, such as the files' names
@@ -35,7 +36,7 @@ class Preprocessing(Model, ABC):
 
     @abstractmethod
     def encode(self, inputs: Any) -> Tensor:
-        """The rows of the data set's own kind of ``Inputs``."""
+        """Encode a data set's ``Inputs`` as a matrix with one row for each sample."""
 
     @abstractmethod
     def read(self, x: Any, keep: Sequence[str], options: Mapping[str, Any], may_be_sparse: bool) -> NewSamples:
@@ -67,19 +68,19 @@ class Inputs(ABC):
 
     @abstractmethod
     def take(self, rows: np.ndarray) -> Self:
-        """The inputs of the samples at those positions."""
+        """Return the inputs of the samples at those positions."""
 
     @abstractmethod
     def learn(self, scaling: str) -> Preprocessing:
-        """Learn the preprocessing from these samples."""
+        """Learn the preprocessing from these samples. ``scaling`` is the key ``data.scaling``."""
 
     @abstractmethod
     def comparable(self, following: Self | None = None) -> Comparable:
-        """These samples, and then any ``following`` ones, in the form in which repeats are looked for."""
+        """Return these samples, and then any ``following`` ones, in the form that the search for repeats takes."""
 
 
 class HeldOutPart(NamedTuple):
-    """A test part that the user gave. It has no say in how the training samples are read."""
+    """A test part that the user gave. It does not influence how the training samples are read."""
 
     inputs: Any  # of the same kind as the training part's
     y: Array
@@ -89,6 +90,8 @@ class HeldOutPart(NamedTuple):
 
 @dataclass(frozen=True)
 class Dataset:
+    """The user's samples, read and checked, but not yet split or scaled."""
+
     inputs: Inputs
     target: Target
     units: Units | None  # the samples' groups or times

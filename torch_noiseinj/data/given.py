@@ -9,67 +9,81 @@ from torch_noiseinj.config.data import SourceOptions
 from torch_noiseinj.data.dataset import Dataset, Preprocessing
 from torch_noiseinj.data.loading import load_arrays, load_bundled_table, load_table
 from torch_noiseinj.data.source import AllRows, Size, Split, register
-from torch_noiseinj.data.splits import OwnTest, Partitioned
+from torch_noiseinj.data.splits import GivenTestPart, Partitioned
 from torch_noiseinj.data.target import class_numbers
 
 
 class Given(Partitioned):
-    """Base class. A subclass sets ``name`` and defines ``load``."""
+    """Base class of the sources that split a user's ``Dataset``. A subclass sets ``name`` and defines ``load``."""
 
     keys: ClassVar[tuple[str, ...]] = (*Partitioned.keys, "data.group", "data.time")
 
     def __init__(self, options: SourceOptions, dataset: Dataset | None = None) -> None:
-        """A ``dataset`` takes the place of the files that the options would name."""
+        """Load the data set, unless ``dataset`` gives one that is already in memory, and plan its splits."""
         super().__init__(options)
         self.dataset = dataset = dataset or self.load(options)
-        inputs, (y, classes), test = dataset.inputs, dataset.target, dataset.test
+        inputs, test = dataset.inputs, dataset.test
+        y, classes = dataset.target
         self.task = "regression" if classes is None else "classification"
         self.class_names = None if classes is None else list(map(str, classes))
-        self.inputs, self.form, self.spread = inputs.width, inputs.form, dataset.spread
-        self.is_sparse, self.is_wide, self.sources = inputs.is_sparse, inputs.is_wide, dataset.sources
-        own_test = test and OwnTest(test.y, inputs.comparable(test.inputs), test.groups, test.in_training_group)
-        how_it_is_split = self.plan(inputs.comparable(), y, dataset.units, own_test)
+        self.inputs = inputs.width
+        self.form = inputs.form
+        self.is_sparse = inputs.is_sparse
+        self.is_wide = inputs.is_wide
+        self.spread = dataset.spread
+        self.sources = dataset.sources
+        test_part = test and GivenTestPart(test.y, inputs.comparable(test.inputs), test.groups, test.in_training_group)
+        split_notes = self.plan(inputs.comparable(), y, dataset.units, test_part)
         self.digest = dataset.digest + self.repeats_digest
-        self.description = [*dataset.description, *how_it_is_split]
+        self.description = [*dataset.description, *split_notes]
 
     @staticmethod
     def load(options: SourceOptions) -> Dataset:
+        """Read the data set that the options name."""
         raise NotImplementedError
 
     def cautions(self) -> list[str]:
+        """Return the data set's warnings, and one more if a given test part has only a single class."""
         cautions, test = list(self.dataset.cautions), self.dataset.test
         if test is not None and self.class_names and len(present := set(class_numbers(test.y))) == 1:
             label = self.class_names[present.pop()]
             cautions.append(f"every test target is {label}. If that stands for hidden targets, leave the test part out")
         return cautions
 
-    def _learnt_from(self, rows: np.ndarray) -> tuple[Preprocessing, torch.Tensor, torch.Tensor]:
-        """The preprocessing that is learnt from those samples, and their x and y."""
+    def _learn_and_encode(self, rows: np.ndarray) -> tuple[Preprocessing, torch.Tensor, torch.Tensor]:
+        """Learn the preprocessing from the samples at ``rows``, and return it with their encoded x and y."""
         inputs = self.dataset.inputs.take(rows)
         preprocessing = inputs.learn(self.options.data.scaling)
         return preprocessing, preprocessing.encode(inputs), torch.from_numpy(self.dataset.target.y[rows])
 
     def split(self, seed: int, size: Size) -> Split:
-        dataset, (train, test) = self.dataset, self.rows(seed)
-        preprocessing, x, y = self._learnt_from(train)
-        test_inputs, y_test = (dataset.inputs, dataset.target.y) if dataset.test is None else dataset.test[:2]
+        """Split the samples for this seed, and encode both parts with the statistics of the training part."""
+        dataset = self.dataset
+        train, test = self.rows(seed)
+        preprocessing, x, y = self._learn_and_encode(train)
+        test_inputs = dataset.inputs if dataset.test is None else dataset.test.inputs
+        y_test = dataset.target.y if dataset.test is None else dataset.test.y
         x_test = preprocessing.encode(test_inputs.take(test))
         return Split(x, y, x_test, torch.from_numpy(y_test[test]), **self.relations(train, test))
 
     def all_rows(self, seed: int) -> AllRows:
         rows = self.final_rows(seed)
-        preprocessing, x, y = self._learnt_from(rows)
+        preprocessing, x, y = self._learn_and_encode(rows)
         return AllRows(x, y, self.dataset.target.classes, preprocessing, self.units_of(rows))
 
 
 @register
 class Table(Given):
+    """The rows of a table, in a file or a data frame."""
+
     name = "table"
     keys = (*Given.keys, "data.path", "data.test_path", "data.text")
     load = staticmethod(load_table)
 
 
 class _BundledTable(Given):
+    """A table that comes with scikit-learn."""
+
     load = staticmethod(load_bundled_table)
 
 
@@ -90,6 +104,8 @@ class Diabetes(_BundledTable):
 
 @register
 class Arrays(Given):
+    """Samples that are arrays of one shape, or texts."""
+
     name = "arrays"
     keys = (*Given.keys, "data.path", "data.test_path")
     load = staticmethod(load_arrays)

@@ -10,19 +10,21 @@ import numpy as np
 import pandas as pd
 
 from torch_noiseinj.config.data import DataOptions
-from torch_noiseinj.data.columns.fields import Reader
+from torch_noiseinj.data.columns.fields import ColumnParser
 from torch_noiseinj.data.columns.target import read_target
-from torch_noiseinj.data.columns.units import find_subjects, read_groups, with_own_groups
-from torch_noiseinj.data.readers.cells import as_text, place, without
+from torch_noiseinj.data.columns.units import fill_missing_groups, find_subjects, read_groups
+from torch_noiseinj.data.readers.cells import as_text, describe_first_cell, mask_missing_values
 from torch_noiseinj.data.readers.folders import class_folders, files_in, images_in
-from torch_noiseinj.data.readers.names import Names, fold, listed
+from torch_noiseinj.data.readers.names import ColumnFinder, listed, normalize_name
 from torch_noiseinj.data.readers.options import ReadRequest
 from torch_noiseinj.data.readers.table_files import TABLE_SUFFIXES, read_table
 
-_USUAL_TARGETS = ("label", "labels", "class", "target", "category")
+_USUAL_TARGETS = ("label", "labels", "class", "target", "category")  # column names that need no data.target
 
 
 class LabelledFiles(NamedTuple):
+    """Image files with the label of each, their groups if they have any, and notes for the user."""
+
     paths: list[Path]
     labels: np.ndarray
     groups: np.ndarray | None
@@ -30,22 +32,22 @@ class LabelledFiles(NamedTuple):
 
 
 def label_by_folders(folder: Path) -> LabelledFiles:
-    """Each image gets the name of its class's folder."""
+    """Label each image below ``folder`` with the name of its class's subfolder."""
     if not folder.is_dir():
         raise ValueError(f"there is no folder {str(folder)!r}")
-    labels = {path: each.name for each in class_folders(folder) for path in images_in(each)}
+    labels = {path: subfolder.name for subfolder in class_folders(folder) for path in images_in(subfolder)}
     if not labels:
         raise ValueError(
             f"{str(folder)!r} must hold a folder of images for each class, or IDX files; or set data.labels to a table "
             "of the images' labels"
         )
-    others = sorted({*files_in(folder)} - {*labels})
-    notes = [f"Left out what is no image in a class's folder: {listed(each.name for each in others)}."]
-    return LabelledFiles(list(labels), np.array(list(labels.values())), None, notes if others else [])
+    other_files = sorted({*files_in(folder)} - {*labels})
+    notes = [f"Left out what is no image in a class's folder: {listed(file.name for file in other_files)}."]
+    return LabelledFiles(list(labels), np.array(list(labels.values())), None, notes if other_files else [])
 
 
 def _named_table(options: DataOptions) -> Path | None:
-    """``data.target`` may name the file of the labels, as it does for a lone array."""
+    """Return the table of labels that ``data.labels`` names, or that ``data.target`` does if it is a file."""
     if options.labels is not None:
         return Path(options.labels).expanduser()
     path = Path(options.target or "").expanduser()
@@ -53,22 +55,22 @@ def _named_table(options: DataOptions) -> Path | None:
 
 
 def find_label_table(folder: Path, root: Path, options: DataOptions) -> Path | None:
-    """The table that labels the images in ``folder``, which is ``root`` or one of its parts.
+    """Return the table that labels the images in ``folder``, which is ``root`` or one of its parts, or ``None``.
 
-    That is the one that the keys name, or else the only one that lies in the folder or in ``root``. A folder for each
-    class goes before such a table, unless ``data.target`` asks for a column.
+    That is the one that the keys name, or else the only one that lies in the folder or in ``root``. If the images lie
+    in a folder for each class, no table is sought, unless ``data.target`` asks for a column.
     """
     if named := _named_table(options):
         return named
     if not folder.is_dir() or (options.target is None and len(class_folders(folder)) > 1):
         return None
-    for place_of_tables in (folder, root):
-        tables = [path for path in sorted(place_of_tables.iterdir()) if path.suffix.lower() in TABLE_SUFFIXES]
+    for searched_folder in (folder, root):
+        tables = [path for path in sorted(searched_folder.iterdir()) if path.suffix.lower() in TABLE_SUFFIXES]
         tables = [path for path in tables if folder.name.lower() in path.stem.lower()] or tables
         if len(tables) > 1:
             names = listed(path.name for path in tables)
             raise ValueError(
-                f"{str(place_of_tables)!r} holds the tables {names}; set data.labels to that of the labels"
+                f"{str(searched_folder)!r} holds the tables {names}; set data.labels to that of the labels"
             )
         if tables:
             return tables[0]
@@ -76,7 +78,7 @@ def find_label_table(folder: Path, root: Path, options: DataOptions) -> Path | N
 
 
 def _spellings(table: Path, folders: list[Path]) -> list[Callable[[Path], str]]:
-    """The ways in which a table may name an image: by its path from the table or a folder, or its name or stem."""
+    """Return a function for each way in which a table may name an image: by various paths, its name, or its stem."""
 
     def from_folder(path: Path) -> str:
         return next(path.relative_to(folder).as_posix() for folder in folders if path.is_relative_to(folder))
@@ -90,64 +92,102 @@ def _spellings(table: Path, folders: list[Path]) -> list[Callable[[Path], str]]:
     ]
 
 
-def _find_files(frame: pd.DataFrame, table: Path, folders: list[Path], images: list[Path]) -> tuple[str, pd.Series]:
-    """The column that names the most images, and the image of each row."""
-    best: tuple[int, str, pd.Series, pd.Series] | None = None
+def _best_file_column(
+    frame: pd.DataFrame, table: Path, folders: list[Path], images: list[Path]
+) -> tuple[str, pd.Series, pd.Series]:
+    """Find the column that names the most images, in any one way of spelling them.
+
+    Return its name, its cells as file names, and the images indexed by that spelling.
+    """
+    best, most_matches = None, 0
     for spelling in _spellings(table, folders):
-        by_name = pd.Series(images, [spelling(path) for path in images])
+        images_by_name = pd.Series(images, [spelling(path) for path in images])
         for column, cells in frame.items():
             names = as_text(cells).str.replace("\\", "/").str.removeprefix("./")
-            count = names[names.isin(by_name.index)].nunique()
-            if count > (0 if best is None else best[0]):
-                best = count, column, names, by_name
+            matches = names[names.isin(images_by_name.index)].nunique()
+            if matches > most_matches:
+                best, most_matches = (column, names, images_by_name), matches
     if best is None:
-        raise ValueError(f"no column of {table.name} names the images, such as {images[0].name!r}")
-    _, column, names, by_name = best
-    is_shared = by_name.index.duplicated(keep=False)
-    if (unclear := names.isin(by_name.index[is_shared])).any():
-        raise ValueError(f"{place(frame[column], unclear)}, which several images are called; give their paths instead")
-    if (repeated := names.duplicated()).any():
-        raise ValueError(f"{place(frame[column], repeated)} for the second time; give each image one row")
-    if (absent := ~names.isin(by_name.index)).any():
-        more = f", nor {absent.sum() - 1:,} more" if absent.sum() > 1 else ""
-        raise ValueError(f"{place(frame[column], absent)}, but there is no such image{more}. Remove such rows")
-    return column, names.map(by_name[~is_shared])
+        raise ValueError(
+            f"no column of {table.name} names the images, such as {images[0].name!r}. Add a column of their file names"
+        )
+    return best
 
 
-def _target_column(frame: pd.DataFrame, file_column: str, asked: str | None) -> str:
-    if asked is not None:
-        return Names(frame).find(asked, "data.target")
+def _find_files(frame: pd.DataFrame, table: Path, folders: list[Path], images: list[Path]) -> tuple[str, pd.Series]:
+    """Return the column of a table of labels that names the images, and the image file of each row.
+
+    A name that fits several images, comes twice, or fits none is an error.
+    """
+    column, names, images_by_name = _best_file_column(frame, table, folders, images)
+    cells = frame[column]
+    is_shared = images_by_name.index.duplicated(keep=False)
+    if (is_ambiguous := names.isin(images_by_name.index[is_shared])).any():
+        raise ValueError(
+            f"{describe_first_cell(cells, is_ambiguous)}, which several images are called; give their paths instead"
+        )
+    if (is_repeated := names.duplicated()).any():
+        raise ValueError(f"{describe_first_cell(cells, is_repeated)} for the second time; give each image one row")
+    if (is_absent := ~names.isin(images_by_name.index)).any():
+        more = f", nor {is_absent.sum() - 1:,} more" if is_absent.sum() > 1 else ""
+        raise ValueError(f"{describe_first_cell(cells, is_absent)}, but there is no such image{more}. Remove such rows")
+    return column, names.map(images_by_name[~is_shared])
+
+
+def _target_column(frame: pd.DataFrame, file_column: str, target_key: str | None) -> str:
+    """Return the column of labels: the one that ``data.target`` names, one named like "label", or the only other."""
+    if target_key is not None:
+        return ColumnFinder(frame).find(target_key, "data.target")
     others = [name for name in frame if name != file_column]
-    usual = [name for name in others if fold(name) in _USUAL_TARGETS]
+    usual = [name for name in others if normalize_name(name) in _USUAL_TARGETS]
     if len(candidates := usual or others) != 1:
         raise ValueError(f"set data.target to the column that holds the labels. The columns are {listed(frame)}")
     return candidates[0]
 
 
-def _read_labels(table: Path, folders: list[Path], images: list[Path], options: DataOptions) -> LabelledFiles:
-    asked = None if options.labels is None and _named_table(options) else options.target
-    request = ReadRequest(options, asked or "1", "data.")
-    cells = read_table(table, request)
-    frame = pd.DataFrame({name: without(column, options.missing_values) for name, column in cells.frame.items()})
-    file_column, paths = _find_files(frame, table, folders, images)
-    name = _target_column(frame, file_column, asked)
-    cells.check_readable([name])
-    reader = Reader(cells._replace(frame=frame), request, lambda: [name])
-    column = read_target(reader, name, options.task, False)
-    notes, groups = [f"The labels are the column {name!r} of {table.name}.", *cells.notes, *column.notes], None
+def _read_image_groups(
+    parser: ColumnParser, label_column: str, table: Path, options: DataOptions
+) -> tuple[pd.Series | None, list[str]]:
+    """Return each row's group, from ``data.group`` or a column of subjects, and a note if it was found unasked."""
+    frame = parser.frame
     if options.group is not None:
-        groups = with_own_groups(read_groups(frame[Names(frame).find(options.group, "data.group")]), table.name)
-    elif options.split == "auto" and (subjects := find_subjects({each: reader for each in frame if each != name})):
-        groups, notes = subjects.together, [*notes, subjects.note]
-    rows = column.values.notna()
-    labels = column.values[rows].to_numpy()
-    with contextlib.suppress(TypeError):  # text
+        column = ColumnFinder(frame).find(options.group, "data.group")
+        return fill_missing_groups(read_groups(frame[column]), table.name), []
+    if options.split == "auto" and (
+        subjects := find_subjects({name: parser for name in frame if name != label_column})
+    ):
+        return subjects.groups_or_times, [subjects.note]
+    return None, []
+
+
+def _read_labels(table: Path, folders: list[Path], images: list[Path], options: DataOptions) -> LabelledFiles:
+    """Read a table of labels, and match its rows to the ``images``. Rows without a label are left out."""
+    target_names_table = options.labels is None and _named_table(options)
+    target_key = None if target_names_table else options.target
+    request = ReadRequest(options, anchor=target_key or "1", prefix="data.")
+    cells = read_table(table, request)
+    frame = pd.DataFrame(
+        {name: mask_missing_values(column, options.missing_values) for name, column in cells.frame.items()}
+    )
+    file_column, paths = _find_files(frame, table, folders, images)
+    label_column = _target_column(frame, file_column, target_key)
+    cells.check_readable([label_column])
+    parser = ColumnParser(cells._replace(frame=frame), request, number_columns=[label_column])
+    target = read_target(parser, label_column, options.task, categorical=False)
+    groups, group_notes = _read_image_groups(parser, label_column, table, options)
+    notes = [f"The labels are the column {label_column!r} of {table.name}.", *cells.notes, *target.notes, *group_notes]
+
+    has_label = target.values.notna()
+    labels = target.values[has_label].to_numpy()
+    with contextlib.suppress(TypeError):  # whole numbers become integers, and text stays as it is
         labels = labels if (labels % 1).any() else labels.astype(np.int64)
-    return LabelledFiles(paths[rows].tolist(), labels, None if groups is None else groups[rows].to_numpy(), notes)
+    return LabelledFiles(
+        paths[has_label].tolist(), labels, None if groups is None else groups[has_label].to_numpy(), notes
+    )
 
 
 def label_by_table(table: Path, folders: list[Path], options: DataOptions) -> list[LabelledFiles]:
-    """The labelled images in each of the ``folders``, in the order of their paths."""
+    """Label the images in each of the ``folders`` from one table, and return them in the order of their paths."""
     images = [images_in(folder) for folder in folders]
     if not images[0]:
         raise ValueError(f"{str(folders[0])!r} holds no images")
@@ -155,9 +195,11 @@ def label_by_table(table: Path, folders: list[Path], options: DataOptions) -> li
         labelled = _read_labels(table, folders, [path for paths in images for path in paths], options)
     except ValueError as error:
         raise ValueError(f"the table of labels: {error}") from None
-    row_of, parts = {path: row for row, path in enumerate(labelled.paths)}, list[LabelledFiles]()
+    row_of = {path: row for row, path in enumerate(labelled.paths)}
+    parts: list[LabelledFiles] = []
     for folder, paths in zip(folders, images, strict=True):
-        rows, notes = [row_of[path] for path in paths if path in row_of], [] if parts else list(labelled.notes)
+        rows = [row_of[path] for path in paths if path in row_of]
+        notes = [] if parts else list(labelled.notes)  # the notes on the table go with the first folder only
         if unlabelled := [path.name for path in paths if path not in row_of]:
             notes.append(
                 f"Left out {len(unlabelled):,} images in {folder.name!r} without a label: {listed(unlabelled)}."

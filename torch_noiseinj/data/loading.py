@@ -12,7 +12,7 @@ from torch_noiseinj.config.data import COLUMN_KEYS, DataOptions, SourceOptions
 from torch_noiseinj.data.arrays import are_pillow_images, array_dataset
 from torch_noiseinj.data.dataset import Dataset
 from torch_noiseinj.data.readers.grids import cells_of
-from torch_noiseinj.data.readers.images import common_shape, read_images, read_like
+from torch_noiseinj.data.readers.images import common_shape, read_images, read_new_images
 from torch_noiseinj.data.readers.options import ReadRequest
 from torch_noiseinj.data.readers.table_files import format_of, read_table
 from torch_noiseinj.data.sample_files import Samples, read_samples
@@ -27,51 +27,56 @@ class Frames(NamedTuple):
 
 
 def _refuse_unused(data: DataOptions, used: tuple[str, ...], has_test: bool, what: str) -> None:
+    """Raise an error if the user set a ``data`` key outside ``used``. ``what`` names the data in the message.
+
+    ``data.test_fraction`` is allowed too, unless the data has a test part of its own.
+    """
     data.refuse_unused((*used, "test_fraction"), what)
     if has_test:
         data.refuse_unused(used, "data with its own test part")
 
 
 def load_table(options: SourceOptions, frames: Frames | None = None) -> Dataset:
-    """The table in the file ``data.path``, or else in ``frames``."""
+    """Return the data set of the table in ``frames``, or without those, of the one in the file ``data.path``."""
     data = options.data
-    used: tuple[str, ...] = (*COLUMN_KEYS, "text", "target")
+    used_keys: tuple[str, ...] = (*COLUMN_KEYS, "text", "target")
     test: Path | pd.DataFrame | None = None if frames is None else frames.test
     if test is None and data.test_path is not None:
         test = Path(data.test_path).expanduser()
         try:
-            used = (*used, "test_path", *format_of(test).options)
+            used_keys = (*used_keys, "test_path", *format_of(test).options)
         except ValueError as error:
             raise ValueError(f"data.test_path: {error}") from None
     if frames is not None:
-        _refuse_unused(data, used, test is not None, "a table that is in memory")
+        _refuse_unused(data, used_keys, test is not None, "a table that is in memory")
         return table_dataset(cells_of(frames.train), ReadRequest(data, data.target or "target", "data."), test, options)
     if data.path is None:
         raise ValueError("data=table needs data.path=FILE")
     path = Path(data.path).expanduser()
-    kind = format_of(path)
-    _refuse_unused(data, (*used, "path", *kind.options), test is not None, path.name)
-    if (target := data.target or kind.default_target) is None:
+    file_format = format_of(path)
+    _refuse_unused(data, (*used_keys, "path", *file_format.options), test is not None, path.name)
+    if (target := data.target or file_format.default_target) is None:
         raise ValueError("data=table needs data.target=COLUMN, the column to predict")
     request = ReadRequest(data, target, "data.", dropped=len(data.drop))
     return table_dataset(read_table(path, request), request, test, options)
 
 
 def load_bundled_table(options: SourceOptions) -> Dataset:
-    """One of the tables that come with scikit-learn."""
+    """Return the data set of the table that scikit-learn bundles under the name ``data.name``."""
     from sklearn import datasets  # slow to import
 
     return load_table(options, Frames(getattr(datasets, f"load_{options.data.name}")(as_frame=True).frame))
 
 
 def _is_matrix(x: Any) -> bool:
+    """Return whether ``x`` is a dense batch in which each sample is a flat row."""
     if is_sparse(x) or (isinstance(x, list | tuple) and not x):
         return False
     return np.ndim(x[0]) == 1 if isinstance(x, list | tuple) else np.ndim(x) == 2
 
 
 def _needs_a_table(x: Any, data: DataOptions) -> bool:
-    """Whether a matrix has keys for its columns, missing values, or cells that are no numbers."""
+    """Return whether a matrix must be read as a table: keys name its columns, or it has missing values or text."""
     if any(map(data.is_set, COLUMN_KEYS)):
         return True
     if torch.is_tensor(x):
@@ -81,23 +86,27 @@ def _needs_a_table(x: Any, data: DataOptions) -> bool:
 
 
 def _with_pixels(samples: Samples, data: DataOptions) -> Samples:
-    """Pillow's images are read as image files are."""
+    """Convert samples that are Pillow's images into arrays of pixels, just as image files are read."""
     shape, notes = common_shape(samples.train.x, data.image_size)
     pixels, test = read_images(samples.train.x, shape), samples.test
     if test is not None and are_pillow_images(test.x):
-        test = test._replace(x=read_like(test.x, shape, pixels.deep_range))
+        test = test._replace(x=read_new_images(test.x, shape, pixels.deep_range))
     train = samples.train._replace(x=pixels.values)
     return Samples(train, test, (*samples.notes, *notes), ("image_size",), pixels.deep_range)
 
 
 def load_arrays(options: SourceOptions, samples: Samples | None = None) -> Dataset:
-    """The arrays or images in the file or folder ``data.path``, or else in ``samples``."""
-    data, samples = options.data, samples or read_samples(options)
+    """Return the data set of ``samples``, or without those, of the arrays or images at ``data.path``."""
+    data = options.data
+    samples = samples or read_samples(options)
     if are_pillow_images(samples.train.x):
         samples = _with_pixels(samples, data)
-    parts, has_test = [part.x for part in samples[:2] if part is not None], samples.test is not None
+    parts = [part.x for part in (samples.train, samples.test) if part is not None]
+    has_test = samples.test is not None
     if data.name == "images" or not all(map(_is_matrix, parts)):
         _refuse_unused(data, samples.used_keys, has_test, "these samples")
         return array_dataset(samples, options)
     _refuse_unused(data, (*samples.used_keys, *COLUMN_KEYS), has_test, "a matrix")
-    return (matrix_dataset if any(_needs_a_table(x, data) for x in parts) else array_dataset)(samples, options)
+    if any(_needs_a_table(x, data) for x in parts):
+        return matrix_dataset(samples, options)
+    return array_dataset(samples, options)

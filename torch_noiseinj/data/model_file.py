@@ -22,17 +22,21 @@ from torch_noiseinj.features import FEATURE_MAPS, FeatureMap
 from torch_noiseinj.migrations.encoders import PretrainedInFormat2
 from torch_noiseinj.migrations.models import MODEL_FORMAT, migrated_model
 
-MODEL = "model.npz"
-_OF_FEATURES = "features."  # starts the names of the feature map's arrays, except that of the matrix F
+MODEL = "model.npz"  # the file's name in the folder of a run
+_FEATURES_PREFIX = "features."  # starts the names of the feature map's arrays, except that of the matrix F
 
 
 class Metadata(Model):
-    classes: list[Any] | None
+    """What a saved model records besides its parameters and its preprocessing."""
+
+    classes: list[Any] | None  # their labels; None for regression
     logits: bool = False  # whether the outputs give probabilities
     training: dict[str, Any]  # how the model was fitted; for the record only
 
 
-class Contents(NamedTuple):
+class ModelContents(NamedTuple):
+    """Everything that a model's file holds, which is also the fields of a ``SavedModel``."""
+
     features: FeatureMap
     weights: Array
     intercept: Array
@@ -40,68 +44,80 @@ class Contents(NamedTuple):
     metadata: Metadata
 
 
-def pack(contents: Contents) -> bytes:
+def pack(contents: ModelContents) -> bytes:
+    """Return the bytes of a model's file: an NPZ archive of its arrays, with all else as JSON under ``metadata``."""
     features, weights, intercept, preprocessing, metadata = contents
     arrays: dict[str, Any] = {"weights": weights, "intercept": intercept}
     for name, tensor in features.tensors.items():
-        arrays[name if name == "matrix" else _OF_FEATURES + name] = tensor.numpy()
+        arrays[name if name == "matrix" else _FEATURES_PREFIX + name] = tensor.numpy()
     if isinstance(preprocessing, ArrayPreprocessing):
         arrays |= {name: tensor.numpy() for name, tensor in preprocessing.scaling._asdict().items()}
-    about = {
+    description = {
         "format": MODEL_FORMAT,
         "features": {"name": features.name, "fields": features.plain_fields},
         "arrays" if isinstance(preprocessing, ArrayPreprocessing) else "table": preprocessing.model_dump(),
         **metadata.model_dump(),
     }
     file = io.BytesIO()
-    np.savez(file, metadata=json.dumps(about), **arrays)
+    np.savez(file, metadata=json.dumps(description), **arrays)
     return file.getvalue()
 
 
-def _features(about: dict[str, Any], arrays: dict[str, Array], where: str) -> FeatureMap:
-    kinds = FEATURE_MAPS | {PretrainedInFormat2.name: PretrainedInFormat2}
-    if about["name"] not in kinds:
-        raise NewerFormatError(where, f"features={about['name']}")
-    kind = kinds[about["name"]]
-    fields = about["fields"] | {name.removeprefix(_OF_FEATURES): torch.from_numpy(a) for name, a in arrays.items()}
-    if unknown := fields.keys() - {field.name for field in dataclasses.fields(kind)}:
-        raise NewerFormatError(where, f"the unknown field {min(unknown)}")
-    return kind.restored(fields)
+def _restore_features(description: dict[str, Any], arrays: dict[str, Array], file_label: str) -> FeatureMap:
+    """Rebuild a feature map from its stored ``description`` and arrays.
+
+    A kind of map or a field that this release does not know raises ``NewerFormatError``.
+    """
+    feature_maps = FEATURE_MAPS | {PretrainedInFormat2.name: PretrainedInFormat2}
+    if description["name"] not in feature_maps:
+        raise NewerFormatError(file_label, f"features={description['name']}")
+    feature_map = feature_maps[description["name"]]
+    fields = description["fields"] | {
+        name.removeprefix(_FEATURES_PREFIX): torch.from_numpy(array) for name, array in arrays.items()
+    }
+    if unknown := fields.keys() - {field.name for field in dataclasses.fields(feature_map)}:
+        raise NewerFormatError(file_label, f"the unknown field {min(unknown)}")
+    return feature_map.restored(fields)
 
 
-def _contents(about: dict[str, Any], arrays: dict[str, Array], where: str) -> Contents:
-    if about["format"] > MODEL_FORMAT:
-        raise NewerFormatError(where, f"format {about['format']}")
-    about = migrated_model(about)
-    del about["format"]
-    weights, intercept, features = arrays.pop("weights"), arrays.pop("intercept"), about.pop("features")
+def _restore_contents(description: dict[str, Any], arrays: dict[str, Array], file_label: str) -> ModelContents:
+    """Rebuild a model from the JSON ``description`` and the arrays of its file, migrating an older format."""
+    if description["format"] > MODEL_FORMAT:
+        raise NewerFormatError(file_label, f"format {description['format']}")
+    description = migrated_model(description)
+    del description["format"]
+    weights, intercept, features = arrays.pop("weights"), arrays.pop("intercept"), description.pop("features")
     try:
-        if "arrays" in about:
+        if "arrays" in description:
             scaling = Scaling(*(torch.from_numpy(arrays.pop(name)) for name in Scaling._fields))
-            preprocessing: Preprocessing = ArrayPreprocessing(**about.pop("arrays"), scaling=scaling)
+            preprocessing: Preprocessing = ArrayPreprocessing(**description.pop("arrays"), scaling=scaling)
         else:
-            preprocessing = TablePreprocessing(**about.pop("table"))
-        return Contents(_features(features, arrays, where), weights, intercept, preprocessing, Metadata(**about))
+            preprocessing = TablePreprocessing(**description.pop("table"))
+        return ModelContents(
+            _restore_features(features, arrays, file_label), weights, intercept, preprocessing, Metadata(**description)
+        )
     except ValidationError as error:
         if names := unknown_fields(error):
-            raise NewerFormatError(where, f"the unknown field {names[0]}") from None
+            raise NewerFormatError(file_label, f"the unknown field {names[0]}") from None
         raise
 
 
-def unpack(file: Path | io.BytesIO, where: str) -> Contents:
-    """``where`` is how messages call the file."""
+def unpack(file: Path | io.BytesIO, file_label: str) -> ModelContents:
+    """Read a model's file without running any code from it. ``file_label`` is what error messages call the file."""
     try:
         with np.load(file, allow_pickle=False) as stored:
             arrays = dict(stored)
-        return _contents(json.loads(arrays.pop("metadata").item()), arrays, where)
+        return _restore_contents(json.loads(arrays.pop("metadata").item()), arrays, file_label)
     except (NewerFormatError, FileNotFoundError, PermissionError):
         raise
     except (*DAMAGE, AttributeError) as error:
-        raise ValueError(f"{where} is not a model saved by noiseinj, or is damaged") from error
+        raise ValueError(f"{file_label} is not a model saved by noiseinj, or is damaged") from error
 
 
-def from_pickled_fields(state: dict[str, Any], where: str) -> Contents:
-    """A pickle in format 1 holds the model's fields, and not its file."""
-    about = state["metadata"].fields
+def from_pickled_fields(state: dict[str, Any], file_label: str) -> ModelContents:
+    """Rebuild a model from the state of a pickle in format 1, which holds its fields and not its file."""
+    description = state["metadata"].fields
     arrays = {name: state[name] for name in ("matrix", "weights", "intercept")}
-    return _contents(about | {"columns": [column.fields for column in about["columns"]]}, arrays, where)
+    return _restore_contents(
+        description | {"columns": [column.fields for column in description["columns"]]}, arrays, file_label
+    )

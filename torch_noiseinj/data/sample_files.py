@@ -9,20 +9,23 @@ from torch_noiseinj._util.tensors import is_sparse
 from torch_noiseinj.config.data import SourceOptions
 from torch_noiseinj.data.image_labels import LabelledFiles, find_label_table, label_by_folders, label_by_table
 from torch_noiseinj.data.readers.array_files import read_arrays
-from torch_noiseinj.data.readers.folders import TEST_NAMES, Parts, idx_parts, image_parts, images_in
-from torch_noiseinj.data.readers.images import Range, common_shape, read_images, read_like
+from torch_noiseinj.data.readers.folders import TEST_NAMES, PartPaths, idx_parts, image_parts, images_in
+from torch_noiseinj.data.readers.images import PixelRange, common_shape, read_images, read_new_images
 from torch_noiseinj.data.readers.libsvm import is_libsvm, read_libsvm
 from torch_noiseinj.data.readers.limits import MAX_CELLS
 from torch_noiseinj.data.readers.names import listed
 from torch_noiseinj.data.readers.table_files import format_of
 from torch_noiseinj.features import Identity
 
+# The names under which a file of several arrays may hold its inputs and its targets, in order of preference.
 _INPUT_NAMES = ("x", "images", "inputs", "data", "features", "embeddings", "fea", "arr_0")
 _TARGET_NAMES = ("y", "labels", "label", "targets", "target", "gnd", "arr_1")
-_FILE_KEYS = ("path", "test_path", "target")
+_FILE_KEYS = ("path", "test_path", "target")  # the data keys that apply to a file of arrays
 
 
 class Labelled(NamedTuple):
+    """The inputs and the targets of a training or a test part, in whatever form they were given."""
+
     x: Any
     y: Any
     groups: Any = None
@@ -35,78 +38,107 @@ class Samples(NamedTuple):
     train: Labelled
     test: Labelled | None = None
     notes: tuple[str, ...] = ()
-    used_keys: tuple[str, ...] = ()  # of the group ``data``, those that reading them has honoured
-    deep_range: Range | None = None  # by which images of more than 8 bits have been scaled
+    used_keys: tuple[str, ...] = ()  # the ``data`` keys that applied in reading them; setting others is an error
+    deep_range: PixelRange | None = None  # by which images of more than 8 bits have been scaled
     first_index: int = 1  # from which a LIBSVM file counts its columns
 
 
-def _find(arrays: Mapping[str, Any], names: tuple[str, ...], part: str = "") -> Any:
-    """The first array with one of the ``names``, such as x; or for a part, with a name such as x_train or trainX."""
+def _find_array(arrays: Mapping[str, Any], names: tuple[str, ...], part: str = "") -> Any:
+    """Return the first array with one of the ``names``, such as x, or ``None``.
+
+    With a ``part`` such as "train", the name must be one like x_train or trainX. Case and underscores are ignored.
+    """
     folded = {str(name).lower().replace("_", ""): array for name, array in arrays.items()}
     spellings = (spelling.lower().replace("_", "") for name in names for spelling in (name + part, part + name))
     return next((folded[spelling] for spelling in spellings if spelling in folded), None)
 
 
 def inputs_in(path: Path, first_index: int, shape: tuple[int, ...] | None) -> Any:
-    """The inputs in a file of new samples, for a model whose samples have that ``shape``."""
+    """Read the inputs from a file of new samples, in LIBSVM's format or of arrays.
+
+    A LIBSVM file does not state its columns, so they follow the model's ``first_index`` and the ``shape`` of its
+    samples.
+    """
     if is_libsvm(path):
         return read_libsvm(path).columns(first_index, (shape and shape[0]) or None)
     arrays = read_arrays(path)
-    found = next(iter(arrays.values())) if len(arrays) == 1 else _find(arrays, _INPUT_NAMES)
-    if found is None:
+    inputs = next(iter(arrays.values())) if len(arrays) == 1 else _find_array(arrays, _INPUT_NAMES)
+    if inputs is None:
         raise ValueError(f"{path.name} holds {listed(arrays)}; name its inputs x")
-    return found
+    return inputs
 
 
 def _labels_beside(path: Path) -> Path:
-    """train-images-idx3-ubyte has train-labels-idx1-ubyte, and x_test.npy has y_test.npy."""
+    """Return the file of targets that belongs to a file of inputs, or raise an error if it does not exist.
+
+    train-images-idx3-ubyte has train-labels-idx1-ubyte, and x_test.npy has y_test.npy.
+    """
     name = re.sub(r"(?i)images", "labels", path.name).replace("idx3", "idx1")
-    other = path.with_name(re.sub(r"(?<![A-Za-z])[xX](?![A-Za-z])", "y", name))
-    if other == path or not other.is_file():
-        beside = "" if other == path else f", or put a {other.name} beside it"
-        raise ValueError(f"{path.name} has no targets; set data.target to their file{beside}")
-    return other
+    labels_path = path.with_name(re.sub(r"(?<![A-Za-z])[xX](?![A-Za-z])", "y", name))
+    if labels_path == path or not labels_path.is_file():
+        alternative = "" if labels_path == path else f", or put a {labels_path.name} beside it"
+        raise ValueError(f"{path.name} has no targets; set data.target to their file{alternative}")
+    return labels_path
 
 
-def _from_file(path: Path, target: str | None, training: Samples | None = None) -> Samples:
-    """With the ``training`` samples, the file is their test part."""
-    if is_libsvm(path):
-        if target not in (None, "1", "label"):
-            raise ValueError(f"the target of {path.name} is the first field of each line; leave out data.target")
-        stored = read_libsvm(path)
-        first = stored.first_index if training is None else training.first_index
-        x = stored.columns(first, None if training is None else training.train.x.shape[1])
-        return Samples(Labelled(x, stored.y), first_index=first)
-    arrays = read_arrays(path)
-    if len(arrays) == 1:
-        labels = Path(target).expanduser() if target else _labels_beside(path)
-        (x,), (y, *_) = arrays.values(), read_arrays(labels).values()
-        return Samples(Labelled(x, y))
-    names = (target,) if target else _TARGET_NAMES
-    found = {
-        part: Labelled(_find(arrays, _INPUT_NAMES, part), _find(arrays, names, part))
-        for part in ("", "train", *TEST_NAMES)
-    }
-    parts = {part: each for part, each in found.items() if each.x is not None and each.y is not None}
-    train, test = parts.get("train") or parts.get(""), next((part for part in TEST_NAMES if part in parts), None)
+def _read_libsvm_samples(path: Path, target: str | None, training: Samples | None) -> Samples:
+    """Read a LIBSVM file. A test file gets the same columns as its ``training`` samples."""
+    if target not in (None, "1", "label"):
+        raise ValueError(f"the target of {path.name} is the first field of each line; leave out data.target")
+    stored = read_libsvm(path)
+    first_index = stored.first_index if training is None else training.first_index
+    width = None if training is None else training.train.x.shape[1]
+    return Samples(Labelled(stored.columns(first_index, width), stored.y), first_index=first_index)
+
+
+def _samples_in_arrays(arrays: Mapping[str, Any], target: str | None, file_name: str) -> Samples:
+    """Pick the inputs and the targets from a file's named arrays, and a test part too if it has such as x_test."""
+    target_names = (target,) if target else _TARGET_NAMES
+    parts = {}
+    for part in ("", "train", *TEST_NAMES):
+        x, y = _find_array(arrays, _INPUT_NAMES, part), _find_array(arrays, target_names, part)
+        if x is not None and y is not None:
+            parts[part] = Labelled(x, y)
+    train = parts.get("train") or parts.get("")
     if train is None:
         raise ValueError(
-            f"{path.name} holds {listed(arrays)}. Name its inputs x, and its targets y or as data.target says"
+            f"{file_name} holds {listed(arrays)}. Name its inputs x, and its targets y or as data.target says"
         )
-    return Samples(train, parts[test], (f"The test part is the file's own {test!r}.",)) if test else Samples(train)
+    test_name = next((part for part in TEST_NAMES if part in parts), None)
+    if test_name is None:
+        return Samples(train)
+    return Samples(train, parts[test_name], (f"The test part is the file's own {test_name!r}.",))
+
+
+def _read_file(path: Path, target: str | None, training: Samples | None = None) -> Samples:
+    """Read the samples in a LIBSVM file or a file of arrays. With ``training`` samples, it is their test part.
+
+    ``target`` names the array of the targets or, if the file holds a single array, the file that has them.
+    """
+    if is_libsvm(path):
+        return _read_libsvm_samples(path, target, training)
+    arrays = read_arrays(path)
+    if len(arrays) != 1:
+        return _samples_in_arrays(arrays, target, path.name)
+    (x,) = arrays.values()
+    y, *_ = read_arrays(Path(target).expanduser() if target else _labels_beside(path)).values()
+    return Samples(Labelled(x, y))
 
 
 def _dense_if_needed(part: Labelled, options: SourceOptions) -> Labelled:
-    """Only a linear model without scaling takes sparse inputs. A file that is too large for others stays sparse."""
-    may_stay = options.features == [Identity.name] and options.data.scaling == "none"
-    if is_sparse(part.x) and not may_stay and part.x.shape[0] * part.x.shape[1] <= MAX_CELLS:
+    """Make sparse inputs dense, unless they are too large or go unscaled to a linear model, which can take them."""
+    may_stay_sparse = options.features == [Identity.name] and options.data.scaling == "none"
+    if is_sparse(part.x) and not may_stay_sparse and part.x.shape[0] * part.x.shape[1] <= MAX_CELLS:
         return part._replace(x=part.x.toarray())
     return part
 
 
-def _labelled_images(parts: Parts, root: Path, options: SourceOptions) -> tuple[list[LabelledFiles], tuple[str, ...]]:
-    """The labelled files of those parts that are folders, and the keys that labelling them has used."""
-    data, folders = options.data, [part for part in parts[:2] if part is not None and part.is_dir()]
+def _labelled_images(
+    parts: PartPaths, root: Path, options: SourceOptions
+) -> tuple[list[LabelledFiles], tuple[str, ...]]:
+    """Label the images of each part that is a folder. Return them, and the ``data`` keys that applied in doing so."""
+    data = options.data
+    folders = [part for part in (parts.train, parts.test) if part is not None and part.is_dir()]
     tables = [find_label_table(folder, root, data) for folder in folders]
     if tables[0] is None:
         return [label_by_folders(folder) for folder in folders], ("image_size",)
@@ -120,67 +152,70 @@ def _labelled_images(parts: Parts, root: Path, options: SourceOptions) -> tuple[
     return labelled, ("image_size", "labels", "target", "group", "missing_values", *format_of(tables[0]).options)
 
 
-def _from_folders(parts: Parts, root: Path, options: SourceOptions) -> Samples:
+def _read_folders(parts: PartPaths, root: Path, options: SourceOptions) -> Samples:
+    """Read the labelled images of the training folder, and of the test part if that is a folder too, in one shape."""
     (train, *tests), used_keys = _labelled_images(parts, root, options)
     used_keys = (*used_keys, "path", "test_path")
-    options.data.refuse_unused((*used_keys, "test_fraction"), "a folder of images")  # before the long wait
+    options.data.refuse_unused((*used_keys, "test_fraction"), "a folder of images")  # before the slow reading
     shape, notes = common_shape(train.paths, options.data.image_size)
     pixels, test = read_images(train.paths, shape), None
     notes += train.notes
     for files in tests:
         notes += files.notes
         if files.paths:
-            test = Labelled(read_like(files.paths, shape, pixels.deep_range), files.labels, files.groups)
+            test = Labelled(read_new_images(files.paths, shape, pixels.deep_range), files.labels, files.groups)
     names = [path.relative_to(parts.train).as_posix() for path in train.paths]
     labelled = Labelled(pixels.values, train.labels, train.groups, names)
     return Samples(labelled, test, tuple(notes), used_keys, pixels.deep_range)
 
 
-def _parts_of(path: Path, options: SourceOptions) -> tuple[Parts, list[str]]:
-    """Where the training and the test samples are, and the notes that say so."""
-    data, parts = options.data, Parts(path)
+def _locate_parts(path: Path, options: SourceOptions) -> tuple[PartPaths, list[str]]:
+    """Return where the training and the test samples lie, by ``path`` and ``data.test_path``, and notes on it."""
+    data, parts = options.data, PartPaths(path)
     if path.is_dir():
         parts = idx_parts(path) or image_parts(path, lambda folder: bool(find_label_table(folder, path, data)))
     if data.test_path is not None:
         unused = () if parts.test is None else (parts.test,)
-        parts = Parts(parts.train, Path(data.test_path).expanduser(), (*unused, *parts.left_out))
+        parts = PartPaths(parts.train, Path(data.test_path).expanduser(), (*unused, *parts.left_out))
     notes = []
     if parts.test is not None and data.test_path is None:
         notes.append(f"Trains on {parts.train.name!r}, and tests on {parts.test.name!r}.")
-    if left_out := [f"{each.name}/" for each in parts.left_out if each.is_dir() and images_in(each)]:
-        why = "" if parts.test else " A test part needs a folder for each class, or a table of labels."
-        notes.append(f"Left out {listed(left_out)}, beside {parts.train.name!r}.{why}")
+    if left_out := [f"{folder.name}/" for folder in parts.left_out if folder.is_dir() and images_in(folder)]:
+        advice = "" if parts.test else " A test part needs a folder for each class, or a table of labels."
+        notes.append(f"Left out {listed(left_out)}, beside {parts.train.name!r}.{advice}")
     return parts, notes
 
 
-def _test_from(path: Path, training: Samples, options: SourceOptions) -> Labelled:
+def _read_test_part(path: Path, training: Samples, options: SourceOptions) -> Labelled:
+    """Read a test part that lies apart from the ``training`` samples: a file, or a folder of class folders."""
     target = options.data.target
     try:
         if path.is_dir():
             files = label_by_folders(path)
-            return Labelled(read_like(files.paths, common_shape(files.paths, None)[0], None), files.labels)
-        samples = _from_file(path, None if target and Path(target).expanduser().is_file() else target, training)
+            return Labelled(read_new_images(files.paths, common_shape(files.paths, None)[0], None), files.labels)
+        samples = _read_file(path, None if target and Path(target).expanduser().is_file() else target, training)
     except ValueError as error:
         raise ValueError(f"the test part: {error}") from None
     return samples.test or samples.train
 
 
 def read_samples(options: SourceOptions) -> Samples:
-    """The samples that ``data.path`` and ``data.test_path`` name."""
+    """Read the arrays or the images that ``data.path`` and ``data.test_path`` name."""
     data = options.data
     if data.path is None:
         raise ValueError(f"data={data.name} needs data.path, a file or a folder")
     path = Path(data.path).expanduser()
-    parts, notes = _parts_of(path, options)
+    parts, notes = _locate_parts(path, options)
     if parts.train.is_dir():
-        samples = _from_folders(parts, path, options)
+        samples = _read_folders(parts, path, options)
     elif data.image_size is not None:
         raise ValueError("data.image_size is for folders of images; a pretrained model has pretrained.image_size")
     else:
-        samples = _from_file(parts.train, data.target)._replace(used_keys=_FILE_KEYS)
+        samples = _read_file(parts.train, data.target)._replace(used_keys=_FILE_KEYS)
     if parts.test is not None and not (parts.train.is_dir() and parts.test.is_dir()):
-        own_notes = samples.notes if samples.test is None else ()  # which would name the file's own test part
-        samples = samples._replace(test=_test_from(parts.test, samples, options), notes=own_notes)
+        # If the file has a test part of its own, that is replaced, and so the note on it goes.
+        kept_notes = samples.notes if samples.test is None else ()
+        samples = samples._replace(test=_read_test_part(parts.test, samples, options), notes=kept_notes)
     return samples._replace(
         train=_dense_if_needed(samples.train, options),
         test=samples.test and _dense_if_needed(samples.test, options),

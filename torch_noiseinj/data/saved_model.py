@@ -18,14 +18,19 @@ from torch_noiseinj._util.checks import Array
 from torch_noiseinj._util.files import write_atomically
 from torch_noiseinj._util.instantiation import instantiate, unnamed_targets
 from torch_noiseinj.data.dataset import Preprocessing
-from torch_noiseinj.data.model_file import MODEL, Contents, Metadata, from_pickled_fields, pack, unpack
+from torch_noiseinj.data.model_file import MODEL, Metadata, ModelContents, from_pickled_fields, pack, unpack
 from torch_noiseinj.data.torch_datasets import inputs_of_dataset
 from torch_noiseinj.features import FeatureMap, Frozen, Identity, as_layer
 from torch_noiseinj.losses import probabilities
 from torch_noiseinj.metrics import class_index
 
-_ENTRIES = 2**22  # of the inputs that are predicted at once
-_MOST_ROWS = 4096  # likewise, however narrow they are
+_MAX_BATCH_ENTRIES = 2**22  # the most input values that go through the feature map at once
+_MAX_BATCH_ROWS = 4096  # the most samples that do, however few values each has
+
+
+def _batch_size(width: int) -> int:
+    """Return how many samples of ``width`` inputs go through the feature map at once."""
+    return min(_MAX_BATCH_ROWS, max(1, _MAX_BATCH_ENTRIES // width))
 
 
 @dataclass(frozen=True)
@@ -52,18 +57,19 @@ class SavedModel:
         return as_layer(self.features, "matrix").matrix.numpy()
 
     def predict(self, x: Any, **options: Any) -> np.ndarray:
-        """A value or a class label for each sample."""
+        """Return a value or a class label for each sample."""
         return self._predictions(self._outputs(x, (), options)[0])
 
     def predict_proba(self, x: Any, **options: Any) -> pd.DataFrame:
-        """The probabilities, with a column for each class."""
-        chances = self._probabilities(self._outputs(x, (), options)[0])
-        return chances.set_axis(x.index) if isinstance(x, pd.DataFrame) else chances
+        """Return the probabilities, with a column for each class. This needs a model with ``loss=logistic``."""
+        class_probabilities = self._probabilities(self._outputs(x, (), options)[0])
+        return class_probabilities.set_axis(x.index) if isinstance(x, pd.DataFrame) else class_probabilities
 
     def predict_frame(self, x: Any, keep: Sequence[str] = (), **options: Any) -> pd.DataFrame:
-        """The column ``prediction``, and any probabilities. Several outputs are numbered from 0.
+        """Return a data frame with the column ``prediction``, and the probabilities if the model gives any.
 
-        Before them come the columns of a table that ``keep`` names, as text, or the column ``file`` for image files.
+        Several outputs are numbered from 0. Before them come the columns of a table that ``keep`` names, as text, or
+        the column ``file`` for image files.
         """
         outputs, shown = self._outputs(x, [keep] if isinstance(keep, str) else keep, options)
         values = self._predictions(outputs)
@@ -79,15 +85,17 @@ class SavedModel:
         return shown.reset_index(drop=True).join(frame)
 
     def _outputs(self, x: Any, keep: Sequence[str], options: Mapping[str, Any]) -> tuple[Tensor, pd.DataFrame | None]:
+        """Read new samples, and return the readout's raw outputs with any columns to show beside them."""
         x = inputs_of_dataset(x) if isinstance(x, Dataset | DataLoader) else x
         samples = self.preprocessing.read(x, keep, options, may_be_sparse=isinstance(self.features, Identity))
         weights, outputs = torch.from_numpy(self.weights), []
         for rows in samples.batches:
-            parts = [rows] if rows.is_sparse else rows.split(min(_MOST_ROWS, max(1, _ENTRIES // rows.shape[1])))
+            parts = [rows] if rows.is_sparse else rows.split(_batch_size(rows.shape[1]))
             outputs += [self.features(part.double()) @ weights for part in parts]
         return torch.cat(outputs) + torch.from_numpy(self.intercept), samples.shown
 
     def _predictions(self, outputs: Tensor) -> np.ndarray:
+        """Turn the readout's outputs into class labels, or for regression into values."""
         if self.metadata.classes is None:
             return outputs.squeeze(1).numpy()
         return np.array(self.metadata.classes)[class_index(outputs).numpy()]
@@ -98,14 +106,17 @@ class SavedModel:
         return pd.DataFrame(probabilities(outputs).numpy(), columns=self.metadata.classes)
 
     def packed(self) -> bytes:
-        """The contents of its file."""
-        return pack(Contents(**vars(self)))
+        """Return the bytes that ``save`` writes."""
+        return pack(ModelContents(**vars(self)))
 
     def save(self, path: str | Path) -> None:
         write_atomically(Path(path), self.packed())
 
     def with_network(self, network: Any) -> Self:
-        """The same model with its network, which is given as in ``load_model``."""
+        """Return this model with the user's ``network`` attached, given as in ``load_model``. ``None`` changes nothing.
+
+        For safety, the classes that the model's file names are imported only if ``network`` names them again.
+        """
         if network is None:
             return self
         if not isinstance(self.features, Frozen):
@@ -113,20 +124,25 @@ class SavedModel:
         if isinstance(network, str | list):
             recipe = self.features.recipe
             if unnamed := unnamed_targets(recipe, [network] if isinstance(network, str) else network):
-                raise ValueError(f"the model's network is made by {', '.join(unnamed.values())}, which was not named")
+                raise ValueError(
+                    f"the model's network is made by {', '.join(unnamed.values())}, which was not named. For safety, "
+                    "it is imported only if you name it as the network"
+                )
             network = instantiate("network", recipe)
         return dataclasses.replace(self, features=self.features.with_network(network))
 
     def __getstate__(self) -> dict[str, Any]:
-        """A user's own network goes along, since nothing in the model's file can make it again."""
+        """Pickle the model as the bytes of its file, and a user's own network, which that file cannot rebuild."""
         features = self.features
         network = features.network if isinstance(features, Frozen) and features.name == Frozen.name else None
         return {"packed": self.packed(), "network": None if network is None else network.function}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        where = "the pickled model"
+        file_label = "the pickled model"
         contents = (
-            unpack(io.BytesIO(state["packed"]), where) if "packed" in state else from_pickled_fields(state, where)
+            unpack(io.BytesIO(state["packed"]), file_label)
+            if "packed" in state
+            else from_pickled_fields(state, file_label)
         )
         vars(self).update(vars(SavedModel(*contents).with_network(state.get("network"))))
 

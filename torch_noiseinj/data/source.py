@@ -15,17 +15,22 @@ from torch_noiseinj.samples.batches import Form
 from torch_noiseinj.samples.partitions import Units
 from torch_noiseinj.teacher import Teacher
 
-DEFAULT_WIDTH = 500
+DEFAULT_WIDTH = 500  # the number of features, unless num_features is set
 
 
 class Size(NamedTuple):
-    inputs: int
-    samples: int  # for training
+    """The size of the data in a trial."""
+
+    inputs: int  # the number of input columns
+    samples: int  # the number of training samples
     samples_per_dim: float
 
 
 class Split(NamedTuple):
-    """On the CPU, so that every device sees the same data. y is (samples, outputs), with classes as ±1."""
+    """The training and the test part of one trial.
+
+    The tensors are on the CPU, so that every device sees the same data. y is (samples, outputs), with classes as ±1.
+    """
 
     x: Tensor
     y: Tensor
@@ -48,35 +53,40 @@ class AllRows(NamedTuple):
 
 
 class Source:
-    """Base class. A subclass sets ``name``, ``task``, ``inputs`` and ``samples``, and defines ``split``."""
+    """Base class of the data sources, each of which gives a training and a test part for a seed.
 
-    name: ClassVar[str]
+    A subclass sets ``name``, ``task``, ``inputs`` and ``samples``, and defines ``split``. The other attributes describe
+    the data to the rest of a run, and their defaults suit generated data.
+    """
+
+    name: ClassVar[str]  # what selects it on the command line, as in data=table
     # Of the keys that only some sources can honour, those that this one does.
     keys: ClassVar[tuple[str, ...]] = ("class_weight", "learning_curves", "baselines")
-    intercept: ClassVar[bool] = True
-    default_width: ClassVar[int | None] = DEFAULT_WIDTH
-    decimals: ClassVar[int | None] = None  # of an error, beyond which it is rounding; None if labels have any size
-    saves_model: ClassVar[bool] = False
+    intercept: ClassVar[bool] = True  # whether the readout gets an intercept
+    default_width: ClassVar[int | None] = DEFAULT_WIDTH  # the number of features, unless num_features is set
+    # Digits of an error beyond this many decimals are rounding. None if the targets may have any size.
+    decimals: ClassVar[int | None] = None
+    saves_model: ClassVar[bool] = False  # whether a run saves a model, which needs ``all_rows``
 
     task: Task
-    inputs: int
-    samples: int
+    inputs: int  # the number of input columns
+    samples: int  # the number of training samples in a trial
     form: Form | None = None  # of a sample, if it is more than a row of numbers
     is_wide = False  # too many columns for the baselines and the learning curves
     is_sparse = False
     outputs = 1  # columns of y
     spread = 1.0  # the standard deviation of the inputs, in the unit of noise
     overlap = 0.0  # test rows per training row, if the splits share their rows
-    training_share = 1.0  # the chance that a training row of one trial is one of another
-    test_blocks: int = 0  # of the jackknife over the test rows, if every trial has the same ones
-    repeated_test_rows = 0  # in a given test part, those that repeat a training sample or share its group
+    training_share = 1.0  # the chance that a training row of one trial is also trained on in another
+    test_blocks: int = 0  # if all trials share their test rows, the number of blocks in the jackknife over them
+    repeated_test_rows = 0  # how many rows of a given test part repeat a training sample or share its group
     rows_per_unit = 1.0  # in the test part, the mean size of a group, or of a sample with its repeats
-    most_repeats = 1  # rows of the most repeated sample
+    most_repeats = 1  # the number of rows of the most repeated sample
     has_groups_or_times = False
-    digest: str | None = None  # of contents that the keys alone do not fix
+    digest: str | None = None  # a hash of the samples, if the keys alone do not determine them
     path: Path | None = None
     test_path: Path | None = None
-    description: Sequence[str] = ()
+    description: Sequence[str] = ()  # sentences that tell the user how the data was understood
 
     def __init__(self, options: SourceOptions) -> None:
         self.options = options
@@ -84,40 +94,47 @@ class Source:
 
     @classmethod
     def teacher(cls, options: SourceOptions) -> Teacher | None:
-        """Returning one claims standard Gaussian inputs with its labels, which is what the theory needs."""
+        """Return the teacher that labels the samples, or ``None`` if there is none.
+
+        Return one only if the inputs are standard Gaussian, because the theory is then applied.
+        """
         return None
 
     @classmethod
     def title(cls, options: SourceOptions) -> str:
+        """Return a short description of the data, for the titles of reports."""
         return f"data={cls.name}"
 
     def sizes(self, input_dim: int | None, samples_per_dim: list[float] | None) -> list[Size]:
+        """Return the sizes at which to run. By default there is only the source's own, whatever the arguments."""
         return [Size(self.inputs, self.samples, self.samples / self.inputs)]
 
     def split(self, seed: int, size: Size) -> Split:
+        """Return the training and the test part of the trial with this seed."""
         raise NotImplementedError
 
     def cautions(self) -> list[str]:
-        """What looks like a mistake in the samples, but may be meant."""
+        """Return a warning for each thing in the samples that looks like a mistake, but may be meant."""
         return []
 
     def check_every_class(self, seeds: Sequence[int], folds: int, needed_by: str) -> None:
         """Refuse splits whose test part, or whose cross-validation in so many ``folds``, would lack a class."""
 
     def splits(self, seeds: Sequence[int]) -> pd.DataFrame | None:
-        """The part that each of a file's rows is in, for each seed."""
+        """Return a table of the part that each sample is in for each seed, or ``None`` if there is none to show."""
         return None
 
     def all_rows(self, seed: int) -> AllRows:
-        """Needed with ``saves_model``."""
+        """Return the samples that the saved model is fitted on. A source with ``saves_model`` must define this."""
         raise NotImplementedError
 
 
-Kind = TypeVar("Kind", bound=type[Source])
+SourceClass = TypeVar("SourceClass", bound=type[Source])
 
 SOURCES: dict[str, type[Source]] = {}
 
 
-def register(kind: Kind) -> Kind:
-    SOURCES[kind.name] = kind
-    return kind
+def register(source_class: SourceClass) -> SourceClass:
+    """Make a source available as ``data=NAME``. Use it as a class decorator."""
+    SOURCES[source_class.name] = source_class
+    return source_class

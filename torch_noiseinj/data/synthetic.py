@@ -1,4 +1,4 @@
-"""Generated data."""
+"""The data sources that generate their samples."""
 
 import torch
 from torch import Tensor
@@ -41,6 +41,7 @@ class Synthetic(Source):
         return ", ".join([f"teacher={options.teacher.name}", *noise])
 
     def sizes(self, input_dim: int | None, samples_per_dim: list[float] | None) -> list[Size]:
+        """Return a size for each ratio in ``samples_per_dim``, all with ``input_dim`` inputs."""
         inputs = required("input_dim", input_dim)
         return [
             Size(inputs, count_from_ratio("samples_per_dim", ratio, inputs, "samples"), ratio)
@@ -48,6 +49,7 @@ class Synthetic(Source):
         ]
 
     def split(self, seed: int, size: Size) -> Split:
+        """Draw a teacher's direction, and training and test samples that it labels."""
         teacher = self.teacher(self.options)
         direction = torch.from_numpy(numpy_stream(seed, Stream.TEACHER).standard_normal(size.inputs))
         direction /= direction.norm()

@@ -14,26 +14,42 @@ from torch_noiseinj._util.tensors import as_tensor
 from torch_noiseinj.data.readers.names import listed
 from torch_noiseinj.metrics import class_index, class_targets
 
-MOST_CLASSES = 1000
+MAX_CLASSES = 1000
 FEW_CLASSES = 20  # whole numbers with at most so many values are classes, whatever else they look like
-_LEAST_CLASS_SIZE = 5  # on average, for whole numbers to be taken for classes
-_RARE_CLASS = 0.15  # of the rows of the most common one
-_MOST_COMPARED = 2000  # columns of the inputs in which a trend is looked for
+_MIN_CLASS_SIZE = 5  # the rows that each value needs on average, for whole numbers to be taken for classes
+_MIN_COVERAGE = 0.9  # many class numbers must include this share of the whole numbers in their range
+# A target behaves like a count if the largest 1/_TAIL_PARTS of its values are _TAIL_RARITY times rarer than average.
+_TAIL_PARTS = 5
+_TAIL_RARITY = 4
+# It behaves like a score if a straight line explains more than _TREND_R2 of how some input's average varies with it,
+# and the chance of that is below _TREND_P_VALUE. About _MAX_TREND_COLUMNS inputs at most are tried.
+_TREND_R2 = 0.6
+_TREND_P_VALUE = 1e-3
+_MAX_TREND_COLUMNS = 2000
+_RARE_CLASS = 0.15  # a class with less than this share of the rows of the most common one gets a note
+_SHOWN_CLASSES = 10  # in the description of the target
+_SHOWN_CHARACTERS = 30  # of each label there
 
 
 class Target(NamedTuple):
+    """The targets of a data set, as a readout is fitted to them."""
+
     y: Array  # (samples, outputs): the values, or ±1 for the classes
-    classes: list[Any] | None
+    classes: list[Any] | None  # the labels of the classes, in order; None for regression
 
 
 def _has_trend(values: np.ndarray, inputs: np.ndarray) -> bool:
-    """Whether the average of some input rises or falls with the values, as it would not with the numbers of classes."""
-    inputs = inputs[:, :: 1 + inputs.shape[1] // _MOST_COMPARED]
+    """Return whether the average of some input rises or falls with the target's ``values``.
+
+    That suggests a quantity, since the numbers of classes are in no meaningful order.
+    """
+    inputs = inputs[:, :: 1 + inputs.shape[1] // _MAX_TREND_COLUMNS]
     averages = pd.DataFrame(inputs).groupby(values).mean()
     with np.errstate(invalid="ignore", divide="ignore"):  # for a constant input
         explained = float(averages.corrwith(averages.index.to_series()).pow(2).max())
+    # The p-value of that correlation, times the number of inputs that were tried.
     by_chance = inputs.shape[1] * betainc((len(averages) - 2) / 2, 0.5, 1 - min(explained, 1))
-    return bool(explained > 0.6 and by_chance < 1e-3)
+    return bool(explained > _TREND_R2 and by_chance < _TREND_P_VALUE)
 
 
 def _are_class_numbers(values: np.ndarray, numeric_inputs: Callable[[], np.ndarray]) -> bool:
@@ -43,17 +59,17 @@ def _are_class_numbers(values: np.ndarray, numeric_inputs: Callable[[], np.ndarr
     score: then the largest values are rare, or the inputs follow them.
     """
     distinct, counts = np.unique(values, return_counts=True)
-    if (distinct % 1).any() or len(distinct) > max(2, min(MOST_CLASSES, len(values) / _LEAST_CLASS_SIZE)):
+    if (distinct % 1).any() or len(distinct) > max(2, min(MAX_CLASSES, len(values) / _MIN_CLASS_SIZE)):
         return False
     if len(distinct) <= FEW_CLASSES:
         return True
-    counts_up = distinct[0] in (0, 1) and len(distinct) >= 0.9 * (distinct[-1] - distinct[0] + 1)
-    largest_are_rare = counts[-len(counts) // 5 :].mean() < counts.mean() / 4
+    counts_up = distinct[0] in (0, 1) and len(distinct) >= _MIN_COVERAGE * (distinct[-1] - distinct[0] + 1)
+    largest_are_rare = counts[-len(counts) // _TAIL_PARTS :].mean() < counts.mean() / _TAIL_RARITY
     return bool(counts_up and not largest_are_rare and not _has_trend(values, numeric_inputs()))
 
 
-def _in_order(labels: np.ndarray) -> list[Any]:
-    """The different labels. Texts that are all numbers are ordered as numbers."""
+def _sorted_classes(labels: np.ndarray) -> list[Any]:
+    """Return the distinct labels in order. Texts that are all numbers are ordered as numbers."""
     classes = sorted(pd.unique(labels).tolist())
     numbers = pd.to_numeric(pd.Series(classes, dtype=object), errors="coerce")
     return classes if numbers.isna().any() else [classes[i] for i in np.argsort(numbers.to_numpy(), kind="stable")]
@@ -62,27 +78,32 @@ def _in_order(labels: np.ndarray) -> list[Any]:
 def decide_target(
     values: np.ndarray | None, labels: np.ndarray | None, task: str, numeric_inputs: Callable[[], np.ndarray], name: str
 ) -> Target:
-    """Choose between the two readings of a target: as ``values``, or as the ``labels`` of classes.
+    """Decide between regression on ``values`` and classification by ``labels``, and encode the target for it.
 
-    A reading is ``None`` where it is not possible. ``name`` is how messages call the target.
+    Both are the same target, and either is ``None`` if it cannot be read that way. ``task`` is the key ``data.task``.
+    ``numeric_inputs`` is called only if the inputs must settle the question. ``name`` is what messages call the target.
     """
-    reading = np.asarray(labels if values is None else values)
-    if len(pd.unique(reading.ravel())) < 2:
-        raise ValueError(f"{name} has a single class or value, {reading.ravel()[:1].tolist()[0]!r}")
+    targets = np.asarray(labels if values is None else values)
+    if len(pd.unique(targets.ravel())) < 2:
+        only_value = targets.ravel()[:1].tolist()[0]
+        raise ValueError(f"{name} has a single class or value, {only_value!r}, so there is nothing to learn")
     may_be_classes = labels is not None and task != "regression"
     if not may_be_classes or (values is not None and task == "auto" and not _are_class_numbers(values, numeric_inputs)):
-        return Target(as_tensor(name, reading, CPU).reshape(len(reading), -1).numpy(), None)
-    classes = _in_order(np.asarray(labels))
-    if len(classes) > min(MOST_CLASSES, len(reading) / 2):
+        return Target(as_tensor(name, targets, CPU).reshape(len(targets), -1).numpy(), None)
+    classes = _sorted_classes(np.asarray(labels))
+    if len(classes) > min(MAX_CLASSES, len(targets) / 2):
         raise ValueError(
-            f"{name} has {len(classes):,} different values in {len(reading):,} rows, like an ID or free text (the "
-            f"limit is {MOST_CLASSES:,}, and half the rows). It cannot be a class; check data.target and data.task"
+            f"{name} has {len(classes):,} different values in {len(targets):,} rows, like an ID or free text (the "
+            f"limit is {MAX_CLASSES:,}, and half the rows). It cannot be a class; check data.target and data.task"
         )
     return Target(class_targets(pd.Index(classes).get_indexer(labels), len(classes)), classes)
 
 
-def _labels_of(y: Any, samples: int, takes_one_hot: bool) -> np.ndarray:
-    """An array of targets as (samples,), or as (samples, outputs). One-hot rows may become their positions."""
+def _as_target_array(y: Any, samples: int, takes_one_hot: bool) -> np.ndarray:
+    """Check that ``y`` has a target for each sample, and return it as (samples,) or (samples, outputs).
+
+    With ``takes_one_hot``, one-hot rows become class numbers.
+    """
     if torch.is_tensor(y):
         y = y.detach().cpu().to(torch.float32 if y.dtype == torch.bfloat16 else y.dtype)
     y = np.asarray(y)
@@ -99,8 +120,8 @@ def _labels_of(y: Any, samples: int, takes_one_hot: bool) -> np.ndarray:
 
 
 def target_of_array(y: Any, samples: int, task: str, numeric_inputs: Callable[[], np.ndarray]) -> Target:
-    """From an array, a tensor or a list with a target for each sample. Classes keep their own labels."""
-    labels = _labels_of(y, samples, task != "regression")
+    """Return the ``Target`` for an array, a tensor or a list with one entry for each sample."""
+    labels = _as_target_array(y, samples, task != "regression")
     if labels.ndim == 2 and task == "classification":
         raise ValueError("classification needs one label for each sample, or one-hot rows")
     values = labels if labels.dtype.kind in "iuf" else None
@@ -108,7 +129,7 @@ def target_of_array(y: Any, samples: int, task: str, numeric_inputs: Callable[[]
 
 
 def check_not_hidden(targets: pd.Series, classes: list[Any] | None) -> None:
-    """Refuse a test part whose targets are all one value, unless that is a class."""
+    """Raise an error if all test targets are one value that is not a class, as when the true ones are withheld."""
     if len(targets) > 1 and targets.nunique() == 1 and (only := targets.tolist()[0]) not in (classes or ()):
         shown = f"{only:g}" if isinstance(only, float) else only
         raise ValueError(
@@ -118,9 +139,9 @@ def check_not_hidden(targets: pd.Series, classes: list[Any] | None) -> None:
 
 
 def held_out_targets(y: Any, samples: int, training: Target) -> Array:
-    """The ``y`` of a test part, by the classes of the training part."""
+    """Encode a test part's targets as the ``training`` targets were, and refuse unknown classes or other shapes."""
     classes = training.classes
-    labels = _labels_of(y, samples, classes is not None)
+    labels = _as_target_array(y, samples, classes is not None)
     check_not_hidden(pd.Series(labels.ravel()), classes)
     if classes is None:
         values = as_tensor("the target", labels, CPU).reshape(samples, -1).numpy()
@@ -138,24 +159,29 @@ def held_out_targets(y: Any, samples: int, training: Target) -> Array:
 
 
 def class_numbers(y: Array) -> np.ndarray:
-    """From ±1 targets to the position of each sample's class."""
+    """Return each sample's class as a number from 0, given targets of ±1."""
     return class_index(torch.from_numpy(y)).numpy()
 
 
 def describe_target(name: str, target: Target, task: str) -> list[str]:
-    """The sentences that tell the user which task it is, and how large the classes are."""
+    """Return the sentences that tell the user which task it is, and how large the classes are."""
     remark = " Set data.task if that is wrong." if task == "auto" else ""
     if target.classes is None:
         return [f"{name}: regression.{remark}"]
     classes, counts = list(map(str, target.classes)), np.bincount(class_numbers(target.y))
-    shown = [f"{label[:30]!r} {count:,}" for label, count in zip(classes[:10], counts, strict=False)]
+    shown = [
+        f"{label[:_SHOWN_CHARACTERS]!r} {count:,}"
+        for label, count in zip(classes[:_SHOWN_CLASSES], counts, strict=False)
+    ]
     lines = [
-        f"{name}: classification into {len(classes)} classes ({listed(classes, 10)}).{remark}",
+        f"{name}: classification into {len(classes)} classes ({listed(classes, _SHOWN_CLASSES)}).{remark}",
         f"Rows in each class: {', '.join(shown)}" + (", ..." if len(classes) > len(shown) else "."),
     ]
     if counts.min() < _RARE_CLASS * counts.max():
         lines.append(
-            f"Class {classes[counts.argmin()][:30]!r} has only {counts.min() / len(target.y):.1%} of the rows, so the "
-            "share of wrong classes says little of it (metric=balanced_error or auc, and class_weight=balanced)."
+            f"Class {classes[counts.argmin()][:_SHOWN_CHARACTERS]!r} has only {counts.min() / len(target.y):.1%} of "
+            "the rows, so the "
+            "share of wrong classes says little of it. Consider metric=balanced_error or auc, and "
+            "class_weight=balanced."
         )
     return lines

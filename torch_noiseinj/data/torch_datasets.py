@@ -22,10 +22,13 @@ from torch_noiseinj.data.arrays import are_pillow_images
 from torch_noiseinj.samples.batches import are_texts
 
 _DEFAULT_COLLATION = (default_collate, default_convert)
-Numbering = dict[str, int]  # of classes, by their names
+_PROBED_EPOCHS = 3  # how often a sampler is run, to see whether it gives the same samples each time
+Numbering = dict[str, int]  # the number of each class, by its name
 
 
 class Items(NamedTuple):
+    """All inputs and targets of a PyTorch data set."""
+
     x: Any
     y: Any
     numbering: Numbering | None  # by which ``y`` counts the classes, if the data set names them
@@ -33,8 +36,8 @@ class Items(NamedTuple):
 
 @contextlib.contextmanager
 def _generators_restored(*samplers: Any) -> Iterator[None]:
-    """A sampler may have a generator of its own, which must be left as it was."""
-    generators = [each.generator for each in samplers if getattr(each, "generator", None) is not None]
+    """Restore the random generators of the ``samplers`` after the block, so that the user's are not advanced."""
+    generators = [sampler.generator for sampler in samplers if getattr(sampler, "generator", None) is not None]
     states = [generator.get_state() for generator in generators]
     try:
         yield
@@ -44,34 +47,42 @@ def _generators_restored(*samplers: Any) -> Iterator[None]:
 
 
 def _sampled_indices(loader: DataLoader) -> list[int]:
-    """The samples of one epoch. Their order is the sampler's, unless it shuffles them."""
-    is_custom = loader.batch_sampler is not None and loader.batch_size is None
-    sampler: Any = loader.batch_sampler if is_custom else loader.sampler
+    """Return the indices of one epoch of a loader: in the sampler's order, or sorted if it shuffles them.
+
+    A sampler that gives different samples in each epoch raises an error.
+    """
+    has_batch_sampler = loader.batch_sampler is not None and loader.batch_size is None
+    sampler: Any = loader.batch_sampler if has_batch_sampler else loader.sampler
     if type(sampler) is torch.utils.data.BatchSampler:  # its drop_last only evens out the batches
         sampler = sampler.sampler
     with _generators_restored(sampler, getattr(sampler, "sampler", None)), seeded(CPU, 0):
-        first, *others = ([int(i) for item in sampler for i in np.ravel(item)] for _ in range(3))
-    if any(sorted(first) != sorted(other) for other in others):
+        first_epoch, *later_epochs = (
+            [int(i) for item in sampler for i in np.ravel(item)] for _ in range(_PROBED_EPOCHS)
+        )
+    if any(sorted(first_epoch) != sorted(epoch) for epoch in later_epochs):
         raise ValueError(
             f"the DataLoader's {type(sampler).__name__} gives other samples in each epoch, so there is no one data set "
             "to compare on. Pass its dataset, or a Subset of it; for unequal classes, add class_weight='balanced'"
         )
-    return first if all(other == first for other in others) else sorted(first)
+    return first_epoch if all(epoch == first_epoch for epoch in later_epochs) else sorted(first_epoch)
 
 
 def _origins(dataset: Any, indices: Sequence[int]) -> list[Any]:
-    """For each index, the innermost data set that holds its sample."""
+    """Return for each index the innermost data set that holds its sample, through any subsets and concatenations."""
     if isinstance(dataset, Subset):
         return _origins(dataset.dataset, [int(dataset.indices[index]) for index in indices])
     if isinstance(dataset, ConcatDataset):
         starts = [0, *dataset.cumulative_sizes]
         parts = np.searchsorted(dataset.cumulative_sizes, indices, "right")
-        return [_origins(dataset.datasets[p], [i - starts[p]])[0] for p, i in zip(parts, indices, strict=True)]
+        return [
+            _origins(dataset.datasets[part], [index - starts[part]])[0]
+            for part, index in zip(parts, indices, strict=True)
+        ]
     return [dataset] * len(indices)
 
 
 def _numbering_of(dataset: Any) -> Numbering | None:
-    """A data set such as ImageFolder numbers the classes that it has, so two of them may disagree."""
+    """Return the number that a data set such as ImageFolder gives each class name, or ``None`` if it names none."""
     if isinstance(numbering := getattr(dataset, "class_to_idx", None), dict):
         return numbering
     classes = getattr(dataset, "classes", [])
@@ -79,20 +90,27 @@ def _numbering_of(dataset: Any) -> Numbering | None:
 
 
 def _renumbered(y: np.ndarray, origins: list[Any], common: Numbering | None) -> tuple[np.ndarray, Numbering | None]:
-    """The labels by one numbering of the classes: ``common`` if there is one, extended by any new names."""
-    numberings = {id(origin): _numbering_of(origin) for origin in {id(each): each for each in origins}.values()}
+    """Translate labels from data sets that number their classes differently into one numbering, and return both.
+
+    ``origins`` has the data set of each label. The numbering is ``common``, or else the first data set's, extended by
+    any new class names. If some data set does not name its classes, the labels are returned as they are, with ``None``.
+    """
+    datasets = {id(origin): origin for origin in origins}
+    numberings = {origin_id: _numbering_of(dataset) for origin_id, dataset in datasets.items()}
     if not origins or None in numberings.values() or y.ndim != 1 or y.dtype.kind not in "iuf":
         return y, None
-    common, y, origin_ids = dict(common or {}), y.copy(), np.array([id(origin) for origin in origins])
+    common, y = dict(common or {}), y.copy()
+    origin_ids = np.array([id(origin) for origin in origins])
     for origin_id, numbering in numberings.items():
         assert numbering is not None
         common = common or dict(numbering)
         for name in numbering:
             common.setdefault(name, max(common.values()) + 1)
-        new_numbers, rows = {number: common[name] for name, number in numbering.items()}, origin_ids == origin_id
+        new_numbers = {number: common[name] for name, number in numbering.items()}
         if all(old == new for old, new in new_numbers.items()):
             continue
-        if getattr(origins[rows.argmax()], "target_transform", None) or not np.isin(y[rows], [*new_numbers]).all():
+        rows = origin_ids == origin_id
+        if getattr(datasets[origin_id], "target_transform", None) or not np.isin(y[rows], [*new_numbers]).all():
             raise ValueError(
                 "the data sets number their classes differently, and their targets are not those numbers. Give them "
                 "the same class_to_idx"
@@ -102,10 +120,11 @@ def _renumbered(y: np.ndarray, origins: list[Any], common: Numbering | None) -> 
 
 
 def _stacked(items: Sequence[Any]) -> Any:
+    """Stack single samples into one tensor or array. Texts and Pillow's images stay a list."""
     if are_texts(items) or are_pillow_images(items):
         return list(items)
-    arrays = [each.detach().cpu() if torch.is_tensor(each) else each for each in items]
-    if len(shapes := sorted({np.shape(each) for each in arrays})) > 1:
+    arrays = [item.detach().cpu() if torch.is_tensor(item) else item for item in items]
+    if len(shapes := sorted({np.shape(item) for item in arrays})) > 1:
         raise ValueError(f"the samples of a Dataset must have one shape, but there are {shapes[0]} and {shapes[-1]}")
     return torch.stack(arrays) if all(map(torch.is_tensor, arrays)) else np.stack(arrays)
 
@@ -115,7 +134,10 @@ def _is_pair(item: Any) -> bool:
 
 
 def _collated(items: list[Any], loader: DataLoader) -> list[Any]:
-    """The pairs that a loader's own ``collate_fn`` makes of the items."""
+    """Pass the items through a loader's own ``collate_fn``, and split its batches into (input, target) pairs again.
+
+    A batch that is not such a pair gives ``None``.
+    """
     if loader.batch_sampler is None:
         return [loader.collate_fn(item) for item in items]
     size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", len(items))
@@ -123,8 +145,8 @@ def _collated(items: list[Any], loader: DataLoader) -> list[Any]:
     return [pair for batch in batches for pair in (zip(*batch, strict=True) if _is_pair(batch) else [None])]
 
 
-def _read(source: Dataset | DataLoader) -> tuple[list[Any], list[Any]]:
-    """All items, and for each the innermost data set that holds it.
+def _read_items(source: Dataset | DataLoader) -> tuple[list[Any], list[Any]]:
+    """Return all items of a data set or a loader, and for each the innermost data set that holds it.
 
     A loader's sampler and ``collate_fn`` are honoured. A random transform in the data set is drawn once.
     """
@@ -142,15 +164,18 @@ def _read(source: Dataset | DataLoader) -> tuple[list[Any], list[Any]]:
 
 
 def inputs_of_dataset(source: Dataset | DataLoader) -> Any:
-    """All inputs, whether or not they come with targets."""
-    if not (items := _read(source)[0]):
+    """Return all inputs of a data set or a loader as one batch, without any targets that come with them."""
+    if not (items := _read_items(source)[0]):
         raise ValueError("the Dataset is empty")
     return _stacked([item[0] if isinstance(item, tuple | list) else item for item in items])
 
 
 def items_of(source: Dataset | DataLoader, numbering: Numbering | None = None) -> Items:
-    """All inputs and targets. Classes with names are numbered by ``numbering``, which is the training part's."""
-    items, origins = _read(source)
+    """Return all inputs and targets of a data set or a loader that gives (input, target) pairs.
+
+    For a test part, pass the training part's ``numbering``, so that classes with the same name get the same number.
+    """
+    items, origins = _read_items(source)
     if not items or not all(map(_is_pair, items)):
         raise ValueError("a Dataset must give pairs of an input and its target")
     x, y = (_stacked(part) for part in zip(*items, strict=True))

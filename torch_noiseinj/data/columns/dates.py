@@ -7,113 +7,130 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from torch_noiseinj.data.readers.cells import MISSING_NUMBERS, as_text, is_missing, place
+from torch_noiseinj.data.readers.cells import MISSING_NUMBERS, as_text, describe_first_cell, is_missing
 
 _CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?"
-_TIME = rf"(?:(?:T|,? +){_CLOCK} ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?)?"
+_TIME = rf"(?:(?:T|,? +){_CLOCK} ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?)?"  # optional, after a date
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _YEAR = r"(?:\d{4}|\d\d)"
+# Such as 2024-03-04, 2024-03 or 20240304T120000Z.
 _YEAR_FIRST = rf"[12]\d{{3}}(?:[-/.]\d\d?[-/.]\d\d?{_TIME}|-(?:0[1-9]|1[0-2])|\d{{4}}T\d{{6}}Z?)"
 _DAY = r"(0?[1-9]|[12]\d|3[01])"
-_YEAR_LAST = rf"{_DAY}([-/.]){_DAY}[-/.]{_YEAR}{_TIME}"
+_YEAR_LAST = rf"{_DAY}([-/.]){_DAY}[-/.]{_YEAR}{_TIME}"  # such as 03/04/2024
+# With the month's name, such as "4 March 2024", "Mon, Mar 4th, 2024" or "March 2024".
 _NAMED = (
     rf"(?i:(?:[a-z]{{3,9}},? )?(?:\d\d?(?:st|nd|rd|th|\.)?[- /]?{_MONTH},?[- /]?{_YEAR}"
     rf"|{_MONTH}[- /]\d\d?(?:st|nd|rd|th)?,?[- /]{_YEAR}|{_MONTH}[- /]\d{{4}})){_TIME}"
 )
+# Captures what stands before a two-digit year, and that year.
 _SHORT_YEAR = r"^(?!\d{4})(.*?\S[-/., ]+|\d\d?[A-Za-z]{3})(\d\d)(?=$|(?:T|,? +)\d\d?:)"
-FIRST_SHORT_YEAR = 1940  # a fixed rule, where pandas' own moves with the calendar
+FIRST_SHORT_YEAR = 1940  # two-digit years run from 1940 to 2039; pandas' own rule would move with the calendar
 _EPOCH = pd.Timestamp("1970-01-01", tz="UTC").as_unit("us")
+_DATE_SHARE = 0.8  # a column holds dates if more than this share of its filled cells look like them
+_MONTHS = 12
+_DAYS_PER_YEAR = 365.25
+_MONTH_END_DAYS = 4  # a month ends on one of four days, the 28th to the 31st
 
 
 def are_dates(cells: pd.Series) -> bool:
-    """Whether most cells are shaped like a date or a time of day."""
+    """Return whether a column has a date type, or most of its cells look like a date or a time of day."""
     if cells.dtype.kind == "M":
         return True
     text = as_text(cells)
     text = text[~is_missing(text, MISSING_NUMBERS)]
     clock = r"(?:[01]?\d|2[0-3]):[0-5]\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?"
-    return len(text) > 0 and text.str.fullmatch(f"(?:{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED}|{clock})").mean() > 0.8
+    return len(text) > 0 and text.str.fullmatch(f"(?:{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED}|{clock})").mean() > _DATE_SHARE
 
 
-def date_order(cells: pd.Series, usual: str | None, option: str) -> str | None:
-    """The order that dates such as 03/04/2024 need, or else ``usual``. Where neither tells, ask."""
-    found = as_text(cells).str.extract(f"^{_YEAR_LAST}$")
-    first, second = pd.to_numeric(found[0]), pd.to_numeric(found[2])
-    days, months = (first > 12).sum(), (second > 12).sum()
-    if days or months:
-        return "day_first" if days >= months else "month_first"
-    unclear = first.notna() & (first != second)
-    if usual or not unclear.any():
-        return usual
-    if (found[1][unclear] == ".").all():  # no country puts the month first with points
+def date_order(cells: pd.Series, default: str | None, option: str) -> str | None:
+    """Return "day_first" or "month_first" for dates such as 03/04/2024, or ``None`` if the order does not matter.
+
+    A number above 12 shows the order. Without one it is ``default``, or day first for dates written with points.
+    Otherwise an error asks the user to set ``option``.
+    """
+    parts = as_text(cells).str.extract(f"^{_YEAR_LAST}$")
+    first, separator, second = pd.to_numeric(parts[0]), parts[1], pd.to_numeric(parts[2])
+    day_first_count, month_first_count = (first > _MONTHS).sum(), (second > _MONTHS).sum()
+    if day_first_count or month_first_count:
+        return "day_first" if day_first_count >= month_first_count else "month_first"
+    is_ambiguous = first.notna() & (first != second)
+    if default or not is_ambiguous.any():
+        return default
+    if (separator[is_ambiguous] == ".").all():  # no country puts the month first with points
         return "day_first"
     raise ValueError(
-        f"{place(cells, unclear)}, where the day or the month may come first. Set {option}=day_first or "
-        f"{option}=month_first"
+        f"{describe_first_cell(cells, is_ambiguous)}, where the day or the month may come first. Set "
+        f"{option}=day_first or {option}=month_first"
     )
 
 
 def _with_century(match: re.Match[str]) -> str:
+    """Return the matched date with its two-digit year written in full, unless it already has a full year."""
     if re.search(r"\d{4}", match[0]):
         return match[0]
     return f"{match[1]}{FIRST_SHORT_YEAR + (int(match[2]) - FIRST_SHORT_YEAR) % 100}"
 
 
 def as_dates(cells: pd.Series, order: str | None, advice: str) -> pd.Series:
-    """In UTC where a cell names a zone, with NaT where one is missing. A time alone falls on 1 January 1970."""
+    """Parse a column into dates in UTC, with NaT where one is missing. A time alone falls on 1 January 1970.
+
+    ``order`` is "day_first" or "month_first". A cell that is no date raises an error that ends with ``advice``.
+    """
     text = as_text(cells)
     present = ~is_missing(text, MISSING_NUMBERS)
     text = text.str.replace(f"^({_CLOCK})$", r"1970-01-01 \1", regex=True)
-    text = (
-        text.map({each: re.sub(_SHORT_YEAR, _with_century, each) for each in text.unique()}).astype(str).where(present)
-    )
+    with_full_years = {date: re.sub(_SHORT_YEAR, _with_century, date) for date in text.unique()}
+    text = text.map(with_full_years).astype(str).where(present)
     parts = text.str.extract(f"^{_YEAR_LAST}$")
     # pandas would swap a day and a month that do not fit the order, so those are refused here.
     month = pd.to_numeric(parts[2 if order == "day_first" else 0])
-    shaped = text.str.fullmatch(f"(?:{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED})", na=False) & ~(month > 12)
+    is_date = text.str.fullmatch(f"(?:{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED})", na=False) & ~(month > _MONTHS)
     dates = pd.Series(pd.NaT, cells.index, "datetime64[us, UTC]", cells.name)
-    for chosen, day_first in ((shaped & month.isna(), False), (shaped & month.notna(), order == "day_first")):
-        if chosen.any():
-            parsed = pd.to_datetime(text[chosen], format="mixed", dayfirst=day_first, utc=True, errors="coerce")
-            dates[chosen] = parsed.dt.as_unit("us")
+    for rows, day_first in ((is_date & month.isna(), False), (is_date & month.notna(), order == "day_first")):
+        if rows.any():
+            parsed = pd.to_datetime(text[rows], format="mixed", dayfirst=day_first, utc=True, errors="coerce")
+            dates[rows] = parsed.dt.as_unit("us")
     if (stray := present & dates.isna()).any():
-        raise ValueError(f"{place(cells, stray)}, which is not a date like the others. {advice}")
+        raise ValueError(f"{describe_first_cell(cells, stray)}, which is not a date like the others. {advice}")
     return dates
 
 
-def _days(dates: pd.Series) -> pd.Series:
+def _days_since_1970(dates: pd.Series) -> pd.Series:
     return (dates - _EPOCH) / pd.Timedelta(days=1)
 
 
 def _cycle(phase: Callable[[pd.Series], pd.Series], wave: np.ufunc) -> Callable[[pd.Series], pd.Series]:
+    """Return a function that maps dates to the sine or cosine (``wave``) of their ``phase``, a fraction of a cycle."""
     return lambda dates: wave(2 * math.pi * phase(dates).astype(np.float64))
 
 
-def _of_year(dates: pd.Series) -> pd.Series:
-    return (dates.dt.day_of_year - 1) / 365.25
+def _fraction_of_year(dates: pd.Series) -> pd.Series:
+    return (dates.dt.day_of_year - 1) / _DAYS_PER_YEAR
 
 
-def _of_day(dates: pd.Series) -> pd.Series:
+def _fraction_of_day(dates: pd.Series) -> pd.Series:
     return (dates - dates.dt.floor("D")) / pd.Timedelta(days=1)
 
 
-# Saved models name these. A sine and a cosine put the end of a cycle beside its start.
-PARTS: dict[str, Callable[[pd.Series], pd.Series]] = {
-    "days": _days,
-    "season, sine": _cycle(_of_year, np.sin),
-    "season, cosine": _cycle(_of_year, np.cos),
+# The inputs that a date can give. Saved models store these names.
+# A sine and a cosine put the end of a cycle beside its start.
+DATE_PARTS: dict[str, Callable[[pd.Series], pd.Series]] = {
+    "days": _days_since_1970,
+    "season, sine": _cycle(_fraction_of_year, np.sin),
+    "season, cosine": _cycle(_fraction_of_year, np.cos),
     "weekday": lambda dates: dates.dt.day_name(),
-    "time of day, sine": _cycle(_of_day, np.sin),
-    "time of day, cosine": _cycle(_of_day, np.cos),
+    "time of day, sine": _cycle(_fraction_of_day, np.sin),
+    "time of day, cosine": _cycle(_fraction_of_day, np.cos),
 }
 
 
 def parts_that_vary(dates: pd.Series) -> list[str]:
+    """Return the keys of the ``DATE_PARTS`` that are informative for these dates. "days" always comes first."""
     dates, parts = dates.dropna(), ["days"]
     if dates.dt.month.nunique() > 1:
         parts += ["season, sine", "season, cosine"]
-    if dates.dt.day.nunique() > 4 and dates.dt.day_of_week.nunique() > 1:  # not for the first or last of each month
+    if dates.dt.day.nunique() > _MONTH_END_DAYS and dates.dt.day_of_week.nunique() > 1:  # not for monthly dates
         parts.append("weekday")
-    if _of_day(dates).nunique() > 2:  # summer time alone makes two
+    if _fraction_of_day(dates).nunique() > 2:  # summer time alone makes two
         parts += ["time of day, sine", "time of day, cosine"]
     return parts

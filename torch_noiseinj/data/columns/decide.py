@@ -8,97 +8,122 @@ import pandas as pd
 
 from torch_noiseinj.data.columns.dates import are_dates, parts_that_vary
 from torch_noiseinj.data.columns.encoding import is_constant
-from torch_noiseinj.data.columns.fields import RARE, Field, Reader, date_inputs
-from torch_noiseinj.data.readers.cells import MISSING_WORDS, as_text, is_missing, place
+from torch_noiseinj.data.columns.fields import RARE, ColumnParser, Field, date_inputs, first_input
+from torch_noiseinj.data.readers.cells import MISSING_WORDS, as_text, describe_first_cell, is_missing
 from torch_noiseinj.data.readers.names import listed
 from torch_noiseinj.samples.repeats.exact import FEW_SETTINGS
 from torch_noiseinj.samples.row_order import are_times, is_counter
 
 MAX_CATEGORIES = 200
-RARE_ROWS, RARE_SHARE = 5, 0.02  # a category is rare below the first and up to the second
-FEW_NUMBERS = 10  # different ones; beside a repeated word, so few are the levels of a scale
-ADVICE = (
+# A category is rare if it has fewer than RARE_ROWS rows, and at most RARE_SHARE of all rows.
+RARE_ROWS = 5
+RARE_SHARE = 0.02
+FEW_VALUES = 10  # a column with at most this many distinct values is no ID, and may be a scale such as 2, 4, "5more"
+_NUMBERS_PER_MISTAKE = 9  # with this many numbers for each other cell, those others are taken for mistakes
+_FEW_STRAY_WORDS = 3  # so few distinct words among many distinct numbers are taken for mistakes, however frequent
+_SPACES_IN_FREE_TEXT = 3  # on average for a cell; with fewer, the column may as well hold names or IDs
+_SMALLEST_LIKELY_ID = 10**4  # a first column of distinct whole numbers, all at least this large, may be IDs
+_SHOWN_SPELLINGS = 4  # in the note on merged spellings
+# Ends the message about a cell that does not fit its column.
+_ADVICE = (
     "Correct it, or list it in data.missing_values, or set data.decimal, or list the column in data.categorical or "
     "data.drop"
 )
+# Column names such as "id", "user_id", "customerID", "index", "row number" and "No."
 _ID_NAME = re.compile(
     r"(?i:(?:.*[\W_])?(?:id|uuid|guid)|id[\W_].*|index|idx|row ?_?(?:names?|number|num)?|#)|[Nn]o\.?|.*[a-z]I[dD]"
 )
-FREE_TEXT = "as free text (data.text makes bags of words of a column)"
+AS_FREE_TEXT = "as free text (data.text makes bags of words of a column)"
 _CONSTANT = "Constant, and so without an effect"
 _UNNAMED = re.compile(r"(?i)unnamed:? \d+.*")
 
 
 class Decision(NamedTuple):
-    """``field`` is ``None`` for a column that is left out."""
+    """What one column of a table becomes: its inputs, the rules that made them, and notes for the user."""
 
-    field: Field | None
+    field: Field | None  # None if the column is left out
     inputs: dict[str, pd.Series]  # floats or text, with NaN where a value is missing
     notes: list[str]  # each is said once, of all the columns that share it
 
 
 def left_out(why: str, *notes: str) -> Decision:
+    """Return the decision to leave a column out. ``why`` completes the note "Left out, ..."."""
     return Decision(None, {}, [*notes, f"Left out, {why}"])
 
 
+def _are_whole(numbers: pd.Series) -> bool:
+    return bool((numbers.dropna() % 1 == 0).all())
+
+
 def has_codes(cells: pd.Series, numbers: pd.Series) -> bool:
-    """Whole numbers whose text says more than their value: 007, or more digits than a float holds."""
-    if not (numbers.dropna() % 1 == 0).all():
+    """Return whether a column's whole numbers are codes: some have leading zeros, or more digits than a float holds."""
+    if not _are_whole(numbers):
         return False
     return bool(cells.dtype.kind != "f" and as_text(cells).str.fullmatch(r"0\d+|\d{16,}").any())
 
 
-def are_numbers(reader: Reader, name: str) -> bool:
-    """Whether a column is meant as numbers, so that a cell which is none must be a mistake."""
-    if reader.plain(name) is not None:
+def are_numbers(parser: ColumnParser, name: str) -> bool:
+    """Return whether a column is meant as numbers, so that any other cell in it is a mistake and not a category."""
+    if parser.plain_numbers(name) is not None:
         return True
-    amounts = reader.amounts(name)
-    strays = as_text(amounts.cells[amounts.present & ~amounts.numeric])
-    numbers = amounts.digits[amounts.numeric]
-    if strays.empty or numbers.empty:
+    amounts = parser.amounts(name)
+    words = as_text(amounts.cells[amounts.present & ~amounts.is_number])
+    numbers = amounts.digits[amounts.is_number]
+    if words.empty or numbers.empty:
         return not numbers.empty
-    if numbers.nunique() <= FEW_NUMBERS:  # such as 2, 3, 4 and 5more
-        return len(strays) == 1 and len(numbers) >= 9
-    return strays.nunique() <= 3 or len(strays) <= len(numbers) / 9
+    if numbers.nunique() <= FEW_VALUES:  # a word that repeats is then a step of a scale, as in 2, 3, 4 and 5more
+        return len(words) == 1 and len(numbers) >= _NUMBERS_PER_MISTAKE
+    return words.nunique() <= _FEW_STRAY_WORDS or len(words) <= len(numbers) / _NUMBERS_PER_MISTAKE
 
 
-def _counts(text: pd.Series) -> pd.Series:
-    """The most common value first, and equally common ones in alphabetical order."""
+def _counts_by_frequency(text: pd.Series) -> pd.Series:
+    """Count each value. The most common comes first, and equally common ones in alphabetical order."""
     return text.value_counts().sort_index().sort_values(ascending=False, kind="stable")
 
 
 def merge_spellings(text: pd.Series) -> tuple[pd.Series, list[str]]:
-    """Give values that differ only in case their most common spelling. Return the others too."""
-    usual: dict[str, str] = {}
-    spelling = {each: usual.setdefault(each.casefold(), each) for each in _counts(text).index}
-    return text.map(spelling), [each for each in spelling if spelling[each] != each]
+    """Give values that differ only in case their most common spelling. Return the result and the replaced spellings."""
+    most_common: dict[str, str] = {}
+    spellings = {value: most_common.setdefault(value.casefold(), value) for value in _counts_by_frequency(text).index}
+    return text.map(spellings), [value for value, spelling in spellings.items() if spelling != value]
 
 
-def _pooled(text: pd.Series, exact: bool) -> tuple[pd.Series, int]:
-    counts = _counts(text)
-    rare = (counts < RARE_ROWS) & (counts <= RARE_SHARE * len(text)) & (not exact)
+def _pool_rare(text: pd.Series, exact: bool) -> tuple[pd.Series, int]:
+    """Replace the rare categories by ``RARE``, if there are at least two. Return the result, and how many there were.
+
+    With ``exact``, only the least common ones beyond ``MAX_CATEGORIES`` count as rare.
+    """
+    counts = _counts_by_frequency(text)
+    is_rare = (counts < RARE_ROWS) & (counts <= RARE_SHARE * len(text)) & (not exact)
     if len(counts) > MAX_CATEGORIES:
-        rare.iloc[MAX_CATEGORIES - 1 :] = True
-    return (text.mask(text.isin(counts.index[rare]), RARE), int(rare.sum())) if rare.sum() > 1 else (text, 0)
+        is_rare.iloc[MAX_CATEGORIES - 1 :] = True
+    if is_rare.sum() <= 1:
+        return text, 0
+    return text.mask(text.isin(counts.index[is_rare]), RARE), int(is_rare.sum())
 
 
-def _categories(cells: pd.Series, exact: bool, notes: list[str]) -> Decision:
-    """With ``exact``, the column is kept, with its values as they are spelled."""
+def _decide_categories(cells: pd.Series, exact: bool, notes: list[str]) -> Decision:
+    """Make a column an input of categories, or leave it out if it is empty or differs in most rows.
+
+    With ``exact``, which ``data.categorical`` asks for, values keep their spelling, only empty cells are missing, and
+    many distinct values are no reason to leave it out. ``notes`` are those already made on the column.
+    """
     name, text = str(cells.name), as_text(cells)
     text = text.mask(is_missing(text, {""} if exact else MISSING_WORDS))
     if text.isna().all():
         return left_out("as empty")
     if not exact:
         text, merged = merge_spellings(text)
-        if text.nunique() > max(text.count() / 2, FEW_NUMBERS):
-            if text.dropna().str.count(r"\s+").mean() >= 3:
-                return left_out(FREE_TEXT, *notes)
+        if text.nunique() > max(text.count() / 2, FEW_VALUES):
+            if text.dropna().str.count(r"\s+").mean() >= _SPACES_IN_FREE_TEXT:
+                return left_out(AS_FREE_TEXT, *notes)
             return left_out("as IDs, names or free text (data.categorical keeps a column)", *notes)
         if merged:
             notes.append(
-                f"Merged {listed(merged, 4)} with spellings that differ only in case (data.categorical does not)"
+                f"Merged {listed(merged, _SHOWN_SPELLINGS)} with spellings that differ only in case (data.categorical "
+                "does not)"
             )
-    text, pooled = _pooled(text, exact)
+    text, pooled = _pool_rare(text, exact)
     if pooled:
         notes.append(f"Pooled {pooled} rare categories (data.categorical keeps up to {MAX_CATEGORIES})")
     if text.nunique() == 1:
@@ -108,11 +133,15 @@ def _categories(cells: pd.Series, exact: bool, notes: list[str]) -> Decision:
 
 
 def has_id_name(name: str) -> bool:
+    """Return whether a column's name is one that IDs have, such as "id", "user_id" or "row number"."""
     return bool(_ID_NAME.fullmatch(name))
 
 
-def _is_id(reader: Reader, name: str, numbers: pd.Series) -> bool:
-    """Whether a column counts the rows, or has different whole numbers under the name of an ID or under none."""
+def _is_id(parser: ColumnParser, name: str, numbers: pd.Series) -> bool:
+    """Return whether a column of numbers identifies the rows, rather than measuring something.
+
+    It does if it counts the rows, or if it has mostly distinct whole numbers and either no name or that of an ID.
+    """
     values = numbers.dropna().to_numpy()
     if (values % 1 != 0).any():
         return False
@@ -121,63 +150,85 @@ def _is_id(reader: Reader, name: str, numbers: pd.Series) -> bool:
         return True
     # Rows may have been copied after they were counted. In a table of a few settings, equal rows are no copies.
     may_be_copied = FEW_SETTINGS < distinct < len(values) and is_counter(name, pd.unique(values))
-    return may_be_copied and is_counter(name, numbers[~reader.is_copied_row].dropna().to_numpy())
+    return may_be_copied and is_counter(name, numbers[~parser.is_copied_row].dropna().to_numpy())
 
 
-def _numbers(reader: Reader, name: str, declared: bool) -> Decision:
-    cells = reader.frame[name]
-    numbers, mark, unit = reader.numbers(name, ADVICE)
+def _decide_identifiers(parser: ColumnParser, name: str, numbers: pd.Series) -> Decision | None:
+    """Leave out a column of IDs, or make categories of a column of codes. Return ``None`` for ordinary numbers."""
+    if _is_id(parser, name, numbers):
+        return left_out("as IDs or row numbers (data.numeric keeps a column)")
+    cells = parser.frame[name]
+    if not (has_codes(cells, numbers) or (_are_whole(numbers) and has_id_name(name))):
+        return None
+    note = "Read as codes, and so as categories (data.numeric reads numbers)"
+    decision = _decide_categories(cells, exact=False, notes=[note])
+    return decision if decision.field else left_out("as codes that differ in most rows (data.numeric keeps a column)")
+
+
+def _may_be_ids(parser: ColumnParser, name: str, numbers: pd.Series) -> bool:
+    """Return whether this is the table's first column and holds large, distinct whole numbers that are not times."""
+    if name != parser.frame.columns[0] or not _are_whole(numbers):
+        return False
+    are_large_and_distinct = numbers.min() >= _SMALLEST_LIKELY_ID and numbers.is_unique
+    return are_large_and_distinct and not are_times(name, numbers.dropna().to_numpy())
+
+
+def _decide_numbers(parser: ColumnParser, name: str, declared: bool) -> Decision:
+    """Make a column an input of numbers, unless it is empty or turns out to hold IDs or codes.
+
+    If the user has ``declared`` it to be numbers, it is never taken for IDs or codes.
+    """
+    numbers, mark, unit = parser.numbers(name, _ADVICE)
     if numbers.isna().all():
         return left_out("as empty")
     notes = []
-    if not declared and not unit and cells.dtype.kind != "m":  # durations are neither IDs nor codes
-        if _is_id(reader, name, numbers):
-            return left_out("as IDs or row numbers (data.numeric keeps a column)")
-        whole = (numbers.dropna() % 1 == 0).all()
-        if has_codes(cells, numbers) or (whole and has_id_name(name)):
-            codes = _categories(cells, False, ["Read as codes, and so as categories (data.numeric reads numbers)"])
-            return codes if codes.field else left_out("as codes that differ in most rows (data.numeric keeps a column)")
-        may_be_ids = whole and numbers.min() >= 10**4 and numbers.is_unique and name == reader.frame.columns[0]
-        if may_be_ids and not are_times(name, numbers.dropna().to_numpy()):
+    is_duration = parser.frame[name].dtype.kind == "m"
+    if not (declared or unit or is_duration):
+        if decision := _decide_identifiers(parser, name, numbers):
+            return decision
+        if _may_be_ids(parser, name, numbers):
             notes.append("Kept as numbers, but may be IDs (data.drop leaves a column out)")
     if unit:
         notes.append("Read as percentages, so that 5% is 0.05" if unit == "%" else f"Read as amounts in {unit!r}")
-    if mark == "," and reader.amounts(name).digits.str.contains("[.,]").any():
+    if mark == "," and parser.amounts(name).digits.str.contains("[.,]").any():
         notes.append("Read with a decimal comma (data.decimal)")
     if is_constant(numbers):
-        numbers = numbers.mask(numbers.notna(), numbers.median())
+        numbers = numbers.mask(numbers.notna(), numbers.median())  # removes differences that are only rounding
         notes.append(_CONSTANT)
     field = Field(name=name, kind="number", decimal=mark, unit=unit, span=(numbers.min(), numbers.max()))
     return Decision(field, {name: numbers}, notes)
 
 
-def _dates(reader: Reader, name: str) -> Decision:
-    dates, order = reader.dates(name, ADVICE)
+def _decide_dates(parser: ColumnParser, name: str) -> Decision:
+    """Turn a column of dates into inputs: the days since 1970, and season, weekday and time of day where they vary."""
+    dates, order = parser.dates(name, _ADVICE)
     if dates.isna().all():
         return left_out("as empty")
     field = Field(name=name, kind="date", date_order=order, parts=parts_that_vary(dates))
     inputs = date_inputs(field, dates)
-    days = next(iter(inputs.values()))
-    parts = ", ".join(dict.fromkeys(part.partition(",")[0] for part in field.parts))
-    how = "" if order is None else f"; {order} (data.date_order)"
-    return Decision(
-        field.model_copy(update={"span": (days.min(), days.max())}), inputs, [f"Read as dates, giving {parts}{how}"]
-    )
+    days = first_input(inputs)
+    field = field.model_copy(update={"span": (days.min(), days.max())})
+    part_names = dict.fromkeys(part.partition(",")[0] for part in field.parts)  # "season" for its sine and its cosine
+    on_order = "" if order is None else f"; {order} (data.date_order)"
+    return Decision(field, inputs, [f"Read as dates, giving {', '.join(part_names)}{on_order}"])
 
 
-def decide(reader: Reader, name: str, categorical: bool, numeric: bool) -> Decision:
-    """``categorical`` and ``numeric`` say what the user has declared the column to be."""
-    cells = reader.frame[name]
+def decide_column(parser: ColumnParser, name: str, categorical: bool, numeric: bool) -> Decision:
+    """Decide whether a column holds categories, dates or numbers, or is left out, and parse it accordingly.
+
+    ``categorical`` and ``numeric`` say whether the user listed it in ``data.categorical`` or ``data.numeric``.
+    """
+    cells = parser.frame[name]
     if categorical:
-        return _categories(cells, True, [])
+        return _decide_categories(cells, exact=True, notes=[])
     if isinstance(cells.dtype, pd.CategoricalDtype) and not numeric:
-        return _categories(cells, False, [])
-    if not numeric and reader.plain(name) is None and are_dates(cells):
-        return _dates(reader, name)
-    if numeric or are_numbers(reader, name):
-        return _numbers(reader, name, numeric)
-    amounts, notes = reader.amounts(name), []
-    if amounts.numeric.sum() > amounts.present.sum() / 2:
-        where = place(cells, amounts.present & ~amounts.numeric)
-        notes.append(f"Not read as numbers, since {where} (data.numeric and data.missing_values change that)")
-    return _categories(cells, False, notes)
+        return _decide_categories(cells, exact=False, notes=[])
+    if not numeric and parser.plain_numbers(name) is None and are_dates(cells):
+        return _decide_dates(parser, name)
+    if numeric or are_numbers(parser, name):
+        return _decide_numbers(parser, name, numeric)
+    amounts, notes = parser.amounts(name), []
+    if amounts.is_number.sum() > amounts.present.sum() / 2:
+        first_word = describe_first_cell(cells, amounts.present & ~amounts.is_number)
+        notes.append(f"Not read as numbers, since {first_word} (data.numeric and data.missing_values change that)")
+    return _decide_categories(cells, exact=False, notes=notes)

@@ -1,115 +1,173 @@
 """How a column of a file becomes inputs. A saved model keeps this, so that new rows are read as the old ones were."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Literal
 
 import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
-from torch_noiseinj.data.columns.dates import PARTS, as_dates, date_order
-from torch_noiseinj.data.columns.numbers import Amounts, check_size, decimal_mark, plain_numbers
-from torch_noiseinj.data.readers.cells import MISSING_WORDS, as_text, is_missing, is_typed, place
+from torch_noiseinj.data.columns.dates import DATE_PARTS, as_dates, date_order
+from torch_noiseinj.data.columns.numbers import Amounts, check_magnitude, decimal_mark, plain_numbers
+from torch_noiseinj.data.readers.cells import MISSING_WORDS, as_text, describe_first_cell, has_number_dtype, is_missing
 from torch_noiseinj.data.readers.grids import Cells
 from torch_noiseinj.data.readers.options import ReadRequest
 
-RARE = "(rare)"
+RARE = "(rare)"  # the one category into which rare ones are pooled
 # pandas.read_csv turns these into NaN, so in a data frame they cannot be told from an empty cell.
 _PANDAS_MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan", "None"}
 
 
 class Field(BaseModel):
+    """The rules by which one column of a table is parsed into inputs. A saved model applies them to new rows."""
+
     model_config = ConfigDict(extra="forbid")
 
     name: str
-    kind: Literal["number", "date", "category", "text", "words"]  # a network reads text, and else it is words
-    decimal: str | None = None  # of a number, where the table showed it
-    unit: str = ""
+    # "text" is free text that a network reads, and "words" is free text that becomes a bag of words.
+    kind: Literal["number", "date", "category", "text", "words"]
+    decimal: str | None = None  # the decimal mark of a number, if the table showed it
+    unit: str = ""  # of a number, such as "$", "%" or "months"
     span: tuple[float, float] | None = None  # its lowest and highest value; for a date, in days
-    date_order: str | None = None
-    parts: list[str] = []  # of a date
+    date_order: str | None = None  # "day_first" or "month_first", if the dates need one
+    parts: list[str] = []  # the inputs that a date gives, as keys of DATE_PARTS
     categories: list[str] = []  # RARE among them stands for all others
 
 
-class Reader:
-    """Reads the columns of one table, which can settle each other's decimal mark."""
+class ColumnParser:
+    """Parses the columns of one table into numbers and dates.
 
-    def __init__(self, cells: Cells, request: ReadRequest, numeric: Callable[[], list[str]]) -> None:
-        """``numeric`` gives the columns that may hold numbers."""
-        self.frame, self.request, self._numeric = cells.frame, request, numeric
-        self._doubt_points = cells.delimiter == ";"  # semicolons are usual where the comma marks decimals
-        self.plain = functools.cache(lambda name: plain_numbers(self.frame[name]))
-        self.amounts = functools.cache(lambda name, unit=None: Amounts.of(self.frame[name], unit))
+    It sees the whole table because a column such as "1,234" takes its decimal mark from the other columns.
+    """
+
+    def __init__(self, cells: Cells, request: ReadRequest, number_columns: Sequence[str]) -> None:
+        """``number_columns`` are the columns that may hold numbers, and so may show the table's decimal mark."""
+        self.frame = cells.frame
+        self.request = request
+        self._number_columns = number_columns
+        # Semicolons are usual where the comma marks decimals, and there a point may mark thousands.
+        self._points_are_doubtful = cells.delimiter == ";"
+        self._plain_numbers: dict[str, pd.Series | None] = {}
+        self._amounts: dict[tuple[str, str | None], Amounts] = {}
+
+    def plain_numbers(self, name: str) -> pd.Series | None:
+        """Return a column as floats if it holds only plain numbers with a decimal point, and otherwise ``None``."""
+        if name not in self._plain_numbers:
+            self._plain_numbers[name] = plain_numbers(self.frame[name])
+        return self._plain_numbers[name]
+
+    def amounts(self, name: str, unit: str | None = None) -> Amounts:
+        """Return a column's cells split into sign, digits and unit. ``unit`` is the unit to expect, if it is known."""
+        if (name, unit) not in self._amounts:
+            self._amounts[name, unit] = Amounts.of(self.frame[name], unit)
+        return self._amounts[name, unit]
 
     @functools.cached_property
     def is_copied_row(self) -> pd.Series:
-        """Which rows equal an earlier one in every cell."""
+        """A mask of the rows that equal an earlier one in every cell."""
         return self.frame.astype(str).duplicated()
 
     @functools.cached_property
-    def _has_commas(self) -> bool:
-        return any("," in self.amounts(name).evidence for name in self._numeric() if self.plain(name) is None)
+    def _has_decimal_commas(self) -> bool:
+        """Whether some cell of the table is a number only if the comma marks decimals."""
+        not_plain = (name for name in self._number_columns if self.plain_numbers(name) is None)
+        return any("," in self.amounts(name).required_marks for name in not_plain)
 
     @functools.cached_property
-    def _marks(self) -> set[str]:
-        """The decimal marks that the file's columns need."""
-        marks = {","} if self._has_commas else set()
-        written = (name for name in self._numeric() if not is_typed(self.frame[name]))
-        return marks | {"."} if any("." in self.amounts(name).evidence for name in written) else marks
+    def _required_marks(self) -> set[str]:
+        """The decimal marks without which some cell of the table would not be a number."""
+        marks = {","} if self._has_decimal_commas else set()
+        text_columns = (name for name in self._number_columns if not has_number_dtype(self.frame[name]))
+        if any("." in self.amounts(name).required_marks for name in text_columns):
+            marks.add(".")
+        return marks
 
-    def numbers(self, name: str, advice: str, known: Field | None = None) -> tuple[pd.Series, str | None, str]:
-        """The numbers, their decimal mark if they show one, and their unit. ``known`` settles what they leave open."""
-        cells, plain, given = self.frame[name], self.plain(name), self.request.options.decimal_mark
-        usual = None if known is None else known.decimal
-        doubt = self._doubt_points and known is None
-        if plain is not None and cells.dtype.kind in "iufm":
-            return check_size(plain, cells), None, ""
-        if plain is not None and self._points_are_decimal(given, usual, doubt):
-            return check_size(plain, cells), ".", ""
-        amounts = self.amounts(name) if known is None else self.amounts(name, known.unit)
-        mark = given
+    def numbers(self, name: str, advice: str, trained: Field | None = None) -> tuple[pd.Series, str | None, str]:
+        """Parse a column as numbers. Return them, their decimal mark (``None`` if they were not text), and their unit.
+
+        For new rows, ``trained`` says how the training table's column was read, and settles what is ambiguous here.
+        ``advice`` ends the error message for a cell that is not a number.
+        """
+        cells, plain = self.frame[name], self.plain_numbers(name)
+        if plain is not None and cells.dtype.kind in "iufm":  # stored as numbers or as durations
+            return check_magnitude(plain, cells), None, ""
+        mark = self.request.options.decimal_mark
+        trained_mark = None if trained is None else trained.decimal
+        doubt_points = self._points_are_doubtful and trained is None
+        if plain is not None and self._points_are_decimal(mark, trained_mark, doubt_points):
+            return check_magnitude(plain, cells), ".", ""
+        amounts = self.amounts(name, None if trained is None else trained.unit)
         if mark is None:
-            elsewhere = set() if amounts.evidence else self._marks or set(usual or "")
-            mark = decimal_mark(amounts, elsewhere, doubt, self.request.option("decimal"))
-        return check_size(amounts.values(mark, advice), cells), mark, amounts.unit
+            marks_elsewhere = set() if amounts.required_marks else self._required_marks or set(trained_mark or "")
+            mark = decimal_mark(amounts, marks_elsewhere, doubt_points, self.request.option("decimal"))
+        return check_magnitude(amounts.values(mark, advice), cells), mark, amounts.unit
 
-    def _points_are_decimal(self, given: str | None, usual: str | None, doubt: bool) -> bool:
-        if given is not None:
-            return given == "."
-        return usual != "," and not self._has_commas and (not doubt or "." in self._marks)
+    def _points_are_decimal(self, user_mark: str | None, trained_mark: str | None, doubt_points: bool) -> bool:
+        """Return whether a point can be taken for the decimal mark without a closer look at the column.
 
-    def dates(self, name: str, advice: str, usual: str | None = None) -> tuple[pd.Series, str | None]:
+        The user's setting decides. Without one, neither the training table nor this one may have decimal commas, and
+        with ``doubt_points`` some cell must also prove that points mark decimals.
+        """
+        if user_mark is not None:
+            return user_mark == "."
+        if trained_mark == "," or self._has_decimal_commas:
+            return False
+        return not doubt_points or "." in self._required_marks
+
+    def dates(self, name: str, advice: str, trained_order: str | None = None) -> tuple[pd.Series, str | None]:
+        """Parse a column as dates. Return them, and the order of day and month that was used, if one was needed.
+
+        ``trained_order`` is that of the training table. ``advice`` ends the error message for a cell that is no date.
+        """
         cells = self.frame[name]
-        order = self.request.options.date_order or date_order(cells, usual, self.request.option("date_order"))
+        order = self.request.options.date_order or date_order(cells, trained_order, self.request.option("date_order"))
         return as_dates(cells, order, advice), order
 
 
 def date_inputs(field: Field, dates: pd.Series) -> dict[str, pd.Series]:
-    return {f"{field.name} ({part})": PARTS[part](dates) for part in field.parts}
+    """Return the inputs that a column of dates gives, under names such as "sold (days)" and "sold (weekday)"."""
+    return {f"{field.name} ({part})": DATE_PARTS[part](dates) for part in field.parts}
 
 
-def _by_value(field: Field, cells: pd.Series, text: pd.Series) -> pd.Series:
-    """The categories that equal the cells as numbers, since a data frame holds the code 02 as 2."""
-    values = pd.to_numeric(pd.Series(field.categories, field.categories), errors="coerce").dropna()
+def first_input(inputs: dict[str, pd.Series]) -> pd.Series:
+    """Return the first of the inputs that one column gives. Only a date gives several, and its first is the days."""
+    return next(iter(inputs.values()))
+
+
+def _match_by_number(field: Field, cells: pd.Series, text: pd.Series) -> pd.Series:
+    """Return for each cell the one category that equals it as a number, or NaN.
+
+    This is needed because a data frame holds the code 02 as 2. A stored number that equals several categories is an
+    error.
+    """
+    category_values = pd.to_numeric(pd.Series(field.categories, field.categories), errors="coerce").dropna()
     numbers = pd.to_numeric(text, errors="coerce")
-    if is_typed(cells) and (unclear := numbers.isin(values[values.duplicated()])).any():
-        twins = values.index[values == numbers[unclear].iloc[0]].tolist()
-        raise ValueError(f"{place(cells, unclear)}, which could be any of {twins}. Read that column as text")
-    values = values.drop_duplicates(keep=False)
-    return numbers.map(dict(zip(values, values.index, strict=True)))
+    if has_number_dtype(cells) and (is_ambiguous := numbers.isin(category_values[category_values.duplicated()])).any():
+        equal_categories = category_values.index[category_values == numbers[is_ambiguous].iloc[0]].tolist()
+        raise ValueError(
+            f"{describe_first_cell(cells, is_ambiguous)}, which could be any of {equal_categories}. Read that column "
+            "as text"
+        )
+    category_values = category_values.drop_duplicates(keep=False)
+    return numbers.map(dict(zip(category_values, category_values.index, strict=True)))
 
 
 def match_categories(field: Field, cells: pd.Series) -> tuple[pd.Series, pd.Series]:
-    """Each cell's category, or NaN; and which cells hold something that the field does not know."""
-    text, known = as_text(cells), field.categories
-    found = text.where(text.isin(known)).astype(object)
-    found = found.fillna(text.str.casefold().map({each.casefold(): each for each in known}))
-    by_value = _by_value(field, cells, text)
-    found = by_value.astype(object).fillna(found) if is_typed(cells) else found.fillna(by_value)
-    missing = found.isna() & is_missing(text, MISSING_WORDS)
-    if lost := [each for each in known if each in _PANDAS_MISSING]:
-        found = found.mask(missing | text.isin(_PANDAS_MISSING), lost[0])
-    unseen = found.isna() & ~missing & ~text.isin(_PANDAS_MISSING)
-    if RARE in known:
-        found = found.mask(unseen, RARE)
-    return found, unseen & found.isna()
+    """Match new cells to the categories of the training table: exactly, regardless of case, or as numbers.
+
+    Return each cell's category or NaN, and a mask of the cells that are neither missing nor matched. If the field has
+    the category ``RARE``, it takes all unknown values, and the mask is empty.
+    """
+    text, categories = as_text(cells), field.categories
+    matched = text.where(text.isin(categories)).astype(object)
+    matched = matched.fillna(text.str.casefold().map({category.casefold(): category for category in categories}))
+    by_number = _match_by_number(field, cells, text)
+    matched = by_number.astype(object).fillna(matched) if has_number_dtype(cells) else matched.fillna(by_number)
+    is_gap = (matched.isna() & is_missing(text, MISSING_WORDS)) | text.isin(_PANDAS_MISSING)
+    # pandas reads a category such as "None" as a gap. Gaps get that category, so that a file and its frame agree.
+    if read_as_gaps := [category for category in categories if category in _PANDAS_MISSING]:
+        matched = matched.mask(is_gap, read_as_gaps[0])
+    is_unseen = matched.isna() & ~is_gap
+    if RARE in categories:
+        matched = matched.mask(is_unseen, RARE)
+    return matched, is_unseen & matched.isna()

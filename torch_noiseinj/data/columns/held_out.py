@@ -1,4 +1,4 @@
-"""The rows of a given test part. They are read by the rules of the training table, in which they have no say."""
+"""Reading a test table that the user gave, by the rules of the training table. It does not influence those rules."""
 
 import warnings
 from pathlib import Path
@@ -13,12 +13,12 @@ from torch_noiseinj.data.columns.fields import Field, match_categories
 from torch_noiseinj.data.columns.new_rows import inputs_of, read_new_rows
 from torch_noiseinj.data.columns.problems import Problems
 from torch_noiseinj.data.columns.understand import UnderstoodTable, check_complete, usable_rows
-from torch_noiseinj.data.columns.units import read_groups, with_own_groups
-from torch_noiseinj.data.readers.cells import as_text, is_typed, place, without
+from torch_noiseinj.data.columns.units import fill_missing_groups, read_groups
+from torch_noiseinj.data.readers.cells import as_text, describe_first_cell, has_number_dtype, mask_missing_values
 from torch_noiseinj.data.readers.grids import Cells
 from torch_noiseinj.data.readers.limits import check_cells
 from torch_noiseinj.data.readers.margins import without_margins
-from torch_noiseinj.data.readers.names import Names, listed
+from torch_noiseinj.data.readers.names import ColumnFinder, listed
 from torch_noiseinj.data.readers.options import ReadRequest
 from torch_noiseinj.data.target import check_not_hidden
 from torch_noiseinj.metrics import class_targets
@@ -26,11 +26,15 @@ from torch_noiseinj.samples.partitions import Units
 
 
 class TrainingTable(NamedTuple):
+    """The training table and the rules for its target, by which a test table is read."""
+
     table: UnderstoodTable
     target: Field | None  # None for a matrix, whose targets come apart
 
 
 class HeldOutRows(NamedTuple):
+    """The usable rows of a test table that the user gave."""
+
     inputs: pd.DataFrame
     y: Array | None  # None for a matrix
     groups: Units | None  # if the file has their column
@@ -38,10 +42,13 @@ class HeldOutRows(NamedTuple):
     notes: list[str]
 
 
-def _targets(cells: Cells, request: ReadRequest, field: Field, missing_values: list[str]) -> pd.Series:
-    """Numbers or labels, with NaN where there is none."""
+def _read_targets(cells: Cells, request: ReadRequest, field: Field, missing_values: list[str]) -> pd.Series:
+    """Read a test table's target as numbers or as the training classes, with NaN where it is missing.
+
+    An unknown class is an error. So is a single value in all rows that looks like a placeholder for hidden targets.
+    """
     try:
-        name = Names(cells.frame).find(field.name, "the target", False)
+        name = ColumnFinder(cells.frame).find(field.name, "the target", False)
     except ValueError as error:
         raise ValueError(f"{error}. For rows without a target, use noiseinj predict after the run") from None
     cells.check_readable([name])
@@ -49,71 +56,94 @@ def _targets(cells: Cells, request: ReadRequest, field: Field, missing_values: l
         values = inputs_of(cells, request, [field], missing_values, warns_of_gaps=False)[field.name]
         check_not_hidden(values.dropna(), None)
         return values
-    column = without(cells.frame[name], missing_values)
+    column = mask_missing_values(cells.frame[name], missing_values)
     labels, unseen = match_categories(field, column)
     if unseen.all():  # some test files end each line with a full stop
         labels, unseen = match_categories(field, as_text(column).str.removesuffix("."))
     if unseen.any():
         check_not_hidden(pd.to_numeric(as_text(column), errors="coerce"), None)  # a word may be a misspelled class
         raise ValueError(
-            f"{place(column, unseen)}, but the training file's classes are {listed(field.categories)}. Correct it, "
+            f"{describe_first_cell(column, unseen)}, but the training file's classes are {listed(field.categories)}. "
+            "Correct it, "
             "or leave out such rows by listing it in data.missing_values"
         )
     return labels.mask(as_text(column) == "")
 
 
-def _groups(cells: Cells, table: UnderstoodTable, options: DataOptions) -> pd.Series | None:
-    """The group of each row. The test file need not have that column."""
-    if table.together is None or is_typed(table.together):
+def _read_test_groups(cells: Cells, table: UnderstoodTable, options: DataOptions) -> pd.Series | None:
+    """Return the group of each test row, or ``None`` if the run has no groups or the test table lacks their column."""
+    if table.groups_or_times is None or has_number_dtype(table.groups_or_times):
         return None
-    name = Problems().attempt(Names(cells.frame).find, str(table.together.name), "data.group", False)
+    name = Problems().attempt(ColumnFinder(cells.frame).find, str(table.groups_or_times.name), "data.group", False)
     if name is None:
         return None
     groups = read_groups(cells.frame[name])
     # If the user did not ask for groups, no row may be left out for lack of one.
-    return groups if options.group else with_own_groups(groups, "test")
+    return groups if options.group else fill_missing_groups(groups, "test")
 
 
-def _encoded(targets: pd.Series, field: Field) -> Array:
+def _encode_targets(targets: pd.Series, field: Field) -> Array:
+    """Return the targets as (samples, outputs): the numbers, or ±1 for the classes."""
     if field.kind == "number":
         return targets.to_numpy(np.float64)[:, None]
     return class_targets(pd.Index(field.categories).get_indexer(targets), len(field.categories))
 
 
-def _read(source: Path | pd.DataFrame, training: TrainingTable, options: DataOptions) -> HeldOutRows:
+def _check_no_gaps(cells: Cells, inputs: pd.DataFrame, targets: pd.Series | None, training: TrainingTable) -> None:
+    """Raise the error of ``data.missing=error`` if a test row lacks an input or its target."""
+    values = {}
+    for name, decision in training.table.decisions.items():
+        if decision.inputs:  # the inputs that a date gives are all missing together, so the first stands for them
+            values[name] = inputs[next(iter(decision.inputs))]
+    if training.target is not None:
+        values[training.target.name] = targets
+    finder = ColumnFinder(cells.frame)
+    check_complete({name: cells.frame[finder.find(name, "data.missing")] for name in values}, values)
+
+
+def _read_rows(source: Path | pd.DataFrame, training: TrainingTable, options: DataOptions) -> HeldOutRows:
+    """Read the inputs, targets and groups of a test table, and keep the rows that can be used."""
     table, target = training
     needed = tuple(field.name for field in table.fields)
-    request = ReadRequest(options, needed[0], "data.", 0, table.layout, needed)
-    cells = read_new_rows(
-        source, request, table.fields, None if target is None else target.name, options.missing_values
-    )
-    cells = without_margins(cells._replace(notes=[]))
+    request = ReadRequest(options, anchor=needed[0], prefix="data.", layout=table.layout, needed=needed)
+    target_name = None if target is None else target.name
+    cells = read_new_rows(source, request, table.fields, target_name, options.missing_values)
+    cells = without_margins(cells._replace(notes=[]))  # the notes so far have been issued as warnings
     check_cells(len(cells.frame), table.inputs.shape[1])
-    problems, notes = Problems(), list(cells.notes)
-    targets = None if target is None else problems.attempt(_targets, cells, request, target, options.missing_values)
-    inputs = problems.attempt(inputs_of, cells, request, table.fields, options.missing_values, False)
-    problems.check()
+
+    problems, targets = Problems(), None
+    if target is not None:
+        targets = problems.attempt(_read_targets, cells, request, target, options.missing_values)
+    inputs = problems.attempt(
+        lambda: inputs_of(cells, request, table.fields, options.missing_values, warns_of_gaps=False)
+    )
+    problems.raise_if_any()
     assert inputs is not None
     if options.missing == "error":
-        values = dict(inputs.items()) | ({} if target is None else {target.name: targets})
-        check_complete(pd.DataFrame(values), values)
-    groups = _groups(cells, table, options)
-    rows = usable_rows(inputs.index, targets, groups, dict(inputs.items()), options.missing, notes)
-    if rows.sum() < 2:
-        raise ValueError(f"the file has {rows.sum()} rows with a target, but testing needs at least 2")
-    y = None if targets is None or target is None else _encoded(targets[rows], target)
+        _check_no_gaps(cells, inputs, targets, training)
+
+    groups = _read_test_groups(cells, table, options)
+    is_usable, row_notes = usable_rows(inputs.index, targets, groups, dict(inputs.items()), options.missing)
+    if is_usable.sum() < 2:
+        raise ValueError(f"the file has {is_usable.sum()} rows with a target, but testing needs at least 2")
+    notes = [*cells.notes, *row_notes]
+    y = None if targets is None or target is None else _encode_targets(targets[is_usable], target)
     if groups is None:
-        return HeldOutRows(inputs[rows], y, None, None, notes)
-    return HeldOutRows(inputs[rows], y, Units.of(groups[rows]), groups[rows].isin(table.together).to_numpy(), notes)
+        return HeldOutRows(inputs[is_usable], y, None, None, notes)
+    groups = groups[is_usable]
+    return HeldOutRows(inputs[is_usable], y, Units.of(groups), groups.isin(table.groups_or_times).to_numpy(), notes)
 
 
 def read_test_rows(source: Path | pd.DataFrame, training: TrainingTable, options: DataOptions) -> HeldOutRows:
-    """What would be a warning in ``predict`` becomes a note here."""
+    """Read a test table by the rules of the ``training`` table.
+
+    What would be a warning in ``predict`` becomes a note here. Notes and errors say that they concern the test part.
+    """
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         try:
-            rows = _read(source, training, options)
+            rows = _read_rows(source, training, options)
         except ValueError as error:
             raise ValueError(f"{'data.test_path' if isinstance(source, Path) else 'the test part'}: {error}") from None
-    notes = [*rows.notes, *(str(each.message) for each in caught if each.category is UserWarning)]
+    notes = [*rows.notes, *(str(warning.message) for warning in caught if warning.category is UserWarning)]
     return rows._replace(notes=[f"In the test part: {note}" for note in notes])

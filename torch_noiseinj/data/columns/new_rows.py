@@ -8,22 +8,35 @@ from pathlib import Path
 import pandas as pd
 
 from torch_noiseinj.data.columns.dates import are_dates
-from torch_noiseinj.data.columns.fields import RARE, Field, Reader, date_inputs, match_categories
+from torch_noiseinj.data.columns.fields import RARE, ColumnParser, Field, date_inputs, first_input, match_categories
 from torch_noiseinj.data.columns.problems import Problems
-from torch_noiseinj.data.readers.cells import MISSING_NUMBERS, as_text, is_missing, is_typed, place, without
+from torch_noiseinj.data.readers.cells import (
+    MISSING_NUMBERS,
+    as_text,
+    describe_first_cell,
+    has_number_dtype,
+    is_missing,
+    mask_missing_values,
+)
 from torch_noiseinj.data.readers.grids import Cells, cells_of
-from torch_noiseinj.data.readers.header import counts_columns
-from torch_noiseinj.data.readers.names import Names, listed
-from torch_noiseinj.data.readers.options import Layout, ReadRequest
+from torch_noiseinj.data.readers.header import is_numbered_header
+from torch_noiseinj.data.readers.names import ColumnFinder, listed
+from torch_noiseinj.data.readers.options import ReadRequest, TableLayout
 from torch_noiseinj.data.readers.table_files import read_table
+
+_STARTS_LIKE_NUMBER = r"[^\w]*[A-Z]{0,3}\W*\d"  # a digit, perhaps after a sign or a currency such as USD
+_SAMPLED_ROWS = 20  # how many first rows are looked at to recognise a header of column numbers
 
 
 def _warn(message: str) -> None:
     warnings.warn(message, stacklevel=4)
 
 
-def _by_positions(cells: Cells, layout: Layout, target: str | None) -> Cells | None:
-    """The cells with the names of the model's own table, if they have its columns with or without the target."""
+def _named_by_position(cells: Cells, layout: TableLayout, target: str | None) -> Cells | None:
+    """Give the columns the names of the model's own table, in order, with or without its target.
+
+    Return ``None`` if their number fits neither case.
+    """
     for names in (layout.names, [name for name in layout.names if name != target]):
         if len(names) == cells.frame.shape[1]:
             renamed = dict(zip(cells.frame, names, strict=True))
@@ -32,37 +45,52 @@ def _by_positions(cells: Cells, layout: Layout, target: str | None) -> Cells | N
     return None
 
 
-def _fits(field: Field, cell: pd.Series) -> bool | None:
-    """Whether one cell could be a value of the field; ``None`` if that cannot be told."""
+def _could_be_value(field: Field, cell: pd.Series) -> bool | None:
+    """Return whether ``cell``, a series of one entry, could be a value of the field, or ``None`` if unclear."""
     text = as_text(cell)
     if field.kind in ("text", "words") or RARE in field.categories or is_missing(text, MISSING_NUMBERS).all():
         return None
     if field.kind == "category":
         return not match_categories(field, cell)[1].any()
-    return are_dates(cell) if field.kind == "date" else bool(text.str.match(r"[^\w]*[A-Z]{0,3}\W*\d").all())
+    return are_dates(cell) if field.kind == "date" else bool(text.str.match(_STARTS_LIKE_NUMBER).all())
+
+
+def _first_row_is_heading(cells: Cells, fields: Sequence[Field], missing_values: Sequence[str]) -> bool:
+    """Return whether the first of the new rows holds names or units, and no values.
+
+    It does if none of its cells fits its column and some stand where numbers or dates belong, or if it numbers the
+    columns. Unknown categories alone do not make it a heading.
+    """
+    finder, first_row = ColumnFinder(cells.frame), cells.frame.iloc[:1]
+    fields = [field for field in fields if field.name in finder]
+    first_cells = [first_row[finder.find(field.name, "", or_position=False)] for field in fields]
+    verdicts = [
+        _could_be_value(field, mask_missing_values(cell, missing_values))
+        for field, cell in zip(fields, first_cells, strict=True)
+    ]
+    misfits = sum(fits is False and field.kind != "category" for field, fits in zip(fields, verdicts, strict=True))
+    # Below a header, a word in a lone column of numbers is more likely a mistake than a unit.
+    is_lone_column = cells.has_header and len(fields) < 2
+    if misfits and not is_lone_column and not any(verdicts):
+        return True
+    head = cells.frame.iloc[:_SAMPLED_ROWS].astype(str).to_numpy().tolist()
+    return not cells.has_header and is_numbered_header(head[0], head[1:])
 
 
 def _without_heading(cells: Cells, fields: Sequence[Field], missing_values: Sequence[str]) -> Cells:
-    """Without a first row that holds names or units, and no values. A row of unknown categories alone is a sample."""
-    if len(cells.frame) < 2:
+    """Drop the first of several new rows if it holds names or units rather than values, and add a note."""
+    frame = cells.frame
+    if len(frame) < 2 or not _first_row_is_heading(cells, fields, missing_values):
         return cells
-    names, first = Names(cells.frame), cells.frame.iloc[:1]
-    present = [(field, first[names.find(field.name, "", False)]) for field in fields if field.name in names]
-    verdicts = [(field, _fits(field, without(cell, missing_values))) for field, cell in present]
-    misfits = [field for field, fits in verdicts if fits is False]
-    # Below a header, a word in a lone column of numbers is more likely a mistake than a unit.
-    is_heading = sum(field.kind != "category" for field in misfits) > int(cells.has_header and len(verdicts) < 2)
-    head = cells.frame.iloc[:20].astype(str).to_numpy().tolist()
-    if (is_heading and not any(fits for _, fits in verdicts)) or (
-        not cells.has_header and counts_columns(head[0], head[1:])
-    ):
-        note = f"The first row was taken for a header or for units, and left out: {first.index.name} {first.index[0]}."
-        return cells._replace(frame=cells.frame.iloc[1:], notes=[*cells.notes, note])
-    return cells
+    note = f"The first row was taken for a header or for units, and left out: {frame.index.name} {frame.index[0]}."
+    return cells._replace(frame=frame.iloc[1:], notes=[*cells.notes, note])
 
 
 def _with_model_names(cells: Cells, request: ReadRequest, target: str | None) -> Cells:
-    """The cells under the names by which the model knows its columns."""
+    """Return the new rows with the column names that the model knows, matching by position if there is no header.
+
+    Raise an error if the columns cannot be matched, or if an empty last column makes the match ambiguous.
+    """
     layout = request.layout
     assert layout is not None
     if cells.has_header and (layout.has_header or all(name in cells.frame for name in request.needed)):
@@ -74,7 +102,7 @@ def _with_model_names(cells: Cells, request: ReadRequest, target: str | None) ->
             f"the last column is empty. Either {layout.names[-1]!r} is missing in every row, or the table lacks the "
             "target and its lines end in a delimiter. Give it a header, or remove those delimiters"
         )
-    if (renamed := _by_positions(cells, layout, target)) is not None:
+    if (renamed := _named_by_position(cells, layout, target)) is not None:
         note = "The table has no header, so its columns were taken to be those of the model's table, in their order."
         return renamed._replace(notes=[*cells.notes, note]) if layout.has_header else renamed
     if layout.has_header:
@@ -97,7 +125,7 @@ def read_new_rows(
     target: str | None,
     missing_values: Sequence[str],
 ) -> Cells:
-    """The cells of a data frame or a file, for a model that reads those ``fields``. Notes become warnings."""
+    """Read a data frame or a file into cells for a model that takes those ``fields``. Notes become warnings."""
     if isinstance(table, pd.DataFrame):
         cells = _with_model_names(cells_of(table), request, target)
     elif isinstance(table, str | os.PathLike):
@@ -116,43 +144,50 @@ def read_new_rows(
 
 
 def _warn_if_far(field: Field, cells: pd.Series, values: pd.Series) -> None:
-    """Far is further outside the range of the model's table than that range is wide."""
+    """Warn if a value lies further outside the training table's range than that range is wide."""
     if field.span is not None and field.span[0] < field.span[1]:
         low, high = field.span
         if (far := (values < 2 * low - high) | (values > 2 * high - low)).any():
             others = f", like {far.sum() - 1} more rows" if far.sum() > 1 else ""
-            _warn(f"{place(cells, far)}, far outside what the model saw{others}; do not trust that prediction")
+            _warn(
+                f"{describe_first_cell(cells, far)}, far outside what the model saw{others}; do not trust that "
+                "prediction"
+            )
 
 
 def _warn_if_thousands(field: Field, cells: pd.Series, values: pd.Series) -> None:
-    """pandas reads 1.234 as a fraction, where the model's table meant a thousand."""
-    if field.decimal == "," and is_typed(cells) and field.span is not None:
-        lost = ~values.between(*field.span) & (1000 * values).between(*field.span) & (values % 1 != 0)
-        if lost.any():
-            _warn(f"{place(cells, lost)}, whose point may have marked thousands; read the table with thousands='.'")
+    """Warn if pandas seems to have read 1.234 as a fraction, where the training table meant 1234."""
+    if field.decimal == "," and has_number_dtype(cells) and field.span is not None:
+        is_suspect = ~values.between(*field.span) & (1000 * values).between(*field.span) & (values % 1 != 0)
+        if is_suspect.any():
+            _warn(
+                f"{describe_first_cell(cells, is_suspect)}, whose point may have marked thousands; read the table "
+                "with thousands='.'"
+            )
 
 
-def _inputs(reader: Reader, field: Field) -> dict[str, pd.Series]:
-    cells, option = reader.frame[field.name], reader.request.option
+def _parse_field(parser: ColumnParser, field: Field) -> dict[str, pd.Series]:
+    """Parse one column of new rows into its inputs by the rules in ``field``, and warn of doubtful values."""
+    cells, option = parser.frame[field.name], parser.request.option
     advice = f"Correct it, or set {option('decimal')} or {option('date_order')}"
     if field.kind in ("text", "words"):
         return {field.name: as_text(cells)}
     if field.kind == "category":
         values, unseen = match_categories(field, cells)
         if unseen.any():
-            _warn(f"{place(cells, unseen)}, which the model never saw; it counts as the average")
+            _warn(f"{describe_first_cell(cells, unseen)}, which the model never saw; it counts as the average")
         return {field.name: values.mask(unseen, "")}
     if field.kind == "date":
-        inputs = date_inputs(field, reader.dates(field.name, advice, field.date_order)[0])
+        inputs = date_inputs(field, parser.dates(field.name, advice, field.date_order)[0])
     else:
-        values, _, unit = reader.numbers(field.name, advice, field)
+        values, _, unit = parser.numbers(field.name, advice, field)
         if unit not in ("", field.unit) and field.unit:
-            raise ValueError(f"column {field.name!r} is in {unit!r}, but the model's was in {field.unit!r}")
+            raise ValueError(f"column {field.name!r} is in {unit!r}, but the model's was in {field.unit!r}. Convert it")
         if unit and not field.unit:
             _warn(f"column {field.name!r} is in {unit!r}, but the model's had no unit")
         _warn_if_thousands(field, cells, values)
         inputs = {field.name: values}
-    _warn_if_far(field, cells, next(iter(inputs.values())))
+    _warn_if_far(field, cells, first_input(inputs))
     return inputs
 
 
@@ -163,23 +198,28 @@ def inputs_of(
     missing_values: Sequence[str],
     warns_of_gaps: bool = True,
 ) -> pd.DataFrame:
-    names, problems = Names(cells.frame), Problems()
-    found = {field.name: problems.attempt(names.find, field.name, "the model's input", False) for field in fields}
-    problems.check()
-    cells.check_readable(filter(None, found.values()))
-    frame = pd.DataFrame({name: without(cells.frame[own], missing_values) for name, own in found.items()})
-    reader = Reader(
-        cells._replace(frame=frame), request, lambda: [each.name for each in fields if each.kind == "number"]
+    """Parse new rows into a model's inputs, before scaling, by the rules in ``fields``.
+
+    Columns that are absent or cannot be parsed are reported together, in one ``ValueError``.
+    """
+    finder, problems = ColumnFinder(cells.frame), Problems()
+    column_of = {field.name: problems.attempt(finder.find, field.name, "the model's input", False) for field in fields}
+    problems.raise_if_any()
+    cells.check_readable(filter(None, column_of.values()))
+    frame = pd.DataFrame(
+        {name: mask_missing_values(cells.frame[column], missing_values) for name, column in column_of.items()}
     )
-    parts = {field.name: problems.attempt(_inputs, reader, field) or {} for field in fields}
-    problems.check()
-    if gaps := [name for name, inputs in parts.items() if warns_of_gaps and next(iter(inputs.values())).hasnans]:
-        _warn(f"missing values count as the average, in {listed(gaps)}")
-    return pd.DataFrame({name: values for inputs in parts.values() for name, values in inputs.items()})
+    number_columns = [field.name for field in fields if field.kind == "number"]
+    parser = ColumnParser(cells._replace(frame=frame), request, number_columns)
+    parsed = {field.name: problems.attempt(_parse_field, parser, field) or {} for field in fields}
+    problems.raise_if_any()
+    if warns_of_gaps and (with_gaps := [name for name, inputs in parsed.items() if first_input(inputs).hasnans]):
+        _warn(f"missing values count as the average, in {listed(with_gaps)}")
+    return pd.DataFrame({name: values for inputs in parsed.values() for name, values in inputs.items()})
 
 
 def kept_columns(cells: Cells, names: Sequence[str]) -> pd.DataFrame:
-    """Columns to show beside the predictions, as text."""
-    finder = Names(cells.frame)
-    found = [finder.find(name, "--keep") for name in names]
-    return pd.DataFrame({name: as_text(cells.frame[name]) for name in found}, index=cells.frame.index)
+    """Return as text the columns that ``--keep`` names, to show beside the predictions."""
+    finder = ColumnFinder(cells.frame)
+    columns = [finder.find(name, "--keep") for name in names]
+    return pd.DataFrame({name: as_text(cells.frame[name]) for name in columns}, index=cells.frame.index)

@@ -6,30 +6,46 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from torch_noiseinj.data.readers.cells import MISSING_NUMBERS, as_text, is_missing, is_typed, place
+from torch_noiseinj.data.readers.cells import (
+    MISSING_NUMBERS,
+    as_text,
+    describe_first_cell,
+    has_number_dtype,
+    is_missing,
+)
 
-_SPACES = " \u00a0\u202f\u2009"
+_SPACES = " \u00a0\u202f\u2009"  # the ordinary, no-break and thin spaces that may separate thousands
 _CURRENCY = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺]|(?:USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|INR|BRL|SEK|NOK|DKK|PLN|RUB|MXN|ZAR)"
-_PARTS = (
+# Takes apart a cell such as "-$1,234.5", "(12)", "5%" or "36 months". ``inner`` is a sign after the currency.
+_AMOUNT = (
     rf"^(?P<open>\()?(?P<sign>[-+])?(?:(?P<currency>{_CURRENCY})[{_SPACES}]*)?(?P<inner>[-+(])?"
     rf"(?P<digits>[.,]?\d(?:[\d.,'’{_SPACES}]*\d)?(?:[eE][-+]?\d+)?|\d+[.,]$)[{_SPACES}]*"
     r"(?P<unit>%|[^\d\s()+.,:<>=-][^\d\s()]{0,11}[23]?)?(?P<close>\))?$"
 )
-_USUAL_SIGNS = str.maketrans("−–０１２３４５６７８９．，％", "--0123456789.,%")
-_SAME_UNIT = 0.9  # of the cells; otherwise the words after the digits are part of a label, as in 1st and 2nd
+# For typographic minus signs, and for the full-width digits and marks of East Asian text.
+_TO_ASCII = str.maketrans("−–０１２３４５６７８９．，％", "--0123456789.,%")
+# A word after the digits is a unit if this share of the cells has it. Otherwise it is part of a label: 1st, 2nd.
+_UNIT_SHARE = 0.9
+_MAX_MAGNITUDE = 1e150  # squares of much larger numbers overflow float64
 
 
-def _grammar(decimal: str) -> str:
-    other = "," if decimal == "." else "."
-    groups = [rf"[1-9]\d{{0,2}}(?:{each}\d{{3}})+" for each in (f"[{other}]", f"[{_SPACES}]", "['’]")]
+def _number_pattern(decimal: str) -> str:
+    """Return a regular expression for an unsigned number with that decimal mark, and any thousands separators."""
+    thousands_mark = "," if decimal == "." else "."
+    grouped_digits = [
+        rf"[1-9]\d{{0,2}}(?:{separator}\d{{3}})+" for separator in (f"[{thousands_mark}]", f"[{_SPACES}]", "['’]")
+    ]
     if decimal == ".":
-        groups.append(r"[1-9]\d?(?:,\d\d)+,\d{3}")  # lakhs and crores
-    return rf"(?:(?:\d+|{'|'.join(groups)})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?"
+        grouped_digits.append(r"[1-9]\d?(?:,\d\d)+,\d{3}")  # lakhs and crores
+    return rf"(?:(?:\d+|{'|'.join(grouped_digits)})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?"
 
 
 def plain_numbers(cells: pd.Series) -> pd.Series | None:
-    """The numbers, if the column holds nothing but plain ones with a decimal point. This is the fast and usual case."""
-    if is_typed(cells):
+    """Return a column as floats if it holds only plain numbers with a decimal point, and otherwise ``None``.
+
+    Durations become seconds. This is the usual case, and much faster than parsing ``Amounts``.
+    """
+    if has_number_dtype(cells):
         return cells.astype(np.float64)
     if cells.dtype.kind == "m":
         return cells.dt.total_seconds()
@@ -40,87 +56,108 @@ def plain_numbers(cells: pd.Series) -> pd.Series | None:
 
 
 class Amounts(NamedTuple):
-    """A column of text, taken apart."""
+    """A column of text whose cells are split into sign, digits and unit, before the decimal mark is known."""
 
     cells: pd.Series
-    present: pd.Series
-    digits: pd.Series
+    present: pd.Series  # a mask of the cells that are not missing
+    digits: pd.Series  # as text, with their separators
     factor: pd.Series  # the sign, and a hundredth for a percentage
     units: pd.Series  # currency, percent sign or unit; empty for a bare number
     readable: dict[str, pd.Series]  # for each decimal mark, the cells that are numbers with it
 
     @classmethod
     def of(cls, cells: pd.Series, unit: str | None = None) -> "Amounts":
-        """A word after the digits counts as a unit if it is ``unit``, or by default if nearly all cells share it."""
+        """Split each cell into its parts.
+
+        A word after the digits counts as a unit if it is ``unit``, or by default if nearly all cells share it.
+        """
         text = as_text(cells)
         present = ~is_missing(text, MISSING_NUMBERS)
-        codes, distinct = pd.factorize(text)
-        usual = pd.Series(distinct).str.translate(_USUAL_SIGNS).str.replace(r"^([\d.,]+)-$", r"-\1", regex=True)
-        parts = usual.str.extract(_PARTS).fillna("").iloc[codes].set_axis(cells.index)
+        codes, distinct = pd.factorize(text)  # each distinct text is parsed only once
+        normalized = pd.Series(distinct).str.translate(_TO_ASCII)
+        normalized = normalized.str.replace(r"^([\d.,]+)-$", r"-\1", regex=True)  # 12- means -12
+        parts = normalized.str.extract(_AMOUNT).fillna("").iloc[codes].set_axis(cells.index)
         if unit is None:
             shares = parts.unit[present].value_counts(normalize=True)
-            unit = shares.index[0] if len(shares) and shares.iloc[0] >= _SAME_UNIT else ""
-        bracketed = (parts.open == "(") | (parts.inner == "(")  # how accountants write a loss
-        whole = present & (bracketed == (parts.close == ")")) & ((parts.sign == "") | (parts.inner == ""))
-        whole &= parts.unit.isin(["", "%", unit]) | parts.unit.str.fullmatch(_CURRENCY)
-        negative = bracketed | (parts.sign == "-") | (parts.inner == "-")
-        factor = pd.Series(np.where(negative, -1.0, 1.0) / np.where(parts.unit == "%", 100, 1), cells.index)
-        readable = {mark: whole & parts.digits.str.fullmatch(_grammar(mark)) for mark in ".,"}
+            unit = shares.index[0] if len(shares) and shares.iloc[0] >= _UNIT_SHARE else ""
+        is_bracketed = (parts.open == "(") | (parts.inner == "(")  # how accountants write a loss
+        brackets_match = is_bracketed == (parts.close == ")")
+        has_one_sign_at_most = (parts.sign == "") | (parts.inner == "")
+        has_known_unit = parts.unit.isin(["", "%", unit]) | parts.unit.str.fullmatch(_CURRENCY)
+        is_well_formed = present & brackets_match & has_one_sign_at_most & has_known_unit
+        is_negative = is_bracketed | (parts.sign == "-") | (parts.inner == "-")
+        factor = pd.Series(np.where(is_negative, -1.0, 1.0) / np.where(parts.unit == "%", 100, 1), cells.index)
+        readable = {mark: is_well_formed & parts.digits.str.fullmatch(_number_pattern(mark)) for mark in ".,"}
         return cls(cells, present, parts.digits, factor, parts.currency + parts.unit, readable)
 
     @property
-    def numeric(self) -> pd.Series:
+    def is_number(self) -> pd.Series:
+        """A mask of the cells that are numbers with either decimal mark."""
         return self.readable["."] | self.readable[","]
 
     @property
-    def evidence(self) -> set[str]:
-        """The decimal marks that some cell needs."""
+    def required_marks(self) -> set[str]:
+        """The decimal marks for which some cell is a number with that mark, but not with the other."""
         return {mark for mark in ".," if (self.readable[mark] & ~self.readable["," if mark == "." else "."]).any()}
 
     def ambiguous(self, separator: str) -> pd.Series:
-        """The cells, such as 1,234, whose ``separator`` may mark decimals or thousands."""
+        """Return a mask of the cells, such as 1,234, whose ``separator`` may mark decimals or thousands."""
         return self.readable["."] & self.readable[","] & self.digits.str.contains(separator, regex=False)
 
     @property
     def unit(self) -> str:
-        units = self.units[self.numeric & (self.units != "")]
+        """The most common unit among the numbers, or "" if none has any."""
+        units = self.units[self.is_number & (self.units != "")]
         return units.mode()[0] if len(units) else ""
 
     def values(self, decimal: str, advice: str) -> pd.Series:
-        """The numbers, with NaN where one is missing."""
+        """Return the numbers as read with the mark ``decimal``, with NaN where one is missing.
+
+        A cell that is no such number raises an error that ends with ``advice``. Mixed units raise one too.
+        """
         valid, unit = self.readable[decimal], self.unit
         if (stray := self.present & ~valid).any():
             mark = "comma" if decimal == "," else "point"
             in_unit = f" in {unit!r}" if unit else ""
             raise ValueError(
-                f"{place(self.cells, stray)}, which is not a number{in_unit} with a decimal {mark}. {advice}"
+                f"{describe_first_cell(self.cells, stray)}, which is not a number{in_unit} with a decimal {mark}. "
+                f"{advice}"
             )
         digits = self.digits.where(valid, "nan").str.replace(rf"[^\w+\-{decimal}]", "", regex=True)
         numbers = digits.str.replace(",", ".").astype(np.float64) * self.factor
         # A bare 5 among percentages could be 5% or 500%.
-        bare = (self.units == "") & ((numbers == 0) | (unit != "%"))
-        if (other := valid & (self.units != unit) & ~bare).any():
-            raise ValueError(f"{place(self.cells, other)}, but its other cells are in {unit!r}. Use one unit")
+        needs_no_unit = (self.units == "") & ((numbers == 0) | (unit != "%"))
+        if (has_other_unit := valid & (self.units != unit) & ~needs_no_unit).any():
+            raise ValueError(
+                f"{describe_first_cell(self.cells, has_other_unit)}, but its other cells are in {unit!r}. Use one unit"
+            )
         return numbers.rename(self.cells.name)
 
 
-def decimal_mark(amounts: Amounts, elsewhere: set[str], doubt_points: bool, option: str) -> str:
-    """The mark that a column's own cells need, or else the file's other columns. Where neither tells, ask."""
-    own = amounts.evidence
-    if len(own) == 2:  # the rarer spelling is then reported as a stray
+def decimal_mark(amounts: Amounts, marks_elsewhere: set[str], doubt_points: bool, option: str) -> str:
+    """Return a column's decimal mark: the one that its own cells require, or else the one in ``marks_elsewhere``.
+
+    If neither settles it, a cell such as 1,234 raises an error that asks the user to set ``option``. A cell such as
+    1.234 does so only with ``doubt_points``, or if the other columns use both marks. The default is the point.
+    """
+    marks_here = amounts.required_marks
+    if len(marks_here) == 2:  # cells with the rarer mark are then reported as mistakes
         return max(".,", key=lambda mark: amounts.readable[mark].sum())
-    if len(known := own or elsewhere) == 1:
-        return next(iter(known))
+    marks = marks_here or marks_elsewhere
+    if len(marks) == 1:
+        return next(iter(marks))
     for separator, name in ((",", "comma"), (".", "point")):
-        if (separator == "," or doubt_points or known) and (unclear := amounts.ambiguous(separator)).any():
+        is_doubtful = separator == "," or doubt_points or len(marks) == 2
+        if is_doubtful and (is_ambiguous := amounts.ambiguous(separator)).any():
             raise ValueError(
-                f"{place(amounts.cells, unclear)}, where the {name} may mark decimals or thousands. Set {option}=point "
-                f"or {option}=comma"
+                f"{describe_first_cell(amounts.cells, is_ambiguous)}, where the {name} may mark decimals or thousands. "
+                f"Set {option}=point or {option}=comma"
             )
     return "."
 
 
-def check_size(numbers: pd.Series, cells: pd.Series) -> pd.Series:
-    if (infinite := numbers.abs() > 1e150).any():
-        raise ValueError(f"{place(cells, infinite)}, which is too large to compute with")
+def check_magnitude(numbers: pd.Series, cells: pd.Series) -> pd.Series:
+    """Return the ``numbers`` unchanged, or raise an error that quotes the cell if one is infinite or too large."""
+    if (is_too_large := numbers.abs() > _MAX_MAGNITUDE).any():
+        raise ValueError(f"{describe_first_cell(cells, is_too_large)}, which is too large to compute with. Correct it")
     return numbers

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-_MOST_SHOWN = 12
+_MAX_SHOWN = 12  # problems in one error message
 
 Value = TypeVar("Value")
 
 
 class Problems:
+    """Collects the error messages of several checks, to raise them together."""
+
     def __init__(self) -> None:
         self.messages: list[str] = []
 
@@ -16,19 +18,19 @@ class Problems:
         self.messages.append(message)
 
     def attempt(self, work: Callable[..., Value], *arguments: object) -> Value | None:
-        """The result of the work; or ``None`` if it raises a ``ValueError``, whose message is kept."""
+        """Return ``work(*arguments)``. If that raises a ``ValueError``, keep its message and return ``None``."""
         try:
             return work(*arguments)
         except ValueError as error:
             self.add(str(error))
             return None
 
-    def check(self) -> None:
-        """Raise all problems so far as one error."""
+    def raise_if_any(self) -> None:
+        """Raise one ``ValueError`` that lists the problems so far, if there are any."""
         if len(self.messages) == 1:
             raise ValueError(self.messages[0])
         if self.messages:
-            lines = [f"the table has {len(self.messages)} problems:", *self.messages[:_MOST_SHOWN]]
-            if len(self.messages) > _MOST_SHOWN:
-                lines.append(f"and {len(self.messages) - _MOST_SHOWN} more")
+            lines = [f"the table has {len(self.messages)} problems:", *self.messages[:_MAX_SHOWN]]
+            if len(self.messages) > _MAX_SHOWN:
+                lines.append(f"and {len(self.messages) - _MAX_SHOWN} more")
             raise ValueError("\n- ".join(lines))

@@ -1,53 +1,66 @@
-"""Understanding a table: its target, its inputs and its usable rows, with an account of what was decided."""
+"""Understanding a table: finding its target, its inputs and its usable rows, and noting each decision for the user."""
 
 import json
 import shlex
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.config.data import DataOptions
-from torch_noiseinj.data.columns.decide import FREE_TEXT, Decision, decide, left_out
-from torch_noiseinj.data.columns.fields import Field, Reader
+from torch_noiseinj.data.columns.decide import AS_FREE_TEXT, Decision, decide_column, left_out
+from torch_noiseinj.data.columns.fields import ColumnParser, Field, first_input
 from torch_noiseinj.data.columns.problems import Problems
 from torch_noiseinj.data.columns.roles import Roles, find_roles
 from torch_noiseinj.data.columns.target import TargetColumn, read_target
-from torch_noiseinj.data.columns.units import Found, find_subjects, find_times, hints, read_groups, read_times
-from torch_noiseinj.data.columns.words import word_keys
+from torch_noiseinj.data.columns.units import (
+    DetectedUnits,
+    find_subjects,
+    find_times,
+    read_groups,
+    read_times,
+    split_hints,
+)
+from torch_noiseinj.data.columns.words import bag_of_words_overrides
 from torch_noiseinj.data.dataset import MIN_SAMPLES
-from torch_noiseinj.data.readers.cells import as_text, place, without
+from torch_noiseinj.data.readers.cells import as_text, describe_first_cell, mask_missing_values
 from torch_noiseinj.data.readers.grids import Cells
 from torch_noiseinj.data.readers.limits import check_cells
 from torch_noiseinj.data.readers.margins import without_margins
-from torch_noiseinj.data.readers.names import fold, listed
-from torch_noiseinj.data.readers.options import Layout, ReadRequest
+from torch_noiseinj.data.readers.names import listed, normalize_name
+from torch_noiseinj.data.readers.options import ReadRequest, TableLayout
 
 
 class UnderstoodTable(NamedTuple):
-    """It holds the usable rows only."""
+    """The usable rows of a table, divided into inputs and a target, with what was decided about each column."""
 
     inputs: pd.DataFrame  # columns of floats or of text, with NaN where a value is missing
     target: TargetColumn | None
-    together: pd.Series | None  # each row's group as text, or its time as a number
+    groups_or_times: pd.Series | None  # what the rows are split by: each row's group as text, or its time as a number
     decisions: dict[str, Decision]  # for each column that could have been an input
-    layout: Layout
-    sources: pd.Series  # each row's position among the file's, by its line or row number
-    notes: list[str]
+    layout: TableLayout
+    sources: pd.Series  # each row's position among all rows of the file, indexed by its line or row number
+    notes: list[str]  # sentences that tell the user what was decided
 
     @property
     def fields(self) -> list[Field]:
-        """How the table's columns became the inputs."""
+        """The rules for reading each column that became an input."""
         return [decision.field for decision in self.decisions.values() if decision.field is not None]
 
 
-def check_complete(frame: pd.DataFrame, values: dict[str, pd.Series]) -> None:
-    """Refuse missing ``values``, and show the first one as the ``frame`` spells it."""
+def check_complete(written: Mapping[str, pd.Series], values: Mapping[str, pd.Series]) -> None:
+    """Raise an error if any of the parsed columns ``values`` has a missing value, as ``data.missing=error`` asks.
+
+    The message quotes the first missing cell of the column that has the most. ``written`` holds the same columns as
+    the user wrote them, so that a marker such as -999 is shown as it stands in the file.
+    """
     missing = pd.DataFrame({name: column.isna() for name, column in values.items()})
-    if (rows := missing.any(axis=1)).any():
-        name = missing.sum().idxmax()
+    if (is_incomplete := missing.any(axis=1)).any():
+        worst_column = missing.sum().idxmax()
+        example = describe_first_cell(written[worst_column], missing[worst_column])
         raise ValueError(
-            f"{rows.sum()} of {len(rows)} rows have missing values: {place(frame[name], missing[name])}. Set "
+            f"{is_incomplete.sum()} of {len(is_incomplete)} rows have missing values: {example}. Set "
             "data.missing=impute, or leave out those rows with data.missing=drop or that column with data.drop"
         )
 
@@ -55,119 +68,153 @@ def check_complete(frame: pd.DataFrame, values: dict[str, pd.Series]) -> None:
 def usable_rows(
     index: pd.Index,
     target: pd.Series | None,
-    together: pd.Series | None,
+    groups_or_times: pd.Series | None,
     inputs: dict[str, pd.Series],
     missing: str,
-    notes: list[str],
-) -> pd.Series:
-    """Which rows are used, under the key ``data.missing``. What is left out or filled in is added to the ``notes``."""
-    rows = pd.Series(True, index) if target is None else target.notna()
-    if not rows.all():
-        notes.append(f"Left out {(~rows).sum():,} rows without a target.")
-    if together is not None and (lost := rows & together.isna()).any():
-        notes.append(f"Left out {lost.sum():,} rows without a value for {together.name!r}.")
-        rows &= ~lost
-    gaps = {name: column.isna() & rows for name, column in inputs.items() if column.hasnans}
+) -> tuple[pd.Series, list[str]]:
+    """Return a mask of the rows that can be used, and notes on what is left out or filled in.
+
+    A row needs its target, and its group or time if the table has those. ``missing`` is the key ``data.missing``: with
+    "drop", a row also needs all of its inputs.
+    """
+    notes = []
+    is_usable = pd.Series(True, index) if target is None else target.notna()
+    if not is_usable.all():
+        notes.append(f"Left out {(~is_usable).sum():,} rows without a target.")
+    if groups_or_times is not None and (lacks_unit := is_usable & groups_or_times.isna()).any():
+        notes.append(f"Left out {lacks_unit.sum():,} rows without a value for {groups_or_times.name!r}.")
+        is_usable &= ~lacks_unit
+    gaps = {name: column.isna() & is_usable for name, column in inputs.items() if column.hasnans}
     gaps = {name: gap for name, gap in gaps.items() if gap.any()}
     if gaps and missing == "drop":
-        incomplete = pd.DataFrame(gaps).any(axis=1)
-        notes.append(f"Left out {incomplete.sum():,} rows with missing values.")
-        return rows & ~incomplete
-    if gaps:
+        is_incomplete = pd.DataFrame(gaps).any(axis=1)
+        notes.append(f"Left out {is_incomplete.sum():,} rows with missing values.")
+        is_usable &= ~is_incomplete
+    elif gaps:
         count = sum(gap.sum() for gap in gaps.values())
         notes.append(
             f"Filled {count:,} missing values with the training part's average (data.missing): {listed(gaps)}."
         )
-    return rows
+    return is_usable, notes
 
 
 def describe_columns(table: UnderstoodTable) -> str:
+    """Return a sentence that says how many rows the table has, and how many input columns of each kind."""
     rows, fields = len(table.inputs), table.fields
-    kinds = group_by(fields, lambda field: field.kind)
-    if "text" in kinds:
+    fields_by_kind = group_by(fields, lambda field: field.kind)
+    if "text" in fields_by_kind:
         return f"{rows:,} rows; the network reads the text in {fields[0].name!r}, and no other column."
-    parts = [f"{len(kinds.get('number', []))} of numbers"]
-    if "date" in kinds:
-        parts.append(f"{len(kinds['date'])} of dates")
-    if texts := [field.name for field in kinds.get("category", [])]:
-        parts.append(f"{len(texts)} of text, one-hot encoded ({listed(texts)})")
-    if texts := [field.name for field in kinds.get("words", [])]:
-        parts.append(f"{len(texts)} of free text, as bags of words ({listed(texts)})")
+    parts = [f"{len(fields_by_kind.get('number', []))} of numbers"]
+    if "date" in fields_by_kind:
+        parts.append(f"{len(fields_by_kind['date'])} of dates")
+    if names := [field.name for field in fields_by_kind.get("category", [])]:
+        parts.append(f"{len(names)} of text, one-hot encoded ({listed(names)})")
+    if names := [field.name for field in fields_by_kind.get("words", [])]:
+        parts.append(f"{len(names)} of free text, as bags of words ({listed(names)})")
     return f"{rows:,} rows, {len(fields)} input columns: {', '.join(parts)}."
 
 
 def _column_notes(decisions: dict[str, Decision]) -> list[str]:
-    pairs = [(note, name) for name, decision in decisions.items() for note in decision.notes]
-    return [f"{note}: {listed(name for _, name in group)}." for note, group in group_by(pairs, lambda p: p[0]).items()]
+    """Return one sentence for each distinct note of the decisions, which ends with the columns that it applies to."""
+    columns_by_note: dict[str, list[str]] = {}
+    for name, decision in decisions.items():
+        for note in decision.notes:
+            columns_by_note.setdefault(note, []).append(name)
+    return [f"{note}: {listed(names)}." for note, names in columns_by_note.items()]
 
 
 def no_inputs_error(table: UnderstoodTable, classes: list[Any] | None) -> ValueError:
+    """Return the error for a table in which no column became an input.
+
+    It says why each column was left out and, if some hold free text, which keys would turn them into bags of words.
+    """
     advice = _column_notes(table.decisions) or ["Check data.drop and data.delimiter."]
-    if texts := [name for name, decision in table.decisions.items() if FREE_TEXT in "".join(decision.notes)]:
-        asked = texts if table.layout.has_header else [table.layout.names.index(name) + 1 for name in texts]
-        listing = json.dumps(asked, ensure_ascii=False, separators=(",", ":"))
-        advice.append(f"For bags of words, set {shlex.quote(f'data.text={listing}')} {word_keys(classes)}")
+    if text_columns := [name for name, decision in table.decisions.items() if AS_FREE_TEXT in "".join(decision.notes)]:
+        names_or_positions = (
+            text_columns if table.layout.has_header else [table.layout.names.index(name) + 1 for name in text_columns]
+        )
+        listing = json.dumps(names_or_positions, ensure_ascii=False, separators=(",", ":"))
+        advice.append(f"For bags of words, set {shlex.quote(f'data.text={listing}')} {bag_of_words_overrides(classes)}")
     besides = "" if table.target is None else f" besides the target {table.target.values.name!r}"
     header = "" if table.layout.has_header or table.target is None else " The file has no header."
     return ValueError(" ".join([f"the table has no input column{besides}.{header}", *advice]))
 
 
-def _find_units(cells: Cells, reader: Reader, target: str | None) -> Found | None:
-    """Times that order the rows, or else subjects. They may be in the index, or in a column that is no input."""
-    others = cells.frame.drop(columns=list(reader.frame))
+def _detect_units(cells: Cells, parser: ColumnParser, target: str | None) -> DetectedUnits | None:
+    """Look for a column to split the rows by: times that order them, or else subjects such as patients.
+
+    Besides the columns of the ``parser``, the search covers the dropped columns and a data frame's index of dates.
+    """
+    dropped = cells.frame.drop(columns=list(parser.frame))
     if cells.index_dates is not None:
-        others = others.assign(**{"the index": cells.index_dates})
-    other_reader = Reader(cells._replace(frame=others), reader.request, list)
-    columns = {name: each for each in (reader, other_reader) for name in each.frame if name != target}
-    return find_times(columns) or find_subjects(columns)
+        dropped = dropped.assign(**{"the index": cells.index_dates})
+    parser_of_dropped = ColumnParser(cells._replace(frame=dropped), parser.request, number_columns=[])
+    parsers = dict.fromkeys(parser.frame, parser) | dict.fromkeys(dropped, parser_of_dropped)
+    parsers.pop(target, None)
+    return find_times(parsers) or find_subjects(parsers)
+
+
+def _automatic_split(
+    cells: Cells, parser: ColumnParser, target: str | None, decisions: dict[str, Decision]
+) -> tuple[pd.Series | None, list[str]]:
+    """Return the times or subjects that ``data.split=auto`` splits by, if there are any, and notes for the user.
+
+    The notes also point to other columns that the user may want to split by.
+    """
+    detected = _detect_units(cells, parser, target)
+    columns = {name: parser.frame[name] for name in decisions}
+    fields = [decision.field for decision in decisions.values() if decision.field]
+    if detected is None:
+        return None, split_hints(columns, fields, split_by=None)
+    hints = split_hints(columns, fields, split_by=detected.groups_or_times.name)
+    return detected.groups_or_times, [detected.note, *hints]
 
 
 def _decide_inputs(
-    cells: Cells, reader: Reader, roles: Roles, for_network: bool, problems: Problems
+    cells: Cells, parser: ColumnParser, roles: Roles, for_network: bool, problems: Problems
 ) -> dict[str, Decision]:
-    """What each column becomes, if it has no other role. A network that reads a text gets no other column."""
-    no_inputs = {roles.target, roles.group, *roles.dropped, *roles.texts}
-    names = [] if roles.texts and for_network else [name for name in reader.frame if name not in no_inputs]
+    """Decide what each column becomes, unless it is the target, the group, or dropped.
+
+    Columns that cannot be read are added to ``problems``. If a network reads a column of text, that is the only input.
+    """
+    have_other_roles = {roles.target, roles.group, *roles.dropped, *roles.texts}
+    names = [] if roles.texts and for_network else [name for name in parser.frame if name not in have_other_roles]
     decisions = {}
     for name in names:
         if name in cells.nested and name not in roles.categorical:
             decisions[name] = left_out("as lists, maps or bytes")
         elif name not in cells.unreadable and (
-            decision := problems.attempt(decide, reader, name, name in roles.categorical, name in roles.numeric)
+            decision := problems.attempt(decide_column, parser, name, name in roles.categorical, name in roles.numeric)
         ):
             decisions[name] = decision
-    is_alone = len(names) == 1 and not roles.texts and not problems.messages
-    if is_alone and decisions[names[0]].field is None and reader.plain(names[0]) is not None:
-        decisions[names[0]] = decide(reader, names[0], False, True)  # a lone input, such as 1, 2, 3, ..., is no ID
-    for name in (name for name in reader.frame if name in roles.texts):
+    is_only_input = len(names) == 1 and not roles.texts and not problems.messages
+    if is_only_input and decisions[names[0]].field is None and parser.plain_numbers(names[0]) is not None:
+        # A table's only input is kept even if it looks like an ID, such as 1, 2, 3, ...
+        decisions[names[0]] = decide_column(parser, names[0], categorical=False, numeric=True)
+    for name in (name for name in parser.frame if name in roles.texts):
         field = Field(name=name, kind="text" if for_network else "words")
-        decisions[name] = Decision(field, {name: as_text(reader.frame[name])}, [])
+        decisions[name] = Decision(field, {name: as_text(parser.frame[name])}, [])
     return decisions
 
 
 def _header_notes(cells: Cells, request: ReadRequest, target: str | None) -> list[str]:
+    """Return a note if the file has no header, or if its header is a guess that the target's name does not confirm."""
     if target is None:
         return []
     if not cells.has_header:
         return ["The file has no header, so its columns go by their positions (data.header)."]
-    if fold(target) != fold(request.anchor) and request.anchor.isdecimal() and cells.frame.index.name == "line":
+    is_by_position = request.anchor.isdecimal() and normalize_name(target) != normalize_name(request.anchor)
+    if is_by_position and cells.frame.index.name == "line":
         return ["Took the first row for the header; if it is a sample, set data.header=false."]
     return []
 
 
-def understand(
-    cells: Cells, request: ReadRequest, options: DataOptions, *, has_target: bool, for_network: bool
-) -> UnderstoodTable:
-    """Decide what each column is, and raise all problems at once. The target is the anchor of the ``request``.
+def _columns_in_use(cells: Cells, roles: Roles, problems: Problems) -> pd.DataFrame:
+    """Return the table without the columns of ``data.drop``, except one that gives the groups or the times.
 
-    With ``for_network``, free text stays text; without it, it becomes a bag of words.
+    Unreadable columns are added to ``problems``. If the target is one of them, all problems are raised at once.
     """
-    sources = pd.Series(range(len(cells.frame)), cells.frame.index)
-    cells, problems = without_margins(cells) if has_target else cells, Problems()
-    roles = find_roles(cells, request.anchor if has_target else None, options, for_network, problems)
-    if has_target and (roles.target is None or roles.target in roles.dropped):
-        problems.check()
-    frame, notes = cells.frame.drop(columns=list(roles.dropped - {roles.group, roles.time})), []
+    frame = cells.frame.drop(columns=list(roles.dropped - {roles.group, roles.time}))
     check_cells(*frame.shape)
     for name in frame:
         problems.attempt(cells.check_readable, [name])
@@ -176,55 +223,103 @@ def understand(
             f"data.target: column {roles.target!r} holds lists, maps or bytes, but needs one value in each row"
         )
     if roles.target in {*cells.nested, *cells.unreadable}:
-        problems.check()
-    if options.missing_values:
-        marked = pd.DataFrame({name: without(column, options.missing_values) for name, column in frame.items()})
-        notes.append(f"data.missing_values matches {frame.count().sum() - marked.count().sum():,} cells.")
-        frame = marked
-    no_numbers = {roles.group, *roles.categorical, *roles.texts}
-    reader = Reader(cells._replace(frame=frame), request, lambda: [name for name in frame if name not in no_numbers])
+        problems.raise_if_any()
+    return frame
 
-    target, task = None, "regression" if roles.target in roles.numeric else options.task
+
+def _blank_missing_values(frame: pd.DataFrame, markers: list[str]) -> tuple[pd.DataFrame, list[str]]:
+    """Empty the cells that hold one of the ``markers`` of ``data.missing_values``, and count them in a note."""
+    if not markers:
+        return frame, []
+    blanked = pd.DataFrame({name: mask_missing_values(column, markers) for name, column in frame.items()})
+    return blanked, [f"data.missing_values matches {frame.count().sum() - blanked.count().sum():,} cells."]
+
+
+class _ParsedColumns(NamedTuple):
+    """The columns of a table after parsing, still with all of their rows."""
+
+    target: TargetColumn | None
+    decisions: dict[str, Decision]
+    groups_or_times: pd.Series | None  # only if ``data.group`` or ``data.time`` names them
+
+
+def _parse_columns(
+    cells: Cells, parser: ColumnParser, roles: Roles, options: DataOptions, for_network: bool, problems: Problems
+) -> _ParsedColumns:
+    """Parse the target, the inputs, and the groups or times. Whatever is wrong with them is added to ``problems``."""
+    target = None
     if roles.target is not None:
-        target = problems.attempt(read_target, reader, roles.target, task, roles.target in roles.categorical)
-    decisions = _decide_inputs(cells, reader, roles, for_network, problems)
-    together = None if roles.group is None else read_groups(frame[roles.group])
+        task = "regression" if roles.target in roles.numeric else options.task
+        target = problems.attempt(read_target, parser, roles.target, task, roles.target in roles.categorical)
+    decisions = _decide_inputs(cells, parser, roles, for_network, problems)
+    groups_or_times = None if roles.group is None else read_groups(parser.frame[roles.group])
     if roles.time is not None:
-        together = problems.attempt(read_times, reader, roles.time)
+        groups_or_times = problems.attempt(read_times, parser, roles.time)
     if options.missing == "error":
-        values = {name: next(iter(each.inputs.values())) for name, each in decisions.items() if each.inputs}
-        problems.attempt(check_complete, frame, values | ({} if target is None else {roles.target: target.values}))
-    problems.check()
+        values = {name: first_input(decision.inputs) for name, decision in decisions.items() if decision.inputs}
+        if roles.target is not None and target is not None:
+            values[roles.target] = target.values
+        problems.attempt(check_complete, dict(cells.frame.items()), values)
+    return _ParsedColumns(target, decisions, groups_or_times)
 
-    if together is None and options.split == "auto":
-        if found := _find_units(cells, reader, roles.target):
-            together = found.together
-            notes.append(found.note)
-        fields = [decision.field for decision in decisions.values() if decision.field]
-        notes += hints({name: frame[name] for name in decisions}, fields, found and found.together.name)
-    target_notes = [] if target is None else target.notes
-    notes = [
-        *_header_notes(cells, request, roles.target),
-        *cells.notes,
-        *target_notes,
-        *_column_notes(decisions),
-        *notes,
-    ]
+
+def _layout_of(cells: Cells) -> TableLayout:
+    return TableLayout(
+        names=list(cells.frame),
+        has_header=cells.has_header,
+        delimiter=cells.delimiter,
+        has_line_breaks=cells.has_line_breaks,
+    )
+
+
+def understand(
+    cells: Cells, request: ReadRequest, options: DataOptions, *, has_target: bool, for_network: bool
+) -> UnderstoodTable:
+    """Turn the cells of a training table into inputs and a target, and keep the rows that can be used.
+
+    The problems of all columns are raised together, as one ``ValueError``. With ``has_target``, the target is the
+    column ``request.anchor``. With ``for_network``, the column of ``data.text`` stays text for a network to read;
+    otherwise it becomes a bag of words.
+    """
+    positions = pd.Series(range(len(cells.frame)), cells.frame.index)
+    if has_target:
+        cells = without_margins(cells)
+
+    problems = Problems()
+    roles = find_roles(cells, request.anchor if has_target else None, options, for_network, problems)
+    if has_target and (roles.target is None or roles.target in roles.dropped):
+        problems.raise_if_any()
+    frame = _columns_in_use(cells, roles, problems)
+    frame, marker_notes = _blank_missing_values(frame, options.missing_values)
+    never_numbers = {roles.group, *roles.categorical, *roles.texts}
+    parser = ColumnParser(cells._replace(frame=frame), request, [name for name in frame if name not in never_numbers])
+    target, decisions, groups_or_times = _parse_columns(cells, parser, roles, options, for_network, problems)
+    problems.raise_if_any()
+
+    split_notes: list[str] = []
+    if groups_or_times is None and options.split == "auto":
+        groups_or_times, split_notes = _automatic_split(cells, parser, roles.target, decisions)
+
     inputs = {name: column for decision in decisions.values() for name, column in decision.inputs.items()}
-    rows = usable_rows(frame.index, target and target.values, together, inputs, options.missing, notes)
-    if rows.sum() < MIN_SAMPLES:
-        raise ValueError(f"the table has {rows.sum()} usable rows of {len(rows)}, but needs at least {MIN_SAMPLES}")
+    is_usable, row_notes = usable_rows(frame.index, target and target.values, groups_or_times, inputs, options.missing)
+    if is_usable.sum() < MIN_SAMPLES:
+        raise ValueError(
+            f"the table has {is_usable.sum()} usable rows of {len(is_usable)}, but needs at least {MIN_SAMPLES}"
+        )
     return UnderstoodTable(
-        inputs=pd.DataFrame(inputs, frame.index)[rows],
-        target=target and target.of_rows(rows),
-        together=None if together is None else together[rows],
+        inputs=pd.DataFrame(inputs, frame.index)[is_usable],
+        target=target and target.of_rows(is_usable),
+        groups_or_times=None if groups_or_times is None else groups_or_times[is_usable],
         decisions=decisions,
-        layout=Layout(
-            names=list(cells.frame),
-            has_header=cells.has_header,
-            delimiter=cells.delimiter,
-            has_line_breaks=cells.has_line_breaks,
-        ),
-        sources=sources[rows.index[rows]],
-        notes=notes,
+        layout=_layout_of(cells),
+        sources=positions[is_usable.index[is_usable]],
+        notes=[
+            *_header_notes(cells, request, roles.target),
+            *cells.notes,
+            *([] if target is None else target.notes),
+            *_column_notes(decisions),
+            *marker_notes,
+            *split_notes,
+            *row_notes,
+        ],
     )

@@ -7,110 +7,135 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from torch_noiseinj.data.columns.dates import PARTS, are_dates
+from torch_noiseinj.data.columns.dates import DATE_PARTS, are_dates
 from torch_noiseinj.data.columns.decide import are_numbers, has_id_name
-from torch_noiseinj.data.columns.fields import Field, Reader
+from torch_noiseinj.data.columns.fields import ColumnParser, Field
 from torch_noiseinj.data.readers.cells import as_text
-from torch_noiseinj.data.readers.names import fold
+from torch_noiseinj.data.readers.names import normalize_name
 from torch_noiseinj.samples.row_order import are_times, orders_rows
 
 _ADVICE = "data.time needs dates or numbers. Correct it, or list it in data.missing_values"
-_SUBJECT = re.compile(
+_SUBJECT_NAME = re.compile(
     r"(?i)(?:subj(?:ect)?|patient|participant|person|speaker|user|customer|animal|session)[\W_]*(?:id|no|num|number)?"
 )
-_LEAST_SUBJECTS = 10  # fewer are more likely categories, such as the subjects of a school
-_LARGEST_SUBJECT = 0.2  # of the rows; a larger one is more likely a placeholder, such as "guest"
-_QUARTER_OR_WEEK = r"([12]\d{3})[- ]?[QqWw](\d\d?)"
-_GLANCE = 200  # cells that tell whether a column may hold dates
+_MIN_SUBJECTS = 10  # fewer are more likely categories, such as the subjects of a school
+_MAX_SUBJECT_SHARE = 0.2  # of the rows; a larger one is more likely a placeholder, such as "guest"
+_QUARTER_OR_WEEK = r"([12]\d{3})[- ]?[QqWw](\d\d?)"  # such as 2014Q3 or 2014-W07
+_SAMPLED_CELLS = 200  # how many cells are looked at to tell whether a column may hold dates
+_DIGITS_BASE = 100  # joins the parts of a time into one number that sorts alike: 2014, 8 and 19 become 20140819
 
 
-class Found(NamedTuple):
-    """Times or groups that the user did not name, and the sentence that tells them so."""
+class DetectedUnits(NamedTuple):
+    """Times or groups to split by that the user did not name, with the note that tells them so."""
 
-    together: pd.Series
+    groups_or_times: pd.Series
     note: str
 
 
 def read_groups(cells: pd.Series) -> pd.Series:
-    """Text, with NaN for an empty cell. Spellings that differ in case are one group, which can only prevent a leak."""
+    """Return each row's group as text in lower case, with NaN for an empty cell.
+
+    Taking spellings that differ in case for one group can only prevent a leak.
+    """
     text = as_text(cells).str.casefold()
     return text.mask(text == "")
 
 
-def with_own_groups(groups: pd.Series, part: str) -> pd.Series:
-    """Each row without a group becomes a group of its own, which no row of another ``part`` shares."""
+def fill_missing_groups(groups: pd.Series, part: str) -> pd.Series:
+    """Give each row without a group a group of its own.
+
+    Its name includes ``part``, such as "training" or "test", so that no row of another part shares it.
+    """
     return groups.fillna(pd.Series([f"({part} row {row})" for row in groups.index], groups.index))
 
 
-def read_times(reader: Reader, name: str) -> pd.Series:
-    cells = reader.frame[name]
-    if reader.plain(name) is None and are_dates(cells):
-        return PARTS["days"](reader.dates(name, _ADVICE)[0]).rename(name)
-    if not are_numbers(reader, name):
+def read_times(parser: ColumnParser, name: str) -> pd.Series:
+    """Parse the column of ``data.time`` as numbers. Dates become days since 1970."""
+    cells = parser.frame[name]
+    if parser.plain_numbers(name) is None and are_dates(cells):
+        return DATE_PARTS["days"](parser.dates(name, _ADVICE)[0]).rename(name)
+    if not are_numbers(parser, name):
         raise ValueError(
             f"data.time needs dates or numbers, but column {name!r} begins with {as_text(cells).iloc[0]!r}"
         )
-    return reader.numbers(name, _ADVICE)[0].rename(name)
+    return parser.numbers(name, _ADVICE)[0].rename(name)
 
 
-def _times_in(reader: Reader, name: str) -> pd.Series | None:
-    if (numbers := reader.plain(name)) is not None:
+def _times_in(parser: ColumnParser, name: str) -> pd.Series | None:
+    """Return a column as numbers that sort by time, or ``None`` if it does not look like times."""
+    if (numbers := parser.plain_numbers(name)) is not None:
         return numbers if not has_id_name(name) and are_times(name, numbers.dropna().to_numpy()) else None
-    first_cells = reader.frame[name].dropna().head(_GLANCE)
+    first_cells = parser.frame[name].dropna().head(_SAMPLED_CELLS)
     if len(first_cells) and as_text(first_cells).str.fullmatch(_QUARTER_OR_WEEK).all():
-        return as_text(reader.frame[name]).str.extract(_QUARTER_OR_WEEK).astype(float) @ [100, 1]
+        return as_text(parser.frame[name]).str.extract(_QUARTER_OR_WEEK).astype(float) @ [_DIGITS_BASE, 1]
     if are_dates(first_cells):
         with contextlib.suppress(ValueError):  # if the column is an input, reading it as one has said what is wrong
-            return read_times(reader, name)
+            return read_times(parser, name)
     return None
 
 
 def time_note(column: str) -> str:
+    """Return the note that the rows are split by the times in ``column``, which the user did not ask for."""
     return (
         f"The rows are in the order of the times in {column}, so they are split by time. For a random split, set "
         "data.split=random."
     )
 
 
-def _columns_of_times(columns: dict[str, Reader]) -> Iterator[tuple[str, pd.Series]]:
-    """Each with its name. Columns named year, month and perhaps day and hour count as one."""
-    for name, reader in columns.items():
-        if (times := _times_in(reader, name)) is not None:
+def _columns_of_times(parsers: dict[str, ColumnParser]) -> Iterator[tuple[str, pd.Series]]:
+    """Yield the name and the times of each column that looks like times.
+
+    Last come the columns named year, month and perhaps day and hour, joined into one.
+    """
+    for name, parser in parsers.items():
+        if (times := _times_in(parser, name)) is not None:
             yield name, times
-    names, fields = {fold(name): name for name in columns}, {}
-    for field in ("year", "month", "day", "hour"):
-        if field not in names or (numbers := columns[names[field]].plain(names[field])) is None:
+    by_normal_name = {normalize_name(name): name for name in parsers}
+    calendar_columns = {}
+    for part in ("year", "month", "day", "hour"):
+        column = by_normal_name.get(part)
+        if column is None or (numbers := parsers[column].plain_numbers(column)) is None:
             break
-        fields[names[field]] = numbers
-    if len(fields) > 1:
-        yield ", ".join(fields), pd.DataFrame(fields) @ [100**power for power in reversed(range(len(fields)))]
+        calendar_columns[column] = numbers
+    if len(calendar_columns) > 1:
+        place_values = [_DIGITS_BASE**power for power in reversed(range(len(calendar_columns)))]
+        yield ", ".join(calendar_columns), pd.DataFrame(calendar_columns) @ place_values
 
 
-def find_times(columns: dict[str, Reader]) -> Found | None:
-    """The first of the columns whose times order the rows. A row without a time takes that of the row before it."""
-    for name, times in _columns_of_times(columns):
+def find_times(parsers: dict[str, ColumnParser]) -> DetectedUnits | None:
+    """Return the first column of times that orders the rows, if there is one.
+
+    ``parsers`` has the parser of each column to search. A row without a time takes that of the row before it.
+    """
+    for name, times in _columns_of_times(parsers):
         if times.count() > len(times) / 2 and orders_rows(times.dropna().to_numpy()):
-            return Found(times.ffill().bfill().rename(name), time_note(repr(name)))
+            return DetectedUnits(times.ffill().bfill().rename(name), time_note(repr(name)))
     return None
 
 
-def find_subjects(columns: dict[str, Reader]) -> Found | None:
-    """The first of the columns with a name such as ``patient``, if it has many subjects and some have several rows."""
-    for name in filter(_SUBJECT.fullmatch, columns):
-        groups = read_groups(columns[name].frame[name])
+def find_subjects(parsers: dict[str, ColumnParser]) -> DetectedUnits | None:
+    """Return as groups the first column with a name such as ``patient``, many subjects, and several rows for some.
+
+    ``parsers`` has the parser of each column to search. The result is ``None`` if no column qualifies.
+    """
+    for name in filter(_SUBJECT_NAME.fullmatch, parsers):
+        groups = read_groups(parsers[name].frame[name])
         counts = groups.value_counts()
-        if len(counts) >= _LEAST_SUBJECTS and 1 < counts.max() <= _LARGEST_SUBJECT * len(groups):
+        if len(counts) >= _MIN_SUBJECTS and 1 < counts.max() <= _MAX_SUBJECT_SHARE * len(groups):
             note = (
                 f"Rows share a value of {name!r}, so they are split by it, and the scores are for new ones. For a "
                 "random split, set data.split=random."
             )
-            return Found(with_own_groups(groups, "training"), note)
+            return DetectedUnits(fill_missing_groups(groups, "training"), note)
     return None
 
 
-def hints(columns: dict[str, pd.Series], fields: list[Field], split_by: object) -> list[str]:
-    """Of columns that may call for another split, where only the user can tell. ``split_by`` names the one in use."""
-    subjects = [name for name, cells in columns.items() if _SUBJECT.fullmatch(name) and cells.duplicated().any()]
+def split_hints(columns: dict[str, pd.Series], fields: list[Field], split_by: object) -> list[str]:
+    """Return notes that suggest a split by subject or by date, where only the user can tell if that is right.
+
+    ``split_by`` is the name of the column that the rows are already split by, if any.
+    """
+    subjects = [name for name, cells in columns.items() if _SUBJECT_NAME.fullmatch(name) and cells.duplicated().any()]
     subjects = [name for name in subjects if name != split_by]
     dates = [field.name for field in fields if field.kind == "date" and split_by is None]
     return [

@@ -18,39 +18,47 @@ from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.files import DAMAGE
 from torch_noiseinj._util.memory import check_memory
 
-_IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+_IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}  # NumPy's type for each type code
 # A pixel is held once as a byte, and in float32 three times: among all rows, in a split, and with the test's noise.
 BYTES_PER_ENTRY = 1 + 3 * 4
+# Estimates of the memory that reading a file needs: for each byte that it stores, and for each entry of a MATLAB array.
+_MEMORY_PER_STORED_BYTE = 3
+_MEMORY_PER_MATLAB_ENTRY = 24
 
 
 def is_idx(path: Path) -> bool:
+    """Return whether a file is named like one in MNIST's IDX format, gzipped or not."""
     return bool(re.search(r"(idx\d|\.idx|ubyte)(\.gz)?$", path.name.lower()))
 
 
-def _check_size(size: int, path: Path) -> None:
+def _check_fits_in_memory(size: int, path: Path) -> None:
     check_memory(size, CPU, f"{path.name} is too large; save a part of it")
 
 
 def _read_idx(path: Path) -> dict[str, np.ndarray]:
+    """Read the one array in an IDX file, and return it under the name x."""
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-        zero, kind, axes = struct.unpack(">HBB", file.read(4))
-        if zero or kind not in _IDX_TYPES:
+        zero, type_code, axes = struct.unpack(">HBB", file.read(4))
+        if zero or type_code not in _IDX_TYPES:
             raise ValueError("it does not begin as an IDX file does")
         shape = struct.unpack(f">{axes}I", file.read(4 * axes))
-        _check_size(BYTES_PER_ENTRY * math.prod(shape), path)
-        return {"x": np.frombuffer(file.read(), _IDX_TYPES[kind]).reshape(shape)}
+        _check_fits_in_memory(BYTES_PER_ENTRY * math.prod(shape), path)
+        return {"x": np.frombuffer(file.read(), _IDX_TYPES[type_code]).reshape(shape)}
 
 
 def _as_arrays(tensors: dict[str, Any]) -> dict[str, np.ndarray]:
-    """NumPy has no bfloat16."""
-    floats = {name: each.float() for name, each in tensors.items() if getattr(each, "dtype", None) == torch.bfloat16}
+    """Convert tensors to NumPy arrays. bfloat16, which NumPy lacks, becomes float32."""
+    floats = {
+        name: tensor.float() for name, tensor in tensors.items() if getattr(tensor, "dtype", None) == torch.bfloat16
+    }
     return {
-        name: np.asarray(each.detach() if torch.is_tensor(each) else each) for name, each in (tensors | floats).items()
+        name: np.asarray(tensor.detach() if torch.is_tensor(tensor) else tensor)
+        for name, tensor in (tensors | floats).items()
     }
 
 
 def _read_torch(path: Path) -> dict[str, np.ndarray]:
-    """A tensor, a pair of inputs and targets, or a dict."""
+    """Read a file from ``torch.save`` that holds a dict of tensors, a pair (named x and y) or one tensor (x)."""
     try:
         stored = torch.load(path, CPU, weights_only=True)
     except pickle.UnpicklingError:
@@ -65,19 +73,21 @@ def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
 
 
 def _read_matlab(path: Path) -> dict[str, Any]:
-    """MATLAB stores a vector as a matrix with one row or one column, and text in cells. A matrix may be sparse."""
+    """Read the arrays in a MATLAB file, without its scalars. A single row or column becomes a vector."""
     if scipy.io.matlab.matfile_version(path)[0] == 2:
         raise ValueError("it is in MATLAB's format 7.3; save it again with the option -v7")
-    _check_size(24 * sum(math.prod(shape) for _, shape, kind in scipy.io.whosmat(path) if kind != "sparse"), path)
+    dense_entries = sum(math.prod(shape) for _, shape, kind in scipy.io.whosmat(path) if kind != "sparse")
+    _check_fits_in_memory(_MEMORY_PER_MATLAB_ENTRY * dense_entries, path)
     stored = scipy.io.loadmat(path, simplify_cells=True)
-    return {name: each for name, each in stored.items() if not name.startswith("__") and np.ndim(each) > 0}
+    return {name: array for name, array in stored.items() if not name.startswith("__") and np.ndim(array) > 0}
 
 
 def _read_numpy(path: Path) -> dict[str, np.ndarray]:
+    """Read the arrays in an NPZ file, or the one in an NPY file under the name x."""
     if path.suffix.lower() == ".npy":
         return {"x": np.load(path, allow_pickle=False)}
     with zipfile.ZipFile(path) as archive:
-        _check_size(3 * sum(member.file_size for member in archive.infolist()), path)
+        _check_fits_in_memory(_MEMORY_PER_STORED_BYTE * sum(member.file_size for member in archive.infolist()), path)
     with np.load(path, allow_pickle=False) as stored:
         return dict(stored)
 
@@ -96,7 +106,7 @@ def is_array_file(path: Path) -> bool:
 
 
 def read_arrays(path: Path) -> dict[str, Any]:
-    """By their names. A lone array without one is named x."""
+    """Return the arrays in a file by their names. A lone array without a name is called x."""
     if not path.is_file():
         raise ValueError(f"there is no file {str(path)!r}")
     if not is_array_file(path):
@@ -104,7 +114,7 @@ def read_arrays(path: Path) -> dict[str, Any]:
             f"{path.name} is not an NPY, NPZ, .pt, safetensors, MATLAB, LIBSVM or IDX file; for a table, set data=table"
         )
     reader = _READERS.get(path.suffix.lower(), _read_idx)
-    _check_size(3 * path.stat().st_size, path)
+    _check_fits_in_memory(_MEMORY_PER_STORED_BYTE * path.stat().st_size, path)
     try:
         return reader(path)
     except (*DAMAGE, IndexError, struct.error, safetensors.SafetensorError, scipy.io.matlab.MatReadError) as error:

@@ -6,75 +6,96 @@ import io
 import itertools
 from collections.abc import Callable
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 import numpy as np
 import pandas as pd
 
-from torch_noiseinj.data.readers.grids import HEADER_WITHIN, Cells, named_grid
-from torch_noiseinj.data.readers.header import Record, Start, filled, find_start, usual_width
+from torch_noiseinj.data.readers.grids import HEAD_LINES, Cells, cells_of_grid
+from torch_noiseinj.data.readers.header import TableStart, TextRow, count_filled, find_start, usual_width
 from torch_noiseinj.data.readers.limits import check_cells
-from torch_noiseinj.data.readers.names import Names
+from torch_noiseinj.data.readers.names import ColumnFinder
 from torch_noiseinj.data.readers.options import ReadRequest
 from torch_noiseinj.data.readers.quotes import without_stray_quotes
-from torch_noiseinj.data.readers.text_files import measure, open_text
+from torch_noiseinj.data.readers.text_files import measure_text, open_text
 
 _DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
-_TEXT = "string[pyarrow]"
+_GUESSED_DELIMITERS = "\t;|, "  # of those that fit a file equally well, the first is taken
+_EVEN_SHARE = 0.7  # a delimiter splits a file evenly if more than this share of the rows get the same number of cells
+_TEXT_DTYPE = "string[pyarrow]"
 
 
-def _records(head: str, delimiter: str) -> list[Record]:
+def _split_rows(head: str, delimiter: str) -> list[TextRow]:
+    """Cut the text ``head`` into rows of cells by the rules of CSV."""
     if delimiter == " ":  # any run of blanks counts
         head = "\n".join(line.replace("\t", " ").strip() for line in head.split("\n"))
-    limit = csv.field_size_limit(max(len(head), csv.field_size_limit()))  # a cell may hold a whole document
+    former_limit = csv.field_size_limit(max(len(head), csv.field_size_limit()))  # a cell may hold a whole document
     try:
         return list(csv.reader(io.StringIO(head), delimiter=delimiter, skipinitialspace=True))
     finally:
-        csv.field_size_limit(limit)
+        csv.field_size_limit(former_limit)
 
 
-def _is_even(records: list[Record]) -> bool:
-    """Whether most records have the same number of cells, and more than one."""
-    records = [record for record in records if filled(record)]
-    width = usual_width(records)
-    return width > 1 and sum(len(record) == width for record in records) > 0.7 * len(records)
+def _is_even(rows: list[TextRow]) -> bool:
+    """Return whether most rows have the same number of cells, and more than one."""
+    rows = [row for row in rows if count_filled(row)]
+    width = usual_width(rows)
+    return width > 1 and sum(len(row) == width for row in rows) > _EVEN_SHARE * len(rows)
+
+
+class _DelimiterScore(NamedTuple):
+    """How well a delimiter fits the first lines of a file. Scores compare as tuples, so earlier fields count more."""
+
+    shows_anchor: bool = False  # some cell is the name of the column that the table must have
+    matches_model: bool = False  # it is the delimiter of the model's table, and gives as many columns
+    gives_model_width: bool = False  # it splits evenly into as many columns as the model's table had
+    is_even: bool = False
+    is_preferred: bool = False  # false only for a space, unless the model's table had that delimiter
+
+
+def _score_delimiter(delimiter: str, head: str, request: ReadRequest) -> _DelimiterScore:
+    """Score how well ``delimiter`` cuts ``head``, the first lines of a file, into the table that is asked for."""
+    layout = request.layout
+    is_model_delimiter = layout is not None and delimiter == layout.delimiter
+    rows = _split_rows(head, delimiter)
+    # A stray quote joins many lines into one row, so each line is also cut alone.
+    is_even = _is_even(rows) or _is_even([row for line in head.split("\n") for row in _split_rows(line, delimiter)])
+    if delimiter == " " and not is_model_delimiter:  # texts have spaces too, so this is the last resort
+        anchor_needs_no_spaces = any(request.anchor in ColumnFinder(row) for row in _split_rows(head, ","))
+        return _DelimiterScore(is_even=is_even and not anchor_needs_no_spaces)
+    anchor_is_name = layout.has_header if layout else not request.anchor.isdecimal()  # otherwise it is a position
+    # Rows for a model of a file without a header have that file's columns, with or without the target.
+    model_widths = () if layout is None or layout.has_header else (len(layout.names), len(layout.names) - 1)
+    has_model_width = usual_width(rows) in model_widths
+    return _DelimiterScore(
+        shows_anchor=anchor_is_name and any(len(row) > 1 and request.anchor in ColumnFinder(row) for row in rows),
+        matches_model=has_model_width and is_model_delimiter,
+        gives_model_width=has_model_width and is_even,
+        is_even=is_even,
+        is_preferred=True,
+    )
 
 
 def _find_delimiter(head: str, request: ReadRequest) -> str:
-    """The one that shows the anchor column, and cuts most of the first lines alike."""
-    given = _DELIMITERS.get(request.options.delimiter or "", request.options.delimiter)
-    if given is not None and len(given) != 1:
-        raise ValueError(f"{request.option('delimiter')} must be one character, or one of {', '.join(_DELIMITERS)}")
-    if given is not None:
-        return given
-    layout = request.layout
-    if layout is not None and request.anchor in Names([head.partition("\n")[0].strip('"')]):
+    """Return the delimiter that the user set, or else the one that best fits ``head``, the file's first lines."""
+    if (setting := request.options.delimiter) is not None:
+        delimiter = _DELIMITERS.get(setting, setting)
+        if len(delimiter) != 1:
+            raise ValueError(f"{request.option('delimiter')} must be one character, or one of {', '.join(_DELIMITERS)}")
+        return delimiter
+    layout, first_line = request.layout, head.partition("\n")[0]
+    if layout is not None and request.anchor in ColumnFinder([first_line.strip('"')]):
         return "\t"  # there is a single column, whose texts may well hold commas
-    known = layout.delimiter if layout is not None and layout.delimiter else ""
-    splits = {delimiter: _records(head, delimiter) for delimiter in known + "\t;|, "}
-    # Rows for a model of a file without a header have that file's columns, with or without the target.
-    widths = () if layout is None or layout.has_header else (len(layout.names), len(layout.names) - 1)
-    is_named = layout.has_header if layout else not request.anchor.isdecimal()  # or else the anchor is a position
-
-    def merit(delimiter: str) -> tuple[bool, ...]:
-        records = splits[delimiter]
-        shows_anchor = any(len(record) > 1 and request.anchor in Names(record) for record in records)
-        # A stray quote joins many lines to one record, so each line is also cut alone.
-        is_even = _is_even(records) or _is_even([r for line in head.split("\n") for r in _records(line, delimiter)])
-        if delimiter == " " != known:  # words have spaces too
-            is_alone = any(request.anchor in Names(record) for record in splits[","])
-            return False, False, False, is_even and not is_alone, False
-        has_width = usual_width(records) in widths
-        return shows_anchor and is_named, has_width and delimiter == known, has_width and is_even, is_even, True
-
-    return max(splits, key=merit)
+    model_delimiter = layout.delimiter if layout is not None and layout.delimiter else ""
+    candidates = dict.fromkeys(model_delimiter + _GUESSED_DELIMITERS)
+    return max(candidates, key=lambda delimiter: _score_delimiter(delimiter, head, request))
 
 
 def _are_row_names(cells: pd.Series, first_row: str, delimiter: str) -> bool:
-    """Whether a first column without a name in the header can hold the names of the rows, as R and pandas write them.
+    """Return whether ``cells``, a first column that the header does not name, can be row names as R writes them.
 
-    Between commas or semicolons they must be quoted or count the rows, since an extra cell there is more likely a
-    delimiter inside a text.
+    They must all differ, and none may be a fraction. Between commas or semicolons they must also count the rows, or be
+    quoted in the line ``first_row``, since an extra cell there is more likely a delimiter inside a text.
     """
     cells = cells[cells != ""]
     numbers = pd.to_numeric(cells, errors="coerce").astype(float)
@@ -84,15 +105,19 @@ def _are_row_names(cells: pd.Series, first_row: str, delimiter: str) -> bool:
     return delimiter not in ",;" or first_row.startswith('"') or counts_rows
 
 
-def _header_cells(
-    names: Record, has_row_names: Callable[[], bool], last: pd.Series, width: int, notes: list[str]
-) -> Record:
-    """The names, each above its own column. ``last`` is the last column of the rows below."""
+def _aligned_header(
+    names: TextRow, has_row_names: Callable[[], bool], last_column: pd.Series, width: int, notes: list[str]
+) -> TextRow:
+    """Return the header's ``names``, shifted or padded so that each stands above its own column.
+
+    The rows below have ``width`` cells. The header may have one more, if it begins with NumPy's "#". It may have one
+    fewer, if every row ends in a delimiter or begins with a row name; the latter adds to ``notes``.
+    """
     if len(names) == width + 1 and names[0] == "#":
         return [*names[1:], ""]
     if len(names) != width - 1:
         return names
-    if not (last != "").any():  # each row ends in a delimiter
+    if not (last_column != "").any():  # each row ends in a delimiter
         return [*names, ""]
     if not has_row_names():
         raise csv.Error("its rows have one cell more than its header")
@@ -102,91 +127,125 @@ def _header_cells(
     return ["", *names]
 
 
-def _first_short_line(file: TextIO, delimiter: str, above: int, width: int) -> int | None:
+def _first_short_line(file: TextIO, delimiter: str, skipped_lines: int, width: int) -> int | None:
+    """Return the number of the first line that has some delimiters but fewer than ``width`` cells, if there is one."""
     file.seek(0)
-    for number, line in enumerate(itertools.islice(file, above, None), above + 1):
+    for number, line in enumerate(itertools.islice(file, skipped_lines, None), skipped_lines + 1):
         if 0 < line.count(delimiter) < width - 1 and line.replace(delimiter, "").strip():
             return number
     return None
 
 
-def _parse(file: TextIO, delimiter: str, records: list[Record], start: Start) -> tuple[pd.DataFrame, list[str]]:
-    first, width = records[start.above], usual_width(records[start.above :])
-    columns = max(width, len(first)) if len(first) == width - 1 or not start.has_header else len(first)
+def _read_all_cells(file: TextIO, delimiter: str, skipped_rows: int, columns: int) -> tuple[pd.Series, np.ndarray]:
+    """Return all cells as one series of trimmed text, column after column, and the line breaks within each row.
+
+    With a single series, each string operation runs once, however many columns there are.
+    """
     grid = pd.read_csv(
         file,
         sep=r"\s+" if delimiter == " " else delimiter,
         names=range(columns),
-        skiprows=start.above,
+        skiprows=skipped_rows,
         dtype=object,
         na_filter=False,
         skip_blank_lines=False,
         skipinitialspace=True,
     )
-    # All cells at once, however many columns there are.
-    text = pd.Series(grid.to_numpy().ravel("F"), dtype=_TEXT)
-    rows, breaks = len(grid), text.str.count("\n").to_numpy(np.int32).reshape(grid.shape, order="F")
-    text = text.str.strip()
+    text = pd.Series(grid.to_numpy().ravel("F"), dtype=_TEXT_DTYPE)
+    breaks_per_cell = text.str.count("\n").to_numpy(np.int32).reshape(grid.shape, order="F")
+    return text.str.strip(), breaks_per_cell.sum(1)
+
+
+def _line_numbers(lines_above: int, breaks_per_row: np.ndarray) -> pd.Index:
+    """Return the line on which each row starts, from 1. A line break in a quoted cell moves the rows below it."""
+    lines_per_row = 1 + breaks_per_row
+    return pd.Index(lines_above + 1 + lines_per_row.cumsum() - lines_per_row, name="line")
+
+
+def _read_grid(
+    file: TextIO, delimiter: str, first_rows: list[TextRow], start: TableStart
+) -> tuple[pd.DataFrame, list[str]]:
+    """Read the file from ``start`` on into a grid of text, indexed by line number. Return it with notes on odd rows.
+
+    A header stays the grid's first row. ``first_rows`` are the file's first rows, which tell how many columns it has.
+    """
+    top_row = first_rows[start.rows_above]
+    width = usual_width(first_rows[start.rows_above :])
+    header_sets_width = start.has_header and len(top_row) != width - 1
+    columns = len(top_row) if header_sets_width else max(width, len(top_row))
+    text, breaks_per_row = _read_all_cells(file, delimiter, start.rows_above, columns)
+    row_count = len(breaks_per_row)
+
     notes: list[str] = []
     if start.has_header:
         file.seek(0)
-        first_row = next(itertools.islice(file, start.above + 1, None), "")
-        has_row_names = functools.partial(_are_row_names, text.iloc[1:rows], first_row, delimiter)
-        names, last = [name.strip() for name in first], text.iloc[len(text) - rows + 1 :]
-        text.iloc[::rows] = _header_cells(names, has_row_names, last, width, notes)
-    grid = pd.DataFrame({number: text.array[number * rows : (number + 1) * rows] for number in range(columns)})
-    above = start.above + sum(cell.count("\n") for record in records[: start.above] for cell in record)
-    lengths = 1 + breaks.sum(1)  # a quoted cell can hold line breaks, which move the lines below it
-    grid.index = pd.Index(above + 1 + lengths.cumsum() - lengths, name="line")
-    if breaks.any():
-        first_line = grid.index[lengths.argmax()]
-        last_line = first_line + lengths.max() - 1
+        line_below_header = next(itertools.islice(file, start.rows_above + 1, None), "")
+        first_column, last_column = text.iloc[1:row_count], text.iloc[len(text) - row_count + 1 :]
+        has_row_names = functools.partial(_are_row_names, first_column, line_below_header, delimiter)
+        names = [name.strip() for name in top_row]
+        text.iloc[::row_count] = _aligned_header(names, has_row_names, last_column, width, notes)
+
+    grid = pd.DataFrame({index: text.array[index * row_count : (index + 1) * row_count] for index in range(columns)})
+    lines_above = start.rows_above + sum(cell.count("\n") for row in first_rows[: start.rows_above] for cell in row)
+    grid.index = _line_numbers(lines_above, breaks_per_row)
+    if breaks_per_row.any():
+        first_line = grid.index[breaks_per_row.argmax()]
+        last_line = first_line + breaks_per_row.max()
         notes.append(f"Quoted cells hold line breaks. The longest row spans lines {first_line} to {last_line}.")
-    if not breaks.any() and delimiter != " " and (line := _first_short_line(file, delimiter, above + 1, width)):
+    elif delimiter != " " and (line := _first_short_line(file, delimiter, lines_above + 1, width)):
         notes.append(f"Line {line} has fewer cells than the others, so its last ones count as missing. Check it.")
     return grid, notes
 
 
 def _without_empty_lines(grid: pd.DataFrame, file: TextIO) -> pd.DataFrame:
-    """A line without even a delimiter is no row. But in a single column it is a missing value, unless at the end."""
+    """Drop the rows of the grid whose line in the file is empty, without even a delimiter.
+
+    In a table of a single column such a line is a missing value, so only those at the end of the file are dropped.
+    """
     file.seek(0)
     is_written = np.array([bool(line.strip(" \n")) for line in file])[grid.index - 1]
-    return grid[np.logical_or.accumulate(is_written[::-1])[::-1] if grid.shape[1] == 1 else is_written]
+    if grid.shape[1] > 1:
+        return grid[is_written]
+    is_before_end = np.logical_or.accumulate(is_written[::-1])[::-1]
+    return grid[is_before_end]
 
 
-def _head(file: TextIO) -> str:
-    head = "".join(itertools.islice(file, HEADER_WITHIN))
+def _read_head(file: TextIO) -> str:
+    """Return the first lines of a file, and rewind it."""
+    head = "".join(itertools.islice(file, HEAD_LINES))
     file.seek(0)
     return head
 
 
 def read_delimited(path: Path, request: ReadRequest) -> Cells:
+    """Read a file such as CSV or TSV into named columns of text, finding its delimiter and its header."""
     delimiter = request.options.delimiter
     try:
         with open_text(path, request.options.encoding) as file:
-            size, head = measure(file), _head(file)
+            size, head = measure_text(file), _read_head(file)
             if "\0" in head:
-                raise UnicodeError
-            delimiter, quote_notes = _find_delimiter(head, request), list[str]()
-            check_cells(size.lines - 1, usual_width(_records(head, delimiter)) - request.dropped)
+                raise UnicodeError  # null characters mean a wrong encoding, which the caller reports
+            delimiter = _find_delimiter(head, request)
+            quote_notes: list[str] = []
+            check_cells(size.lines - 1, usual_width(_split_rows(head, delimiter)) - request.dropped)
             if size.has_quotes:
                 text, quote_notes = without_stray_quotes(file.read(), delimiter, request)
                 file = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")
                 del text
-            records = _records(_head(file), delimiter)
-            if not any(map(filled, records)):
+            rows = _split_rows(_read_head(file), delimiter)
+            if not any(map(count_filled, rows)):
                 raise ValueError(f"{path.name} is empty")
-            start = find_start(records, request)
-            grid, notes = _parse(file, delimiter, records, start)
+            start = find_start(rows, request)
+            grid, notes = _read_grid(file, delimiter, rows, start)
             has_line_breaks = size.has_quotes and any(cells.str.contains("\n").any() for _, cells in grid.items())
             if request.keeps_blank_rows:
                 grid = _without_empty_lines(grid, file)
     except (pd.errors.ParserError, csv.Error) as error:
+        cause = str(error).split("C error: ")[-1].strip()
         raise ValueError(
-            f"{path.name} does not split evenly at {delimiter!r} ({str(error).split('C error: ')[-1].strip()}). "
-            f"Look for an unquoted decimal comma, or such a delimiter in a text, "
-            f"or for more than {HEADER_WITHIN} lines above the header, or set {request.option('delimiter')}"
+            f"{path.name} does not split evenly at {delimiter!r} ({cause}). "
+            "Look for an unquoted decimal comma or an unquoted text that holds the delimiter, "
+            f"or for more than {HEAD_LINES} lines above the header, or set {request.option('delimiter')}"
         ) from error
-    return named_grid(grid, start.has_header, request, [*quote_notes, *notes])._replace(
-        delimiter=delimiter, has_line_breaks=has_line_breaks
-    )
+    cells = cells_of_grid(grid, start.has_header, request, [*quote_notes, *notes])
+    return cells._replace(delimiter=delimiter, has_line_breaks=has_line_breaks)

@@ -15,70 +15,82 @@ _PART_NAME = re.compile(
 )
 
 
-class Parts(NamedTuple):
-    """The files or folders with the training samples, and with the test samples if those are apart."""
+class PartPaths(NamedTuple):
+    """The file or folder with the training samples, and that with the test samples if those are apart."""
 
     train: Path
     test: Path | None = None
-    left_out: tuple[Path, ...] = ()
+    left_out: tuple[Path, ...] = ()  # the other folders beside them, which are not used
 
 
 def _is_visible(path: Path) -> bool:
     return not path.name.startswith((".", "__"))
 
 
-def _entries(folder: Path) -> list[Path]:
+def _visible_entries(folder: Path) -> list[Path]:
+    """Return a folder's files and subfolders in the order of their names, without hidden ones."""
     return sorted(filter(_is_visible, folder.iterdir()), key=lambda path: path.name)
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [path for path in _entries(folder) if path.is_dir()]
+    return [path for path in _visible_entries(folder) if path.is_dir()]
 
 
 def files_in(folder: Path) -> list[Path]:
-    """At any depth, without hidden ones."""
-    return [file for path in _entries(folder) for file in (files_in(path) if path.is_dir() else [path])]
+    """Return the files in a folder at any depth, without hidden ones."""
+    return [file for path in _visible_entries(folder) for file in (files_in(path) if path.is_dir() else [path])]
 
 
 def images_in(folder: Path) -> list[Path]:
+    """Return the image files in a folder at any depth, without hidden ones."""
     return list(filter(is_image_file, files_in(folder)))
 
 
 def class_folders(folder: Path) -> list[Path]:
-    """Unpacking an archive often leaves the classes inside a lone further folder."""
+    """Return the subfolders that stand for classes.
+
+    If the only subfolder holds several further ones, as unpacking an archive often leaves it, those are the classes.
+    """
     folders = subfolders(folder)
     return class_folders(folders[0]) if len(folders) == 1 and len(subfolders(folders[0])) > 1 else folders
 
 
-def _role(folder: Path) -> str | None:
-    """``"train"`` for a name such as training_set, one of TEST_NAMES for one such as seg_test, and else ``None``."""
+def _part_name(folder: Path) -> str | None:
+    """Return the part of the data that a folder's name denotes, or ``None`` if it denotes none.
+
+    That is "train" for a name such as training_set, and one of ``TEST_NAMES`` for a name such as seg_test.
+    """
     match = _PART_NAME.fullmatch(folder.name.lower())
     return match and match[1].replace("training", "train")
 
 
-def idx_parts(folder: Path) -> Parts | None:
-    """The IDX files of images in a folder such as MNIST's."""
-    files = {path.name.lower(): path for path in _entries(folder) if path.is_file() and is_idx(path)}
+def idx_parts(folder: Path) -> PartPaths | None:
+    """Return the IDX files of training and test images in a folder such as MNIST's, or ``None`` if it has none."""
+    files = {path.name.lower(): path for path in _visible_entries(folder) if path.is_file() and is_idx(path)}
     if not (names := [name for name in files if "images" in name]):
         return None
     train = next((name for name in names if "train" in name), names[0])
     tests = [train.replace("train", word) for word in ("t10k", "test")]
-    return Parts(files[train], next((files[name] for name in tests if name in files and name != train), None))
+    return PartPaths(files[train], next((files[name] for name in tests if name in files and name != train), None))
 
 
-def image_parts(folder: Path, has_label_table: Callable[[Path], bool]) -> Parts:
-    """The folder's own training and test part, or else the whole of it. Without a table, classes are folders."""
-    roles = {path: _role(path) for path in subfolders(folder)}
-    trains = [path for path, role in roles.items() if role == "train"]
-    tests = [path for name in TEST_NAMES for path, role in roles.items() if role == name]
-    if not trains or not (tests or trains[0].name.lower() in ("train", "training")):
-        return Parts(folder)
-    if not (class_folders(trains[0]) or has_label_table(trains[0])):
-        if not tests:
-            return Parts(folder)  # "train" is a class, as among vehicles
+def image_parts(folder: Path, has_label_table: Callable[[Path], bool]) -> PartPaths:
+    """Find the subfolders with the training and the test images. Without such, the whole folder is for training.
+
+    A subfolder counts as a part only if its images are labelled: by a folder for each class, or by a table.
+    """
+    part_names = {path: _part_name(path) for path in subfolders(folder)}
+    train_folders = [path for path, part_name in part_names.items() if part_name == "train"]
+    test_folders = [path for name in TEST_NAMES for path, part_name in part_names.items() if part_name == name]
+    if not train_folders or not (test_folders or train_folders[0].name.lower() in ("train", "training")):
+        return PartPaths(folder)
+    if not (class_folders(train_folders[0]) or has_label_table(train_folders[0])):
+        if not test_folders:
+            return PartPaths(folder)  # "train" is a class, as among vehicles
         raise ValueError(
-            f"{listed(f'{path.name}/' for path in (trains[0], *tests))} in {str(folder)!r} hold no classes. Put their "
+            f"{listed(f'{path.name}/' for path in (train_folders[0], *test_folders))} in {str(folder)!r} hold no "
+            "classes. Put their "
             "images into a folder for each class, or set data.labels to a table of the images' labels"
         )
-    test = next((path for path in tests if class_folders(path) or has_label_table(path)), None)
-    return Parts(trains[0], test, tuple(path for path in roles if path not in (trains[0], test)))
+    test = next((path for path in test_folders if class_folders(path) or has_label_table(path)), None)
+    return PartPaths(train_folders[0], test, tuple(path for path in part_names if path not in (train_folders[0], test)))

@@ -7,18 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from torch_noiseinj.data.readers.names import by_position
+from torch_noiseinj.data.readers.names import positional_name
 from torch_noiseinj.data.readers.options import ReadRequest
 
-HEADER_WITHIN = 50  # the header must be among so many first lines
+HEAD_LINES = 50  # the delimiter and the header are sought in this many first lines of a file
+# The types that pandas infers for a column which cannot hold lists, maps or bytes.
 _PLAIN_KINDS = ("string", "empty", "floating", "integer", "mixed-integer-float", "boolean", "decimal")
 
 
 class Cells(NamedTuple):
-    """Named columns of cells. The frame's index holds the line or row numbers, for messages."""
+    """A table as it was read: named columns of cells, not yet interpreted, and what the reader saw of the file."""
 
-    frame: pd.DataFrame
-    notes: list[str]
+    frame: pd.DataFrame  # its index holds the line or row numbers, for messages
+    notes: list[str]  # sentences that tell the user how the file was read
     has_header: bool = True
     delimiter: str | None = None
     has_line_breaks: bool = False  # in quoted cells
@@ -27,25 +28,30 @@ class Cells(NamedTuple):
     unreadable: Mapping[str, str] = {}  # for each column that cannot be used, the message that says why
 
     def check_readable(self, names: Iterable[str]) -> None:
+        """Raise the stored error of the first of those columns that is unreadable, if any is."""
         if problems := [self.unreadable[name] for name in names if name in self.unreadable]:
             raise ValueError(problems[0])
 
 
 def column_names(header: Iterable[Any]) -> list[str]:
-    """A distinct name for every column. One without any becomes ``unnamed N``."""
+    """Return the header's names as trimmed text, with ``unnamed N`` for a blank one. Refuse repeated names."""
     names = [str(name).strip() or f"unnamed {number}" for number, name in enumerate(header, 1)]
     if repeated := sorted(name for name, count in collections.Counter(names).items() if count > 1):
         raise ValueError(f"the header repeats {', '.join(map(repr, repeated))}; give each column its own name")
     return names
 
 
-def by_positions(frame: pd.DataFrame) -> pd.DataFrame:
-    """The frame with its columns named as in a file without a header."""
-    return frame.set_axis([by_position(number + 1) for number in range(frame.shape[1])], axis=1)
+def with_positional_names(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return the frame with its columns named "column 1", "column 2", ..., as in a file without a header."""
+    return frame.set_axis([positional_name(number + 1) for number in range(frame.shape[1])], axis=1)
 
 
-def named_grid(grid: pd.DataFrame, has_header: bool, request: ReadRequest, notes: list[str]) -> Cells:
-    """Name the columns of a grid of text, and leave out the rows and the columns that are wholly empty."""
+def cells_of_grid(grid: pd.DataFrame, has_header: bool, request: ReadRequest, notes: list[str]) -> Cells:
+    """Turn a grid of raw cells into a table whose columns are named by its first row, or else by position.
+
+    Empty rows are dropped, unless the request keeps them. So are empty columns; without a header, only those at the
+    end.
+    """
     is_filled = (grid != "").to_numpy(bool)
     rows = is_filled.any(1) | request.keeps_blank_rows
     if has_header:
@@ -54,11 +60,11 @@ def named_grid(grid: pd.DataFrame, has_header: bool, request: ReadRequest, notes
     # Empty columns at the end come from a delimiter that ends each line, unless a fitted model expects them.
     width = int(is_filled.any(0).nonzero()[0][-1]) + 1
     width = max(width, 0 if request.layout is None else len(request.layout.names))
-    return Cells(by_positions(grid.iloc[rows, :width]), notes, has_header=False)
+    return Cells(with_positional_names(grid.iloc[rows, :width]), notes, has_header=False)
 
 
 def _decoded(cell: Any) -> Any:
-    """Some programs store text as bytes."""
+    """Return a cell of bytes as text if it is UTF-8, as some programs store text. Return any other cell as it is."""
     try:
         return cell.decode() if isinstance(cell, bytes) and b"\0" not in cell else cell
     except UnicodeDecodeError:
@@ -70,25 +76,36 @@ def _is_nested(cell: Any) -> bool:
 
 
 def _spelled_out(cell: Any) -> Any:
+    """Return a list, map, array or bytes as its ``repr``, and any other cell as it is."""
     return repr(cell.tolist() if isinstance(cell, np.ndarray) else cell) if _is_nested(cell) else cell
 
 
-def cells_of(frame: pd.DataFrame) -> Cells:
-    """The cells of a data frame. An index with a name is a column like any other.
+def _spell_out_nested(frame: pd.DataFrame) -> frozenset[str]:
+    """Replace the lists, maps and bytes in a frame by text, in place. Return the names of the columns that had any.
 
-    An index of dates without a name is no column, but it is kept because it may show that the rows are a series.
+    Bytes that spell text are decoded, and do not count.
     """
-    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    rows = frame.reset_index(levels) if levels else frame
-    rows = rows.set_axis(pd.RangeIndex(1, len(rows) + 1, name="row")).set_axis(column_names(rows.columns), axis=1)
     nested = set()
-    for name, dtype in rows.dtypes.items():
+    for name, dtype in frame.dtypes.items():
         may_be_nested = dtype.kind in "OSV" and not isinstance(dtype, pd.StringDtype | pd.CategoricalDtype)
-        if may_be_nested and pd.api.types.infer_dtype(column := rows[name].astype(object)) not in _PLAIN_KINDS:
+        if may_be_nested and pd.api.types.infer_dtype(column := frame[name].astype(object)) not in _PLAIN_KINDS:
             column = column.map(_decoded)
             if column.map(_is_nested).any():
                 nested.add(name)
-            rows[name] = column.map(_spelled_out)
+            frame[name] = column.map(_spelled_out)
+    return frozenset(nested)
+
+
+def cells_of(frame: pd.DataFrame) -> Cells:
+    """Return a data frame as ``Cells``, with its rows numbered from 1. An index with a name becomes a column.
+
+    An index of dates is also kept apart, even without a name, because it may show that the rows are a time series.
+    """
+    index_names = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    table = frame.reset_index(index_names) if index_names else frame
+    table = table.set_axis(pd.RangeIndex(1, len(table) + 1, name="row"))
+    table = table.set_axis(column_names(table.columns), axis=1)
+    nested = _spell_out_nested(table)
     index = frame.index.to_timestamp() if isinstance(frame.index, pd.PeriodIndex) else frame.index
-    dates = pd.Series(index, rows.index) if isinstance(index, pd.DatetimeIndex) else None
-    return Cells(rows, [], index_dates=dates, nested=frozenset(nested))
+    dates = pd.Series(index, table.index) if isinstance(index, pd.DatetimeIndex) else None
+    return Cells(table, [], index_dates=dates, nested=nested)

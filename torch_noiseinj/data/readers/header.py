@@ -1,4 +1,4 @@
-"""Where a table starts among the first records of a file, and whether it starts with a header."""
+"""Finding where a table starts among the first rows of a file, and whether it starts with a header."""
 
 import collections
 import itertools
@@ -7,131 +7,215 @@ import statistics
 from typing import NamedTuple
 
 from torch_noiseinj.data.readers.cells import MISSING_NUMBERS
-from torch_noiseinj.data.readers.names import Names, as_position
+from torch_noiseinj.data.readers.names import ColumnFinder, as_position
 from torch_noiseinj.data.readers.options import ReadRequest
 
-Record = list[str]
+TextRow = list[str]  # the cells of one row, as text
 
 _NUMERIC = re.compile(r"[-+−(\s$€£¥₹]*[.,]?\d[-\d.,:/'’\s]*(?:[eE][-+]?\d+)?[\s%$€£)]*")  # amounts and dates
 
 
-class Start(NamedTuple):
-    above: int  # the records to skip
+_SAMPLED_CELLS = 20  # how many cells of a column are looked at to tell what it holds
+
+
+class TableStart(NamedTuple):
+    """Where a table begins in its file, and whether its first row holds the names of the columns."""
+
+    rows_above: int  # the number of titles, notes and blank rows to skip
     has_header: bool
 
 
-def filled(record: Record) -> int:
-    return sum(bool(cell.strip()) for cell in record)
+def count_filled(row: TextRow) -> int:
+    """Count the cells that are not blank."""
+    return sum(bool(cell.strip()) for cell in row)
 
 
-def usual_width(records: list[Record]) -> int:
-    """The number of cells that most records have."""
-    return max(statistics.multimode([len(record) for record in records if filled(record)]), default=0)
+def usual_width(rows: list[TextRow]) -> int:
+    """Return the most common number of cells among the rows that are not blank; in a tie, the largest."""
+    return max(statistics.multimode([len(row) for row in rows if count_filled(row)]), default=0)
 
 
 def is_number(cell: str) -> bool:
+    """Return whether a cell looks like a number, an amount of money, or a date or time in digits."""
     return bool(_NUMERIC.fullmatch(cell))
 
 
-def _kinds(record: Record, below: list[Record]) -> collections.Counter[str]:
-    """How the cells of a record relate to the columns below them."""
-    kinds = collections.Counter[str]()
-    for cell, column in zip(record, itertools.zip_longest(*below, fillvalue=""), strict=False):
-        cell, column = cell.strip(), tuple(each.strip() for each in column)
-        values = [each for each in column[:20] if each.lower() not in MISSING_NUMBERS]
+class _Comparison(NamedTuple):
+    """How many cells of a row relate in each way to the column below them."""
+
+    numbers: int = 0
+    repeated_words: int = 0  # words that occur again in their column
+    words_above_numbers: int = 0
+    new_words: int = 0  # words that do not occur again, although their column has few distinct values
+
+
+def _compare_with_columns(row: TextRow, rows_below: list[TextRow]) -> _Comparison:
+    """Count the cells of a row by how they relate to the columns below them. Missing values are not counted."""
+    counts = collections.Counter[str]()
+    for cell, column in zip(row, itertools.zip_longest(*rows_below, fillvalue=""), strict=False):
+        cell, column = cell.strip(), tuple(entry.strip() for entry in column)
+        values = [entry for entry in column[:_SAMPLED_CELLS] if entry.lower() not in MISSING_NUMBERS]
         if cell.lower() in MISSING_NUMBERS or not values:
             continue
         if is_number(cell):
-            kinds["number"] += 1
+            counts["numbers"] += 1
         elif cell in column:
-            kinds["repeated word"] += 1
+            counts["repeated_words"] += 1
         elif sum(map(is_number, values)) > len(values) / 2:
-            kinds["word above numbers"] += 1
+            counts["words_above_numbers"] += 1
         elif len(set(values)) <= len(values) / 2:  # in a column of names or of free text, every word is new
-            kinds["new word"] += 1
-    return kinds
+            counts["new_words"] += 1
+    return _Comparison(**counts)
 
 
-def _is_data(record: Record, below: list[Record]) -> bool:
-    """Whether a record is like those below it: it has numbers, or else words that come again."""
-    kinds = _kinds(record, below)
-    if kinds["number"] or kinds["word above numbers"]:
-        return kinds["number"] > kinds["word above numbers"]
-    return kinds["repeated word"] > kinds["new word"]
+def _looks_like_data(row: TextRow, rows_below: list[TextRow]) -> bool:
+    """Return whether a row is a sample like those below it, rather than a header.
+
+    It is if it has more numbers than words above columns of numbers. If it has neither, it is a sample if more of its
+    words occur again in their columns than not.
+    """
+    cells = _compare_with_columns(row, rows_below)
+    if cells.numbers or cells.words_above_numbers:
+        return cells.numbers > cells.words_above_numbers
+    return cells.repeated_words > cells.new_words
 
 
-def is_second_header(record: Record, below: list[Record]) -> bool:
-    kinds = _kinds(record, below)
-    if kinds["word above numbers"] == kinds.total() == 1:  # a lone unit, in a row that holds nothing else
-        return len(record) > 2
-    return kinds["word above numbers"] > 1 and not kinds["number"]
+def is_second_header(row: TextRow, rows_below: list[TextRow]) -> bool:
+    """Return whether a row holds units or further names: it has words above columns of numbers, and no numbers."""
+    cells = _compare_with_columns(row, rows_below)
+    if cells.words_above_numbers == sum(cells) == 1:  # a lone unit, in a row that holds nothing else
+        return len(row) > 2
+    return cells.words_above_numbers > 1 and not cells.numbers
 
 
-def counts_columns(record: Record, below: list[Record]) -> bool:
-    """pandas names the columns 0, 1, 2, ... where they have no names."""
-    cells = [cell.strip() for cell in record if cell.strip()]
-    return len(cells) > 2 and cells == [str(number) for number in range(len(cells))] and record not in below
+def is_numbered_header(row: TextRow, rows_below: list[TextRow]) -> bool:
+    """Return whether a row is the header 0, 1, 2, ... that pandas writes for columns without names."""
+    cells = [cell.strip() for cell in row if cell.strip()]
+    return len(cells) > 2 and cells == [str(number) for number in range(len(cells))] and row not in rows_below
 
 
-def _names(record: Record, anchor: str) -> bool:
-    return anchor in Names(record)
+def _has_name(row: TextRow, name: str) -> bool:
+    """Return whether one of the row's cells is that column name, whatever its case and spacing."""
+    return name in ColumnFinder(row)
 
 
-def is_note(record: Record) -> bool:
-    """Whether a record holds one piece of text and nothing else, as a title or a footnote does."""
-    return len(record) > 2 and filled(record) == 1 and bool(record[0]) and not is_number(record[0])
+def is_note(row: TextRow) -> bool:
+    """Return whether a row of three or more cells has text in its first cell only, as a title or a footnote does."""
+    return len(row) > 2 and count_filled(row) == 1 and bool(row[0]) and not is_number(row[0])
 
 
-def _start_for_model(records: list[Record], request: ReadRequest) -> Start | None:
-    """What a fitted model's own table settles, so that nothing has to be guessed."""
+def _start_from_layout(rows: list[TextRow], request: ReadRequest) -> TableStart | None:
+    """Find the start of new rows for a fitted model from the layout of the table that it was fitted on.
+
+    Return ``None`` if there is no such layout or it does not settle the question, so that the start must be guessed.
+    """
     if request.layout is None or request.options.header is False:
         return None
     if request.layout.has_header:
-        naming = (n for n, record in enumerate(records) if all(map(Names(record).__contains__, request.needed)))
-        is_lone_row = len(records) == 1 and not request.options.header  # it cannot be compared with others
-        return next((Start(number, True) for number in naming), Start(0, False) if is_lone_row else None)
-    width = max(usual_width(records), 1)
-    rows = (number for number, record in enumerate(records) if len(record) >= width and not is_note(record))
-    return Start(next(rows, 0), bool(request.options.header))
+        for position, row in enumerate(rows):
+            names = ColumnFinder(row)
+            if all(name in names for name in request.needed):
+                return TableStart(position, has_header=True)
+        is_lone_row = len(rows) == 1 and not request.options.header  # it cannot be compared with others
+        return TableStart(0, has_header=False) if is_lone_row else None
+    width = max(usual_width(rows), 1)
+    full_rows = (position for position, row in enumerate(rows) if len(row) >= width and not is_note(row))
+    return TableStart(next(full_rows, 0), has_header=bool(request.options.header))
 
 
-def find_start(records: list[Record], request: ReadRequest) -> Start:
-    """Titles and notes may stand above the header, but data never does."""
-    if start := _start_for_model(records, request):
-        return start
-    anchor, header = request.anchor, request.options.header
-    rows = [(number, record) for number, record in enumerate(records) if filled(record)]
-    width = usual_width(records)
-    usual = statistics.median_high(filled(record) for _, record in rows)
-    wide = [(number, record) for number, record in rows if filled(record) >= max(usual / 2, min(usual, 2))]
-    wide = [(number, record) for number, record in wide if len(record) >= width - 1] or rows
+class _FirstRows:
+    """The first rows of a file, with the questions that locate its header. Positions count from 0."""
 
-    def below(number: int) -> list[Record]:
-        return [record for other, record in wide if other > number]
+    def __init__(self, rows: list[TextRow]) -> None:
+        self.rows = rows
+        self.width = usual_width(rows)
+        self.nonblank = [position for position, row in enumerate(rows) if count_filled(row)]
+        self.usually_filled = statistics.median_high(count_filled(rows[position]) for position in self.nonblank)
+        # The positions of the rows that may be the header or samples, unlike titles and notes.
+        self.table_rows = [position for position in self.nonblank if self._is_wide(rows[position])] or self.nonblank
 
-    def is_data(number: int, record: Record) -> bool:
-        return _is_data(record, below(number)) and not counts_columns(record, below(number))
+    def _is_wide(self, row: TextRow) -> bool:
+        """Return whether a row has about the usual number of cells, and fills at least half as many as is usual."""
+        least_filled = max(self.usually_filled / 2, min(self.usually_filled, 2))
+        return count_filled(row) >= least_filled and len(row) >= self.width - 1
 
-    def without_header(number: int) -> Start:
-        """Rows above that one count too, if they only lack some of their values."""
-        while number and len(previous := records[number - 1]) >= width:
-            if not (_is_data(previous, below(number - 1)) or (request.keeps_blank_rows and not filled(previous))):
+    def _below(self, position: int) -> list[TextRow]:
+        return [self.rows[later] for later in self.table_rows if later > position]
+
+    def first_sample(self) -> int:
+        """Return the position of the first row that looks like data, or the number of rows if none does."""
+        for position in self.table_rows:
+            row, rows_below = self.rows[position], self._below(position)
+            if _looks_like_data(row, rows_below) and not is_numbered_header(row, rows_below):
+                return position
+        return len(self.rows)
+
+    def header_with_name(self, name: str, before: int) -> int | None:
+        """Return the position of a header that has the column ``name`` and lies above ``before``, if there is one.
+
+        A title may hold that name too, so this takes the first such row that is about as full as the fullest.
+        """
+        filled_counts = {
+            position: count_filled(self.rows[position])
+            for position in self.nonblank
+            if position < before and _has_name(self.rows[position], name)
+        }
+        if not filled_counts:
+            return None
+        most = max(filled_counts.values())
+        return next(position for position, count in filled_counts.items() if count >= max(most - 1, min(most, 2)))
+
+    def is_header_despite_numbers(self, position: int, name: str) -> bool:
+        """Return whether a row that looks like data is a header all the same, such as one whose names are years.
+
+        It is if it holds the column ``name``, and no cell below that one has the same text.
+        """
+        row = self.rows[position] if position < len(self.rows) else []
+        if not _has_name(row, name) or as_position(name, self.width):
+            return False
+        column = next(index for index, cell in enumerate(row) if _has_name([cell], name))
+        return not any(later[column : column + 1] == [row[column]] for later in self._below(position))
+
+    def fullest_row(self, before: int) -> int | None:
+        """Return the position of the fullest row of the table above ``before``, or ``None`` if it has none there.
+
+        Rows that fill at most one cell fewer than is usual count as equally full, and the first of them is taken.
+        """
+        return max(
+            (position for position in self.table_rows if position < before),
+            key=lambda position: min(count_filled(self.rows[position]), self.usually_filled - 1),
+            default=None,
+        )
+
+    def start_without_header(self, first_sample: int, keeps_blank_rows: bool) -> TableStart:
+        """Start a table without a header at ``first_sample``, or earlier if samples with gaps stand right above it."""
+        position = first_sample
+        while position and len(previous := self.rows[position - 1]) >= self.width:
+            is_kept_blank = keeps_blank_rows and not count_filled(previous)
+            if not (is_kept_blank or _looks_like_data(previous, self._below(position - 1))):
                 break
-            number -= 1
-        return Start(number, False)
+            position -= 1
+        return TableStart(position, has_header=False)
 
-    if header is False:
-        return without_header(wide[0][0])
-    first_data, first_record = next((row for row in wide if is_data(*row)), (len(records), []))
-    naming = [(number, record) for number, record in rows if number < first_data and _names(record, anchor)]
-    if naming:
-        most = max(filled(record) for _, record in naming)
-        return Start(next(number for number, record in naming if filled(record) >= max(most - 1, min(most, 2))), True)
-    above = [number for number, _ in wide if number < first_data]
-    if _names(first_record, anchor) and not as_position(anchor, width):  # the names may be numbers, such as years
-        column = next(number for number, cell in enumerate(first_record) if _names([cell], anchor))
-        if not any(record[column : column + 1] == [first_record[column]] for record in below(first_data)):
-            return Start(first_data, True)
-    if above:
-        return Start(max(above, key=lambda number: min(filled(records[number]), usual - 1)), True)
-    return Start(first_data, True) if header else without_header(first_data)
+
+def find_start(rows: list[TextRow], request: ReadRequest) -> TableStart:
+    """Find the row at which the table starts among the first ``rows`` of a file, and whether that row is a header.
+
+    Titles and notes may stand above the header, but data never does. So the header is sought above the first row that
+    looks like data, by preference in a row that holds the column name ``request.anchor``.
+    """
+    if start := _start_from_layout(rows, request):
+        return start
+    head = _FirstRows(rows)
+    if request.options.header is False:
+        return head.start_without_header(head.table_rows[0], request.keeps_blank_rows)
+    first_sample = head.first_sample()
+    if (header := head.header_with_name(request.anchor, before=first_sample)) is not None:
+        return TableStart(header, has_header=True)
+    if head.is_header_despite_numbers(first_sample, request.anchor):
+        return TableStart(first_sample, has_header=True)
+    if (header := head.fullest_row(before=first_sample)) is not None:
+        return TableStart(header, has_header=True)
+    if request.options.header:
+        return TableStart(first_sample, has_header=True)
+    return head.start_without_header(first_sample, request.keeps_blank_rows)

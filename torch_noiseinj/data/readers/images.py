@@ -1,4 +1,7 @@
-"""From image files, or Pillow's images, to one array of pixels."""
+"""Reading image files, or Pillow's images, into one array of pixels.
+
+An image is called *deep* if it has more than 8 bits for each channel.
+"""
 
 import contextlib
 import struct
@@ -17,14 +20,16 @@ from torch_noiseinj.data.readers.array_files import BYTES_PER_ENTRY
 from torch_noiseinj.data.readers.names import listed
 
 SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".avif"}
-LARGEST_SIDE = 224
-_DAMAGE = (OSError, ValueError, SyntaxError, TypeError, struct.error, Image.DecompressionBombError)
+LARGEST_SIDE = 224  # in pixels; larger images are scaled down to this, unless data.image_size is set
+# What Pillow raises for a damaged file.
+_IMAGE_ERRORS = (OSError, ValueError, SyntaxError, TypeError, struct.error, Image.DecompressionBombError)
 _SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap the width and the height
-_LEAST_CONTRAST = 0.25  # of its nominal range; pixels that span less are stretched to fill [0, 1]
+_MIN_CONTRAST = 0.25  # pixels that span less than this share of their bit depth's range are stretched to fill [0, 1]
+_16_TO_8_BITS = 257  # 65535 / 255
 
-Source = Path | Image.Image
+ImageSource = Path | Image.Image
 Shape = tuple[int, ...]  # channels, height and width
-Range = tuple[float, float]  # the pixel values that become 0 and 1
+PixelRange = tuple[float, float]  # the pixel values that become 0 and 1
 Value = TypeVar("Value")
 
 
@@ -32,7 +37,7 @@ class Pixels(NamedTuple):
     """Images as (images, channels, height, width): bytes, or else floats of about [0, 1]."""
 
     values: np.ndarray
-    deep_range: Range | None  # by which the images of more than 8 bits were scaled, if there were any
+    deep_range: PixelRange | None  # by which the images of more than 8 bits were scaled, if there were any
 
 
 def is_image_file(path: Path) -> bool:
@@ -40,7 +45,8 @@ def is_image_file(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _opened(source: Source) -> Iterator[Image.Image]:
+def _opened(source: ImageSource) -> Iterator[Image.Image]:
+    """Open an image file for the length of the block. An image that is already in memory is passed through."""
     if not isinstance(source, Path):
         yield source
         return
@@ -49,41 +55,47 @@ def _opened(source: Source) -> Iterator[Image.Image]:
         yield image
 
 
-def _for_each(sources: Sequence[Source], work: Callable[[int, Image.Image], Value]) -> list[Value]:
-    """Do the work on every image and its position. One refusal names all that cannot be read."""
+def _map_images(sources: Sequence[ImageSource], work: Callable[[int, Image.Image], Value]) -> list[Value]:
+    """Return ``work(position, image)`` for every image. If some cannot be read, one error names them all."""
     results, problems = [], {}
     for index, source in enumerate(sources):
         try:
             with _opened(source) as image:
                 results.append(work(index, image))
-        except _DAMAGE as error:
+        except _IMAGE_ERRORS as error:
             cause = "it is no image of a known kind" if isinstance(error, UnidentifiedImageError) else str(error)
             problems[source if isinstance(source, Path) else Path(f"number {index}")] = cause
     if problems:
         (path, cause), *others = problems.items()
-        more = f". Nor can {len(others)} more: {listed(each.name for each, _ in others)}" if others else ""
+        more = f". Nor can {len(others)} more: {listed(other_path.name for other_path, _ in others)}" if others else ""
         raise ValueError(f"the image {str(path)!r} cannot be read ({cause}){more}. Remove or replace such files")
     return results
 
 
 def _upright(image: Image.Image) -> Image.Image:
+    """Load an image, and turn it as its EXIF tags say."""
     image.load()
     try:
         return ImageOps.exif_transpose(image) or image
-    except _DAMAGE as error:
+    except _IMAGE_ERRORS as error:
         raise ValueError(f"its EXIF tags are damaged: {error}") from error
 
 
 def _upright_size(image: Image.Image) -> tuple[int, int]:
-    """The width and the height, once the image is turned as its EXIF tags say."""
-    if Image.Image.getexif(image).get(ExifTags.Base.Orientation) not in _SIDEWAYS:  # PNG's own would decode the file
+    """Return the width and the height that an image has once it is turned as its EXIF tags say."""
+    # The base class's getexif is called because that of a PNG would decode the whole file.
+    if Image.Image.getexif(image).get(ExifTags.Base.Orientation) not in _SIDEWAYS:
         return image.size
     return _upright(image).size if image.format == "TIFF" else (image.height, image.width)  # Pillow may turn a TIFF
 
 
-def common_shape(sources: Sequence[Source], side: int | None) -> tuple[Shape, list[str]]:
-    """The shape in which to read the images, and a note if that changes their size."""
-    sizes, modes = zip(*_for_each(sources, lambda _, image: (_upright_size(image), image.mode)), strict=True)
+def common_shape(sources: Sequence[ImageSource], side: int | None) -> tuple[Shape, list[str]]:
+    """Choose one (channels, height, width) for all images, and return it with a note if they must be resized.
+
+    They get one channel if all are grey. Small images of equal size keep it, unless ``side`` is given. Otherwise they
+    become squares of that ``side``, by default the median shorter side of their sizes, up to ``LARGEST_SIDE``.
+    """
+    sizes, modes = zip(*_map_images(sources, lambda _, image: (_upright_size(image), image.mode)), strict=True)
     channels = 1 if all(mode in ("1", "L", "LA") or _is_deep_grey(mode) for mode in modes) else 3
     if side is None and len(set(sizes)) == 1 and max(sizes[0]) <= LARGEST_SIDE:
         return (channels, *sizes[0][::-1]), []
@@ -92,30 +104,35 @@ def common_shape(sources: Sequence[Source], side: int | None) -> tuple[Shape, li
 
 
 def _is_deep_grey(mode: str) -> bool:
+    """Return whether a Pillow mode is greyscale with more than 8 bits."""
     return mode == "F" or mode.startswith("I")
 
 
 def _deep_colours(image: Image.Image) -> np.ndarray | None:
-    """The channels of a colour file with 16 bits for each, as (channels, height, width); ``None`` for other images.
+    """Return a 16-bit colour file's values as (channels, height, width), or ``None`` for any other image.
 
     Pillow keeps only the high byte of such a value. Decoding the file again in the other byte order gives the low one.
     """
-    tiles, path = getattr(image, "tile", []), getattr(getattr(image, "fp", None), "name", None)
+    path = getattr(getattr(image, "fp", None), "name", None)
+    # A tile tells Pillow how to decode a region of the file. Its fourth entry is the raw mode, or begins with it.
+    tiles = getattr(image, "tile", [])
     raw_mode = tiles and (tiles[0][3] if isinstance(tiles[0][3], str) else next(iter(tiles[0][3] or ()), None))
     if not (path and isinstance(raw_mode, str) and raw_mode[:-1] in ("RGB;16", "RGBA;16", "RGBX;16")):
         return None
     is_big_endian = raw_mode[-1] == "B" or (raw_mode[-1] == "N" and sys.byteorder == "big")
-    swapped = raw_mode[:-1] + ("L" if is_big_endian else "B")
+    swapped_mode = raw_mode[:-1] + ("L" if is_big_endian else "B")
     with _opened(Path(path)) as opened:
-        again: Any = opened
-        arguments = [swapped if isinstance(tile[3], str) else (swapped, *tile[3][1:]) for tile in tiles]
-        again.tile = [tile._replace(args=own) for tile, own in zip(again.tile, arguments, strict=True)]
-        values = 256.0 * np.asarray(_upright(image)) + np.asarray(_upright(again))
+        low_bytes: Any = opened
+        arguments = [swapped_mode if isinstance(tile[3], str) else (swapped_mode, *tile[3][1:]) for tile in tiles]
+        low_bytes.tile = [
+            tile._replace(args=tile_arguments) for tile, tile_arguments in zip(low_bytes.tile, arguments, strict=True)
+        ]
+        values = 256.0 * np.asarray(_upright(image)) + np.asarray(_upright(low_bytes))
     return values.transpose(2, 0, 1)[:3]
 
 
 def _deep_values(image: Image.Image) -> np.ndarray | None:
-    """The values of an image of more than 8 bits, as (channels, height, width); ``None`` for other images."""
+    """Return an image of more than 8 bits as (channels, height, width), or ``None`` for any other image."""
     if not _is_deep_grey(image.mode):
         return _deep_colours(image)
     values = np.asarray(_upright(image), np.float64)[None]
@@ -124,72 +141,76 @@ def _deep_values(image: Image.Image) -> np.ndarray | None:
     return values
 
 
-def _fitted(values: np.ndarray, shape: Shape) -> np.ndarray:
-    """Channels of any values, scaled and cropped about their centre."""
+def _resized_channels(values: np.ndarray, shape: Shape) -> np.ndarray:
+    """Scale and centre-crop float channels to ``shape``, converting between grey and colour as it requires."""
     values = values.mean(0, keepdims=True) if shape[0] == 1 else values
-    channels = [ImageOps.fit(Image.fromarray(each.astype(np.float32)), (shape[2], shape[1])) for each in values]
+    channels = [ImageOps.fit(Image.fromarray(channel.astype(np.float32)), (shape[2], shape[1])) for channel in values]
     return np.broadcast_to(np.stack(list(map(np.asarray, channels))), shape)
 
 
-def _bytes(image: Image.Image, shape: Shape) -> np.ndarray:
-    """In 8 bits: upright, on white where the image is transparent, and scaled and cropped about its centre."""
+def _as_bytes(image: Image.Image, shape: Shape) -> np.ndarray:
+    """Return an image as bytes of that ``shape``: upright, white where transparent, scaled and centre-cropped."""
     image = _upright(image)
     if image.mode.startswith("I"):  # Pillow would clip 16 bits, not scale them
-        image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+        image = Image.fromarray((np.asarray(image) / _16_TO_8_BITS).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = ImageOps.fit(image.convert("L" if shape[0] == 1 else "RGB"), (shape[2], shape[1]))
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 
 
-def range_of(lowest: float, highest: float) -> Range:
-    """The scale for pixels of more than 8 bits that run from ``lowest`` to ``highest``.
+def choose_pixel_range(lowest: float, highest: float) -> PixelRange:
+    """Return the values that become 0 and 1, for deep pixels that run from ``lowest`` to ``highest``.
 
-    A file does not say how many of its bits the camera used, so the scale is the fewest bits that hold the values.
+    A file does not say how many of its bits the camera used, so the range is that of the fewest bits that hold the
+    values. Pixels that are negative, or fill little of that range, get their own extremes instead.
     """
-    nominal = 1.0 if highest <= 1 else 2.0 ** int(np.ceil(highest)).bit_length() - 1
-    if lowest == highest or (lowest >= 0 and highest - lowest >= _LEAST_CONTRAST * nominal):
-        return 0.0, nominal
+    full_scale = 1.0 if highest <= 1 else 2.0 ** int(np.ceil(highest)).bit_length() - 1
+    if lowest == highest or (lowest >= 0 and highest - lowest >= _MIN_CONTRAST * full_scale):
+        return 0.0, full_scale
     return lowest, highest
 
 
-def _check_size(sources: Sequence[Source], shape: Shape) -> None:
+def _check_fits_in_memory(sources: Sequence[ImageSource], shape: Shape) -> None:
     advice = f"{len(sources):,} images of {shape[1]} by {shape[2]} pixels; lower data.image_size"
     check_memory(BYTES_PER_ENTRY * len(sources) * int(np.prod(shape)), CPU, advice)
 
 
-def read_images(sources: Sequence[Source], shape: Shape, deep_range: Range | None = None) -> Pixels:
-    """Read the images in that shape. All of more than 8 bits get one scale: ``deep_range``, or else their own."""
-    _check_size(sources, shape)
-    images, deep = np.zeros((len(sources), *shape), np.uint8), {}
+def read_images(sources: Sequence[ImageSource], shape: Shape, deep_range: PixelRange | None = None) -> Pixels:
+    """Read the images into one array of that ``shape``: bytes, or floats if any image has more than 8 bits.
 
-    def read(index: int, image: Image.Image) -> Range | None:
+    All such deep images share one scale, which is ``deep_range`` or else is chosen from their values.
+    """
+    _check_fits_in_memory(sources, shape)
+    images, deep_images = np.zeros((len(sources), *shape), np.uint8), {}
+
+    def read(index: int, image: Image.Image) -> PixelRange | None:
         if (values := _deep_values(image)) is None:
-            images[index] = _bytes(image, shape)
+            images[index] = _as_bytes(image, shape)
             return None
-        deep[index] = _fitted(values, shape)
+        deep_images[index] = _resized_channels(values, shape)
         return float(values.min()), float(values.max())
 
-    extremes = [each for each in _for_each(sources, read) if each is not None]
-    if not deep:
+    extremes = [extreme for extreme in _map_images(sources, read) if extreme is not None]
+    if not deep_images:
         return Pixels(images, None)
-    low, high = deep_range or range_of(float(np.min(extremes)), float(np.max(extremes)))
+    low, high = deep_range or choose_pixel_range(float(np.min(extremes)), float(np.max(extremes)))
     scaled = images / np.float32(255)
-    for index, values in deep.items():
+    for index, values in deep_images.items():
         scaled[index] = (values - low) / (high - low)
     return Pixels(scaled, (low, high))
 
 
-def read_like(sources: Sequence[Source], shape: Shape, deep_range: Range | None) -> np.ndarray:
+def read_new_images(sources: Sequence[ImageSource], shape: Shape, deep_range: PixelRange | None) -> np.ndarray:
     """Read new images on the scale of the training images, which had 8 bits if there is no ``deep_range``."""
     if deep_range is not None:
         return read_images(sources, shape, deep_range).values
-    _check_size(sources, shape)
-    modes, images = zip(*_for_each(sources, lambda _, image: (image.mode, _bytes(image, shape))), strict=True)
+    _check_fits_in_memory(sources, shape)
+    modes, images = zip(*_map_images(sources, lambda _, image: (image.mode, _as_bytes(image, shape))), strict=True)
     if any(map(_is_deep_grey, modes)):
         warnings.warn(
-            "the training images had 8 bits, but some of the new ones have more. Their whole numbers were taken to "
-            "reach 65535, and their fractions 255. If they do not, convert them to 8 bits first",
+            "the training images had 8 bits, but some of the new ones have more. White was taken to be 65535 for "
+            "integer pixels, and 255 for floating-point ones. If that is wrong, convert the images to 8 bits first",
             stacklevel=2,
         )
     return np.stack(images)

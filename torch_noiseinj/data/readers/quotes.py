@@ -13,43 +13,48 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from torch_noiseinj.data.readers.cells import MISSING_NUMBERS
-from torch_noiseinj.data.readers.header import Record, is_number, usual_width
+from torch_noiseinj.data.readers.header import TextRow, is_number, usual_width
 from torch_noiseinj.data.readers.options import ReadRequest
 
-_SAMPLE = 1000  # records that show what the columns hold
-_QUOTED = r'"(?:[^"]++|"")*+"'
+_SAMPLED_ROWS = 1000  # how many rows are looked at to tell what the columns hold
+_QUOTED = r'"(?:[^"]++|"")*+"'  # a quoted cell, in which a doubled quote stands for one
 
 
 class _Span(NamedTuple):
-    """The lines of one record, counted from 0. ``last`` is ``None`` if a quote is never properly closed."""
+    """The first and last line of one row, counted from 0. ``last`` is ``None`` if a quote is never closed."""
 
     first: int
     last: int | None
 
 
-class _Lines:
+class _DelimitedLines:
     """The lines of a delimited file, and the ways to cut them into cells."""
 
     def __init__(self, text: str, delimiter: str) -> None:
         self.text, self.lines, self.delimiter = text, text.split("\n"), delimiter
-        self._starts = [0, *itertools.accumulate(len(line) + 1 for line in self.lines)]
-        marks = r" \t" if delimiter == " " else re.escape(delimiter)
-        bare = rf"[^{marks}\n]*+"
-        lenient, strict = (rf' *+(?:{_QUOTED}{after}|(?!"){bare})' for after in (bare, " *"))
-        self._closed_line = re.compile(rf"{lenient}(?:[{marks}]{lenient})*+")
-        self._record = re.compile(rf"{strict}(?:[{marks}]{strict})*(?=\n|\Z)")
-        self._cell = re.compile(rf"(?:^|[{marks}]) *+({_QUOTED}(?= *(?:[{marks}]|\Z))|{bare})")
+        self._starts = [0, *itertools.accumulate(len(line) + 1 for line in self.lines)]  # of each line in the text
+        separators = r" \t" if delimiter == " " else re.escape(delimiter)
+        unquoted = rf"[^{separators}\n]*+"
+        # A lenient cell may go on after its closing quote. A strict one may have only spaces there.
+        lenient, strict = (rf' *+(?:{_QUOTED}{after}|(?!"){unquoted})' for after in (unquoted, " *"))
+        self._closed_line = re.compile(rf"{lenient}(?:[{separators}]{lenient})*+")
+        self._row = re.compile(rf"{strict}(?:[{separators}]{strict})*(?=\n|\Z)")
+        self._cell = re.compile(rf"(?:^|[{separators}]) *+({_QUOTED}(?= *(?:[{separators}]|\Z))|{unquoted})")
 
     def span_at(self, number: int) -> _Span:
-        """The record that starts on that line, if quotes mean what they mean in CSV."""
+        """Return the lines of the row that starts on line ``number``, if quotes mean what they mean in CSV."""
         line = self.lines[number]
         if '"' not in line or self._closed_line.fullmatch(line):
             return _Span(number, number)
-        record = self._record.match(self.text, self._starts[number])
-        return _Span(number, None if record is None else number + record[0].count("\n"))
+        row = self._row.match(self.text, self._starts[number])
+        return _Span(number, None if row is None else number + row[0].count("\n"))
 
     def spans(self, is_stray: Callable[[_Span], bool]) -> Iterator[_Span]:
-        """All records. One that ``is_stray`` ends with its first line, and has no ``last``."""
+        """Yield the lines of each row in turn.
+
+        If ``is_stray`` blames a row of several lines on a stray quote, only its first line is taken, with
+        ``last=None``.
+        """
         number = 0
         while number < len(self.lines):
             span = self.span_at(number)
@@ -58,25 +63,27 @@ class _Lines:
             yield span
             number = (span.last or number) + 1
 
-    def raw_cells(self, first: int, last: int | None = None) -> Record:
-        """The cells of one line or of several, still with their quotes. A quote that is not closed is plain text."""
+    def raw_cells(self, first: int, last: int | None = None) -> TextRow:
+        """Return the cells of lines ``first`` to ``last``, with their quotes. An unclosed quote is plain text."""
         return self._cell.findall("\n".join(self.lines[first : (last or first) + 1]).strip(" "))
 
-    def cells(self, first: int, last: int | None = None) -> Record:
+    def cells(self, first: int, last: int | None = None) -> TextRow:
+        """Return the cells of lines ``first`` to ``last``, without the quotes around them."""
         return [
             cell[1:-1].replace('""', '"') if re.fullmatch(_QUOTED, cell) else cell.strip()
             for cell in self.raw_cells(first, last)
         ]
 
 
-class _Rows:
+class _RowPattern:
     """What the rows of a file look like: how many cells they have, and what their columns hold."""
 
-    def __init__(self, records: list[Record]) -> None:
-        self.width = usual_width(records)
+    def __init__(self, rows: list[TextRow]) -> None:
+        self.width = usual_width(rows)
+        # For each column of numbers or of a few values, a test of whether a cell belongs in it.
         self._tests: dict[int, Callable[[str], bool]] = {}
-        rows = [record for record in records if len(record) == self.width][1:]  # the first may be a header
-        for index, column in enumerate(zip(*rows, strict=True)):
+        full_rows = [row for row in rows if len(row) == self.width][1:]  # the first may be a header
+        for index, column in enumerate(zip(*full_rows, strict=True)):
             values = [cell for cell in column if cell.lower() not in MISSING_NUMBERS]
             if sum(map(is_number, values)) > len(values) / 2:
                 self._tests[index] = is_number
@@ -84,44 +91,55 @@ class _Rows:
                 self._tests[index] = set(values).__contains__
 
     @property
-    def are_telling(self) -> bool:
+    def is_distinctive(self) -> bool:
         """Whether a row can be told from a line of free text, by a column of numbers or of a few values."""
         return bool(self._tests)
 
-    def resemble(self, record: Record) -> bool:
-        if len(record) != self.width:
+    def matches(self, row: TextRow) -> bool:
+        """Return whether a row has the usual width, and fitting cells in at least half of the tested columns."""
+        if len(row) != self.width:
             return False
-        passed = [test(record[i]) or record[i].lower() in MISSING_NUMBERS for i, test in self._tests.items()]
+        passed = [test(row[i]) or row[i].lower() in MISSING_NUMBERS for i, test in self._tests.items()]
         return sum(passed) >= len(passed) / 2
 
 
-def _looks_like_rows(lines: _Lines, span: _Span, rows: _Rows) -> bool:
-    """Whether most lines after the first are like rows. If there is only one of them, the first must be too."""
+def _looks_like_rows(lines: _DelimitedLines, span: _Span, pattern: _RowPattern) -> bool:
+    """Return whether the lines that a quoted cell spans look like separate rows of the table.
+
+    Most lines after the first must match the pattern of the rows. If there is only one such line, the first must too.
+    """
     numbers = [number for number in range(span.first, (span.last or span.first) + 1) if lines.lines[number].strip()]
-    first, *others = (rows.resemble(lines.cells(number)) for number in numbers[:_SAMPLE])
-    return (first or len(others) > 1) and sum(others) > len(others) / 2
+    first_matches, *others_match = (pattern.matches(lines.cells(number)) for number in numbers[:_SAMPLED_ROWS])
+    return (first_matches or len(others_match) > 1) and sum(others_match) > len(others_match) / 2
 
 
-def _stray_test(lines: _Lines, request: ReadRequest) -> tuple[Callable[[_Span], bool], _Rows]:
-    """A function that tells whether a cell over several lines comes from a stray quote, and what rows look like."""
-    as_csv = list(lines.spans(lambda span: False))
-    rows = _Rows([lines.cells(*span) for span in as_csv[:_SAMPLE]])
+def _stray_test(lines: _DelimitedLines, request: ReadRequest) -> tuple[Callable[[_Span], bool], _RowPattern]:
+    """Return a test of whether a row of several lines comes from a stray quote, and the pattern of the file's rows.
+
+    The option ``multiline`` decides if it is set. Otherwise the lines are compared with the other rows, and if that
+    cannot tell, an error asks for the option.
+    """
+    csv_spans = list(lines.spans(lambda span: False))
+    pattern = _RowPattern([lines.cells(*span) for span in csv_spans[:_SAMPLED_ROWS]])
     if (multiline := request.options.multiline) is not None:
-        return lambda span: not multiline, rows
-    long_spans = [span for span in as_csv if span.last not in (None, span.first)]
-    suspects = [span for span in long_spans if _looks_like_rows(lines, span, rows)]
-    if len(suspects) < len(long_spans) / 2 or not suspects:  # a few texts look like rows by chance
-        return lambda span: False, rows
-    if request.layout is not None and request.layout.has_line_breaks:  # then only a long run of rows is telling
-        long_runs = {span for span in suspects if rows.are_telling and (span.last or 0) - span.first > 1}
-        return long_runs.__contains__, rows
-    if rows.are_telling:
-        return lambda span: _looks_like_rows(lines, span, rows), rows
-    # Nothing but free text. A program that had to double the quotes in one cell, or to quote a delimiter, quotes right.
+        return lambda span: not multiline, pattern
+    multiline_spans = [span for span in csv_spans if span.last not in (None, span.first)]
+    suspects = [span for span in multiline_spans if _looks_like_rows(lines, span, pattern)]
+    if len(suspects) < len(multiline_spans) / 2 or not suspects:  # a few texts look like rows by chance
+        return lambda span: False, pattern
+    if (
+        request.layout is not None and request.layout.has_line_breaks
+    ):  # line breaks are expected, so doubt only long runs
+        long_runs = {span for span in suspects if pattern.is_distinctive and (span.last or 0) - span.first > 1}
+        return long_runs.__contains__, pattern
+    if pattern.is_distinctive:
+        return lambda span: _looks_like_rows(lines, span, pattern), pattern
+    # All columns are free text. If some cell has doubled quotes or a quoted delimiter, the program that wrote the file
+    # knew how to quote, so its quotes are trusted.
     needs_quotes = re.compile(rf'(?s)".*(?:""|{re.escape(lines.delimiter)}).*"')
-    whole_lines = (span.first for span in as_csv if span.last == span.first)
+    whole_lines = (span.first for span in csv_spans if span.last == span.first)
     if any(needs_quotes.fullmatch(cell) for number in whole_lines for cell in lines.raw_cells(number)):
-        return lambda span: False, rows
+        return lambda span: False, pattern
     first, last = suspects[0]
     raise ValueError(
         f"a quote opens in line {first + 1} and closes in line {(last or 0) + 1}. If those lines are one cell, set "
@@ -130,22 +148,22 @@ def _stray_test(lines: _Lines, request: ReadRequest) -> tuple[Callable[[_Span], 
 
 
 def without_stray_quotes(text: str, delimiter: str, request: ReadRequest) -> tuple[str, list[str]]:
-    """The text with its stray quotes escaped, so that they stay part of their cell; and a note if there were any."""
-    lines = _Lines(text, delimiter)
-    is_stray, rows = _stray_test(lines, request)
-    strays = [span.first for span in lines.spans(is_stray) if span.last is None]
-    for number in strays:
+    """Return the text with its stray quotes escaped, so that each stays within its line, and a note on any."""
+    lines = _DelimitedLines(text, delimiter)
+    is_stray, pattern = _stray_test(lines, request)
+    stray_lines = [span.first for span in lines.spans(is_stray) if span.last is None]
+    for number in stray_lines:
         cells = lines.cells(number)
-        if len(cells) > rows.width:
+        if len(cells) > pattern.width:
             raise ValueError(f"line {number + 1} has a quote that is not closed; close it or remove it")
         escaped = io.StringIO()
         csv.writer(escaped, delimiter=delimiter, lineterminator="").writerow(cells)
         lines.lines[number] = escaped.getvalue()
-    if not strays:
+    if not stray_lines:
         return text, []
-    others = f", and in {len(strays) - 1:,} more lines" if len(strays) > 1 else ""
+    others = f", and in {len(stray_lines) - 1:,} more lines" if len(stray_lines) > 1 else ""
     note = (
-        f"Took a quote in line {strays[0] + 1}{others} for plain text, so that each line stays a row "
+        f"Took a quote in line {stray_lines[0] + 1}{others} for plain text, so that each line stays a row "
         f"({request.option('multiline')})."
     )
     return "\n".join(lines.lines), [note]

@@ -26,22 +26,26 @@ from torch_noiseinj.data.readers.libsvm import is_libsvm, read_libsvm
 from torch_noiseinj.data.readers.limits import check_archive, check_bytes, check_cells
 from torch_noiseinj.data.readers.options import ReadRequest
 from torch_noiseinj.data.readers.sheets import read_spreadsheet
-from torch_noiseinj.data.readers.text_files import measure, open_text, plain_suffix
+from torch_noiseinj.data.readers.text_files import measure_text, open_text, plain_suffix
 
-_NOT_READ = dict.fromkeys((".xls", ".ods", ".numbers"), "save it as CSV or xlsx first")
-_NOT_READ[".json"] = "save it as CSV, or as JSON Lines with the suffix .jsonl"
-_NOT_READ |= dict.fromkeys((".zip", ".bz2", ".xz", ".7z", ".tar", ".tgz"), "unpack it first")
+_ADVICE_FOR_UNSUPPORTED = dict.fromkeys((".xls", ".ods", ".numbers"), "save it as CSV or xlsx first")
+_ADVICE_FOR_UNSUPPORTED[".json"] = "save it as CSV, or as JSON Lines with the suffix .jsonl"
+_ADVICE_FOR_UNSUPPORTED |= dict.fromkeys((".zip", ".bz2", ".xz", ".7z", ".tar", ".tgz"), "unpack it first")
+# Matches the declaration of an ARFF attribute of given types, so that its type can be replaced by a plainer one:
 # liac-arff would cut 1.7 to 1 in an integer attribute, and knows neither ranges nor dates.
 _ARFF_TYPE = r"""(?im)^(\s*@attribute\s+(?:'.*?'|".*?"|\S+)\s+)(?:{})\b.*$"""
 
 
 class TableFormat(NamedTuple):
+    """A kind of file that holds a table, with the function that reads it."""
+
     read: Callable[[Path, ReadRequest], Cells]
-    options: tuple[str, ...] = ()  # which of the file options only this kind of file has a use for
-    default_target: str | None = None
+    options: tuple[str, ...] = ()  # the options for reading that apply to this kind of file, such as "sheet"
+    default_target: str | None = None  # the column to predict if the user names none
 
 
 def _read_parquet(path: Path, request: ReadRequest) -> Cells:
+    """Read a Parquet file, checking its size first, and keeping the categorical types that pandas stored."""
     metadata = pyarrow.parquet.read_metadata(path)
     schema = metadata.schema.to_arrow_schema()
     check_cells(metadata.num_rows, len(schema))
@@ -54,7 +58,7 @@ def _read_parquet(path: Path, request: ReadRequest) -> Cells:
 
 
 def _read_arrays(path: Path, request: ReadRequest) -> Cells:
-    """A vector is a column under its own name, and a matrix X gives the columns X0, X1, ..."""
+    """Read a file of arrays as a table. A vector is a column under its own name, and a matrix X gives X0, X1, ..."""
     if path.suffix.lower() == ".npz":
         with contextlib.suppress(zipfile.BadZipFile, NotImplementedError):  # reading it then says what is wrong
             check_archive(path)
@@ -73,22 +77,26 @@ def _read_arrays(path: Path, request: ReadRequest) -> Cells:
 
 
 def _read_libsvm(path: Path, request: ReadRequest) -> Cells:
-    """The columns are ``label``, and ``x1``, ``x2``, ... by the file's indices. Entries that it leaves out are 0."""
+    """Read a LIBSVM file as a dense table with the columns ``label``, ``x1``, ``x2``, ... Absent entries are 0."""
     samples = read_libsvm(path)
-    first, (rows, end) = samples.first_index, samples.x.shape
+    first_index = samples.first_index
+    rows, end_index = samples.x.shape
     try:
-        check_cells(rows, end)
+        check_cells(rows, end_index)
     except ValueError as error:
         raise ValueError(f"{error}. To keep the file sparse, set data=arrays features=identity") from None
-    frame = pd.DataFrame(samples.columns(first).toarray(), columns=[f"x{index}" for index in range(first, end)])
+    frame = pd.DataFrame(
+        samples.columns(first_index).toarray(), columns=[f"x{index}" for index in range(first_index, end_index)]
+    )
     absent = [name for name in request.needed if name not in frame and re.fullmatch(r"x\d+", name)]
     frame = frame.reindex(columns=[*frame, *absent], fill_value=0.0)
     return cells_of(pd.concat([pd.Series(samples.y, name="label"), frame], axis=1))
 
 
 def _read_arff(path: Path, request: ReadRequest) -> Cells:
+    """Read a file in Weka's ARFF format. Its nominal attributes become categorical columns."""
     with open_text(path, request.options.encoding) as file:
-        measure(file)
+        measure_text(file)
         text = file.read()
     head, _, body = text.lower().partition("@data")
     check_cells(body.count("\n"), head.count("@attribute") - request.dropped)
@@ -104,9 +112,10 @@ def _read_arff(path: Path, request: ReadRequest) -> Cells:
 
 
 def _read_json_lines(path: Path, request: ReadRequest) -> Cells:
+    """Read a file with one JSON object on each line. The objects' keys become the columns."""
     records = {}
     with open_text(path, request.options.encoding) as file:
-        rows = measure(file).lines
+        rows = measure_text(file).lines
         for number, line in enumerate(file, 1):
             if not line.strip():
                 continue
@@ -122,8 +131,8 @@ def _read_json_lines(path: Path, request: ReadRequest) -> Cells:
     return cells._replace(frame=cells.frame.set_axis(pd.Index(list(records), name="line")))
 
 
-def _guarded(read: Callable[[Path, ReadRequest], Cells]) -> Callable[[Path, ReadRequest], Cells]:
-    """The same reader of a binary file, with whatever its library raises on damage as a ``ValueError``."""
+def _reporting_damage(read: Callable[[Path, ReadRequest], Cells]) -> Callable[[Path, ReadRequest], Cells]:
+    """Wrap the reader of a binary format, so that a damaged file raises a ``ValueError`` that names it."""
 
     def guarded(path: Path, request: ReadRequest) -> Cells:
         try:
@@ -137,8 +146,8 @@ def _guarded(read: Callable[[Path, ReadRequest], Cells]) -> Callable[[Path, Read
 _DELIMITED = TableFormat(read_delimited, ("encoding", "delimiter", "header", "multiline"))
 _LIBSVM = TableFormat(_read_libsvm, default_target="label")
 _FORMATS = {
-    **dict.fromkeys((".parquet", ".pq"), TableFormat(_guarded(_read_parquet))),
-    **dict.fromkeys((".xlsx", ".xlsm"), TableFormat(_guarded(read_spreadsheet), ("sheet", "header"))),
+    **dict.fromkeys((".parquet", ".pq"), TableFormat(_reporting_damage(_read_parquet))),
+    **dict.fromkeys((".xlsx", ".xlsm"), TableFormat(_reporting_damage(read_spreadsheet), ("sheet", "header"))),
     **dict.fromkeys((".jsonl", ".ndjson"), TableFormat(_read_json_lines, ("encoding",))),
     **dict.fromkeys(array_files.SUFFIXES, TableFormat(_read_arrays, default_target="y")),
     ".arff": TableFormat(_read_arff, ("encoding",)),
@@ -147,17 +156,18 @@ TABLE_SUFFIXES = {".csv", ".tsv", *_FORMATS} - {*array_files.SUFFIXES}
 
 
 def format_of(path: Path) -> TableFormat:
-    """By its suffix. Whatever is not known otherwise is delimited text."""
+    """Return the format of a file, by its suffix. Any other file is LIBSVM if it looks so, or else delimited text."""
     if path.is_dir():
         raise ValueError(f"{str(path)!r} is a folder; name one file, or set data=images")
     if not path.is_file():
         raise ValueError(f"there is no file {str(path)!r}")
-    if advice := _NOT_READ.get(plain_suffix(path)):
+    if advice := _ADVICE_FOR_UNSUPPORTED.get(plain_suffix(path)):
         raise ValueError(f"{path.name} is a kind of file that is not read; {advice}")
     return _FORMATS.get(plain_suffix(path)) or (_LIBSVM if is_libsvm(path) else _DELIMITED)
 
 
 def read_table(path: Path, request: ReadRequest) -> Cells:
+    """Read a file of any supported format into named columns of cells, or raise a ``ValueError`` that says why not."""
     read = format_of(path).read
     check_bytes(path.stat().st_size, path.name)
     try:

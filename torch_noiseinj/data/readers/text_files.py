@@ -11,23 +11,29 @@ _CHUNK = 2**20  # characters that are read at once
 
 
 class TextSize(NamedTuple):
-    lines: int  # that are not empty
+    """What one pass through a text file shows, before it is parsed."""
+
+    lines: int  # the number of lines that are not empty
     has_quotes: bool
 
 
 def open_text(path: Path, encoding: str) -> TextIO:
+    """Open a text file for reading, and unpack it on the way if its name ends in .gz."""
     return gzip.open(path, "rt", encoding=encoding) if path.suffix.lower() == ".gz" else open(path, encoding=encoding)
 
 
 def plain_suffix(path: Path) -> str:
-    """The suffix that tells the kind of a file, in lower case: ``.csv`` for both data.csv and data.CSV.gz."""
+    """Return a file's suffix in lower case and without .gz: ``.csv`` for both data.csv and data.CSV.gz."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def measure(file: TextIO) -> TextSize:
-    """Read through a file in little memory, refuse it as soon as it passes a limit, and go back to its start."""
+def measure_text(file: TextIO) -> TextSize:
+    """Count a file's lines and look for quotes, in little memory, and then rewind it.
+
+    An error is raised as soon as the file, or one of its lines, is past its size limit.
+    """
     line_breaks = empty_lines = size = line_length = 0
-    has_quotes, last = False, "\n"
+    has_quotes, last_character = False, "\n"
     while chunk := file.read(_CHUNK):
         size += len(chunk)
         check_bytes(size, "unpacked, the file")
@@ -37,7 +43,7 @@ def measure(file: TextIO) -> TextSize:
         if first_break >= 0:
             line_length = len(chunk) - chunk.rfind("\n") - 1
         line_breaks += chunk.count("\n")
-        empty_lines += len(re.findall(r"\n(?=\n)", last + chunk))
-        has_quotes, last = has_quotes or '"' in chunk, chunk[-1]
+        empty_lines += len(re.findall(r"\n(?=\n)", last_character + chunk))
+        has_quotes, last_character = has_quotes or '"' in chunk, chunk[-1]
     file.seek(0)
-    return TextSize(line_breaks - empty_lines + (last != "\n"), has_quotes)
+    return TextSize(line_breaks - empty_lines + (last_character != "\n"), has_quotes)
