@@ -11,7 +11,7 @@ import torch_noiseinj as ni
 from oracles import marchenko_pastur_rule
 from runs import events, run, table
 from torch_noiseinj.augment import make_augmentation
-from torch_noiseinj.theory import margins
+from torch_noiseinj.theory import logistic_margins
 
 SETTING = {"activation": "relu", "teacher": ni.Teacher(), "samples_per_dim": 2, "features_per_sample": 1}
 LOGISTIC = SETTING | {"loss": "logistic"}
@@ -38,13 +38,13 @@ def test_the_reference_table(loss, count, reach):
 def test_margins_solve_their_equations(seed):
     rng = np.random.default_rng(seed)
     free, (shared, own) = rng.normal(0, 10 ** rng.uniform(-1, 2), (50, 5)), 10 ** rng.uniform(-3, 4, 2)
-    z = margins.margins(free, shared, own, np.full(5, 0.2), np.maximum(free, 0))
+    z = logistic_margins.solve_margins(free, shared, own, np.full(5, 0.2), np.maximum(free, 0))
     force = torch.tensor(-z).sigmoid().numpy()
     np.testing.assert_allclose(z, free + shared * force.mean(1, keepdims=True) + own * force, atol=1e-6)
 
 
 def test_the_rules_for_few_many_and_infinitely_many_copies_join():
-    copies = [margins.MOST_COPIES, margins.MOST_COPIES + 1, 10**9, math.inf]
+    copies = [logistic_margins.MOST_COPIES, logistic_margins.MOST_COPIES + 1, 10**9, math.inf]
     found = ni.theory.predict(augmentation=NOISE, copies=copies, ridge=1e-3, **LOGISTIC)
     for errors in (found.train_error, found.test_error):
         assert errors[[0, 2]] == pytest.approx(errors[[1, 3]], abs=1e-4)

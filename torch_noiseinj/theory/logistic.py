@@ -1,4 +1,14 @@
-"""The limit of the logistic fit under the sign teacher, as a fixed point in five unknowns. docs/theory.md states it."""
+"""The theory of the logistic fit under the sign teacher: a fixed point in five unknowns.
+
+Two matrices describe the features of a copy. Each is linear in FᵀF, and is written as a function of its eigenvalue κ:
+
+    B = μ̃1²κ + μ2²    the covariance of the part that all copies of a sample share
+    Γ = μ̂1²κ + μ3²    the covariance of the part that each copy draws anew
+
+The five unknowns (``_Unknowns``) determine the fitted readout w, and so the distribution of the margins y·wᵀx on the
+training copies. Averages of the loss's derivatives over those margins must give the same five numbers back.
+docs/theory.md states the equations, and ``logistic_margins.py`` computes the margins.
+"""
 
 import functools
 import math
@@ -10,145 +20,230 @@ from scipy.special import expit, ndtr
 
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj.errors import NumericalError
-from torch_noiseinj.theory.margins import margins, rule
+from torch_noiseinj.theory.logistic_margins import integration_rule, solve_margins
 from torch_noiseinj.theory.moments import Moments
-from torch_noiseinj.theory.saddle import Readout
-from torch_noiseinj.theory.spectrum import KAPPA, ONE, Averages, Line, marchenko_pastur, supplied
+from torch_noiseinj.theory.saddle import FitStatistics
+from torch_noiseinj.theory.spectrum import (
+    KAPPA,
+    ONE,
+    Line,
+    SpectralAverages,
+    average_over_eigenvalues,
+    average_over_marchenko_pastur,
+)
 
-LEAST_RIDGE = 1e-6  # below it the margins grow so large that the rules miss the bend of the loss
-RESIDUAL = 1e-5  # in the logarithms of the unknowns
-_START = np.log([0.3, 0.2, 0.2, 0.2, 0.2])
+LEAST_RIDGE = 1e-6  # below it, the margins grow so large that the integration nodes miss the bend of the loss
+_TOLERANCE = 1e-5  # the most by which one more update may change the logarithm of an unknown, at a solution
+_FIRST_GUESS = np.log([0.3, 0.2, 0.2, 0.2, 0.2])
+# The number of damped updates before each attempt of the root finder, with the rough and with the precise integration.
+_ROUGH_SCHEDULE = (8, 30)
+_PRECISE_SCHEDULE = (0, 30, 100, 300)
+# SciPy's root finder scales its steps by the size of its variables. So the logarithms are shifted far away from 0.
+_SHIFT = 50
+_LEAST_UNKNOWN = 1e-300  # keeps the logarithm of an unknown finite
+_LEAST_UNEXPLAINED = 1e-12  # keeps 1 - correlation² above 0, since the equations divide by its root
 
 
-class _Problem(NamedTuple):
+class _LogisticProblem(NamedTuple):
+    """One setting of the logistic fit, in single numbers. It is hashable, so that its solution can be cached."""
+
     mu: Moments
-    flip: float
+    flip_prob: float
     copies: float
-    alpha: float
-    eta: float
+    samples_per_dim: float
+    features_per_sample: float
     ridge: float
-    spectrum: bytes | None
+    spectrum: bytes | None  # the eigenvalues of FᵀF in float64, or None for the Marchenko-Pastur law
+
+
+class _Unknowns(NamedTuple):
+    """The five unknowns of the logistic theory. Each is an average of the loss's slope or curvature on the copies."""
+
+    signal: float  # m̂: how strongly the slope pulls the readout towards the teacher
+    shared_curvature: float  # ûB: the factor of B in the effective Hessian g = ûB·B + ûΓ·Γ + λ
+    copy_curvature: float  # ûΓ: the factor of Γ in it
+    shared_noise: float  # q̂B: the mean square of the slope, after averaging the slope over a sample's copies
+    copy_noise: float  # q̂Γ/r: the mean square of the slope on a single copy
 
 
 class _Equations:
-    """The unknowns are the logarithms of m̂, ûB, ûΓ, q̂B and q̂Γ/r."""
+    """The fixed-point equations of one logistic problem. ``rough`` integrates with few nodes, which is faster."""
 
-    def __init__(self, problem: _Problem, rough: bool) -> None:
-        mu, self.problem = problem.mu, problem
-        self.shared, self.own = (mu.mu1_shared**2, mu.mu2_sq), (mu.mu1_copy**2, mu.mu3_sq)  # B and Γ
-        copies = problem.copies if any(self.own) else 1
-        if copies == 1:
-            self.shared, self.own = (self.shared[0] + self.own[0], self.shared[1] + self.own[1]), (0.0, 0.0)
-        self.r, self.rule = 1 / copies, rule(copies, rough)
-        self.z: Array | None = None  # the latest margins
+    def __init__(self, problem: _LogisticProblem, rough: bool) -> None:
+        self.problem = problem
+        mu = problem.mu
+        shared, per_copy = (mu.mu1_shared**2, mu.mu2_sq), (mu.mu1_copy**2, mu.mu3_sq)
+        copies = problem.copies if any(per_copy) else 1  # identical copies act like a single one
+        if copies == 1:  # then all of a copy's variation counts as its sample's
+            shared, per_copy = (shared[0] + per_copy[0], shared[1] + per_copy[1]), (0.0, 0.0)
+        self.shared, self.per_copy = shared, per_copy  # B and Γ
+        self.r = 1 / copies
+        self.rule = integration_rule(copies, rough)
+        self.latest_margins: Array | None = None  # the next solve for the margins starts from these
 
-    def averages(self, unknowns: Array) -> Averages:
-        _, u_shared, u_own, _, _ = np.exp(unknowns)
-        slope, offset = (u_shared * b + u_own * gamma for b, gamma in zip(self.shared, self.own, strict=True))
+    def averages(self, unknowns: _Unknowns) -> SpectralAverages:
+        """Return the averages over the eigenvalues of FᵀF, with the effective Hessian ûB·B + ûΓ·Γ + λ as divisor."""
         problem = self.problem
+        slope = unknowns.shared_curvature * self.shared[0] + unknowns.copy_curvature * self.per_copy[0]
+        offset = unknowns.shared_curvature * self.shared[1] + unknowns.copy_curvature * self.per_copy[1] + problem.ridge
+        slopes, offsets = np.asarray(slope), np.asarray(offset)
         if problem.spectrum is None:
-            return marchenko_pastur(slope, offset + problem.ridge, np.asarray(problem.alpha * problem.eta))
-        found = supplied(np.array([slope]), np.array([offset + problem.ridge]), np.frombuffer(problem.spectrum))
-        return Averages(*(each[0] for each in found))
+            features_per_dim = np.asarray(problem.samples_per_dim * problem.features_per_sample)
+            return average_over_marchenko_pastur(slopes, offsets, features_per_dim)
+        averages = average_over_eigenvalues(slopes[None], offsets[None], np.frombuffer(problem.spectrum))
+        return SpectralAverages(*(average[0] for average in averages))
 
-    def overlap(self, unknowns: Array, mean: Averages) -> float:
+    def overlap(self, unknowns: _Unknowns, averages: SpectralAverages) -> float:
+        """Return ξᵀFw, which says how far the fitted readout w points along the teacher's direction ξ."""
         problem = self.problem
-        return float(np.exp(unknowns[0]) * problem.mu.mu1_shared * problem.alpha * problem.eta * mean.first(KAPPA))
+        pull = unknowns.signal * problem.mu.mu1_shared * problem.samples_per_dim * problem.features_per_sample
+        return float(pull * averages.first(KAPPA))
 
-    def quadratic(self, unknowns: Array, mean: Averages, p: Line) -> float:
-        """Q(P) = wᵀPw."""
-        m, _, _, q_shared, q_own = np.exp(unknowns)
-        signal = (m * self.problem.mu.mu1_shared) ** 2 * self.problem.alpha * mean.second(p, KAPPA)
-        noise = q_shared * mean.second(p, self.shared) + self.r * q_own * mean.second(p, self.own)
-        return float(self.problem.eta * (signal + noise))
+    def quadratic_form(self, unknowns: _Unknowns, averages: SpectralAverages, matrix: Line) -> float:
+        """Return wᵀ·matrix·w for the fitted readout w: a part from the teacher's signal, and a part from noise."""
+        problem = self.problem
+        pull_sq = (unknowns.signal * problem.mu.mu1_shared) ** 2 * problem.samples_per_dim
+        signal = pull_sq * averages.second(matrix, KAPPA)
+        noise = unknowns.shared_noise * averages.second(matrix, self.shared)
+        noise = noise + self.r * unknowns.copy_noise * averages.second(matrix, self.per_copy)
+        return float(problem.features_per_sample * (signal + noise))
 
-    def step(self, unknowns: Array) -> tuple[Array, Array]:
-        """The next unknowns, and the weights of the nodes given that the label is 1."""
-        (h, weights, g, shares), problem, mean = self.rule, self.problem, self.averages(unknowns)
-        q_shared, q_own = (self.quadratic(unknowns, mean, line) for line in (self.shared, self.own))
-        v_shared, v_own = (float(problem.eta * mean.first(line)) for line in (self.shared, self.own))
-        free = np.sqrt(q_shared) * h[:, None] + np.sqrt(q_own) * g
-        start = self.z if self.z is not None and np.isfinite(self.z).all() else np.maximum(free, 0)
-        self.z = margins(free, v_shared, self.r * v_own, shares, start)
+    def update(self, log_unknowns: Array) -> tuple[Array, Array]:
+        """Evaluate the fixed-point equations once, and keep the training margins in ``latest_margins``.
 
-        rho = problem.mu.mu1_shared * self.overlap(unknowns, mean) / np.sqrt(q_shared)
-        rest = np.sqrt(max(1 - rho**2, 1e-12))
-        t, sharpness = rho * h / rest, 1 - 2 * problem.flip
-        labelled = 2 * weights * (problem.flip + sharpness * ndtr(t))
-        force = expit(-self.z)
-        s = force * (1 - force)
-        s /= 1 + self.r * v_own * s
-        mean_force, mean_s = force @ shares, s @ shares
-        damping = 1 / (1 + v_shared * mean_s)
-        found = (
-            2 * sharpness * weights @ (np.exp(-(t**2) / 2) * mean_force) / (rest * math.sqrt(2 * math.pi)),
-            labelled @ (mean_s * damping),
-            labelled @ (mean_s - self.r * v_shared * damping * (s**2 @ shares)),
-            labelled @ mean_force**2,
-            labelled @ (force**2 @ shares),
+        Return the logarithms of the new unknowns, and the probability of each integration node given a label of +1.
+        """
+        problem, rule = self.problem, self.rule
+        unknowns = _Unknowns(*np.exp(log_unknowns))
+        averages = self.averages(unknowns)
+
+        # The margins that a sample would have if it were left out of the fit, and those that it has in the fit.
+        shared_std = np.sqrt(self.quadratic_form(unknowns, averages, self.shared))
+        copy_std = np.sqrt(self.quadratic_form(unknowns, averages, self.per_copy))
+        held_out = shared_std * rule.sample_nodes[:, None] + copy_std * rule.copy_nodes
+        shared_response = float(problem.features_per_sample * averages.first(self.shared))
+        copy_response = self.r * float(problem.features_per_sample * averages.first(self.per_copy))
+        start = self.latest_margins
+        if start is None or not np.isfinite(start).all():
+            start = np.maximum(held_out, 0)
+        self.latest_margins = solve_margins(held_out, shared_response, copy_response, rule.copy_weights, start)
+
+        # The shared part of the output is correlated with the teacher's score, so a label of +1 reweights the nodes.
+        correlation = problem.mu.mu1_shared * self.overlap(unknowns, averages) / shared_std
+        unexplained_std = np.sqrt(max(1 - correlation**2, _LEAST_UNEXPLAINED))
+        score = correlation * rule.sample_nodes / unexplained_std
+        reliability = 1 - 2 * problem.flip_prob
+        node_weights = 2 * rule.sample_weights * (problem.flip_prob + reliability * ndtr(score))
+
+        slope = expit(-self.latest_margins)  # of the loss, without its minus sign
+        curvature = slope * (1 - slope)
+        curvature /= 1 + copy_response * curvature
+        mean_slope, mean_curvature = slope @ rule.copy_weights, curvature @ rule.copy_weights
+        damping = 1 / (1 + shared_response * mean_curvature)
+        signal = 2 * reliability * rule.sample_weights @ (np.exp(-(score**2) / 2) * mean_slope)
+        coupling = self.r * shared_response * damping * (curvature**2 @ rule.copy_weights)
+        updated = _Unknowns(
+            signal=signal / (unexplained_std * math.sqrt(2 * math.pi)),
+            shared_curvature=node_weights @ (mean_curvature * damping),
+            copy_curvature=node_weights @ (mean_curvature - coupling),
+            shared_noise=node_weights @ mean_slope**2,
+            copy_noise=node_weights @ (slope**2 @ rule.copy_weights),
         )
-        return np.log(np.maximum(found, 1e-300)), labelled
+        return np.log(np.maximum(updated, _LEAST_UNKNOWN)), node_weights
 
-    def gap(self, unknowns: Array) -> Array:
-        return self.step(unknowns)[0] - unknowns
+    def residual(self, log_unknowns: Array) -> Array:
+        """Return how much one update changes the logarithm of each unknown. At the fixed point this is 0."""
+        return self.update(log_unknowns)[0] - log_unknowns
 
-    def root(self, start: Array, damped_steps: tuple[int, ...]) -> Array | None:
-        """Damped steps come near, where a root finder takes over; if that fails, they go on."""
-        for steps in damped_steps:
-            for _ in range(steps):
-                start = start + np.clip(self.gap(start) / 2, -1, 1)
-            # The finder scales its steps by the unknowns, which therefore must not be near 0.
-            options = {"eps": 1e-13, "factor": 0.1}
-            found = optimize.root(lambda x: self.gap(x - 50), start + 50, tol=1e-8, options=options)
-            if np.abs(found.fun).max() < RESIDUAL:
-                return found.x - 50
+    def solve(self, guess: Array, schedule: tuple[int, ...]) -> Array | None:
+        """Return the logarithms of the unknowns at the fixed point, or ``None`` if every attempt fails.
+
+        There is one attempt for each entry of ``schedule``. It improves the ``guess`` by that many damped updates,
+        which are slow but safe, and then hands it to a root finder, which is fast but needs a good start.
+        """
+        for damped_updates in schedule:
+            for _ in range(damped_updates):
+                guess = guess + np.clip(self.residual(guess) / 2, -1, 1)
+            root = optimize.root(
+                lambda shifted: self.residual(shifted - _SHIFT),
+                guess + _SHIFT,
+                tol=1e-8,
+                options={
+                    "eps": 1e-13,
+                    "factor": 0.1,
+                },  # these set its finite differences, and the size of its first step
+            )
+            if np.abs(root.fun).max() < _TOLERANCE:
+                return root.x - _SHIFT
         return None
+
+    def train_error(self, log_unknowns: Array) -> float:
+        """Return the mean logistic loss on the training copies, for these logarithms of the unknowns."""
+        _, node_weights = self.update(log_unknowns)
+        assert self.latest_margins is not None
+        return float(node_weights @ np.logaddexp(0, -self.latest_margins) @ self.rule.copy_weights)
 
 
 @functools.lru_cache(maxsize=4096)
-def _fixed_point(problem: _Problem, rough: bool) -> tuple[Array, float]:
-    """The unknowns, and the training error. Near a hard margin the rough rule may have no root, and gives way."""
+def _fixed_point(problem: _LogisticProblem, rough: bool) -> tuple[_Unknowns, float]:
+    """Solve the logistic theory for one problem, and return its five unknowns and the training error.
+
+    The equations are first solved with the rough integration. Unless ``rough`` is set, the precise one then refines
+    that solution. It also takes over if the rough one has no solution, as with nearly separable classes.
+    """
     with np.errstate(all="ignore"):
         equations = _Equations(problem, rough=True)
-        unknowns = equations.root(_START, (8, 30))
-        if unknowns is None or not rough:
+        log_unknowns = equations.solve(_FIRST_GUESS, _ROUGH_SCHEDULE)
+        if log_unknowns is None or not rough:
             equations = _Equations(problem, rough=False)
-            unknowns = equations.root(_START if unknowns is None else unknowns, (0, 30, 100, 300))
-    if unknowns is None:
+            log_unknowns = equations.solve(_FIRST_GUESS if log_unknowns is None else log_unknowns, _PRECISE_SCHEDULE)
+    if log_unknowns is None:
         raise NumericalError(
-            f"the theory for the logistic loss did not converge at features_per_sample={problem.eta:g}, "
-            f"ridge={problem.ridge:g}; a larger ridge helps"
+            "the equations that predict the error under the logistic loss did not converge at "
+            f"features_per_sample={problem.features_per_sample:g}, ridge={problem.ridge:g}. Try a larger ridge"
         )
-    labelled = equations.step(unknowns)[1]
-    assert equations.z is not None
-    return unknowns, float(labelled @ np.logaddexp(0, -equations.z) @ equations.rule.shares)
+    return _Unknowns(*np.exp(log_unknowns)), equations.train_error(log_unknowns)
 
 
-def _readout(problem: _Problem, samples: float, rough: bool) -> tuple[float, ...]:
-    (unknowns, train_error), equations = _fixed_point(problem, rough), _Equations(problem, rough)
-    mean, (_, u_shared, _, q_shared, _) = equations.averages(unknowns), np.exp(unknowns)
-    norm_sq, input_norm_sq = (equations.quadratic(unknowns, mean, line) for line in (ONE, KAPPA))
-    offset = 0.0
+def _statistics_of(problem: _LogisticProblem, samples: float, rough: bool) -> tuple[float, ...]:
+    """Predict the logistic fit of one problem with ``samples`` training samples, as the fields of ``FitStatistics``."""
+    unknowns, train_error = _fixed_point(problem, rough)
+    equations = _Equations(problem, rough)
+    averages = equations.averages(unknowns)
+    overlap = equations.overlap(unknowns, averages)
+    norm_sq = equations.quadratic_form(unknowns, averages, ONE)
+    input_norm_sq = equations.quadratic_form(unknowns, averages, KAPPA)
+    # The two classes are equally likely, so the readout's entries sum to 0 on average. At a finite size the sum varies.
+    sum_mean = sum_variance = 0.0
     if samples < math.inf:
-        reach = problem.mu.mu0 * problem.eta * samples * float(mean.first(ONE))
-        offset = (norm_sq + reach**2 * q_shared / samples) / (1 + u_shared * problem.mu.mu0 * reach) ** 2
-    return train_error, equations.overlap(unknowns, mean), 0.0, norm_sq, input_norm_sq, offset
+        mu0 = problem.mu.mu0
+        sum_response = mu0 * problem.features_per_sample * samples * float(averages.first(ONE))
+        shrinkage = 1 + unknowns.shared_curvature * mu0 * sum_response
+        sum_variance = (norm_sq + sum_response**2 * unknowns.shared_noise / samples) / shrinkage**2
+    return train_error, overlap, sum_mean, norm_sq, input_norm_sq, sum_variance
 
 
 def solve_logistic(
     mu: Moments,
-    flip: float,
+    flip_prob: float,
     copies: Array,
-    alpha: Array,
-    eta: Array,
+    samples_per_dim: Array,
+    features_per_sample: Array,
     samples: Array,
     ridge: Array,
     spectrum: Array | None,
     rough: bool,
-) -> Readout:
-    """For flat arrays of equal length and ridge > 0. ``rough`` integrates with few nodes, for a search."""
-    kappa = None if spectrum is None else spectrum.tobytes()
-    found = []
-    for *own, ell, a, e, penalty, n in np.transpose([*mu, copies, alpha, eta, ridge, samples]).tolist():
-        found.append(_readout(_Problem(Moments(*own), flip, ell, a, e, penalty, kappa), n, rough))
-    return Readout(*np.reshape(found, (-1, len(Readout._fields))).T)
+) -> FitStatistics:
+    """Predict the training error of the logistic fit under the sign teacher, and the statistics of its readout.
+
+    The arguments are those of ``predict``, and ``mu`` holds the moments of a training copy. Except for ``spectrum``,
+    all arrays are flat, with one entry for each point. The ridges must be above 0. ``rough`` integrates with few nodes,
+    which is precise enough for a search.
+    """
+    eigenvalues = None if spectrum is None else spectrum.tobytes()
+    points = np.transpose([*mu, copies, samples_per_dim, features_per_sample, ridge, samples]).tolist()
+    rows = []
+    for *point_mu, point_copies, alpha, eta, point_ridge, point_samples in points:
+        problem = _LogisticProblem(Moments(*point_mu), flip_prob, point_copies, alpha, eta, point_ridge, eigenvalues)
+        rows.append(_statistics_of(problem, point_samples, rough))
+    return FitStatistics(*np.reshape(rows, (-1, len(FitStatistics._fields))).T)

@@ -1,4 +1,4 @@
-"""The five numbers to which the theory reduces an activation and an augmentation (section I-C)."""
+"""The five numbers to which the theory reduces an activation and an augmentation (the paper's section I-C)."""
 
 import functools
 import math
@@ -13,67 +13,96 @@ from torch_noiseinj.augment import Augmentation, Law, check_augmentation
 from torch_noiseinj.augment.base import check_has_law, law_at
 from torch_noiseinj.errors import NumericalError
 
+# The share of E σ² that may lie in the outermost standard deviation of the integration range. With more, the range
+# would cut off a part that matters.
+_LARGEST_EDGE_SHARE = 1e-7
+_ROUNDING = 1e-12  # a moment below this share of the activation's root mean square is taken to be exactly 0
+
 
 class Moments(NamedTuple):
-    """A copy acts like μ0 + μ̃1·Fᵀa + μ̂1·Fᵀz + μ2·b + μ3·p (equation 6).
+    """The five numbers that describe the features of one copy to the theory.
 
-    a and b belong to the sample, z and p to the copy. Each field is a number, or an array over levels.
+    With many inputs, the features of a copy act like μ0 + μ̃1·Fᵀa + μ̂1·Fᵀz + μ2·b + μ3·c (equation 6). Here F is the
+    random matrix and a the sample's inputs. The vectors b, z and c are standard Gaussian: b is drawn once for each
+    sample, and z and c for each copy. Each field is a number, or an array with an entry for each strength.
     """
 
-    mu0: Any
-    mu1_shared: Any
-    mu1_copy: Any
-    mu2_sq: Any
-    mu3_sq: Any
+    mu0: Any  # μ0, the mean of a feature
+    mu1_shared: Any  # μ̃1, the coefficient of the part that is linear in the sample's inputs
+    mu1_copy: Any  # μ̂1, the coefficient of the part that is linear in the copy's input noise
+    mu2_sq: Any  # μ2², the variance of the nonlinear part that a sample's copies share
+    mu3_sq: Any  # μ3², the variance of the remaining part, which differs from copy to copy
 
 
 def moments(activation: str | Function, augmentation: Augmentation | None = None) -> Moments:
-    """The moments of one copy; without an augmentation, those of the clean features."""
+    """Return the five numbers that describe the features of one copy to the theory (see ``Moments``).
+
+    Without an augmentation they describe the clean features. An array of strengths gives arrays of that shape.
+    """
     activation, augmentation = get_activation(activation), check_augmentation(augmentation)
     if augmentation is None:
-        return _under_noise(activation, 0.0)
+        return _moments_under_noise(activation, 0.0)
     check_has_law(augmentation, "the theory")
     if np.ndim(augmentation.level) == 0:
-        return _of_law(activation, law_at(augmentation, augmentation.strength))
-    levels, where = np.unique(np.ravel(augmentation.level), return_inverse=True)
-    table = np.array([_of_law(activation, law_at(augmentation, level)) for level in levels]).reshape(-1, 5)
-    return Moments(*(column[where].reshape(np.shape(augmentation.level)) for column in table.T))
+        return _moments_under_law(activation, law_at(augmentation, augmentation.strength))
+    distinct_levels, positions = np.unique(np.ravel(augmentation.level), return_inverse=True)
+    rows = [_moments_under_law(activation, law_at(augmentation, level)) for level in distinct_levels]
+    columns = np.array(rows).reshape(-1, len(Moments._fields)).T
+    return Moments(*(column[positions].reshape(np.shape(augmentation.level)) for column in columns))
 
 
-def _of_law(activation: Activation, law: Law) -> Moments:
+def _moments_under_law(activation: Activation, law: Law) -> Moments:
+    """Return the five moments of a feature perturbed as ``law`` says: by input noise, dropout or added noise."""
     if law.added:
-        without = _of_law(activation, law._replace(added=0.0))
-        return without._replace(mu3_sq=without.mu3_sq + law.added**2)
+        before_noise = _moments_under_law(activation, law._replace(added=0.0))
+        return before_noise._replace(mu3_sq=before_noise.mu3_sq + law.added**2)
     if not law.drop:
-        return _under_noise(activation, law.std)
-    mu0, mu1, _, mu2_sq, _ = _under_noise(activation, 0.0)
-    rest = float(activation(torch.zeros((), dtype=torch.float64, device="cpu"))) if law.drops_to_rest else 0.0
-    kept = (1 - law.drop) * law.gain
-    gap_sq = (law.gain * mu0 - rest) ** 2 + law.gain**2 * (mu1**2 + mu2_sq)
-    mu3_sq = law.drop * (1 - law.drop) * gap_sq
-    return Moments(kept * mu0 + law.drop * rest, kept * mu1, 0.0, kept**2 * mu2_sq, mu3_sq)
+        return _moments_under_noise(activation, law.std)
+    mu0, mu1, _, mu2_sq, _ = _moments_under_noise(activation, 0.0)
+    dropped_value = float(activation(torch.zeros((), dtype=torch.float64, device="cpu"))) if law.drops_to_rest else 0.0
+    mean_gain = (1 - law.drop) * law.gain
+    # The mean squared difference between a feature's value when it is kept and when it is dropped.
+    gap_sq = (law.gain * mu0 - dropped_value) ** 2 + law.gain**2 * (mu1**2 + mu2_sq)
+    return Moments(
+        mu0=mean_gain * mu0 + law.drop * dropped_value,
+        mu1_shared=mean_gain * mu1,
+        mu1_copy=0.0,
+        mu2_sq=mean_gain**2 * mu2_sq,
+        mu3_sq=law.drop * (1 - law.drop) * gap_sq,
+    )
 
 
 @functools.lru_cache(maxsize=4096)
-def _under_noise(activation: Activation, std: float) -> Moments:
-    """The moments of σ(z + std·v), with μ2² and μ3² as means of squares so that nothing cancels."""
-    s = torch.tensor(std, dtype=torch.float64, device="cpu")
-    z, z_weights = normal_rule(activation.spacing, blurred_cuts(s.new_tensor(activation.breaks), std))
+def _moments_under_noise(activation: Activation, std: float) -> Moments:
+    """Return the five moments of the feature σ(z + std·v), by numerical integration.
+
+    z is the sample's clean pre-activation and v the copy's noise, both standard normal. The variances μ2² and μ3² are
+    computed as means of squares, not as differences, so that they lose no precision when they are small.
+    """
+    std_tensor = torch.tensor(std, dtype=torch.float64, device="cpu")
+    z, z_weights = normal_rule(activation.spacing, blurred_cuts(std_tensor.new_tensor(activation.breaks), std))
     if std:
-        values, v, v_weights = activation.sample(z, s)
+        values, v, v_weights = activation.sample(z, std_tensor)
     else:
         values, v, v_weights = activation(z)[:, None], z.new_zeros(1), z.new_ones(1)
-    power = z_weights[:, None] * v_weights * values**2
-    size = math.sqrt(power.sum())
-    rim = power[torch.maximum(z[:, None].abs(), v.abs()) > REACH - 1].sum()
-    if not rim <= 1e-7 * size**2 < math.inf:
-        raise NumericalError(f"activation {activation.name} grows too fast to integrate at std={std:g}")
-    smoothed = (values * v_weights).sum(-1)
-    mu0, mu1 = float(z_weights @ smoothed), float(z_weights @ (z * smoothed))
-    mu2_sq = float(z_weights @ (smoothed - mu0 - mu1 * z) ** 2)
-    mu3_sq = float(z_weights @ (v_weights * (values - smoothed[:, None] - std * mu1 * v) ** 2).sum(-1))
-    # What is zero by symmetry must be exactly zero: the theory treats μ0 = 0 as a case of its own.
-    floor = 1e-12 * size
-    mu0, mu1 = (mu if abs(mu) > floor else 0.0 for mu in (mu0, mu1))
-    mu2_sq, mu3_sq = (mu if mu > floor**2 else 0.0 for mu in (mu2_sq, mu3_sq))
-    return Moments(mu0, mu1, std * mu1, mu2_sq, mu3_sq)  # μ̂1 = Δ·μ̃1 by Stein's lemma
+
+    weighted_squares = z_weights[:, None] * v_weights * values**2
+    root_mean_square = math.sqrt(weighted_squares.sum())
+    is_at_edge = torch.maximum(z[:, None].abs(), v.abs()) > REACH - 1
+    if not weighted_squares[is_at_edge].sum() <= _LARGEST_EDGE_SHARE * root_mean_square**2 < math.inf:
+        raise NumericalError(
+            f"activation {activation.name} grows too fast for the theory to integrate it under noise of std={std:g}. "
+            "Use less noise, or an activation that grows more slowly"
+        )
+
+    mean_over_copies = (values * v_weights).sum(-1)
+    mu0 = float(z_weights @ mean_over_copies)
+    mu1 = float(z_weights @ (z * mean_over_copies))
+    mu2_sq = float(z_weights @ (mean_over_copies - mu0 - mu1 * z) ** 2)
+    mu3_sq = float(z_weights @ (v_weights * (values - mean_over_copies[:, None] - std * mu1 * v) ** 2).sum(-1))
+
+    # What is zero by symmetry must be exactly zero, because the theory treats μ0 = 0 as a separate case.
+    negligible = _ROUNDING * root_mean_square
+    mu0, mu1 = (mu if abs(mu) > negligible else 0.0 for mu in (mu0, mu1))
+    mu2_sq, mu3_sq = (mu if mu > negligible**2 else 0.0 for mu in (mu2_sq, mu3_sq))
+    return Moments(mu0, mu1, std * mu1, mu2_sq, mu3_sq)  # μ̂1 = std·μ̃1, by Stein's lemma

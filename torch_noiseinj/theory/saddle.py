@@ -1,4 +1,18 @@
-"""Theorem 1 and Lemma 1 as a system in two unknowns, u_i = t_i/τ_i. docs/theory.md states it."""
+"""The theory of the ridge fit: the paper's saddle-point problem (Theorem 1 and Lemma 1), reduced to two unknowns.
+
+With r = 1/copies and the five ``Moments``, three matrices are written as functions of an eigenvalue κ of FᵀF:
+
+    Γ = μ̂1²κ + μ3²                 the covariance of a copy around its sample's mean features
+    S = μ̃1²κ + μ2² + rΓ            the covariance of the features, once they are averaged over a sample's copies
+    g = u1·S + u2(1-r)·Γ + λ       the effective Hessian of the fit, where λ is the ridge
+
+Let ⟨P⟩ be the average of P/g over κ, and η the features per sample. The two unknowns (the paper's t_i/τ_i) solve
+
+    u1 = 1/(1 + η⟨S⟩)      u2 = 1/(1 + ηr⟨Γ⟩)
+
+They are the factors by which the fit shrinks the residuals of a sample that it trains on: u1 for their mean over the
+copies, and u2 for their scatter. docs/theory.md has more.
+"""
 
 from typing import NamedTuple
 
@@ -7,135 +21,182 @@ import numpy as np
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.theory.moments import Moments
-from torch_noiseinj.theory.spectrum import KAPPA, ONE, Averages, Line, marchenko_pastur, supplied
+from torch_noiseinj.theory.spectrum import (
+    KAPPA,
+    ONE,
+    Line,
+    SpectralAverages,
+    average_over_eigenvalues,
+    average_over_marchenko_pastur,
+)
 
-MAX_STEPS = 200
-RESIDUAL = 1e-14
+MAX_STEPS = 200  # of Newton's method
+_TOLERANCE = 1e-14  # it stops when u1 and u2 satisfy their equations to this relative error
 
 
-class Readout(NamedTuple):
-    """What the fitted w looks like."""
+class FitStatistics(NamedTuple):
+    """The predicted training error, and the statistics of the fitted readout w from which the test error follows."""
 
     train_error: Array
-    overlap: Array  # ξᵀFw
-    total: Array  # 1ᵀw, the paper's ϑ
+    overlap: Array  # ξᵀFw: how far the readout points along the teacher's direction ξ
+    sum_mean: Array  # the mean of the sum of w's entries (the paper's ϑ), which sets the offset of the output
     norm_sq: Array  # ‖w‖²
     input_norm_sq: Array  # ‖Fw‖²
-    total_variance: Array  # of 1ᵀw, at a finite size
+    sum_variance: Array  # the variance of the sum of w's entries, at a finite number of samples
 
 
 class _System(NamedTuple):
-    """Flat arrays, one entry for each point."""
+    """The coefficients of the equations for u1 and u2, as flat arrays with one entry for each point."""
 
     s_slope: Array
     s_offset: Array
     gamma_slope: Array
     gamma_offset: Array
-    r: Array
-    eta: Array
-    delta: Array
+    r: Array  # 1/copies
+    features_per_sample: Array
+    features_per_dim: Array
     ridge: Array
 
     @property
-    def lines(self) -> tuple[Line, Line]:
-        return (self.s_slope, self.s_offset), (self.gamma_slope, self.gamma_offset)
+    def s(self) -> Line:
+        """S, the covariance of the features once they are averaged over a sample's copies."""
+        return self.s_slope, self.s_offset
 
-    def averages(self, u1: Array, u2: Array, spectrum: Array | None) -> Averages:
-        """Averages with g = u1·S + u2(1-r)·Γ + λ (equation 9)."""
+    @property
+    def gamma(self) -> Line:
+        """Γ, the covariance of a copy around its sample's mean features."""
+        return self.gamma_slope, self.gamma_offset
+
+    def averages(self, u1: Array, u2: Array, spectrum: Array | None) -> SpectralAverages:
+        """Return the averages over the eigenvalues of FᵀF, with g = u1·S + u2(1-r)·Γ + ridge as divisor (equation 9).
+
+        ``spectrum`` lists those eigenvalues, and ``None`` stands for the Marchenko-Pastur law.
+        """
         slope = u1 * self.s_slope + u2 * (1 - self.r) * self.gamma_slope
         offset = u1 * self.s_offset + u2 * (1 - self.r) * self.gamma_offset + self.ridge
         if spectrum is None:
-            return marchenko_pastur(slope, offset, self.delta)
-        return supplied(slope, offset, spectrum)
+            return average_over_marchenko_pastur(slope, offset, self.features_per_dim)
+        return average_over_eigenvalues(slope, offset, spectrum)
 
 
 def _solve_2x2(a: Array, b: Array, c: Array, d: Array, f1: Array, f2: Array) -> tuple[Array, Array]:
-    """Solve x = [[a, b], [c, d]]·x + f."""
+    """Return the (x1, x2) that solve x1 = a·x1 + b·x2 + f1 and x2 = c·x1 + d·x2 + f2, entry by entry."""
     determinant = (1 - a) * (1 - d) - b * c
     return ((1 - d) * f1 + b * f2) / determinant, (c * f1 + (1 - a) * f2) / determinant
 
 
 def _fixed_point(system: _System, spectrum: Array | None) -> tuple[Array, Array]:
-    """Solve u = T(u), where T = (1/(1 + η⟨S⟩), 1/(1 + ηr⟨Γ⟩)).
+    """Solve u1 = 1/(1 + η⟨S⟩) and u2 = 1/(1 + ηr⟨Γ⟩) for every point of the ``system``, by Newton's method.
 
-    T is concave and increasing, so Newton's method falls monotonically from u = (1, 1). Its step is
-    written as a sum of positive terms, because u can end many orders of magnitude below 1.
+    η is the features per sample, and ⟨·⟩ is ``SpectralAverages.first``, which itself depends on u1 and u2. The
+    right-hand sides t1 and t2 are concave and increasing in them, so the iterates fall monotonically from (1, 1). Each
+    new iterate is written as a sum of positive terms, because it can end many orders of magnitude below 1.
     """
     solution = np.ones((2, system.r.size))
-    active = np.arange(system.r.size)
+    pending_points = np.arange(system.r.size)  # ``system`` is cut down to these as the others converge
     for _ in range(MAX_STEPS):
-        u1, u2 = solution[:, active]
-        (s, gamma), r, eta = system.lines, system.r, system.eta
-        mean = system.averages(u1, u2, spectrum)
-        t1, t2 = 1 / (1 + eta * mean.first(s)), 1 / (1 + eta * r * mean.first(gamma))
-        pending = ~(np.maximum(np.abs(t1 / u1 - 1), np.abs(t2 / u2 - 1)) <= RESIDUAL)
-        if not pending.any():
+        u1, u2 = solution[:, pending_points]
+        s, gamma, r, eta = system.s, system.gamma, system.r, system.features_per_sample
+        averages = system.averages(u1, u2, spectrum)
+        t1 = 1 / (1 + eta * averages.first(s))
+        t2 = 1 / (1 + eta * r * averages.first(gamma))
+        is_pending = ~(np.maximum(np.abs(t1 / u1 - 1), np.abs(t2 / u2 - 1)) <= _TOLERANCE)  # NaN stays pending
+        if not is_pending.any():
             return solution[0], solution[1]
-        k1, k2, mixed = eta * t1**2, eta * r * t2**2, mean.second(s, gamma)
-        step = _solve_2x2(
-            k1 * mean.second(s, s),
-            k1 * (1 - r) * mixed,
-            k2 * mixed,
-            k2 * (1 - r) * mean.second(gamma, gamma),
-            t1**2 + k1 * system.ridge * mean.second(s, ONE),
-            t2**2 + k2 * system.ridge * mean.second(gamma, ONE),
+
+        # The first four arguments are the Jacobian J of (t1, t2), and the last two are t - J·u.
+        k1, k2 = eta * t1**2, eta * r * t2**2
+        s_with_gamma = averages.second(s, gamma)
+        new_u1, new_u2 = _solve_2x2(
+            k1 * averages.second(s, s),
+            k1 * (1 - r) * s_with_gamma,
+            k2 * s_with_gamma,
+            k2 * (1 - r) * averages.second(gamma, gamma),
+            t1**2 + k1 * system.ridge * averages.second(s, ONE),
+            t2**2 + k2 * system.ridge * averages.second(gamma, ONE),
         )
-        active = active[pending]
-        solution[:, active] = step[0][pending], step[1][pending]
-        system = _System(*(column[pending] for column in system))
+        pending_points = pending_points[is_pending]
+        solution[:, pending_points] = new_u1[is_pending], new_u2[is_pending]
+        system = _System(*(column[is_pending] for column in system))
     raise NumericalError(
-        f"the theory did not converge at features_per_sample={system.eta[0]:g}, ridge={system.ridge[0]:g} "
-        f"({active.size} points in all); a larger ridge helps"
+        f"the equations that predict the error did not converge at {pending_points.size} of the points, the first of "
+        f"which has features_per_sample={system.features_per_sample[0]:g} and ridge={system.ridge[0]:g}. "
+        "Try a larger ridge"
     )
 
 
-def solve(
+def solve_squared(
     mu: Moments,
-    labels: tuple[float, float, float],
+    label_moments: tuple[float, float, float],
     copies: Array,
-    alpha: Array,
-    eta: Array,
+    samples_per_dim: Array,
+    features_per_sample: Array,
     samples: Array,
     ridge: Array,
     spectrum: Array | None,
-) -> Readout:
-    """The fit, for flat arrays of equal length and ridge > 0."""
-    gamma1, gamma2, gamma3 = labels
-    r, delta = 1 / copies, alpha * eta
-    copy_slope = mu.mu1_copy**2
-    s = mu.mu1_shared**2 + r * copy_slope, mu.mu2_sq + r * mu.mu3_sq
-    gamma = copy_slope, mu.mu3_sq
+) -> FitStatistics:
+    """Predict the training error of the ridge fit (the squared loss), and the statistics of its readout w.
+
+    The arguments are those of ``predict``. ``mu`` holds the moments of a training copy, and ``label_moments`` are
+    ``Teacher.moments``. Except for ``spectrum``, all arrays are flat, with one entry for each point. The ridges must be
+    above 0.
+    """
+    label_square, label_slope, label_mean = label_moments
+    r, eta, delta = 1 / copies, features_per_sample, samples_per_dim * features_per_sample
+    gamma = mu.mu1_copy**2, mu.mu3_sq
+    s = mu.mu1_shared**2 + r * gamma[0], mu.mu2_sq + r * gamma[1]
     system = _System(*s, *gamma, r, eta, delta, ridge)
     u1, u2 = _fixed_point(system, spectrum)
-    mean = system.averages(u1, u2, spectrum)
+    averages = system.averages(u1, u2, spectrum)
 
-    # The direction of the features' mean is one more rank-one term. With infinitely many samples it fits exactly.
-    reach = u1 * mu.mu0 * eta * mean.first(ONE)
-    stiffness = 1 / samples + mu.mu0 * reach
-    give = np.divide(1, stiffness, out=np.zeros_like(r), where=stiffness != 0)
-    left, gain = give / samples, give * reach  # the share of the offset that stays unfitted, and ϑ/γ3
-    total = gamma3 * gain
-    c = u1 * gamma2 * mu.mu1_shared
-    overlap = c * delta * mean.first(KAPPA)
-    k1, k2 = eta * u1**2, eta * u2**2 * r * (1 - r)
+    # The features' mean μ0 lets the readout fit the labels' mean, by the sum of its entries. That direction is one more
+    # rank-one term of the Hessian. With infinitely many samples it is fitted exactly, and else the ridge shrinks it.
+    sum_response = u1 * mu.mu0 * eta * averages.first(ONE)
+    stiffness = 1 / samples + mu.mu0 * sum_response
+    inverse_stiffness = np.divide(1, stiffness, out=np.zeros_like(r), where=stiffness != 0)
+    unfitted_share = inverse_stiffness / samples  # of the labels' mean
+    sum_per_label_mean = inverse_stiffness * sum_response
+    sum_mean = label_mean * sum_per_label_mean
 
-    def of_offset(p: Line) -> Array:
-        return (u1 * gamma3 * mu.mu0) ** 2 * eta * give * left * mean.second(p, ONE)
+    teacher_pull = u1 * label_slope * mu.mu1_shared
+    overlap = teacher_pull * delta * averages.first(KAPPA)
 
-    def signal(p: Line) -> Array:
-        return c**2 * delta * mean.second(p, KAPPA) + of_offset(p)
+    def from_offset(matrix: Line) -> Array:
+        """Return the part of wᵀ·matrix·w that comes from fitting the labels' mean."""
+        return (u1 * label_mean * mu.mu0) ** 2 * eta * inverse_stiffness * unfitted_share * averages.second(matrix, ONE)
 
-    bias = np.maximum(
-        gamma1 - gamma3**2 + (gamma3 - mu.mu0 * total) ** 2 - 2 * gamma2 * mu.mu1_shared * overlap + signal(s), 0
+    def from_signal(matrix: Line) -> Array:
+        """Return the part of wᵀ·matrix·w that comes from the teacher's direction and from the labels' mean."""
+        return teacher_pull**2 * delta * averages.second(matrix, KAPPA) + from_offset(matrix)
+
+    # A new sample's residuals have two mean squares: that of their mean over the copies, and that of their scatter (E1
+    # and E2 in docs/theory.md). Both add noise to the readout, which in turn enlarges them, so they solve a 2×2 system.
+    offset_error = (label_mean - mu.mu0 * sum_mean) ** 2
+    explained = 2 * label_slope * mu.mu1_shared * overlap
+    error_without_noise = np.maximum(label_square - label_mean**2 + offset_error - explained + from_signal(s), 0)
+    sample_gain, copy_gain = eta * u1**2, eta * u2**2 * r * (1 - r)
+    s_with_gamma = averages.second(s, gamma)
+    sample_error, copy_error = _solve_2x2(
+        sample_gain * averages.second(s, s),
+        copy_gain * s_with_gamma,
+        sample_gain * s_with_gamma,
+        copy_gain * averages.second(gamma, gamma),
+        error_without_noise,
+        from_signal(gamma),
     )
-    mixed = mean.second(s, gamma)
-    e1, e2 = _solve_2x2(
-        k1 * mean.second(s, s), k2 * mixed, k1 * mixed, k2 * mean.second(gamma, gamma), bias, signal(gamma)
+
+    def quadratic_form(matrix: Line) -> Array:
+        """Return wᵀ·matrix·w for the fitted readout w: the signal's part, plus the noise from samples and copies."""
+        sample_noise = sample_gain * sample_error * averages.second(matrix, s)
+        copy_noise = copy_gain * copy_error * averages.second(matrix, gamma)
+        return from_signal(matrix) + sample_noise + copy_noise
+
+    norm_sq = quadratic_form(ONE)
+    return FitStatistics(
+        train_error=(u1**2 * sample_error + (1 - r) * u2**2 * copy_error) / 2,
+        overlap=overlap,
+        sum_mean=sum_mean,
+        norm_sq=norm_sq,
+        input_norm_sq=quadratic_form(KAPPA),
+        sum_variance=unfitted_share**2 * (norm_sq - from_offset(ONE)) + sum_per_label_mean**2 * sample_error / samples,
     )
-
-    def quadratic(p: Line) -> Array:
-        return signal(p) + k1 * e1 * mean.second(p, s) + k2 * e2 * mean.second(p, gamma)
-
-    train_error, norm_sq = (u1**2 * e1 + (1 - r) * u2**2 * e2) / 2, quadratic(ONE)
-    total_variance = left**2 * (norm_sq - of_offset(ONE)) + gain**2 * e1 / samples
-    return Readout(train_error, overlap, total, norm_sq, quadratic(KAPPA), total_variance)

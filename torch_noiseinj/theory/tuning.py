@@ -1,4 +1,4 @@
-"""The strength and the ridge with the lowest predicted test error."""
+"""The search for the strength and the ridge with the lowest predicted test error."""
 
 import copy
 import functools
@@ -15,41 +15,59 @@ from torch_noiseinj.augment import Augmentation
 from torch_noiseinj.augment.base import check_has_law
 from torch_noiseinj.teacher import Teacher
 from torch_noiseinj.theory.moments import Moments, moments
-from torch_noiseinj.theory.prediction import Setting, unwrap
-from torch_noiseinj.theory.search import minimise
+from torch_noiseinj.theory.prediction import Setting, scalar_or_array
+from torch_noiseinj.theory.search import Minimum, minimise
 
-_CELLS = 32  # problems searched together; more would leave the processor's cache
+Method = type[Augmentation] | Augmentation | None  # None is plain ridge
+Notes = dict[str, np.ndarray]  # for each remark on an optimum, a mask of the points to which it applies
+
 DEFAULT_COPIES = 20  # as in a run
 ORDINARY_SAMPLES = 600  # as in the default run
-_LARGEST_LOSS = 0.0025  # the share of its test error that the limit's optimum may lose at that size
+# The optimum for infinitely many samples is kept unless, at the ordinary size, its test error is this share too high.
+_TOLERATED_EXCESS = 0.0025
 _ONLY_IN_THE_LIMIT = (
     "the optimum for infinitely many samples does not hold at ordinary sizes, so this is the one for "
-    f"{ORDINARY_SAMPLES}; pass samples= for your own size"
+    f"{ORDINARY_SAMPLES} samples; pass samples= for your own size"
 )
+
+_POINTS_PER_BATCH = 32  # that are searched together; more would not fit in the processor's cache
+_ARRAY_FIELDS = ("copies", "samples_per_dim", "features_per_sample", "test_std", "samples")  # of a Setting
+
+_STD_RANGE = (1e-3, 100)  # that is searched, if the strength has no upper bound
+_ODDS_RANGE = (1e-6, 999)  # the same for rate/(1 - rate), which gives rates from 0.000001 to 0.999
+_GRID_STRENGTHS = 25
+_SPLINE_KNOTS = 121
+_NEARLY_ALL = 0.999  # a strength of this share of the largest one that is searched counts as the top of the range
+# Two strengths are clearly different if they are further apart than this distance plus this share of the chosen one.
+_DISTINCT_DISTANCE = 0.01
+_DISTINCT_SHARE = 0.2
 
 
 class _Search(NamedTuple):
-    log_ridges: Array
-    levels: slice  # of the axis
-    halvings: int
-    starts: int
+    """How thoroughly the ridge and the strength are searched under one loss."""
+
+    log_ridges: Array  # the grid on which the search for the ridge starts
+    strengths: slice  # the part of ``_strength_grid`` on which the search for the strength starts
+    halvings: int  # how often a grid's step is halved around a minimum
+    starts: int  # how many local minima in the strength are refined
     tie: float  # test errors this close count as equal
 
 
-# Each logistic prediction is a fixed point of its own, so that search is short.
+# Each logistic prediction solves its own fixed point, which is slow, so that search is coarser.
 _SEARCHES = {
-    "squared": _Search(np.log(np.geomspace(1e-11, 1e8, 20)), slice(None), 11, 2, 1e-7),
-    "logistic": _Search(np.log(np.geomspace(1e-4, 1e3, 8)), slice(9, 22, 2), 4, 1, 5e-5),
+    "squared": _Search(np.log(np.geomspace(1e-11, 1e8, 20)), slice(None), halvings=11, starts=2, tie=1e-7),
+    "logistic": _Search(np.log(np.geomspace(1e-4, 1e3, 8)), slice(9, 22, 2), halvings=4, starts=1, tie=5e-5),
 }
 
 
 @dataclass(frozen=True)
 class Tuned:
-    """Numbers, or arrays of the arguments' broadcast shape.
+    """The best strength (``level``) and ridge that ``tune`` found, and their predicted errors.
 
-    ``at_boundary`` says that a tuned value lies at an end of its range. ``unique`` is false where clearly
-    different settings are just as good; the weakest is returned. ``note`` says both in words. ``copies`` and
-    ``samples`` say for how many of each the setting was tuned.
+    The fields are single values, or arrays of the arguments' broadcast shape. ``at_boundary`` says that a tuned value
+    lies at an end of its range. ``unique`` is false where clearly different settings are just as good, and then the
+    weakest of them is returned. ``note`` says both in words. ``copies`` and ``samples`` say for how many of each the
+    setting was tuned.
     """
 
     level: Any
@@ -63,128 +81,197 @@ class Tuned:
     samples: Any
 
 
-def _axis(kind: type[Augmentation]) -> Array:
-    """The search grid: log(std) from 0.001 to 100, or the log-odds of a rate from 0.000001 to 0.999."""
-    ends = (1e-3, 100) if kind.level_bound == math.inf else (1e-6, 999)
-    return np.log(np.geomspace(*ends, 25))
+def _strength_grid(kind: type[Augmentation]) -> Array:
+    """Return the evenly spaced positions at which strengths are tried: logarithms of a std, or log-odds of a rate."""
+    ends = _STD_RANGE if kind.level_bound == math.inf else _ODDS_RANGE
+    return np.log(np.geomspace(*ends, _GRID_STRENGTHS))
 
 
-def _level_at(kind: type[Augmentation], position: Array) -> Array:
+def _strength_at(kind: type[Augmentation], position: Array) -> Array:
+    """Turn a position in the search into a strength: exp(position) for a std, and sigmoid(position) for a rate."""
     return 1 / (np.exp(-position) + 1 / kind.level_bound)
 
 
 @functools.lru_cache(maxsize=64)
-def _spline(activation: Activation, kind: type[Augmentation]) -> BSpline:
-    """The moments along the axis. The search reads them here; the result is evaluated exactly."""
-    axis = _axis(kind)
-    positions = np.linspace(axis[0], axis[-1], 121)
-    return make_interp_spline(positions, np.transpose(moments(activation, kind(_level_at(kind, positions)))), k=5)
+def _moments_spline(activation: Activation, kind: type[Augmentation]) -> BSpline:
+    """Return a spline that interpolates the five moments, as a function of the position on ``_strength_grid``.
+
+    It saves an integration for each strength that the search tries. The errors of the winner use the exact moments.
+    """
+    grid = _strength_grid(kind)
+    positions = np.linspace(grid[0], grid[-1], _SPLINE_KNOTS)
+    exact_moments = moments(activation, kind(_strength_at(kind, positions)))
+    return make_interp_spline(positions, np.transpose(exact_moments), k=5)
 
 
-def _deeper(setting: Setting) -> Setting:
-    """The same problems with one more axis, along which candidates can vary."""
-    arrays = {name: getattr(setting, name)[..., None] for name in ("copies", "alpha", "eta", "test_std", "samples")}
+def _with_candidate_axis(setting: Setting) -> Setting:
+    """Prepare a setting for a search: give its arrays a last axis for the candidates, and allow rough integration."""
+    arrays = {name: getattr(setting, name)[..., None] for name in _ARRAY_FIELDS}
     return replace(setting, rough=True, **arrays)
 
 
-def _best_ridge(setting: Setting, mu: Moments) -> tuple[Array, Array, Array]:
-    deep, mu = _deeper(setting), Moments(*(np.asarray(column)[..., None] for column in mu))
+def _search_log_ridge(setting: Setting, mu: Moments) -> Minimum:
+    """Minimise the predicted test error over the logarithm of the ridge, for copies with the moments ``mu``."""
     search = _SEARCHES[setting.loss]
-    position, least, profile = minimise(lambda x: deep.errors(mu, np.exp(x))[1], search.log_ridges, search.halvings)
-    return np.exp(position), least, profile
+    setting = _with_candidate_axis(setting)
+    mu = Moments(*(np.asarray(moment)[..., None] for moment in mu))
+    return minimise(lambda log_ridge: setting.test_error(mu, np.exp(log_ridge)), search.log_ridges, search.halvings)
 
 
 def best_plain_error(setting: Setting) -> float:
-    """The test error of plain ridge at its best ridge, for a single problem."""
-    return float(_best_ridge(setting, moments(setting.activation))[1])
+    """Return the predicted test error without augmentation, at the best ridge. ``setting`` must be a single point."""
+    return float(_search_log_ridge(setting, moments(setting.activation)).value)
 
 
-def _best_level(setting: Setting, kind: type[Augmentation], ridge: Array | None) -> tuple[Array, Array]:
-    """The best levels, and whether each is unique."""
+def _best_strength(setting: Setting, kind: type[Augmentation], ridge: Array | None) -> tuple[Array, Array, Notes]:
+    """Find, for each point, the strength of the augmentation ``kind`` with the lowest predicted test error.
+
+    If ``ridge`` is ``None``, each strength is judged at its best ridge. If 0 or strengths on the grid tie with the
+    optimum, the weakest of them wins. Return the strengths, a mask of the points where no clearly different strength
+    ties, and notes on strengths at an end of the range.
+    """
     search = _SEARCHES[setting.loss]
-    deep, axis = _deeper(setting), _axis(kind)[search.levels]
-    spline = _spline(setting.activation, kind)  # type: ignore[arg-type]  # mypy doubts that a class is hashable
+    grid = _strength_grid(kind)[search.strengths]
+    spline = _moments_spline(setting.activation, kind)  # type: ignore[arg-type]  # mypy doubts that a class is hashable
+    setting = _with_candidate_axis(setting)
 
-    def error(mu: Moments) -> Array:
-        return _best_ridge(deep, mu)[1] if ridge is None else deep.errors(mu, ridge[..., None])[1]
+    def error_with(mu: Moments) -> Array:
+        return _search_log_ridge(setting, mu).value if ridge is None else setting.test_error(mu, ridge[..., None])
 
-    def along_axis(position: Array) -> Array:
+    def error_at(position: Array) -> Array:
         mu0, mu1_shared, mu1_copy, *variances = np.moveaxis(spline(position), -1, 0)
-        return error(Moments(mu0, mu1_shared, mu1_copy, *np.maximum(variances, 0)))
+        return error_with(Moments(mu0, mu1_shared, mu1_copy, *np.maximum(variances, 0)))
 
-    position, least, profile = minimise(along_axis, axis, search.halvings, search.starts)
-    plain = error(moments(setting.activation))
-    levels, found = np.append(0, _level_at(kind, axis)), _level_at(kind, position)
-    tied = np.concatenate([plain, profile], -1) <= least[..., None] + search.tie
-    level = np.where(tied.any(-1), levels[tied.argmax(-1)], found)
-    distant = np.abs(levels - level[..., None]) > 0.01 + 0.2 * level[..., None]
-    return level, ~(tied & distant).any(-1)
+    best = minimise(error_at, grid, search.halvings, search.starts)
+    candidates = np.append(0, _strength_at(kind, grid))
+    candidate_errors = np.concatenate([error_with(moments(setting.activation)), best.grid_values], -1)
+    is_tied = candidate_errors <= best.value[..., None] + search.tie
+    strength = np.where(is_tied.any(-1), candidates[is_tied.argmax(-1)], _strength_at(kind, best.position))
+
+    is_distinct = np.abs(candidates - strength[..., None]) > _DISTINCT_DISTANCE + _DISTINCT_SHARE * strength[..., None]
+    notes = {
+        "no strength beats plain ridge": strength == 0,
+        "the strength is at the top of its range": strength >= _NEARLY_ALL * candidates[-1],
+    }
+    return strength, ~(is_tied & is_distinct).any(-1), notes
 
 
-def _at_level(method: type[Augmentation] | Augmentation, level: Any) -> Augmentation:
+def _best_ridge(setting: Setting, mu: Moments) -> tuple[Array, Array, Notes]:
+    """Find, for each point, the ridge with the lowest predicted test error on copies with the moments ``mu``.
+
+    If the smallest ridge ties with the optimum, it wins. If the largest does, the first ridge on the grid that ties
+    wins. Return the ridges, a mask of the points where the ridge makes any difference, and notes on those two cases.
+    """
+    search = _SEARCHES[setting.loss]
+    best = _search_log_ridge(setting, mu)
+    smallest_ridge = 0.0 if setting.loss == "squared" else float(np.exp(search.log_ridges[0]).round(12))
+    is_tied = best.grid_values <= best.value[:, None] + search.tie
+    is_at_bottom = replace(setting, rough=True).test_error(mu, smallest_ridge) <= best.value + search.tie
+    is_at_top = ~is_at_bottom & is_tied[:, -1]
+    first_tied_ridge = np.exp(search.log_ridges[is_tied.argmax(-1)])
+    ridge = np.select([is_at_bottom, is_at_top], [smallest_ridge, first_tied_ridge], np.exp(best.position))
+
+    is_flat = np.ptp(best.grid_values, axis=-1) <= search.tie
+    notes = {
+        "the ridge is at the bottom of its range" if smallest_ridge else "the best ridge is 0": is_at_bottom,
+        "the error falls as the ridge grows without bound": is_at_top,
+    }
+    return ridge, ~is_flat, notes
+
+
+def _with_strength(method: type[Augmentation] | Augmentation, level: Any) -> Augmentation:
+    """Return an augmentation with the strength ``level``: a new instance of a class, or a copy of an instance."""
     if isinstance(method, type):
         return method(level)
-    twin = copy.copy(method)  # its class may take other arguments than the level
-    twin.level = level
-    return twin
+    augmentation = copy.copy(method)  # its class may need other arguments than the strength
+    augmentation.level = level
+    return augmentation
 
 
-def _tune_cells(
-    setting: Setting, method: type[Augmentation] | Augmentation | None, level: Array | None, ridge: Array | None
-) -> Tuned:
-    """For flat arrays of problems."""
-    unique, flags = np.ones(len(setting.eta), dtype=bool), {}
-    search = _SEARCHES[setting.loss]
-    if isinstance(method, type) and level is None:
-        level, unique = _best_level(setting, method, ridge)
-        flags["no strength beats plain ridge"] = level == 0
-        flags["the strength is at the top of its range"] = level >= 0.999 * _level_at(
-            method, _axis(method)[search.levels][-1]
-        )
-    mu = moments(setting.activation, None if method is None else _at_level(method, level))
-    if ridge is None:
-        ridge, least, profile = _best_ridge(setting, mu)
-        lowest = 0.0 if setting.loss == "squared" else float(np.exp(search.log_ridges[0]).round(12))
-        bottom = replace(setting, rough=True).errors(mu, lowest)[1] <= least + search.tie
-        top = ~bottom & (profile[:, -1] <= least + search.tie)
-        plateau = np.exp(search.log_ridges[(profile <= least[:, None] + search.tie).argmax(-1)])
-        ridge = np.select([bottom, top], [lowest, plateau], ridge)
-        unique &= ~(np.ptp(profile, axis=-1) <= search.tie)
-        flags["the ridge is at the bottom of its range" if lowest else "the best ridge is 0"] = bottom
-        flags["the error falls as the ridge grows without bound"] = top
-    boundary = np.any(list(flags.values()), axis=0)
-    flags["the optimum is not unique: other settings are just as good"] = ~unique
-    notes = ["; ".join(text for text, mask in flags.items() if mask[cell]) for cell in range(len(unique))]
-    train, test = setting.errors(mu, ridge)
-    level = np.zeros_like(test) if level is None else level
-    copies = np.ones_like(test) if method is None else setting.copies
-    return Tuned(level, ridge, test, train, boundary, unique, np.array(notes), copies, setting.samples)
+def _moments_at(activation: Activation, method: Method, level: Any) -> Moments:
+    """Return the five moments of a copy under ``method`` at the strength ``level``, or the clean ones for ``None``."""
+    return moments(activation, None if method is None else _with_strength(method, level))
 
 
-def _tune_for_ordinary_sizes(
-    setting: Setting, method: type[Augmentation] | Augmentation | None, level: Array | None, ridge: Array | None
-) -> Tuned:
-    """The optimum in the limit of the ``setting``, unless it is clearly worse than another at an ordinary size.
+def _tune_points(setting: Setting, method: Method, level: Array | None, ridge: Array | None) -> Tuned:
+    """Tune whichever of the strength ``level`` and the ``ridge`` is ``None``, for each point of the ``setting``.
 
-    In the limit, the output's offset is fitted exactly however heavy the regularisation. So the optimum there can be so
-    heavy that a model of a usual size learns little but that offset.
+    All arrays are flat, with one entry for each point.
     """
-    in_limit = _tune_cells(setting, method, level, ridge)
-    ordinary = replace(setting, samples=np.full_like(setting.samples, ORDINARY_SAMPLES))
+    is_unique = np.ones(len(setting.copies), dtype=bool)
+    notes: Notes = {}
+    if isinstance(method, type) and level is None:
+        level, is_unique, notes = _best_strength(setting, method, ridge)
+    mu = _moments_at(setting.activation, method, level)
+    if ridge is None:
+        ridge, ridge_matters, ridge_notes = _best_ridge(setting, mu)
+        is_unique &= ridge_matters
+        notes |= ridge_notes
+    at_boundary = np.any(list(notes.values()), axis=0)
+    notes["the optimum is not unique: other settings are just as good"] = ~is_unique
+    texts = ["; ".join(text for text, applies in notes.items() if applies[point]) for point in range(len(is_unique))]
+    train_error, test_error = setting.errors(mu, ridge)
+    return Tuned(
+        level=np.zeros_like(test_error) if level is None else level,
+        ridge=ridge,
+        test_error=test_error,
+        train_error=train_error,
+        at_boundary=at_boundary,
+        unique=is_unique,
+        note=np.array(texts),
+        copies=np.ones_like(test_error) if method is None else setting.copies,
+        samples=setting.samples,
+    )
 
-    def errors(size: Setting, tuned: Tuned) -> tuple[Array, Array]:
-        augmentation = None if method is None else _at_level(method, tuned.level)
-        return size.errors(moments(setting.activation, augmentation), tuned.ridge)
 
-    at_ordinary_size = errors(ordinary, in_limit)[1]
-    if (at_ordinary_size <= (1 + _LARGEST_LOSS) * in_limit.test_error).all():
-        return in_limit
-    other = _tune_cells(ordinary, method, level, ridge)
-    fails = at_ordinary_size > (1 + _LARGEST_LOSS) * other.test_error
-    train, test = errors(setting, other)
-    notes = ["; ".join(filter(None, [_ONLY_IN_THE_LIMIT, note])) for note in other.note]
-    other = replace(other, train_error=train, test_error=test, note=np.array(notes))
-    return Tuned(*(np.where(fails, *pair) for pair in zip(vars(other).values(), vars(in_limit).values(), strict=True)))
+def _tune_for_ordinary_sizes(setting: Setting, method: Method, level: Array | None, ridge: Array | None) -> Tuned:
+    """Tune for infinitely many samples, but where that optimum is clearly worse at 600 samples, take the one for 600.
+
+    With infinitely many samples, the output's offset is fitted exactly however heavy the regularisation is. So the
+    optimum there can be so heavy that a model of an ordinary size learns little but that offset. In both cases, the
+    errors that are returned are those for infinitely many samples.
+    """
+    ordinary_setting = replace(setting, samples=np.full_like(setting.samples, ORDINARY_SAMPLES))
+    for_limit = _tune_points(setting, method, level, ridge)
+    mu_for_limit = _moments_at(setting.activation, method, for_limit.level)
+    error_at_ordinary_size = ordinary_setting.test_error(mu_for_limit, for_limit.ridge)
+    if (error_at_ordinary_size <= (1 + _TOLERATED_EXCESS) * for_limit.test_error).all():
+        return for_limit
+
+    for_ordinary = _tune_points(ordinary_setting, method, level, ridge)
+    limit_fails = error_at_ordinary_size > (1 + _TOLERATED_EXCESS) * for_ordinary.test_error
+    mu_for_ordinary = _moments_at(setting.activation, method, for_ordinary.level)
+    train_error, test_error = setting.errors(mu_for_ordinary, for_ordinary.ridge)
+    notes = ["; ".join(filter(None, [_ONLY_IN_THE_LIMIT, note])) for note in for_ordinary.note]
+    fallback = replace(for_ordinary, train_error=train_error, test_error=test_error, note=np.array(notes))
+    field_pairs = zip(vars(fallback).values(), vars(for_limit).values(), strict=True)
+    return Tuned(*(np.where(limit_fails, *pair) for pair in field_pairs))
+
+
+def _tune_in_batches(setting: Setting, method: Method, level: Any, ridge: Any, *, size_is_known: bool) -> Tuned:
+    """Broadcast the arguments of ``tune`` to points, tune those in batches, and return results of the broadcast shape.
+
+    Unless ``size_is_known``, the optimum for infinitely many samples is checked at an ordinary size too.
+    """
+    arrays = np.broadcast_arrays(
+        *(getattr(setting, name) for name in _ARRAY_FIELDS),
+        0.0 if method is None or level is None else _with_strength(method, level).level,
+        0.0 if ridge is None else check_range("ridge", ridge),
+    )
+    shape = arrays[0].shape
+    points = np.reshape(arrays, (len(arrays), -1))
+    if not points.size:
+        field_types = float, float, float, float, bool, bool, str, float, float
+        return Tuned(*(np.empty(shape, field_type) for field_type in field_types))
+
+    tune_batch = _tune_points if size_is_known else _tune_for_ordinary_sizes
+    batches = []
+    for start in range(0, points.shape[1], _POINTS_PER_BATCH):
+        *setting_arrays, levels, ridges = points[:, start : start + _POINTS_PER_BATCH]
+        batch = replace(setting, **dict(zip(_ARRAY_FIELDS, setting_arrays, strict=True)))
+        tuned = tune_batch(batch, method, None if level is None else levels, None if ridge is None else ridges)
+        batches.append(vars(tuned).values())
+    return Tuned(*(scalar_or_array(np.concatenate(field).reshape(shape)) for field in zip(*batches, strict=True)))
 
 
 def tune(
@@ -204,14 +291,16 @@ def tune(
 ) -> Tuned:
     """Minimise the predicted test error over a method's strength and the ridge.
 
-    ``method`` is an augmentation class, or ``None`` for plain ridge. Giving ``level`` (or an instance as
-    ``method``) or ``ridge`` holds that one fixed. The other arguments are those of ``predict``, and the
-    numbers broadcast. The search covers ridges from 0 to 1e8, ``std`` up to 100 and rates up to 0.999; for
-    the logistic loss, more coarsely, ridges from 1e-4 to 1e3, ``std`` up to 24 and rates up to 0.987.
+    ``method`` is an augmentation class, or ``None`` for plain ridge. To hold the strength fixed, give ``level``, or an
+    instance as ``method``. To hold the ridge fixed, give ``ridge``. The other arguments are those of ``predict``, and
+    the numbers broadcast. ``copies`` is 20 by default as in a run, and not 1 as in ``predict``.
 
-    ``copies`` is that of a run by default, and not 1 as in ``predict``. Give ``samples``, the size of your training
-    set, if you know it. Without it, the errors are those of the paper's limit, and the setting is one that also holds
-    at 600 samples. ``samples=math.inf`` gives the optimum of the limit, however heavy it is.
+    The search covers ridges from 0 to 1e8, ``std`` up to 100 and rates up to 0.999. For the logistic loss it is
+    coarser, and covers ridges from 1e-4 to 1e3, ``std`` up to 24 and rates up to 0.987.
+
+    Give ``samples``, the size of your training set, if you know it. Without it, the errors are those for infinitely
+    many samples, and the setting is one that is also good at 600 samples. ``samples=math.inf`` gives the optimum for
+    infinitely many, however heavily that regularises.
     """
     if isinstance(method, Augmentation) and level is None:
         level = method.level
@@ -219,29 +308,17 @@ def tune(
         raise ValueError(f"method must be an augmentation class, such as GaussianNoise, or None; got {method!r}")
     check_has_law(method, "the theory")
     if method is None and level is not None:
-        raise ValueError("plain ridge has no level")
+        raise ValueError(
+            "method=None is plain ridge, which has no level. Leave out level, or give an augmentation class"
+        )
     if ridge is not None and (method is None or level is not None):
-        raise ValueError("nothing is left to tune with both the strength and the ridge fixed; use predict")
-    search, samples = (_tune_for_ordinary_sizes, math.inf) if samples is None else (_tune_cells, samples)
+        raise ValueError(
+            "nothing is left to tune, because both the strength and the ridge are fixed. Leave one of them out, or "
+            "call predict for the errors of this setting"
+        )
+    size_is_known = samples is not None
+    samples = samples if size_is_known else math.inf
     setting = Setting.checked(
         activation, teacher, copies, samples_per_dim, features_per_sample, spectrum, test_std, loss, samples
     )
-    columns = np.broadcast_arrays(
-        setting.copies,
-        setting.alpha,
-        setting.eta,
-        setting.test_std,
-        setting.samples,
-        0.0 if method is None or level is None else _at_level(method, level).level,
-        0.0 if ridge is None else check_range("ridge", ridge),
-    )
-    table, parts = np.reshape(columns, (7, -1)), []
-    if not table.size:
-        kinds = float, float, float, float, bool, bool, str, float, float
-        return Tuned(*(np.empty(columns[0].shape, kind) for kind in kinds))
-    for start in range(0, table.shape[1], _CELLS):
-        ell, alpha, eta, stds, counts, levels, ridges = table[:, start : start + _CELLS]
-        cells = replace(setting, copies=ell, alpha=alpha, eta=eta, test_std=stds, samples=counts)
-        tuned = search(cells, method, None if level is None else levels, None if ridge is None else ridges)
-        parts.append(vars(tuned).values())
-    return Tuned(*(unwrap(np.concatenate(field).reshape(columns[0].shape)) for field in zip(*parts, strict=True)))
+    return _tune_in_batches(setting, method, level, ridge, size_is_known=size_is_known)

@@ -1,0 +1,162 @@
+"""The margins of one sample's copies in a logistic fit, and the nodes with which the theory averages over them.
+
+The margin of a copy with features x and label y = ±1 is y·wᵀx. If the sample were left out of the fit, its margins
+would be Gaussian: a part that all its copies share, plus a part for each copy. ``integration_rule`` gives nodes for
+both parts, and ``solve_margins`` adds the amount by which the fit raises the margins of a sample that it trains on.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, ndtri
+
+from torch_noiseinj._util.checks import Array
+
+MOST_COPIES = 256  # up to so many copies, each one gets random nodes of its own
+_STAND_INS = 64  # beyond that, only so many do, and a Gaussian grid stands for the others
+_REACH = 6  # standard deviations that the grids of the precise rule cover
+_ROUGH_REACH = 4.5  # the same for the rough rule's grid over the copies
+_DENSE_WIDTH = 0.2  # the nodes for a sample are densest within this distance of 0
+_LEAST_QUANTILE = 1e-9  # a Sobol point at 0 would give an infinite normal number
+
+_MAX_NEWTON_STEPS = 300
+_TOLERANCE = 1e-9  # for the residual of a sample's margins, relative to 1 + the largest margin
+
+
+class IntegrationRule(NamedTuple):
+    """Nodes and weights for averaging over one standard normal number for a sample, and one for each of its copies."""
+
+    sample_nodes: Array  # (nodes,)
+    sample_weights: Array  # (nodes,): the probability of each node
+    copy_nodes: Array  # (nodes, copies)
+    copy_weights: Array  # (copies,): the weight of each column of ``copy_nodes`` in a mean over the copies
+
+
+def _normal_weights(nodes: Array, widths: Array | float = 1.0) -> Array:
+    """Return weights that sum to 1 for the standard normal density, at ``nodes`` whose cells have these ``widths``."""
+    weights = np.exp(-(nodes**2) / 2) * widths
+    return weights / weights.sum()
+
+
+def _quasi_random_normals(groups: int, rows_per_group: int, copies: int) -> Array:
+    """Return quasi-random standard normal numbers, as (groups·rows_per_group, copies).
+
+    Half of a group's rows are Sobol points, and the other half are their negatives. Each group is rescaled so that the
+    rows' means, and the scatter around those means, have exactly the variances that independent normals would have.
+    """
+    from scipy.stats import qmc  # slow to import
+
+    rows = groups * rows_per_group // 2
+    quantiles = qmc.Sobol(copies, seed=0).random_base2(math.ceil(math.log2(rows)))
+    normals = ndtri(quantiles.clip(_LEAST_QUANTILE))[:rows].reshape(groups, -1, copies)
+    mean = normals.mean(-1, keepdims=True)
+    scatter = normals - mean
+    mean *= np.sqrt(1 / copies / (mean**2).mean((1, 2), keepdims=True))
+    scatter *= np.sqrt((1 - 1 / copies) / (scatter**2).mean((1, 2), keepdims=True))
+    return np.concatenate([mean + scatter, -mean - scatter], 1).reshape(-1, copies)
+
+
+def _sample_grid(rough: bool) -> tuple[Array, Array]:
+    """Return nodes and weights for a standard normal number, densest near 0, where labels change and the loss bends."""
+    size = 33 if rough else 129
+    even_steps = np.linspace(-1, 1, size) * np.arcsinh(_REACH / _DENSE_WIDTH)
+    nodes = _DENSE_WIDTH * np.sinh(even_steps)
+    return nodes, _normal_weights(nodes, np.cosh(even_steps))
+
+
+def _copy_grid(copies: float, rough: bool) -> tuple[Array, Array]:
+    """Return evenly spaced nodes and their weights for a standard normal number, to average over very many copies."""
+    if rough:
+        reach, size = _ROUGH_REACH, 11
+    else:
+        reach, size = _REACH, 161 if copies == math.inf else 41
+    nodes = np.linspace(-reach, reach, size)
+    return nodes, _normal_weights(nodes)
+
+
+def _draws_per_node(copies: float, rough: bool) -> int:
+    """Return how many sets of copies to draw for each node of the sample.
+
+    More copies get fewer sets, to bound the work. The number is even, because each set comes with its negative.
+    """
+    copy_budget, most_pairs = (32, 4) if rough else (512, 32)
+    return 2 * int(np.clip(copy_budget // min(copies, 128), 1, most_pairs))
+
+
+@functools.lru_cache(maxsize=32)
+def integration_rule(copies: float, rough: bool) -> IntegrationRule:
+    """Return nodes and weights for averaging over a sample's standard normal number and those of its ``copies``.
+
+    The sample's number is on a grid. Up to ``MOST_COPIES`` copies are drawn quasi-randomly, and infinitely many are a
+    grid too. In between, the mean over the copies blends that grid with a few drawn copies, in the proportion that
+    gives the mean its true variance. ``rough`` uses fewer nodes.
+    """
+    sample_nodes, sample_weights = _sample_grid(rough)
+    if copies == 1:
+        return IntegrationRule(sample_nodes, sample_weights, np.zeros((len(sample_nodes), 1)), np.ones(1))
+    grid_nodes, grid_weights = _copy_grid(copies, rough)
+    if copies == math.inf:
+        return IntegrationRule(sample_nodes, sample_weights, np.tile(grid_nodes, (len(sample_nodes), 1)), grid_weights)
+
+    drawn_copies = int(copies) if copies <= MOST_COPIES else _STAND_INS
+    draws = _draws_per_node(copies, rough)
+    copy_nodes = _quasi_random_normals(len(sample_nodes), draws, drawn_copies)
+    drawn_share = math.sqrt(drawn_copies / copies)
+    copy_weights = np.full(drawn_copies, drawn_share / drawn_copies)
+    if drawn_copies < copies:
+        copy_nodes = np.hstack([copy_nodes, np.tile(grid_nodes, (len(copy_nodes), 1))])
+        copy_weights = np.concatenate([copy_weights, (1 - drawn_share) * grid_weights])
+    return IntegrationRule(sample_nodes.repeat(draws), sample_weights.repeat(draws) / draws, copy_nodes, copy_weights)
+
+
+def solve_margins(
+    held_out: Array, shared_response: float, copy_response: float, copy_weights: Array, start: Array
+) -> Array:
+    """Return the margins that samples have in a logistic fit, given those that they would have if ``held_out`` of it.
+
+    Each row is one sample, and each column j one of its copies. With ψ(z) = 1/(1 + e^z), the negative slope of the
+    loss, the margins z of a row solve
+
+        z_j = held_out_j + shared_response·Σ_i copy_weights_i·ψ(z_i) + copy_response·ψ(z_j)
+
+    Newton's method with step halving solves this from ``start``. If any row fails to converge, all results are NaN.
+    """
+
+    def evaluate(z: Array, held_out: Array) -> tuple[Array, Array, Array]:
+        """Return ψ(z), the residuals of the equations at z, and their squared norm in each row."""
+        slope = expit(-z)
+        residual = z - held_out - copy_response * slope - shared_response * (slope @ copy_weights)[:, None]
+        return slope, residual, np.einsum("ij,ij->i", residual, residual)
+
+    solution = start.copy()
+    small_enough = (_TOLERANCE * (1 + np.abs(held_out).max())) ** 2
+    # These arrays hold only the rows that have not converged yet.
+    rows, z, step_length = np.arange(len(start)), start, np.ones((len(start), 1))
+    slope, residual, norm_sq = evaluate(z, held_out)
+    for _ in range(_MAX_NEWTON_STEPS):
+        is_pending = norm_sq > small_enough
+        if not is_pending.all():
+            solution[rows] = z
+            rows, z, held_out, slope, residual, norm_sq, step_length = (
+                array[is_pending] for array in (rows, z, held_out, slope, residual, norm_sq, step_length)
+            )
+            if not rows.size:
+                return solution
+
+        # The Jacobian is diagonal plus rank one, so the Sherman-Morrison formula inverts it.
+        curvature = slope * (1 - slope)
+        inverse_diagonal = 1 / (1 + copy_response * curvature)
+        curvature *= inverse_diagonal
+        rank_one = ((curvature * residual) @ copy_weights) / (1 + shared_response * (curvature @ copy_weights))
+        new_z = z - step_length * inverse_diagonal * (residual - shared_response * rank_one[:, None])
+        new_slope, new_residual, new_norm_sq = evaluate(new_z, held_out)
+
+        # A row whose residual did not fall enough stays where it was, and tries half the step next.
+        is_rejected = new_norm_sq > (1 - step_length[:, 0] / 4) * norm_sq
+        for new, old in ((new_z, z), (new_slope, slope), (new_residual, residual), (new_norm_sq, norm_sq)):
+            new[is_rejected] = old[is_rejected]
+        z, slope, residual, norm_sq = new_z, new_slope, new_residual, new_norm_sq
+        step_length = np.where(is_rejected[:, None], step_length / 2, np.minimum(4 * step_length, 1))
+    return np.full_like(start, np.nan)
