@@ -1,4 +1,8 @@
-"""Activations, each beside what is known exactly about it under Gaussian noise."""
+"""The activations, each beside what is known exactly about it under Gaussian noise.
+
+Throughout, σ is an activation, h a clean pre-activation, s the standard deviation of the noise on h, and v a standard
+normal number. So a noisy feature is σ(h + s·v). Pickled models refer to the private functions here by their names.
+"""
 
 import functools
 import itertools
@@ -19,16 +23,23 @@ from torch_noiseinj.config.choices import choices_of
 
 Function = Callable[[Tensor], Tensor]
 
+_LEAST_STD = 1e-300  # stands in for noise of the std 0, where a formula divides by it
+_MOST_DEVIATIONS = 37  # a little further out, the normal density and its tail underflow in float64
+_CHUNK_SIZE = 4096  # pre-activations that are integrated at once, which bounds the memory for their nodes
+
 
 @dataclass(frozen=True)
 class Activation:
-    """An elementwise function σ.
+    """An elementwise function σ, with optional facts about it that make the fits and the theory faster.
 
-    ``expansion(h, s)`` yields the mean and the variance of σ(h + s·v) for v ~ N(0, 1), and then its
-    coefficients on the orthonormal Hermite polynomials of order 1, 2, ...; without it they come from
-    quadrature. ``known_shape`` is what ``quadrature.survey`` would find. ``ternary`` says that the
-    values are -1, 0 or 1, so that low precision holds them exactly. ``in_place`` saves the fits a large
-    allocation.
+    Attributes:
+        known_shape: The positions of its kinks and jumps, and a spacing of quadrature nodes that resolves it between
+            them. If this is ``None``, ``quadrature.survey`` finds both.
+        expansion: A function of (h, s) that describes σ(h + s·v) for a standard normal v, in closed form. It yields the
+            mean, the variance, and then the coefficients on the orthonormal Hermite polynomials of order 1, 2, and so
+            on. If this is ``None``, they are integrated numerically.
+        ternary: Whether its values are only -1, 0 or 1, so that a low precision holds them exactly.
+        in_place: A version of the function that overwrites its argument, which saves the fits a large allocation.
     """
 
     name: str
@@ -42,47 +53,55 @@ class Activation:
         return self.function(h)
 
     def overwriting(self, h: Tensor) -> Tensor:
-        """σ(h), for an ``h`` that is not needed again."""
+        """Apply the activation to ``h``, in place if it can. The caller must not use ``h`` afterwards."""
         return (self.in_place or self.function)(h)
 
     @functools.cached_property
     def _shape(self) -> tuple[tuple[float, ...], float]:
+        """The positions of the function's kinks and jumps, and a node spacing for it. If not given, they are found."""
         return self.known_shape or survey(self.function)
 
     @property
     def breaks(self) -> tuple[float, ...]:
-        """Where σ has a kink or a jump."""
+        """The inputs at which the activation has a kink or a jump."""
         return self._shape[0]
 
     @property
     def spacing(self) -> float:
-        """A grid spacing that resolves σ between its breaks."""
+        """A spacing of quadrature nodes that resolves the activation between its kinks and jumps."""
         return self._shape[1]
 
     def cuts(self, h: Tensor, s: Tensor) -> Tensor:
-        """The values of v, along a new last axis, at which σ(h + s·v) breaks."""
-        s = torch.where(s == 0, 1e-300, s)
+        """Return the values of v at which the activation of h + s·v has a kink or a jump, along a new last axis."""
+        s = torch.where(s == 0, _LEAST_STD, s)
         return (h.new_tensor(self.breaks) - h[..., None]) / s[..., None]
 
     def sample(self, h: Tensor, s: Tensor, spacing: float = math.inf) -> tuple[Tensor, Tensor, Tensor]:
-        """σ(h + s·v) at the nodes of a rule for v, then the nodes and the weights."""
-        spacing = min(spacing, self.spacing / max(float(s.max()), 1e-300))
+        """Evaluate the activation of h + s·v at quadrature nodes for a standard normal v. Nothing here is random.
+
+        Return the values, the nodes and their weights, each along a new last axis. The weighted sum of the values is
+        the activation's mean under noise of the std ``s``. ``spacing`` can ask for closer nodes than it needs itself.
+        """
+        spacing = min(spacing, self.spacing / max(float(s.max()), _LEAST_STD))
         nodes, weights = normal_rule(spacing, self.cuts(h, s))
         return self(h[..., None] + s[..., None] * nodes), nodes, weights
 
     def smoothed(self, h: Tensor, s: Tensor) -> Tensor:
-        """E σ(h + s·v) for v ~ N(0, 1)."""
+        """Return the mean of the activation when Gaussian noise of the std ``s`` is added to its input ``h``."""
         if self.expansion is not None:
             return next(self.expansion(h, s))
         if not self.breaks and not s.any():
             return self(h)
-        pieces = zip(h.flatten().split(4096), s.expand_as(h).flatten().split(4096), strict=True)
-        samples = (self.sample(*piece) for piece in pieces)
-        return torch.cat([(values * weights).sum(-1) for values, _, weights in samples]).view_as(h)
+        h_chunks, s_chunks = h.flatten().split(_CHUNK_SIZE), s.expand_as(h).flatten().split(_CHUNK_SIZE)
+        means = []
+        for h_chunk, s_chunk in zip(h_chunks, s_chunks, strict=True):
+            values, _, weights = self.sample(h_chunk, s_chunk)
+            means.append((values * weights).sum(-1))
+        return torch.cat(means).view_as(h)
 
 
 def hermite_functions(v: Tensor, envelope: Tensor) -> Iterator[Tensor]:
-    """Yield envelope·He_m(v)/√m! for m = 0, 1, ..."""
+    """Yield the orthonormal Hermite polynomials He_m(v)/√m! for m = 0, 1, 2, ..., each multiplied by ``envelope``."""
     previous, current = torch.zeros_like(envelope), envelope
     for order in itertools.count():
         yield current
@@ -91,37 +110,45 @@ def hermite_functions(v: Tensor, envelope: Tensor) -> Iterator[Tensor]:
 
 
 def _standardised(h: Tensor, s: Tensor) -> Tensor:
-    return (h / s.clamp(min=1e-300)).clamp(-37, 37)
+    """Return h/s, the distance of ``h`` from 0 in standard deviations ``s``, clamped so that it is always finite."""
+    return (h / s.clamp(min=_LEAST_STD)).clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
 
 
 def _step_expansion(h: Tensor, s: Tensor) -> Iterator[Tensor]:
-    a = _standardised(h, s)
-    above = ndtr(a)
-    yield above
-    yield above * ndtr(-a)
-    for order, term in enumerate(hermite_functions(-a, normal_density(a)), 1):
+    """Yield the mean, the variance and then the Hermite coefficients of step(h + s·v), for a standard normal v."""
+    z = _standardised(h, s)
+    positive = ndtr(z)  # the probability that h + s·v > 0
+    yield positive
+    yield positive * ndtr(-z)
+    for order, term in enumerate(hermite_functions(-z, normal_density(z)), 1):
         yield term / math.sqrt(order)
 
 
 def _sign_expansion(h: Tensor, s: Tensor) -> Iterator[Tensor]:
-    step = _step_expansion(h, s)
+    """Yield the mean, the variance and then the Hermite coefficients of sign(h + s·v), for a standard normal v."""
+    step = _step_expansion(h, s)  # sign = 2·step - 1
     yield 2 * next(step) - 1
     yield 4 * next(step)
     yield from (2 * term for term in step)
 
 
 def _relu_expansion(h: Tensor, s: Tensor) -> Iterator[Tensor]:
-    a = _standardised(h, s)
-    above, density = ndtr(a), normal_density(a)
-    yield h * above + s * density
-    below = ndtr(-a)
-    yield s * s * (above + a * a * above * below + a * density * (below - above) - density**2).clamp(min=0)
-    yield s * above
-    for order, term in enumerate(hermite_functions(-a, s * density), 2):
+    """Yield the mean, the variance and then the Hermite coefficients of relu(h + s·v), for a standard normal v."""
+    z = _standardised(h, s)
+    positive = ndtr(z)  # the probability that h + s·v > 0
+    density = normal_density(z)
+    yield h * positive + s * density
+    negative = ndtr(-z)
+    yield (
+        s * s * (positive + z * z * positive * negative + z * density * (negative - positive) - density**2).clamp(min=0)
+    )
+    yield s * positive
+    for order, term in enumerate(hermite_functions(-z, s * density), 2):
         yield term / math.sqrt(order * (order - 1))
 
 
 def _identity_expansion(h: Tensor, s: Tensor) -> Iterator[Tensor]:
+    """Yield the mean, the variance and then the Hermite coefficients of h + s·v, for a standard normal v."""
     yield from (h, (s * s).expand_as(h), s.expand_as(h))
     yield from itertools.repeat(torch.zeros_like(h))
 
@@ -131,6 +158,7 @@ def _sign_in_place(h: Tensor) -> Tensor:
 
 
 def _step(h: Tensor) -> Tensor:
+    """Return 1 where ``h`` is above 0, and 0 elsewhere."""
     return torch.sign(h).clamp(min=0)
 
 
@@ -142,7 +170,8 @@ def _identity(h: Tensor) -> Tensor:
     return h
 
 
-_BROKEN_LINE = ((0.0,), math.inf)
+# Each ``known_shape`` is (kinks and jumps, node spacing). A straight line sets no limit to the spacing.
+_BROKEN_LINE = ((0.0,), math.inf)  # two straight lines that meet, or jump, at 0
 ACTIVATIONS: dict[str, Activation] = choices_of("activation")
 ACTIVATIONS |= {
     activation.name: activation
@@ -162,29 +191,36 @@ ACTIVATIONS |= {
 
 
 def _in_dtype_of(module: nn.Module, h: Tensor) -> Any:
-    """Call a module with its parameters on the device and in the dtype of ``h``. The module stays as it is."""
+    """Return ``module(h)``, computed with its parameters cast to the device and dtype of ``h``, without changing it."""
     tensors = itertools.chain(module.named_parameters(), module.named_buffers())
-    moved = {name: each.to(h) for name, each in tensors if each.is_floating_point()}
+    moved = {name: tensor.to(h) for name, tensor in tensors if tensor.is_floating_point()}
     return functional_call(module, moved, h) if moved else module(h)
 
 
 def _call_on_copy(function: Callable[[Tensor], Any], h: Tensor) -> Tensor:
-    """A user's function may work in place, or only on some device."""
+    """Apply a user's activation ``function`` to a copy of ``h``, and check that it keeps the shape.
+
+    The copy protects ``h`` from a function that works in place, and is moved if the function needs another device.
+    The result has the dtype and the device of ``h``.
+    """
     call = functools.partial(_in_dtype_of, function) if isinstance(function, nn.Module) else function
     values = torch.as_tensor(on_a_working_device(call, h), dtype=h.dtype, device=h.device)
     if values.shape != h.shape:
-        raise ValueError(f"activation must work elementwise, but it turned {h.shape} into {values.shape}")
+        raise ValueError(
+            f"activation must work elementwise, but it turned a tensor of the shape {tuple(h.shape)} into one of the "
+            f"shape {tuple(values.shape)}"
+        )
     return values
 
 
 def unwrapped(activation: Activation) -> Callable[[Tensor], Any]:
-    """The function as the user gave it."""
+    """Return the activation's function or module as the user gave it, before ``get_activation`` wrapped it."""
     function = activation.function
     return function.args[0] if isinstance(function, functools.partial) else function
 
 
 def get_activation(activation: str | Function) -> Activation:
-    """Look up a name, or wrap an elementwise function of tensors."""
+    """Return the built-in ``Activation`` with this name, or wrap a user's elementwise function of tensors as one."""
     if isinstance(activation, Activation):
         return activation
     if isinstance(activation, type):

@@ -6,14 +6,21 @@ class NumericalError(RuntimeError):
 
 
 class NewerFormatError(ValueError):
-    """A stored file holds something that this release does not know. It is never taken for damage."""
+    """A stored file holds something that this release does not know, so a newer release may have written it.
+
+    Code that repairs or replaces damaged files must not do so for this error. ``where`` names the file, and ``what``
+    says what is unknown in it.
+    """
 
     def __init__(self, where: object, what: str) -> None:
         super().__init__(where, what)
 
     def __str__(self) -> str:
         where, what = self.args
-        return f"{where} has {what}, so it may be from a newer torch_noiseinj; upgrade to open it. It was left alone"
+        return (
+            f"{where} has {what}, so it may be from a newer torch_noiseinj; upgrade the package to open it. The file "
+            "was not changed"
+        )
 
 
 class NumericalWarning(UserWarning):

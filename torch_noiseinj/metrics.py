@@ -1,4 +1,4 @@
-"""How classes become targets, and how outputs are judged against targets."""
+"""The metrics that score a model's outputs against the targets, and the encoding of classes as ±1 targets."""
 
 import math
 from collections.abc import Callable
@@ -18,27 +18,36 @@ _ROUNDING = 1e-12  # of a difference between two sums in float64, relative to th
 
 
 def class_targets(index: np.ndarray, classes: int) -> Array:
-    """±1 targets: one column for two classes, else one for each."""
+    """Encode each sample's class ``index`` as targets of ±1, given the number of ``classes``.
+
+    Two classes give a single column, which is +1 for the second class. More give one column for each class.
+    """
     targets = np.where(index[:, None] == np.arange(classes), 1.0, -1.0)
     return targets[:, 1:] if classes == 2 else targets
 
 
 def class_index(outputs: Tensor) -> Tensor:
+    """Return the class that outputs or ±1 targets point to: the largest column, or for a single column its sign."""
     return (outputs[..., 0] > 0).long() if outputs.shape[-1] == 1 else outputs.argmax(-1)
 
 
 @dataclass(frozen=True)
 class Metric:
-    """``function`` takes the outputs and the targets, both (samples, outputs), and the samples' weights."""
+    """A named score of a model's outputs, which runs report and can tune by.
+
+    ``function`` takes the outputs and the targets, both of the shape (samples, outputs), and then the sample weights.
+    ``unit`` says in words what the score measures.
+    """
 
     name: str
     task: Task
     unit: str
     function: Callable[[Tensor, Tensor, Tensor], Tensor | float]
     higher_is_better: bool = False
-    needs_logits: bool = False  # it applies only to a loss whose outputs are logits
-    needs_every_class: bool = False  # it averages over the classes, and so is NaN where one of them is missing
-    # Whether the weights may also be (sets, samples), which gives a score for each set. That only saves time.
+    needs_logits: bool = False  # whether it applies only under a loss whose outputs are logits
+    needs_every_class: bool = False  # whether it averages over the classes, and so is NaN if one of them is missing
+    # Whether ``function`` also takes several sets of sample weights at once, as (sets, samples), and returns a score
+    # for each set. That is optional, and only saves time.
     takes_weight_matrix: bool = False
 
 
@@ -46,51 +55,63 @@ METRICS: dict[Task, dict[str, Metric]] = {"classification": {}, "regression": {}
 
 
 def register(metric: Metric) -> Metric:
+    """Make a metric available to the runs of its task, under its name, and return it."""
     METRICS[metric.task][metric.name] = metric
     return metric
 
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
-    """The mean over the samples. Weights of the shape (sets, samples) give one mean for each set."""
+    """Return the weighted mean of ``values`` over the samples. Weights as (sets, samples) give a mean for each set."""
     sums, totals = weights @ values.double(), weights.sum(-1)
     return sums / totals[:, None] if weights.ndim == values.ndim == 2 else sums / totals
 
 
 def class_totals(y: Tensor, weights: Tensor) -> Tensor:
-    """The total weight of each class."""
-    return weights.new_zeros(*weights.shape[:-1], max(y.shape[1], 2)).index_add_(-1, class_index(y), weights)
+    """Return the sum of the sample ``weights`` in each class, for the ±1 targets ``y``."""
+    classes = max(y.shape[1], 2)  # two classes share a single column
+    return weights.new_zeros(*weights.shape[:-1], classes).index_add_(-1, class_index(y), weights)
 
 
 def balancing_weights(y: Tensor, weights: Tensor) -> Tensor:
-    """``weights``, rescaled so that every class that occurs has a total of 1."""
+    """Rescale the sample ``weights`` so that they sum to 1 in every class that occurs in the ±1 targets ``y``."""
     return weights / class_totals(y, weights)[class_index(y)]
 
 
 def _wrong_classes(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+    """Return the weighted share of samples whose predicted class is wrong."""
     return weighted_mean(class_index(outputs) != class_index(y), weights)
 
 
 def _balanced_error(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+    """Return the weighted share of wrong predictions within each class, averaged over the classes."""
     is_wrong = class_index(outputs) != class_index(y)
     return (class_totals(y, weights * is_wrong) / class_totals(y, weights)).mean(-1)
 
 
-def _area_under_curve(scores: Tensor, positive: Tensor, weights: Tensor) -> Tensor:
-    """The chance that a positive scores above a negative, with ties as a half. NaN unless there are both."""
-    levels, level = scores.unique(return_inverse=True)
-    positives, negatives = (
-        weights.new_zeros(*weights.shape[:-1], len(levels)).index_add_(-1, level, weights * members)
-        for members in (positive, ~positive)
-    )
-    return (positives * (negatives.cumsum(-1) - negatives / 2)).sum(-1) / (positives.sum(-1) * negatives.sum(-1))
+def _area_under_curve(scores: Tensor, is_positive: Tensor, weights: Tensor) -> Tensor:
+    """Return the area under the ROC curve: the chance that a positive sample scores above a negative one.
+
+    A tie counts as a half. The result is NaN unless there are samples of both kinds.
+    """
+    distinct_scores, ranks = scores.unique(return_inverse=True)
+
+    def weight_at_each_score(is_counted: Tensor) -> Tensor:
+        totals = weights.new_zeros(*weights.shape[:-1], len(distinct_scores))
+        return totals.index_add_(-1, ranks, weights * is_counted)
+
+    positives, negatives = weight_at_each_score(is_positive), weight_at_each_score(~is_positive)
+    negatives_below = negatives.cumsum(-1) - negatives / 2
+    return (positives * negatives_below).sum(-1) / (positives.sum(-1) * negatives.sum(-1))
 
 
 def _auc(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+    """Return the area under the ROC curve of each class against the rest, averaged over the output columns."""
     areas = [_area_under_curve(scores, column > 0, weights) for scores, column in zip(outputs.T, y.T, strict=True)]
     return torch.stack(areas).mean(0)
 
 
 def _log_loss(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+    """Return the weighted mean cross-entropy of the logits ``outputs``, for the ±1 targets ``y``."""
     return weighted_mean(LOGISTIC.value(outputs, y).sum(-1), weights)
 
 
@@ -99,12 +120,13 @@ def _squared_error(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
 
 
 def _r2(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-    """NaN if the targets are all the same."""
+    """Return the weighted R², averaged over the outputs. It is NaN if the targets of an output are all the same."""
     centred = y - y.mean(0)  # so that a large mean costs no precision
     mean_square = weighted_mean(centred.square(), weights)
     variance = mean_square - weighted_mean(centred, weights).square()
     is_constant = variance <= _ROUNDING * mean_square
-    return (1 - weighted_mean((outputs - y).square(), weights) / variance.masked_fill(is_constant, math.nan)).mean(-1)
+    squared_error = weighted_mean((outputs - y).square(), weights)
+    return (1 - squared_error / variance.masked_fill(is_constant, math.nan)).mean(-1)
 
 
 def _absolute_error(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
@@ -112,6 +134,7 @@ def _absolute_error(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
 
 
 def _built_in(name: str, task: Task, unit: str, function: Callable[..., Tensor], **traits: bool) -> Metric:
+    """Register one of the package's own metrics, all of which can score several sets of sample weights at once."""
     return register(Metric(name, task, unit, function, takes_weight_matrix=True, **traits))
 
 

@@ -21,16 +21,16 @@ from torch_noiseinj.samples.sparse import as_sparse, with_values
 
 
 class FrozenFeatures(LinearReadout):
-    """The model x ↦ network(x)·readout, plus the intercept of a fit that has one.
+    """A linear readout of a frozen network: x ↦ network(x)·readout, plus an intercept if the fit had one.
 
-    The network runs in eval mode, without gradients, in its own dtype, on the readout's device. It is no submodule, so
-    ``train``, ``to``, ``parameters`` and ``state_dict`` leave it alone. The first fit gives the readout its shape.
+    The network runs in eval mode, without gradients, in its own dtype, on the readout's device. It is not a submodule,
+    so ``train``, ``to``, ``parameters`` and ``state_dict`` leave it alone. The first fit gives the readout its shape.
 
     Args:
         network: A module or function from a batch to features of shape (n, k). ``None`` flattens the inputs,
             and keeps sparse ones sparse.
-        batch_size: The most samples that it gets at once.
-        device: Of the readout, and so of the fits. The default is the network's.
+        batch_size: The most samples that the network gets at once.
+        device: Where the readout lies, and so where the fits run. The default is the network's device.
     """
 
     network: Callable[[Any], Any] | None
@@ -44,41 +44,60 @@ class FrozenFeatures(LinearReadout):
         device: torch.device | str | None = None,
     ) -> None:
         super().__init__()
-        vars(self)["network"], self.batch_size = network, batch_size
-        self.runner()  # which checks them
+        vars(self)["network"] = network  # a plain assignment would register it as a submodule
+        self.batch_size = batch_size
+        self.runner()  # raises if the network or the batch size is invalid
         self.readout = nn.Parameter(torch.zeros(0, dtype=torch.float64, device=device or device_of(network)))
 
     @classmethod
     def pretrained(cls, name: str | Path, *, image_size: int | None = None, **settings: Any) -> Self:
-        """An image or text encoder, by its Hugging Face name or its folder. It takes images, or lists of strings."""
+        """Make a model on a pretrained image or text encoder, given by its Hugging Face name or its folder.
+
+        The model takes images, or lists of strings. The other ``settings`` go to the constructor.
+        """
         return cls(load_encoder(name, image_size), **settings)
 
     def runner(self) -> Network | None:
-        copies = vars(self).setdefault("_copies", DeviceCopies())  # a pickle in format 2 lacks them
+        """Return the wrapper that runs the frozen network in batches, or ``None`` if the model has no network."""
+        # The copies of the network on other devices are kept between calls. Older pickles lack this attribute.
+        copies = vars(self).setdefault("_copies", DeviceCopies())
         return None if self.network is None else Network(self.network, self.batch_size, self.network_device, copies)
 
     def rows_of(self, x: Any) -> tuple[Tensor, Form]:
+        """Validate the samples ``x``, and return them as one flat row each, on the readout's device.
+
+        The ``Form`` that is returned with them holds the samples' shape and dtype, to turn the rows back into a batch.
+        """
         network = self.runner()
         if network is None and is_sparse(x):
             return as_sparse("x", x).to(self.readout.device), Form((x.shape[1],), torch.float64)
         rows, form = as_rows("x", x) if network is None else network.rows_of("x", x)
         if network is None and form.is_text:
-            raise ValueError("x must hold real numbers; text needs a network that reads it")
+            raise ValueError(
+                "x holds text, but this FrozenFeatures has no network, and so x must hold real numbers. For text, give "
+                "it a network that reads text, for example with FrozenFeatures.pretrained"
+            )
         return rows.to(self.readout.device), form
 
     def features(self, x: Any, augmentation: Any = None) -> Tensor:
-        """In training mode, ``augmentation`` perturbs the stage that it belongs to."""
-        (rows, form), network = self.rows_of(x), self.runner()
+        """Return the frozen network's features for the batch ``x``, or without a network the flattened inputs.
+
+        In training mode, ``augmentation`` perturbs the inputs or the features, according to its stage. A network's
+        pre-activations are out of reach, so an augmentation of those acts on its features too.
+        """
+        rows, form = self.rows_of(x)
+        network = self.runner()
         augmentation = check_augmentation(augmentation) if self.training else None
         if rows.is_sparse:
             check_keeps_zeros(augmentation, has_limit=False)
             values = rows.values().to(self.readout.dtype)
             return with_values(rows, values if augmentation is None else augmentation(values))
-        at = staged(augmentation, len(rows))
+        augment = staged(augmentation, len(rows))
         with inputs_given_as_bytes(form.is_bytes):
-            rows = form.rows(at("input", form.batch(rows)), rows)
+            rows = form.rows(augment("input", form.batch(rows)), rows)
         features = rows if network is None else network.computed(rows, form)
-        return at("features", at("preactivation", features.to(self.readout.dtype)))
+        features = augment("preactivation", features.to(self.readout.dtype))
+        return augment("features", features)
 
     def forward(self, x: Any, augmentation: Any = None) -> Tensor:
         if not len(self.readout):
@@ -86,6 +105,7 @@ class FrozenFeatures(LinearReadout):
         return super().forward(x, augmentation)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        """Load a state dict, after giving the readout the shape of the stored one."""
         if prefix + "readout" in state_dict:
             self.set_readout(state_dict[prefix + "readout"])
         super()._load_from_state_dict(state_dict, prefix, *args)

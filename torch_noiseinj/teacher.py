@@ -12,7 +12,7 @@ from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.modules import seeded
 from torch_noiseinj.activations import ACTIVATIONS
 
-# E y², E[y·s] and E y of the clean label y for s ~ N(0, 1)
+# For each teacher, E y², E[y·s] and E y, where y is the label without noise of a standard normal score s.
 _CLEAN_MOMENTS = {
     "sign": (1.0, math.sqrt(2 / math.pi), 0.0),
     "relu": (0.5, 0.5, 1 / math.sqrt(2 * math.pi)),
@@ -22,11 +22,11 @@ _CLEAN_MOMENTS = {
 
 @dataclass(frozen=True)
 class Teacher:
-    """Labels y = φ(ξᵀa) for a unit vector ξ.
+    """The rule that labels synthetic inputs, by applying the function ``name`` to each sample's score.
 
-    ``sign`` is classification, and flips each label with probability ``flip_prob``. ``relu`` and
-    ``identity`` are regression, and add Gaussian noise of standard deviation ``noise_std``. Training and
-    test labels are equally noisy.
+    The score is the projection of the inputs onto a fixed unit vector. ``sign`` is classification, and flips each label
+    with probability ``flip_prob``. ``relu`` and ``identity`` are regression, and add Gaussian noise of standard
+    deviation ``noise_std``. Training and test labels are equally noisy.
     """
 
     name: str = "sign"
@@ -38,16 +38,22 @@ class Teacher:
         check_choice("teacher", self.name, _CLEAN_MOMENTS)
         check_number("flip_prob", self.flip_prob, below=0.5)
         check_number("noise_std", self.noise_std)
-        if overridden(self, Teacher, ["__call__"]):  # its labels are its own, whatever its name
+        if overridden(self, Teacher, ["__call__"]):  # a subclass with its own labels may use either kind of noise
             return
         if self.classifies and self.noise_std:
-            raise ValueError("noise_std is for the relu and identity teachers; sign takes flip_prob")
+            raise ValueError(
+                "noise_std is only for the relu and identity teachers. For noisy labels from the sign teacher, set "
+                "flip_prob instead"
+            )
         if not self.classifies and self.flip_prob:
-            raise ValueError(f"flip_prob is for the sign teacher; {self.name} takes noise_std")
+            raise ValueError(
+                f"flip_prob is only for the sign teacher. For noisy labels from the {self.name} teacher, set noise_std "
+                "instead"
+            )
 
     @property
     def classifies(self) -> bool:
-        """Whether the labels are the classes ±1. A subclass with labels of its own is judged by what it returns."""
+        """Whether the labels are the classes ±1. A subclass that overrides ``__call__`` is called to find out."""
         if not overridden(self, Teacher, ["__call__"]):
             return self.name == "sign"
         scores = torch.linspace(-4, 4, 100, dtype=torch.float64, device=CPU)  # an even number of them leaves out 0
@@ -56,12 +62,12 @@ class Teacher:
 
     @property
     def moments(self) -> tuple[float, float, float]:
-        """E y², E[y·s] and E y for s = ξᵀa: the paper's γ1, γ2 and γ3."""
+        """E y², E[y·s] and E y, for the noisy label y of a standard normal score s. The paper calls them γ1, γ2, γ3."""
         square, slope, mean = _CLEAN_MOMENTS[self.name]
         return square + self.noise_std**2, (1 - 2 * self.flip_prob) * slope, mean
 
     def __call__(self, scores: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        """The labels of ``scores`` = ξᵀa."""
+        """Return the label for each of the ``scores``, with this teacher's random flips or added noise."""
         labels, draw = ACTIVATIONS[self.name](scores), torch.empty_like(scores)
         if self.name == "sign":
             return torch.where(draw.uniform_(generator=generator) < self.flip_prob, -labels, labels)

@@ -1,7 +1,8 @@
-"""When a shortcut may stand in for an object's own code.
+"""Finding out which members a subclass or an instance overrides.
 
-A class claims a shortcut by defining a member, such as an augmentation's ``law``. The claim describes the behaviour
-that this class has, so a subclass or an instance that changes the behaviour does not inherit it.
+Some members describe what a class does, so that a faster computation can replace the class's own code. An
+augmentation's ``law`` is one. A subclass that changes the behaviour still inherits such a description, which is then
+wrong. So before it relies on one, the package checks that nothing relevant is overridden below the class that gave it.
 """
 
 import inspect
@@ -11,23 +12,31 @@ from typing import Any
 from torch import nn
 
 
-def class_of(thing: Any) -> type:
-    return thing if isinstance(thing, type) else type(thing)
+def class_of(instance_or_class: Any) -> type:
+    """Return a class as it is, and for an instance its class."""
+    return instance_or_class if isinstance(instance_or_class, type) else type(instance_or_class)
 
 
-def owner(thing: Any, member: str) -> type:
-    """The class from which an object or a class has ``member``."""
-    return next(kind for kind in class_of(thing).__mro__ if member in vars(kind))
+def owner(instance_or_class: Any, member: str) -> type:
+    """Return the class that defines the attribute ``member`` of an instance or a class. It may be an ancestor."""
+    return next(ancestor for ancestor in class_of(instance_or_class).__mro__ if member in vars(ancestor))
 
 
-def overridden(thing: Any, base: type, members: Iterable[str]) -> list[str]:
-    """The ``members`` in which an object or a class differs from ``base``. A hook changes a module's ``forward``."""
+def overridden(instance_or_class: Any, base: type, members: Iterable[str]) -> list[str]:
+    """Return the names of those ``members`` that an instance or a class defines differently from the class ``base``.
+
+    A forward hook on a module counts as an override of ``forward``, and is listed as "forward (by a hook)".
+    """
     members = list(members)
     changed = [
         member
         for member in members
-        if inspect.getattr_static(thing, member, None) != inspect.getattr_static(base, member, None)
+        if inspect.getattr_static(instance_or_class, member, None) != inspect.getattr_static(base, member, None)
     ]
-    if "forward" in members and isinstance(thing, nn.Module) and (thing._forward_hooks or thing._forward_pre_hooks):
+    if "forward" in members and _has_forward_hooks(instance_or_class):
         changed.append("forward (by a hook)")
     return changed
+
+
+def _has_forward_hooks(module: Any) -> bool:
+    return isinstance(module, nn.Module) and bool(module._forward_hooks or module._forward_pre_hooks)

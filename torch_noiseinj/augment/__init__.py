@@ -1,6 +1,6 @@
 """Augmentations: modules that perturb a tensor in training mode and do nothing in eval mode.
 
-Released pickles look for the classes in this module.
+Pickles from earlier releases look for the classes in this module, so they must stay importable from here.
 """
 
 from torch_noiseinj.augment.base import Augmentation, Law

@@ -1,4 +1,9 @@
-"""What an augmentation gives: a perturbation at one stage of the model, and optionally its law."""
+"""The base class of the augmentations, and the checks of what an augmentation can be used for.
+
+An augmentation perturbs one *stage* of the model: its inputs, its pre-activations or its features. It may also declare
+its *law*, the exact distribution of a perturbed feature. ``copies=inf`` and the theory work from that law instead of
+drawing copies, so only augmentations that declare one can use them.
+"""
 
 import contextlib
 import functools
@@ -15,47 +20,50 @@ from torch_noiseinj._util.claims import overridden, owner
 from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.modules import seeded
 from torch_noiseinj._util.user_code import on_a_working_device
-from torch_noiseinj.augment.own_draws import Calls, find_calls, transformed
+from torch_noiseinj.augment.own_draws import Calls, choose_calls, transform_with_calls
 
 STAGES = ("input", "preactivation", "features")
 SEVERAL = "several"  # the stage of a chain that acts at more than one
-Step = tuple[str, Callable[[Any], Any]]  # a stage, and what happens there
+Step = tuple[str, Callable[[Any], Any]]  # a stage, and the function that perturbs the batch there
+# The members that decide what an augmentation does. A subclass that overrides one does not inherit its parent's law.
 _BEHAVIOUR = ("__call__", "forward", "perturb", "draw", "stage", "rescales", "strength")
 
 
 class Law(NamedTuple):
-    """How one feature of one copy is distributed, given its clean pre-activation h.
+    """The distribution of one feature of one copy, given the feature's clean pre-activation h and the activation σ.
 
-    At the input stage it is σ(h + ``std``·v), as under Gaussian noise of that ``std`` on the inputs. At a later
-    stage it is ``gain``·σ(h), except that with probability ``drop`` it is dropped: to σ(0) if ``drops_to_rest``,
-    else to 0. At the features stage, Gaussian noise of the std ``added`` may follow.
+    An augmentation of the inputs sets only ``std``. One of a later stage sets the other fields.
     """
 
-    std: float = 0.0
-    drop: float = 0.0
-    gain: float = 1.0
-    drops_to_rest: bool = False
-    added: float = 0.0
+    std: float = 0.0  # of Gaussian noise on the inputs, which makes the feature σ(h + std·v) for a standard normal v
+    drop: float = 0.0  # the probability that the feature is dropped
+    gain: float = 1.0  # a feature that is kept becomes gain·σ(h)
+    drops_to_rest: bool = False  # whether a dropped feature becomes σ(0), the activation's resting value, instead of 0
+    added: float = 0.0  # the std of Gaussian noise that is then added to the feature
 
 
 class Augmentation(nn.Module):
-    """Base class. ``level`` is the strength; the theory accepts an array of them, and noise one for each column.
+    """The base class of modules that perturb a batch at random in training mode, and leave it alone in eval mode.
 
-    A subclass defines ``draw`` and ``perturb``, or else ``forward``. The exact limit and the theory need a ``law``
-    too. With ``draw`` and ``perturb``, a law also promises that each entry is perturbed on its own.
+    ``level`` is the strength. It is usually one number. The theory also accepts an array of strengths to predict at,
+    and Gaussian noise accepts an array with a strength for each column.
+
+    A subclass defines ``draw`` and ``perturb``, or else ``forward``. To work with ``copies=inf`` and the theory, it
+    defines ``law`` too. A class with ``draw``, ``perturb`` and ``law`` must perturb each entry independently.
     """
 
-    method: ClassVar[str]
-    stage: ClassVar[str]  # one of STAGES
-    level_name: ClassVar[str]
-    level_bound: ClassVar[float] = math.inf
-    candidates: ClassVar[tuple[float, ...]] = ()  # the default of tuning.<level_name>, which must be a new key
-    law_is_exact: ClassVar[bool] = True  # False: the law holds only as input_dim grows
-    rescales: ClassVar[bool] = False
+    method: ClassVar[str]  # its name in the key ``methods``
+    stage: ClassVar[str]  # where it acts: one of STAGES
+    level_name: ClassVar[str]  # what its strength is called, such as "std" or "rate"
+    level_bound: ClassVar[float] = math.inf  # the strength must be below this
+    # The strengths that tuning tries by default. They make the key tuning.<level_name>, which must not exist yet.
+    candidates: ClassVar[tuple[float, ...]] = ()
+    law_is_exact: ClassVar[bool] = True  # False if the law holds only in the limit of many inputs
+    rescales: ClassVar[bool] = False  # for dropout: whether the kept entries are divided by 1 - rate
     needs_images: ClassVar[bool] = False
-    takes_columns: ClassVar[bool] = False  # whether a fit can have a level for each column
-    is_listed = False  # whether the level was given as a list, from which ``compare`` and the estimators choose
-    batching: Calls | None = None  # how a user's code is called, once a batch has shown that
+    takes_columns: ClassVar[bool] = False  # whether a fit can use a different strength for each column
+    is_listed = False  # whether the strength was given as a list, from which ``compare`` and the estimators choose
+    batching: Calls | None = None  # how a user's code must be called; None until it has been tried on a batch
 
     def __init__(self, level: Any) -> None:
         super().__init__()
@@ -63,6 +71,7 @@ class Augmentation(nn.Module):
 
     @property
     def level(self) -> float | Array:
+        """The strength, as a number or an array."""
         return self._level
 
     @level.setter
@@ -72,82 +81,106 @@ class Augmentation(nn.Module):
         self.is_listed = isinstance(value, list | tuple)
 
     @property
+    def strength(self) -> float:
+        """The strength as a single number. Raises ``ValueError`` if it is an array."""
+        level = getattr(self, self.level_name, self.level)  # a subclass may redefine std or rate
+        return level if isinstance(level, float) else single(self.level_name, level)
+
+    @property
     def title(self) -> str:
-        """How a message names it."""
+        """The name by which messages refer to this augmentation."""
         return type(self).__name__
 
     @property
     def per_column(self) -> bool:
+        """Whether the strength is an array, which a fit reads as one strength for each column."""
         return getattr(self.level, "ndim", 0) > 0
 
     def column_levels(self, values: Tensor) -> Tensor:
-        """The levels, in a shape that fits a batch of ``values``."""
+        """Return the strength of each column, as a tensor that broadcasts against the batch ``values``.
+
+        Raises ``ValueError`` if the strengths do not fit the shape of a sample, or if this class takes only one.
+        """
         if not self.takes_columns:
             single(self.level_name, self.level)
-        levels, shape = values.new_tensor(self.level), values.shape[1:]
-        if levels.ndim == 1 and len(levels) == shape.numel():
-            return levels.view(shape)
-        if levels.ndim == 1 or levels.shape[-1] not in (1, shape[-1]) or shape.numel() % levels.numel():
+        levels, sample_shape = values.new_tensor(self.level), values.shape[1:]
+        if levels.ndim == 1 and len(levels) == sample_shape.numel():
+            return levels.view(sample_shape)
+        if levels.ndim == 1 or levels.shape[-1] not in (1, sample_shape[-1]) or sample_shape.numel() % levels.numel():
             raise ValueError(
-                f"{self.level_name} must be a single number here, or one for each column; it has the shape "
-                f"{tuple(levels.shape)}, and a sample {tuple(shape)}. For each channel, shape it as (channels, 1, 1); "
-                "to tune over its values, pass a list"
+                f"{self.level_name} must be a single number here, or one for each column, but it has the shape "
+                f"{tuple(levels.shape)} and a sample has the shape {tuple(sample_shape)}. To give each channel of an "
+                "image a value, shape it as (channels, 1, 1). To tune over its values, pass them as a list to compare "
+                "or to an estimator"
             )
         return levels
 
     @property
     def stages(self) -> list[str]:
+        """The stages of the model at which it acts, in order. Only a chain has more than one."""
         return [self.stage]
 
     def steps(self, samples: int, generator: torch.Generator | None = None, device: torch.device = CPU) -> list[Step]:
-        """What it does to one batch of so many ``samples``. A ``generator`` must be on ``device``."""
+        """Return the (stage, function) pairs that augment one batch, in the order in which to apply them.
+
+        ``samples`` is the size of that batch. A ``generator`` must be on ``device``.
+        """
         return [(self.stage, functools.partial(self.applied, generator=generator))]
 
     def applied(self, values: Any, generator: torch.Generator | None = None) -> Any:
-        """Call the module so that every sample gets its own draw, which a user's subclass may not see to."""
+        """Return the batch ``values`` augmented, with an independent random draw for every sample.
+
+        The package's own classes already draw for each sample, and are simply called. A user's subclass might draw once
+        for the whole batch, ignore the ``generator``, or work on only one device, so this takes care of all three.
+        """
         if type(self).__module__.startswith("torch_noiseinj.") or not self.training:
             return self(values) if generator is None else self(values, generator)
+        augment = functools.partial(self.with_own_draws, self)
         with seeded_by(generator, values):
             if not isinstance(values, Tensor):
-                return self.with_own_draws(self, values)
-            return on_a_working_device(functools.partial(self.with_own_draws, self), values).to(values.device)
+                return augment(values)
+            return on_a_working_device(augment, values).to(values.device)
 
     def with_own_draws(self, function: Callable[[Any], Any], batch: Any) -> Any:
-        """Apply a user's ``function``, which is always the same one, with a draw for each sample."""
+        """Apply a user's ``function`` to a batch so that each sample gets an independent draw, and check the result.
 
-        def checked(given: Any) -> Any:
-            return same_batch(self.title, given, function(given))
+        The first batch is used to find out whether the function can take whole batches or needs a call for each sample.
+        The answer is remembered, so an augmentation must always pass the same function.
+        """
+
+        def checked_function(samples: Any) -> Any:
+            return same_batch(self.title, samples, function(samples))
 
         if len(batch) < 2:
-            return checked(batch)
+            return checked_function(batch)
         if self.batching is None:
-            with seeded(getattr(batch, "device", CPU), 0):  # so that a faulty function fails on the user's own batch
-                checked(batch.clone() if isinstance(batch, Tensor) else list(batch))
-            self.batching = find_calls(checked, batch)
-        return transformed(checked, batch, self.batching)
-
-    @property
-    def strength(self) -> float:
-        """The level, where it has to be one number."""
-        level = getattr(self, self.level_name, self.level)  # a subclass may redefine std
-        return level if isinstance(level, float) else single(self.level_name, level)
+            # This call makes a faulty function fail on the user's own batch, and not on one that the probes made up.
+            with seeded(getattr(batch, "device", CPU), 0):
+                checked_function(batch.clone() if isinstance(batch, Tensor) else list(batch))
+            self.batching = choose_calls(checked_function, batch)
+        return transform_with_calls(checked_function, batch, self.batching)
 
     @classmethod
     def law(cls, level: float) -> Law:
+        """Return the exact distribution of a perturbed feature at the strength ``level``. Defining this is optional."""
         raise NotImplementedError
 
     def draw(self, shape: tuple[int, ...], device: torch.device, generator: torch.Generator | None) -> Tensor:
-        """The randomness for a tensor of ``shape``. It does not depend on that tensor's dtype."""
+        """Return the random numbers that ``perturb`` needs for a tensor of this ``shape``, whatever its dtype."""
         raise NotImplementedError
 
     def perturb(self, values: Tensor, draw: Tensor) -> Tensor:
+        """Return ``values`` perturbed by the random numbers in ``draw``, which come from the method of that name."""
         raise NotImplementedError
 
     def forward(self, values: Tensor, generator: torch.Generator | None = None) -> Tensor:
         if not self.training:
             return values
         if not isinstance(values, Tensor):
-            raise ValueError(f"{self.title} needs numbers, but got a {type(values).__name__}")
+            raise ValueError(
+                f"{self.title} needs numbers in a tensor, but got a {type(values).__name__}. For texts, perturb their "
+                "features instead, for example with InvertedDropout or FeatureNoise"
+            )
         if not values.is_floating_point():
             values = values.to(torch.get_default_dtype())
         return self.perturb(values, self.draw(values.shape, values.device, generator))
@@ -157,110 +190,155 @@ class Augmentation(nn.Module):
 
 
 def drawn_by(generator: torch.Generator | None) -> dict[str, Any]:
-    """The argument for ``torch.rand`` and its kin. ``torch.compile`` fails on ``generator=None`` if sizes vary."""
+    """Return the keyword arguments that make a function such as ``torch.rand`` use this ``generator``, if there is one.
+
+    Passing ``generator=None`` itself would make ``torch.compile`` fail when the sizes vary.
+    """
     return {} if generator is None else {"generator": generator}
 
 
 def seeded_by(generator: torch.Generator | None, values: Any) -> contextlib.AbstractContextManager[None]:
-    """Let a ``generator`` control code that draws from the global ones. It must be on the device of ``values``."""
+    """Return a context that seeds the global random generators from ``generator``, and restores them afterwards.
+
+    This lets a generator control a user's code that does not accept one. It must be on the device of ``values``.
+    Without a generator, the context does nothing.
+    """
     if generator is None:
         return contextlib.nullcontext()
     device = getattr(values, "device", CPU)
-    return seeded(device, int(torch.randint(2**62, (), device=device, generator=generator)))
+    seed = int(torch.randint(2**62, (), device=device, generator=generator))
+    return seeded(device, seed)
 
 
 def is_called_for_each_sample(augmentation: Augmentation | None) -> bool:
+    """Whether any part of the augmentation has turned out to need a separate call for each sample, which is slow."""
     parts = () if augmentation is None else augmentation.modules()
     return any(getattr(part, "batching", None) in (Calls.EACH_ALONE, Calls.EACH_IN_GROUP) for part in parts)
 
 
 def staged(augmentation: Augmentation | None, samples: int) -> Callable[[str, Any], Any]:
-    """For one batch, a function from a stage and its values to those values augmented."""
+    """Return a function ``augment(stage, values)`` that applies whatever the augmentation does at that stage.
+
+    A model calls it at each of its stages. It serves a single batch of so many ``samples``, because some random
+    choices, such as which samples ``Sometimes`` perturbs, are made here and then shared between the stages.
+    """
     steps = [] if augmentation is None else augmentation.steps(samples)
 
-    def at(stage: str, values: Any) -> Any:
-        for own, step in steps:
-            if own == stage:
+    def augment(stage: str, values: Any) -> Any:
+        for step_stage, step in steps:
+            if step_stage == stage:
                 values = step(values)
         return values
 
-    return at
+    return augment
 
 
-def same_batch(name: str, given: Any, result: Any) -> Any:
-    """What an augmentation made of a batch, if that is a batch like it."""
-    if isinstance(given, list):
-        if not (isinstance(result, list) and len(result) == len(given) and all(isinstance(s, str) for s in result)):
-            raise ValueError(f"{name} must turn a list of {len(given)} texts into another")
+def same_batch(name: str, batch: Any, result: Any) -> Any:
+    """Check the ``result`` that the augmentation ``name`` made of a ``batch``, and convert it to match that batch.
+
+    Texts must stay as many texts. A tensor must keep its shape and stay finite, and is returned in the batch's dtype
+    and on its device. The exception is a batch of bytes, whose result is returned in float32.
+    """
+    if isinstance(batch, list):
+        is_texts = isinstance(result, list) and all(isinstance(text, str) for text in result)
+        if not is_texts or len(result) != len(batch):
+            raise ValueError(f"the augmentation {name} got a list of {len(batch)} texts, and must return as many")
         return result
-    result = torch.tensor(result.copy()) if isinstance(result, np.ndarray) else result
-    if not isinstance(result, Tensor) or result.shape != given.shape:
-        found = tuple(result.shape) if isinstance(result, Tensor) else type(result).__name__
-        raise ValueError(f"{name} must keep the shape of a batch, but it turned {tuple(given.shape)} into {found}")
+    if isinstance(result, np.ndarray):
+        result = torch.tensor(result.copy())
+    if not isinstance(result, Tensor) or result.shape != batch.shape:
+        returned = tuple(result.shape) if isinstance(result, Tensor) else type(result).__name__
+        raise ValueError(
+            f"the augmentation {name} must keep the shape of a batch, but it turned {tuple(batch.shape)} "
+            f"into {returned}"
+        )
     if not result.isfinite().all():
-        raise ValueError(f"{name} returned NaN or infinity")
-    if given.dtype == torch.uint8:  # pixels, which may have been given fractions
-        return result.to(given.device, torch.float32)
-    if result.is_floating_point() and not given.is_floating_point():
-        raise ValueError(f"{name} made fractions of whole numbers. If they are not IDs, pass them as floats")
-    return result.to(given)
+        raise ValueError(f"the augmentation {name} returned NaN or infinity; it must return finite numbers")
+    if batch.dtype == torch.uint8:  # these are pixels, for which fractions make sense
+        return result.to(batch.device, torch.float32)
+    if result.is_floating_point() and not batch.is_floating_point():
+        raise ValueError(
+            f"the augmentation {name} made fractions of integer inputs, which are taken for IDs such as tokens. If "
+            "they are quantities instead, pass them as floats"
+        )
+    return result.to(batch)
 
 
 def why_no_law(augmentation: Augmentation | type[Augmentation]) -> str | None:
+    """Say why the exact distribution of this augmentation is unknown, or return ``None`` if its ``law`` describes it.
+
+    Either no class defines a ``law``, or a subclass has changed the behaviour of the class that defines it.
+    """
     name = augmentation.__name__ if isinstance(augmentation, type) else augmentation.title
-    source: type[Augmentation] = owner(augmentation, "law")
-    if source is Augmentation:
+    law_class: type[Augmentation] = owner(augmentation, "law")
+    if law_class is Augmentation:
         return f"{name} defines no law"
-    if changed := overridden(augmentation, source, (*_BEHAVIOUR, source.level_name)):
-        return f"{name} overrides {' and '.join(changed)}, so the law of {source.__name__} does not describe it"
+    if changed := overridden(augmentation, law_class, (*_BEHAVIOUR, law_class.level_name)):
+        return f"{name} overrides {' and '.join(changed)}, so the law of {law_class.__name__} does not describe it"
     return None
 
 
 def has_law(augmentation: Augmentation | type[Augmentation] | None) -> bool:
+    """Whether the exact distribution of its copies is known, as ``copies=inf`` and the theory need. True for None."""
     return augmentation is None or why_no_law(augmentation) is None
 
 
 def check_has_law(augmentation: Augmentation | type[Augmentation] | None, needed_by: str) -> None:
+    """Raise ``ValueError`` unless the augmentation's exact distribution is known. ``needed_by`` begins the message."""
     if augmentation is not None and (reason := why_no_law(augmentation)):
         raise ValueError(
-            f"{needed_by} needs the law of the augmentation, but {reason}. Train on a finite number of copies instead"
+            f"{needed_by} needs the law of the augmentation, that is, its exact distribution, but {reason}. Train on a "
+            "finite number of copies instead"
         )
 
 
 def law_at(augmentation: Augmentation, level: float) -> Law:
+    """Return the augmentation's law at the strength ``level``, after checking that such a law can hold at its stage."""
     law = augmentation.law(level)
     if augmentation.stage == "input":
-        fits = law.drop == law.added == 0 and law.gain == 1
+        suits_stage = law.drop == law.added == 0 and law.gain == 1
     else:
-        fits = law.std == 0 and (law.drop > 0 or law.gain == 1)
-    if not fits:
+        suits_stage = law.std == 0 and (law.drop > 0 or law.gain == 1)
+    if not suits_stage:
         raise ValueError(
-            f"the law of {type(augmentation).__name__} must have std alone at the input stage, and drop at a later "
-            f"one; got {law} at stage {augmentation.stage!r}"
+            f"{type(augmentation).__name__}.law returned {law}, which cannot hold at the stage {augmentation.stage!r}. "
+            "At the input stage, a law may set only std. At a later stage it may not set std, and may set gain only "
+            "together with drop"
         )
     return law
 
 
 def law_of(augmentation: Augmentation | None, needed_by: str) -> Law:
+    """Return the augmentation's law at its own strength. If it has none, say that ``needed_by`` needs one."""
     check_has_law(augmentation, needed_by)
     return Law() if augmentation is None else law_at(augmentation, augmentation.strength)
 
 
 def acts_entrywise(augmentation: Augmentation) -> bool:
-    """Whether ``draw`` and ``perturb`` may be called on any part of a batch, in place of the module itself."""
+    """Whether it perturbs all entries independently and alike, through ``draw`` and ``perturb``.
+
+    A fit may then call those two methods on any part of a batch, instead of calling the module on the whole.
+    """
     if augmentation.per_column or not has_law(augmentation):
         return False
     return not overridden(augmentation, Augmentation, ("__call__", "forward"))
 
 
 def drops(augmentation: Augmentation) -> bool:
-    """Whether, by its law, it multiplies entries by a mask, rather than adding noise to them."""
-    return not augmentation.law_is_exact or augmentation.law(0.5).drop > 0
+    """Whether an augmentation that has a law is a dropout, which masks entries, rather than added noise."""
+    is_input_dropout = not augmentation.law_is_exact  # its law approximates the mask by Gaussian noise
+    return is_input_dropout or augmentation.law(0.5).drop > 0  # any strength above 0 would tell
 
 
 def check_keeps_zeros(augmentation: Augmentation | None, has_limit: bool = True) -> None:
-    """``has_limit`` says that the caller could take infinitely many copies by their law."""
-    if augmentation is not None and not (acts_entrywise(augmentation) and drops(augmentation)):
-        name = getattr(augmentation, "method", augmentation.title)
-        limit = ", or copies=inf" if has_limit and has_law(augmentation) else ""
-        raise ValueError(f"{name} may fill in the zeros of sparse inputs. Use input_dropout{limit}")
+    """Raise ``ValueError`` unless the augmentation is sure to leave zeros at zero, as sparse inputs need.
+
+    ``has_limit`` says that the caller supports ``copies=inf``, which draws no copies, so the message can suggest that.
+    """
+    if augmentation is None or (acts_entrywise(augmentation) and drops(augmentation)):
+        return
+    name = getattr(augmentation, "method", augmentation.title)
+    or_limit = ", or copies=inf" if has_limit and has_law(augmentation) else ""
+    raise ValueError(
+        f"{name} may fill in the zeros of sparse inputs, which would make them dense. Use input_dropout{or_limit}"
+    )

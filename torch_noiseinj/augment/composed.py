@@ -13,13 +13,14 @@ from torch_noiseinj._util.modules import device_of, dtype_of, name_of
 from torch_noiseinj._util.user_code import inputs_were_bytes, on_a_working_device, on_bytes
 from torch_noiseinj.augment.base import SEVERAL, STAGES, Augmentation, Law, Step, drawn_by, has_law, seeded_by
 
-_TELLING_IMAGES = 4  # fewer may all have been darkened on purpose
-_DARK_LEVEL = 4  # of 255; even with noise, pixels of [0, 1] stay below it
-_DARKENING = 8  # the least factor by which the brightest pixel must have fallen
+# These recognise a function that gets pixels as bytes, but returns them on the scale [0, 1].
+_LEAST_IMAGES = 4  # in the batch; fewer may all have been darkened on purpose
+_DARK_BYTE = 4  # its results are all below this; even with noise, pixels of [0, 1] stay below it
+_LEAST_DARKENING = 8  # the brightest pixel that it got must be more than so many times _DARK_BYTE
 
 
 class _Made(Augmentation):
-    """It has no strength of its own."""
+    """The base of augmentations that wrap a function or other augmentations, and so have no strength of their own."""
 
     level_name = "level"
 
@@ -27,6 +28,7 @@ class _Made(Augmentation):
         super().__init__(1.0)
 
     def applied(self, values: Any, generator: torch.Generator | None = None) -> Any:
+        """Call the module. Its ``forward`` already gives every sample an independent draw."""
         return self(values) if generator is None else self(values, generator)
 
     def extra_repr(self) -> str:
@@ -34,7 +36,7 @@ class _Made(Augmentation):
 
 
 class OnInputs(_Made):
-    """A module or function that perturbs a batch of inputs."""
+    """An augmentation made of a user's module or function, which perturbs a batch of inputs."""
 
     stage = "input"
 
@@ -54,9 +56,14 @@ class OnInputs(_Made):
         return name_of(self.function)
 
     def forward(self, values: Any, generator: torch.Generator | None = None) -> Any:
+        """In training mode, apply the user's function to a batch, with an independent draw for each sample.
+
+        The function gets the batch in its own dtype and on its own device. Images that the user gave as bytes are held
+        as floats in [0, 1], so they are turned back into bytes for it. The result matches ``values`` again.
+        """
         if not self.training:
             return values
-        if torch.compiler.is_compiling():  # a graph cannot hold the calls that try the function out
+        if torch.compiler.is_compiling():  # a compiled graph cannot hold the calls that try the function out
             return self.function(values)
         perturb = functools.partial(self.with_own_draws, self.function)
         with seeded_by(generator, values):
@@ -64,52 +71,76 @@ class OnInputs(_Made):
                 return perturb(values)
             dtype, batch = dtype_of(self.function), values.to(device_of(self.function))
             if self.stage == "input" and inputs_were_bytes():
-                return self._in_range_of(batch, on_bytes(perturb, batch, dtype)).to(values) / 255
-            return on_a_working_device(perturb, batch.to(dtype) if batch.is_floating_point() else batch).to(values)
+                result = on_bytes(perturb, batch, dtype)
+                self._check_still_bytes(batch, result)
+                return result.to(values) / 255
+            if batch.is_floating_point():
+                batch = batch.to(dtype)
+            return on_a_working_device(perturb, batch).to(values)
 
-    def _in_range_of(self, pixels: Tensor, levels: Tensor) -> Tensor:
-        """Refuse a function that turns bytes into values of about [0, 1], which as bytes would be black."""
-        if len(pixels) >= _TELLING_IMAGES and 0 < levels.max() < _DARK_LEVEL < 255 * pixels.max() / _DARKENING:
+    def _check_still_bytes(self, pixels: Tensor, result: Tensor) -> None:
+        """Raise ``ValueError`` if the user's function seems to have rescaled images from 0-255 to about [0, 1].
+
+        Its ``result`` is read as bytes, so those images would be black. ``pixels`` is its input, divided by 255.
+        """
+        if len(pixels) < _LEAST_IMAGES:
+            return
+        brightest_input, brightest_result = 255 * pixels.max(), result.max()
+        if 0 < brightest_result < _DARK_BYTE < brightest_input / _LEAST_DARKENING:
             raise ValueError(
-                f"{self.title} got bytes up to {255 * pixels.max():.0f}, and returned values up to {levels.max():.3g}. "
-                "If it is written for pixels in [0, 1], pass the images as such: x / 255"
+                f"the augmentation {self.title} got bytes up to {brightest_input:.0f}, and returned values up to "
+                f"{brightest_result:.3g}, which as bytes are nearly black. If it is written for pixels in [0, 1], pass "
+                "the images as such: x / 255"
             )
-        return levels
 
 
 class OnFeatures(OnInputs):
-    """A module or function that perturbs a batch of features, as (n, num_features)."""
+    """An augmentation made of a user's module or function, which perturbs features of the shape (n, num_features)."""
 
     stage = "features"
 
 
-def as_augmentation(given: Any) -> Augmentation:
-    """Any other module or function acts on the inputs. One that ``torch.compile`` has wrapped keeps its own stage."""
-    original = getattr(given, "_orig_mod", given)
-    return original if isinstance(original, Augmentation) else OnInputs(given)
+def as_augmentation(function: Any) -> Augmentation:
+    """Return an ``Augmentation`` as it is, and wrap any other module or function as one that acts on the inputs.
+
+    An ``Augmentation`` that ``torch.compile`` has wrapped is unwrapped, so that it keeps its own stage.
+    """
+    uncompiled = getattr(function, "_orig_mod", function)
+    return uncompiled if isinstance(uncompiled, Augmentation) else OnInputs(function)
 
 
 def check_augmentation(augmentation: Any) -> Augmentation | None:
-    """Return it as an ``Augmentation``, or ``None`` if its law says that it changes nothing."""
+    """Validate a user's ``augmentation`` argument, and return it as an ``Augmentation``.
+
+    The result is ``None`` if there is no augmentation, or if it has the strength 0 and is known to change nothing then.
+    """
     if augmentation is None:
         return None
     augmentation = as_augmentation(augmentation)
     if not isinstance(augmentation, _Made):
         check_choice(f"{type(augmentation).__name__}.stage", augmentation.stage, STAGES)
-    is_zero = not augmentation.per_column and augmentation.level == 0
-    is_idle = is_zero and has_law(augmentation) and augmentation.law(0.0)._replace(drops_to_rest=False) == Law()
-    return None if is_idle else augmentation
+    return None if _changes_nothing(augmentation) else augmentation
+
+
+def _changes_nothing(augmentation: Augmentation) -> bool:
+    """Whether the augmentation has the strength 0, and its law confirms that it then leaves every feature as it is."""
+    if augmentation.per_column or augmentation.level != 0 or not has_law(augmentation):
+        return False
+    return augmentation.law(0.0)._replace(drops_to_rest=False) == Law()
 
 
 class Chain(_Made):
-    """The augmentations one after another. Those of the inputs come before those of the features."""
+    """Apply several augmentations one after another. Those of the inputs must come before those of the features."""
 
     def __init__(self, *augmentations: Any) -> None:
         super().__init__()
-        parts = [as_augmentation(each) for each in augmentations]
+        parts = [as_augmentation(augmentation) for augmentation in augmentations]
         stages = [stage for part in parts for stage in part.stages]
         if not stages or stages != sorted(stages, key=STAGES.index):
-            raise ValueError(f"Chain needs augmentations in the order {', '.join(STAGES)}; got {stages}")
+            raise ValueError(
+                "Chain needs at least one augmentation, and they must be in the order of the stages at which they act "
+                f"({', '.join(STAGES)}). The stages of the ones given are {stages}"
+            )
         self.parts: Any = nn.ModuleList(parts)
         self.stage = stages[0] if len(set(stages)) == 1 else SEVERAL  # type: ignore[misc]
 
@@ -121,8 +152,10 @@ class Chain(_Made):
         return [step for part in self.parts for step in part.steps(samples, generator, device)]
 
     def forward(self, values: Any, generator: torch.Generator | None = None) -> Any:
+        if not self.training:
+            return values
         device = values.device if isinstance(values, Tensor) else CPU
-        for _, step in self.steps(len(values), generator, device) if self.training else ():
+        for _, step in self.steps(len(values), generator, device):
             values = step(values)
         return values
 
@@ -135,18 +168,21 @@ class Sometimes(Chain):
         self.p = check_probability("p", p)
 
     def steps(self, samples: int, generator: torch.Generator | None = None, device: torch.device = CPU) -> list[Step]:
-        chosen = torch.rand(samples, device=CPU if generator is None else device, **drawn_by(generator)) < self.p
+        """Choose at random which of a batch's ``samples`` to perturb, and return steps that change only those.
 
-        def on_chosen(step: Callable[[Any], Any]) -> Callable[[Any], Any]:
-            def apply(values: Any) -> Any:
-                if not isinstance(values, Tensor):
-                    return [new if yes else old for yes, new, old in zip(chosen, step(values), values, strict=True)]
-                mask = chosen.to(values.device).view(-1, *[1] * (values.ndim - 1))
-                return torch.where(mask, step(values.clone()), values)
-
-            return apply
-
-        return [(stage, on_chosen(step)) for stage, step in super().steps(samples, generator, device)]
+        The same samples are chosen at every stage, so each gets all of the inner augmentation or none of it.
+        """
+        is_chosen = torch.rand(samples, device=CPU if generator is None else device, **drawn_by(generator)) < self.p
+        inner_steps = super().steps(samples, generator, device)
+        return [(stage, functools.partial(_apply_to_chosen, step, is_chosen)) for stage, step in inner_steps]
 
     def extra_repr(self) -> str:
         return f"p={self.p}"
+
+
+def _apply_to_chosen(perturb: Callable[[Any], Any], is_chosen: Tensor, batch: Any) -> Any:
+    """Perturb a whole batch of tensors or texts, but keep the original samples where ``is_chosen`` is false."""
+    if not isinstance(batch, Tensor):
+        return [new if chosen else old for chosen, new, old in zip(is_chosen, perturb(batch), batch, strict=True)]
+    mask = is_chosen.to(batch.device).view(-1, *[1] * (batch.ndim - 1))
+    return torch.where(mask, perturb(batch.clone()), batch)

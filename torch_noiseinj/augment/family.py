@@ -1,4 +1,4 @@
-"""A user's augmentation with a list of strengths, as one augmentation for each of them."""
+"""Expanding an augmentation with a list of strengths into the candidates that tuning chooses from."""
 
 import copy
 from typing import Any, NamedTuple
@@ -11,27 +11,41 @@ from torch_noiseinj.config.user_code import NO_LEVEL
 
 
 class Family(NamedTuple):
-    level_name: str | None
-    members: dict[float, Augmentation]
+    """Versions of one augmentation that differ only in their strength."""
+
+    level_name: str | None  # what that strength is called, or None if there is no single strength
+    members: dict[float, Augmentation]  # by their strength; the only key is NO_LEVEL if there is none
 
 
-def _listed_parts(augmentation: Augmentation) -> list[Augmentation]:
-    """An array of noise levels has one for each column, so only a list of them is a choice."""
-    parts = [each for each in augmentation.modules() if isinstance(each, Augmentation) and each.per_column]
-    return [each for each in parts if each.is_listed or not each.takes_columns]
+def _parts_with_choices(augmentation: Augmentation) -> list[Augmentation]:
+    """Return the parts of an augmentation, itself included, that have several strengths to choose from.
+
+    For Gaussian noise only a Python list or tuple is such a choice, because an array has a strength for each column.
+    """
+    parts = [part for part in augmentation.modules() if isinstance(part, Augmentation) and part.per_column]
+    return [part for part in parts if part.is_listed or not part.takes_columns]
 
 
-def family_of(given: Any) -> Family:
-    augmentation = as_augmentation(given)
-    parts = _listed_parts(augmentation)
+def family_of(augmentation: Any) -> Family:
+    """Expand an augmentation with a list of strengths, such as ``Dropout([0.1, 0.5])``, into one for each strength.
+
+    The list may be in one part of a chain. An augmentation without a list, or a plain function, is a family of one.
+    """
+    augmentation = as_augmentation(augmentation)
+    parts = _parts_with_choices(augmentation)
     if not parts:
-        if augmentation.per_column or augmentation.level_name == OnInputs.level_name:
+        is_function_or_chain = augmentation.level_name == OnInputs.level_name
+        if is_function_or_chain or augmentation.per_column:
             return Family(None, {NO_LEVEL: augmentation})
         return Family(augmentation.level_name, {augmentation.strength: augmentation})
-    if len(parts) > 1 or np.ndim(parts[0].level) > 1 or not np.size(parts[0].level):
-        raise ValueError(f"{augmentation.title} can have one list of strengths to choose from, which is not empty")
+    levels = parts[0].level
+    if len(parts) > 1 or np.ndim(levels) > 1 or not np.size(levels):
+        raise ValueError(
+            f"{augmentation.title} can have only one list of strengths to choose from, and that list must be flat and "
+            "not empty. Give any other part of it a single strength"
+        )
     members = {}
-    for level in np.ravel(parts[0].level).tolist():
+    for level in np.ravel(levels).tolist():
         members[level] = copy.deepcopy(augmentation)
-        _listed_parts(members[level])[0].level = level
+        _parts_with_choices(members[level])[0].level = level
     return Family(parts[0].level_name, members)

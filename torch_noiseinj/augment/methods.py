@@ -12,14 +12,16 @@ from torch_noiseinj.config.choices import choices_of
 
 Kind = TypeVar("Kind", bound=type[Augmentation])
 
-AUGMENTATIONS: dict[str, type[Augmentation]] = choices_of("methods")
-METHODS = ["none"]
+AUGMENTATIONS: dict[str, type[Augmentation]] = choices_of("methods")  # the registered classes, by their method's name
+METHODS = ["none"]  # those names, after the one for plain ridge
 
 
 def register(kind: Kind) -> Kind:
-    if kind.candidates and any(each.level_name == kind.level_name for each in AUGMENTATIONS.values()):
+    """Make an augmentation class available to runs and estimators, under the name in its ``method``. A decorator."""
+    if kind.candidates and any(other.level_name == kind.level_name for other in AUGMENTATIONS.values()):
         raise ValueError(
-            f"{kind.__name__} has candidates, but tuning.{kind.level_name} is taken; use another level_name"
+            f"{kind.__name__} sets candidates, the default of the key tuning.{kind.level_name}, but another "
+            "augmentation already uses that key. Choose another level_name, or remove candidates to share the key"
         )
     AUGMENTATIONS[kind.method] = kind
     METHODS.append(kind.method)
@@ -27,6 +29,7 @@ def register(kind: Kind) -> Kind:
 
 
 def make_augmentation(method: str, level: Any) -> Augmentation | None:
+    """Return the augmentation with this ``method`` name at the strength ``level``. The name "none" gives None."""
     check_choice("method", method, METHODS)
     return None if method == "none" else AUGMENTATIONS[method](level)
 
@@ -58,6 +61,8 @@ class GaussianNoise(Augmentation):
 
 
 class _Mask(Augmentation):
+    """The base of the dropouts, which set each entry to zero with probability ``rate``."""
+
     level_name = "rate"
     level_bound = 1.0
     rate = Augmentation.level
@@ -66,12 +71,14 @@ class _Mask(Augmentation):
         super().__init__(rate)
 
     def draw(self, shape: tuple[int, ...], device: torch.device, generator: torch.Generator | None) -> Tensor:
+        """Return a random mask that is true for the entries that dropout keeps."""
         return torch.rand(shape, dtype=torch.float32, device=device, **drawn_by(generator)) >= self.strength
 
     def perturb(self, values: Tensor, draw: Tensor) -> Tensor:
+        """Zero the ``values`` where the mask ``draw`` is false, and if it ``rescales``, divide the rest by 1 - rate."""
         kept = values / (1 - self.strength) if self.rescales else values
         if draw.ndim > values.ndim and values.device.type == "cpu":
-            # A fit's many copies. NumPy asks for huge pages, which makes so much fresh memory cheaper.
+            # A fit is making many copies at once. NumPy allocates so large a result faster, as it asks for huge pages.
             return torch.from_numpy(draw.numpy() * kept.numpy())
         return draw.view(torch.uint8).to(values.dtype).mul_(kept)  # several times as fast as torch.where
 
@@ -103,7 +110,7 @@ class InvertedDropout(_Mask):
 
 @register
 class InputDropout(_Mask):
-    """``nn.Dropout`` on the inputs."""
+    """``nn.Dropout`` on the inputs: zero each with probability ``rate``, and scale up the rest."""
 
     method = "input_dropout"
     stage = "input"
@@ -112,12 +119,13 @@ class InputDropout(_Mask):
 
     @classmethod
     def law(cls, level: float) -> Law:
+        """Return the law of the Gaussian input noise that has the same variance, which holds for many inputs."""
         return Law(std=math.sqrt(level / (1 - level)))
 
 
 @register
 class FeatureNoise(GaussianNoise):
-    """The same noise as ``GaussianNoise``, added to the features."""
+    """Add independent Gaussian noise of standard deviation ``std`` to the features, after the activation."""
 
     method = "feature_noise"
     stage = "features"
@@ -129,10 +137,11 @@ class FeatureNoise(GaussianNoise):
 
 @register
 class HalfNoise(GaussianNoise):
-    """``GaussianNoise`` on about half of the copies, so that the readout also sees clean ones."""
+    """Add Gaussian noise to the inputs of about half of the copies, so that the readout also sees clean ones."""
 
     method = "half_noise"
 
     def draw(self, shape: tuple[int, ...], device: torch.device, generator: torch.Generator | None) -> Tensor:
-        chosen = torch.rand(shape[0], *[1] * (len(shape) - 1), device=device, **drawn_by(generator)) < 0.5
-        return chosen * super().draw(shape, device, generator)
+        """Return standard normal noise in which each row is zeroed with probability 1/2."""
+        is_noisy = torch.rand(shape[0], *[1] * (len(shape) - 1), device=device, **drawn_by(generator)) < 0.5
+        return is_noisy * super().draw(shape, device, generator)

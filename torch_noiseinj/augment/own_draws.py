@@ -1,4 +1,4 @@
-"""Giving every sample a draw of its own, whatever a user's augmentation does with a batch.
+"""Giving every sample its own random draw, whatever a user's augmentation does with a batch.
 
 Many transforms, such as torchvision's, draw once for each call and treat the whole batch alike. Those must be called
 on one sample at a time. That is slow, so a function is first tried out, and gets whole batches if it can be shown to
@@ -7,9 +7,10 @@ draw only for each sample.
 
 import contextlib
 import enum
+import math
 import random
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,89 +22,113 @@ from torch_noiseinj._util.modules import seeded
 Batch = Any  # a tensor, or a list of texts
 Transform = Callable[[Batch], Batch]
 
-# torch makes normal numbers sixteen at a time, so only in such batches does each sample take equally many.
+# torch makes normal numbers sixteen at a time, so only in batches of such a size does each sample use equally many.
 _PROBE_SIZE = 16
+# A probe is split into so many calls. Two would not do: normal numbers come in pairs, so two use up no more than one.
+_PROBE_PARTS = 3
 _PROBE_SEEDS = 8  # a function that mixes samples in half of its calls escapes so many tries once in 256 times
-_GROUP_SIZE = 32
+_MIXING_PROBE_SIZE = 8  # the samples in each batch that tests whether a function mixes them
+_GROUP_SIZE = 32  # the most samples that a function which mixes them gets in one call
 
 
 class Calls(enum.Enum):
-    """How an augmentation is called."""
+    """How a user's augmentation must be called, so that every sample gets an independent random draw."""
 
     WHOLE_BATCH = "on whole batches"
     EACH_ALONE = "on each sample alone"
-    # For one that also looks at other samples, as mixup does: each sample is kept from a call of its own on its group.
+    # For a function that also looks at other samples, as mixup does. It is called on a group of samples once for each
+    # of them, and only that sample's result is kept from the call.
     EACH_IN_GROUP = "once for each sample of a group"
 
 
-def _copy_of(batch: Batch, positions: Iterable[int]) -> Batch:
-    """The samples at those positions, which wrap around the end of the batch."""
+class _ProbeResult(NamedTuple):
+    """The outcome of calling a transform on some batches in a row, from a fixed seed."""
+
+    last_result: Batch
+    next_numbers: tuple[float, ...]  # from the global generators; they show how many numbers the calls used up
+
+
+def _samples_at(batch: Batch, positions: Iterable[int]) -> Batch:
+    """Return a new batch with the samples at these ``positions``. Positions past the end wrap around."""
     wrapped = [position % len(batch) for position in positions]
     return batch[wrapped] if isinstance(batch, Tensor) else [batch[position] for position in wrapped]
 
 
-def _joined(parts: list[Batch]) -> Batch:
-    return torch.cat(parts) if isinstance(parts[0], Tensor) else [text for part in parts for text in part]
+def _concatenate(batches: list[Batch]) -> Batch:
+    return torch.cat(batches) if isinstance(batches[0], Tensor) else [text for batch in batches for text in batch]
 
 
 def _are_equal(first: Batch, second: Batch) -> bool:
     return torch.equal(first, second) if isinstance(first, Tensor) else first == second
 
 
-def _seeded_calls(transform: Transform, batches: list[Batch], seed: int) -> tuple[Batch, tuple[float, ...]]:
-    """The last result, and the numbers that the global generators would give next."""
-    device = getattr(batches[0], "device", CPU)
+def _probe(transform: Transform, batch: Batch, calls: Iterable[Iterable[int]], seed: int = 0) -> _ProbeResult:
+    """Seed the global generators, and call ``transform`` once for each list of positions in ``calls``.
+
+    Each call gets a copy of the samples at those positions in the ``batch``. The generators are restored afterwards.
+    """
+    device = getattr(batch, "device", CPU)
     with seeded(device, seed), torch.no_grad():
-        results = [transform(batch) for batch in batches]
-        upcoming = [float(torch.rand((), device=each)) for each in (CPU, device)]
-        return results[-1], (*upcoming, np.random.random(), random.random())
+        results = [transform(_samples_at(batch, positions)) for positions in calls]
+        from_torch = [float(torch.rand((), device=torch_device)) for torch_device in (CPU, device)]
+        return _ProbeResult(results[-1], (*from_torch, np.random.random(), random.random()))
 
 
 def _draws_only_per_sample(transform: Transform, batch: Batch) -> bool:
-    """Whether three calls on the thirds of a batch use up as many random numbers as one call on all of it.
+    """Whether ``transform`` draws random numbers only for each sample, and none for a call as a whole.
 
-    A draw for each call would show here even if it rarely has an effect. A generator of the function's own hides its
-    draws, but shows in results that the seed does not repeat.
+    If so, three calls on the thirds of a batch use up as many random numbers as one call on all of it. That reveals a
+    draw for each call even if it rarely has an effect. A transform with a private generator hides its draws, but gives
+    different results from the same seed, and is refused for that.
     """
-    # Two calls would not do: normal numbers come in pairs, so two of them use up no more than one.
-    whole, thirds = range(3 * _PROBE_SIZE), np.arange(3 * _PROBE_SIZE).reshape(3, -1).tolist()
-    result, upcoming = _seeded_calls(transform, [_copy_of(batch, whole)], 0)
-    if upcoming != _seeded_calls(transform, [_copy_of(batch, third) for third in thirds], 0)[1]:
+    whole = range(_PROBE_PARTS * _PROBE_SIZE)
+    parts = [whole[start : start + _PROBE_SIZE] for start in whole[::_PROBE_SIZE]]
+    in_one_call = _probe(transform, batch, [whole])
+    if in_one_call.next_numbers != _probe(transform, batch, parts).next_numbers:
         return False
-    repeats = (_seeded_calls(transform, [_copy_of(batch, whole)], 0)[0] for _ in range(_PROBE_SEEDS))
-    return all(_are_equal(result, again) for again in repeats)
+    repeats = (_probe(transform, batch, [whole]) for _ in range(_PROBE_SEEDS))
+    return all(_are_equal(in_one_call.last_result, repeat.last_result) for repeat in repeats)
 
 
 def _works_on_one_sample(transform: Transform, batch: Batch) -> bool:
-    """Whether it takes a batch of one, and makes the same of a sample whichever others come with it."""
+    """Whether ``transform`` accepts a batch of one sample, and a sample's result does not depend on the others."""
     try:
-        _seeded_calls(transform, [_copy_of(batch, [0])], 0)
+        _probe(transform, batch, [[0]])
     except (RuntimeError, ValueError, IndexError):
         return False
     for seed in range(_PROBE_SEEDS):
-        companies = range(seed, seed + 8), [seed] * 8
-        among_others, alone = (_seeded_calls(transform, [_copy_of(batch, each)], seed)[0][:1] for each in companies)
-        if not _are_equal(among_others, alone):
+        first = seed  # each try looks at another sample
+        among_others = _probe(transform, batch, [range(first, first + _MIXING_PROBE_SIZE)], seed)
+        among_its_repeats = _probe(transform, batch, [[first] * _MIXING_PROBE_SIZE], seed)
+        if not _are_equal(among_others.last_result[:1], among_its_repeats.last_result[:1]):
             return False
     return True
 
 
-def find_calls(transform: Transform, batch: Batch) -> Calls:
-    """Try a function on the samples of a batch. The global generators are left as they were."""
+def choose_calls(transform: Transform, batch: Batch) -> Calls:
+    """Try ``transform`` on samples of the ``batch``, and return the fastest way to give each sample its own draw.
+
+    The global random generators are left as they were.
+    """
     if _draws_only_per_sample(transform, batch):
         return Calls.WHOLE_BATCH
-    if isinstance(batch, Tensor) and batch.device != CPU:  # a GPU's generator counts calls, and not numbers
+    # A GPU's generator advances with each call and not with each number, so the test is repeated on the CPU.
+    if isinstance(batch, Tensor) and batch.device != CPU:
         with contextlib.suppress(RuntimeError, TypeError):
-            if _draws_only_per_sample(transform, batch[: 3 * _PROBE_SIZE].cpu()):
+            if _draws_only_per_sample(transform, batch[: _PROBE_PARTS * _PROBE_SIZE].cpu()):
                 return Calls.WHOLE_BATCH
     return Calls.EACH_ALONE if _works_on_one_sample(transform, batch) else Calls.EACH_IN_GROUP
 
 
-def transformed(transform: Transform, batch: Batch, calls: Calls) -> Batch:
-    """The batch, augmented by those ``calls``."""
+def transform_with_calls(transform: Transform, batch: Batch, calls: Calls) -> Batch:
+    """Apply ``transform`` to the ``batch`` as ``calls`` says: whole, each sample alone, or each within its group."""
     if calls is Calls.WHOLE_BATCH:
         return transform(batch)
     if calls is Calls.EACH_ALONE:
-        return _joined([transform(_copy_of(batch, [position])) for position in range(len(batch))])
-    groups = np.array_split(np.arange(len(batch)), -(-len(batch) // _GROUP_SIZE))
-    return _joined([transform(_copy_of(batch, group))[i : i + 1] for group in groups for i in range(len(group))])
+        return _concatenate([transform(_samples_at(batch, [position])) for position in range(len(batch))])
+    results = []
+    for group in np.array_split(np.arange(len(batch)), math.ceil(len(batch) / _GROUP_SIZE)):
+        for member in range(len(group)):
+            transformed_group = transform(_samples_at(batch, group))
+            results.append(transformed_group[member : member + 1])
+    return _concatenate(results)
