@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from torch_noiseinj._util.checks import check_count, check_number
-from torch_noiseinj._util.claims import overridden
 from torch_noiseinj._util.devices import CPU
+from torch_noiseinj._util.overrides import overridden
 from torch_noiseinj._util.tensors import as_tensor
 from torch_noiseinj.activations import Activation, Function, get_activation, unwrapped
 from torch_noiseinj.augment import check_augmentation

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from torch_noiseinj._util.checks import check_choice, check_number
-from torch_noiseinj._util.claims import overridden
 from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.modules import seeded
+from torch_noiseinj._util.overrides import overridden
 from torch_noiseinj.activations import ACTIVATIONS
 
 # For each teacher, E y², E[y·s] and E y, where y is the label without noise of a standard normal score s.

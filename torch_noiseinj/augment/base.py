@@ -16,9 +16,9 @@ import torch
 from torch import Tensor, nn
 
 from torch_noiseinj._util.checks import Array, check_range, single
-from torch_noiseinj._util.claims import overridden, owner
 from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.modules import seeded
+from torch_noiseinj._util.overrides import overridden, owner
 from torch_noiseinj._util.user_code import on_a_working_device
 from torch_noiseinj.augment.own_draws import Calls, choose_calls, transform_with_calls
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from torch_noiseinj._util.claims import overridden, owner
+from torch_noiseinj._util.overrides import overridden, owner
 
 
 @dataclass(frozen=True)

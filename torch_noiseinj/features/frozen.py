@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self, cast
 import torch
 from torch import Tensor
 
-from torch_noiseinj._util.claims import class_of
+from torch_noiseinj._util.overrides import class_of
 from torch_noiseinj.activations import ACTIVATIONS, Activation
 from torch_noiseinj.features.base import FeatureMap
 from torch_noiseinj.features.encoders import load_encoder

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from torch_noiseinj._util.checks import check_choice
-from torch_noiseinj._util.claims import class_of, overridden
 from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.memory import check_memory
+from torch_noiseinj._util.overrides import class_of, overridden
 from torch_noiseinj._util.products import product
 from torch_noiseinj._util.streams import Stream, numpy_stream
 from torch_noiseinj.activations import Activation, get_activation

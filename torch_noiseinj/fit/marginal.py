@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from torch_noiseinj._util.claims import class_of
+from torch_noiseinj._util.overrides import class_of
 from torch_noiseinj.activations import ACTIVATIONS, Activation
 from torch_noiseinj.augment.base import Augmentation, Law, check_has_law, law_of
 from torch_noiseinj.features import FeatureMap, Identity, as_layer, check_is_layer, is_layer, with_preactivations

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.func import functional_call
 
-from torch_noiseinj._util.claims import overridden
 from torch_noiseinj._util.modules import in_mode, seeded
+from torch_noiseinj._util.overrides import overridden
 from torch_noiseinj.activations import get_activation
 from torch_noiseinj.augment import Augmentation
 from torch_noiseinj.errors import AssumptionWarning

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from torch_noiseinj._util.checks import Array, check_choice, check_copies, check_range
-from torch_noiseinj._util.claims import overridden, owner
 from torch_noiseinj._util.devices import CPU
+from torch_noiseinj._util.overrides import overridden, owner
 from torch_noiseinj._util.tensors import as_tensor
 from torch_noiseinj.activations import Activation, Function, get_activation
 from torch_noiseinj.augment import Augmentation, GaussianNoise
