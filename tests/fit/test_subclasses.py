@@ -290,7 +290,10 @@ def test_a_subclass_can_state_its_own_law():
         ({"forward": lambda self, values: values[1:]}, "Own must keep the shape"),
         ({"forward": lambda self, values: values / 0}, "Own returned NaN"),
         ({"stage": "output"}, "unknown Own.stage 'output'"),
-        ({"law": classmethod(lambda cls, level: ni.Dropout.law(0.5)._replace(std=1))}, "law of Own must have std"),
+        (
+            {"law": classmethod(lambda cls, level: ni.Dropout.law(0.5)._replace(std=1))},
+            "Own.law returned .* may set only std",
+        ),
         (
             {"stage": "features", "law": classmethod(lambda cls, level: ni.GaussianNoise.law(level))},
             "at stage 'features'",

@@ -301,7 +301,7 @@ def law_at(augmentation: Augmentation, level: float) -> Law:
         suits_stage = law.std == 0 and (law.drop > 0 or law.gain == 1)
     if not suits_stage:
         raise ValueError(
-            f"{type(augmentation).__name__}.law returned {law}, which cannot hold at the stage {augmentation.stage!r}. "
+            f"{type(augmentation).__name__}.law returned {law}, which cannot hold at stage {augmentation.stage!r}. "
             "At the input stage, a law may set only std. At a later stage it may not set std, and may set gain only "
             "together with drop"
         )
