@@ -42,12 +42,12 @@ class Teacher:
             return
         if self.classifies and self.noise_std:
             raise ValueError(
-                "noise_std is only for the relu and identity teachers. For noisy labels from the sign teacher, set "
+                "noise_std is for the relu and identity teachers. For noisy labels from the sign teacher, set "
                 "flip_prob instead"
             )
         if not self.classifies and self.flip_prob:
             raise ValueError(
-                f"flip_prob is only for the sign teacher. For noisy labels from the {self.name} teacher, set noise_std "
+                f"flip_prob is for the sign teacher. For noisy labels from the {self.name} teacher, set noise_std "
                 "instead"
             )
 
