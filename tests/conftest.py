@@ -10,7 +10,7 @@ from hydra._internal.hydra import Hydra
 from PIL import Image
 
 from runs import run
-from torch_noiseinj.report import plots
+from torch_noiseinj.report.figures import plots
 from torch_noiseinj.run.trial import Trials
 
 # The tests run in parallel processes, where thread pools only get in each other's way.

@@ -1,5 +1,4 @@
 import math
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,8 +9,12 @@ from sklearn.datasets import load_breast_cancer
 import torch_noiseinj as ni
 from runs import run, stored, table
 from torch_noiseinj import cli
+from torch_noiseinj.analysis.estimates import estimate
+from torch_noiseinj.analysis.findings import analyse
 from torch_noiseinj.analysis.gains import validated_gain
-from torch_noiseinj.analysis.rows import estimate, make_rows
+from torch_noiseinj.analysis.ranking import Caveat, Outcome
+from torch_noiseinj.analysis.recommendation import Reason
+from torch_noiseinj.analysis.rows import make_rows
 from torch_noiseinj.tables import load_model
 
 RUN = ["data=table", "data.path=t.csv", "data.target=y", "methods=[none,noise]", "copies=4", "trials=3", "device=cpu"]
@@ -33,21 +36,30 @@ def recommended():
     return row
 
 
-def test_strength_0_is_plain_ridge(capsys):
+def conclusions():
+    """Return the one ranking and the one recommendation of the run in ``out``."""
+    findings = analyse(stored())
+    (ranking,), (recommendation,) = findings.rankings, findings.recommendations
+    return ranking, recommendation
+
+
+def test_strength_0_is_plain_ridge():
     run(*RUN, "num_features=40", "tuning.std=[0,30]")
-    printed = capsys.readouterr().out
-    assert "noise does not help here" in printed and "Recommended: plain ridge" in printed
+    ranking, recommendation = conclusions()
+    assert "noise" in ranking.unhelpful_methods and ranking.verdict.outcome is Outcome.ALL_PLAIN
+    assert (recommendation.point.method, recommendation.reason) == ("none", Reason.ALL_CHOSE_ZERO)
     assert (recommended().method, recommended().rank) == ("tuned plain ridge", 1)
     assert table("out/verdict.csv").loc[1, ["gain", "gain_low", "gain_high"]].tolist() == [0, 0, 0]
 
 
 def test_a_method_that_is_clearly_better_is_recommended_with_a_caveat_at_a_fixed_ridge(capsys):
     run(*RUN, "num_features=120", "ridge=1e-5", "tuning.std=[0.1,0.5]")
-    printed = capsys.readouterr().out
-    assert (
-        "Recommended: noise at strength 0.5, ridge 1e-05" in printed and "tuned plain ridge may do as well" in printed
-    )
+    ranking, recommendation = conclusions()
+    assert recommendation.point.values(("method", "level", "ridge")) == ("noise", 0.5, 1e-5)
+    assert (recommendation.reason, ranking.caveat) == (Reason.BEATS_PLAIN, Caveat.FIXED_RIDGE)
     assert recommended().method == "noise"
+    printed = capsys.readouterr().out  # the advice and its caveat must reach the user
+    assert "Recommended: noise at strength 0.5, ridge 1e-05" in printed and "set ridge=tuned" in printed
 
 
 def coin_flips(seed, rows=5000):
@@ -69,7 +81,8 @@ def test_the_interval_of_the_recommendation_widens_with_the_number_of_methods():
     alone, among_three = (validated_gain(best, plain, count) for count in (1, 3))
     ratio = (among_three.high - among_three.mean) / (alone.high - alone.mean)
     assert ratio == pytest.approx(stats.t.ppf(1 - 0.025 / 3, 19) / stats.t.ppf(0.975, 19))
-    assert among_three.text(best) in Path("out/summary.txt").read_text()
+    _, recommendation = conclusions()
+    assert (recommendation.gain, recommendation.comparisons) == (among_three, 3)
 
 
 @pytest.mark.parametrize("methods", ["[none,noise]", "noise"])
@@ -80,8 +93,10 @@ def test_no_method_is_recommended_where_there_is_no_useful_model(methods):
     run(*keys, out="without_baselines")
     assert table("without_baselines/verdict.csv").query("recommended").method.tolist() == ["noise std=0.5"]
     run(*keys, "baselines=true")
-    text = Path("out/summary.txt").read_text()
-    assert "no useful model" in text and "Recommended: noise" not in text
+    findings = analyse(stored())
+    (comparison,), (recommendation,) = findings.baselines.values(), findings.recommendations
+    assert comparison.has_no_useful_model
+    assert recommendation.reason is (Reason.NOTHING_TO_RECOMMEND if methods == "noise" else Reason.NO_USEFUL_MODEL)
     assert "noise std=0.5" not in table("out/verdict.csv").query("recommended == True").method.tolist()
 
 

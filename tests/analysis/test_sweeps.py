@@ -12,6 +12,8 @@ from scipy import stats
 
 import torch_noiseinj as ni
 from runs import TINY, events, hparams, in_subprocess, noiseinj, run, stored, table
+from torch_noiseinj.analysis.sweep import analyse_sweep
+from torch_noiseinj.run.sweeps import read_sweep
 
 STORED = Path(__file__).parents[1] / "stored" / "format1"
 SWEEP = "-m", *TINY, "methods=noise,dropout", "activation=relu,tanh", "seed=0,1"
@@ -22,6 +24,10 @@ REAL = "data=diabetes", "num_features=20", "copies=2", "trials=3", "learning_cur
 def errors(folders, position):
     """Of each trial, straight from the records."""
     return np.array([each.scores["test_error"] for f in folders for each in stored(f).measurements[position].values()])
+
+
+def findings_of(*folders):
+    return analyse_sweep(read_sweep(list(map(Path, folders))))
 
 
 def job_folders(method, activation):
@@ -96,9 +102,33 @@ def test_settings_with_other_seeds_are_paired_on_the_shared_ones(finished):
     shutil.rmtree(job_folders("dropout", "tanh")[1])
     result = ni.load_run("out")
     pairs = result.tables["differences"]
-    assert set(pairs.trials) == {3, 6} and "| trials |" in result.to_markdown()
+    assert set(pairs.trials) == {3, 6} and "trials" in result.to_markdown().splitlines()[0]
     np.testing.assert_allclose(pairs.gain, pairs.reference_score - pairs.score, atol=1e-7)
-    assert "Not every setting has every seed" in result.verdict and "3 to 6 trials, ±" in result.verdict
+    assert not findings_of("out").has_every_seed_everywhere and set(result.table.trials) == {3, 6}
+
+
+@pytest.mark.parametrize(
+    ("key", "values"), [("loss", ["squared", "logistic"]), ("features", ["random", "identity"]), ("bias_std", [0, 1])]
+)
+def test_differences_tell_apart_the_models_that_each_job_lists(key, values):
+    run("-m", *POINT, "methods=none", "ridge=0.1,1", f"{key}=[{values[0]},{values[1]}]")
+    pairs = table("out/differences.csv")
+    assert pairs[key].tolist() == values and pairs.gain.nunique() == 2
+    effects = findings_of("out").effects
+    assert [dict(effect.context)[key] for effect in effects] == values
+    assert [effect.differences[0].gain.mean for effect in effects] == pytest.approx(pairs.gain.tolist())
+    printed = [line for line in ni.load_run("out").verdict.splitlines() if "ridge=1 against ridge=0.1" in line]
+    assert all(f"{key}={value}" in line for value, line in zip(values, printed, strict=True))
+
+
+def test_the_measurements_of_a_sweep_give_its_means(finished):
+    finished(*SWEEP)
+    run("-m", *POINT, "input_dim=10,20", "seed=0,1", out="variants")
+    for result in map(ni.load_run, ("out", "variants")):
+        by_setting = result.measurements.query("quantity == 'test_error'").groupby("setting")
+        np.testing.assert_allclose(by_setting.value.mean(), result.table.test_error, rtol=1e-7)
+        assert by_setting.method.first().tolist() == result.table.method.tolist()
+        assert set(by_setting.trial.nunique()) == {6}
 
 
 def test_swept_lists_of_points_are_not_paired_by_position():
@@ -149,9 +179,10 @@ def test_other_contents_under_the_same_keys_stay_apart():
 def test_jobs_with_other_schemes_get_no_recommendation():
     keys = "data=breast_cancer", *REAL[1:], "methods=none", "tuning.ridge=[0.1,1]"
     noiseinj("-m", *keys, "activation=relu,tanh", "out=out")
-    assert "Recommended: plain ridge" in ni.load_run("out").verdict
+    (variant,) = findings_of("out").variants
+    assert [recommendation.point.method for recommendation in variant.findings.recommendations] == ["none"]
     noiseinj(*keys, "loss=logistic", "out=folds")
-    assert "Recommended" not in ni.load_run(["out", "folds"]).verdict
+    assert not any(variant.findings.recommendations for variant in findings_of("out", "folds").variants)
 
 
 def test_a_failed_job_is_named_and_the_others_are_merged(capsys):

@@ -31,7 +31,7 @@ DRIVER = """
 import gc, json, sys
 gc.disable()  # while the libraries load
 from torch_noiseinj import cli
-from torch_noiseinj.report import plots
+from torch_noiseinj.report.figures import plots
 gc.enable()
 gc.freeze()
 assert "copy" in cli.command.CONF.parts

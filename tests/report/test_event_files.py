@@ -15,8 +15,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch.utils.tensorboard.summary import scalar
 
 from runs import TINY, events, noiseinj, run, stored
-from torch_noiseinj.report.event_files import write_runs
 from torch_noiseinj.report.render import render
+from torch_noiseinj.report.tensorboard.event_files import write_runs
 
 
 def report(*values):

@@ -14,7 +14,8 @@ from scipy import stats
 
 import torch_noiseinj as ni
 from runs import TINY, noiseinj, run, stored, table
-from torch_noiseinj.report.typeset import Numbers, Table
+from torch_noiseinj.report.tables.typeset import NumberCell, TypesetTable
+from torch_noiseinj.report.text.formatting import aligned_table
 
 REAL = "data=diabetes", "num_features=30", "copies=3", "trials=4", "learning_curves=false", "baselines=false"
 AWKWARD = [r"\input{x}", "50% & $5_a^2$ ~#", "[1]", "*a* `b` <i>c</i> | d", 'Łódź--"x"', "![x](y) &amp;"]
@@ -126,20 +127,30 @@ def test_the_tables_hold_the_results(finished):
 
 
 def test_text_stays_text_in_markdown():
-    assert cells(Table(["a|b"], [[each] for each in AWKWARD]).markdown()) == ["a|b", *AWKWARD]
+    assert cells(TypesetTable(["a|b"], [[each] for each in AWKWARD]).markdown()) == ["a|b", *AWKWARD]
+
+
+def test_text_that_looks_like_a_number_or_a_rule_stays_text():
+    names = ["007", "1e3", "nan", "True", r"\hline"]
+    typeset = TypesetTable(["name"], [[name] for name in names])
+    assert cells(typeset.markdown()) == ["name", *names]
+    assert all(name in typeset.latex() for name in (*names[:-1], r"\textbackslash{}hline", r"\bottomrule"))
+    assert aligned_table(["name"], typeset.lines).split() == ["name", *names]
 
 
 def test_text_stays_text_in_latex():
-    latex = Table(["name"], [[each] for each in AWKWARD]).latex().split("midrule\n")[1].splitlines()[: len(AWKWARD)]
+    latex = (
+        TypesetTable(["name"], [[each] for each in AWKWARD]).latex().split("midrule\n")[1].splitlines()[: len(AWKWARD)]
+    )
     for line in latex:
         assert not re.search(r"[\\$%&#_^~<>|]|^[\[*]", re.sub(r"\\text[a-z]+|\\char|\\[&%$#_{}]| \\\\$", "", line))
-    assert r"$1.5\cdot 10^{-7} \pm \infty$" in Table(["x"], [[Numbers("1.5e-07 ± inf")]]).latex()
+    assert r"$1.5\cdot 10^{-7} \pm \infty$" in TypesetTable(["x"], [[NumberCell("1.5e-07 ± inf")]]).latex()
 
 
 @pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs LaTeX and Poppler")
 def test_the_latex_compiles(finished):
     finished(*TINY)
-    body = Table(["name"], [[each] for each in AWKWARD]).latex() + r"\input{out/results.tex}"
+    body = TypesetTable(["name"], [[each] for each in AWKWARD]).latex() + r"\input{out/results.tex}"
     Path("a.tex").write_text(
         rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
     )

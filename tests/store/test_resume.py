@@ -136,7 +136,7 @@ from hydra._internal.hydra import Hydra
 from torch_noiseinj import cli
 from torch_noiseinj.cli import job
 from torch_noiseinj.run import schedule
-from torch_noiseinj.report import plots
+from torch_noiseinj.report.figures import plots
 schedule.LIVE_SECONDS = 0
 Hydra.get_mode = lambda *_, **__: None
 gc.freeze()

@@ -2,13 +2,15 @@
 
 import csv
 import io
+import itertools
+import math
 import os
 import re
 import tokenize
 import uuid
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
@@ -37,20 +39,29 @@ def write_atomically(path: Path, contents: bytes | str) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _cell(value: Any) -> Any:
+def cell_text(value: Any) -> str:
+    """Return a value as the text of a table's cell. Floats get 15 digits, and NaN and ``None`` give empty text."""
     if isinstance(value, float):
-        return "" if value != value else f"{value:.15g}"
-    if isinstance(value, str) and _FORMULA.match(value):
-        return "'" + value  # a spreadsheet would run it as a formula
-    return value
+        return "" if math.isnan(value) else f"{value:.15g}"
+    return "" if value is None else str(value)
 
 
-def csv_text(rows: Iterable[Mapping[str, Any]]) -> str:
-    """Rows with the same keys as CSV. NaN and ``None`` become empty cells."""
-    text = io.StringIO()
+def _csv_cell(value: Any) -> str:
+    """Return a value as a CSV cell. Text that a spreadsheet would run as a formula gets a quote in front."""
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else cell_text(value)
+
+
+def column_names(rows: Iterable[Mapping[str, Any]]) -> list[str]:
+    """Return every key that any of the rows has, in the order of first appearance."""
+    return list(dict.fromkeys(itertools.chain.from_iterable(rows)))
+
+
+def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Return rows as CSV, under a header with their keys. NaN, ``None`` and missing keys become empty cells."""
+    if not rows:
+        return ""
+    text, names = io.StringIO(), column_names(rows)
     writer = csv.writer(text, lineterminator="\n")
-    for number, row in enumerate(rows):
-        if number == 0:
-            writer.writerow(map(_cell, row))
-        writer.writerow(map(_cell, row.values()))
+    writer.writerow(map(_csv_cell, names))
+    writer.writerows(map(_csv_cell, map(row.get, names)) for row in rows)
     return text.getvalue()

@@ -1,6 +1,7 @@
 """How the points of a run divide into facets, series and an x axis. The reports put words to it."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from torch_noiseinj._util.grouping import group_by
@@ -8,8 +9,13 @@ from torch_noiseinj.config.points import FACET_FIELDS, Point
 from torch_noiseinj.config.types import TUNED
 from torch_noiseinj.store.records import RunRecord
 
+# What a chart can have on its x axis. Of two that have equally many values, the earlier is chosen.
 AXES = ("features_per_sample", "samples_per_dim", "copies", "level", "ridge")
-NO_AXIS = "method"
+NO_AXIS = "method"  # nothing varies within a method, so the methods stand side by side
+
+# An axis is logarithmic if its values span more than this factor, and their median is below this share of the largest.
+_LOGARITHMIC_SPAN = 10
+_LOGARITHMIC_MEDIAN = 0.35
 
 
 class Term(NamedTuple):
@@ -20,21 +26,34 @@ class Term(NamedTuple):
 
 
 class Series(NamedTuple):
+    """The points of one method that differ only along the x axis, and so form one curve."""
+
     method: str
     formulation: str
     terms: tuple[Term, ...]  # what sets it apart from the facet's other series
     points: list[int]  # positions among the run's points, in ascending order of x
     x: list[float] | None  # None: one point, which has no place on the axis
 
+    @property
+    def identity(self) -> tuple[str, str, tuple[Term, ...]]:
+        """What tells this series from the others in its chart."""
+        return self.method, self.formulation, self.terms
+
+    def with_terms(self, terms: Iterable[Term]) -> "Series":
+        """Return this series with further terms after its own."""
+        return self._replace(terms=(*self.terms, *terms))
+
 
 class Facet(NamedTuple):
-    names: list[str]  # what sets it apart from the other facets
+    """The points that share a model and a test condition, and so are compared in one chart."""
+
+    terms: tuple[Term, ...]  # what sets it apart from the other facets
     axis: str
     series: list[Series]
 
 
 def coordinate(point: Point, axis: str) -> Any:
-    """What the configuration asked for along ``axis``; ``None`` where the axis does not apply."""
+    """Return the point's value on ``axis`` as it was asked for: a number, ``"tuned"``, or ``None`` if it has none."""
     if (axis == "copies" and point.method == "none") or (axis == "level" and not point.level_name):
         return None
     if getattr(point, f"{axis}_tuned", False):
@@ -43,6 +62,7 @@ def coordinate(point: Point, axis: str) -> Any:
 
 
 def term(point: Point, axis: str) -> Term:
+    """Return the point's coordinate along ``axis``, under the key by which the user set it, such as ``std``."""
     key = axis
     if axis == "level":
         key = point.level_name
@@ -51,65 +71,85 @@ def term(point: Point, axis: str) -> Term:
     return Term(key, coordinate(point, axis))
 
 
+def place_on_axis(facet: Facet, series: Series, point: Point) -> Term | None:
+    """Return where a point lies on its facet's x axis, or ``None`` if it has no place there."""
+    return None if series.x is None else term(point, facet.axis)
+
+
 def is_logarithmic(axis: str, x: list[float]) -> bool:
-    """Whether the ascending ``x`` are better spread on a logarithmic axis."""
+    """Return whether the ascending values ``x`` are better spread on a logarithmic axis."""
     positive = [value for value in x if value > 0]
     if axis == "nu" or len(positive) < 3:
         return axis == "ridge" and len(positive) == 2
-    middle = positive[len(positive) // 2]
-    return positive[-1] > 10 * positive[0] and middle < 0.35 * positive[-1]
+    smallest, median, largest = positive[0], positive[len(positive) // 2], positive[-1]
+    return largest > _LOGARITHMIC_SPAN * smallest and median < _LOGARITHMIC_MEDIAN * largest
 
 
-def _on_axis(point: Point, axis: str) -> bool:
+def _is_on_axis(point: Point, axis: str) -> bool:
+    """Return whether the point has a fixed, finite coordinate along ``axis``."""
     return axis != NO_AXIS and coordinate(point, axis) not in (None, TUNED, math.inf)
 
 
 def _choose_axis(points: list[Point], asked: str | None) -> str:
-    """The axis that was asked for if it applies, or else the key that takes the most values within a method."""
-    if asked is not None and any(_on_axis(point, asked) for point in points):
+    """Return the axis that was asked for if it applies, or else the one with the most values within a method."""
+    if asked is not None and any(_is_on_axis(point, asked) for point in points):
         return asked
     methods = group_by(points, lambda point: point.method).values()
 
-    def count(axis: str) -> int:
-        return max(len({coordinate(p, axis) for p in group if _on_axis(p, axis)}) for group in methods)
+    def most_values(axis: str) -> int:
+        return max(len({coordinate(p, axis) for p in group if _is_on_axis(p, axis)}) for group in methods)
 
-    axis = max(AXES, key=count)
-    return axis if count(axis) > 1 else NO_AXIS
+    axis = max(AXES, key=most_values)
+    return axis if most_values(axis) > 1 else NO_AXIS
 
 
-def _series(points: dict[int, Point], axis: str) -> list[Series]:
-    others = [each for each in AXES if each != "level"]
-    varying = ["level", *(each for each in others if len({coordinate(p, each) for p in points.values()} - {None}) > 1)]
+def _divide_into_series(points: dict[int, Point], x_axis: str) -> list[Series]:
+    """Group a facet's points, given by their positions in the run, into series that vary only along ``x_axis``."""
 
-    def identity(index: int) -> tuple[str, str, tuple[Term, ...]]:
-        point = points[index]
-        named = [each for each in varying if coordinate(point, each) is not None]
-        if _on_axis(point, axis):
-            named = [each for each in named if each != axis]
+    def varies(axis: str) -> bool:
+        return len({coordinate(point, axis) for point in points.values()} - {None}) > 1
+
+    # A series is always named by its strength, and by the other keys only if they vary.
+    naming_axes = ["level", *(axis for axis in AXES if axis != "level" and varies(axis))]
+
+    def series_identity(position: int) -> tuple[str, str, tuple[Term, ...]]:
+        point = points[position]
+        axes = [axis for axis in naming_axes if coordinate(point, axis) is not None]
+        if _is_on_axis(point, x_axis):
+            axes = [axis for axis in axes if axis != x_axis]
         if point.formulation == "limiting":
-            named = [each for each in named if each != "copies"]
-        return point.method, point.formulation, tuple(term(point, each) for each in named)
+            axes = [axis for axis in axes if axis != "copies"]
+        return point.method, point.formulation, tuple(term(point, axis) for axis in axes)
 
     series = []
-    for shared, members in group_by(points, identity).items():
+    for identity, positions in group_by(points, series_identity).items():
         x = None
-        if _on_axis(points[members[0]], axis):
-            members.sort(key=lambda index: getattr(points[index], axis))
-            x = [getattr(points[index], axis) for index in members]
-        series.append(Series(*shared, members, x))
+        if _is_on_axis(points[positions[0]], x_axis):
+            positions.sort(key=lambda position: getattr(points[position], x_axis))
+            x = [getattr(points[position], x_axis) for position in positions]
+        series.append(Series(*identity, positions, x))
     return series
 
 
+def varying_fields(points: list[Point], fields: Iterable[str]) -> list[str]:
+    """Return those ``fields`` that have more than one value among the points, not counting ``None``."""
+    return [name for name in fields if len({getattr(point, name) for point in points} - {None}) > 1]
+
+
+def facet_terms(point: Point, fields: list[str]) -> tuple[Term, ...]:
+    """Return the point's values of ``fields``, without those that do not apply to it."""
+    unused_condition = "test_std" if point.corruption else "corruption"
+    terms = (Term(name, getattr(point, name)) for name in fields if name != unused_condition)
+    return tuple(term for term in terms if term.value is not None)
+
+
 def make_facets(run: RunRecord) -> list[Facet]:
-    varying = [name for name in FACET_FIELDS if len({getattr(point, name) for point in run.points} - {None}) > 1]
-    groups = group_by(enumerate(run.points), lambda item: tuple(getattr(item[1], name) for name in FACET_FIELDS))
+    """Divide the run's points into facets, choose an x axis for each, and divide each into series."""
+    grid, naming_fields = run.config.grid, varying_fields(run.points, FACET_FIELDS)
     facets = []
-    for members in groups.values():
+    for members in group_by(enumerate(run.points), lambda member: member[1].values(FACET_FIELDS)).values():
         points, first = dict(members), members[0][1]
-        asked = run.config.grid.x_axis or (run.config.grid.panels[first.panel].x_axis if first.panel else None)
-        axis = _choose_axis(list(points.values()), asked)
-        values = {name: getattr(first, name) for name in varying if getattr(first, name) is not None}
-        values.pop("test_std" if first.corruption else "corruption", None)
-        names = [value if isinstance(value, str) else f"{name}={value:.10g}" for name, value in values.items()]
-        facets.append(Facet(names, axis, _series(points, axis)))
+        asked_axis = grid.x_axis or (grid.panels[first.panel].x_axis if first.panel else None)
+        axis = _choose_axis(list(points.values()), asked_axis)
+        facets.append(Facet(facet_terms(first, naming_fields), axis, _divide_into_series(points, axis)))
     return facets

@@ -1,170 +1,142 @@
-"""One row for each point: the mean over the trials, its standard error, and the prediction."""
+"""The result at each point of a run: the mean over the trials, its standard error, and the prediction."""
 
 import collections
 import math
 import statistics
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from torch_noiseinj._util.checks import Array, required
 from torch_noiseinj._util.grouping import group_by
-from torch_noiseinj.config.points import FACET_FIELDS, Point
-from torch_noiseinj.config.quantities import PREDICTED, TEST_ERROR, without_block
+from torch_noiseinj.analysis.estimates import ROUNDING, Estimate, estimate, rounded
+from torch_noiseinj.analysis.layout import Facet, Series
+from torch_noiseinj.analysis.measurements import DISTANCE, MeasurementTable, TrialScores, estimated
+from torch_noiseinj.config.key import Role
+from torch_noiseinj.config.points import FACET_FIELDS, SWEPT_KEYS, Point
 from torch_noiseinj.config.user_code import Custom
-from torch_noiseinj.samples.partitions import BLOCKS
 from torch_noiseinj.store.records import APPROXIMATE, Measurement, Prediction, Results, RunRecord
 
-AGREEMENT_RULE = "3 standard errors + 3% + 0.001"
-_ROUNDING = 1e-11  # numbers that differ by less than this share of their size are the same
+_PROBLEM_FIELDS = (*FACET_FIELDS, *(name for name, key in SWEPT_KEYS.items() if key.role is Role.SIZE))
+# How a point regularises, apart from its strength and its ridge, which may differ between its trials.
+_METHOD_FIELDS = (
+    "method",
+    *(name for name, key in SWEPT_KEYS.items() if key.role is Role.TREATMENT and name != "ridge"),
+)
 
 
-class Estimate(NamedTuple):
-    """NaN stands for what too few trials cannot give."""
+class EdgeChoice(NamedTuple):
+    """A tuned value that is the lowest or the highest of its candidates, so that a better one may lie beyond them."""
 
-    mean: float
-    se: float
-
-
-def jackknife_variance(without_blocks: Array) -> float:
-    """The variance of a score, from its values without each block. NaN stands for a block that does not exist."""
-    values = without_blocks[~np.isnan(without_blocks)]
-    return float(values.var() * (len(values) - 1)) if len(values) else 0.0
-
-
-def mean_without_rounding(values: Array) -> float:
-    """Values that cancel give exactly 0."""
-    mean = float(values.mean())
-    return 0.0 if abs(mean) < _ROUNDING * np.abs(values).max() else mean
-
-
-def estimate(values: Any, overlap: float = 0.0, has_same_test_rows: bool = False) -> Estimate:
-    """From a value in each trial, which may be followed by its values without each block of the trial's test rows.
-
-    Random splits of one table share rows. Nadeau and Bengio's correction adds ``overlap`` = test/training rows.
-    """
-    if not len(values):
-        return Estimate(math.nan, math.nan)
-    table = np.asarray(values, dtype=np.float64).reshape(len(values), -1)
-    scores, without_blocks = table[:, 0], table[:, 1:]
-    if len(scores) == 1:
-        return Estimate(float(scores[0]), math.nan)
-    spread = scores.var(ddof=1)
-    if has_same_test_rows:  # then the trials do not show how much the choice of those rows matters
-        variance = spread / len(scores) + jackknife_variance(without_blocks.mean(0))
-    else:
-        # The overlap stands for the chance in the table itself, which no number of trials removes. The spread between
-        # trials understates that: stratified splits all have the table's class shares, though these are a sample too.
-        # So it counts as no less than the spread that drawing the test rows at random would give.
-        by_test_rows = np.mean([jackknife_variance(each) for each in without_blocks]) / (1 + overlap)
-        variance = spread / len(scores) + overlap * max(spread, by_test_rows)
-    return Estimate(mean_without_rounding(scores), math.sqrt(variance))
-
-
-def with_blocks(run: RunRecord, scores: dict[str, float], quantity: str) -> Array:
-    """One trial's part in ``estimate``, with NaN for what the trial did not store."""
-    names = [quantity, *(without_block(quantity, block) for block in range(BLOCKS if run.data.own_size else 0))]
-    return np.array([scores.get(name, math.nan) for name in names])
-
-
-def agrees(measured: Estimate, predicted: float) -> bool | None:
-    """``None`` where there is no prediction, or fewer than two trials."""
-    if math.isnan(measured.se) or math.isnan(predicted):
-        return None
-    reach = 3 * measured.se + 0.03 * abs(predicted) + 0.001
-    return math.isfinite(predicted) and abs(measured.mean - predicted) <= reach
-
-
-def rounded(value: float) -> float:
-    """Without the last digits, which depend on the number of threads."""
-    return float(f"{value:.8g}")
+    value: float
+    key: str  # "ridge", or what the method calls its strength
+    is_custom: bool  # whether the candidates are those of a user's method, rather than a list under ``tuning``
 
 
 @dataclass(eq=False)
 class Row:
+    """The result at one point of a run, over all its trials. It becomes one line of results.csv."""
+
     run: RunRecord
+    table: MeasurementTable
+    position: int  # among the run's points
     point: Point
     trials: dict[int, Measurement]
     prediction: Prediction
-    baseline: "Row | None" = None
+    baseline: "Row | None" = None  # the row that this one is compared with, which is usually plain ridge
+    _estimates: dict[str, Estimate] = field(default_factory=dict, init=False, repr=False)
+    _differences: dict[str, Estimate] = field(default_factory=dict, init=False, repr=False)
 
     def rounded(self, value: float) -> float:
+        """Round a score to the digits that are reproducible on this run's data."""
         decimals = self.run.data.decimals
         return rounded(value if decimals is None else round(value, decimals))
 
     def averaged(self, values: Any) -> Estimate:
+        """Average one value for each trial, with a standard error that allows for how this run splits its data."""
         return estimate(values, self.run.data.overlap, self.run.data.test_blocks > 0)
 
-    def values(self, quantity: str) -> dict[int, Array]:
-        return {index: with_blocks(self.run, each.scores, quantity) for index, each in self.trials.items()}
+    def scores(self, quantity: str) -> TrialScores:
+        """Return the quantity's value in each of the point's trials."""
+        return self.table.scores(self.position, quantity)
 
     def measured(self, quantity: str) -> Estimate:
-        return self.averaged(list(self.values(quantity).values()))
+        """Return the quantity's mean over the trials, and its standard error."""
+        if quantity not in self._estimates:
+            self._estimates[quantity] = self.averaged(self.scores(quantity).values)
+        return self._estimates[quantity]
 
     def predicted(self, quantity: str) -> float:
-        """The prediction at the point's own size, by which the run is judged."""
+        """Return the theory's prediction at the point's own size, or NaN. Measurements are checked against this."""
         return self.prediction.finite.get(quantity, math.nan)
 
     def limit(self, quantity: str) -> float:
-        """The paper's prediction, for an infinite size."""
+        """Return the paper's prediction, which is for an infinite size, or NaN."""
         return self.prediction.scores.get(quantity, math.nan)
 
-    def agrees(self, quantity: str) -> bool | None:
-        return agrees(self.measured(quantity), self.predicted(quantity))
-
-    @property
-    def agrees_throughout(self) -> bool | None:
-        verdicts = [self.agrees(quantity) for quantity in PREDICTED]
-        return None if None in verdicts else all(verdicts)
-
-    def differences(self, other: "Row", quantity: str) -> list[Array]:
-        """This row's score minus the other's, in each trial that both have. Mere rounding is no difference."""
-        theirs = other.values(quantity)
-        pairs = [(own, theirs[index]) for index, own in self.values(quantity).items() if index in theirs]
-        return [np.where(np.isclose(a, b, rtol=_ROUNDING, atol=0), 0, a - b) for a, b in pairs]
+    def differences(self, other: "Row", quantity: str) -> Array:
+        """Return this row's scores minus the other's, in each trial that both have. Rounding errors count as 0."""
+        scores, other_scores = self.scores(quantity).paired_with(other.scores(quantity))
+        differences = scores - other_scores
+        return np.where(np.abs(differences) <= ROUNDING * np.abs(other_scores), 0, differences)
 
     def measured_difference(self, quantity: str) -> Estimate:
-        return self.averaged([] if self.baseline is None else self.differences(self.baseline, quantity))
+        """Return the mean of the paired differences from the baseline row; NaN if there is no such row."""
+        if quantity not in self._differences:
+            differences = [] if self.baseline is None else self.differences(self.baseline, quantity)
+            self._differences[quantity] = self.averaged(differences)
+        return self._differences[quantity]
 
-    def predicted_difference(self, quantity: str, theory: Callable[["Row", str], float] = predicted) -> float:
-        return math.nan if self.baseline is None else theory(self, quantity) - theory(self.baseline, quantity)
+    def predicted_difference(self, quantity: str) -> float:
+        """Return the prediction at the point's own size, minus that of the baseline row; NaN without one."""
+        return math.nan if self.baseline is None else self.predicted(quantity) - self.baseline.predicted(quantity)
 
-    @property
-    def difference_agrees(self) -> bool | None:
-        """A sharper test than that of the errors themselves, whose 3% is more than most gains."""
-        return agrees(self.measured_difference(TEST_ERROR), self.predicted_difference(TEST_ERROR))
+    def limit_difference(self, quantity: str) -> float:
+        """Return the prediction for an infinite size, minus that of the baseline row; NaN without one."""
+        return math.nan if self.baseline is None else self.limit(quantity) - self.baseline.limit(quantity)
 
     @property
     def cross_validated(self) -> float:
-        return self.averaged([each.estimate for each in self.trials.values()]).mean
+        """The cross-validated estimate of the run's metric, averaged over the trials."""
+        return self.scores(estimated(self.run.metric.quantity)).mean
 
     @property
     def distance(self) -> float:
-        return self.averaged([each.distance for each in self.trials.values()]).mean
+        """The Kolmogorov distance that the check of Gaussian equivalence found, averaged over the trials."""
+        return self.scores(DISTANCE).mean
 
-    def setting(self, field: str) -> float:
-        """The level or the ridge; where each trial chose its own, the median choice."""
-        value = getattr(self.point, field)
-        if value is not None:
-            return value
+    @property
+    def level(self) -> float:
+        """The point's strength or, if each trial chose its own, the median choice."""
+        if self.point.level is not None:
+            return self.point.level
+        return _median_choice(trial.level for trial in self.trials.values())
+
+    @property
+    def ridge(self) -> float:
+        """The point's ridge or, if each trial chose its own, the median choice."""
+        if self.point.ridge is not None:
+            return self.point.ridge
         trials = list(self.trials.values())
-        if field == "ridge" and self.point.level is None:
-            level = self.setting("level")
-            trials = [each for each in trials if each.level == level]  # the best ridge depends on the level
-        return statistics.median_low(getattr(each, field) for each in trials) if trials else math.nan
+        if self.point.level is None:  # the best ridge depends on the strength, so only the median strength counts
+            level = self.level
+            trials = [trial for trial in trials if trial.level == level]
+        return _median_choice(trial.ridge for trial in trials)
 
     @property
     def shown_level(self) -> float:
-        """NaN for a custom method without a strength."""
-        return math.nan if self.point.parameter == "" else self.setting("level")
+        """The strength that the reports list. It is NaN for a user's method that has no strength."""
+        return math.nan if self.point.parameter == "" else self.level
 
     @property
     def chosen_levels(self) -> dict[float, int]:
-        """If each trial chose its own strength: how many chose each, from the weakest on."""
-        levels = (each.level for each in self.trials.values() if self.point.level is None and each.level is not None)
-        return dict(sorted(collections.Counter(levels).items()))
+        """How many trials chose each strength, from the weakest on. It is empty unless each trial chose its own."""
+        if self.point.level is not None:
+            return {}
+        counts = collections.Counter(trial.level for trial in self.trials.values() if trial.level is not None)
+        return dict(sorted(counts.items()))
 
     @property
     def level_range(self) -> tuple[float, float]:
@@ -174,9 +146,9 @@ class Row:
 
     @property
     def mean_level(self) -> float:
-        """Unlike the median, the mean over the trials is 0 only if all of them chose plain ridge."""
+        """The mean strength over the trials. Unlike the median, it is 0 only if all of them chose plain ridge."""
         counts = self.chosen_levels
-        return rounded(statistics.fmean(counts, list(counts.values()))) if counts else self.setting("level")
+        return rounded(statistics.fmean(counts, list(counts.values()))) if counts else self.level
 
     @property
     def is_plain(self) -> bool:
@@ -185,96 +157,140 @@ class Row:
 
     @property
     def is_mostly_plain(self) -> bool:
-        """Whether the median strength is 0."""
-        return self.setting("level") == 0 and self.point.plain_at_zero
+        """Whether the method is plain ridge at its median strength."""
+        return self.level == 0 and self.point.plain_at_zero
 
     def is_same_model(self, other: "Row") -> bool:
-        """Whether both fitted the very same model in every trial, so that no sample could tell them apart."""
-        own, theirs = self.point, other.point
-        is_same_method = (own.method, own.copies, own.formulation) == (theirs.method, theirs.copies, theirs.formulation)
-        if problem_of(own) != problem_of(theirs) or not (is_same_method or (self.is_plain and other.is_plain)):
+        """Return whether both rows fitted the very same model in every trial that they share."""
+        if problem_of(self.point) != problem_of(other.point):
             return False
-        return all(self._choice(index) == other._choice(index) for index in self.trials.keys() & other.trials.keys())
+        is_same_method = self.point.values(_METHOD_FIELDS) == other.point.values(_METHOD_FIELDS)
+        if not (is_same_method or (self.is_plain and other.is_plain)):
+            return False
+        shared_trials = self.trials.keys() & other.trials.keys()
+        return all(self._level_and_ridge(trial) == other._level_and_ridge(trial) for trial in shared_trials)
 
-    def _choice(self, trial: int) -> tuple[float | None, ...]:
-        """The level and the ridge in that trial."""
+    def _level_and_ridge(self, trial: int) -> tuple[float | None, float | None]:
+        """Return the strength and the ridge that one trial used, whether it chose them or the point fixes them."""
         chosen = self.trials[trial]
         return (self.point.level, self.point.ridge) if chosen.ridge is None else (chosen.level, chosen.ridge)
 
     @property
-    def approximation(self) -> str:
-        if not any(each.solver == APPROXIMATE for each in self.trials.values()):
-            return ""
-        return f"For {self.point.method}, copies=inf is an approximation: it takes a copy's output to be Gaussian."
+    def is_approximate(self) -> bool:
+        """Whether any trial only approximated infinitely many copies."""
+        return any(trial.solver == APPROXIMATE for trial in self.trials.values())
 
     @property
-    def note(self) -> str:
-        """What qualifies the row, such as a choice at an end of its candidates, other than 0."""
-        notes = [self.point.note, self.prediction.note]
-        keys = {} if self.point.level is not None else {"level": self.point.level_name}
-        if self.point.ridge is None and not self.run.config.training.tuning.extend_ridge:
-            keys["ridge"] = "ridge"
-        for field, key in keys.items():
-            if field == "level" and self.point.parameter is not None:
-                name = self.point.method
-                key, candidates = (
-                    f"the list of {key}",
-                    Custom.parse(name, self.run.config.user_code.custom[name]).values,
-                )
+    def edge_choices(self) -> list[EdgeChoice]:
+        """The tuned strength and ridge, as far as they lie at an end of their lists of candidates."""
+        point, tuning, choices = self.point, self.run.config.training.tuning, []
+        if point.level is None:
+            is_custom = point.parameter is not None
+            if is_custom:
+                candidates = Custom.parse(point.method, self.run.config.user_code.custom[point.method]).values
             else:
-                key, candidates = f"tuning.{key}", getattr(self.run.config.training.tuning, key)
-            chosen = self.setting(field)
-            if chosen and candidates != "auto" and len(candidates) > 1 and chosen in (min(candidates), max(candidates)):
-                notes.append(f"{chosen:g} is at an end of {key}, so a wider list may do better")
-        return "; ".join(filter(None, notes))
+                candidates = getattr(tuning, point.level_name)
+            if _is_at_an_end(self.level, candidates):
+                choices.append(EdgeChoice(self.level, point.level_name, is_custom))
+        if point.ridge is None and not tuning.extend_ridge and _is_at_an_end(self.ridge, tuning.ridge):
+            choices.append(EdgeChoice(self.ridge, "ridge", is_custom=False))
+        return choices
 
     @property
     def score(self) -> float:
-        """By the run's metric: measured, or else predicted."""
+        """The test score by the run's metric: the measured mean or, without any trial, the prediction."""
         quantity = self.run.metric.quantity
         return self.measured(quantity).mean if self.trials else self.predicted(quantity)
 
     @property
     def validated_cost(self) -> float:
-        """By cross-validation, so that the test rows have no say. Lower is better."""
+        """A key that sorts rows from best to worst by cross-validation, in which the test rows play no part."""
         cost = self.run.metric.cost(self.rounded(self.cross_validated))
         return math.inf if math.isnan(cost) else cost
 
     @property
     def cost(self) -> tuple[bool, float]:
-        """The best row has the lowest. A measured row comes before one that is only predicted."""
+        """A key that sorts rows from best to worst by their test score. Rows that are only predicted come last."""
         cost = self.run.metric.cost(self.rounded(self.score))
         return not self.trials, math.inf if math.isnan(cost) else cost
 
 
-def best_row(rows: Iterable[Row]) -> Row:
-    """The row whose score may be quoted as the best. On given samples, the test rows have no say in which it is."""
-    return min(
-        rows, key=lambda row: (row.validated_cost, row.point.method != "none") if row.run.data.own_size else row.cost
-    )
+def _median_choice(choices: Iterable[float | None]) -> float:
+    """Return the lower median, which is a value that some trial really chose; NaN if none chose any."""
+    values = [value for value in choices if value is not None]
+    return statistics.median_low(values) if values else math.nan
 
 
-def make_rows(results: Results) -> list[Row]:
-    run = results.run
-    parts = zip(run.points, results.measurements, required("predictions", run.predictions).points, strict=True)
-    rows = [Row(run, point, trials, prediction) for point, trials, prediction in parts]
-    _add_baselines(rows)
-    return rows
+def _is_at_an_end(chosen: float, candidates: Any) -> bool:
+    """Return whether a tuned value is the lowest or highest of several listed candidates. Nothing lies below 0."""
+    if chosen == 0 or candidates == "auto" or len(candidates) < 2:
+        return False
+    return chosen in (min(candidates), max(candidates))
 
 
 def problem_of(point: Point) -> tuple[Any, ...]:
-    """Points with the same problem differ only in how they regularise."""
-    return point.values((*FACET_FIELDS, "samples_per_dim", "features_per_sample"))
+    """Return a key that is equal for points that differ only in how they regularise, and so compete with each other."""
+    return point.values(_PROBLEM_FIELDS)
 
 
-def _add_baselines(rows: list[Row]) -> None:
-    """Compare with plain ridge; in a run without it, with the first method, if that has one strength."""
+def best_row(rows: Iterable[Row]) -> Row:
+    """Return the best row: by cross-validation on real data, and by the test score on generated data.
+
+    On real data, picking by the test score would make that score look too good. There, plain ridge wins a tie.
+    """
+
+    def sort_key(row: Row) -> tuple[float, float]:
+        return (row.validated_cost, row.point.method != "none") if row.run.data.own_size else row.cost
+
+    return min(rows, key=sort_key)
+
+
+def best_of_each_method(rows: list[Row]) -> list[Row]:
+    """Return the best row of each method in each test condition."""
+    groups = group_by(rows, lambda row: (row.point.method, row.point.condition))
+    return [best_row(group) for group in groups.values()]
+
+
+def make_rows(results: Results) -> list[Row]:
+    """Return one row for each of the run's points, in their order, each linked to its baseline row."""
+    run, table = results.run, MeasurementTable(results)
+    predictions = required("predictions", run.predictions).points
+    parts = zip(run.points, results.measurements, predictions, strict=True)
+    rows = [Row(run, table, position, *part) for position, part in enumerate(parts)]
+    _link_baselines(rows)
+    return rows
+
+
+def _link_baselines(rows: list[Row]) -> None:
+    """Set each row's ``baseline`` to plain ridge on the same problem and ridge, or else to the first method there."""
     for group in group_by(rows, lambda row: (problem_of(row.point), row.point.as_asked().ridge)).values():
         by_method = group_by(group, lambda row: row.point.method)
-        candidates = by_method.get("none") or by_method[group[0].point.method]
+        baseline_method = "none" if "none" in by_method else group[0].point.method
         for row in group:
-            if row.point.method != candidates[0].point.method:
-                own = row.point
-                gaps = [(c.point.formulation != own.formulation, c.point.copies != own.copies) for c in candidates]
-                if gaps.count(min(gaps)) == 1:
-                    row.baseline = candidates[gaps.index(min(gaps))]
+            if row.point.method != baseline_method:
+                row.baseline = _closest_row(row.point, by_method[baseline_method])
+
+
+def _closest_row(point: Point, candidates: list[Row]) -> Row | None:
+    """Return the candidate that best matches the point's formulation and then its copies; ``None`` if several do."""
+    mismatches = [(row.point.formulation != point.formulation, row.point.copies != point.copies) for row in candidates]
+    fewest = min(mismatches)
+    return candidates[mismatches.index(fewest)] if mismatches.count(fewest) == 1 else None
+
+
+class PlacedRow(NamedTuple):
+    """A row, with the facet and the series to which it belongs. The reports name it after those."""
+
+    facet: Facet
+    series: Series
+    row: Row
+
+
+def placed_rows(facets: list[Facet], rows: list[Row]) -> list[PlacedRow]:
+    """Return the rows in the order in which the reports show them: by facet, by series, and along the axis."""
+    return [
+        PlacedRow(facet, series, rows[position])
+        for facet in facets
+        for series in facet.series
+        for position in series.points
+    ]

@@ -1,1 +1,4 @@
-"""Tables, plots and events, rendered from the stored records of a run. Nothing here fits or predicts."""
+"""The findings of ``analysis`` as text, tables, figures and TensorBoard's events. Nothing here computes a statistic.
+
+``render.render`` makes the report of a run, and ``sweep.render_sweep`` that of a sweep.
+"""

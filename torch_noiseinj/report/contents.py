@@ -2,54 +2,88 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
 from torch_noiseinj._util.files import csv_text
-from torch_noiseinj.report import plots
-from torch_noiseinj.report.events import Events
-from torch_noiseinj.report.maps import Map
-from torch_noiseinj.report.plots import Plot
-from torch_noiseinj.report.style import STYLES, Style
-from torch_noiseinj.report.typeset import Table
+from torch_noiseinj.analysis.curves import Chart
+from torch_noiseinj.analysis.measurements import MeasurementTable
+from torch_noiseinj.report.figures import plots
+from torch_noiseinj.report.figures.charts import plot_of
+from torch_noiseinj.report.figures.plots import Plot
+from torch_noiseinj.report.figures.style import STYLES, Style
+from torch_noiseinj.report.tables.charts import curve_lines, gain_lines
+from torch_noiseinj.report.tables.frames import CsvLine
+from torch_noiseinj.report.tables.typeset import TypesetTable
+from torch_noiseinj.report.tensorboard.events import Events
+
+
+class PendingMap(NamedTuple):
+    """A map from the theory, as the two functions that make its figure and the lines of its CSV file."""
+
+    figure: Callable[[Style], Figure]
+    lines: Callable[[], list[CsvLine]]
 
 
 @dataclass
 class Report:
-    """What is slow to make waits for ``draw``."""
+    """The text, tables, figures and TensorBoard events of a run or a sweep.
+
+    ``files`` has the CSV files and summary.txt at once. What is slow to make gets there only when ``draw`` is called.
+    """
 
     score: float  # what a sweeper gets
-    table: Callable[[], Table]
-    text: str = ""  # for the terminal
+    text: str  # for the terminal
+    measurements: list[MeasurementTable]  # one for a run, and one for each variant of a sweep
+    typeset_table: Callable[[], TypesetTable]
+    tables: dict[str, list[CsvLine]] = field(default_factory=dict)  # the lines of each CSV file, by its stem
     files: dict[str, bytes] = field(default_factory=dict)
     events: Events = field(default_factory=Events)
     plots: dict[str, Plot] = field(default_factory=dict)
-    maps: dict[str, Callable[[Style], Map]] = field(default_factory=dict)
+    maps: dict[str, PendingMap] = field(default_factory=dict)
 
-    def add_table(self, name: str, records: list[dict[str, Any]]) -> None:
-        """A record may lack some of the columns."""
-        if records:
-            empty = dict.fromkeys(key for record in records for key in record)
-            self.files[f"{name}.csv"] = csv_text(empty | record for record in records).encode()
+    def add_table(self, name: str, lines: list[CsvLine]) -> None:
+        """Add the CSV file ``name``.csv, unless it has no lines."""
+        if lines:
+            self.tables[name] = lines
+            self.files[f"{name}.csv"] = csv_text(lines).encode()
 
     def add_summary(self, text: str) -> None:
+        """Add text as summary.txt, and to TensorBoard."""
         self.files["summary.txt"] = f"{text}\n".encode()
         self.events.add_text("summary", text)
 
+    def add_charts(self, groups: dict[str, list[Chart]], title: str, trials: str, gains_lead: bool) -> None:
+        """Add each named group of charts to TensorBoard, as a CSV file, and as a figure. Empty groups are skipped.
+
+        ``title`` and the number of ``trials`` go above each figure. With ``gains_lead``, the group ``gains`` makes the
+        main figure in place of the group ``results``.
+        """
+        figures = {name: charts for name, charts in groups.items() if charts}
+        for name, charts in figures.items():
+            for chart in charts:
+                self.events.add_chart(name, chart)
+            if name != "results":  # results.csv has a line for each point instead
+                self.add_table(name, gain_lines(charts) if name == "gains" else curve_lines(charts))
+        if gains_lead and "gains" in figures:
+            figures["results"] = figures.pop("gains")
+        self.plots |= {name: plot_of(charts, title, trials) for name, charts in figures.items()}
+
     def _add_figure(self, name: str, figure: Figure) -> None:
+        """Add a figure as a PNG file, as a PDF file, and to TensorBoard."""
         for kind in ("png", "pdf"):
             self.files[f"{name}.{kind}"] = plots.rendered(figure, kind)
             figure.set_layout_engine("none")  # the layout is the slow part, and once is enough
         self.events.add_image(name, self.files[f"{name}.png"])
 
     def draw(self, style_name: str) -> None:
-        style, table = STYLES[style_name], self.table()
+        """Add the files that are slow to make: the tables for LaTeX and Markdown, the figures, and the maps."""
+        style, table = STYLES[style_name], self.typeset_table()
         self.files |= {"results.tex": table.latex().encode(), "results.md": table.markdown().encode()}
         with style.applied():
             for name, plot in self.plots.items():
                 self._add_figure(name, plot.figure(style))
-            for name, make in self.maps.items():
-                figure, records = make(style)
-                self._add_figure(name, figure)
-                self.add_table(name, records)
+            for name, pending in self.maps.items():
+                self._add_figure(name, pending.figure(style))
+                self.add_table(name, pending.lines())

@@ -1,96 +1,174 @@
-"""What runs, facets, series and points are called. These texts are shown, and never read back."""
+"""What runs, charts, series and points are called. These texts are shown, and never read back."""
 
 from collections.abc import Iterable
 
-from torch_noiseinj.analysis.layout import AXES, Facet, Series, Term, coordinate, term
+from torch_noiseinj.analysis.curves import DENSITY, GAIN, SQUARED_ERROR, Chart, Curve, condition_term
+from torch_noiseinj.analysis.layout import AXES, Series, Term, coordinate, place_on_axis, term
+from torch_noiseinj.analysis.ranking import Contender, Ranking
+from torch_noiseinj.analysis.rows import PlacedRow, Row
 from torch_noiseinj.config.files import default_of
 from torch_noiseinj.config.points import CONDITION_KEYS, MODEL_KEYS, SWEPT_KEYS, Condition, Point
-from torch_noiseinj.config.quantities import TRAIN_ERROR, on_clean
+from torch_noiseinj.config.quantities import TEST_ERROR, TRAIN_ERROR, on_clean
 from torch_noiseinj.store.records import RunRecord
 
 _LOSS_UNITS = {"squared": "half the mean squared error", "logistic": "mean log-loss, in nats"}
+_LONGEST_UNIT = 32  # letters; a longer unit is broken into lines on an axis
 
 
 def joined(parts: Iterable[str | None], separator: str) -> str:
-    """The parts that say something."""
+    """Join the parts with the separator, leaving out those that are empty or ``None``."""
     return separator.join(part for part in parts if part)
 
 
 def term_label(term: Term) -> str:
+    """Return a term as ``key=value``."""
     return f"{term.key}={term.value if isinstance(term.value, str) else format(term.value, '.10g')}"
 
 
+def terms_label(terms: Iterable[Term]) -> str:
+    """Return terms as ``activation=relu, ridge=0.1``."""
+    return ", ".join(map(term_label, terms))
+
+
+def title_of(terms: Iterable[Term]) -> str:
+    """Return terms as a title, such as ``relu, test_std=0.1``. A name speaks for itself, so it goes without its key."""
+    return ", ".join(term.value if isinstance(term.value, str) else term_label(term) for term in terms)
+
+
 def label_parts(name: str, formulation: str, terms: Iterable[Term]) -> list[str]:
+    """Return the words of a series' label: its name, its formulation unless that is the usual one, and its terms."""
     return [name, *([] if formulation == "augmented" else [formulation]), *map(term_label, terms)]
 
 
+def series_label(series: Series) -> str:
+    """Return what a series is called in a legend or a table, such as ``noise std=0.5``."""
+    return " ".join(label_parts(*series.identity))
+
+
 def condition_label(condition: Condition) -> str:
-    return condition.corruption or term_label(Term("test_std", condition.test_std))
+    """Return the name of a test condition: that of its corruption, or else ``test_std=…``."""
+    return title_of([condition_term(condition)])
 
 
 def method_at(point: Point) -> str:
-    """Of a point with a level."""
+    """Return a point's method with its strength, such as ``noise at strength 0.5``. The strength must be a number."""
     if point.method == "none" or (point.level == 0 and point.plain_at_zero):
         return "plain ridge"
     return f"{point.method} at strength {point.level:.3g}" if point.level_name else point.method
 
 
 def method_label(method: str) -> str:
+    """Return a method's name for readers who do not know that ``none`` is plain ridge."""
     return "plain ridge" if method == "none" else method
 
 
-def level_label(points: Iterable[Point]) -> str:
-    """What the strength of these points is; empty if they have none."""
+def _place_label(facet_terms: Iterable[Term], series: Series, place: Term | None) -> str:
+    """Return the name of one point, such as ``relu: noise std=0.5 copies=4``, from its facet, series and place."""
+    within_facet = joined([series_label(series), None if place is None else term_label(place)], " ")
+    return joined([title_of(facet_terms), within_facet], ": ")
+
+
+def point_name(placed: PlacedRow) -> str:
+    """Return a name that tells a row's point from all others of its run."""
+    facet, series, row = placed
+    return _place_label(facet.terms, series, place_on_axis(facet, series, row.point))
+
+
+def contender_name(contender: Contender) -> str:
+    """Return what a row is called in a ranking, such as ``tuned plain ridge`` or ``noise std=0.5``."""
+    if contender.stands_in_for_plain:
+        return "plain ridge (strength 0)"
+    point = contender.row.point
+    name = "tuned plain ridge" if point.method == "none" and point.ridge_tuned else method_label(point.method)
+    return " ".join(label_parts(name, point.formulation, contender.terms))
+
+
+def ranking_title(ranking: Ranking) -> str:
+    """Return what tells a ranking from the run's others; empty if there are none."""
+    return joined([title_of(ranking.facet.terms), terms_label(ranking.sizes)], ", ")
+
+
+def chart_title(chart: Chart) -> str:
+    """Return what tells a chart from the others of its figure. A density is named after its one point."""
+    if chart.quantity == DENSITY:
+        return _place_label(chart.terms, chart.curves[0].series, chart.place)
+    return joined([terms_label(chart.data_terms), title_of(chart.terms)], ", ")
+
+
+def strength_label(points: Iterable[Point]) -> str:
+    """Return what the strength of these points is, such as ``noise std or dropout rate``; empty if they have none."""
     return " or ".join(dict.fromkeys(f"{point.method} {point.level_name}" for point in points if point.level_name))
 
 
-def quantity_label(run: RunRecord, quantity: str, points: Iterable[Point] = ()) -> str:
-    """With its unit. That of the training error depends on the loss of the ``points``."""
+def quantity_label(chart: Chart) -> str:
+    """Return the label of a chart's y axis: its quantity and, on a second line, the unit."""
+    run, quantity = chart.run, chart.quantity
+    if quantity == DENSITY:
+        return "probability density"
+    if quantity == GAIN:
+        return f"gain over {method_label(chart.baseline_method)}\n({run.metric.unit})"
     if quantity == TRAIN_ERROR:
-        units = dict.fromkeys(_LOSS_UNITS.get(point.loss, f"mean {point.loss} loss") for point in points)
+        units = dict.fromkeys(_LOSS_UNITS.get(point.loss, f"mean {point.loss} loss") for point in chart.points)
         return f"training error\n({' or '.join(units)})"
-    metric = next(each for each in run.metrics if quantity in (each.quantity, on_clean(each.quantity)))
-    unit = metric.unit.replace(", ", ",\n") if len(metric.unit) > 32 else metric.unit
+    if quantity == SQUARED_ERROR:
+        if run.data.task == "classification":
+            return "test error\n(mean squared, on targets of ±1)"
+        quantity = TEST_ERROR  # for regression these two are the same
+    metric = next(metric for metric in run.metrics if quantity in (metric.quantity, on_clean(metric.quantity)))
+    unit = metric.unit.replace(", ", ",\n") if len(metric.unit) > _LONGEST_UNIT else metric.unit
     return f"test {metric.label}\n({unit})"
 
 
-def series_label(series: Series) -> str:
-    return " ".join(label_parts(series.method, series.formulation, series.terms))
+def distance_label(curve: Curve, run: RunRecord) -> str:
+    """Return a density's distance from its prediction, beside the distance that mere sampling would give."""
+    by_sampling = "" if run.predictions is None else f" (sampling alone: up to {run.predictions.sampling_distance:.3f})"
+    return f"distance {curve.distance:.3f}{by_sampling}"
 
 
-def facet_title(facet: Facet) -> str:
-    return ", ".join(facet.names)
+def approximation_note(row: Row) -> str:
+    """Return a sentence that says that the row's infinitely many copies are approximate; empty if they are not."""
+    if not row.is_approximate:
+        return ""
+    return f"For {row.point.method}, copies=inf is an approximation: it takes a copy's output to be Gaussian."
 
 
-def place(facet: Facet, series: Series, point: Point) -> str:
-    """Where on the facet's axis a point lies."""
-    return "" if series.x is None else term_label(term(point, facet.axis))
-
-
-def point_name(facet: Facet, series: Series, point: Point) -> str:
-    return joined([facet_title(facet), joined([series_label(series), place(facet, series, point)], " ")], ": ")
+def row_note(row: Row) -> str:
+    """Return the remarks on a row: those stored with its point and prediction, and where tuning hit a list's end."""
+    notes = [row.point.note, row.prediction.note]
+    for value, key, is_custom in row.edge_choices:
+        candidates = f"the list of {key}" if is_custom else f"tuning.{key}"
+        notes.append(f"{value:g} is at an end of {candidates}, so a wider list may do better")
+    return joined(notes, "; ")
 
 
 def describe(*runs: RunRecord) -> str:
-    """What all points have in common, in one line."""
-    first, *others = map(_shared_parts, runs)
-    return ", ".join(part for part in first if all(part in each for each in others))
+    """Return one line with the data and the settings that all points of all the runs have in common."""
+    first, *others = map(_shared_settings, runs)
+    return ", ".join(setting for setting in first if all(setting in other for other in others))
 
 
-def _shared_parts(run: RunRecord) -> list[str]:
-    parts = [run.data.title]
+def _shared_settings(run: RunRecord) -> list[str]:
+    """Return the title of the run's data, and as ``key=value`` each notable setting that all its points share."""
+    settings = [run.data.title]
     for field in (*MODEL_KEYS, *CONDITION_KEYS, "input_dim"):
         values = {getattr(point, field) for point in run.points}
-        unnamed = (None,) if field == "input_dim" or SWEPT_KEYS[field].always_named else (None, default_of(field))
-        if len(values) == 1 and (value := values.pop()) not in unnamed:
-            parts.append(f"{field}={value}")
+        is_always_named = field == "input_dim" or SWEPT_KEYS[field].always_named
+        unremarkable = (None,) if is_always_named else (None, default_of(field))
+        if len(values) == 1 and (value := values.pop()) not in unremarkable:
+            settings.append(f"{field}={value}")
     if any(point.features == "pretrained" for point in run.points):
-        parts += [f"pretrained.{key}={value}" for key, value in run.config.user_code.pretrained if value]
+        settings += [f"pretrained.{key}={value}" for key, value in run.config.user_code.pretrained if value]
     for axis in AXES:
         if axis != "level" and not (axis == "samples_per_dim" and run.data.own_size):
             terms = {term(point, axis) for point in run.points if coordinate(point, axis) is not None}
             if len(terms) == 1:
-                parts.append(term_label(terms.pop()))
+                settings.append(term_label(terms.pop()))
     if run.config.training.solver != default_of("solver"):
-        parts.append(f"solver={run.config.training.solver}")
-    return parts
+        settings.append(f"solver={run.config.training.solver}")
+    return settings
+
+
+def count_range(counts: Iterable[int]) -> str:
+    """Return ``5`` if all counts are 5, or else their range, such as ``3 to 6``."""
+    distinct = sorted(set(counts))
+    return str(distinct[0]) if len(distinct) == 1 else f"{distinct[0]} to {distinct[-1]}"

@@ -8,7 +8,7 @@ from typing import Any
 from torch_noiseinj._util.hashing import short_hash
 from torch_noiseinj._util.instantiation import targets_in
 from torch_noiseinj._util.printing import warn
-from torch_noiseinj.analysis.rows import best_row, make_rows
+from torch_noiseinj.analysis.recommendation import best_point
 from torch_noiseinj.config.points import Point
 from torch_noiseinj.data import Source
 from torch_noiseinj.data.model_file import MODEL, Metadata
@@ -18,18 +18,10 @@ from torch_noiseinj.fit import HeldOut
 from torch_noiseinj.losses import LOSSES
 from torch_noiseinj.metrics import class_index
 from torch_noiseinj.report.labels import condition_label, joined, method_at
-from torch_noiseinj.report.recommendation import recommend
 from torch_noiseinj.run.procedure import Procedure
 from torch_noiseinj.store.folder import Store
 from torch_noiseinj.store.outputs import stand_in
 from torch_noiseinj.store.records import Results
-
-
-def best_point(results: Results) -> Point:
-    """The recommended one, for the first of the test conditions. Without a recommendation, the best by its estimate."""
-    rows = make_rows(results)
-    recommendations = recommend(results, rows)
-    return recommendations[0].point if recommendations else best_row(rows).point
 
 
 def _saved_already(store: Store, wanted: dict[str, Any]) -> tuple[Path, dict[str, Any]] | None:

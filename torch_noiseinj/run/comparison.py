@@ -16,6 +16,7 @@ from torch_noiseinj._util.devices import full_precision
 from torch_noiseinj._util.printing import forgiving_output, warn
 from torch_noiseinj._util.schema import flatten, merged
 from torch_noiseinj._util.tensors import is_sparse
+from torch_noiseinj.analysis.recommendation import best_point
 from torch_noiseinj.augment.family import family_of
 from torch_noiseinj.config.data import SourceOptions
 from torch_noiseinj.config.files import default_keys
@@ -30,7 +31,7 @@ from torch_noiseinj.features.network import Network
 from torch_noiseinj.model import RandomFeatures
 from torch_noiseinj.probe import FrozenFeatures
 from torch_noiseinj.report.render import render
-from torch_noiseinj.run.best_model import best_point, fit_model
+from torch_noiseinj.run.best_model import fit_model
 from torch_noiseinj.run.experiment import Experiment, finish, measure, prepare
 from torch_noiseinj.run.result import Result
 from torch_noiseinj.run.user_code import Objects

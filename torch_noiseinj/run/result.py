@@ -1,7 +1,6 @@
 """What a run found, for a script or a notebook."""
 
 import functools
-import io
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,76 +10,101 @@ import numpy as np
 import pandas as pd
 
 from torch_noiseinj._util.checks import check_choice
+from torch_noiseinj.analysis.measurements import joint_frame
 from torch_noiseinj.data.model_file import MODEL
 from torch_noiseinj.data.saved_model import load_model
 from torch_noiseinj.report.contents import Report
+from torch_noiseinj.report.figures.style import STYLES, TrueTypeFigure
 from torch_noiseinj.report.render import render
-from torch_noiseinj.report.style import STYLES, Sheet
 from torch_noiseinj.report.sweep import render_sweep
+from torch_noiseinj.report.tables.frames import data_frame
 from torch_noiseinj.run.experiment import stored_results
 from torch_noiseinj.run.sweeps import is_one_run, read_sweep
 from torch_noiseinj.store.folder import Store
 
 
 class Result:
-    """``table`` has the columns of results.csv, and ``verdict`` is the closing text.
+    """The findings of a run or a sweep: as text, data frames, figures and tables for a paper, and as its best model.
 
-    ``tables`` has every CSV report by its name, such as ``"verdict"``, ``"baselines"`` or ``"learning_curves"``.
+    ``verdict`` is the closing text, and ``table`` is a data frame with the columns of results.csv. ``tables`` has a
+    data frame for every CSV report by its name, such as ``"verdict"``, ``"baselines"`` or ``"learning_curves"``.
     """
 
-    def __init__(self, report: Report, best: Callable[[], Any]) -> None:
-        self._plots, self._rows, self._best, self.verdict = report.plots, report.table, best, report.text
-        files = {Path(name).stem: contents for name, contents in report.files.items() if name.endswith(".csv")}
-        self.tables = {name: pd.read_csv(io.BytesIO(contents)) for name, contents in files.items()}
+    def __init__(self, report: Report, make_best: Callable[[], Any]) -> None:
+        self.verdict = report.text
+        self.tables = {name: data_frame(lines) for name, lines in report.tables.items()}
         self.table = self.tables["results"]
+        self._plots = report.plots
+        self._typeset_table = report.typeset_table
+        self._measurement_tables = report.measurements
+        self._make_best = make_best
+
+    @functools.cached_property
+    def measurements(self) -> pd.DataFrame:
+        """The values behind the means in ``table``, with one line for each setting, trial and quantity.
+
+        The columns are ``setting``, ``method``, ``trial``, ``quantity`` and ``value``. ``setting`` is the index of the
+        point's line in ``table``. Values with the same ``trial`` were measured on the same draw of the data.
+        """
+        return joint_frame(self._measurement_tables)
 
     @functools.cached_property
     def best(self) -> Any:
         """The recommended model, fitted on all samples. It has ``predict`` and ``save``."""
-        return self._best()
+        return self._make_best()
 
     def plot(self, name: str = "results", *, ax: Any = None, style: str = "screen") -> Any:
-        """A Matplotlib figure: ``"results"``, ``"robustness"``, ``"learning_curves"``, or another that the run has.
+        """Return a Matplotlib figure: ``"results"``, ``"robustness"``, ``"learning_curves"``, or another of the run's.
 
         With ``ax``, its first chart goes into those axes. Several axes take a chart each, and ``None`` skips one.
-        ``style="paper"`` gives a column's width, no title, and lines that differ in grey.
+        ``style="paper"`` gives a column's width, no title, and lines that can be told apart without colour.
         """
         check_choice("figure", name, self._plots)
         check_choice("style", style, STYLES)
         if ax is None:
-            from matplotlib import pyplot  # it chooses a back end, which a run must not
+            from matplotlib import pyplot  # imported late, since it chooses a back end, which a run must not
 
-            return self._plots[name].figure(STYLES[style], functools.partial(pyplot.figure, FigureClass=Sheet))
+            return self._plots[name].figure(STYLES[style], functools.partial(pyplot.figure, FigureClass=TrueTypeFigure))
         places = list(np.ravel(ax))
         self._plots[name].draw_into(places, STYLES[style])
         return next((axes.figure for axes in places if axes is not None), None)
 
     def to_latex(self) -> str:
-        """What results.tex holds: a ``tabular`` for the package booktabs."""
-        return self._rows().latex()
+        """Return what results.tex holds: the main numbers as a ``tabular`` for the package booktabs."""
+        return self._typeset_table().latex()
 
     def to_markdown(self) -> str:
-        return self._rows().markdown()
+        """Return what results.md holds: the main numbers as a Markdown table."""
+        return self._typeset_table().markdown()
 
     def __repr__(self) -> str:
         return self.verdict
 
 
 def _saved_model(folder: Path, network: Any) -> Any:
+    """Load the model that the run in ``folder`` saved, or raise an error that says why it has none."""
     if not (folder / MODEL).exists():
         raise ValueError(f"{folder} has no {MODEL}: only a finished run on given samples saves a model")
     return load_model(folder / MODEL, network)
 
 
-def _no_model() -> Any:
-    raise ValueError('a merged result has no model of its own; open one of the runs in tables["jobs"].job')
+def _refuse_model_of_sweep() -> Any:
+    """Raise the error for asking a sweep for its best model, which only its single runs have."""
+    raise ValueError(
+        "a result that merges several runs has no model of its own. Open one of those runs with load_run; "
+        'result.tables["jobs"].job lists their folders'
+    )
 
 
 def load_run(folder: str | Path | Sequence[str | Path], network: Any = None) -> Result:
-    """Open a run's folder, or merge those of a sweep or of a list. ``network`` is as for ``load_model``."""
-    folders = [Path(each).expanduser() for each in ([folder] if isinstance(folder, str | os.PathLike) else folder)]
+    """Return the result of a stored run. A sweep's folder, or a list of folders, gives one merged result.
+
+    If the run's features came from a network of your own, pass it as ``network`` to use the result's ``best``.
+    """
+    paths = [folder] if isinstance(folder, str | os.PathLike) else folder
+    folders = [Path(path).expanduser() for path in paths]
     if not is_one_run(folders):
-        return Result(render_sweep(read_sweep(folders)), _no_model)
+        return Result(render_sweep(read_sweep(folders)), _refuse_model_of_sweep)
     store = Store(folders[0])
     report = render(stored_results(store, store.load()))
     return Result(report, functools.partial(_saved_model, folders[0].resolve(), network))

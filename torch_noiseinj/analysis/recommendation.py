@@ -1,0 +1,95 @@
+"""The one setting to use on real data: plain ridge, unless another is clearly better by cross-validation."""
+
+import enum
+from typing import NamedTuple
+
+from torch_noiseinj._util.grouping import group_by
+from torch_noiseinj.analysis.baselines import BaselineComparison, compare_with_baselines
+from torch_noiseinj.analysis.gains import Gain, validated_gain
+from torch_noiseinj.analysis.rows import Row, best_row, make_rows
+from torch_noiseinj.config.points import Condition, Point
+from torch_noiseinj.store.records import Results
+
+
+class Reason(enum.Enum):
+    """Why a setting is recommended."""
+
+    BEATS_PLAIN = "a method is clearly better than plain ridge"
+    PLAIN_NOT_RUN = "a method is the best, in a run without plain ridge"
+    ONLY_PLAIN_RUN = "plain ridge is the only method of the run"
+    ALL_CHOSE_ZERO = "plain ridge, since every method's median strength is 0"
+    NONE_CLEARLY_BETTER = "plain ridge, since no method is clearly better"
+    NO_USEFUL_MODEL = "plain ridge, since nothing beats a constant"
+    NOTHING_TO_RECOMMEND = "nothing beats a constant, and the run has no plain ridge to fall back on"
+
+
+class Recommendation(NamedTuple):
+    """The setting to use in one test condition, and why."""
+
+    row: Row
+    reason: Reason
+    challenger: Row | None = None  # the method whose comparison with plain ridge decided, if one did
+    gain: Gain = Gain()  # of the challenger over plain ridge, by cross-validation
+    comparisons: int = 0  # the number of settings for which that gain's interval allows
+
+    @property
+    def is_advice(self) -> bool:
+        """Whether the setting is really recommended. If not, it is only the one whose model the run saves."""
+        return self.reason is not Reason.NOTHING_TO_RECOMMEND
+
+    @property
+    def point(self) -> Point:
+        """The recommended point, with its tuned strength and ridge fixed at the values that the reports list."""
+        changes: dict[str, object] = {"level": self.row.level, "ridge": self.row.ridge}
+        if self.row.is_mostly_plain:
+            changes |= {"method": "none", "copies": 1, "parameter": None}
+        return self.row.point.model_copy(update=changes)
+
+
+def _have_comparable_estimates(rows: list[Row]) -> bool:
+    """Return whether the rows share a trial, were cross-validated in the same way, and have intervals for that."""
+    shared_trials = set.intersection(*(set(row.trials) for row in rows))
+    measurements = [measurement for row in rows for measurement in row.trials.values()]
+    schemes = {measurement.scheme for measurement in measurements}  # the jobs of a sweep may differ in it
+    has_intervals = any(measurement.estimate_blocks for measurement in measurements)
+    return bool(shared_trials) and has_intervals and len(schemes) == 1
+
+
+def recommend(rows: list[Row], baselines: dict[Condition, BaselineComparison]) -> list[Recommendation]:
+    """Recommend a setting for each test condition. Generated data gets none, nor do incomparable estimates."""
+    if not (rows[0].run.data.own_size and _have_comparable_estimates(rows)):
+        return []
+    return [
+        _recommend_among(group, is_useless=condition in baselines and baselines[condition].has_no_useful_model)
+        for condition, group in group_by(rows, lambda row: row.point.condition).items()
+    ]
+
+
+def _recommend_among(rows: list[Row], is_useless: bool) -> Recommendation:
+    """Choose among the rows of one test condition by cross-validation, with a preference for plain ridge.
+
+    ``is_useless`` says that no row beats a constant on the test part. Then no other method is recommended.
+    """
+    ranked = sorted(rows, key=lambda row: row.validated_cost)
+    augmented = [row for row in ranked if not row.is_mostly_plain]
+    plain = [row for row in ranked if row.point.method == "none"] or [row for row in ranked if row.is_mostly_plain]
+    if not plain:
+        return Recommendation(augmented[0], Reason.NOTHING_TO_RECOMMEND if is_useless else Reason.PLAIN_NOT_RUN)
+    rivals = sum(row.point.method != "none" for row in rows)
+    if not augmented:
+        return Recommendation(plain[0], Reason.ALL_CHOSE_ZERO if rivals else Reason.ONLY_PLAIN_RUN)
+    if is_useless:
+        return Recommendation(plain[0], Reason.NO_USEFUL_MODEL)
+    # Each rival is one more chance of a lead by luck, so the intervals widen with their number.
+    gains = {row: validated_gain(row, plain[0], rivals) for row in augmented}
+    for row, gain in gains.items():
+        if gain.low > 0:
+            return Recommendation(row, Reason.BEATS_PLAIN, row, gain, rivals)
+    return Recommendation(plain[0], Reason.NONE_CLEARLY_BETTER, augmented[0], gains[augmented[0]], rivals)
+
+
+def best_point(results: Results) -> Point:
+    """Return the point whose model a run saves: the one recommended for its first test condition, or else the best."""
+    rows = make_rows(results)
+    recommendations = recommend(rows, compare_with_baselines(rows))
+    return recommendations[0].point if recommendations else best_row(rows).point

@@ -1,0 +1,133 @@
+"""The parts of a sweep that no one run could hold together, and their charts side by side."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from torch_noiseinj._util.grouping import group_by
+from torch_noiseinj._util.schema import Tree
+from torch_noiseinj.analysis.curves import Chart, Curve, merge_close_predictions
+from torch_noiseinj.analysis.findings import Findings, analyse
+from torch_noiseinj.analysis.layout import NO_AXIS, Term
+from torch_noiseinj.analysis.rows import Row
+from torch_noiseinj.config.points import Point
+from torch_noiseinj.store.pool import pooled
+from torch_noiseinj.store.sweep import Job, Sweep
+
+_FEW_KEYS = 3  # if the variants differ in no more keys than this, they are named by all of them
+
+
+class Variant(NamedTuple):
+    """Those jobs of a sweep that differ only in their points and seeds, pooled into one run and analysed as one.
+
+    A job is what one command ran. A sweep has several variants if its jobs differ in a key that a single run cannot
+    list, such as ``solver`` or ``input_dim``.
+    """
+
+    terms: tuple[Term, ...]  # enough to tell it from the other variants
+    jobs: list[Job]
+    findings: Findings
+    rows: dict[Point, Row]  # the findings' rows, by the point as it was asked for
+
+    def rows_with_keys(self) -> list[tuple[Tree, Row]]:
+        """Return each pooled row, with the swept keys of the jobs that measured it."""
+        jobs_of: dict[Point, list[Job]] = {}
+        for job in self.jobs:
+            for point in job.results.run.points:
+                jobs_of.setdefault(point.as_asked(), []).append(job)
+        return [(shared_keys(jobs_of[point]), row) for point, row in self.rows.items()]
+
+
+def shared_keys(jobs: list[Job]) -> Tree:
+    """Return each swept key's value, or ``None`` if the jobs differ in it. ``seed`` is the tuple of all their seeds."""
+    keys = {key: value if all(job.keys[key] == value for job in jobs) else None for key, value in jobs[0].keys.items()}
+    if "seed" in keys:
+        keys["seed"] = tuple(sorted({job.keys["seed"] for job in jobs}))
+    return keys
+
+
+def terms_of(job: Job, keys: Iterable[str]) -> tuple[Term, ...]:
+    """Return a job's values of some swept keys as terms. Whatever is not a number becomes text."""
+    values = {key: job.keys[key] for key in keys}
+    return tuple(Term(key, value if type(value) in (int, float) else str(value)) for key, value in values.items())
+
+
+def _naming_keys(sweep: Sweep) -> list[str]:
+    """Return the keys by which the variants are named. Of many, only those are kept that tell more variants apart.
+
+    Keys such as ``data.name`` come first, since other keys change along with them.
+    """
+
+    def combinations(keys: list[str]) -> int:
+        return len({tuple(map(job.keys.get, keys)) for job in sweep.jobs})
+
+    naming_keys: list[str] = []
+    for key in sorted(sweep.variant_keys, key=lambda key: not key.endswith(".name")):
+        if len(sweep.variant_keys) <= _FEW_KEYS or combinations([*naming_keys, key]) > combinations(naming_keys):
+            naming_keys.append(key)
+    return naming_keys
+
+
+def variants_of(sweep: Sweep) -> list[Variant]:
+    """Divide a sweep's jobs into variants, and analyse the pooled trials of each as those of a run."""
+    seeds = sorted({job.results.run.config.schedule.seed for job in sweep.jobs})
+    naming_keys = _naming_keys(sweep)
+    variants = []
+    for jobs in group_by(sweep.jobs, lambda job: tuple(map(job.keys.get, sweep.variant_keys))).values():
+        findings = analyse(pooled(jobs, seeds), always_rank=True)
+        rows = {row.point.as_asked(): row for row in findings.rows}
+        variants.append(Variant(terms_of(jobs[0], naming_keys), jobs, findings, rows))
+    return variants
+
+
+def numeric_axis(variants: list[Variant]) -> str | None:
+    """Return the swept numeric key with the most values, as an x axis for variants whose own points have none."""
+    if any(facet.axis != NO_AXIS for variant in variants for facet in variant.findings.facets):
+        return None
+    terms_by_key = [set(terms) for terms in zip(*(variant.terms for variant in variants), strict=True)]
+    numeric = [terms for terms in terms_by_key if all(not isinstance(x, str) and math.isfinite(x) for _, x in terms)]
+    return max(numeric, key=len).pop().key if numeric else None
+
+
+def _joined_curve(placed_values: list[tuple[Any, Curve]]) -> Curve:
+    """Join curves of a single value each, which are given with their places on the x axis, into one curve."""
+    x, curves = zip(*sorted(placed_values, key=lambda placed: placed[0]), strict=True)
+    measured = [curve.measured[0] for curve in curves]
+    joined = Curve(curves[0].series, list(x), measured, [curve.predicted[0] for curve in curves])
+    limit = replace(joined, predicted=[(curve.limit or curve).predicted[0] for curve in curves])
+    return replace(joined, limit=limit)
+
+
+def _with_terms(curve: Curve, terms: tuple[Term, ...]) -> Curve:
+    """Return the curve with further terms in its name, which tell it from the same curve of other variants."""
+    stands_in_for = curve.stands_in_for and curve.stands_in_for.with_terms(terms)
+    return replace(curve, series=curve.series.with_terms(terms), stands_in_for=stands_in_for)
+
+
+def side_by_side(
+    variants: list[Variant], data_keys: list[str], axis: str | None, charts_of: Callable[[Findings], list[Chart]]
+) -> list[Chart]:
+    """Merge the charts that ``charts_of`` gives for each variant. Only variants on the same data share a chart.
+
+    ``data_keys`` are the swept keys that change the data. If ``axis`` names a swept key, the single values of the
+    variants are joined into curves along it.
+    """
+    charts: dict[Hashable, Chart] = {}
+    placed_curves: dict[Hashable, list[tuple[Any, Curve]]] = {}
+    for variant in variants:
+        x = next((term.value for term in variant.terms if term.key == axis), None)
+        data_terms = tuple(term for term in variant.terms if term.key != axis and term.key in data_keys)
+        curve_terms = tuple(term for term in variant.terms if term.key != axis and term.key not in data_keys)
+        for chart in charts_of(variant.findings):
+            identity = data_terms, chart.terms, chart.axis, chart.quantity, chart.run.metric.unit, chart.baseline_method
+            charts.setdefault(identity, replace(chart, data_terms=data_terms, axis=axis or chart.axis))
+            placed_curves.setdefault(identity, []).extend((x, _with_terms(c, curve_terms)) for c in chart.curves)
+    for chart, placed in zip(charts.values(), placed_curves.values(), strict=True):
+        if axis is None:
+            curves = [curve for _, curve in placed]
+        else:
+            by_series = group_by(placed, lambda placed_curve: placed_curve[1].series.identity)
+            curves = [_joined_curve(values) for values in by_series.values()]
+        chart.curves = list(map(merge_close_predictions, curves))
+    return list(charts.values())

@@ -1,0 +1,201 @@
+"""Drawing a chart: the prediction is a line, and a measurement is a marker with its error bar."""
+
+import functools
+import re
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+
+from torch_noiseinj.analysis.curves import DENSITY, GAIN, Chart, Curve
+from torch_noiseinj.analysis.layout import NO_AXIS
+from torch_noiseinj.config.quantities import TRAIN_ERROR
+from torch_noiseinj.report.figures.plots import MOST_CHARTS, MOST_IN_LEGEND, ChartDrawer, Plot
+from torch_noiseinj.report.figures.style import Look, Style, finish_axes, literal, looks, wrapped
+from torch_noiseinj.report.labels import (
+    chart_title,
+    distance_label,
+    label_parts,
+    quantity_label,
+    series_label,
+    strength_label,
+)
+
+AXIS_LABELS = {
+    "features_per_sample": "features per sample, k/n",
+    "samples_per_dim": "samples per dimension, n/p",
+    "copies": "copies of each sample",
+    "step": "SGD step",
+    "nu": "standardised ν",
+    "samples": "training samples",
+    NO_AXIS: "",
+}
+_FORMULATION_MARKERS = {"gaussian": "x", "limiting": "+"}
+_LETTERS_ALONG_AXIS = 60  # that the names of methods side by side share
+_MOST_UPRIGHT_NAMES = 5  # more are turned by 90 degrees
+
+# The interpolation peak must not flatten the rest of a chart.
+_LOGARITHMIC_PEAK = 8  # the y axis is logarithmic if the largest value is more than this many times the median
+_HEADROOM = 3  # the y axis ends at this many times the largest value, even if a finer curve goes higher
+
+
+def _for_style(label: str, style: Style) -> str:
+    """Return a label with ``none`` spelled out as plain ridge in the paper style, whose readers do not know the key."""
+    return re.sub(r"^none\b", "plain ridge", label) if style.is_paper else label
+
+
+def _thin_line(look: Look, style: Style) -> dict[str, Any]:
+    """Return Matplotlib's options for a curve's error bars and secondary lines."""
+    return {"color": look.colour, "lw": style.scale}
+
+
+def _main_line(look: Look, style: Style, is_dashed: bool) -> dict[str, Any]:
+    """Return Matplotlib's options for a curve's main line. In print, each curve keeps the dashes of its look."""
+    dashes = "--" if is_dashed and not style.is_paper else look.dashes
+    return {"color": look.colour, "lw": 1.4 * style.scale, "ls": dashes}
+
+
+def _is_predicted(curve: Curve) -> bool:
+    return not np.isnan(curve.predicted).all()
+
+
+def _draw_flat_curve(axes: Axes, curve: Curve, look: Look, style: Style) -> dict[str, Any]:
+    """Draw a value that has no place on the x axis as a horizontal line, and its error bar as a band.
+
+    Return the options of its entry in the legend.
+    """
+    (mean, half_width), line = curve.measured[0], _main_line(look, style, is_dashed=True)
+    axes.axhline(curve.predicted[0] if _is_predicted(curve) else mean, **line)
+    if np.isfinite(mean + half_width):
+        axes.axhspan(mean - half_width, mean + half_width, color=look.colour, alpha=0.15, lw=0)
+    if curve.limit is not None:
+        axes.axhline(curve.limit.predicted[0], ls=":", **_thin_line(look, style))
+    return line
+
+
+def _draw_predictions(axes: Axes, curve: Curve, x: list[float], line: dict[str, Any], thin: dict[str, Any]) -> None:
+    """Draw a curve's prediction with the options ``line``, and its limit and its closed form with ``thin``."""
+    if len(x) == 1:
+        axes.plot(x, curve.predicted, "_", color=line["color"], ms=30 * thin["lw"], mew=1.5 * thin["lw"])
+    else:
+        axes.plot(*(curve.smooth or (x, curve.predicted)), **line)
+    if (limit := curve.limit) is not None:
+        dotted_or_marked = ":" if len(x) > 1 else "1"  # "1" is Matplotlib's three-pointed star
+        axes.plot(*(limit.smooth or (x, limit.predicted)), dotted_or_marked, **thin)
+    if curve.closed_form is not None:
+        axes.axhline(curve.closed_form, ls=":", **thin)
+
+
+def _draw_curve(axes: Axes, curve: Curve, x: list[float], look: Look, style: Style) -> dict[str, Any]:
+    """Draw a curve at the places ``x``: its predictions, any cross-validated gains, and its measurements.
+
+    Return the options of its entry in the legend.
+    """
+    line = _main_line(look, style, is_dashed=curve.series.formulation == "limiting")
+    thin = _thin_line(look, style)
+    _draw_predictions(axes, curve, x, line, thin)
+    if (validated := curve.validated) is not None and validated.x is not None:
+        gains, half_widths = np.transpose(validated.measured)
+        axes.plot(validated.x, gains, marker=".", **line)
+        axes.fill_between(validated.x, gains - half_widths, gains + half_widths, color=look.colour, alpha=0.18, lw=0)
+    means, error_bars = np.transpose(curve.measured)
+    marker = "" if np.isnan(means).all() else _FORMULATION_MARKERS.get(curve.series.formulation, look.marker)
+    marks: dict[str, Any] = {"marker": marker, "ms": 4.5 * style.scale, "mfc": "white", "mew": style.scale}
+    axes.errorbar(x, means, error_bars, ls="", capsize=2 * style.scale, zorder=3, **thin, **marks)
+    has_line = _is_predicted(curve) or validated is not None
+    return line | marks | ({} if has_line else {"ls": ""})
+
+
+def _name_curves_on_x_axis(axes: Axes, curves: list[Curve], style: Style) -> None:
+    """Write each curve's name below it, in a chart whose curves are single values that stand side by side."""
+    width = _LETTERS_ALONG_AXIS // min(len(curves), 4)
+    names = ["\n".join(label_parts(*curve.series.identity)) for curve in curves]
+    labels = [wrapped(_for_style(name, style), width) for name in names]
+    rotation = 90 if len(labels) > _MOST_UPRIGHT_NAMES else 0
+    axes.set_xticks(range(len(labels)), labels, fontsize="small", rotation=rotation)
+    axes.set_xlim(-0.6, len(labels) - 0.4)
+
+
+def _scale_x_axis(axes: Axes, chart: Chart) -> None:
+    """Make the x axis logarithmic if the chart's places call for it, and choose ticks that suit them."""
+    x = chart.x
+    if chart.logarithmic and x[0] == 0:
+        axes.set_xscale("symlog", linthresh=x[1])
+    elif chart.logarithmic:
+        axes.set_xscale("log")
+        if x[-1] < 100 * x[0]:  # less than two decades have too few powers of ten for ticks
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.xaxis.set_minor_formatter(NullFormatter())
+    elif len(x) > 1 and x[-1] - x[0] >= 1 and all(value % 1 == 0 for value in x):
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+
+
+def _scale_y_axis(axes: Axes, chart: Chart) -> None:
+    """Fit the y axis to the chart's quantity: from 0 for a density, with a line at 0 for gains, and tame any peak."""
+    means = [measured.mean for curve in chart.curves for measured in curve.measured]
+    values = np.array([*means, *(predicted for curve in chart.curves for predicted in curve.predicted)])
+    values = values[np.isfinite(values)]
+    if chart.quantity == DENSITY:
+        axes.set_ylim(0, 1.2 * values.max())
+    elif chart.quantity == GAIN:
+        axes.axhline(0, color="black", lw=0.6)
+    elif chart.quantity != TRAIN_ERROR and values.size and values.min() > 0:
+        if values.max() > _LOGARITHMIC_PEAK * np.median(values):
+            axes.set_yscale("log")
+        if axes.get_ylim()[1] > _HEADROOM * values.max():
+            axes.set_ylim(0.8 * values.min(), _HEADROOM * values.max())
+
+
+def _draw_chart(chart: Chart, axes: Axes, style: Style) -> list[Line2D]:
+    """Draw a chart into the axes, and return the entries of its legend. A chart without an x axis needs none."""
+    has_x_axis, entries = bool(chart.x), []
+    for index, (curve, look) in enumerate(zip(chart.curves, looks(chart.curves, style), strict=True)):
+        if curve.x is None and has_x_axis:
+            options = _draw_flat_curve(axes, curve, look, style)
+        else:
+            options = _draw_curve(axes, curve, curve.x or [index], look, style)
+        label = series_label(curve.series) if curve.distance is None else distance_label(curve, chart.run)
+        entries.append(Line2D([], [], label=literal(_for_style(label, style)), **options))
+    if not has_x_axis:
+        _name_curves_on_x_axis(axes, chart.curves, style)
+    _scale_x_axis(axes, chart)
+    _scale_y_axis(axes, chart)
+    x_label = strength_label(chart.points) if chart.axis == "level" else AXIS_LABELS.get(chart.axis, chart.axis)
+    axes.set(xlabel=literal(x_label), ylabel=literal(quantity_label(chart)))
+    finish_axes(axes, chart_title(chart), style)
+    return entries[:MOST_IN_LEGEND] if has_x_axis else []
+
+
+def explain_symbols(charts: list[Chart], trials: str) -> str:
+    """Say what the lines, markers and bands of the charts stand for. ``trials`` is their number, such as ``3 to 6``."""
+    curves, sentences = [curve for chart in charts for curve in chart.curves], []
+    if charts[0].quantity == GAIN:
+        sentences.append(f"Markers: on the test part, mean of {trials} trials with its paired 95% interval.")
+        if any(curve.validated for curve in curves):
+            sentences.append("A tuned one stands at its mean strength. Lines and bands: by cross-validation.")
+        return " ".join(sentences)
+    if any(map(_is_predicted, curves)):
+        sentences.append("Lines: predicted.")
+    if any(curve.limit is not None for curve in curves):
+        sentences.append("Thin dotted lines: the limit of an infinite size.")
+    if trials != "0":
+        traced_trials = max(curve.trials or 0 for curve in curves)
+        sentences.append(f"Markers: mean of {traced_trials or trials} trials ± standard error.")
+        if any(any(curve.x is None for curve in chart.curves) and chart.x for chart in charts):
+            sentences.append("Bands: the same, for what has no place on the axis.")
+    if any(curve.closed_form is not None for curve in curves):
+        sentences.append("Dotted: the closed form.")
+    return " ".join(sentences)
+
+
+def plot_of(charts: list[Chart], title: str, trials: str) -> Plot:
+    """Return the figure of the first few charts. If they show two quantities, the second goes below the first."""
+    shown = charts[:MOST_CHARTS]
+    is_paired, columns = len({chart.quantity for chart in shown}) == 2, None
+    if is_paired and shown[0].axis == "samples":  # learning curves, of which each test condition has two pairs
+        columns = 4 if len(shown) % 8 == 0 else 2
+    drawers: list[ChartDrawer] = [functools.partial(_draw_chart, chart) for chart in shown]
+    return Plot(f"{title}\n{explain_symbols(charts, trials)}", drawers, is_paired, columns)

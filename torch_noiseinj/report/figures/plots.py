@@ -1,0 +1,120 @@
+"""Figures of several charts: where each chart and the legends go, and saving the whole."""
+
+import io
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from torch_noiseinj.report.figures.style import COLUMN_WIDTH, PAGE_WIDTH, Style, TrueTypeFigure, add_title
+
+MOST_CHARTS = 12  # in one figure
+MOST_IN_LEGEND = 16
+
+# The room that a legend takes, in inches. A letter's width and a line's height are for each point of the font's size.
+_SYMBOL_WIDTH = 0.5
+_LETTER_WIDTH = 1 / 145
+_LINE_HEIGHT = 1 / 55
+
+ChartDrawer = Callable[[Axes, Style], list[Line2D]]  # it draws one chart, and returns the entries of its legend
+
+
+class Plot(NamedTuple):
+    """A figure that is yet to be drawn."""
+
+    title: str
+    drawers: list[ChartDrawer]
+    is_paired: bool = False  # whether every second chart belongs below the one before it
+    columns: int | None = None  # None leaves their number to the number of charts
+
+    @property
+    def _stack_height(self) -> int:
+        """The number of charts that belong together, one above the other."""
+        return 2 if self.is_paired else 1
+
+    def _grid_shape(self, style: Style) -> tuple[int, int]:
+        """Return how many rows and columns of charts the figure has."""
+        stacks = len(self.drawers) // self._stack_height
+        if stacks == 1:  # on a screen, a single pair lies side by side
+            return (self._stack_height, 1) if style.is_paper else (1, self._stack_height)
+        columns = self.columns or (2 if stacks == 4 and not self.is_paired else stacks if stacks <= 4 else 3)
+        return self._stack_height * math.ceil(stacks / columns), columns
+
+    def _grid_position(self, index: int, rows: int, columns: int) -> int:
+        """Return the cell of the grid, counted row by row from 0, in which the chart at ``index`` is drawn."""
+        if rows == 1:
+            return index
+        stack, place_in_stack = divmod(index, self._stack_height)
+        stacks_above, column = divmod(stack, columns)
+        return (stacks_above * self._stack_height + place_in_stack) * columns + column
+
+    def figure(self, style: Style, new_figure: Callable[..., Figure] = TrueTypeFigure) -> Figure:
+        """Draw all charts, their legends and the title into a figure that ``new_figure`` makes."""
+        rows, columns = self._grid_shape(style)
+        if style.is_paper:
+            inches = COLUMN_WIDTH if columns == 1 else PAGE_WIDTH, 2 * rows + 0.2
+        else:
+            inches = max(4.6 * columns, 6), 3.4 * rows + 0.7
+        with style.applied():
+            figure = new_figure(figsize=inches, dpi=style.dpi, layout="constrained")
+            legends, y_labels = {}, {}
+            for index, draw in enumerate(self.drawers):
+                position = self._grid_position(index, rows, columns)
+                axes = figure.add_subplot(rows, columns, position + 1)
+                entries = draw(axes, style)
+                y_labels[position] = axes.get_ylabel()
+                if position % columns and y_labels.get(position - 1) == y_labels[position]:
+                    axes.set_ylabel("")  # the chart to its left has the same label
+                if (index + 1) % self._stack_height == 0:  # a pair has one legend, below its lower chart
+                    legends[axes] = entries
+            _add_legends(figure, legends, style)
+            add_title(figure, self.title, style)
+        return figure
+
+    def draw_into(self, places: list[Axes | None], style: Style) -> None:
+        """Draw the first charts into the caller's axes, one into each. ``None`` in ``places`` skips a chart."""
+        if len(places) > len(self.drawers):
+            raise ValueError(f"ax has {len(places)} axes, but this figure has only {len(self.drawers)} charts")
+        for axes, draw in zip(places, self.drawers, strict=False):
+            if axes is not None and (entries := draw(axes, style)):
+                axes.legend(handles=entries, frameon=False, fontsize="small")
+
+
+def _can_share_a_legend(entries: list[Line2D]) -> bool:
+    """Return whether the entries are few enough for one legend, and their labels and looks match one to one."""
+    labels = {entry.get_label() for entry in entries}
+    looks = {(entry.get_color(), entry.get_marker()) for entry in entries}
+    labelled_looks = {(entry.get_label(), entry.get_color(), entry.get_marker()) for entry in entries}
+    return len(labels) == len(looks) == len(labelled_looks) <= MOST_IN_LEGEND
+
+
+def _add_legends(figure: Figure, legends: dict[Axes, list[Line2D]], style: Style) -> None:
+    """Add one legend for the whole figure if that is unambiguous, or else one for each chart, and make room for them.
+
+    They go below the charts, where they hide no peak.
+    """
+    all_entries = [entry for entries in legends.values() for entry in entries]
+    if not all_entries:
+        return
+    if _can_share_a_legend(all_entries):
+        by_label = {str(entry.get_label()): entry for entry in all_entries}
+        column_width = _SYMBOL_WIDTH + max(map(len, by_label)) * style.font * _LETTER_WIDTH
+        columns = max(1, int(figure.get_figwidth() / column_width))
+        figure.legend(handles=list(by_label.values()), loc="outside lower center", ncols=columns, columnspacing=1)
+        lines = math.ceil(len(by_label) / columns)
+    else:
+        below_axes = 0.5, -0.35 if style.is_paper else -0.2
+        for axes, entries in legends.items():
+            axes.legend(handles=entries, loc="upper center", bbox_to_anchor=below_axes, fontsize="small")
+        lines = max(map(len, legends.values()))
+    figure.set_figheight(figure.get_figheight() + lines * style.font * _LINE_HEIGHT)
+
+
+def rendered(figure: Figure, kind: str) -> bytes:
+    """Return the contents of the figure's ``"png"`` or ``"pdf"`` file. A PDF gets no date, so it is reproducible."""
+    contents = io.BytesIO()
+    figure.savefig(contents, format=kind, dpi="figure", metadata={"CreationDate": None} if kind == "pdf" else None)
+    return contents.getvalue()

@@ -1,0 +1,117 @@
+"""How figures look: on a screen, or in a paper."""
+
+import contextlib
+import itertools
+import logging
+import textwrap
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from torch_noiseinj.analysis.curves import Curve
+from torch_noiseinj.augment import METHODS
+
+COLUMN_WIDTH, PAGE_WIDTH = 3.25, 6.75  # inches, in ICML's two columns
+_TITLE_LETTERS_PER_INCH = 13
+_PALETTE = [
+    "#555555",
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+    "#7B3294",
+    "#8C510A",
+    "#A6B300",
+]
+_MARKERS = "os^Dv<>PX"
+_DASHES = ["-", (0, (5, 1.5)), (0, (5, 1.2, 1, 1.2)), (0, (2, 1)), (0, (5, 1, 1, 1, 1, 1)), (0, (9, 2))]
+
+
+class Style(NamedTuple):
+    """The sizes of a figure's fonts and lines, and whether it is for print."""
+
+    is_paper: bool
+    font: float  # the size of labels, in points
+    scale: float  # of lines and markers
+    dpi: int
+
+    def applied(self) -> contextlib.AbstractContextManager[None]:
+        """Return a context within which Matplotlib uses this style's fonts."""
+        small_fonts = dict.fromkeys(("xtick.labelsize", "ytick.labelsize", "legend.fontsize"), self.font - 1)
+        settings: Any = small_fonts | {"font.size": self.font, "axes.titlesize": self.font, "legend.frameon": False}
+        if self.is_paper:  # STIX comes with Matplotlib, and looks like Times
+            settings |= {"font.family": "STIXGeneral", "mathtext.fontset": "stix", "axes.linewidth": 0.6}
+        return mpl.rc_context(settings)
+
+
+STYLES = {
+    "screen": Style(is_paper=False, font=9.5, scale=1, dpi=130),
+    "paper": Style(is_paper=True, font=8.5, scale=0.75, dpi=300),
+}
+
+
+class Look(NamedTuple):
+    """How one curve is drawn."""
+
+    colour: str
+    marker: str
+    dashes: Any
+
+
+class TrueTypeFigure(Figure):
+    """A figure that embeds its fonts as TrueType, since publishers refuse Matplotlib's usual Type 3."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        logging.getLogger("fontTools").setLevel(logging.ERROR)  # under Hydra it would print a page for each font
+        with mpl.rc_context({"pdf.fonttype": 42, "ps.fonttype": 42}):  # Type 42 is TrueType
+            super().savefig(*arguments, **options)
+
+
+def literal(text: str) -> str:
+    """Escape dollar signs, since Matplotlib would read what stands between two of them as a formula."""
+    return text.replace("$", r"\$")
+
+
+def wrapped(text: str, width: int) -> str:
+    """Break text into lines of at most ``width`` letters, and escape it for Matplotlib."""
+    return literal("\n".join(textwrap.fill(line, width) for line in text.split("\n")))
+
+
+def colour_of(method: str) -> str:
+    """Return the colour that a built-in method has in every figure, or empty text for a user's method."""
+    return _PALETTE[METHODS.index(method) % len(_PALETTE)] if method in METHODS else ""
+
+
+def looks(curves: list[Curve], style: Style) -> list[Look]:
+    """Choose a colour, a marker and dashes for each curve of a chart. The formulations of one setting share theirs.
+
+    A method's first curve gets the method's own colour, and further ones get spare colours. Only in print do the
+    dashes differ.
+    """
+    method_colours = {curve.series.method: colour_of(curve.series.method) for curve in curves}
+    spare_colours = itertools.cycle([c for c in _PALETTE[1:] if c not in method_colours.values()] or _PALETTE)
+    markers, dashes = itertools.cycle(_MARKERS), itertools.cycle(_DASHES if style.is_paper else "-")
+    by_family: dict[Hashable, Look] = {}
+    for curve in curves:
+        if curve.family not in by_family:
+            colour = method_colours.pop(curve.series.method, "") or next(spare_colours)
+            by_family[curve.family] = Look(colour, next(markers), next(dashes))
+    return [by_family[curve.family] for curve in curves]
+
+
+def finish_axes(axes: Axes, title: str, style: Style) -> None:
+    """Give a chart its title and a light grid, and remove the top and the right side of its frame."""
+    axes.set_title(wrapped(title, 36 if style.is_paper else 52))
+    axes.grid(alpha=0.25, lw=0.8 * style.scale)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def add_title(figure: Figure, title: str, style: Style) -> None:
+    """Put a title above the whole figure, except in the paper style, where a caption takes its place."""
+    if not style.is_paper:
+        figure.suptitle(wrapped(title, int(_TITLE_LETTERS_PER_INCH * figure.get_figwidth())), fontsize=9)

@@ -1,0 +1,106 @@
+"""The numbers of charts and maps, as the lines of the CSV files beside their figures."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from torch_noiseinj.analysis.agreement import curve_values
+from torch_noiseinj.analysis.curves import Chart, Curve, RobustnessCharts
+from torch_noiseinj.analysis.estimates import rounded
+from torch_noiseinj.analysis.winners import Winners
+from torch_noiseinj.config.quantities import TEST_ERROR
+from torch_noiseinj.report.labels import chart_title, series_label
+from torch_noiseinj.report.tables.frames import CsvLine
+from torch_noiseinj.store.records import StrengthMap, WinnerMap
+
+
+def _name_columns(chart: Chart, curve: Curve) -> CsvLine:
+    """Return the columns that say of which chart and which curve a line is."""
+    return {"chart": chart_title(chart), "curve": series_label(curve.series)}
+
+
+def curve_lines(charts: list[Chart]) -> list[CsvLine]:
+    """Return a line for each place on each curve, with the measurement and the prediction there."""
+    return [
+        {
+            **_name_columns(chart, curve),
+            "quantity": chart.quantity,
+            "axis": chart.axis,
+            "x": x,
+            "measured": rounded(measured.mean),
+            "measured_se": rounded(measured.se),
+            "predicted": rounded(predicted),
+            "closed_form": math.nan if curve.closed_form is None else rounded(curve.closed_form),
+        }
+        for chart, curve, x, measured, predicted in curve_values(charts)
+    ]
+
+
+def _gain_values(curve: Curve) -> list[CsvLine]:
+    """Return each place on a curve of gains, with the gain there and the ends of its interval."""
+    return [
+        {"x": x, "gain": rounded(gain), "gain_low": rounded(gain - half_width), "gain_high": rounded(gain + half_width)}
+        for x, (gain, half_width) in zip(curve.x or [math.nan], curve.measured, strict=True)
+    ]
+
+
+def gain_lines(charts: list[Chart]) -> list[CsvLine]:
+    """Return the lines of gains.csv: each curve's gains on the test part, then those by cross-validation."""
+    lines = []
+    for chart in charts:
+        for curve in chart.curves:
+            for scored_on, gains in (("test", curve), ("cross-validation", curve.validated)):
+                if gains is not None:
+                    start = _name_columns(chart, curve) | {"scored_on": scored_on, "axis": chart.axis}
+                    lines += [start | values for values in _gain_values(gains)]
+    return lines
+
+
+def _curve_columns(name: str, curve: Curve, index: int) -> CsvLine:
+    """Return the mean, the standard error and the prediction for an infinite size at one place on a curve."""
+    mean, se = curve.measured[index]
+    limit = (curve.limit or curve).predicted[index]
+    return {name: rounded(mean), f"{name}_se": rounded(se), f"{name}_theory": rounded(limit)}
+
+
+def robustness_lines(chart_pairs: list[RobustnessCharts]) -> list[CsvLine]:
+    """Return the lines of robustness.csv: each model's score on clean test inputs and on corrupted ones."""
+    return [
+        {
+            **_name_columns(corrupted_chart, corrupted),
+            "axis": corrupted_chart.axis,
+            "x": None if corrupted.x is None else corrupted.x[index],
+            **_curve_columns("clean", clean, index),
+            **_curve_columns("corrupted", corrupted, index),
+        }
+        for clean_chart, corrupted_chart in chart_pairs
+        for clean, corrupted in zip(clean_chart.curves, corrupted_chart.curves, strict=True)
+        for index in range(len(corrupted.measured))
+    ]
+
+
+def _cell_lines(columns: dict[str, Any]) -> list[CsvLine]:
+    """Return one line for each cell of a map, from columns that broadcast to the map's shape."""
+    flat_columns = [column.ravel().tolist() for column in np.broadcast_arrays(*columns.values())]
+    return [dict(zip(columns, cell, strict=True)) for cell in zip(*flat_columns, strict=True)]
+
+
+def strength_map_lines(maps: list[StrengthMap]) -> list[CsvLine]:
+    """Return the lines of strength_map.csv: each method's predicted test error at each strength and ridge."""
+    lines = []
+    for stored in maps:
+        places = {"method": stored.point.method, "level": stored.levels, "ridge": np.array(stored.ridges)[:, None]}
+        lines += _cell_lines(places | {f"{TEST_ERROR}_theory": stored.errors})
+    return lines
+
+
+def winner_map_lines(stored: WinnerMap, winners: Winners) -> list[CsvLine]:
+    """Return the lines of winner_map.csv: at each size, the best method, its margin, and every method's error."""
+    columns = {
+        "samples_per_dim": np.array(stored.samples_per_dim)[:, None],
+        "features_per_sample": stored.features_per_sample,
+        "winner": np.array(winners.methods)[winners.winner],
+        "margin": winners.margin,
+    }
+    return _cell_lines(columns | stored.errors)

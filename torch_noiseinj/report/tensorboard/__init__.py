@@ -1,0 +1,1 @@
+"""What TensorBoard shows, and the event files that hold it."""

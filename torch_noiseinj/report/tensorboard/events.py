@@ -1,0 +1,200 @@
+"""What TensorBoard shows of the charts.
+
+Each series has an ``empirical`` and a ``theory`` run with the same tags, which Time Series overlays. A colour belongs
+to a run, so the former also holds a copy of its prediction, and the printed address lists only those runs.
+"""
+
+import io
+import math
+import re
+import urllib.parse
+import zlib
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.custom_scalar import layout_pb2, metadata
+from torch.utils.tensorboard import summary
+
+from torch_noiseinj.analysis.curves import Chart, Curve
+from torch_noiseinj.report.labels import chart_title, joined, series_label
+from torch_noiseinj.report.tensorboard.event_files import Summaries, write_runs
+from torch_noiseinj.report.tensorboard.hparams import Session, session_runs
+
+MOST_TICKED = 40  # if more runs are listed, TensorBoard opens with none of them drawn
+MOST_SERIES = 100  # with the sessions, their files must stay below the usual limit of 1,024 open ones
+_COLOURS = 7  # that TensorBoard has for its runs
+_LONGEST_FOLDER_NAME = 150  # bytes, which leaves room for a checksum within the usual limit of 255
+_WHOLE_NUMBER_AXES = ("step", "copies", "samples", "input_dim")
+_RGBA = 4  # TensorBoard's number for that colour space
+
+Scalars = list[tuple[float, float, float]]  # x, value and half the band's width; on the same step, the later one wins
+BandTags = tuple[str, str, str]  # those of a value, and of the lower and the upper end of its band
+
+
+class _StepScale(NamedTuple):
+    """How places on an x axis become TensorBoard's steps, which are integers."""
+
+    tag_ending: str  # which tells the reader about the scale
+    factor: int
+    is_logarithmic: bool = False
+
+    def step(self, x: float) -> int:
+        return round(self.factor * (math.log10(x) if self.is_logarithmic else x))
+
+
+def _step_scale(axis: str, x: list[float]) -> _StepScale:
+    """Choose a scale on which the ascending places ``x`` along ``axis`` fall on different integer steps."""
+    if not x:
+        return _StepScale("", 0)
+    if axis in _WHOLE_NUMBER_AXES:
+        return _StepScale(f"_vs_{axis}", 1)
+    if axis == "ridge":
+        return _StepScale("_vs_log10_ridge_x1000", 1000, is_logarithmic=True)
+    smallest_gap = np.diff(x).min(initial=1)
+    decimals = math.ceil(-math.log10(smallest_gap) - 1e-9)  # a rounding error must not add a decimal
+    factor = 10 ** min(9, max(3, decimals))
+    return _StepScale(f"_vs_{axis}_x{factor}", factor)
+
+
+def _band_tags(tag: str) -> BandTags:
+    return tag, f"standard_error_band/{tag}/lower", f"standard_error_band/{tag}/upper"
+
+
+def _folder_name(label: str) -> str:
+    """Return a label as a safe name for a folder. If it has to change, a checksum keeps it apart from similar ones."""
+    safe = re.sub(r"[^\w =,.+\[\]-]", "_", label)
+    name = safe.encode()[:_LONGEST_FOLDER_NAME].decode(errors="ignore")
+    return name if name == label else f"{name} {zlib.crc32(label.encode()):08x}"
+
+
+def _scalars_by_run(curve: Curve, chart_x: list[float]) -> dict[str, Scalars]:
+    """Return a curve's measurements, predictions and closed form, by the last part of their TensorBoard run's name.
+
+    A single value without a place on the x axis is repeated at all of the chart's places, ``chart_x``.
+    """
+    places = curve.x or chart_x or [0.0]
+    repeats = len(places) // len(curve.predicted)
+    scalars = {"empirical": [(x, mean, se) for x, (mean, se) in zip(places, curve.measured * repeats, strict=True)]}
+    theories = {"theory": curve} if curve.limit is None else {"theory": curve.limit, "theory_finite": curve}
+    for run, theory in theories.items():
+        on_fine_grid = zip(*theory.smooth, strict=True) if theory.smooth else ()
+        at_places = zip(places, theory.predicted * repeats, strict=True)
+        scalars[run] = [(x, value, 0.0) for x, value in (*on_fine_grid, *at_places)]
+    if curve.closed_form is not None:
+        scalars["closed_form"] = [(x, curve.closed_form, 0.0) for x in places]
+    return scalars
+
+
+def _scalar_summaries(scalars: Scalars, tags: BandTags, scale: _StepScale) -> Summaries:
+    """Return the values and their bands in the order of their steps, without those that TensorBoard cannot draw."""
+    by_step = {
+        scale.step(x): (value, 0 if math.isnan(half_width) else half_width)
+        for x, value, half_width in scalars
+        if math.isfinite(value) and not (scale.is_logarithmic and x == 0)
+    }
+    summaries = []
+    for step, (value, half_width) in sorted(by_step.items()):
+        by_tag = dict(zip(tags, (value, value - half_width, value + half_width), strict=True))
+        summaries.append((step, Summary(value=[{"tag": tag, "simple_value": by_tag[tag]} for tag in by_tag])))
+    return summaries
+
+
+class Events:
+    """Collects what a report shows in TensorBoard, until ``write`` puts it into event files."""
+
+    def __init__(self) -> None:
+        self.sessions: list[Session] = []
+        self._runs: dict[str, Summaries] = defaultdict(list)
+        self._series: set[str] = set()  # the folders of the series that have runs
+        self._images_and_texts: list[Summary] = []
+        self._layout: dict[str, list[layout_pb2.Chart]] = defaultdict(list)  # of the tab Custom Scalars, by category
+
+    def _admit(self, series_folder: str) -> bool:
+        """Return whether a series may have runs. Only the first ``MOST_SERIES`` that ask are admitted."""
+        if len(self._series) < MOST_SERIES:
+            self._series.add(series_folder)
+        return series_folder in self._series
+
+    def _add_curve(self, curve: Curve, chart_x: list[float], tag: str, scale: _StepScale) -> list[BandTags]:
+        """Add a curve's values to the runs of its series, and return the tags that got any."""
+        folder = _folder_name(series_label(curve.series))
+        if not self._admit(folder):
+            return []
+        scalars, tags, used_tags = _scalars_by_run(curve, chart_x), _band_tags(tag), []
+        summaries = {run: _scalar_summaries(values, tags, scale) for run, values in scalars.items()}
+        for run in filter(summaries.get, summaries):
+            self._runs[f"{folder}/{run}"] += summaries[run]
+            used_tags.append(tags)
+        if summaries["empirical"]:
+            # The copy of the prediction is only at the measured places: TensorBoard would crop a finer curve's peak.
+            prediction = scalars.get("theory_finite", scalars["theory"])[-len(scalars["empirical"]) :]
+            without_band = (f"with_prediction/{tag}",) * 3
+            if copied := _scalar_summaries(prediction, without_band, scale):
+                self._runs[f"{folder}/empirical"] += copied
+                used_tags.append(without_band)
+        return used_tags
+
+    def add_chart(self, category: str, chart: Chart) -> None:
+        """Add a chart's curves as scalars, and a chart of them under ``category`` in the tab Custom Scalars."""
+        chart_x = chart.x
+        scale = _step_scale(chart.axis, chart_x)
+        name = joined([chart_title(chart), chart.quantity + scale.tag_ending], "/")
+        tag = f"{category}/{re.sub(r'[^A-Za-z0-9_./-]+', '_', name)}"
+        used_tags: list[BandTags] = []
+        for curve in chart.curves:
+            used_tags += self._add_curve(curve, chart_x, tag, scale)
+        if used_tags:  # a chart with bands takes exact tags, not patterns
+            bands = [
+                {"value": value, "lower": lower, "upper": upper} for value, lower, upper in dict.fromkeys(used_tags)
+            ]
+            self._layout[category].append(layout_pb2.Chart(title=name, margin={"series": bands}))
+        if validated := [curve.validated for curve in chart.curves if curve.validated is not None]:
+            self.add_chart(category, replace(chart, quantity=f"cross_validated_{chart.quantity}", curves=validated))
+
+    def add_image(self, name: str, png: bytes) -> None:
+        width, height = Image.open(io.BytesIO(png)).size
+        image = Summary.Image(height=height, width=width, colorspace=_RGBA, encoded_image_string=png)
+        self._images_and_texts.append(Summary(value=[Summary.Value(tag=f"figures/{name}", image=image)]))
+
+    def add_text(self, name: str, text: str) -> None:
+        code_block = "\n".join(f"    {line}" for line in text.splitlines())  # so that Markdown leaves it alone
+        self._images_and_texts.append(summary.text(name, code_block))
+
+    def _listed_runs(self) -> tuple[list[str], str]:
+        """Return the runs that TensorBoard should list when it opens, and a regular expression that selects them.
+
+        Those are the measured ones or, without any, the predicted ones. Of too many, only the first few are listed.
+        """
+        kind = "empirical" if any(name.endswith("/empirical") for name in self._runs) else "theory"
+        names = [name for name in self._runs if name.endswith(f"/{kind}")]
+        if len(names) <= MOST_TICKED:
+            return names, f"{kind}$"
+        return names[:_COLOURS], f"^({'|'.join(map(re.escape, names[:_COLOURS]))})$"
+
+    @property
+    def address(self) -> str:
+        """The address at which a local TensorBoard shows the charts, unsmoothed and with the right runs listed."""
+        _, pattern = self._listed_runs()
+        return f"http://localhost:6006/?smoothing=0#custom_scalars&regexInput={urllib.parse.quote(pattern, safe='')}"
+
+    def _layout_summary(self) -> Summary:
+        """Return the summary that tells the tab Custom Scalars which charts to show."""
+        layout = layout_pb2.Layout(category=[{"title": name, "chart": charts} for name, charts in self._layout.items()])
+        tensor = {"dtype": "DT_STRING", "string_val": [layout.SerializeToString()]}
+        plugin = metadata.create_summary_metadata()
+        return Summary(value=[Summary.Value(tag=metadata.CONFIG_SUMMARY_TAG, metadata=plugin, tensor=tensor)])
+
+    def write(self, folder: Path) -> None:
+        """Bring the event files in ``folder`` up to date with all that was collected."""
+        listed, _ = self._listed_runs()
+        runs = {name: self._runs[name] for name in (*listed, *self._runs)}  # the first get the most distinct colours
+        # Images, texts and the layout go into a listed run, since TensorBoard would hide them in any other.
+        host = listed[0] if listed else "report"
+        hosted = [(0, extra) for extra in (*self._images_and_texts, self._layout_summary())]
+        runs[host] = [*runs.get(host, ()), *hosted]
+        write_runs(folder, runs | session_runs(self.sessions))

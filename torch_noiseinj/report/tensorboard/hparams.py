@@ -1,0 +1,85 @@
+"""The lines of TensorBoard's HParams tab. Each is a session, which needs a TensorBoard run of its own."""
+
+import math
+import zlib
+from typing import Any, NamedTuple
+
+import pandas as pd
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams import metadata
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+from torch.utils.tensorboard import summary
+
+from torch_noiseinj.analysis.rows import Row, best_of_each_method
+from torch_noiseinj.config.points import SETTING_FIELDS
+from torch_noiseinj.config.quantities import TEST_ERROR, TRAIN_ERROR
+from torch_noiseinj.report.tables.results import result_line
+from torch_noiseinj.report.tensorboard.event_files import Summaries
+
+MOST_SESSIONS = 300  # each has a file, which TensorBoard holds open
+_OPENING_SETTINGS = 5  # the tab opens with this many settings, and prefers those that are declared to differ
+_COLUMNS = (*SETTING_FIELDS, "solver", "data", "input_dim")  # of results.csv, which a session has as its settings
+
+
+class Session(NamedTuple):
+    """One line of the HParams tab: a method in one test condition, at its best point."""
+
+    best: Row
+    settings: dict[str, Any]
+    metrics: dict[str, float]
+
+
+def _session(best: Row, swept_keys: dict[str, Any]) -> Session:
+    """Return the session of a row, with those of its settings and scores that have a value."""
+    line, run = result_line(best), best.run
+    settings = swept_keys | {column: line[column] for column in _COLUMNS}
+    settings |= {"copies": f"{best.point.copies:g}"} | run.data.settings  # copies can be infinite, so they are text
+    settings = {key: value for key, value in settings.items() if not pd.isna(value) and value != ""}
+    if run.config.user_code.corruptions:  # sessions with the same settings would be shown as one
+        settings["corruption"] = best.point.corruption or "(clean)"
+    scores = [run.metric.quantity, f"{TEST_ERROR}_theory", *(metric.quantity for metric in run.metrics), TRAIN_ERROR]
+    return Session(best, settings, {f"best/{score}": line[score] for score in scores if math.isfinite(line[score])})
+
+
+def sessions(rows: list[Row], swept_keys: dict[str, Any]) -> list[Session]:
+    """Return a session for each method and test condition that has a score. Its settings start with ``swept_keys``."""
+    candidates = [_session(best, swept_keys) for best in best_of_each_method(rows)]
+    return [session for session in candidates if session.metrics]
+
+
+def _plugin_summary(tag: str, **plugin_data: Any) -> Summary:
+    """Return a summary that carries nothing but data for the HParams plugin."""
+    summary_metadata = metadata.create_summary_metadata(HParamsPluginData(**plugin_data))
+    return Summary(value=[Summary.Value(tag=tag, metadata=summary_metadata)])
+
+
+def _declare_columns(values: dict[str, list[Any]], text_keys: set[str], shown: list[Session]) -> dict[str, Any]:
+    """Describe the tab's columns to TensorBoard: each setting with its type and whether it varies, and each metric."""
+    opening_keys = [key for key in values if len(set(values[key])) > 1][:_OPENING_SETTINGS]
+    types = {key: "DATA_TYPE_STRING" if key in text_keys else "DATA_TYPE_FLOAT64" for key in values}
+    metrics = dict.fromkeys(name for session in shown for name in session.metrics)
+    return {
+        "hparam_infos": [{"name": key, "type": types[key], "differs": key in opening_keys} for key in values],
+        "metric_infos": [{"name": {"tag": name}} for name in metrics],
+    }
+
+
+def session_runs(all_sessions: list[Session]) -> dict[str, Summaries]:
+    """Return the TensorBoard runs of the best sessions, by name. A setting is text in all of them if it is in one."""
+    shown = sorted(all_sessions, key=lambda session: session.best.cost)[:MOST_SESSIONS]
+    keys = dict.fromkeys(key for session in all_sessions for key in session.settings)
+    values = {key: [session.settings[key] for session in shown if key in session.settings] for key in keys}
+    text_keys = {key for key in keys if any(isinstance(value, str) or math.isinf(value) for value in values[key])}
+    columns = _declare_columns(values, text_keys, shown)
+    experiment = _plugin_summary(metadata.EXPERIMENT_TAG, experiment=columns)
+    runs = {}
+    for session in shown:
+        settings = {key: str(value) if key in text_keys else value for key, value in session.settings.items()}
+        typed = {key: {"string_value" if key in text_keys else "number_value": settings[key]} for key in settings}
+        start = _plugin_summary(metadata.SESSION_START_INFO_TAG, session_start_info={"hparams": typed})
+        scalars = [summary.scalar(tag, value) for tag, value in session.metrics.items()]
+        # TensorBoard keeps a run's first settings for ever, so new ones need a run of a new name.
+        checksum = zlib.crc32(repr((settings, columns)).encode())
+        name = f"report/best/{session.best.point.method}/{checksum:08x}"
+        runs[name] = [(0, part) for part in (experiment, start, *scalars)]
+    return runs

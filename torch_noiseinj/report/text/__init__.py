@@ -1,0 +1,1 @@
+"""The closing text, which is printed and goes into summary.txt."""

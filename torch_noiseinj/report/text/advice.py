@@ -1,0 +1,83 @@
+"""The comparison with the baselines and the recommendation, in words."""
+
+from torch_noiseinj._util.checks import required
+from torch_noiseinj.analysis.baselines import BaselineComparison, LeadOverConstant
+from torch_noiseinj.analysis.recommendation import Reason, Recommendation
+from torch_noiseinj.analysis.rows import Row
+from torch_noiseinj.config.points import MODEL_KEYS
+from torch_noiseinj.report.labels import condition_label, joined, method_at
+from torch_noiseinj.report.text.formatting import gain_text, number
+
+_LEADS = {
+    LeadOverConstant.NONE: "No method is better than a constant, so this run has found no useful model.",
+    LeadOverConstant.NEGLIGIBLE: (
+        "No method is noticeably better than a constant, so this run has found no useful model."
+    ),
+    LeadOverConstant.UNCLEAR: (
+        "No method is clearly better than a constant: the lead is within the noise of these trials."
+    ),
+    LeadOverConstant.CLEAR: "",
+}
+_REASONS_WITHOUT_GAIN = {
+    Reason.PLAIN_NOT_RUN: "It is the best by cross-validation, but plain ridge (none) was not run.",
+    Reason.ONLY_PLAIN_RUN: "",
+    Reason.ALL_CHOSE_ZERO: "For every method, the median strength chosen is 0.",
+    Reason.NO_USEFUL_MODEL: "No method is recommended over it, since none has found more than a constant.",
+}
+
+
+def baseline_text(comparison: BaselineComparison, names_condition: bool) -> str:
+    """Give the baselines' scores beside the best method's, and say so if that method does not beat them."""
+    best = comparison.best
+    quantity = best.run.metric.quantity
+    where = f", for {condition_label(best.point.condition)}" if names_condition else ""
+    scores = ", ".join(f"{baseline.name} {number(baseline.scores[quantity].mean)}" for baseline in comparison.baselines)
+    lines = [
+        f"Baselines on the same splits{where}: {scores}; the best method above has {number(best.score)}.",
+        _LEADS[comparison.lead_over_constant],
+    ]
+    if comparison.clearly_better:
+        lines.append(f"Clearly better than every method: {' and '.join(comparison.clearly_better)}.")
+    return joined(lines, "\n")
+
+
+def _reason_text(recommendation: Recommendation) -> str:
+    """Say why a setting is recommended, with the cross-validated gain over plain ridge if that decided."""
+    if recommendation.reason in _REASONS_WITHOUT_GAIN:
+        return _REASONS_WITHOUT_GAIN[recommendation.reason]
+    challenger = required("challenger", recommendation.challenger)
+    gain = gain_text(recommendation.gain, challenger)
+    if recommendation.reason is Reason.BEATS_PLAIN:
+        text = f"By cross-validation it beats plain ridge by {gain}."
+    else:
+        text = (
+            "No other method is clearly better by cross-validation, in which the test rows have no say: "
+            f"{challenger.point.method} gains {gain}."
+        )
+    if recommendation.comparisons > 1:
+        text += f" That interval allows for comparing {recommendation.comparisons} settings with plain ridge."
+    return text
+
+
+def _setting_text(recommendation: Recommendation, rows: list[Row]) -> str:
+    """Name the recommended method, strength and ridge, and those of its other keys in which the ``rows`` differ."""
+    point = recommendation.point
+    alternatives = dict.fromkeys((*MODEL_KEYS, "num_features"), rows)
+    if not recommendation.row.is_mostly_plain:  # plain ridge has no copies
+        alternatives["copies"] = [row for row in rows if not row.is_mostly_plain]
+    parts = [method_at(point), f"ridge {point.ridge:.3g}"]
+    for key, others in alternatives.items():
+        value = getattr(point, key)
+        if value is not None and len({getattr(row.point, key) for row in others}) > 1:
+            parts.append(f"{key}={value if isinstance(value, str) else format(value, '.10g')}")
+    return ", ".join(parts)
+
+
+def recommendation_text(recommendation: Recommendation, rows: list[Row]) -> str:
+    """Say which setting is recommended among the run's ``rows``, and on a second line why."""
+    condition = recommendation.row.point.condition
+    has_other_conditions = any(row.point.condition != condition for row in rows)
+    where = f" for {condition_label(condition)}" if has_other_conditions else ""
+    if not recommendation.is_advice:
+        return f"Nothing is recommended{where}, since no method has found more than a constant."
+    return joined([f"Recommended{where}: {_setting_text(recommendation, rows)}.", _reason_text(recommendation)], "\n  ")

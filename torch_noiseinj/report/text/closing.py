@@ -1,0 +1,70 @@
+"""The closing text of a run, or of one variant of a sweep."""
+
+from torch_noiseinj.analysis.findings import Findings
+from torch_noiseinj.migrations.runs import CROSS_VALIDATION
+from torch_noiseinj.report.labels import approximation_note, count_range, describe, joined
+from torch_noiseinj.report.text.advice import baseline_text, recommendation_text
+from torch_noiseinj.report.text.agreement import agreement_text, curve_paragraphs, missing_predictions
+from torch_noiseinj.report.text.ranking import ranking_text, verdict_lines
+from torch_noiseinj.report.text.scores import score_tables, scores_without_repeats
+from torch_noiseinj.samples.partitions import LEAVE_ONE_OUT
+from torch_noiseinj.store.records import OUTDATED, Results, RunRecord
+
+_MOST_RANKINGS = 4  # that a variant of a sweep prints in full; more of them get a sentence each
+
+
+def _heading(results: Results) -> str:
+    """Say what was run, which score is reported, over how many trials, and how it was cross-validated."""
+    run, planned = results.run, results.run.config.schedule.trials
+    trials = count_range(map(len, results.measurements))  # while a run grows, its new points have fewer
+    if not (planned or any(results.measurements)):
+        basis = "theory alone"
+    elif results.finished == planned:
+        basis = f"{trials} trials, ± one standard error"
+    else:
+        basis = f"{trials} of {planned} trials so far, ± one standard error"
+    lines = [describe(run), f"Test {run.metric.label} ({run.metric.unit}), {basis}"]
+    if schemes := {trial.scheme for by_trial in results.measurements for trial in by_trial.values() if trial.scheme}:
+        how = " or ".join(_scheme_label(scheme, run) for scheme in sorted(schemes))
+        lines.append(f"Estimated by {how} on the training rows. A tuned strength or ridge is the median choice.")
+    return "\n".join(lines)
+
+
+def _scheme_label(scheme: str, run: RunRecord) -> str:
+    """Name a scheme of cross-validation, with the form of leaving one out if the user chose one."""
+    form = run.config.training.tuning.leave_one_out
+    return f"{scheme} ({form})" if scheme == LEAVE_ONE_OUT and form != "auto" else scheme
+
+
+def _warnings(run: RunRecord) -> list[str]:
+    """Return the warnings that the run's scores may mislead, because of its data or of the release that made it."""
+    warnings = [f"Warning: {caution}." for caution in run.data.cautions]
+    if run.outdated_by == CROSS_VALIDATION:
+        reason = OUTDATED[CROSS_VALIDATION]
+        warnings.insert(0, f"Warning: this run's scores and advice may be too good, because {reason}. Run it anew.")
+    return warnings
+
+
+def closing_text(findings: Findings, *, in_sweep: bool = False) -> str:
+    """Put a run's findings into words: its scores or rankings, the theory, the baselines and the recommendation.
+
+    ``in_sweep`` gives the shorter text for a variant of a sweep, which leaves out the diagnostic curves.
+    """
+    rows, rankings = findings.rows, findings.rankings
+    contested = [ranking for ranking in rankings if len(ranking.contenders) > 1]
+    prints_rankings = (bool(contested) and len(rankings) <= _MOST_RANKINGS) if in_sweep else bool(rankings)
+    has_several_conditions = len({row.point.condition for row in rows}) > 1
+    paragraphs = [
+        _heading(findings.results),
+        "" if prints_rankings else score_tables(findings),
+        agreement_text(findings),
+        "" if prints_rankings else missing_predictions(rows),  # a ranking has these among its notes
+        joined(dict.fromkeys(map(approximation_note, rows)), " "),
+        *([] if in_sweep else curve_paragraphs(findings.curves)),
+        *(map(ranking_text, rankings) if prints_rankings else [verdict_lines(contested)]),
+        *(baseline_text(comparison, has_several_conditions) for comparison in findings.baselines.values()),
+        scores_without_repeats(findings),
+        *_warnings(findings.run),
+        "\n".join(recommendation_text(recommendation, rows) for recommendation in findings.recommendations),
+    ]
+    return joined((paragraph.strip() for paragraph in paragraphs), "\n\n")
