@@ -52,10 +52,14 @@ def test_every_frame_of_a_sweep_equals_its_file():
 
 
 def test_the_names_of_methods_stay_as_they_were_given():
-    result = compare({"NA": ni.GaussianNoise(0.1), "=x": ni.GaussianNoise(0.2)}, baselines=False)
+    result = compare({"NA": ni.GaussianNoise(0.1), "007": ni.GaussianNoise(0.2)}, baselines=False)
     for frame in (result.table, result.measurements, ni.load_run("out").table):
-        assert set(frame.method) == {"none", "NA", "=x"}
-    assert "'=x" in set(table("out/results.csv").method)  # a spreadsheet must not run it
+        assert set(frame.method) == {"none", "NA", "007"}
+
+
+def test_only_the_file_guards_text_that_a_spreadsheet_would_run():
+    lines = [{"method": "=x"}]
+    assert data_frame(lines).method.tolist() == ["=x"] and csv_text(lines) == "method\n'=x\n"
 
 
 def test_the_measurements_give_the_means_and_the_paired_differences():

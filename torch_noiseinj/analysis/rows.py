@@ -85,7 +85,7 @@ class Row:
     def measured_difference(self, quantity: str) -> Estimate:
         """Return the mean of the paired differences from the baseline row; NaN if there is no such row."""
         if quantity not in self._differences:
-            differences = [] if self.baseline is None else self.differences(self.baseline, quantity)
+            differences = np.empty(0) if self.baseline is None else self.differences(self.baseline, quantity)
             self._differences[quantity] = self.averaged(differences)
         return self._differences[quantity]
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj.store.records import WinnerMap
@@ -14,7 +15,7 @@ class Winners(NamedTuple):
     """The best method in each cell of a map. The arrays are (samples_per_dim, features_per_sample)."""
 
     methods: list[str]
-    winner: Array  # positions in ``methods``
+    winner: NDArray[np.intp]  # positions in ``methods``
     margin: Array  # the second lowest test error minus the lowest
 
 
