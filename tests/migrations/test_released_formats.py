@@ -85,7 +85,8 @@ def test_a_stored_run_opens_whole(folder):
     shutil.copytree(folder, "out", ignore=shutil.ignore_patterns(*REPORTS))
     noiseinj("report", "out")
     assert_same_tables("out", folder)
-    assert ("an earlier release made its trials" in Path("out/summary.txt").read_text()) == (folder in OUTDATED)
+    may_be_too_good = folder in OUTDATED and is_on_given_data(folder)
+    assert ("an earlier release made its trials" in Path("out/summary.txt").read_text()) == may_be_too_good
 
 
 @each_of([folder for folder in RUNS if folder not in OUTDATED])

@@ -141,4 +141,4 @@ def test_levels_for_each_column_and_randomness_outside_the_seed_are_pointed_out(
     methods = {"columns": ni.GaussianNoise(np.ones(3)), "own": lambda x: x + torch.tensor(rng.normal(size=x.shape))}
     ni.compare(X, Y, methods, features="identity", **QUICK)
     printed = capsys.readouterr()
-    assert "columns has an array of levels" in printed.out and "the seed does not control own" in printed.err
+    assert "columns has an array of strengths" in printed.out and "the seed does not control own" in printed.err

@@ -17,7 +17,7 @@ from torch_noiseinj.analysis.measurements import DISTANCE, MeasurementTable, Tri
 from torch_noiseinj.config.key import Role
 from torch_noiseinj.config.points import FACET_FIELDS, SWEPT_KEYS, Point
 from torch_noiseinj.config.user_code import Custom
-from torch_noiseinj.store.records import APPROXIMATE, Measurement, Prediction, Results, RunRecord
+from torch_noiseinj.store.records import APPROXIMATE, Measurement, PointPrediction, Results, RunRecord
 
 _PROBLEM_FIELDS = (*FACET_FIELDS, *(name for name, key in SWEPT_KEYS.items() if key.role is Role.SIZE))
 # How a point regularises, apart from its strength and its ridge, which may differ between its trials.
@@ -44,7 +44,7 @@ class Row:
     position: int  # among the run's points
     point: Point
     trials: dict[int, Measurement]
-    prediction: Prediction
+    prediction: PointPrediction
     baseline: "Row | None" = None  # the row that this one is compared with, which is usually plain ridge
     _estimates: dict[str, Estimate] = field(default_factory=dict, init=False, repr=False)
     _differences: dict[str, Estimate] = field(default_factory=dict, init=False, repr=False)

@@ -18,7 +18,7 @@ from torch_noiseinj.run.maps import map_centres, strength_map, winner_map
 from torch_noiseinj.run.theory_at import LIMIT, columns_of, predicted_at, tuned_at
 from torch_noiseinj.run.traces import EQUIVALENCE_SAMPLES
 from torch_noiseinj.store.coverage import why_no_theory
-from torch_noiseinj.store.records import PredictedCurve, Prediction, Predictions, RunRecord
+from torch_noiseinj.store.records import PointPrediction, PredictedCurve, Predictions, RunRecord
 from torch_noiseinj.teacher import Teacher
 from torch_noiseinj.theory.convergence import copies_needed
 from torch_noiseinj.theory.logistic import LEAST_RIDGE
@@ -74,18 +74,18 @@ def _predicted_scores(
     return predictions
 
 
-def _at_points(points: list[Point], teacher: Teacher, reporting: Reporting) -> list[Prediction]:
+def _at_points(points: list[Point], teacher: Teacher, reporting: Reporting) -> list[PointPrediction]:
     """Return the prediction for each point, in the paper's limit and at its own size, or why it has none."""
-    by_point: dict[Point, Prediction] = {}
+    by_point: dict[Point, PointPrediction] = {}
     groups = group_by(points, lambda point: (_why_no_prediction(point), point.activation, point.method, point.loss))
     for (reason, *_), group in groups.items():
         if reason:
-            by_point |= dict.fromkeys(group, Prediction(note=f"no prediction, because {reason}"))
+            by_point |= dict.fromkeys(group, PointPrediction(note=f"no prediction, because {reason}"))
             continue
         in_limit, at_own_size = _predicted_scores(group, teacher, LIMIT), _predicted_scores(group, teacher, {})
         for point, (limit, _), (finite, doubtful) in zip(group, in_limit, at_own_size, strict=True):
             needed = _copies_needed(point, teacher, reporting.copies_margin) if reporting.verdict else None
-            by_point[point] = Prediction(scores=limit, finite=finite, doubtful=doubtful, copies_needed=needed)
+            by_point[point] = PointPrediction(scores=limit, finite=finite, doubtful=doubtful, copies_needed=needed)
     return [by_point[point] for point in points]
 
 
@@ -137,7 +137,7 @@ def predict(run: RunRecord, teacher: Teacher | None, reporting: Reporting) -> Pr
     """Return all that the theory says about a run. Without a ``teacher`` the data is real, and it says nothing."""
     floor = sampling_distance(EQUIVALENCE_SAMPLES)
     if teacher is None:
-        nothing = [Prediction()] * len(run.points)
+        nothing = [PointPrediction()] * len(run.points)
         return Predictions(points=nothing, curves=[], strength_maps=[], winner_map=None, sampling_distance=floor)
     centres = map_centres(run.points) if reporting.maps else {}
     return Predictions(

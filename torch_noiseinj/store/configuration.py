@@ -14,7 +14,6 @@ from torch_noiseinj.augment import AUGMENTATIONS, Augmentation
 from torch_noiseinj.config.data import SourceOptions
 from torch_noiseinj.config.declared import is_under, keys_where, unknown_key
 from torch_noiseinj.config.files import default_keys, default_of, defaults
-from torch_noiseinj.config.key import Key
 from torch_noiseinj.config.points import SWEPT_KEYS
 from torch_noiseinj.config.run import Diagnostics, Layout, Reporting, Schedule
 from torch_noiseinj.config.training import Training, Tuning
@@ -151,14 +150,15 @@ def _check_names(config: Config) -> None:
         raise ValueError(f"teacher.{error}") from None
 
 
-def _is_refused_elsewhere(key: Key) -> bool:
-    return key.elsewhere == "refused"
+def keys_of_other_sources(config: Config) -> set[str]:
+    """Return the keys that must keep their defaults, because only other data sources than this run's honour them."""
+    return keys_where(lambda key: key.elsewhere == "refused") - set(config.source_kind.keys)
 
 
 def _check_source_keys(config: Config) -> None:
     """Refuse a key that the data source cannot honour, unless it has the value of a run that does not set it."""
     values, unset = flatten(config.tree()), flatten(default_keys("table"))
-    for name in sorted(keys_where(_is_refused_elsewhere) - set(config.source_kind.keys)):
+    for name in sorted(keys_of_other_sources(config)):
         in_group = {key: value for key, value in values.items() if is_under(key, [name])}
         if any(key not in unset or value not in (unset[key], [unset[key]]) for key, value in in_group.items()):
             able = " or ".join(f"data={source}" for source, kind in SOURCES.items() if name in kind.keys)
@@ -173,8 +173,11 @@ def _check_networks(config: Config) -> None:
             raise ValueError(f"the network {value} is used only with features={name}; set that, or leave it out")
 
 
-def parse_config(keys: Mapping[str, Any]) -> Config:
-    """Validate the keys of a run, with the defaults of those that it lacks. An error names the first wrong one."""
+def parse_config(keys: Mapping[str, Any], *, stored: bool = False) -> Config:
+    """Validate the keys of a run, with the defaults of those that it lacks. An error names the first wrong one.
+
+    ``stored`` keys are not compared with today's defaults, which may have changed since they were stored.
+    """
     tree, groups = merged(defaults(), keys), {}
     for key in tree:
         if not any(key in group.model_fields for group in _GROUPS.values()):
@@ -189,6 +192,7 @@ def parse_config(keys: Mapping[str, Any]) -> Config:
             raise ValueError(_message(errors)) from None
     config = Config(**groups)
     _check_names(config)
-    _check_source_keys(config)
+    if not stored:
+        _check_source_keys(config)
     _check_networks(config)
     return config

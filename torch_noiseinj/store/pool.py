@@ -4,13 +4,13 @@ from torch_noiseinj._util.checks import required
 from torch_noiseinj._util.schema import merged
 from torch_noiseinj.config.points import CONDITION_KEYS, Point
 from torch_noiseinj.store.configuration import Config, parse_config
-from torch_noiseinj.store.records import Measurement, Prediction, Predictions, Results
+from torch_noiseinj.store.records import Measurement, PointPrediction, Predictions, Results
 from torch_noiseinj.store.sweep import Job
 
 
 def _pooled_predictions(jobs: list[Job], positions: dict[Point, int]) -> Predictions:
     """Join the jobs' predictions, in the order of the pooled points' ``positions``. The maps are left out."""
-    by_position: dict[int, Prediction] = {}
+    by_position: dict[int, PointPrediction] = {}
     curves = []
     for job in jobs:
         stored = required("predictions", job.results.run.predictions)
@@ -28,7 +28,7 @@ def _pooled_config(jobs: list[Job], trials: int) -> Config:
     tree = merged(*reversed(trees)) | {"trials": trials}
     for key in (*CONDITION_KEYS, "corruptions"):
         tree[key] = list(dict.fromkeys(value for job_tree in trees for value in job_tree[key]))
-    return parse_config(tree)
+    return parse_config(tree, stored=True)
 
 
 def pooled(jobs: list[Job], seeds: list[int]) -> Results:

@@ -41,7 +41,7 @@ def _read(path: Path, kind: type[Record], steps: dict[int, Callable[[Json], Json
 def _stored_config(path: Path, tree: dict[str, Any]) -> Config:
     """Validate the keys stored in a file. They were valid when written, so a refusal points to a newer release."""
     try:
-        return parse_config(tree)
+        return parse_config(tree, stored=True)
     except ValueError as error:
         raise NewerFormatError(path, f"a setting that this release does not accept ({error})") from None
 

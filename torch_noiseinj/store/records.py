@@ -29,7 +29,7 @@ OUTDATED = {
 
 def _as_config(value: Any) -> Config:
     """Validate the keys that a file stores. A ``Config`` passes as it is."""
-    return value if isinstance(value, Config) else parse_config(value)
+    return value if isinstance(value, Config) else parse_config(value, stored=True)
 
 
 # A ``Config`` that is written to a file as the tree of its keys.
@@ -81,7 +81,7 @@ class MetricRecord(Model):
         return -score if self.higher_is_better else score
 
 
-class Prediction(Model):
+class PointPrediction(Model):
     """The theory at one point, or why it says nothing there."""
 
     scores: dict[str, float] = Field(default_factory=dict)  # in the paper's limit
@@ -127,7 +127,7 @@ class WinnerMap(Model):
 class Predictions(Model):
     """Everything that the theory says about a run."""
 
-    points: list[Prediction]  # in the order of the run's points
+    points: list[PointPrediction]  # in the order of the run's points
     curves: list[PredictedCurve]
     strength_maps: list[StrengthMap]
     winner_map: WinnerMap | None

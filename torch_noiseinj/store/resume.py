@@ -10,7 +10,7 @@ from torch_noiseinj._util.printing import warn
 from torch_noiseinj._util.schema import Tree, flatten, merged
 from torch_noiseinj.config.declared import keys_with
 from torch_noiseinj.config.key import Effect
-from torch_noiseinj.store.configuration import Config, parse_config
+from torch_noiseinj.store.configuration import Config, keys_of_other_sources, parse_config
 from torch_noiseinj.store.folder import Store
 from torch_noiseinj.store.identity import identity
 
@@ -107,7 +107,7 @@ def resumed(tree: Tree, given_keys: Callable[[], Collection[str]], sweep: Path |
     if "data.name" in set_keys and tree["data"]["name"] != stored.source.data.name:
         return tree  # nothing of that run fits, and the store will say so
 
-    not_inherited = {*set_keys, *keys_with(Effect.PLACE)}
+    not_inherited = {*set_keys, *keys_with(Effect.PLACE), *keys_of_other_sources(stored)}
     if "teacher.name" in set_keys and tree["teacher"]["name"] != stored.source.teacher.name:
         not_inherited.add("teacher")
     if _spells_out_the_run(tree, set_keys, stored):
