@@ -44,14 +44,15 @@ from torch_noiseinj.activations import ACTIVATIONS
 from torch_noiseinj.augment import AUGMENTATIONS, Augmentation
 from torch_noiseinj.augment.base import has_law
 from torch_noiseinj.features import as_layer
-from torch_noiseinj.fit import leave_one_out
-from torch_noiseinj.fit.design import Design, Targets
-from torch_noiseinj.fit.draws import draws
-from torch_noiseinj.fit.path import solve_path
-from torch_noiseinj.fit.ridge import checked_design
+from torch_noiseinj.fit.arguments import checked_design
+from torch_noiseinj.fit.closed_form.path import solve_path
+from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.draws import draws
+from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.scoring import HeldOut
-from torch_noiseinj.fit.selection import Validation, select
-from torch_noiseinj.fit.solvers import Request
+from torch_noiseinj.fit.selection import leave_one_out
+from torch_noiseinj.fit.selection.search import Validation, select
+from torch_noiseinj.fit.solution import FitRequest
 from torch_noiseinj.losses import probabilities
 from torch_noiseinj.metrics import SQUARED_ERROR, WRONG_CLASSES
 
@@ -87,7 +88,7 @@ def product_rate(dtype: torch.dtype, device: str) -> float:
 
 
 def ours(design: Design, y: Tensor, test: HeldOut) -> list[float]:
-    solutions = solve_path(design, Targets(y), [Request(width, COPIES, RIDGE) for width in WIDTHS])
+    solutions = solve_path(design, Targets(y), [FitRequest(width, COPIES, RIDGE) for width in WIDTHS])
     return [error for (error,) in test.scores(design, [WRONG_CLASSES], [each.weights for each in solutions])]
 
 
@@ -174,8 +175,8 @@ def limit(device: str) -> None:
         x, y = data(300, inputs, device)
         design = checked_design(ni.RandomFeatures(inputs, 500, activation, 0, device=device), x, augmentation, 0)
         fit = partial(solve_path, design, Targets(y))
-        (truth,) = fit([Request(500, math.inf, RIDGE)], 1e-11)
-        runs = [timed(partial(fit, [Request(500, copies, RIDGE)])) for copies in (math.inf, 2000)]
+        (truth,) = fit([FitRequest(500, math.inf, RIDGE)], 1e-11)
+        runs = [timed(partial(fit, [FitRequest(500, copies, RIDGE)])) for copies in (math.inf, 2000)]
         gaps = [float((found.weights - truth.weights).norm() / truth.weights.norm()) for _, (found,) in runs]
         print(
             f"| {inputs} | {augmentation.method} | {activation} | {runs[0][0]:.2f} s | {runs[1][0]:.1f} s "
@@ -245,7 +246,9 @@ def tuning(device: str) -> None:
     def report(name: str, seconds: float, choices: list[tuple[int, float]]) -> None:
         errors = []
         for candidates, (row, ridge) in zip(methods, choices, strict=True):
-            (fit,) = solve_path(replace(design, augmentation=candidates[row]), targets, [Request(500, COPIES, ridge)])
+            (fit,) = solve_path(
+                replace(design, augmentation=candidates[row]), targets, [FitRequest(500, COPIES, ridge)]
+            )
             errors.append(float((design.clean(x_test) @ fit.weights + fit.intercept - y_test).square().mean()))
         print(f"| {name} | {seconds:.2f} s | {slow / seconds:.0f}× | {errors[0]:.4f} | {errors[1]:.4f} |")
 
@@ -317,7 +320,7 @@ def scaling(device: str) -> None:
 
     def seconds(samples: int, copies: int) -> float:
         part = replace(design, x=x[:samples])
-        return timed(partial(solve_path, part, Targets(y[:samples]), [Request(1000, copies, RIDGE)]), 3)[0]
+        return timed(partial(solve_path, part, Targets(y[:samples]), [FitRequest(1000, copies, RIDGE)]), 3)[0]
 
     base, copies, samples = seconds(1000, 10), seconds(1000, 100), seconds(10_000, 10)
     print(f"time for ten times the copies: {copies / base:.1f}×; for ten times the samples: {samples / base:.1f}×")

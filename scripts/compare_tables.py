@@ -14,7 +14,7 @@ from torch_noiseinj._util.streams import Stream, derive_seed
 from torch_noiseinj.analysis.rows import make_rows
 from torch_noiseinj.config.quantities import ERROR, TEST_ERROR
 from torch_noiseinj.data import Size, Source
-from torch_noiseinj.fit.ridge_scale import RELATIVE_RIDGES
+from torch_noiseinj.fit.selection.ridge_scale import RELATIVE_RIDGES
 from torch_noiseinj.metrics import METRICS
 from torch_noiseinj.store.folder import Store
 from torch_noiseinj.store.records import RunRecord

@@ -19,7 +19,7 @@ from runs import noiseinj, run, source_of, stored, table
 from torch_noiseinj._util.streams import Stream, derive_seed
 from torch_noiseinj.data import Size
 from torch_noiseinj.estimator import AugmentedRidgeClassifier
-from torch_noiseinj.fit.jackknife import Jackknife
+from torch_noiseinj.fit.selection.jackknife import Jackknife
 from torch_noiseinj.metrics import METRICS, class_targets
 from torch_noiseinj.tables import load_model
 

@@ -14,17 +14,17 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from torch_noiseinj._util.checks import Array, check_choice, check_copies, check_count, check_range, number_list, single
 from torch_noiseinj._util.devices import resolve_device
-from torch_noiseinj._util.memory import check_memory
 from torch_noiseinj._util.tensors import as_tensor, is_sparse, sample_weights
 from torch_noiseinj.activations import Function
 from torch_noiseinj.augment import Augmentation, check_augmentation, make_augmentation
 from torch_noiseinj.augment.family import family_of
-from torch_noiseinj.fit import leave_one_out
-from torch_noiseinj.fit.design import Design, Targets
-from torch_noiseinj.fit.folds import FOLDS
-from torch_noiseinj.fit.path import memory_needed
-from torch_noiseinj.fit.ridge import Model, checked_design
-from torch_noiseinj.fit.selection import Validation, select
+from torch_noiseinj.fit.arguments import ReadoutModel, checked_design
+from torch_noiseinj.fit.memory import FitSize, check_width_fits, closed_form_bytes
+from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.selection import leave_one_out
+from torch_noiseinj.fit.selection.search import Validation, select
+from torch_noiseinj.fit.sizes import FOLDS, MOST_ROWS
 from torch_noiseinj.fit.solver import ClosedForm
 from torch_noiseinj.fit.training import Candidates, train
 from torch_noiseinj.losses import LOGISTIC, SQUARED, Loss, probabilities
@@ -38,6 +38,7 @@ from torch_noiseinj.samples.repeats import Comparable, find_repeats
 __all__ = ["AugmentedLogisticClassifier", "AugmentedRidgeClassifier", "AugmentedRidgeRegressor"]
 
 _TOLERANCE = 1e-18  # of L-BFGS; scikit-learn expects equivalent fits to agree to seven digits
+_PREDICTED_AT_ONCE = 4096  # samples, which bounds the memory of their features
 
 
 @dataclass(eq=False, repr=False)
@@ -110,7 +111,10 @@ class _Augmented(BaseEstimator):
         return tags
 
     def _checked(self, x: Any, y: Any = "no_validation", *, reset: bool = True, **settings: Any) -> Any:
-        """What scikit-learn's ``validate_data`` returns. A network also takes texts."""
+        """Validate ``x``, and ``y`` if it is given, as scikit-learn's ``validate_data`` does. Return them as arrays.
+
+        If the features are a network, ``x`` may also be texts.
+        """
         if not isinstance(self.features, str) and are_texts(x):
             return np.array(x, object) if isinstance(y, str) else (np.array(x, object), np.asarray(y))
         if is_sparse(x) and self.features != "identity":
@@ -118,16 +122,20 @@ class _Augmented(BaseEstimator):
         return validate_data(self, x, y, reset=reset, allow_nd=True, accept_sparse="csr", **settings)
 
     def _augmentations(self) -> tuple[list[float], list[Augmentation | None], bool]:
-        """The levels, the augmentation at each, and whether they were given as a list."""
+        """Return the strengths to try, the augmentation at each, and whether they were given as a list."""
         if not isinstance(self.method, str):
             if np.ndim(self.level) or self.level != type(self).level:
-                raise ValueError("level is for a method's name; give an augmentation its own strength, or its own list")
+                raise ValueError(
+                    "level is for a method's name, but method is an augmentation here. Leave level out, and give the "
+                    "strength, or a list of strengths, to the augmentation itself"
+                )
             members = family_of(self.method).members
-            return list(members), [check_augmentation(each) for each in members.values()], len(members) > 1
+            return list(members), [check_augmentation(member) for member in members.values()], len(members) > 1
         levels = [0.0] if self.method == "none" else number_list("level", self.level)
         return levels, [make_augmentation(self.method, level) for level in levels], np.ndim(self.level) > 0
 
-    def _model(self, x: Array, seed: int, device: torch.device) -> Model:
+    def _model(self, x: Array, seed: int, device: torch.device) -> ReadoutModel:
+        """Make the untrained model that ``features`` asks for, for inputs like ``x``."""
         if isinstance(self.features, FrozenFeatures):
             return FrozenFeatures(self.features.network, batch_size=self.features.batch_size, device=device)
         if not isinstance(self.features, str):
@@ -135,26 +143,28 @@ class _Augmented(BaseEstimator):
         check_choice("features", self.features, ["random", "identity"])
         if self.features == "identity":
             return FrozenFeatures(device=device)
-        width, copies = (
-            check_count("num_features", self.num_features),
-            1 if self.method == "none" else float(self.copies),
-        )
-        check_memory(memory_needed(len(x), x[0].size, width, copies, device), device, f"lower num_features={width}")
+        width = check_count("num_features", self.num_features)
+        size = FitSize(len(x), x[0].size, width, 1 if self.method == "none" else float(self.copies), device)
+        check_width_fits(closed_form_bytes(size), size)  # before F is drawn, which may itself be too large
         # A module moves with its model, so the model gets a copy.
         activation = copy.deepcopy(self.activation) if isinstance(self.activation, torch.nn.Module) else self.activation
         return RandomFeatures(x[0].size, self.num_features, activation, seed, bias_std=self.bias_std, device=device)
 
     def _validation(self, metric: Metric, weights: torch.Tensor, units: Units | None) -> Validation:
+        """Check the parameters of cross-validation, and return how candidates are compared. Many samples get folds."""
         check_choice("leave_one_out", self.leave_one_out, leave_one_out.FORMS)
         check_choice("repeats", self.repeats, ["auto", "independent"])
         folds = None if self.folds is None else check_count("folds", self.folds, least=2)
         has_groups = units is not None and not units.are_repeats
-        if not has_groups and self.leave_one_out != "exact" and len(weights) > leave_one_out.MOST_ROWS:
+        if not has_groups and self.leave_one_out != "exact" and len(weights) > MOST_ROWS:
             folds = folds or FOLDS
         return Validation(metric, folds, weights, units, self.leave_one_out)
 
     def _choose(self, design: Design, targets: Targets, job: Candidates, per_output: bool) -> tuple[int, Array]:
-        """The position of the level, and each output's ridge."""
+        """Cross-validate the job's candidates, if it has a ``validation``, and set the ``cv_`` attributes.
+
+        Return the position of the chosen strength, and the ridge of each output. Those differ only with ``per_output``.
+        """
         self.cv_error_ = self.cv_errors_ = self.cv_scheme_ = self.nested_cv_error_ = None
         if job.validation is None:
             return 0, np.full(targets.y.shape[1], job.ridges[0])
@@ -165,10 +175,22 @@ class _Augmented(BaseEstimator):
         if not per_output:
             self.nested_cv_error_ = chosen.nested.score
             return chosen.row, np.full(targets.y.shape[1], chosen.ridge)
-        errors = np.nan_to_num(2 * chosen.losses, nan=np.inf)
-        index = int(errors.min(1).mean(1).argmin())
-        self.cv_error_ = float(errors[index].min(0).mean())
-        return index, np.array(job.ridges)[errors[index].argmin(0)]
+        squared_errors = np.nan_to_num(2 * chosen.losses, nan=np.inf)  # as (strengths, ridges, outputs)
+        at_best_ridges = squared_errors.min(1).mean(1)
+        index = int(at_best_ridges.argmin())
+        self.cv_error_ = float(at_best_ridges[index])
+        return index, np.array(job.ridges)[squared_errors[index].argmin(0)]
+
+    def _fit_outputs(
+        self, design: Design, targets: Targets, copies: float, augmentation: Augmentation | None, ridges: Array
+    ) -> tuple[torch.Tensor, list[float]]:
+        """Fit each output at its own ridge. Return the weights as (features, outputs), and each output's intercept."""
+        distinct_ridges, job_of_output = np.unique(ridges, return_inverse=True)
+        jobs = [Candidates(design.width, copies, [augmentation], [ridge]) for ridge in distinct_ridges.tolist()]
+        fits = train(design, targets, jobs, self._loss, ClosedForm(_TOLERANCE))
+        solutions = [fits[job].solution for job in job_of_output]
+        weights = torch.stack([solution.weights[:, output] for output, solution in enumerate(solutions)], 1)
+        return weights, [float(solution.intercept[output]) for output, solution in enumerate(solutions)]
 
     def _fit(
         self,
@@ -181,47 +203,55 @@ class _Augmented(BaseEstimator):
         class_weights: Array | None = None,
         per_output: bool = False,
     ) -> Self:
+        """Choose the strength and the ridge by ``metric``, fit the model on validated data, and set the attributes.
+
+        ``y`` holds real targets, or classes as ±1. ``class_weights`` has a further factor for each sample's weight,
+        which counts in the fit but not in the held-out error. Samples of weight 0 are dropped.
+        """
         levels, augmentations, has_levels = self._augmentations()
         ridges, copies = number_list("ridge", self.ridge), single("copies", check_copies(self.copies))
-        device, given = resolve_device(self.device), sample_weights(sample_weight, len(y))
-        in_fit = given if class_weights is None else given * class_weights
-        if not (kept := in_fit > 0).any():
-            raise ValueError("sample_weight and class_weight must not be all zero")
+        device, metric_weights = resolve_device(self.device), sample_weights(sample_weight, len(y))
+        fit_weights = metric_weights if class_weights is None else metric_weights * class_weights
+        if not (kept := fit_weights > 0).any():
+            raise ValueError("sample_weight and class_weight together give every sample the weight zero")
         units = None if groups is None else units_of_groups(groups, len(y)).select(kept)
-        x, y, has_lists = x[kept], y[kept], has_levels or np.ndim(self.ridge)
-        if has_lists and self.repeats == "auto":
+        x, y = x[kept], y[kept]
+
+        is_tuned = has_levels or np.ndim(self.ridge) > 0
+        if is_tuned and self.repeats == "auto":
             repeats = find_repeats(Comparable.of(x), y.reshape(len(y), -1), metric.task == "classification")
             units = with_repeats(units, repeats)
-        validation = self._validation(metric, as_tensor("sample_weight", given[kept], device), units)
-        unweighted = sample_weight is None and class_weights is None
-        weights = None if unweighted else as_tensor("sample_weight", in_fit[kept], device)
+        validation = self._validation(metric, as_tensor("sample_weight", metric_weights[kept], device), units)
+
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         model = self._model(x, seed, device)
         design = checked_design(model, x, None, seed)
+        is_weighted = sample_weight is not None or class_weights is not None
+        weights = as_tensor("sample_weight", fit_weights[kept], device) if is_weighted else None
         targets = Targets(as_tensor("y", y, device).reshape(len(y), -1), weights, bool(self.fit_intercept))
-        job = Candidates(design.width, copies, augmentations, ridges, validation if has_lists else None)
-        index, own_ridges = self._choose(design, targets, job, per_output)
+        job = Candidates(design.width, copies, augmentations, ridges, validation if is_tuned else None)
+        index, output_ridges = self._choose(design, targets, job, per_output)
+        readout, intercepts = self._fit_outputs(design, targets, copies, augmentations[index], output_ridges)
 
-        distinct, which = np.unique(own_ridges, return_inverse=True)
-        jobs = [Candidates(design.width, copies, [augmentations[index]], [ridge]) for ridge in distinct.tolist()]
-        fits = train(design, targets, jobs, self._loss, ClosedForm(_TOLERANCE))
-        solutions = list(enumerate(fits[each].solution for each in which))
-        model.set_readout(torch.stack([own.weights[:, output] for output, own in solutions], 1).view(-1, *y.shape[1:]))
+        model.set_readout(readout.view(-1, *y.shape[1:]))
         if isinstance(model, FrozenFeatures):
             model.network_device = device
         self.model_, self.seed_ = model.cpu().eval().requires_grad_(False), seed
-        self.intercept_ = np.reshape([float(own.intercept[output]) for output, own in solutions], y.shape[1:])[()]
+        self.intercept_ = np.reshape(intercepts, y.shape[1:])[()]
         self._sample_shape = x.shape[1:]
         self.level_ = levels[index]
-        self.ridge_ = own_ridges.reshape(y.shape[1:])[()] if per_output else fits[0].ridge
+        self.ridge_ = output_ridges.reshape(y.shape[1:])[()] if per_output else float(output_ridges[0])
         return self
 
     def _outputs(self, x: Any) -> Array:
+        """Validate the inputs ``x``, and return the fitted model's outputs for them, including the intercept."""
         check_is_fitted(self, "model_")
         x = self._checked(x, reset=False)
-        if x.shape[1:] != (shape := getattr(self, "_sample_shape", x.shape[1:])):  # which a pickle in format 1 lacks
-            raise ValueError(f"the samples have the shape {x.shape[1:]}, but those of the fit had {shape}")
-        outputs = [self.model_(x[start : start + 4096]) for start in range(0, x.shape[0], 4096)]
+        fitted_shape = getattr(self, "_sample_shape", x.shape[1:])  # which a pickle in format 1 lacks
+        if x.shape[1:] != fitted_shape:
+            raise ValueError(f"the samples have the shape {x.shape[1:]}, but those of the fit had {fitted_shape}")
+        starts = range(0, x.shape[0], _PREDICTED_AT_ONCE)
+        outputs = [self.model_(x[start : start + _PREDICTED_AT_ONCE]) for start in starts]
         return torch.cat(outputs).numpy() + self.intercept_
 
 
@@ -243,13 +273,13 @@ class _AugmentedClassifier(ClassifierMixin, _Augmented):
     class_weight: Any = None
 
     def _class_weights(self, y: np.ndarray, sample_weight: Any) -> Array | None:
-        """Of each class."""
+        """Return the weight that ``class_weight`` gives each class in ``classes_``, or ``None`` if it is unset."""
         if self.class_weight is None:
             return None
-        given = sample_weights(sample_weight, len(y))
+        weights = sample_weights(sample_weight, len(y))
         if isinstance(self.class_weight, str):
             check_choice("class_weight", self.class_weight, ["balanced"])
-            totals = np.array([given[y == label].sum() for label in self.classes_])
+            totals = np.array([weights[y == label].sum() for label in self.classes_])
             return np.divide(1, totals, out=np.zeros_like(totals), where=totals > 0)
         return check_range("class_weight", compute_class_weight(self.class_weight, classes=self.classes_, y=y))
 
@@ -260,12 +290,13 @@ class _AugmentedClassifier(ClassifierMixin, _Augmented):
         if len(self.classes_) < 2:
             raise ValueError(f"y has only one class, {self.classes_[0]!r}; a classifier needs two or more")
         targets = class_targets(index, len(self.classes_))
-        targets, weights = targets[:, 0] if targets.shape[1] == 1 else targets, self._class_weights(y, sample_weight)
-        weights = None if weights is None else weights[index]
-        return self._fit(X, targets, sample_weight, groups, WRONG_CLASSES, class_weights=weights)
+        targets = targets[:, 0] if targets.shape[1] == 1 else targets
+        by_class = self._class_weights(y, sample_weight)
+        by_sample = None if by_class is None else by_class[index]
+        return self._fit(X, targets, sample_weight, groups, WRONG_CLASSES, class_weights=by_sample)
 
     def decision_function(self, X: Any) -> Array:
-        """Fitted ±1 targets, or logits: (n,) for two classes, else (n, classes)."""
+        """Return the class scores: fitted ±1 targets, or logits. They are (n,) for two classes, else (n, classes)."""
         return self._outputs(X)
 
     def predict(self, X: Any) -> np.ndarray:

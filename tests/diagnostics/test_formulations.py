@@ -10,9 +10,9 @@ import torch_noiseinj as ni
 from oracles import AUGMENTATIONS, distance, problem
 from torch_noiseinj.diagnostics.formulations import GaussianDesign, LimitingDesign
 from torch_noiseinj.features import RandomLayer
-from torch_noiseinj.fit.design import Targets
-from torch_noiseinj.fit.path import solve_path
-from torch_noiseinj.fit.solvers import Request
+from torch_noiseinj.fit.closed_form.path import solve_path
+from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.solution import FitRequest
 
 
 def test_smoothed_activations_match_closed_forms():
@@ -29,7 +29,7 @@ def test_the_limiting_formulation_solves_equation_14(augmentation):
     penalty = ni.penalty_matrix(model, augmentation)
     w = torch.linalg.solve(mean.T @ mean / 1100 + penalty + 0.01 * torch.eye(30).double(), mean.T @ y / 1100)
     design = LimitingDesign(x, RandomLayer(model.F, model.activation), augmentation)
-    (found,) = solve_path(design, Targets(y[:, None]), [Request(30, math.inf, 0.01)])
+    (found,) = solve_path(design, Targets(y[:, None]), [FitRequest(30, math.inf, 0.01)])
     assert distance(found.weights[:, 0], w) < 1e-10
     assert found.train_error == pytest.approx(float((y - mean @ w).square().mean() + w @ penalty @ w) / 2)
 

@@ -14,10 +14,10 @@ from torch_noiseinj._util import devices, memory
 from torch_noiseinj._util.devices import resolve_device
 from torch_noiseinj.cli import job
 from torch_noiseinj.estimator import AugmentedRidgeRegressor
-from torch_noiseinj.fit.design import Targets
-from torch_noiseinj.fit.draws import draws
-from torch_noiseinj.fit.ridge import checked_design
-from torch_noiseinj.fit.selection import Validation, select
+from torch_noiseinj.fit.arguments import checked_design
+from torch_noiseinj.fit.rows.draws import draws
+from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.selection.search import Validation, select
 from torch_noiseinj.metrics import SQUARED_ERROR
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -8,13 +8,13 @@ from scipy import integrate
 
 import torch_noiseinj as ni
 from oracles import AUGMENTATIONS, distance, problem
-from torch_noiseinj.fit.ridge import checked_design
+from torch_noiseinj.fit.arguments import checked_design
 
 
 def limit(model, x, std, tolerance=1e-6):
     covariance = torch.zeros(model.num_features, model.num_features, dtype=torch.float64)
-    design, masses = checked_design(model, x, ni.GaussianNoise(std), 0), torch.ones(len(x)).double() / len(x)
-    mean = torch.cat([block for _, block in design.limit(masses, covariance, tolerance)])
+    design, weights = checked_design(model, x, ni.GaussianNoise(std), 0), torch.ones(len(x)).double() / len(x)
+    mean = torch.cat([block for _, block in design.limit(weights, covariance, tolerance)])
     return mean, covariance.tril() + covariance.tril(-1).T
 
 

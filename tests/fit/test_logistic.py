@@ -15,9 +15,10 @@ import torch_noiseinj as ni
 from oracles import AUGMENTATIONS, distance, problem
 from runs import TINY, noiseinj, run, table
 from torch_noiseinj.estimator import AugmentedLogisticClassifier
-from torch_noiseinj.fit import blocks, curvature
-from torch_noiseinj.fit.folds import Folds, by_folds
-from torch_noiseinj.fit.ridge import checked_design, checked_labels
+from torch_noiseinj.fit.arguments import checked_design, checked_labels
+from torch_noiseinj.fit.iterative import curvature
+from torch_noiseinj.fit.rows import blocks
+from torch_noiseinj.fit.selection.folds import Folds, by_folds
 from torch_noiseinj.losses import LOGISTIC
 from torch_noiseinj.samples.partitions import Units
 

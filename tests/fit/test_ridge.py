@@ -9,17 +9,17 @@ import torch
 import torch_noiseinj as ni
 from oracles import AUGMENTATIONS, NAMES, distance, least_squares, problem
 from torch_noiseinj._util import products
-from torch_noiseinj.fit import design as design_module
-from torch_noiseinj.fit.design import Targets
-from torch_noiseinj.fit.path import solve_path
-from torch_noiseinj.fit.ridge import checked_design
-from torch_noiseinj.fit.solvers import Request
+from torch_noiseinj.fit import sizes
+from torch_noiseinj.fit.arguments import checked_design
+from torch_noiseinj.fit.closed_form.path import solve_path
+from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.solution import FitRequest
 
 
 @pytest.mark.parametrize("seed", range(120))
 def test_closed_form_equals_least_squares_on_the_materialised_copies(seed):
     rng = np.random.default_rng(seed)
-    samples, inputs, width = (int(rng.choice(sizes)) for sizes in ([1, 20, 60, 300], [8, 30], [1, 20, 60, 150]))
+    samples, inputs, width = (int(rng.choice(choices)) for choices in ([1, 20, 60, 300], [8, 30], [1, 20, 60, 150]))
     x, y = problem(samples, inputs, [None, 1, 3][seed % 3], seed)
     model = ni.RandomFeatures(inputs, width, NAMES[seed % 8], seed=seed)
     copies = {"augmentation": [None, *AUGMENTATIONS][seed % 5], "copies": int(rng.choice([1, 3, 11])), "seed": seed}
@@ -52,7 +52,7 @@ def test_copies_are_independent_and_distributed_as_the_module_makes_them(augment
 def test_each_point_of_a_path_equals_a_separate_fit(augmentation, activation):
     x, y = problem(70, 12)
     copies = [1, 2, 9] + [math.inf] * (augmentation is None or augmentation.law_is_exact)
-    requests = [Request(k, c, r) for k in (5, 70, 140, 300) for c in copies for r in (1e-4, 0.1)]
+    requests = [FitRequest(k, c, r) for k in (5, 70, 140, 300) for c in copies for r in (1e-4, 0.1)]
     design = checked_design(ni.RandomFeatures(12, 300, activation, seed=3), x, augmentation, 4)
     for request, solution in zip(requests, solve_path(design, Targets(y[:, None]), requests, 1e-13), strict=True):
         model = ni.RandomFeatures(12, request.width, activation, seed=3)
@@ -67,17 +67,17 @@ def test_a_sweep_makes_each_copy_once_and_factorises_once(monkeypatch):
     monkeypatch.setattr(torch.linalg, "cholesky_ex", lambda *a, **k: factorisations.append(1) or cholesky(*a, **k))
     model = ni.RandomFeatures(5, 40, lambda h: rows.append(h.numel() // 40) or h.relu(), seed=0)
     x, y = problem(100, 5)
-    requests = [Request(width, copies, 1e-2) for width in range(1, 41) for copies in (2, 30, 100)]
+    requests = [FitRequest(width, copies, 1e-2) for width in range(1, 41) for copies in (2, 30, 100)]
     solve_path(checked_design(model, x, ni.GaussianNoise(0.5), 0), Targets(y[:, None]), requests)
     assert (sum(rows), len(factorisations)) == (100 * 100, 3)
-    assert max(rows) <= design_module.CHUNK_ROWS
+    assert max(rows) <= sizes.CHUNK_ROWS
 
 
 @pytest.mark.parametrize("augmentation", AUGMENTATIONS[:2], ids=repr)
 def test_the_chunk_size_does_not_change_the_copies(monkeypatch, augmentation):
     model, (x, _) = ni.RandomFeatures(4, 130, seed=0), problem(700, 4)
     before = ni.augmented_features(model, x, augmentation=augmentation, copies=3)
-    monkeypatch.setattr(design_module, "CHUNK_ROWS", 256)
+    monkeypatch.setattr(sizes, "CHUNK_ROWS", 256)
     assert distance(ni.augmented_features(model, x, augmentation=augmentation, copies=3), before) < 1e-15
 
 

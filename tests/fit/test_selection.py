@@ -10,13 +10,13 @@ import torch_noiseinj as ni
 from oracles import AUGMENTATIONS, distance, problem
 from torch_noiseinj._util.streams import Stream, numpy_stream
 from torch_noiseinj.estimator import AugmentedRidgeClassifier, AugmentedRidgeRegressor
-from torch_noiseinj.fit import leave_one_out
-from torch_noiseinj.fit.design import Targets
-from torch_noiseinj.fit.folds import Folds, by_folds
-from torch_noiseinj.fit.nested import nested_score
-from torch_noiseinj.fit.ridge import checked_design
-from torch_noiseinj.fit.ridge_search import Scored
-from torch_noiseinj.fit.selection import Validation, select
+from torch_noiseinj.fit.arguments import checked_design
+from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.selection import leave_one_out
+from torch_noiseinj.fit.selection.folds import Folds, by_folds
+from torch_noiseinj.fit.selection.nested import nested_score
+from torch_noiseinj.fit.selection.ridge_search import Scored
+from torch_noiseinj.fit.selection.search import Validation, select
 from torch_noiseinj.metrics import SQUARED_ERROR
 from torch_noiseinj.samples.partitions import Units
 

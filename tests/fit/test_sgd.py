@@ -6,7 +6,7 @@ import torch
 
 import torch_noiseinj as ni
 from oracles import AUGMENTATIONS, distance, problem
-from torch_noiseinj.fit import sgd
+from torch_noiseinj.fit.iterative import descent
 
 
 @pytest.mark.filterwarnings("error::torch_noiseinj.NumericalWarning")
@@ -72,11 +72,11 @@ def test_a_plateau_is_not_taken_for_the_minimum(copies):
 
 
 def test_an_optimizer_must_be_a_factory():
-    with pytest.raises(ValueError, match="optimizer must make one"):
+    with pytest.raises(ValueError, match="optimizer must be a function"):
         ni.fit_sgd(ni.RandomFeatures(3, 4), *problem(5, 3), optimizer="adam")
 
 
 def test_running_out_of_steps_warns(monkeypatch):
-    monkeypatch.setattr(sgd, "MAX_STEPS", 1024)
+    monkeypatch.setattr(descent, "MAX_STEPS", 1024)
     with pytest.warns(ni.NumericalWarning, match="not settled"):
         ni.fit_sgd(ni.RandomFeatures(10, 50, seed=0), *problem(50, 10), ridge=1e-8)

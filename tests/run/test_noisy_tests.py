@@ -10,10 +10,10 @@ from sklearn.linear_model import Ridge
 import torch_noiseinj as ni
 from oracles import problem
 from runs import TINY, events, run, table
-from torch_noiseinj.fit import leave_one_out
-from torch_noiseinj.fit.design import Targets
-from torch_noiseinj.fit.folds import Folds, by_folds
-from torch_noiseinj.fit.ridge import checked_design
+from torch_noiseinj.fit.arguments import checked_design
+from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.selection import leave_one_out
+from torch_noiseinj.fit.selection.folds import Folds, by_folds
 from torch_noiseinj.samples.partitions import Units
 
 SETTING = {"activation": "relu", "teacher": ni.Teacher("relu"), "samples_per_dim": 2, "features_per_sample": 1}

@@ -15,11 +15,11 @@ from oracles import problem
 from runs import TINY, run, stored, table
 from torch_noiseinj._util import products
 from torch_noiseinj._util.threads import check_wanted, side_by_side
-from torch_noiseinj.fit import gram
-from torch_noiseinj.fit.design import Targets
-from torch_noiseinj.fit.draws import draws
-from torch_noiseinj.fit.ridge import checked_design
-from torch_noiseinj.fit.selection import Validation, select
+from torch_noiseinj.fit.arguments import checked_design
+from torch_noiseinj.fit.closed_form import sums
+from torch_noiseinj.fit.rows.draws import draws
+from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.selection.search import Validation, select
 from torch_noiseinj.metrics import SQUARED_ERROR
 from torch_noiseinj.run import schedule
 from torch_noiseinj.run.trial import Trials
@@ -62,10 +62,11 @@ def test_trials_side_by_side_equal_those_in_turn(threads, monkeypatch, command):
 
 
 @pytest.mark.parametrize("augmentation", [ni.Dropout(0.3), ni.FeatureNoise(1)], ids=repr)
-def test_tiles_drawn_together_equal_those_drawn_in_turn(threads, augmentation):
+def test_blocks_drawn_in_threads_equal_those_drawn_in_turn(threads, monkeypatch, augmentation):
     where = torch.empty(0, 700), 0, (1,), slice(0, 6), slice(0, 259)
-    in_turn = draws(lambda *given: augmentation.draw(*given), *where, tiled=True)
-    assert torch.equal(draws(augmentation.draw, *where, tiled=True), in_turn)
+    in_threads = draws(augmentation.draw, *where, tiled=True)
+    monkeypatch.setattr("torch_noiseinj.fit.rows.draws._PARALLEL_FROM", math.inf)
+    assert torch.equal(draws(augmentation.draw, *where, tiled=True), in_threads)
 
 
 def test_a_failure_ends_the_work_beside_it(threads):
@@ -100,7 +101,7 @@ def tuned(augmentations, ridges, weights=None, **validation):
 @pytest.mark.parametrize("folds", [None, 3])
 @pytest.mark.parametrize("weights", [None, torch.linspace(0.1, 3, 120).double()], ids=["equal", "weighted"])
 def test_tuning_in_float32_scores_as_float64_does(monkeypatch, folds, weights):
-    monkeypatch.setattr(gram, "_ROUGH_FROM", 0)
+    monkeypatch.setattr(sums, "_ROUGH_FROM", 0)
     candidates = [ni.GaussianNoise(0.1), ni.GaussianNoise(2), ni.Dropout(0.5)]
     rough, fine = (tuned(candidates, [1e-4, 1], weights, folds=folds, rough=each).scores for each in (True, False))
     assert 0 < np.abs(rough / fine - 1).max() < 1e-4

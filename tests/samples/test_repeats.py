@@ -18,10 +18,10 @@ import torch_noiseinj as ni
 from oracles import distance, problem
 from runs import run, table
 from torch_noiseinj.estimator import AugmentedLogisticClassifier, AugmentedRidgeClassifier, AugmentedRidgeRegressor
-from torch_noiseinj.fit import leave_one_out
-from torch_noiseinj.fit.design import Targets
-from torch_noiseinj.fit.folds import Folds
-from torch_noiseinj.fit.ridge import checked_design
+from torch_noiseinj.fit.arguments import checked_design
+from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.selection import leave_one_out
+from torch_noiseinj.fit.selection.folds import Folds
 from torch_noiseinj.metrics import class_targets
 from torch_noiseinj.samples.partitions import Units, jackknife_blocks, random_split, with_repeats
 from torch_noiseinj.samples.repeats import Comparable, find_repeats, near

@@ -1,4 +1,4 @@
-"""Dividing the cores among plain threads: for the tiles of a product, shares of the samples and whole trials.
+"""Dividing the cores among plain threads: for the tiles of a product, slices of the samples and whole trials.
 
 BLAS's own threads keep spinning after a call, and would slow down every torch operation that follows. So BLAS gets one
 thread wherever these run.
@@ -20,17 +20,21 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _BLAS_SETTING = threading.Lock()
-_worker = threading.local()  # in a thread of ``_torch_pool``, one of its ``stops`` is set once the work is not wanted
+# A thread of ``_torch_pool`` has ``stops`` here: an event for its own pool and for each pool around that. One of them
+# is set once its work is no longer wanted.
+_worker = threading.local()
 
 
 @functools.cache
 def _blas() -> ThreadpoolController:
+    """Return the controller of the thread counts of the BLAS libraries that are loaded."""
     return ThreadpoolController().select(user_api="blas")
 
 
 @contextlib.contextmanager
 def _one_blas_thread() -> Iterator[None]:
-    if hasattr(_worker, "stops"):  # whoever made the pool has seen to it
+    """Limit BLAS to one thread within this context."""
+    if hasattr(_worker, "stops"):  # this is a pool's worker, and whoever made the pool has set the limit already
         yield
     else:
         with _BLAS_SETTING, _blas().limit(limits=1):
@@ -38,34 +42,44 @@ def _one_blas_thread() -> Iterator[None]:
 
 
 def check_wanted() -> None:
-    """Long work calls this now and then, since Ctrl-C reaches only the main thread."""
+    """Raise ``CancelledError`` in a worker thread whose pool has been stopped, as after Ctrl-C or a failure.
+
+    Long work calls this now and then, since Ctrl-C reaches only the main thread.
+    """
     if any(stop.is_set() for stop in getattr(_worker, "stops", ())):
         raise CancelledError
 
 
 @contextlib.contextmanager
 def _torch_pool(workers: int) -> Iterator[ThreadPoolExecutor]:
-    """Each worker has its share of torch's threads. Leaving the context ends the work that still runs."""
+    """Give a pool of ``workers`` threads, among which torch's own threads are divided evenly.
+
+    Leaving the context stops the work that still runs, at its next ``check_wanted``, and restores torch's setting.
+    """
     threads, stop, started = torch.get_num_threads(), threading.Event(), threading.Barrier(workers)
     stops = (*getattr(_worker, "stops", ()), stop)
 
-    def start() -> None:
+    def set_up_worker() -> None:
         _worker.stops = stops
-        torch.get_num_threads()  # a thread's first call would overwrite the setting
+        torch.get_num_threads()  # torch sets a thread up at its first call, which would undo the next line
         torch.set_num_threads(max(1, threads // workers))
 
     with contextlib.ExitStack() as stack:
         stack.callback(torch.set_num_threads, threads)
-        pool = stack.enter_context(ThreadPoolExecutor(workers, initializer=start))
+        pool = stack.enter_context(ThreadPoolExecutor(workers, initializer=set_up_worker))
         stack.callback(stop.set)
         stack.callback(started.abort)
+        # Any new thread inherits the latest setting. So start all workers now, and then put the full number back.
         list(pool.map(lambda _: started.wait(), range(workers)))
-        torch.set_num_threads(threads)  # the last setting is also that of any thread that starts from now on
+        torch.set_num_threads(threads)
         yield pool
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], uses_torch: bool = False) -> list[Result]:
-    """On as many threads as torch is set to use."""
+    """Return ``work(item)`` for each item, in order, computed on as many threads as torch is set to use.
+
+    Set ``uses_torch`` if the work calls torch, so that each worker gets only its part of torch's threads.
+    """
     workers = min(torch.get_num_threads(), len(items))
     with _one_blas_thread():
         if workers <= 1:
@@ -75,12 +89,15 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], uses_torc
 
 
 def side_by_side(work: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Generator[Result, None, None]:
-    """The results as they finish. A worker takes an item when it is free."""
+    """Yield ``work(item)`` for each item in the order of finishing, computed on that many threads.
+
+    The next item is taken from ``items`` only when a worker is free. A failure stops the other workers.
+    """
     if workers <= 1:
         yield from map(work, items)
         return
     waiting = iter(items)
-    # Libraries in two threads can leave the warnings' filters mixed up.
+    # Libraries that change the warning filters in two threads at once can leave them mixed up, so they are restored.
     with warnings.catch_warnings(), _blas().limit(limits=1), _torch_pool(workers) as pool:
         running = {pool.submit(work, item) for item in itertools.islice(waiting, workers)}
         while running:

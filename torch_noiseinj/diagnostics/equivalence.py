@@ -18,9 +18,9 @@ from torch_noiseinj.augment import Augmentation, check_augmentation
 from torch_noiseinj.augment.base import check_has_law
 from torch_noiseinj.errors import AssumptionWarning
 from torch_noiseinj.features import as_layer
-from torch_noiseinj.fit.design import Design
+from torch_noiseinj.fit.arguments import checked_design
 from torch_noiseinj.fit.models import layer_of
-from torch_noiseinj.fit.ridge import checked_design
+from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.model import RandomFeatures
 from torch_noiseinj.theory.moments import moments
 from torch_noiseinj.theory.prediction import warn_if_uncorrelated
@@ -28,16 +28,22 @@ from torch_noiseinj.theory.prediction import warn_if_uncorrelated
 EDGES = np.linspace(-4, 4, 33)
 CENTRES = (EDGES[1:] + EDGES[:-1]) / 2
 GAUSSIAN_DENSITY = np.diff(ndtr(EDGES)) / np.diff(EDGES)
+_KOLMOGOROV_95 = 1.358  # the 95% quantile of the Kolmogorov distribution
+_SAMPLES_AT_ONCE = 4096  # it decides which copies a seed gives
+_MOST_NORM_SPREAD = 0.15  # a warning comes if the norms of F's columns are typically further than this from 1
 
 
 def sampling_distance(samples: int) -> float:
-    """The Kolmogorov distance that a truly Gaussian sample stays under 95% of the time."""
-    return 1.358 / math.sqrt(samples)
+    """Return the Kolmogorov distance under which that many truly Gaussian values stay 95% of the time."""
+    return _KOLMOGOROV_95 / math.sqrt(samples)
 
 
 @dataclass(frozen=True)
 class Equivalence:
-    """The law of ν = ν1 + ν2 + ν3, standardised by the mean and variance of its Gaussian equivalent.
+    """How close a model's outputs come to the Gaussian distribution that the theory assumes for them.
+
+    It compares the distribution of ν, the teacher's projection of an input plus the outputs for two copies of that
+    input, with its Gaussian equivalent. Both are standardised by the mean and the variance of the latter.
 
     ``distance`` is the Kolmogorov distance between the two: no probability P(ν ≤ t) is further off.
     Sampling alone keeps it under ``sampling_distance``. The densities are means over bins at ``centres``.
@@ -58,17 +64,26 @@ class Equivalence:
 
 
 def compare(design: Design, w: Tensor, direction: Tensor, samples: int) -> Equivalence:
-    """Sample ν1 = ξᵀa and the outputs ν2, ν3 of two copies of a. ``design.x`` is not used."""
+    """Measure how far the outputs of the readout ``w`` are from their Gaussian equivalent, on new Gaussian inputs.
+
+    For each input a, it sums the projection of a on ``direction`` and the outputs for two copies of a. The design gives
+    the features, the augmentation and the seed; its own inputs are not used.
+    """
     layer = as_layer(design.features, "the equivalence check")
-    rng, values = numpy_stream(design.seed, Stream.EQUIVALENCE), []
-    for start in range(0, samples, 4096):
-        x = torch.from_numpy(rng.standard_normal((min(4096, samples - start), len(direction)))).to(w.device)
+    rng, sums = numpy_stream(design.seed, Stream.EQUIVALENCE), []
+    for start in range(0, samples, _SAMPLES_AT_ONCE):
+        shape = min(_SAMPLES_AT_ONCE, samples - start), len(direction)
+        x = torch.from_numpy(rng.standard_normal(shape)).to(w.device)
         fresh = replace(design.in_float64(), x=x, seed=derive_seed(design.seed, Stream.EQUIVALENCE, start))
-        values.append(x @ direction + fresh.materialised(2).sum(0) @ w)
-    mu, fw = moments(layer.activation, design.augmentation), layer.matrix @ w
-    variance = (direction + 2 * mu.mu1_shared * fw).square().sum() + 2 * mu.mu1_copy**2 * fw @ fw
-    variance += (4 * mu.mu2_sq + 2 * mu.mu3_sq) * w @ w
-    nu = np.sort(((torch.cat(values) - 2 * mu.mu0 * w.sum()) / variance.sqrt()).cpu().numpy())
+        sums.append(x @ direction + fresh.materialised(2).sum(0) @ w)
+    # The mean and the variance that the same sum has under the Gaussian equivalent of the features.
+    mu, input_weights = moments(layer.activation, design.augmentation), layer.matrix @ w
+    mean = 2 * mu.mu0 * w.sum()
+    from_input = (direction + 2 * mu.mu1_shared * input_weights).square().sum()
+    from_input_noise = 2 * mu.mu1_copy**2 * input_weights @ input_weights
+    from_nonlinearity = (4 * mu.mu2_sq + 2 * mu.mu3_sq) * w @ w
+    std = (from_input + from_input_noise + from_nonlinearity).sqrt()
+    nu = np.sort(((torch.cat(sums) - mean) / std).cpu().numpy())
     distance = np.abs(ndtr(nu) - (np.arange(samples) + 0.5) / samples).max() + 0.5 / samples
     density = np.histogram(nu, EDGES)[0] / (samples * np.diff(EDGES))
     return Equivalence(float(distance), sampling_distance(samples), CENTRES, density, GAUSSIAN_DENSITY)
@@ -95,8 +110,11 @@ def check_equivalence(
         raise ValueError("the equivalence check needs a model with one output")
     warn_if_uncorrelated(layer.activation)
     norms = layer.matrix.norm(dim=0)
-    if (spread := float((norms - 1).square().mean().sqrt())) > 0.15:
-        message = f"the theory assumes columns of F with norm 1, but these are typically {spread:.2g} away"
+    if (spread := float((norms - 1).square().mean().sqrt())) > _MOST_NORM_SPREAD:
+        message = (
+            f"the theory assumes that the columns of F have norm 1, but their norms are typically {spread:.2g} away "
+            "from 1. Normalise the columns, or expect its predictions to be off"
+        )
         warnings.warn(message, AssumptionWarning, stacklevel=2)
     rng, w = numpy_stream(seed, Stream.TEACHER), model.readout.detach().double().flatten()
     xi = as_tensor("direction", rng.standard_normal(model.in_features) if direction is None else direction, device)

@@ -14,18 +14,19 @@ from torch_noiseinj.augment import Augmentation, GaussianNoise, check_augmentati
 from torch_noiseinj.augment.base import law_of
 from torch_noiseinj.config.choices import choices_of
 from torch_noiseinj.features import RandomLayer, as_layer
-from torch_noiseinj.fit.design import Copier, Design
-from torch_noiseinj.fit.draws import draws
-from torch_noiseinj.fit.marginal import dropout_moments
 from torch_noiseinj.fit.models import layer_of
+from torch_noiseinj.fit.rows.design import Copier, Design
+from torch_noiseinj.fit.rows.draws import draws
+from torch_noiseinj.fit.rows.moments import dropout_moments
 from torch_noiseinj.model import RandomFeatures
 from torch_noiseinj.theory.moments import Moments, moments
 
 _draw_normal = GaussianNoise(1).draw
+_SAMPLES_AT_ONCE = 1024  # whose mean features are held in memory; a multiple of the block of samples that share a seed
 
 
 def smoothed_activation(activation: str | Function, augmentation: Augmentation | None) -> Function:
-    """σ̂, the mean of a feature over its copies, as a function of the clean pre-activation."""
+    """Return σ̂: the function from a clean pre-activation to the feature's mean over infinitely many copies."""
     sigma, law = get_activation(activation), law_of(check_augmentation(augmentation), "smoothed_activation")
 
     def smoothed(h: Any) -> Tensor:
@@ -36,20 +37,21 @@ def smoothed_activation(activation: str | Function, augmentation: Augmentation |
 
 
 def _penalty(matrix: Tensor, mu: Moments) -> Tensor:
+    """Return R = μ̂1²·FᵀF + μ3²·I, the covariance of a copy's features in the theory, for F = ``matrix``."""
     penalty = mu.mu1_copy**2 * product(matrix.T, matrix)
     penalty.diagonal().add_(mu.mu3_sq)
     return penalty
 
 
 def penalty_matrix(model: RandomFeatures, augmentation: Augmentation | None) -> Tensor:
-    """R = μ̂1²·FᵀF + μ3²·I (equation 15): on Gaussian inputs, many copies act as the penalty ½wᵀRw."""
+    """Return R = μ̂1²·FᵀF + μ3²·I (equation 15). On Gaussian inputs, many copies act as the penalty ½wᵀRw."""
     layer = layer_of(model, "penalty_matrix")
     return _penalty(layer.matrix, moments(layer.activation, augmentation))
 
 
 @dataclass(frozen=True)
 class LimitingDesign(Design):
-    """Equation 14: infinitely many copies become the features σ̂(xF) and the penalty ½wᵀRw."""
+    """The paper's equation 14, which replaces infinitely many copies by the features σ̂(xF) and the penalty ½wᵀRw."""
 
     @property
     def layer(self) -> RandomLayer:
@@ -57,33 +59,42 @@ class LimitingDesign(Design):
 
     @property
     def mu(self) -> Moments:
+        """The five numbers by which the theory describes this activation under this augmentation."""
         return moments(self.layer.activation, self.augmentation)
 
     def mean(self, samples: slice) -> Tensor:
+        """Return the features of these samples, averaged over infinitely many copies."""
         return smoothed_activation(self.layer.activation, self.augmentation)(self.layer.preactivations(self.x[samples]))
 
-    def limit(self, masses: Tensor, covariance: Tensor, tolerance: float) -> Iterator[tuple[slice, Tensor]]:
-        covariance += masses.sum() * _penalty(self.layer.matrix, self.mu)
-        for start in range(0, len(self.x), 1024):
-            samples = slice(start, min(start + 1024, len(self.x)))
+    def limit(self, sample_weights: Tensor, covariance: Tensor, tolerance: float) -> Iterator[tuple[slice, Tensor]]:
+        """Add the theory's R, times the total sample weight, to ``covariance``. Yield the mean features in slices."""
+        covariance += sample_weights.sum() * _penalty(self.layer.matrix, self.mu)
+        for start in range(0, len(self.x), _SAMPLES_AT_ONCE):
+            samples = slice(start, min(start + _SAMPLES_AT_ONCE, len(self.x)))
             yield samples, self.mean(samples)
 
 
 @dataclass(frozen=True)
 class GaussianDesign(LimitingDesign):
-    """Equation 6: a copy is μ0 + μ̃1·Fᵀa + μ̂1·Fᵀz + μ2·b + μ3·p, with Gaussian z, b and p."""
+    """The paper's equation 6, which replaces the features by Gaussian ones with the same moments.
+
+    A copy of the input a is μ0 + μ̃1·Fᵀa + μ̂1·Fᵀz + μ2·b + μ3·p. Of the standard normal vectors, b belongs to the
+    sample, and z and p are drawn for each copy.
+    """
 
     @property
     def ternary(self) -> bool:
         return False
 
     def mean(self, samples: slice) -> Tensor:
+        """Return μ0 + μ̃1·Fᵀa + μ2·b, the part of the Gaussian features that all copies of a sample share."""
         mu = self.mu
         linear = mu.mu0 + mu.mu1_shared * self.layer.preactivations(self.x[samples])
         (b,) = draws(_draw_normal, linear, self.seed, (Stream.GAUSSIAN, 0), slice(0, 1), samples, tiled=True)
         return linear.add_(b, alpha=mu.mu2_sq**0.5)
 
     def copier(self, samples: slice) -> Copier:
+        """Return a function that makes any slice of the Gaussian copies of ``samples``, as (copies, samples, width)."""
         mu, mean, matrix = self.mu, self.mean(samples).to(self.dtype), self.layer.matrix.to(self.dtype)
 
         def make(copies: slice) -> Tensor:

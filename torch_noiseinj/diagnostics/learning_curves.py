@@ -6,7 +6,6 @@ rows with replacement. Both sides are scored on the held-out rows.
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,121 +15,159 @@ from torch_noiseinj._util.products import symmetrised
 from torch_noiseinj._util.streams import Stream, derive_seed, numpy_stream
 from torch_noiseinj.config.quantities import TEST_ERROR
 from torch_noiseinj.diagnostics.trace import Trace
-from torch_noiseinj.fit.design import Design, Targets
-from torch_noiseinj.fit.gram import Sums
-from torch_noiseinj.fit.path import solve_path
+from torch_noiseinj.fit.closed_form.path import solve_path
+from torch_noiseinj.fit.closed_form.sums import Sums
+from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.scoring import HeldOut
-from torch_noiseinj.fit.solvers import Request
+from torch_noiseinj.fit.solution import FitRequest
 from torch_noiseinj.metrics import SQUARED_ERROR, WRONG_CLASSES, class_index
 from torch_noiseinj.theory.covariances import Pool, Readouts, Scoring, readouts
 
-POOL_ROWS = 20_000
-POOL_COPIES = 32
+POOL_ROWS = 20_000  # the most training samples that stand for the population, and the most test samples
+POOL_COPIES = 32  # of each of those training samples, from which the moments of a copy are estimated
 SAMPLES = (25, 50, 100, 200, 400, 800, 1600, 3200)
 COPIES = (1, 2, 4, 8, 16)
 COPIES_AT = 200  # samples, for the curve against the copies
-REPEATS = 3
+REPEATS = 3  # training sets that are drawn for each measured point
 PAIRS = 3000  # samples of the pool whose own residuals enter the prediction of wrong classes
-CLASS_ROWS = 2000  # test rows on which wrong classes are counted
+CLASS_ROWS = 2000  # the most test rows on which wrong classes are counted
 LEAST_RIDGE = 1e-8  # the prediction inverts a matrix that can be singular without a ridge
 
 
-def _moments(sums: Sums) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The second moments of [features, 1] and y."""
-    top = torch.cat([symmetrised(sums.gram), sums.cross[:, -1:]], 1)
-    second = torch.cat([top, torch.cat([sums.cross[:, -1], sums.targets[-1, -1:]])[None]])
-    cross, mass = torch.cat([sums.cross[:, :-1], sums.targets[-1:, :-1]]), sums.targets[-1, -1]
-    return ((second / mass).cpu().numpy(), (cross / mass).cpu().numpy(), (sums.targets[:-1, :-1] / mass).cpu().numpy())
+def _second_moments(sums: Sums) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the means of xxᵀ, xyᵀ and yyᵀ over the summed rows, where x is the features followed by a constant 1."""
+    features_rows = torch.cat([symmetrised(sums.gram), sums.cross[:, -1:]], 1)
+    constant_row = torch.cat([sums.cross[:, -1], sums.target_gram[-1, -1:]])
+    xx = torch.cat([features_rows, constant_row[None]])
+    xy = torch.cat([sums.cross[:, :-1], sums.target_gram[-1:, :-1]])
+    xx_mean, xy_mean, yy_mean = (
+        (total / sums.total_weight).cpu().numpy() for total in (xx, xy, sums.target_gram[:-1, :-1])
+    )
+    return xx_mean, xy_mean, yy_mean
 
 
-def _with_constant(features: Tensor) -> np.ndarray:
-    return np.pad(features.cpu().numpy(), [(0, 0), (0, 1)], constant_values=1)
+def _with_constant(features: Tensor, origin: Tensor | None) -> np.ndarray:
+    """Return the features, minus the ``origin`` if there is one, with a last column of ones for the intercept."""
+    shifted = features if origin is None else features - origin
+    return np.pad(shifted.cpu().numpy(), [(0, 0), (0, 1)], constant_values=1)
 
 
-def _pool(design: Design, targets: Targets, copies: int) -> Pool:
-    """Split the second moment of a copy into the parts between and within samples, without bias."""
-    rows, means = Sums.empty(design.width, targets), Sums.empty(design.width, targets)
-    kept = []
+def _pool(design: Design, y: Tensor, copies: int) -> tuple[Pool, Tensor | None]:
+    """Estimate the moments that the theory needs from that many ``copies`` of each sample.
+
+    The second moment of a copy is split, without bias, into the parts between and within samples. If the features have
+    a large offset, it is subtracted from them, and returned too.
+    """
+    targets = Targets(y, intercept=True)
+    of_copies, of_means = Sums.empty(design.width, targets), Sums.empty(design.width, targets)
+    first_means = []
     for chunk in design.chunks(0, copies):
         if chunk.copies.start == 0:
             total = torch.zeros_like(chunk.features[:1])
         total += chunk.features.sum(0)
-        rows.add(chunk.features, targets.select(chunk.samples), design.ternary)
+        of_copies.add(chunk.features, targets.subset(chunk.samples), design.ternary)
         if chunk.copies.stop == copies:
-            means.add(total / copies, targets.select(chunk.samples))
+            of_means.add(total / copies, targets.subset(chunk.samples))
             if chunk.samples.start < PAIRS:
-                kept.append(total[0] / copies)
-    second, cross, energy = _moments(rows)
-    within = (second - _moments(means)[0]) * (copies / (copies - 1) if copies > 1 else 0)
-    some = _with_constant(torch.cat(kept)[:PAIRS])
-    return Pool(second - within, within, cross, energy, some, targets.y[: len(some)].cpu().numpy())
+                first_means.append(total[0] / copies)
+    origin = of_copies.origin
+    xx, xy, yy = _second_moments(of_copies)
+    xx_of_means, _, _ = _second_moments(of_means.about(origin))
+    within = (xx - xx_of_means) * (copies / (copies - 1) if copies > 1 else 0)
+    means = _with_constant(torch.cat(first_means)[:PAIRS], origin)
+    return Pool(xx - within, within, xy, yy, means, y[: len(means)].cpu().numpy()), origin
 
 
 class _Curves:
+    """Measures and predicts the test errors of ridge regression on any number of samples from the training set."""
+
     def __init__(self, design: Design, y: Tensor, test: HeldOut, copies: float, ridge: float, classifies: bool) -> None:
         self.design, self.ridge = replace(design.in_float64(), x=design.x[:POOL_ROWS]), max(ridge, LEAST_RIDGE)
-        self.classifies, self.centre = classifies, y.mean(0)
-        self.y, self.test = y[:POOL_ROWS] - self.centre, HeldOut(test.x[:POOL_ROWS], test.y[:POOL_ROWS])
-        # A network's rows are dear: the pool has the copies that the trial has made already, and the fits are fewer.
+        self.classifies, self.y_mean = classifies, y.mean(0)
+        self.y, self.test = y[:POOL_ROWS] - self.y_mean, HeldOut(test.x[:POOL_ROWS], test.y[:POOL_ROWS])
+        # A network's features are costly. So its pool has only the copies that the trial has made, and fewer fits.
         self.most_copies = min(max(copies, 2), POOL_COPIES) if design.features.is_costly else POOL_COPIES
         self.repeats = 1 if design.features.is_costly and design.random else REPEATS
-        self.pool = _pool(self.design, Targets(self.y), int(self.most_copies) if design.random else 1)
-        held_out = replace(self.design, x=self.test.x, augmentation=None)
-        second, cross, energy = _moments(Sums.of(held_out, Targets(self.test.y - self.centre), 1))
-        self.scoring = Scoring(second, cross, float(energy.trace()))
-        self.counted = slice(None, None, -(-len(self.test.y) // CLASS_ROWS))
-        self.features = _with_constant(self.design.clean(self.test.x[self.counted]))
+        self.pool, origin = _pool(self.design, self.y, int(design.distinct_copies(self.most_copies)))
 
-    def measured(self, samples: int, counts: list[float]) -> np.ndarray:
-        """For each count of copies, the two errors."""
+        test_design = replace(self.design, x=self.test.x, augmentation=None)
+        test_sums = Sums.of(test_design, Targets(self.test.y - self.y_mean, intercept=True), 1)
+        xx, xy, yy = _second_moments(test_sums.about(origin))
+        self.scoring = Scoring(xx, xy, float(yy.trace()))
+        self.class_rows = slice(None, None, math.ceil(len(self.test.y) / CLASS_ROWS))
+        self.class_features = _with_constant(self.design.clean(self.test.x[self.class_rows]), origin)
+
+    def measured(self, samples: int, copy_counts: list[float]) -> np.ndarray:
+        """Fit on random draws of that many ``samples``, with each of the ``copy_counts``, and test the fits.
+
+        Return a row for each count: the squared error and the share of wrong classes, averaged over the draws.
+        """
         design, solutions, scores = self.design, [], []
+        requests = [FitRequest(design.width, count, self.ridge) for count in copy_counts]
         for repeat in range(self.repeats):
             seed = derive_seed(design.seed, Stream.CURVES, samples, repeat)
-            index = torch.from_numpy(numpy_stream(seed).integers(len(self.y), size=samples)).to(self.y.device)
-            requests = [Request(design.width, count, self.ridge) for count in counts]
-            drawn = replace(design, x=design.x[index], seed=seed)
-            solutions += solve_path(drawn, Targets(self.y[index], None, True), requests)
-        y, weights, rows = self.test.y, self.y.new_ones(len(self.test.y)), self.counted
-        for each, outputs in zip(
-            solutions, self.test.outputs(design, [each.weights for each in solutions]), strict=True
-        ):
-            outputs = outputs + each.intercept + self.centre
-            wrong = WRONG_CLASSES.function(outputs[rows], y[rows], weights[rows])
-            scores.append([float(SQUARED_ERROR.function(outputs, y, weights)), float(wrong)])
-        return np.reshape(scores, (self.repeats, len(counts), 2)).mean(0)
+            drawn = torch.from_numpy(numpy_stream(seed).integers(len(self.y), size=samples)).to(self.y.device)
+            solutions += solve_path(design.subset(drawn, seed), Targets(self.y[drawn], intercept=True), requests)
+        y, weights, rows = self.test.y, self.y.new_ones(len(self.test.y)), self.class_rows
+        all_outputs = self.test.outputs(design, [solution.weights for solution in solutions])
+        for solution, outputs in zip(solutions, all_outputs, strict=True):
+            outputs = outputs + solution.intercept + self.y_mean
+            wrong_classes = WRONG_CLASSES.function(outputs[rows], y[rows], weights[rows])
+            scores.append([float(SQUARED_ERROR.function(outputs, y, weights)), float(wrong_classes)])
+        return np.reshape(scores, (self.repeats, len(copy_counts), 2)).mean(0)
 
     def readouts(self, samples: int, copies: float) -> Readouts:
+        """Return the theory's distribution of the readout, over training sets of that many samples and copies."""
         ridges = np.append(np.full(self.design.width, self.ridge), 0)  # the last feature is the intercept
         return readouts(self.pool, samples, copies, ridges)
 
-    def predicted(self, found: Readouts) -> tuple[float, float]:
-        classes, offset = class_index(self.test.y[self.counted]).cpu().numpy(), self.centre.cpu().numpy()
-        wrong = found.wrong_classes(self.pool, self.features, classes, offset) if self.classifies else math.nan
-        return found.squared_error(self.scoring), wrong
+    def predicted(self, distribution: Readouts) -> tuple[float, float]:
+        """Return the expected squared test error of such readouts, and their share of wrong classes (or else NaN)."""
+        wrong_classes = math.nan
+        if self.classifies:
+            classes, offset = class_index(self.test.y[self.class_rows]).cpu().numpy(), self.y_mean.cpu().numpy()
+            wrong_classes = distribution.wrong_classes(self.pool, self.class_features, classes, offset)
+        return distribution.squared_error(self.scoring), wrong_classes
 
-    def tails(self, found: Readouts) -> float:
-        """Among the training rows and the test rows, since outliers in either spoil the prediction."""
-        return found.tails(np.concatenate([self.pool.means, self.features]))
+    def tails(self, distribution: Readouts) -> float:
+        """Return the share of the outputs' variance that falls on the 1% of training and test rows with the most.
+
+        A large share means outliers, which spoil the prediction.
+        """
+        return distribution.tails(np.concatenate([self.pool.means, self.class_features]))
 
 
 def learning_curves(
     design: Design, y: Tensor, test: HeldOut, copies: float, ridge: float, classifies: bool
 ) -> dict[str, Trace]:
+    """Return the measured and the predicted test error against the number of samples, and against the number of copies.
+
+    The traces "samples" and "copies" hold the squared error. If the task ``classifies``, two more hold the share of
+    wrong classes.
+    """
     curves = _Curves(design, y, test, copies, ridge, classifies)
-    rows = len(curves.y)
-    sizes, fixed = [samples for samples in SAMPLES if samples <= rows] or [rows], min(COPIES_AT, rows)
-    counts: list[float] = [count for count in COPIES if count <= curves.most_copies]
-    distinct: list[float] = counts if design.random else [1]
-    at_sizes = [curves.readouts(samples, copies) for samples in sizes]
-    tails = curves.tails(at_sizes[min(SAMPLES.index(COPIES_AT), len(sizes) - 1)])
-    parts: dict[str, tuple[list[Any], list[np.ndarray], list[Readouts]]] = {
-        "samples": (sizes, [curves.measured(samples, [copies])[0] for samples in sizes], at_sizes),
-        "copies": (counts, list(curves.measured(fixed, distinct)), [curves.readouts(fixed, each) for each in distinct]),
-    }
-    traces = {}
-    for axis, (x, measured, found) in parts.items():
-        predicted, stretch = [curves.predicted(each) for each in found], len(x) // len(found)
-        for column, name in enumerate([axis, f"{axis}_{TEST_ERROR}"] if classifies else [axis]):
-            values = ([each[column] for each in errors] * stretch for errors in (measured, predicted))
-            traces[name] = Trace(x=x, measured=next(values), predicted=next(values), tails=tails)
-    return traces
+    available = len(curves.y)
+    sample_counts = [samples for samples in SAMPLES if samples <= available] or [available]
+    by_samples = [curves.readouts(samples, copies) for samples in sample_counts]
+    tails = curves.tails(by_samples[min(SAMPLES.index(COPIES_AT), len(sample_counts) - 1)])
+
+    def traces(axis: str, x: list[float], measured: np.ndarray, distributions: list[Readouts]) -> dict[str, Trace]:
+        """Make the traces along one axis. A single row of errors holds for all values of ``x``."""
+        predicted = np.array([curves.predicted(distribution) for distribution in distributions])
+        measured, predicted = (np.broadcast_to(errors, (len(x), 2)) for errors in (measured, predicted))
+        return {
+            name: Trace(
+                x=x, measured=measured[:, column].tolist(), predicted=predicted[:, column].tolist(), tails=tails
+            )
+            for column, name in enumerate([axis, f"{axis}_{TEST_ERROR}"] if classifies else [axis])
+        }
+
+    measured_by_samples = np.concatenate([curves.measured(samples, [copies]) for samples in sample_counts])
+    sample_traces = traces("samples", [*sample_counts], measured_by_samples, by_samples)
+
+    fixed_samples = min(COPIES_AT, available)
+    copy_counts: list[float] = [count for count in COPIES if count <= curves.most_copies]
+    distinct_counts: list[float] = copy_counts if design.random else [1]  # without augmentation the curve is flat
+    by_copies = [curves.readouts(fixed_samples, count) for count in distinct_counts]
+    return sample_traces | traces("copies", copy_counts, curves.measured(fixed_samples, distinct_counts), by_copies)

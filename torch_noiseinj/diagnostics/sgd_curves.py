@@ -8,44 +8,57 @@ from torch import Tensor
 from torch_noiseinj._util.products import symmetrised
 from torch_noiseinj.config.quantities import TEST_ERROR, TRAIN_ERROR
 from torch_noiseinj.diagnostics.trace import Trace
-from torch_noiseinj.fit.design import Design, Targets
-from torch_noiseinj.fit.gram import Sums
-from torch_noiseinj.fit.marginal import has_limit
-from torch_noiseinj.fit.path import solve_path
+from torch_noiseinj.fit.closed_form.path import solve_path
+from torch_noiseinj.fit.closed_form.sums import Sums
+from torch_noiseinj.fit.iterative.descent import SGDOptions
+from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.moments import has_limit
+from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.scoring import HeldOut
-from torch_noiseinj.fit.sgd import Options
-from torch_noiseinj.fit.solvers import Request
+from torch_noiseinj.fit.solution import Descent, FitRequest
 from torch_noiseinj.fit.training import Fit
 from torch_noiseinj.metrics import Metric
-from torch_noiseinj.theory.descent import expected_test_error, trajectory
+from torch_noiseinj.theory.descent import Trajectory, expected_test_error, trajectory
 
 STAND_IN_COPIES = 256  # for the closed form and the prediction, where infinitely many have no exact form
 
 
-def sgd_curves(
-    design: Design, y: Tensor, copies: float, fit: Fit, options: Options, test: HeldOut, error: Metric
-) -> dict[str, Trace]:
-    descent = fit.solution.descent
-    assert descent is not None
-    if copies == math.inf and design.augmentation is not None and not has_limit(design.features, design.augmentation):
-        copies = STAND_IN_COPIES
-    design = design.in_float64()
-    (exact,) = solve_path(design, Targets(y), [Request(design.width, copies, fit.ridge)])
-    *errors, exact_error = (score for (score,) in test.scores(design, [error], [*descent.weights, exact.weights]))
-
+def _predicted_trajectory(
+    design: Design, y: Tensor, copies: float, ridge: float, descent: Descent, options: SGDOptions
+) -> tuple[Trajectory, Tensor]:
+    """Predict SGD's weights at the steps of ``descent``. Return them, and the Gram eigenbasis that they are in."""
     equations = Sums.of(design, Targets(y), copies).normal_equations(design.width)
-    curvature, basis = torch.linalg.eigh(symmetrised(equations.gram))
+    curvatures, basis = torch.linalg.eigh(symmetrised(equations.gram))
     predicted = trajectory(
-        curvature.clamp(min=0).cpu().numpy(),
+        curvatures.clamp(min=0).cpu().numpy(),
         (basis.T @ equations.rhs)[:, 0].cpu().numpy(),
         equations.energy,
         descent.steps,
-        ridge=fit.ridge,
+        ridge=ridge,
         lr=descent.lr,
         batch_size=options.batch_size,
         momentum=options.momentum,
         averaging_rate=options.averaging_rate,
     )
+    return predicted, basis
+
+
+def sgd_curves(
+    design: Design, y: Tensor, copies: float, fit: Fit, options: SGDOptions, test: HeldOut, error: Metric
+) -> dict[str, Trace]:
+    """Return the test error and the training error of an SGD ``fit`` against its steps, as two traces.
+
+    Each trace has the measured errors, the theory's prediction of them, and the error of the closed form.
+    """
+    descent = fit.solution.descent
+    assert descent is not None
+    if copies == math.inf and design.augmentation is not None and not has_limit(design.features, design.augmentation):
+        copies = STAND_IN_COPIES
+    design = design.in_float64()
+    (exact,) = solve_path(design, Targets(y), [FitRequest(design.width, copies, fit.ridge)])
+    *errors, exact_error = (score for (score,) in test.scores(design, [error], [*descent.weights, exact.weights]))
+
+    predicted, basis = _predicted_trajectory(design, y, copies, fit.ridge, descent, options)
     features = (design.clean(test.x) @ basis).cpu().numpy()
     expected = expected_test_error(predicted, features, test.y[:, 0].cpu().numpy(), error.task == "classification")
     steps: list[float] = [*descent.steps]

@@ -11,5 +11,5 @@ class Trace(Model):
     x: list[FiniteFloat]
     measured: list[FiniteFloat]
     predicted: list[float]
-    closed_form: FiniteFloat | None = None
-    tails: FiniteFloat | None = None  # of a learning curve: see ``theory.covariances.Readouts``
+    closed_form: FiniteFloat | None = None  # for an SGD curve: the error of the exact minimiser
+    tails: FiniteFloat | None = None  # for a learning curve: the share of the outputs' variance that is at outliers

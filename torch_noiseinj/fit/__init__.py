@@ -1,15 +1,21 @@
-"""The fits: tensors in, weights out. A run uses only the names that are listed here."""
+"""The fits: tensors in, weights out. A run uses the names that are listed here, and the estimates in ``memory``.
 
-from torch_noiseinj.fit.design import Design, Targets
-from torch_noiseinj.fit.folds import FOLDS
-from torch_noiseinj.fit.independent import check_independent, is_approximate
-from torch_noiseinj.fit.jackknife import Jackknife
-from torch_noiseinj.fit.leave_one_out import MOST_ROWS, usable_form
-from torch_noiseinj.fit.marginal import check_has_limit
-from torch_noiseinj.fit.ridge_scale import RELATIVE_RIDGES, ridge_unit
+``rows/`` makes the features of the copies, ``closed_form/`` and ``iterative/`` minimise a loss on them, and
+``selection/`` chooses the augmentation and the ridge. ``training`` joins those steps. ``ridge``, ``logistic`` and
+``sgd`` hold the public functions. A new solver subclasses ``Solver`` in a file of its own, which is imported here.
+"""
+
+from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.moments import check_has_limit, check_independent, is_approximate
+from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.scoring import HeldOut
-from torch_noiseinj.fit.selection import Validation
+from torch_noiseinj.fit.selection.jackknife import Jackknife
+from torch_noiseinj.fit.selection.leave_one_out import usable_form
+from torch_noiseinj.fit.selection.ridge_scale import RELATIVE_RIDGES, ridge_unit
+from torch_noiseinj.fit.selection.search import Validation
 from torch_noiseinj.fit.sgd import SGDSolver
+from torch_noiseinj.fit.sizes import FOLDS, MOST_ROWS
+from torch_noiseinj.fit.solution import FitRequest, Solution
 from torch_noiseinj.fit.solver import SOLVERS, ClosedForm, Solver
 from torch_noiseinj.fit.training import Candidates, Fit, train
 
@@ -22,9 +28,11 @@ __all__ = [
     "ClosedForm",
     "Design",
     "Fit",
+    "FitRequest",
     "HeldOut",
     "Jackknife",
     "SGDSolver",
+    "Solution",
     "Solver",
     "Targets",
     "Validation",

@@ -4,27 +4,36 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from torch_noiseinj._util.checks import check_copies, check_count, check_number, number_list, single
-from torch_noiseinj.fit.independent import is_approximate
-from torch_noiseinj.fit.lbfgs import MAX_PASSES, TOLERANCE, solve_lbfgs
-from torch_noiseinj.fit.ridge import FitResult, Model, checked_design, checked_labels, set_fit
-from torch_noiseinj.fit.solvers import Request
+from torch_noiseinj._util.checks import check_count, check_number
+from torch_noiseinj.fit.arguments import (
+    ReadoutModel,
+    checked_design,
+    checked_labels,
+    checked_requests,
+    shaped_readout,
+    store_solution,
+)
+from torch_noiseinj.fit.iterative.lbfgs import MAX_PASSES, TOLERANCE, solve_lbfgs
+from torch_noiseinj.fit.ridge import FitResult
+from torch_noiseinj.fit.rows.moments import is_approximate
 from torch_noiseinj.losses import LOGISTIC
 
 
 @dataclass(frozen=True)
 class LogisticResult(FitResult):
-    """``train_error`` is the mean log-loss on the copies. ``path`` has the readout and the intercept at each ridge."""
+    """What ``fit_logistic`` reports.
+
+    ``train_error`` is the mean log-loss on the copies. ``path`` has the readout and the intercept at each ridge.
+    """
 
     approximate: bool  # whether infinitely many copies were replaced by Gaussian outputs that are not exact
     path: list[tuple[Tensor, Tensor]]
 
 
 def fit_logistic(
-    model: Model,
+    model: ReadoutModel,
     x: Any,
     y: Any,
     *,
@@ -49,18 +58,15 @@ def fit_logistic(
             for dropout. It needs two classes, and an augmentation after the inputs or a linear model.
         ridge: One value, or a list that is solved with warm starts. The model gets the last.
         sample_weight: Weights of the samples in the mean.
-        tolerance: It ends when one more step promises to lower the objective by less than this share of it.
+        tolerance: The fit ends when one more step would lower the objective by less than this fraction of it.
         max_passes: The most passes over the copies, for each ridge.
     """
     design = checked_design(model, x, augmentation, seed, intercept)
     targets, shape = checked_labels(design, y, intercept, sample_weight)
-    copies, ridges = single("copies", check_copies(copies)), number_list("ridge", ridge)
+    requests = checked_requests(design, copies, ridge)
     tolerance = check_number("tolerance", tolerance, positive=True, below=1)
-    requests = [Request(design.width, copies, each) for each in ridges]
     solutions = solve_lbfgs(design, targets, requests, LOGISTIC, tolerance, check_count("max_passes", max_passes))
-    path = [(each.weights.reshape(shape), each.intercept.reshape(shape[1:])) for each in solutions]
-    last = solutions[-1]
-    set_fit(model, path[-1][0], last.intercept if intercept else None)
-    objective = last.train_error + ridges[-1] * float(torch.sum(last.weights**2)) / 2
-    approximate = copies == math.inf and is_approximate(LOGISTIC, design.augmentation)
-    return LogisticResult(last.train_error, objective, last.solver, approximate, path)
+    last, path = solutions[-1], [shaped_readout(solution, shape) for solution in solutions]
+    store_solution(model, last, shape, intercept)
+    approximate = requests[-1].copies == math.inf and is_approximate(LOGISTIC, design.augmentation)
+    return LogisticResult(last.train_error, last.objective(requests[-1].ridge), last.solver, approximate, path)

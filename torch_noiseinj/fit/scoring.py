@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_noiseinj._util.products import product
-from torch_noiseinj.fit.design import Design
+from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.metrics import Metric
 
 _ROWS = 2048  # whose features are held at once
@@ -15,6 +15,7 @@ _ENTRIES = 2**25  # outputs that are held at once
 
 
 def outputs_of(design: Design, x: Tensor, weights: Tensor) -> Tensor:
+    """Return the clean features of ``x`` times ``weights``, without holding all features at once."""
     if x.is_sparse:
         return design.clean(x) @ weights
     return torch.cat([product(design.clean(part), weights) for part in x.split(_ROWS)])
@@ -27,10 +28,10 @@ class HeldOut(NamedTuple):
     y: Tensor
 
     def outputs(self, design: Design, readouts: Sequence[Tensor]) -> Iterator[Tensor]:
-        """The outputs of each readout in float64. A narrower one reads the leading features."""
-        size = max(1, _ENTRIES // self.y.numel())
-        for start in range(0, len(readouts), size):
-            batch = readouts[start : start + size]
+        """Yield each readout's outputs on these samples, in float64. A narrower readout uses the leading features."""
+        readouts_at_once = max(1, _ENTRIES // self.y.numel())
+        for start in range(0, len(readouts), readouts_at_once):
+            batch = readouts[start : start + readouts_at_once]
             stacked = self.y.new_zeros(design.width, len(batch), self.y.shape[1], dtype=design.dtype)
             for index, readout in enumerate(batch):
                 stacked[: len(readout), index] = readout
@@ -44,7 +45,7 @@ class HeldOut(NamedTuple):
         readouts: Sequence[Tensor],
         intercepts: Sequence[Tensor] | None = None,
     ) -> list[list[float]]:
-        """For each readout, the value of each metric."""
+        """Return, for each readout, the value of each metric on these samples."""
         weights, scores = self.y.new_ones(len(self.y)), []
         for index, outputs in enumerate(self.outputs(design, readouts)):
             if intercepts is not None:

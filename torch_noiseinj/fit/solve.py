@@ -1,36 +1,38 @@
-"""The closed form where there is one, and L-BFGS elsewhere."""
+"""The exact minimum: by the closed form where there is one, and by L-BFGS elsewhere."""
 
 import math
 
 from torch_noiseinj.errors import NumericalError
-from torch_noiseinj.fit.design import Design, Targets
-from torch_noiseinj.fit.lbfgs import TOLERANCE, solve_lbfgs
-from torch_noiseinj.fit.marginal import DEFAULT_TOLERANCE
-from torch_noiseinj.fit.path import check_fits, solve_path
-from torch_noiseinj.fit.solvers import Request, Solution
+from torch_noiseinj.fit.closed_form.path import has_closed_form, solve_path
+from torch_noiseinj.fit.iterative.lbfgs import TOLERANCE, solve_lbfgs
+from torch_noiseinj.fit.memory import check_width_fits, closed_form_bytes
+from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.moments import DEFAULT_TOLERANCE
+from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.solution import FitRequest, Solution
 from torch_noiseinj.losses import SQUARED, Loss
-
-
-def has_closed_form(design: Design, loss: Loss) -> bool:
-    """Sparse inputs have too many columns for a Gram matrix."""
-    return loss is SQUARED and not design.x.is_sparse
 
 
 def solve(
     design: Design,
     targets: Targets,
-    requests: list[Request],
+    requests: list[FitRequest],
     loss: Loss = SQUARED,
     tolerance: float = TOLERANCE,
     limit_tolerance: float = DEFAULT_TOLERANCE,
 ) -> list[Solution]:
-    """``tolerance`` is that of L-BFGS, and ``limit_tolerance`` that of the closed form's infinitely many copies."""
+    """Minimise the penalised loss for each request: in closed form for dense least squares, and otherwise by L-BFGS.
+
+    ``tolerance`` is that of L-BFGS. ``limit_tolerance`` is the relative error that the closed form allows in the
+    covariance of infinitely many noisy copies.
+    """
     if has_closed_form(design, loss):
         widest = max(requests)
-        check_fits(design.narrowed(widest.width), widest.copies)
+        size = design.narrowed(widest.width).size(design.distinct_copies(widest.copies))
+        check_width_fits(closed_form_bytes(size), size)
         solutions = solve_path(design, targets, requests, limit_tolerance)
     else:
         solutions = solve_lbfgs(design, targets, requests, loss, tolerance)
-    if not all(math.isfinite(each.train_error) for each in solutions):
-        raise NumericalError("the training error overflows; rescale the inputs and the targets")
+    if not all(math.isfinite(solution.train_error) for solution in solutions):
+        raise NumericalError("the training error overflows; scale the inputs and the targets down")
     return solutions

@@ -5,15 +5,16 @@ from typing import ClassVar, Self, TypeVar
 
 from torch_noiseinj.config.choices import choices_of
 from torch_noiseinj.config.training import Training
-from torch_noiseinj.fit.design import Design, Targets
-from torch_noiseinj.fit.lbfgs import TOLERANCE
+from torch_noiseinj.fit.iterative.lbfgs import TOLERANCE
+from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.solution import FitRequest, Solution
 from torch_noiseinj.fit.solve import solve
-from torch_noiseinj.fit.solvers import Request, Solution
 from torch_noiseinj.losses import Loss
 
 
 class Solver:
-    """Base class. A subclass sets ``name`` and defines ``solve``."""
+    """The base class of the solvers that a run can choose. A subclass sets ``name`` and defines ``solve``."""
 
     name: ClassVar[str]
     # Whether it trains on copies that it draws as it goes. Then ``copies=inf`` means fresh copies, which any
@@ -22,32 +23,33 @@ class Solver:
 
     @classmethod
     def configured(cls, training: Training) -> Self:
-        """The solver with its own keys of a run, which are the group that has its name."""
+        """Make the solver from a run's ``training`` settings. Its own keys are in the group that has its name."""
         return cls()
 
-    def solve(self, design: Design, targets: Targets, requests: list[Request], loss: Loss) -> list[Solution]:
-        """A solution for each request. All share the design's augmentation, and may share their work."""
+    def solve(self, design: Design, targets: Targets, requests: list[FitRequest], loss: Loss) -> list[Solution]:
+        """Fit a readout for each request, and return them in order. They share the design, and may share their work."""
         raise NotImplementedError
 
 
-Kind = TypeVar("Kind", bound=type[Solver])
+SolverClass = TypeVar("SolverClass", bound=type[Solver])
 
 SOLVERS: dict[str, type[Solver]] = choices_of("solver")
 
 
-def register(kind: Kind) -> Kind:
-    SOLVERS[kind.name] = kind
-    return kind
+def register(solver_class: SolverClass) -> SolverClass:
+    """Make a solver class available as ``solver=<its name>``. Use it as a class decorator."""
+    SOLVERS[solver_class.name] = solver_class
+    return solver_class
 
 
 @register
 @dataclass(frozen=True)
 class ClosedForm(Solver):
-    """The exact minimum: by the closed form where there is one, and else by L-BFGS to that ``tolerance``."""
+    """Finds the exact minimum: by the closed form where there is one, and else by L-BFGS to the ``tolerance``."""
 
     name = "closed_form"
 
     tolerance: float = TOLERANCE
 
-    def solve(self, design: Design, targets: Targets, requests: list[Request], loss: Loss) -> list[Solution]:
+    def solve(self, design: Design, targets: Targets, requests: list[FitRequest], loss: Loss) -> list[Solution]:
         return solve(design, targets, requests, loss, self.tolerance)

@@ -1,6 +1,6 @@
 """Select, then fit: the steps that a run's trials, its saved model and the estimators share."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,16 +8,20 @@ from torch import Tensor
 
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.augment import Augmentation, check_augmentation
-from torch_noiseinj.fit.design import Design, Targets
-from torch_noiseinj.fit.leave_one_out import Predictor
-from torch_noiseinj.fit.selection import Selection, Validation, select
+from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.selection.leave_one_out import Predictor
+from torch_noiseinj.fit.selection.search import Selection, Validation, select
+from torch_noiseinj.fit.solution import FitRequest, Solution
 from torch_noiseinj.fit.solver import ClosedForm, Solver
-from torch_noiseinj.fit.solvers import Request, Solution
 from torch_noiseinj.losses import SQUARED, Loss
 
 
 class Candidates(NamedTuple):
-    """One readout to train. Without ``validation`` it has one augmentation and one ridge."""
+    """One readout to train, with the augmentations and the ridges to choose from.
+
+    Without ``validation`` nothing is chosen, so there must be exactly one of each.
+    """
 
     width: int
     copies: float
@@ -28,32 +32,46 @@ class Candidates(NamedTuple):
 
 
 class Fit(NamedTuple):
+    """A trained readout, with the augmentation and the ridge that it used, and how they were chosen."""
+
     augmentation: Augmentation | None
     ridge: float
     selection: Selection | None
     solution: Solution
 
 
-def _select(design: Design, targets: Targets, jobs: Sequence[Candidates], loss: Loss) -> dict[int, Selection]:
-    """Jobs that differ only in their corruption share their fits, and others may share their plain fit."""
-    found: dict[int, Selection] = {}
-    last, shared = None, dict[str, Predictor]()
-    alike = [(job.width, job.copies, tuple(job.augmentations), tuple(job.ridges), id(job.validation)) for job in jobs]
-    for (width, copies, augmentations, ridges, _), members in group_by(range(len(jobs)), alike.__getitem__).items():
-        if (validation := jobs[members[0]].validation) is not None:
-            if (key := (width, validation.folds, id(validation.units), validation.form)) != last:
-                last, shared = key, {}
-            inputs, narrowed = [jobs[i].corrupted for i in members], design.narrowed(width)
-            chosen = select(narrowed, targets, augmentations, ridges, copies, validation, loss, inputs, shared)
-            found.update(zip(members, chosen, strict=True))
-    return found
+def _cross_validate(design: Design, targets: Targets, jobs: Sequence[Candidates], loss: Loss) -> dict[int, Selection]:
+    """Cross-validate each job that has a ``validation``, and return the selections by the job's position.
+
+    Jobs that differ only in their corrupted inputs share all their fits. Consecutive jobs with the same width and the
+    same held-out samples share their fit of plain ridge.
+    """
+
+    def fits_of(position: int) -> Hashable:
+        job = jobs[position]
+        return job.width, job.copies, tuple(job.augmentations), tuple(job.ridges), id(job.validation)
+
+    selections: dict[int, Selection] = {}
+    last_plain_fit, plain_predictors = None, dict[str, Predictor]()
+    for positions in group_by(range(len(jobs)), fits_of).values():
+        width, copies, augmentations, ridges, validation, _ = jobs[positions[0]]
+        if validation is None:
+            continue
+        plain_fit = width, validation.folds, id(validation.units), validation.form
+        if plain_fit != last_plain_fit:
+            last_plain_fit, plain_predictors = plain_fit, {}
+        inputs, narrowed = [jobs[position].corrupted for position in positions], design.narrowed(width)
+        chosen = select(narrowed, targets, augmentations, ridges, copies, validation, loss, inputs, plain_predictors)
+        selections.update(zip(positions, chosen, strict=True))
+    return selections
 
 
-def _choice(job: Candidates, chosen: Selection | None) -> tuple[Augmentation | None, float, Selection | None]:
-    if chosen is None:
+def _augmentation_and_ridge(job: Candidates, selection: Selection | None) -> tuple[Augmentation | None, float]:
+    """Return what ``selection`` chose for the job; without a selection, the job's only augmentation and ridge."""
+    if selection is None:
         (augmentation,), (ridge,) = job.augmentations, job.ridges
-        return augmentation, ridge, None
-    return job.augmentations[chosen.row], chosen.ridge, chosen
+        return augmentation, ridge
+    return job.augmentations[selection.row], selection.ridge
 
 
 def train(
@@ -63,16 +81,18 @@ def train(
     loss: Loss = SQUARED,
     solver: Solver | None = None,
 ) -> list[Fit]:
-    """Do the jobs on ``design``, whose own augmentation is not used. The closed form is the default solver.
+    """For each job, choose an augmentation and a ridge by cross-validation, and then fit a readout on all samples.
 
-    Jobs that end with the same augmentation object share one pass over the rows.
+    The augmentation of ``design`` itself is ignored, and the default solver is the closed form. Jobs that end with the
+    same augmentation object share one pass over the rows.
     """
-    selections = _select(design, targets.checked(), jobs, loss)
-    choices = [_choice(job, selections.get(index)) for index, job in enumerate(jobs)]
+    selections = _cross_validate(design, targets.checked(), jobs, loss)
+    choices = [_augmentation_and_ridge(job, selections.get(position)) for position, job in enumerate(jobs)]
+    augmentations = [check_augmentation(augmentation) for augmentation, _ in choices]
+    requests = [FitRequest(job.width, job.copies, ridge) for job, (_, ridge) in zip(jobs, choices, strict=True)]
     solutions: dict[int, Solution] = {}
-    for augmentation, members in group_by(range(len(jobs)), lambda i: check_augmentation(choices[i][0])).items():
-        requests = [Request(jobs[i].width, jobs[i].copies, choices[i][1]) for i in members]
+    for augmentation, positions in group_by(range(len(jobs)), augmentations.__getitem__).items():
         augmented = replace(design, augmentation=augmentation)
-        found = (solver or ClosedForm()).solve(augmented, targets, requests, loss)
-        solutions.update(zip(members, found, strict=True))
-    return [Fit(*choice, solutions[index]) for index, choice in enumerate(choices)]
+        solved = (solver or ClosedForm()).solve(augmented, targets, [requests[i] for i in positions], loss)
+        solutions.update(zip(positions, solved, strict=True))
+    return [Fit(*choice, selections.get(position), solutions[position]) for position, choice in enumerate(choices)]

@@ -19,7 +19,7 @@ from torch_noiseinj.config.quantities import CONSTANT, ERROR, PREDICTED, TRAIN_E
 from torch_noiseinj.config.run import Diagnostics
 from torch_noiseinj.data import Size, Source, Split
 from torch_noiseinj.diagnostics import equivalence
-from torch_noiseinj.diagnostics.baselines import BASELINES, Problem, logits_of
+from torch_noiseinj.diagnostics.baselines import BASELINES, BaselineData, logits_of
 from torch_noiseinj.diagnostics.learning_curves import learning_curves
 from torch_noiseinj.diagnostics.sgd_curves import sgd_curves
 from torch_noiseinj.diagnostics.trace import Trace
@@ -119,7 +119,7 @@ class Trials:
             for condition, point in self.with_baselines.items()
         }
         tests = [self._test(design, split, condition).x.cpu() for condition, design in designs.items()]
-        problem = Problem(x, y, given, torch.cat(tests).numpy(), self.source.task, seed, split.units)
+        problem = BaselineData(x, y, given, torch.cat(tests).numpy(), self.source.task, seed, split.units)
         has_numbers = all(design.form is None or design.form.is_continuous for design in designs.values())
         found, scorer = {}, Scorer(split, self.source.task)
         for name in BASELINES if has_numbers and not self.source.is_wide else [CONSTANT]:

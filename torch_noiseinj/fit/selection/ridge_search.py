@@ -9,11 +9,12 @@ from torch import Tensor
 
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj.errors import NumericalError
-from torch_noiseinj.fit.leave_one_out import Predictor
+from torch_noiseinj.fit.selection.leave_one_out import Predictor
 
-_STEP = math.sqrt(10)  # between the ridges beyond the list
-_LOWEST, _HIGHEST = 1e-10, 1e8  # times the variance of the features
-_LEAST_GAIN = 1e-4  # relative; less is a plateau
+_STEP = math.sqrt(10)  # the factor between the ridges that are tried beyond the list
+_LOWEST, _HIGHEST = 1e-10, 1e8  # the bounds of that search, as multiples of the features' variance
+_LEAST_GAIN = 1e-4  # a smaller relative improvement is a plateau, and ends that search
+_TIE = 1e-9  # scores within this relative distance count as equal
 
 
 class Scored(NamedTuple):
@@ -28,27 +29,31 @@ class Scored(NamedTuple):
 
     @property
     def cost(self) -> float:
-        """Lower is better. It is infinite where the metric is undefined."""
+        """The score, signed so that lower is better. It is infinite where the metric is undefined."""
         return math.inf if math.isnan(self.score) else self.cost_sign * self.score
 
 
-Judge = Callable[[Sequence[float], Tensor], list[Scored]]  # of ridges, by their predictions
+Judge = Callable[[Sequence[float], Tensor], list[Scored]]  # scores each of some ridges by its held-out predictions
 
 
 def best_rows(costs: Array, losses: Array) -> np.ndarray:
-    """For each column, the row with the lowest cost; among equals, the one with the lowest loss."""
+    """Return, for each column, the row with the lowest cost. A tie goes to the row with the lowest loss."""
     costs = np.where(np.isnan(costs), np.inf, costs)
-    tied = costs <= costs.min(0) + 1e-9 * abs(costs.min(0))
+    tied = costs <= costs.min(0) + _TIE * abs(costs.min(0))
     return np.where(tied, losses, np.inf).argmin(0)
 
 
 def best_of(candidates: Sequence[Scored]) -> int:
-    costs, losses = np.array([(each.cost, each.losses.mean()) for each in candidates]).T
+    """Return the position of the candidate with the best score. A tie goes to the one with the lowest mean loss."""
+    costs, losses = np.array([(candidate.cost, candidate.losses.mean()) for candidate in candidates]).T
     return int(best_rows(costs, losses))
 
 
 def scored_ridges(predict: Predictor, judge: Judge, ridges: Sequence[float]) -> list[Scored | NumericalError]:
-    """For each ridge its score, or why it has none."""
+    """Return each ridge's held-out score, or the ``NumericalError`` that says why it has none.
+
+    The ridges are tried together, and one at a time only if that fails.
+    """
     try:
         return [*judge(ridges, predict(ridges))]
     except NumericalError as error:
@@ -58,22 +63,26 @@ def scored_ridges(predict: Predictor, judge: Judge, ridges: Sequence[float]) -> 
 
 
 def _improves(new: Scored, old: Scored) -> bool:
+    """Whether ``new`` beats ``old``, by more than a negligible fraction of either the score or the loss."""
     lower_cost = new.cost < old.cost - _LEAST_GAIN * abs(old.cost)
     lower_loss = new.losses.mean() < (1 - _LEAST_GAIN) * old.losses.mean()
     return best_of([old, new]) == 1 and (lower_cost or lower_loss)
 
 
 def beyond_the_ends(predict: Predictor, judge: Judge, scored: Sequence[Scored], unit: float) -> list[Scored]:
-    """If the best of the ``scored`` ridges is the largest or the smallest, go on that way for as long as it pays.
+    """If the best of the ``scored`` ridges is the largest or the smallest, go on that way while the score improves.
 
-    Return the further ridges that paid.
+    Return the further ridges that improved it. ``unit`` is the variance of the features, which bounds the search.
     """
-    best, ridges, improvements = scored[best_of(scored)], [each.ridge for each in scored], []
+    best, ridges, improvements = scored[best_of(scored)], [candidate.ridge for candidate in scored], []
     for end, factor in ((max(ridges), _STEP), (min(ridges), 1 / _STEP)):
-        ridge = best.ridge if best.ridge == end else math.nan
-        while _LOWEST <= (ridge := ridge * factor) / unit <= _HIGHEST:
+        if best.ridge != end:
+            continue
+        ridge = end * factor
+        while _LOWEST <= ridge / unit <= _HIGHEST:
             (further,) = scored_ridges(predict, judge, [float(f"{ridge:.12g}")])
             if isinstance(further, NumericalError) or not _improves(further, best):
                 break
-            improvements.append(best := further)
+            improvements.append(further)
+            best, ridge = further, ridge * factor
     return improvements

@@ -13,30 +13,33 @@ from typing import NamedTuple
 import numpy as np
 
 from torch_noiseinj._util.checks import Array
-from torch_noiseinj.fit.ridge_search import Scored, best_of, best_rows
+from torch_noiseinj.fit.selection.ridge_search import Scored, best_of, best_rows
 
 
 class NestedScore(NamedTuple):
+    """A cross-validated score that allows for the luck of choosing the best candidate."""
+
     score: float
     without_blocks: list[float]  # the same without each block of the samples, for a jackknife
 
 
 @np.errstate(invalid="ignore")  # Scores that overflowed give NaN, which the caller refuses with their cause.
 def nested_score(candidates: Sequence[Scored], kept_shares: Array) -> NestedScore:
-    """The score to expect of choosing among the ``candidates``. With one candidate it is that candidate's score.
+    """Estimate the score on new samples of whichever of the ``candidates`` cross-validation chooses.
 
-    ``kept_shares`` has, for each block, the share of the samples' weight that lies outside it.
+    Each block of samples is scored by the candidate that is best on the other blocks. With one candidate, the result is
+    that candidate's score. ``kept_shares`` has, for each block, the share of the samples' weight that lies outside it.
     """
     best, blocks = best_of(candidates), np.arange(len(kept_shares))
-    scores = np.array([each.score for each in candidates])
-    without_blocks = np.array([each.scores_without_blocks for each in candidates])
-    chosen = best_rows(
-        np.array([each.cost_sign * each.scores_without_blocks for each in candidates]),
-        np.array([each.losses_without_blocks for each in candidates]),
+    scores = np.array([candidate.score for candidate in candidates])
+    without_blocks = np.array([candidate.scores_without_blocks for candidate in candidates])
+    best_without_block = best_rows(
+        np.array([candidate.cost_sign * candidate.scores_without_blocks for candidate in candidates]),
+        np.array([candidate.losses_without_blocks for candidate in candidates]),
     )
     # What each block adds to each candidate's score. That is exact for a mean over the samples, and holds to first
     # order for other metrics, such as the AUC.
     contributions = scores[:, None] - kept_shares * without_blocks
-    corrections = contributions[chosen, blocks] - contributions[best]
+    corrections = contributions[best_without_block, blocks] - contributions[best]
     other_corrections = (corrections.sum() - corrections) / kept_shares
     return NestedScore(float(scores[best] + corrections.sum()), (without_blocks[best] + other_corrections).tolist())

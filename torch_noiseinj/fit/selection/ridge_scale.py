@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torch_noiseinj.features import Fixed
-from torch_noiseinj.fit.design import Design
+from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.samples.sparse import take
 
 RELATIVE_RIDGES = [float(f"{ridge:.12g}") for ridge in np.geomspace(1e-4, 100, 13)]
@@ -23,10 +23,11 @@ _NEARLY_ONE = 0.1  # a variance within this share of 1 counts as 1, which keeps 
 
 
 def typical_variance(rows: Tensor) -> float:
-    """The median over the columns that vary, so that a few columns in another unit do not decide it.
+    """Return the median variance of the columns of ``rows`` that vary, or 1 if none does.
 
-    A column's squared deviations are divided by the number of its entries that are not 0. A rare word, or a unit that
-    is seldom active, then counts by the size of its values and not by its rarity.
+    The median keeps a few columns in another unit from deciding it. A column's squared deviations are divided by the
+    number of its entries that are not 0. A rare word, or a feature that is seldom active, then counts by the size of
+    its values and not by its rarity.
     """
     rows = rows.double()
     if rows.is_sparse:
@@ -42,8 +43,8 @@ def typical_variance(rows: Tensor) -> float:
 
 
 def ridge_unit(design: Design) -> float:
-    """What the ``RELATIVE_RIDGES`` are multiplied by for these features."""
-    stride = -(-len(design.x) // _SAMPLES)
+    """Return the factor for the ``RELATIVE_RIDGES``: the typical variance of the design's clean features, rounded."""
+    stride = math.ceil(len(design.x) / _SAMPLES)
     variance = typical_variance(design.in_float64().clean(take(design.x, slice(None, None, stride))))
     if not isinstance(design.features, Fixed):
         return _COARSE_STEP ** round(math.log(variance, _COARSE_STEP))

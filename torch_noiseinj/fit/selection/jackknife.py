@@ -13,7 +13,10 @@ from torch_noiseinj.metrics import Metric
 
 
 class Jackknife:
-    """Samples with the targets ``y`` and the ``weights``, divided into ``blocks``. There may be no blocks."""
+    """Scores outputs against the targets ``y``: on all samples, and again without each of the ``blocks`` of samples.
+
+    ``weights`` are the sample weights. There may be no blocks.
+    """
 
     def __init__(self, y: Tensor, weights: Tensor, blocks: Sequence[np.ndarray]) -> None:
         self.y, self._sample_weights = y, weights
@@ -30,9 +33,10 @@ class Jackknife:
         return totals[1:] / totals[0]
 
     def scores(self, metric: Metric, outputs: Tensor) -> Tensor:
-        """The score on all samples, followed by the score without each block.
+        """Return the score of ``outputs`` on all samples, followed by the score without each block.
 
-        Where the score is undefined without a block, as when that block holds all of a class, it stays as it is.
+        Where the score is undefined without a block, as when that block holds all of a class, the score on all samples
+        takes its place.
         """
         if metric.takes_weight_matrix:
             scores = torch.as_tensor(metric.function(outputs, self.y, self.weights), device=self.y.device)

@@ -1,0 +1,1 @@
+"""Ridge regression by sums over the rows and a matrix factorisation."""

@@ -1,0 +1,113 @@
+"""Many widths, copies and ridges from one pass over the rows, each by the cheapest accurate factorisation."""
+
+import math
+import warnings
+from collections.abc import Iterable
+
+import torch
+
+from torch_noiseinj._util.devices import full_precision
+from torch_noiseinj.errors import NumericalError, NumericalWarning
+from torch_noiseinj.fit.closed_form.factorisations import LAST_RESORT_BOUND, Solved, dual, orthogonal, primal, spectral
+from torch_noiseinj.fit.closed_form.kept_rows import is_worth_keeping
+from torch_noiseinj.fit.closed_form.sums import Sums
+from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.moments import DEFAULT_TOLERANCE
+from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.solution import UNEQUAL_SCALES, FitRequest, Solution, grouped
+from torch_noiseinj.losses import SQUARED, Loss
+
+
+def has_closed_form(design: Design, loss: Loss) -> bool:
+    """Whether the fit is least squares on dense rows. Sparse inputs have too many columns for a Gram matrix."""
+    return loss is SQUARED and not design.is_sparse
+
+
+def solve_path(
+    design: Design, targets: Targets, requests: Iterable[FitRequest], tolerance: float = DEFAULT_TOLERANCE
+) -> list[Solution]:
+    """Solve the ridge regression of each request in closed form, and return the solutions in the requests' order.
+
+    ``tolerance`` is the relative error that is allowed in the covariance of infinitely many noisy copies.
+    """
+    requests = [request._replace(copies=design.distinct_copies(request.copies)) for request in requests]
+    targets, y_centre = targets.centred()
+    finite = {request for request in requests if request.copies < math.inf}
+    solutions: dict[FitRequest, Solution] = {}
+    with full_precision(design.x.device), torch.no_grad():
+        for sharing_rows in [finite] if design.nests else grouped(finite, "width"):
+            solutions.update(_solve_finite(design, targets, set(sharing_rows)))
+        if infinite := sorted(set(requests) - finite):
+            sums = Sums.of(design.narrowed(infinite[-1].width), targets, math.inf, tolerance)
+            solutions.update(zip(infinite, solve_sums(sums, infinite), strict=True))
+    ordered = [solutions[request] for request in requests]
+    return [solution._replace(intercept=solution.intercept + y_centre) for solution in ordered]
+
+
+def solve_sums(sums: Sums, requests: list[FitRequest]) -> list[Solution]:
+    """Solve each request from float64 ``sums`` alone, without the rows, or raise ``NumericalError``."""
+    solutions = dict(primal(sums, requests))
+    unsolved = [request for request in requests if request not in solutions]
+    try:
+        solutions.update(spectral(sums, unsolved))
+    except NumericalError:  # unequal scales defeat an eigendecomposition, but a Cholesky factor may reach its bound
+        solutions.update(primal(sums, unsolved, LAST_RESORT_BOUND))
+        solutions.update(spectral(sums, [request for request in unsolved if request not in solutions]))
+    return [solutions[request] for request in requests]
+
+
+def _solve_finite(design: Design, targets: Targets, requests: set[FitRequest]) -> dict[FitRequest, Solution]:
+    """Solve requests with finitely many copies. What a fast method cannot solve accurately goes on to a sturdier one.
+
+    The order is: the primal form in the design's dtype, the same in float64, the dual form, and QR with an SVD.
+    """
+    samples, in_float64 = len(design.x), design.in_float64()
+    wide = {request for request in requests if request.width > samples * request.copies}
+    for_dual = {request for group in grouped(wide, "copies") if _dual_is_cheaper(group, samples) for request in group}
+    solutions = dict(_primal_pass(design, targets, requests - for_dual))
+    unsolved = requests - for_dual - set(solutions)
+    if design.dtype != torch.float64 and unsolved:
+        message = (
+            "the ridge is too small for an accurate fit in float32, so the fit was repeated in float64. To save that "
+            f"time, raise the ridge or use float64 from the start. {UNEQUAL_SCALES}"
+        )
+        warnings.warn(message, NumericalWarning, stacklevel=4)
+        solutions.update(_primal_pass(in_float64, targets, unsolved - wide))
+    for group in grouped(wide - set(solutions), "copies"):
+        solutions.update(dual(in_float64.narrowed(group[-1].width), targets, group))
+    for group in grouped(requests - set(solutions), "copies"):
+        solutions.update(orthogonal(in_float64.narrowed(group[-1].width), targets, group))
+    return solutions
+
+
+def _dual_is_cheaper(requests: list[FitRequest], samples: int) -> bool:
+    """Whether the dual form takes fewer operations than the primal, for requests of equal copies and ascending width.
+
+    Each forms one Gram matrix. The dual then factorises once for each request, and the primal once for each ridge.
+    """
+    rows, width = samples * requests[0].copies, requests[-1].width
+    ridges = len({request.ridge for request in requests})
+    dual_operations = rows**2 * width + len(requests) * rows**3 / 3
+    primal_operations = rows * width**2 + ridges * width**3 / 3
+    return dual_operations < primal_operations
+
+
+def _primal_pass(design: Design, targets: Targets, requests: set[FitRequest]) -> Solved:
+    """Sum the copies in one pass, and solve each request as soon as its number of copies has been summed.
+
+    Requests whose weights would be inaccurate are skipped.
+    """
+    if not requests:
+        return
+    design = design.narrowed(max(request.width for request in requests))
+    sums = Sums.empty(design.width, targets, is_worth_keeping(design, requests, targets.y.shape[1]))
+    summed_copies = 0
+    for group in grouped(requests, "copies"):
+        copies = int(group[0].copies)
+        sums.add_copies(design, targets, summed_copies, copies)
+        summed_copies = copies
+        solved = list(primal(sums, group))
+        if sums.kept_rows is not None and len(solved) < len(group):
+            sums.redo_in_float64()
+            solved = list(primal(sums, group))
+        yield from solved

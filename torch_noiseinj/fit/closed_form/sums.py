@@ -1,0 +1,286 @@
+"""The sums over rows that define a ridge problem, in memory that need not grow with the rows."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from torch_noiseinj._util.products import add_gram
+from torch_noiseinj.augment.base import acts_entrywise
+from torch_noiseinj.fit.rows.design import Chunk, Design
+from torch_noiseinj.fit.rows.moments import DEFAULT_TOLERANCE
+from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.solution import NOT_FINITE
+
+EPSILON = torch.finfo(torch.float64).eps
+_FLOAT32_EPSILON = torch.finfo(torch.float32).eps
+_FLOAT32_MOST_NORM = 1e15  # the products of rows with a smaller norm cannot overflow in float32
+
+# "Rough" sums make their copies in float32.
+_ROUGH_FROM = 3e8  # multiplications; below this, float32 saves nothing that matters
+_ROUGH_BOUND = 0.1  # on their rounding error divided by the ridge. It is a worst case, which real errors stay far below
+_ROUGH_OFFSET_MARGIN = 1e3  # rounding a large offset adds noise to the rows, whose variance counts this many times
+
+# A feature whose mean is this many standard deviations from 0 loses two digits when the Gram matrix is centred.
+_LARGE_OFFSET = 10
+_OFFSET_SAMPLES = 256  # on which that is judged
+_NORM_ROWS = 256  # of the Gram matrix, which are rescaled at once
+
+
+class TooRoughError(Exception):
+    """A ridge is too small for sums that were made in float32."""
+
+
+def can_be_rough(design: Design, copies: float) -> bool:
+    """Whether making the copies in float32 gives the same ones up to rounding, and saves time."""
+    if design.augmentation is None or design.ternary or design.features.is_costly or not 2 < copies < math.inf:
+        return False
+    return acts_entrywise(design.augmentation) and len(design.x) * copies * design.width**2 >= _ROUGH_FROM
+
+
+def _large_offset(features: Tensor, sample_weights: Tensor) -> Tensor | None:
+    """Return about the mean of ``features`` (samples, width) if in some column it dwarfs the spread; else ``None``."""
+    rows, weights = features[:_OFFSET_SAMPLES].double(), sample_weights[:_OFFSET_SAMPLES]
+    weights = weights / weights.sum()
+    mean = weights @ rows
+    variance = weights @ (rows - mean).square()
+    if not (mean.square() > _LARGE_OFFSET**2 * variance).any():
+        return None
+    return mean.to(features.dtype).double()  # a value that rows of that dtype can hold
+
+
+@dataclass
+class NormalEquations:
+    """A least-squares problem in which the weights w leave the mean squared residual energy - 2·rhsᵀw + wᵀ·gram·w.
+
+    With an intercept, all three are for centred features and targets, and the intercept is y_mean - x_meanᵀw. Without
+    one, both means are zeros. Only the lower triangle of ``gram`` is defined.
+    """
+
+    gram: Tensor
+    rhs: Tensor
+    energy: float
+    x_mean: Tensor
+    y_mean: Tensor
+    has_intercept: bool
+    rounding: float  # about how far rounding has moved the Gram matrix, in the spectral norm
+
+
+@dataclass
+class Sums:
+    """Weighted sums over the rows, in float64, for the features X and the targets T = [y, 1].
+
+    With an intercept, features that have a large offset are summed as X - ``origin``. Otherwise their variance would
+    be a small difference of huge sums.
+    """
+
+    gram: Tensor  # XᵀX; only the lower triangle is defined
+    cross: Tensor  # XᵀT
+    target_gram: Tensor  # TᵀT
+    intercept: bool
+    origin: Tensor | None = None
+    epsilon: float = EPSILON  # of the least precise products that went into the Gram matrix
+    roughness: float = 0.0  # about how far float32 has moved rough sums, in the spectral norm
+    kept_rows: list[Tensor] | None = None  # the weighted rows, if ``gram`` is only a float32 guide: see kept_rows.py
+    is_empty: bool = True
+
+    @classmethod
+    def empty(cls, width: int, targets: Targets, keeps_rows: bool = False) -> "Sums":
+        """Return the sums over no rows."""
+        zeros, columns = targets.y.new_zeros, targets.y.shape[1] + 1
+        gram, cross, target_gram = zeros(width, width), zeros(width, columns), zeros(columns, columns)
+        return cls(gram, cross, target_gram, targets.intercept, kept_rows=[] if keeps_rows else None)
+
+    @classmethod
+    def of(
+        cls,
+        design: Design,
+        targets: Targets,
+        copies: float,
+        tolerance: float = DEFAULT_TOLERANCE,
+        means: Tensor | None = None,
+    ) -> "Sums":
+        """Return the sums over all copies of all samples; for infinitely many, the expected sums over one copy.
+
+        If ``means`` is given, each sample's features, averaged over its copies, are added to its row of it.
+        """
+        sums, copies = cls.empty(design.width, targets), design.distinct_copies(copies)
+        if copies < math.inf:
+            sums.add_copies(design, targets, 0, int(copies), means)
+            return sums
+        for samples, mean in design.limit(targets.sample_weights, sums.gram, tolerance):
+            if means is not None:
+                means[samples] += mean
+            sums.add(mean[None], targets.subset(samples))
+        return sums
+
+    @classmethod
+    def rough(cls, design: Design, targets: Targets, copies: float, means: Tensor | None = None) -> "Sums":
+        """Return the sums over all copies, made in float32. That suffices to rank candidates, unless a ridge is tiny.
+
+        Only the scatter of the copies around their mean is multiplied in float32. It is the bulk of the work, but a
+        small and well-conditioned part of the Gram matrix. If ``means`` is given, each sample's mean features are added
+        to its row of it.
+        """
+
+        def add_chunks(sums: Sums, chunks: Iterator[Chunk]) -> None:
+            scatter = torch.zeros_like(sums.gram)
+            for _, samples, features in chunks:
+                chunk_targets, mean = targets.subset(samples), features.mean(0)
+                if means is not None:
+                    means[samples] += mean.double() * (len(features) / copies)
+                weights_of_means = chunk_targets.sample_weights * len(features)
+                sums.add(mean.double()[None], chunk_targets._replace(weights=weights_of_means))
+                features -= mean
+                if chunk_targets.weights is not None:
+                    features *= chunk_targets.weights.sqrt().float()[:, None]
+                add_gram(scatter, features.flatten(0, 1))
+            sums.gram += scatter
+            sums.roughness = _FLOAT32_EPSILON * float(torch.linalg.matrix_norm(scatter.tril_()))
+            if sums.origin is not None:
+                spacing = _FLOAT32_EPSILON * sums.origin.abs().max()  # of float32's values around the offset
+                sums.roughness += _ROUGH_OFFSET_MARGIN * float(spacing**2 * sums.total_weight)
+
+        total = cls.empty(design.width, targets)
+        total._add_pass(add_chunks, replace(design, dtype=torch.float32), targets, 0, int(copies))
+        return total
+
+    @property
+    def width(self) -> int:
+        return len(self.gram)
+
+    @property
+    def total_weight(self) -> Tensor:
+        """The sum of the weights of all rows."""
+        return self.target_gram[-1, -1]
+
+    def check_precise_enough(self, ridges: Sequence[float]) -> None:
+        """Raise ``TooRoughError`` if these sums were made in float32, and their rounding rivals the smallest ridge."""
+        if self.roughness and not self.roughness < _ROUGH_BOUND * min(ridges) * float(self.total_weight):
+            raise TooRoughError
+
+    def add(self, features: Tensor, targets: Targets, ternary: bool = False) -> None:
+        """Add ``features`` of shape (copies, samples, width), whose samples have ``targets``.
+
+        ``ternary`` promises that the features hold only -1, 0 and 1. The first features decide the ``origin``.
+        """
+        if self.is_empty and self.intercept and not ternary:
+            self.origin = _large_offset(features[0], targets.sample_weights)
+        self.is_empty = False
+        if self.origin is not None:
+            features, ternary, self.kept_rows = features - self.origin.to(features.dtype), False, None
+        y_and_one = torch.cat([targets.y, targets.y.new_ones(len(targets.y), 1)], 1)
+        weighted = y_and_one * targets.sample_weights[:, None]
+        self.cross += features.sum(0).double().T @ weighted
+        self.target_gram += len(features) * y_and_one.T @ weighted
+        if targets.weights is not None:
+            features, ternary = features * targets.weights.sqrt().to(features.dtype)[:, None], False
+        self._add_to_gram(features.flatten(0, 1), ternary)
+
+    def _add_to_gram(self, rows: Tensor, ternary: bool) -> None:
+        """Add rowsᵀ·rows to the Gram matrix. If rows are being kept, keep these too, and multiply them in float32."""
+        if self.kept_rows is not None:
+            self.kept_rows.append(rows)
+            if torch.linalg.vector_norm(in_float32 := rows.float()) < _FLOAT32_MOST_NORM:
+                rows = in_float32
+        if not ternary:
+            self.epsilon = max(self.epsilon, torch.finfo(rows.dtype).eps)
+        add_gram(self.gram, rows, ternary)
+
+    def redo_in_float64(self) -> None:
+        """Make the Gram matrix again in float64 from the kept rows, and keep no more rows."""
+        self.gram.zero_()
+        for rows in self.kept_rows or ():
+            add_gram(self.gram, rows)
+        self.kept_rows, self.epsilon = None, EPSILON
+
+    def add_copies(self, design: Design, targets: Targets, first: int, last: int, means: Tensor | None = None) -> None:
+        """Add copies ``first`` to ``last`` - 1 of all samples. Add each sample's mean of them to any ``means``."""
+
+        def add_chunks(sums: Sums, chunks: Iterator[Chunk]) -> None:
+            for _, samples, features in chunks:
+                if means is not None:
+                    means[samples] += features.sum(0) / (last - first)
+                sums.add(features, targets.subset(samples), design.ternary)
+
+        self._add_pass(add_chunks, design, targets, first, last)
+
+    def _add_pass(
+        self, add: Callable[["Sums", Iterator[Chunk]], None], design: Design, targets: Targets, first: int, last: int
+    ) -> None:
+        """Add copies ``first`` to ``last`` - 1 with the function ``add``.
+
+        The design may hand out its chunks in several parts at once. Each further part gets its own sums, merged later.
+        """
+        keeps_rows = self.kept_rows is not None
+
+        def sums_of_part(part: int, chunks: Iterator[Chunk]) -> Sums:
+            sums = self if part == 0 else self.empty(design.width, targets, keeps_rows)
+            add(sums, chunks)
+            return sums
+
+        for sums in design.summarise(first, last, sums_of_part)[1:]:
+            self.merge(sums)
+
+    def merge(self, other: "Sums") -> None:
+        """Add the rows that ``other`` has summed. If the two have different origins, the first one is kept."""
+        if self.is_empty:
+            self.origin, self.is_empty = other.origin, other.is_empty
+        if self.origin is not None or other.origin is not None:
+            for sums in (self, other):  # kept rows cannot follow a change of the origin
+                if sums.kept_rows is not None:
+                    sums.redo_in_float64()
+            other = other.about(self.origin)
+        self.gram += other.gram
+        self.cross += other.cross
+        self.target_gram += other.target_gram
+        self.epsilon = max(self.epsilon, other.epsilon)
+        self.roughness += other.roughness
+        if self.kept_rows is not None:
+            self.kept_rows += other.kept_rows or ()
+
+    def about(self, origin: Tensor | None) -> "Sums":
+        """Return the sums that the same rows would have given as X - ``origin``. ``None`` subtracts nothing."""
+        if origin is self.origin:
+            return self
+        zeros = self.gram.new_zeros(self.width)
+        shift = (zeros if self.origin is None else self.origin) - (zeros if origin is None else origin)
+        cross = torch.addr(self.cross, shift, self.target_gram[-1])
+        gram = torch.addr(self.gram, self.cross[:, -1], shift).addr_(shift, cross[:, -1])
+        return replace(self, gram=gram, cross=cross, origin=origin)
+
+    def normal_equations(self, width: int) -> NormalEquations:
+        """Return the least-squares problem on the first ``width`` features, in new tensors that may be overwritten."""
+        gram = (self.gram[:width, :width] / self.total_weight).tril_()
+        cross, target_gram = self.cross[:width] / self.total_weight, self.target_gram / self.total_weight
+        norm = float(torch.linalg.matrix_norm(gram))
+        if not norm < math.inf:
+            raise ValueError(NOT_FINITE)
+        if self.intercept:
+            x_mean, y_mean = cross[:, -1], target_gram[-1, :-1]
+            gram.addr_(x_mean, x_mean, alpha=-1)
+        else:
+            x_mean, y_mean = cross.new_zeros(width), cross.new_zeros(len(target_gram) - 1)
+        rhs = cross[:, :-1] - torch.outer(x_mean, y_mean)
+        energy = float(target_gram[:-1, :-1].trace() - y_mean @ y_mean)
+        if self.origin is not None:
+            x_mean = x_mean + self.origin[:width]
+        return NormalEquations(gram, rhs, energy, x_mean, y_mean, self.intercept, self.epsilon * norm)
+
+    def scales_and_rounding(self, width: int, ridge: float) -> tuple[Tensor, float]:
+        """Return the scale of each of the first ``width`` features, and the Gram matrix's rounding in those units.
+
+        A feature's scale is √(its mean square + ridge). Rounding moves each entry of the Gram matrix in proportion to
+        the scales of its two features, so in these units a huge column does not hide the small ones.
+        """
+        gram = self.gram[:width, :width]
+        scales = (gram.diagonal() / self.total_weight + ridge).sqrt()
+        scales = torch.where(scales > 0, scales, 1)
+        squared_norm = gram.new_zeros(())
+        for start in range(0, width, _NORM_ROWS):
+            rows = slice(start, start + _NORM_ROWS)
+            squared_norm += (gram[rows] / self.total_weight / scales[rows, None] / scales).tril_(start).square().sum()
+        # The ridge, too, is rounded when it is added, so the norm is at least that of the unit diagonal.
+        return scales, self.epsilon * max(float(squared_norm.sqrt()), 1.0)

@@ -1,0 +1,154 @@
+"""Estimates of an objective's Hessian, from which L-BFGS starts. They decide its speed, and not its result."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from torch_noiseinj._util.products import add_gram
+from torch_noiseinj.fit.closed_form.factorisations import factorise
+from torch_noiseinj.fit.iterative.objective import Objective
+
+FULL_SIZE = 6144  # the most rows of a Hessian; beyond them, as for sparse inputs, only its diagonal is used
+# A row with less than this fraction of the mean curvature is left out. Samples that are classified surely add little
+# to the Hessian, but cost as much as the others.
+_NEGLIGIBLE = 0.01
+_LEAST_CURVATURE = 1e-9  # is added to a loss's curvature, so that there is a step even where the loss is flat
+_ROUNDING = 1e-11  # the diagonal grows by this fraction, which is more than centring or factorising takes away
+
+InverseHessian = Callable[[Tensor], Tensor]  # multiplies a gradient by the inverse of a Hessian
+
+
+def has_full_hessian(objective: Objective) -> bool:
+    """Whether a whole matrix over the features is affordable as the Hessian, and not only its diagonal."""
+    return objective.width <= FULL_SIZE and not objective.blocks.design.is_sparse
+
+
+def has_softmax_hessian(objective: Objective) -> bool:
+    """Whether the objective classifies more than two classes, and a Hessian over all their weights is affordable."""
+    outputs = objective.y.shape[1]
+    return objective.loss.classifies and has_full_hessian(objective) and 1 < outputs <= FULL_SIZE / objective.width
+
+
+def _cholesky_solver(lower: Tensor, ridges: Tensor | float) -> Callable[[Tensor], Tensor]:
+    """Return a function that solves (A + diag(ridges))·x = b for x, where ``lower`` is the lower triangle of A."""
+    factor = lower.clone()
+    factor.diagonal().add_(ridges)
+    factorise(factor, 1e-300)  # which keeps a row of zeros from failing
+
+    def solve(rhs: Tensor) -> Tensor:
+        half = torch.linalg.solve_triangular(factor, rhs, upper=False)
+        return torch.linalg.solve_triangular(factor.mT, half, upper=True)
+
+    return solve
+
+
+class SharedHessian(NamedTuple):
+    """One approximate Hessian that all problems and outputs share, from their mean curvature on each row.
+
+    For one problem, one output and finitely many copies it is nearly exact. It is held for centred features, on which
+    the intercept is independent of the other weights.
+    """
+
+    gram: Tensor  # of the rows weighted by their curvature: the lower triangle of (width, width), or only the diagonal
+    centre: Tensor  # the rows' mean under that weighting, or zeros without an intercept
+    intercept_curvature: Tensor | None
+
+    @classmethod
+    def of(cls, objective: Objective, weights: Tensor) -> Self:
+        """Compute it at ``weights``, in one pass over the rows."""
+        is_full, width = has_full_hessian(objective), objective.width
+        gram = weights.new_zeros((width, width) if is_full else (width,))
+        diagonal = gram.diagonal() if is_full else gram
+        row_sum, total_curvature = weights.new_zeros(width), weights.new_zeros(())
+        for block in objective.blocks:
+            by_problem = objective.loss_curvatures(block, weights).mean(-1) + _LEAST_CURVATURE
+            curvatures = (objective.row_weights[block.samples] * by_problem).mean(1, keepdim=True)
+            if is_full:
+                curvatures = torch.where(curvatures > _NEGLIGIBLE * curvatures.mean(), curvatures, 0)
+                matters = curvatures[:, 0] > 0
+                add_gram(gram, block.rows.values[matters].mul_(curvatures[matters].sqrt()))
+            else:
+                gram += (block.rows.values.square().t() @ curvatures)[:, 0]
+            row_sum += block.rows.transposed_times(curvatures)[:, 0]
+            total_curvature += curvatures.sum()
+            if block.variances is not None:
+                variances = block.summed_variances(curvatures)[:, 0]
+                diagonal += variances if block.mixing is None else variances @ block.mixing.values.square()
+        diagonal *= 1 + _ROUNDING
+        if not objective.intercept:
+            return cls(gram, torch.zeros_like(row_sum), None)
+        centre = row_sum / total_curvature
+        if is_full:
+            gram.addr_(row_sum, centre, alpha=-1)
+        else:
+            gram -= row_sum * centre
+        return cls(gram, centre, total_curvature)
+
+    @property
+    def diagonal(self) -> Tensor:
+        return self.gram.diagonal() if self.gram.ndim == 2 else self.gram
+
+    def inverse(self, ridge: float) -> InverseHessian:
+        """Return a function that multiplies a gradient by the inverse of this Hessian plus the ``ridge``."""
+        ridge = ridge or _ROUNDING * float(self.diagonal.mean()) or 1.0  # without any, the matrix may be singular
+        solve = _cholesky_solver(self.gram, ridge) if self.gram.ndim == 2 else None
+
+        def apply(gradient: Tensor) -> Tensor:
+            of_weights, of_intercept = gradient.flatten(1)[:-1], gradient.flatten(1)[-1]
+            centred = torch.addr(of_weights, self.centre, of_intercept, alpha=-1)
+            step = centred / (self.gram + ridge)[:, None] if solve is None else solve(centred)
+            intercept_step = of_intercept  # which is 0 without an intercept
+            if self.intercept_curvature is not None:
+                intercept_step = of_intercept / self.intercept_curvature - self.centre @ step
+            return torch.cat([step, intercept_step[None]]).view_as(gradient)
+
+        return apply
+
+
+class SoftmaxHessian(NamedTuple):
+    """The Hessian of the multi-class log-loss over the weights of all classes. All problems share their mean one."""
+
+    lower: Tensor  # its lower triangle. The rows go by class, and within a class by weight
+    classes: int
+
+    @classmethod
+    def of(cls, objective: Objective, weights: Tensor) -> Self:
+        """Compute it at ``weights``, in one pass over the rows.
+
+        With the probabilities p, its block for the classes c and d is Σ_rows (δ_cd·p_c - p_c·p_d)·xxᵀ.
+        """
+        size, _, classes = weights.shape
+        between_classes = weights.new_zeros(classes * size, classes * size)
+        within_class = weights.new_zeros(classes, size, size)
+        for block in objective.blocks:
+            rows = torch.nn.functional.pad(block.rows.values, (0, 1), value=float(objective.intercept))
+            rows *= objective.row_weights[block.samples].mean(1, keepdim=True).sqrt()
+            probabilities = objective.outputs(block, weights).mean(1).softmax(-1)
+            add_gram(between_classes, (probabilities[:, :, None] * rows[:, None]).flatten(1))
+            for gram, p in zip(within_class, probabilities.T, strict=True):
+                add_gram(gram, rows * (p * (1 - p) + _LEAST_CURVATURE**2).sqrt()[:, None])
+        lower = between_classes.neg_()
+        by_class = lower.view(classes, size, classes, size)
+        by_class.diagonal(0, 0, 2).copy_(within_class.permute(1, 2, 0))
+        # Moving all classes alike changes no loss, and no gradient points that way. Any curvature will do there.
+        by_class.diagonal(0, 1, 3).add_(within_class.diagonal(0, 1, 2).amin(0) / classes)
+        lower.diagonal().mul_(1 + _ROUNDING)
+        return cls(lower, classes)
+
+    @property
+    def diagonal(self) -> Tensor:
+        return self.lower.diagonal()
+
+    def inverse(self, ridge: float) -> InverseHessian:
+        """Return a function that multiplies a gradient by the inverse of this Hessian plus the ``ridge``."""
+        ridges = torch.full_like(self.diagonal, ridge).view(self.classes, -1)
+        ridges[:, -1] = 0  # the intercepts have no penalty
+        solve = _cholesky_solver(self.lower, ridges.flatten())
+
+        def apply(gradient: Tensor) -> Tensor:
+            step = solve(gradient.permute(2, 0, 1).flatten(0, 1)).reshape(self.classes, len(gradient), -1)
+            return (step - step.mean(0)).permute(1, 2, 0)
+
+        return apply

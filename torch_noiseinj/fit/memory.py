@@ -1,0 +1,104 @@
+"""Estimates of the memory that fits take at their peak, so that work which cannot fit is refused before it starts.
+
+Every function here gives bytes. The terms inside them count float64 numbers.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+
+from torch_noiseinj._util.memory import check_memory
+from torch_noiseinj.fit.sizes import BLOCK, FOLDS, MOST_EXACT_COPIES, MOST_ROWS, chunk_rows
+
+FLOAT64_BYTES = 8
+# L-BFGS keeps its rows between passes if they take at most this much, and otherwise makes them again in each pass.
+LBFGS_KEPT_BYTES = 2**28
+LBFGS_KEPT_BYTES_IN_FOLDS = 2**31  # cross-validation passes over the rows hundreds of times
+
+# How many arrays of each kind exist at the same time:
+_CHOLESKY_MATRICES = 2.2  # the Gram matrix, its factor, and some work space
+_LIMIT_MATRICES = 7  # of width × width, for infinitely many copies
+_EIGEN_MATRICES = 5  # of width × width, for the eigendecomposition that predicts SGD's curves
+_CHUNK_ARRAYS = 3  # of a chunk's size, while its rows are drawn, perturbed and multiplied
+_LEAVE_ONE_OUT_ARRAYS = 4  # of samples × width, for the rank-one form
+_PREDICTION_ARRAYS = 4  # of held-out outputs, while they are scored
+_READOUT_ARRAYS = 3  # of each readout, while it is solved and tested
+
+_LBFGS_SPARSE_ENTRY_BYTES = 56  # an entry's value and indices, in the three layouts that L-BFGS holds
+_SGD_SPARSE_ENTRY_BYTES = 24  # an entry's value, row and column
+
+
+class FitSize(NamedTuple):
+    """The dimensions of a fit on dense inputs."""
+
+    samples: int
+    inputs: int  # values in one sample
+    width: int  # features
+    copies: float
+    device: torch.device
+
+
+def closed_form_bytes(size: FitSize) -> float:
+    """Estimate the peak memory of one closed-form fit."""
+    samples, inputs, width, copies, device = size
+    rows = samples * copies
+    if copies == math.inf:
+        matrices: float = _LIMIT_MATRICES * width**2
+    elif rows >= width:
+        matrices = _CHOLESKY_MATRICES * width**2
+    else:  # the dual form holds all rows, and factorises their kernel matrix
+        matrices = rows * width + _CHOLESKY_MATRICES * rows**2
+    chunks = _CHUNK_ARRAYS * min(chunk_rows(inputs, device), rows) * (width + inputs)
+    data, feature_map = samples * inputs, 2 * inputs * width
+    return FLOAT64_BYTES * (matrices + chunks + data + feature_map)
+
+
+def selection_bytes(size: FitSize, folds: int | None) -> float:
+    """Estimate the peak memory of cross-validating closed-form fits. ``folds=None`` leaves one sample out."""
+    block_of_copies = _CHUNK_ARRAYS * BLOCK * min(size.copies, MOST_EXACT_COPIES) * size.width
+    features_of_samples = 0 if folds else _LEAVE_ONE_OUT_ARRAYS * min(size.samples, MOST_ROWS) * size.width
+    gram_of_each_fold = (folds or FOLDS) * size.width**2  # leaving one out may have to fall back to folds
+    one_fit = closed_form_bytes(size._replace(copies=math.inf))
+    return one_fit + FLOAT64_BYTES * (block_of_copies + features_of_samples + gram_of_each_fold)
+
+
+def held_out_bytes(size: FitSize, outputs: int, ridges: int) -> float:
+    """Estimate the memory of cross-validation's readouts and held-out outputs, which it holds for all ridges."""
+    return FLOAT64_BYTES * _PREDICTION_ARRAYS * outputs * ridges * (size.samples + size.width)
+
+
+def readout_bytes(width: int, outputs: int, readouts: int) -> float:
+    """Estimate the memory of solving for that many ``readouts``, and of testing them together."""
+    return FLOAT64_BYTES * _READOUT_ARRAYS * outputs * readouts * width
+
+
+def thread_bytes(size: FitSize) -> int:
+    """Estimate the memory of each thread that sums a slice of the samples, with its own chunk and Gram matrix."""
+    chunk = chunk_rows(size.inputs, size.device) * (size.width + size.inputs)
+    return FLOAT64_BYTES * _CHUNK_ARRAYS * (chunk + size.width**2)
+
+
+def lbfgs_rows_bytes(size: FitSize) -> float:
+    """Return the memory of L-BFGS's dense rows, if it keeps them all."""
+    rows_per_sample = 2 if size.copies == math.inf else size.copies  # the limit has a mean and a variance
+    return FLOAT64_BYTES * size.samples * rows_per_sample * size.width
+
+
+def bytes_of_one_copy(x: torch.Tensor, width: int, dtype: torch.dtype, *, for_lbfgs: bool = False) -> int:
+    """Return the memory of the features of one copy of all samples ``x``, which may be sparse."""
+    if x.is_sparse:
+        return len(x.values()) * (_LBFGS_SPARSE_ENTRY_BYTES if for_lbfgs else _SGD_SPARSE_ENTRY_BYTES)
+    return len(x) * width * dtype.itemsize
+
+
+def sgd_bytes(size: FitSize, test_samples: int) -> float:
+    """Estimate the memory of SGD's stored copies, and of predicting its curves on ``test_samples`` samples."""
+    stored_copies = size.samples * (1 if size.copies == math.inf else size.copies) * size.width
+    test_features = 2 * test_samples * size.width  # as they are, and in the Gram matrix's eigenbasis
+    return FLOAT64_BYTES * (stored_copies + test_features + _EIGEN_MATRICES * size.width**2)
+
+
+def check_width_fits(needed_bytes: float, size: FitSize) -> None:
+    """Raise ``MemoryError``, with the advice to use fewer features, if the device cannot hold ``needed_bytes``."""
+    check_memory(needed_bytes, size.device, f"lower num_features={size.width}")

@@ -1,0 +1,1 @@
+"""Choosing an augmentation and a ridge by cross-validation."""

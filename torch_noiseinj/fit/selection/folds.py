@@ -1,0 +1,122 @@
+"""Predictions by fits that leave out a fold of the samples."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_noiseinj._util.streams import Stream, derive_seed, numpy_stream
+from torch_noiseinj.fit.closed_form.path import has_closed_form, solve_sums
+from torch_noiseinj.fit.closed_form.sums import Sums
+from torch_noiseinj.fit.iterative.lbfgs import RidgePath, objective_of
+from torch_noiseinj.fit.memory import LBFGS_KEPT_BYTES_IN_FOLDS
+from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.scoring import outputs_of
+from torch_noiseinj.fit.selection.leave_one_out import Predictor
+from torch_noiseinj.fit.solution import FitRequest
+from torch_noiseinj.losses import SQUARED, Loss
+from torch_noiseinj.samples.partitions import Units, divide
+from torch_noiseinj.samples.sparse import take
+
+TOLERANCE = 1e-5  # of L-BFGS, which here only has to rank the candidates
+
+# Given a fold and some ridges, it returns each ridge's readout as (width + 1, outputs). The last row is the intercept.
+_FoldSolver = Callable[[int, Sequence[float]], list[Tensor]]
+
+
+class Folds(NamedTuple):
+    """A division of the samples into ``parts``, each of which is predicted by a fit on the others.
+
+    If the parts are ``timed``, each is predicted only from those before it, so the first is never scored.
+    """
+
+    parts: list[np.ndarray]
+    timed: bool
+
+    @classmethod
+    def of(cls, units: Units, count: int, seed: int) -> "Folds":
+        """Divide the samples into ``count`` scored folds, keeping each of the ``units`` whole."""
+        return cls(divide(units, count + units.timed, numpy_stream(seed, Stream.FOLDS)), units.timed)
+
+    @property
+    def scored(self) -> range:
+        """The numbers of the parts that get predictions."""
+        return range(int(self.timed), len(self.parts))
+
+    def seen(self, fold: int) -> list[int]:
+        """Return the numbers of the parts on which the fit that predicts ``fold`` is trained."""
+        return [part for part in range(fold if self.timed else len(self.parts)) if part != fold]
+
+
+def _closed_form_solver(
+    design: Design, targets: Targets, copies: float, members: list[Tensor], folds: Folds, rough: bool
+) -> _FoldSolver:
+    """Return a function that solves a fold's ridge regression. ``members`` lists the samples of each part.
+
+    The sums of each part are made once, so all folds together cost one pass over the rows.
+    """
+    centred, y_centre = targets.centred()
+    sums_of_parts = []
+    for part, samples in enumerate(members):
+        subset = design.subset(samples, derive_seed(design.seed, Stream.FOLDS, part))
+        sums_of_parts.append((Sums.rough if rough else Sums.of)(subset, centred.subset(samples), copies))
+
+    def solve(fold: int, ridges: Sequence[float]) -> list[Tensor]:
+        sums = Sums.empty(design.width, centred)
+        for part in folds.seen(fold):
+            sums.merge(sums_of_parts[part])
+        sums.check_precise_enough(ridges)
+        solutions = solve_sums(sums, [FitRequest(design.width, copies, ridge) for ridge in ridges])
+        return [torch.cat([solution.weights, (solution.intercept + y_centre)[None]]) for solution in solutions]
+
+    return solve
+
+
+def _lbfgs_solver(
+    design: Design, targets: Targets, copies: float, members: list[Tensor], folds: Folds, loss: Loss
+) -> _FoldSolver:
+    """Return a function that minimises a fold's loss by L-BFGS. ``members`` lists the samples of each part.
+
+    All folds are fitted together and share each pass over the rows. Each gives the samples it must not see weight 0.
+    """
+    weights_by_fold = targets.y.new_zeros(len(targets.y), len(folds.scored))
+    for column, fold in zip(weights_by_fold.T, folds.scored, strict=True):
+        seen = torch.cat([members[part] for part in folds.seen(fold)])
+        column[seen] = targets.sample_weights[seen]
+    objective = objective_of(design, targets, copies, loss, weights_by_fold, LBFGS_KEPT_BYTES_IN_FOLDS)
+    path = RidgePath(objective, TOLERANCE)
+
+    def solve(fold: int, ridges: Sequence[float]) -> list[Tensor]:
+        minimisers = {ridge: path.at(ridge) for ridge in sorted(ridges, reverse=True)}
+        return [objective.uncentred(minimisers[ridge])[:, folds.scored.index(fold)] for ridge in ridges]
+
+    return solve
+
+
+def by_folds(
+    design: Design, targets: Targets, copies: float, folds: Folds, loss: Loss = SQUARED, rough: bool = False
+) -> Predictor:
+    """Return a predictor that predicts each fold by a fit on the other folds. Samples that no fold scores get 0.
+
+    With ``rough``, the closed form makes its copies in float32.
+    """
+    design = design.in_float64()
+    members = [torch.from_numpy(part).to(design.x.device) for part in folds.parts]
+    if has_closed_form(design, loss):
+        solve = _closed_form_solver(design, targets, copies, members, folds, rough)
+    else:
+        solve = _lbfgs_solver(design, targets, copies, members, folds, loss)
+
+    def predict(ridges: Sequence[float], x: Tensor | None = None) -> Tensor:
+        predictions = targets.y.new_zeros(len(targets.y), len(ridges), targets.y.shape[1])
+        for fold in folds.scored:
+            readouts, samples = torch.stack(solve(fold, ridges), 1), members[fold]
+            weights, intercepts = readouts[:-1], readouts[-1]
+            outputs = outputs_of(design, take(design.x if x is None else x, samples), weights.flatten(1))
+            predictions[samples] = outputs.view(len(samples), *intercepts.shape) + intercepts
+        return predictions.transpose(0, 1)
+
+    return predict

@@ -1,0 +1,173 @@
+"""Leave-one-sample-out predictions, for a whole ridge path from one eigendecomposition.
+
+Leaving out one row would keep that sample's other copies in the training set. Here a sample's label leaves with all
+of its copies X_i, and the sample is scored on its clean features. With A = XᵀX + nℓλI and residuals e_i, exactly
+
+    w_without_i = w - A⁻¹X_iᵀ (I - X_i A⁻¹ X_iᵀ)⁻¹ e_i.
+
+The objective is least squares on each sample's mean features, plus a penalty from the scatter of its copies, which
+holds no label. The rank-one form leaves out the mean alone and keeps the scatter, so that X_i is a single row. A
+sample that repeats leaves with its repeats, and X_i then has the mean of each of them.
+
+The penalty nℓλ stays as it is, so both equal a refit on n - 1 samples with ridge λ·n/(n - 1).
+"""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_noiseinj._util.products import product
+from torch_noiseinj.augment import Augmentation
+from torch_noiseinj.augment.base import has_law
+from torch_noiseinj.fit.closed_form.diagonal_basis import DiagonalBases, DiagonalBasis
+from torch_noiseinj.fit.closed_form.sums import Sums
+from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.sizes import BLOCK, MOST_EXACT_COPIES
+from torch_noiseinj.samples.partitions import Units
+
+FORMS = ("auto", "rank_one", "exact")
+MOST_REPEATS = 128  # the rank-one form solves a system of this size for each repeated sample and ridge
+# With fewer samples, the rank-one form can be too hopeful by 5% or more at a ridge far below the best one. At the best
+# ridge it is not, so this matters only where the ridge is fixed.
+FEW_SAMPLES = 300
+_CACHED_ENTRIES = 2**18  # of rows, which stay in the processor's cache while the exact form goes through the ridges
+
+
+class Predictor(Protocol):
+    def __call__(self, ridges: Sequence[float], x: Tensor | None = None) -> Tensor:
+        """Return each sample's prediction by a fit that has not seen it, as (ridges, samples, outputs).
+
+        With ``x``, the samples are predicted from those inputs, such as corrupted ones.
+        """
+
+
+def _repeated_rows(repeats: Units | None, device: torch.device) -> list[Tensor]:
+    """Group the samples that repeat by how often they occur. Return each group's row numbers, as (samples, repeats)."""
+    if repeats is None:
+        return []
+    order = np.argsort(repeats.labels, kind="stable")
+    counts = repeats.row_counts[repeats.labels[order]]
+    return [torch.from_numpy(order[counts == n].reshape(-1, n)).to(device) for n in np.unique(counts[counts > 1])]
+
+
+def rank_one(
+    design: Design, targets: Targets, copies: float, rough: bool = False, repeats: Units | None = None
+) -> Predictor:
+    """Return a leave-one-sample-out predictor that leaves out only the mean of each sample's copies.
+
+    Its cost for each ridge does not depend on the number of copies. With ``rough``, the copies are made in float32.
+    Rows that ``repeats`` marks as the same sample are left out together.
+    """
+    design, (targets, y_centre) = design.in_float64(), targets.centred()
+    mean_features = targets.y.new_zeros(len(design.x), design.width)
+    sums = (Sums.rough if rough else Sums.of)(design, targets, copies, means=mean_features)
+    bases, weights = DiagonalBases(sums), targets.row_weights(1)
+    repeated_rows = _repeated_rows(repeats, mean_features.device)
+
+    @functools.lru_cache(1)
+    def rotated_means(basis: DiagonalBasis) -> Tensor:
+        return basis.rotated(mean_features)
+
+    @functools.lru_cache(1)
+    def rotated_clean(basis: DiagonalBasis, x: Tensor | None) -> Tensor:
+        if x is None and not design.random:
+            return rotated_means(basis)
+        return basis.rotated(design.clean(design.x if x is None else x))
+
+    def predict(ridges: Sequence[float], x: Tensor | None = None) -> Tensor:
+        sums.check_precise_enough(ridges)
+        basis = bases.for_ridges(ridges)
+        inverses, means, clean = basis.inverses(ridges).T, rotated_means(basis), rotated_clean(basis, x)
+        readouts = (inverses[:, :, None] * basis.rhs[:, None]).flatten(1)
+
+        def outputs(rows: Tensor) -> Tensor:
+            """Return the outputs of the fit on all samples, as (samples, ridges, outputs)."""
+            return product(rows, readouts).view(len(rows), len(ridges), -1)
+
+        def influence(rows: Tensor) -> Tensor:
+            """Return how much each sample's target moves the output at that sample's row, as (samples, ridges)."""
+            return weights[:, None] * (product(rows * means, inverses) + basis.intercept_term)
+
+        residuals = targets.y[:, None] - outputs(means)
+        corrections = (influence(clean) / (1 - influence(means)))[..., None] * residuals
+        for rows, (ridge, inverse) in itertools.product(repeated_rows, enumerate(inverses.T)):
+            # The same formula, with a matrix over the repeats of a sample in place of each number.
+            scaled, row_weights = (means[rows] * inverse).mT, weights[rows][:, None]
+            on_means = row_weights * (means[rows] @ scaled + basis.intercept_term)
+            on_clean = row_weights * (clean[rows] @ scaled + basis.intercept_term)
+            corrections[rows, ridge] = on_clean @ _left_out_residuals(on_means, residuals[rows, ridge])
+        return (outputs(clean) - corrections).transpose(0, 1) + y_centre
+
+    return predict
+
+
+def _left_out_residuals(hat: Tensor, residuals: Tensor) -> Tensor:
+    """Return (I - hat)⁻¹·residuals: the residuals of a group of rows under the fit that leaves that group out.
+
+    ``hat`` is the group's block of the hat matrix. Both arguments have a leading axis of groups.
+    """
+    identity = torch.eye(hat.shape[-1], dtype=hat.dtype, device=hat.device)
+    return torch.linalg.solve_ex(identity - hat, residuals).result
+
+
+def _exact_predictions(basis: DiagonalBasis, inverse: Tensor, rows: Tensor, y: Tensor, row_weights: Tensor) -> Tensor:
+    """Predict each of some samples by the fit without any of its copies, at one ridge. Return (samples, outputs).
+
+    ``rows`` is (samples, copies + 1, width) in the ``basis``: each sample's copies, followed by the features from which
+    it is predicted. ``inverse`` is the diagonal of A⁻¹ at that ridge.
+    """
+    scaled = rows * inverse
+    outputs = scaled @ basis.rhs
+    hat = row_weights * (scaled @ rows[:, :-1].mT + basis.intercept_term)
+    correction = hat[:, -1:] @ _left_out_residuals(hat[:, :-1], y - outputs[:, :-1])
+    return outputs[:, -1] - correction[:, 0]
+
+
+def exact(design: Design, targets: Targets, copies: float) -> Predictor:
+    """Return a predictor that leaves out one sample with all of its copies, exactly and in float64."""
+    design, (targets, y_centre) = design.in_float64(), targets.centred()
+    count = int(design.distinct_copies(copies))
+    bases, row_weights = DiagonalBases(Sums.of(design, targets, count)), targets.row_weights(count)
+    samples_at_once = max(1, _CACHED_ENTRIES // (count * design.width)) if design.x.device.type == "cpu" else BLOCK
+
+    def predict(ridges: Sequence[float], x: Tensor | None = None) -> Tensor:
+        basis = bases.for_ridges(ridges)
+        inverses, inputs, predictions = basis.inverses(ridges), design.x if x is None else x, []
+        for start in range(0, len(design.x), BLOCK):
+            samples = slice(start, min(start + BLOCK, len(design.x)))
+            rows = basis.rotated(design.copier(samples)(slice(0, count))).transpose(0, 1)
+            copy_is_clean = x is None and not design.random
+            clean = rows if copy_is_clean else basis.rotated(design.clean(inputs[samples]))[:, None]
+            block = torch.cat([rows, clean], 1), targets.y[samples, None], row_weights[samples, None, None]
+            for part in zip(*(tensor.split(samples_at_once) for tensor in block), strict=True):
+                predictions.append(torch.stack([_exact_predictions(basis, inverse, *part) for inverse in inverses]))
+        return torch.cat(predictions, 1) + y_centre
+
+    return predict
+
+
+def usable_form(
+    asked: str, augmentation: Augmentation | None, copies: float, most_repeats: int, prefers_exact: bool = False
+) -> str | None:
+    """Decide how to leave one sample out: ``"rank_one"``, ``"exact"``, or ``None`` if folds are much cheaper.
+
+    ``asked`` is one of the ``FORMS``, and ``most_repeats`` is the number of rows of the most repeated sample. With
+    ``prefers_exact``, ``"auto"`` takes the exact form wherever it can.
+
+    The rank-one form is accurate where the copies scatter evenly around their mean, as under the noises and dropouts
+    that declare their distribution. Under other augmentations, such as rotations, some copies are the clean sample or
+    lie near it. The scatter that stays in the fit then tells where the held-out sample is, and the estimate is too low.
+    """
+    if augmentation is not None and asked != "rank_one":  # without copies, the two forms are the same
+        can_be_exact = copies <= MOST_EXACT_COPIES and most_repeats == 1
+        if asked == "exact" or not has_law(augmentation):
+            return "exact" if can_be_exact else None
+        if prefers_exact and can_be_exact:
+            return "exact"
+    return "rank_one" if most_repeats <= MOST_REPEATS else None

@@ -1,0 +1,286 @@
+"""Choosing a strength and a ridge by cross-validation over samples, never over copies."""
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_noiseinj._util.checks import Array
+from torch_noiseinj._util.streams import Stream, numpy_stream
+from torch_noiseinj.augment import Augmentation, check_augmentation
+from torch_noiseinj.errors import NumericalError, NumericalWarning
+from torch_noiseinj.fit.closed_form.path import has_closed_form
+from torch_noiseinj.fit.closed_form.sums import TooRoughError, can_be_rough
+from torch_noiseinj.fit.memory import check_width_fits, selection_bytes
+from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.selection import leave_one_out
+from torch_noiseinj.fit.selection.folds import Folds, by_folds
+from torch_noiseinj.fit.selection.jackknife import Jackknife
+from torch_noiseinj.fit.selection.leave_one_out import Predictor
+from torch_noiseinj.fit.selection.nested import NestedScore, nested_score
+from torch_noiseinj.fit.selection.ridge_search import Scored, best_of, beyond_the_ends, scored_ridges
+from torch_noiseinj.fit.sizes import FOLDS
+from torch_noiseinj.losses import SQUARED, Loss
+from torch_noiseinj.metrics import Metric, weighted_mean
+from torch_noiseinj.samples.partitions import LEAVE_ONE_OUT, Units, jackknife_blocks
+
+
+class Validation(NamedTuple):
+    """How candidates are compared. Without ``folds``, groups or times, one sample is left out at a time."""
+
+    metric: Metric
+    folds: int | None = None
+    weights: Tensor | None = None  # of the samples in the metric, if they differ from those in the fit
+    units: Units | None = None  # the groups, times or repeats, whose samples are held out together
+    form: str = "auto"  # of leaving one sample out: one of ``leave_one_out.FORMS``
+    extends: bool = False  # whether to try further ridges if the best one is the largest or the smallest
+    # What happens if a ridge is too small to leave one sample out. True: all candidates are compared by folds. False:
+    # that candidate drops out.
+    falls_back: bool = True
+    rough: bool = False  # whether the copies may be made in float32
+    ridge_unit: float = 1.0  # the variance of the features, which bounds the search for further ridges
+    patience: int | None = None  # for ascending strengths: how many in a row must be worse to end the search
+
+
+class Selection(NamedTuple):
+    """The candidate that cross-validation chose, and the scores of all candidates."""
+
+    row: int  # the position of the chosen augmentation
+    ridge: float
+    score: float  # of the chosen candidate. As the best of many it is too good, which ``nested`` is not
+    nested: NestedScore
+    scores: Array  # (augmentations tried, ridges), with NaN for a candidate that dropped out
+    losses: Array  # (augmentations tried, ridges, outputs), with NaN in the same places
+    nested_by_row: dict[int, NestedScore]  # of each augmentation that has a result, with its ridge tuned
+    scheme: str  # how samples were held out, such as "5-fold by group"
+
+
+class _Scheme(NamedTuple):
+    """A way to hold samples out: by folds, or one at a time."""
+
+    name: str
+    predictor: Callable[[Design, bool], Predictor]  # from a design, and whether its copies may be made in float32
+    scored_samples: np.ndarray  # those that get a prediction
+
+
+def _fold_scheme(targets: Targets, copies: float, validation: Validation, loss: Loss, seed: int) -> _Scheme:
+    """Divide the samples into folds, which keep groups and repeats whole, and follow the time order if there is one."""
+    units = validation.units or Units(np.arange(len(targets.y)))
+    folds = Folds.of(units, validation.folds or min(FOLDS, units.size - units.timed), seed)
+    if len(folds.parts) < 2:
+        raise ValueError(
+            "cross-validation has nothing to hold out: repeats of a sample must stay in one fold, and that leaves only "
+            "one fold. Give more distinct samples"
+        )
+    name = f"{len(folds.scored)}-fold"
+    if validation.units is not None and not units.are_repeats:
+        name += " in time order" if units.timed else " by group"
+    scored_samples = np.sort(np.concatenate([folds.parts[fold] for fold in folds.scored]))
+    return _Scheme(name, lambda design, rough: by_folds(design, targets, copies, folds, loss, rough), scored_samples)
+
+
+def _leave_one_out_form(design: Design, copies: float, ridges: Sequence[float], validation: Validation) -> str | None:
+    """Return the form of leaving one sample out for this design, "rank_one" or "exact"; or ``None`` to use folds."""
+    units = validation.units
+    if validation.folds is not None or not (units is None or units.are_repeats):
+        return None
+    most_repeats = 1 if units is None else int(units.row_counts.max())
+    prefers_exact = len(ridges) == 1 and len(design.x) < leave_one_out.FEW_SAMPLES
+    return leave_one_out.usable_form(validation.form, design.augmentation, copies, most_repeats, prefers_exact)
+
+
+def _leave_one_out_scheme(targets: Targets, copies: float, ridges: Sequence[float], validation: Validation) -> _Scheme:
+    """Return the scheme that leaves out one sample at a time, in whichever form suits each augmentation."""
+
+    def predictor(design: Design, rough: bool) -> Predictor:
+        if _leave_one_out_form(design, copies, ridges, validation) == "exact":
+            return leave_one_out.exact(design, targets, copies)
+        return leave_one_out.rank_one(design, targets, copies, rough, validation.units)
+
+    return _Scheme(LEAVE_ONE_OUT, predictor, np.arange(len(targets.y)))
+
+
+def _predictor_with_fallback(scheme: _Scheme, design: Design, rough: bool) -> Predictor:
+    """Return the scheme's predictor. If ``rough``, it uses float32 until a ridge is too small, and then float64."""
+    current = scheme.predictor(design, rough)
+
+    def predict(ridges: Sequence[float], x: Tensor | None = None) -> Tensor:
+        nonlocal current
+        try:
+            return current(ridges, x)
+        except TooRoughError:
+            current = scheme.predictor(design, False)
+            return current(ridges, x)
+
+    return predict
+
+
+def _check_enough_samples(samples: int, validation: Validation) -> None:
+    """Raise ``ValueError`` if there are too few samples, or too few groups or times, to cross-validate."""
+    least_samples = validation.folds or 2
+    if samples < least_samples:
+        raise ValueError(f"cross-validation needs at least {least_samples} samples, got n_samples={samples}")
+    if (units := validation.units) is None:
+        return
+    # In time order, the earliest part is only trained on, and comes on top of the folds.
+    least_units = validation.folds + units.timed if validation.folds else 2
+    if units.size < least_units:
+        raise ValueError(f"cross-validation needs at least {least_units} {units.noun} for training, got {units.size}")
+
+
+class _Scoreboard:
+    """Collects the held-out scores of one augmentation after another, at every ridge, and picks the best."""
+
+    def __init__(
+        self, targets: Targets, ridges: Sequence[float], validation: Validation, scheme: _Scheme, loss: Loss, seed: int
+    ) -> None:
+        self.ridges, self.validation, self.scheme, self.loss = ridges, validation, scheme, loss
+        self.samples = torch.from_numpy(scheme.scored_samples).to(targets.y.device)
+        weights = targets.sample_weights if validation.weights is None else validation.weights
+        units = (validation.units or Units(np.arange(len(targets.y)))).select(scheme.scored_samples)
+        blocks = jackknife_blocks(units, numpy_stream(seed, Stream.BLOCKS)) if len(self.samples) > 1 else []
+        self.jackknife = Jackknife(targets.y[self.samples], weights[self.samples], blocks)
+        self.outcomes: list[list[Scored | NumericalError]] = []  # for each augmentation, at each of the listed ridges
+        self.candidates: dict[int, list[Scored]] = {}  # by augmentation: those with a score, also beyond the list
+
+    def _judge(self, ridges: Sequence[float], predictions: Tensor) -> list[Scored]:
+        """Score each ridge by its held-out ``predictions``: on all samples, and again without each block of them."""
+        metric, jackknife, outputs = self.validation.metric, self.jackknife, predictions[:, self.samples]
+        scores = torch.stack([jackknife.scores(metric, at_ridge) for at_ridge in self.loss.comparable(outputs)])
+        sample_losses = self.loss.value(outputs, jackknife.y)
+        losses = torch.stack([weighted_mean(at_ridge, jackknife.weights) for at_ridge in sample_losses])
+        # One table for each ridge, so that all leave the device together. Its first row is for all samples, and the
+        # others lack one block each. Its first column is the score, and the others are the losses of the outputs.
+        tables = torch.cat([scores[..., None], losses], -1).cpu().numpy()
+        cost_sign = -1 if metric.higher_is_better else 1
+        return [
+            Scored(ridge, float(table[0, 0]), cost_sign, table[0, 1:], table[1:, 0], table[1:, 1:].mean(1))
+            for ridge, table in zip(ridges, tables, strict=True)
+        ]
+
+    @property
+    def finalists(self) -> list[Scored]:
+        """The score of each augmentation at its best ridge."""
+        return [scored[best_of(scored)] for scored in self.candidates.values()]
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether stronger augmentations need not be tried.
+
+        That holds once the last ``patience`` strengths lost to an earlier one, each with a higher loss than the last.
+        """
+        patience, finalists = self.validation.patience, self.finalists
+        if patience is None or len(finalists) <= patience or len(finalists) < len(self.outcomes):
+            return False
+        losses = [finalist.losses.mean() for finalist in finalists[-patience - 1 :]]
+        return best_of(finalists) < len(finalists) - patience and bool((np.diff(losses) > 0).all())
+
+    def enter(self, predict: Predictor) -> None:
+        """Score the next augmentation, whose held-out predictions come from ``predict``, at every ridge.
+
+        A ridge that is too small raises its ``NumericalError`` if the caller can fall back to folds.
+        """
+        outcomes = scored_ridges(predict, self._judge, self.ridges)
+        scored = [outcome for outcome in outcomes if isinstance(outcome, Scored)]
+        errors = [outcome for outcome in outcomes if isinstance(outcome, NumericalError)]
+        if errors and self.validation.falls_back and self.scheme.name == LEAVE_ONE_OUT:
+            raise errors[0]
+        if scored:
+            if self.validation.extends and len(self.ridges) > 1:
+                scored += beyond_the_ends(predict, self._judge, scored, self.validation.ridge_unit)
+            self.candidates[len(self.outcomes)] = scored
+        self.outcomes.append(outcomes)
+
+    def _report_failures(self) -> None:
+        """Warn if some candidates could not be scored, and raise their ``NumericalError`` if none could."""
+        failures = {
+            ridge: outcome
+            for outcomes in self.outcomes
+            for ridge, outcome in zip(self.ridges, outcomes, strict=True)
+            if isinstance(outcome, NumericalError)
+        }
+        if not self.candidates:
+            raise failures[max(failures)]
+        if failures:
+            message = (
+                "tuning chose among fewer candidates, because some could not be fitted accurately and dropped out: "
+                f"{failures[max(failures)]}"
+            )
+            warnings.warn(message, NumericalWarning, stacklevel=3)
+
+    def result(self) -> Selection:
+        """Return the best candidate so far, with the scores of all."""
+        self._report_failures()
+        scores = np.full((len(self.outcomes), len(self.ridges)), np.nan)
+        losses = np.full((*scores.shape, self.jackknife.y.shape[1]), np.nan)
+        for row, column in np.ndindex(scores.shape):
+            if isinstance(outcome := self.outcomes[row][column], Scored):
+                scores[row, column], losses[row, column] = outcome.score, outcome.losses
+
+        finalists, kept_shares = self.finalists, self.jackknife.kept_shares
+        winner = best_of(finalists)
+        best_row, best = list(self.candidates)[winner], finalists[winner]
+        nested = nested_score([candidate for scored in self.candidates.values() for candidate in scored], kept_shares)
+        by_row = {row: nested_score(scored, kept_shares) for row, scored in self.candidates.items()}
+        return Selection(best_row, best.ridge, best.score, nested, scores, losses, by_row, self.scheme.name)
+
+
+def select(
+    design: Design,
+    targets: Targets,
+    augmentations: Sequence[Augmentation | None],
+    ridges: Sequence[float],
+    copies: float,
+    validation: Validation,
+    loss: Loss = SQUARED,
+    inputs: Sequence[Tensor | None] = (None,),
+    plain_predictors: dict[str, Predictor] | None = None,
+) -> list[Selection]:
+    """Choose the augmentation and the ridge with the best held-out score, once for each of the ``inputs``.
+
+    Held-out samples are predicted from those inputs, which may be corrupted; ``None`` stands for the clean ones.
+    ``plain_predictors`` is a cache: calls that differ only in their candidates can pass the same dict, and then fit
+    plain ridge only once.
+
+    All candidates are held out in the same way. Folds take the place of leaving one sample out where that has no usable
+    closed form: for another loss, sparse inputs, groups or times, and where ``leave_one_out.usable_form`` finds none.
+    """
+    _check_enough_samples(len(design.x), validation)
+    if is_closed_form := has_closed_form(design, loss):
+        check_width_fits(selection_bytes(design.size(copies), validation.folds), design.size(copies))
+    candidates = [replace(design, augmentation=check_augmentation(augmentation)) for augmentation in augmentations]
+    cache = {} if plain_predictors is None else plain_predictors
+
+    def predictor(scheme: _Scheme, candidate: Design) -> Predictor:
+        if candidate.random or not is_closed_form:
+            is_rough = validation.rough and is_closed_form and can_be_rough(candidate, copies)
+            return _predictor_with_fallback(scheme, candidate, is_rough)
+        if scheme.name not in cache:
+            cache[scheme.name] = scheme.predictor(candidate, False)
+        return cache[scheme.name]
+
+    def compare_by(scheme: _Scheme) -> list[Selection]:
+        boards = [_Scoreboard(targets, ridges, validation, scheme, loss, design.seed) for _ in inputs]
+        for candidate in candidates:
+            if all(board.is_settled for board in boards):
+                break
+            predict = predictor(scheme, candidate)
+            for board, x in zip(boards, inputs, strict=True):
+                if not board.is_settled:
+                    board.enter(functools.partial(predict, x=x))
+            del predict  # it may hold all copies, which must be freed before the next candidate makes its own
+        return [board.result() for board in boards]
+
+    if is_closed_form and all(_leave_one_out_form(candidate, copies, ridges, validation) for candidate in candidates):
+        try:
+            return compare_by(_leave_one_out_scheme(targets, copies, ridges, validation))
+        except NumericalError:
+            if not validation.falls_back:
+                raise
+    return compare_by(_fold_scheme(targets, copies, validation, loss, design.seed))

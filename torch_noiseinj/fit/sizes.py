@@ -1,0 +1,20 @@
+"""The sizes that both the fits and the estimates of their memory depend on."""
+
+import torch
+
+# Consecutive samples share a random generator in blocks of this many. It decides which random numbers a seed gives, so
+# stored runs depend on it.
+BLOCK = 256
+CHUNK_ROWS = 6144  # smaller chunks lose time in handing the cores from torch to BLAS and back
+_CHUNK_INPUTS = 2**24  # the most input values in a chunk, so that large samples come in fewer rows
+_GPU_CHUNK_FACTOR = 4  # a chunk on a GPU is this many times as large
+
+FOLDS = 5  # of a cross-validation, unless the user gives their number
+MOST_ROWS = 20_000  # with more samples, folds estimate as well as leaving one out, which holds every sample's features
+MOST_EXACT_COPIES = 128  # exact leave-one-sample-out solves a system of this size for each sample and ridge
+
+
+def chunk_rows(inputs: int, device: torch.device) -> int:
+    """Return how many rows of features are made at once, for samples that each have ``inputs`` values."""
+    rows = min(CHUNK_ROWS, max(BLOCK, _CHUNK_INPUTS // inputs))
+    return rows if device.type == "cpu" else _GPU_CHUNK_FACTOR * rows
