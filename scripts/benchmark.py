@@ -62,7 +62,7 @@ SETTING: dict[str, Any] = {"teacher": ni.Teacher("sign"), "samples_per_dim": 2, 
 
 
 def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
-    """The shortest time, and the result."""
+    """Run ``work`` that many times. Return its shortest wall time in seconds, and its last result."""
     times = []
     for _ in range(repeats):
         time.sleep(0.2)  # lets the threads of the previous job go to sleep
@@ -75,12 +75,13 @@ def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
 
 
 def data(samples: int, inputs: int, device: str, seed: int = 0) -> tuple[Tensor, Tensor]:
+    """Return Gaussian inputs, and the sign of their first column as the target."""
     x = torch.from_numpy(np.random.default_rng(seed).standard_normal((samples, inputs))).to(device)
     return x, x[:, :1].sign()
 
 
 def product_rate(dtype: torch.dtype, device: str) -> float:
-    """The best operations per second that torch or NumPy reaches on a square product."""
+    """Return the most operations per second that torch or NumPy reaches on a square product."""
     size = 2000 if device == "cpu" else 8192
     a = torch.rand(size, size, dtype=dtype, device=device)
     operands: list[Any] = [a, a.numpy()] if device == "cpu" else [a]
@@ -88,12 +89,16 @@ def product_rate(dtype: torch.dtype, device: str) -> float:
 
 
 def ours(design: Design, y: Tensor, test: HeldOut) -> list[float]:
+    """Fit all widths with this package, in one pass. Return each width's share of wrong test classes."""
     solutions = solve_path(design, Targets(y), [FitRequest(width, COPIES, RIDGE) for width in WIDTHS])
     return [error for (error,) in test.scores(design, [WRONG_CLASSES], [each.weights for each in solutions])]
 
 
 def peer(design: Design, augmentation: Augmentation, y: Tensor, test: HeldOut) -> tuple[list[float], float]:
-    """The usual loop on the same copies, drawn once. Return its errors, and its time inside the solver."""
+    """Fit each width on its own with a standard ridge solver, on the same copies as ours, which are drawn once.
+
+    Return each width's share of wrong test classes, and the seconds that were spent inside the solver.
+    """
     noise, x = augmentation.stage == "input", design.x.to(design.dtype)
     layer, rows_of = as_layer(design.features, "the peer"), (slice(0, COPIES), slice(0, SAMPLES))
     like = x if noise else x.new_empty(0, design.width)
@@ -117,7 +122,10 @@ def peer(design: Design, augmentation: Augmentation, y: Tensor, test: HeldOut) -
 
 
 def sweep(device: str) -> None:
-    """Two rounds, minutes apart, so that a slow spell of the machine decides no figure."""
+    """Print the time of a sweep over widths, against a loop over a standard solver and against the arithmetic's floor.
+
+    There are two rounds, minutes apart, so that a slow spell of the machine decides no figure.
+    """
     (x, y), test = data(SAMPLES, INPUTS, device), HeldOut(*data(TEST, INPUTS, device, 1))
     rows, width = SAMPLES * COPIES, WIDTHS[-1]
     cases = list(itertools.product((NOISE, DROPOUT), ("sign", "relu"), (torch.float64, torch.float32)))
@@ -148,12 +156,13 @@ def sweep(device: str) -> None:
 
 
 def theory(device: str) -> None:
+    """Print the times of a theory curve (against solving the paper's saddle point), of tuning, and of a winner map."""
     saddle = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "oracles.py"))["printed_saddle"]
     eta, mu, clean = np.linspace(0.1, 3, 10_000), ni.theory.moments("sign", NOISE), ni.theory.moments("sign")
     curve = partial(ni.theory.predict, activation="sign", augmentation=NOISE, ridge=RIDGE, **SETTING)
-    seconds, found = timed(partial(curve, features_per_sample=eta), 3)
+    seconds, result = timed(partial(curve, features_per_sample=eta), 3)
     slow, expected = timed(lambda: [saddle(mu, clean, SETTING["teacher"], 20, 2, e, RIDGE)[1] for e in eta[::200]])
-    gap = np.abs(found.test_error[::200] - expected).max()
+    gap = np.abs(result.test_error[::200] - expected).max()
     print(
         f"10,000-point curve: {seconds * 1e3:.1f} ms, 1/{200 * slow / seconds:,.0f} of the saddle's time, gap {gap:.0e}"
     )
@@ -168,6 +177,7 @@ def theory(device: str) -> None:
 
 
 def limit(device: str) -> None:
+    """Print the time and the accuracy of the exact fit on infinitely many copies, against 2,000 sampled ones."""
     print("| input_dim | method | activation | exact | 2,000 copies | ratio | exact is off by | copies are off by |")
     print("|---" * 8 + "|")
     cases = [(300, NOISE, "relu"), (300, NOISE, "sign"), (300, NOISE, "tanh"), (300, DROPOUT, "relu")]
@@ -177,7 +187,7 @@ def limit(device: str) -> None:
         fit = partial(solve_path, design, Targets(y))
         (truth,) = fit([FitRequest(500, math.inf, RIDGE)], 1e-11)
         runs = [timed(partial(fit, [FitRequest(500, copies, RIDGE)])) for copies in (math.inf, 2000)]
-        gaps = [float((found.weights - truth.weights).norm() / truth.weights.norm()) for _, (found,) in runs]
+        gaps = [float((result.weights - truth.weights).norm() / truth.weights.norm()) for _, (result,) in runs]
         print(
             f"| {inputs} | {augmentation.method} | {activation} | {runs[0][0]:.2f} s | {runs[1][0]:.1f} s "
             f"| {runs[1][0] / runs[0][0]:.1f}× | {gaps[0]:.0e} | {gaps[1]:.0e} |"
@@ -185,9 +195,10 @@ def limit(device: str) -> None:
 
 
 def loo(device: str) -> None:
+    """Print the time of exact leave-one-sample-out against refits, and of its rank-one form against the exact one."""
     x, y = data(1000, 64, device)
     design = checked_design(ni.RandomFeatures(64, 500, "relu", 0, device=device), x, NOISE, 0)
-    seconds, found = timed(lambda: leave_one_out.exact(design, Targets(y), 4)([RIDGE]), 2)
+    seconds, result = timed(lambda: leave_one_out.exact(design, Targets(y), 4)([RIDGE]), 2)
     rows, penalty = design.materialised(4), 4000 * RIDGE * torch.eye(500).to(x)
 
     def refit(sample: int) -> float:
@@ -196,7 +207,7 @@ def loo(device: str) -> None:
         return float(design.clean(x[sample]) @ torch.linalg.solve(a.T @ a + penalty, a.T @ b))
 
     slow, expected = timed(lambda: [refit(sample) for sample in range(1000)])
-    gap = np.abs(found.cpu().numpy().ravel() - expected).max()
+    gap = np.abs(result.cpu().numpy().ravel() - expected).max()
     print(
         f"leave-one-sample-out, 1,000 samples: {seconds:.2f} s, {slow / seconds:.0f}× as fast as refits, gap {gap:.0e}"
     )
@@ -214,7 +225,10 @@ def loo(device: str) -> None:
 
 
 def peer_search(design: Design, y: Tensor, candidates: list[Any], ridges: list[float]) -> tuple[int, float]:
-    """Each candidate's copies are made once. The folds keep a sample's copies together, and score it clean."""
+    """Tune by scikit-learn's grid search. Return the position of the best augmentation, and the best ridge.
+
+    Each candidate's copies are made once. The folds keep a sample's copies together, and score it on clean features.
+    """
     clean, scores = design.clean(design.x).cpu().numpy(), []
     for candidate in candidates:
         made = replace(design, augmentation=candidate).materialised(COPIES if candidate else 1).cpu().numpy()
@@ -228,7 +242,7 @@ def peer_search(design: Design, y: Tensor, candidates: list[Any], ridges: list[f
 
 
 def tuning(device: str) -> None:
-    """A split of wine.csv's size, with a run's default candidates."""
+    """Print the time of tuning, ours and scikit-learn's, on data of wine.csv's size with a run's default candidates."""
     inputs, noise = data(6000, 12, device)[0].split(11, 1)
     outputs = inputs[:, :2].sin().prod(1, keepdim=True) + noise / 2
     (x, x_test), (y, y_test) = inputs.tensor_split([1200]), outputs.tensor_split([1200])
@@ -260,7 +274,7 @@ def tuning(device: str) -> None:
 
 
 def peer_logistic(rows: np.ndarray, labels: np.ndarray, ridges: np.ndarray, **settings: Any) -> list[Any]:
-    """Each ridge's weights and intercept, as (features, classes) and (classes,)."""
+    """Fit scikit-learn's logistic regression at each ridge. Return its weights (features, classes) and intercepts."""
     model, path = LogisticRegression(max_iter=10_000, **settings), []
     for ridge in ridges:
         model.set_params(C=1 / (len(rows) * ridge)).fit(rows, labels)
@@ -269,29 +283,32 @@ def peer_logistic(rows: np.ndarray, labels: np.ndarray, ridges: np.ndarray, **se
 
 
 def logistic_path(device: str, classes: int) -> None:
-    """The peer gets the copies for free. "Off by" is the largest gap in a probability from a far stricter fit."""
+    """Print table rows with the time and the accuracy of a path of logistic fits: ours, and scikit-learn's.
+
+    scikit-learn gets the copies for free. "Off by" is the largest gap in a probability from a far stricter fit.
+    """
     x, y = data(1000, 100, device)
     labels, ridges = (y[:, 0] > 0).long() if classes == 2 else x[:, :classes].argmax(1), np.geomspace(1, 1e-5, 10)
     model = ni.RandomFeatures(100, 500, "relu", 0, device=device)
     copies: dict[str, Any] = {"augmentation": NOISE, "copies": 8}
     rows, clean = ni.augmented_features(model, x, **copies).flatten(0, 1).cpu().numpy(), model.features(x).cpu()
 
-    def chances(path: list[Any]) -> Tensor:
+    def probabilities_of(path: list[Any]) -> Tensor:
         pairs = [[torch.as_tensor(each).cpu() for each in pair] for pair in path]
         return probabilities(torch.stack([clean @ w.view(len(w), -1) + b for w, b in pairs]))
 
     fit: Callable[..., Any] = partial(ni.fit_logistic, model, x, labels, ridge=ridges, intercept=True, **copies)
-    truth, (seconds, ours) = chances(fit(tolerance=1e-18).path), timed(fit, 2)
-    print(f"| {classes} | ours | {seconds:.1f} s | | {(chances(ours.path) - truth).abs().max():.0e} |")
+    truth, (seconds, ours) = probabilities_of(fit(tolerance=1e-18).path), timed(fit, 2)
+    print(f"| {classes} | ours | {seconds:.1f} s | | {(probabilities_of(ours.path) - truth).abs().max():.0e} |")
     for settings in ({}, {"tol": 1e-7, "warm_start": True}, {"tol": 1e-6, "solver": "newton-cholesky"}):
         slow, path = timed(partial(peer_logistic, rows, labels.repeat(8).cpu().numpy(), ridges, **settings))
         name = ", ".join(f"{key}={value}" for key, value in settings.items()) or "defaults"
-        print(
-            f"| {classes} | {name} | {slow:.1f} s | {slow / seconds:.1f}× | {(chances(path) - truth).abs().max():.0e} |"
-        )
+        off_by = (probabilities_of(path) - truth).abs().max()
+        print(f"| {classes} | {name} | {slow:.1f} s | {slow / seconds:.1f}× | {off_by:.0e} |")
 
 
 def logistic(device: str) -> None:
+    """Print the times of logistic fits against scikit-learn on one thread, and of the theory's logistic curves."""
     print("| classes | fit | time | over ours | off by |\n" + "|---" * 5 + "|")
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -306,7 +323,7 @@ def logistic(device: str) -> None:
 
 
 def peak_memory(device: str, samples: int, width: int, copies: int) -> float:
-    """In GB; it needs a process of its own."""
+    """Run one fit, and return the process's peak memory in GB. So it must be called in a fresh process."""
     model = ni.RandomFeatures(100, width, "relu", 0, device=device)
     ni.fit_ridge(model, *data(samples, 100, device), augmentation=NOISE, copies=copies, ridge=1e-2)
     if device != "cpu":
@@ -315,6 +332,7 @@ def peak_memory(device: str, samples: int, width: int, copies: int) -> float:
 
 
 def scaling(device: str) -> None:
+    """Print how a fit's time grows with the copies and the samples, and its peak memory with the copies and width."""
     x, y = data(10_000, INPUTS, device)
     design = checked_design(ni.RandomFeatures(INPUTS, 1000, "relu", 0, device=device), x, NOISE, 0)
 
