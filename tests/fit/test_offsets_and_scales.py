@@ -14,6 +14,7 @@ from torch_noiseinj.fit.closed_form.sums import Sums
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection import leave_one_out
 from torch_noiseinj.fit.selection.folds import Folds, by_folds
+from torch_noiseinj.fit.selection.ridge_scale import ridge_unit
 from torch_noiseinj.fit.selection.search import Validation, select
 from torch_noiseinj.metrics import SQUARED_ERROR
 from torch_noiseinj.samples.partitions import Units
@@ -128,3 +129,8 @@ def test_a_refusal_names_unequal_scales_and_no_small_column_is_dropped_silently(
     for predict in (leave_one_out.rank_one(*setting(x), 1), by_folds(*setting(x), 1, folds)):
         with pytest.raises(ni.NumericalError, match=r"unequal scales.*data\.scaling=each"):
             predict([0.0])
+
+
+def test_tuning_warns_of_inputs_that_all_its_ridges_would_suppress():
+    with pytest.warns(ni.NumericalWarning, match=r"unequal scales.*data\.scaling=each"):
+        ridge_unit(setting(Z[:, :2] * [1, 1e5])[0])
