@@ -17,7 +17,7 @@ from torch_noiseinj.config.points import MODEL_KEYS, Condition, Point
 from torch_noiseinj.config.quantities import CONSTANT, PREDICTED, TRAIN_ERROR, on_clean, quantity_of
 from torch_noiseinj.config.run import Diagnostics
 from torch_noiseinj.data import Size, Source, Split
-from torch_noiseinj.diagnostics.baselines import BASELINES, Problem, logits_of
+from torch_noiseinj.diagnostics.baselines import BASELINES, BaselineData, logits_of
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.features import FEATURE_MAPS
 from torch_noiseinj.fit import Design, Fit, HeldOut, SGDSolver, is_approximate
@@ -133,7 +133,7 @@ class Trials:
             for condition, point in self.with_baselines.items()
         }
         tests = [self._test_part(design, split, condition).x.cpu() for condition, design in designs.items()]
-        problem = Problem(x, y, sample_weights, torch.cat(tests).numpy(), self.source.task, seed, split.units)
+        problem = BaselineData(x, y, sample_weights, torch.cat(tests).numpy(), self.source.task, seed, split.units)
         has_numbers = all(design.form is None or design.form.is_continuous for design in designs.values())
         scores, scorer = {}, Scorer(split, self.source.task)
         for name in BASELINES if has_numbers and not self.source.is_wide else [CONSTANT]:
