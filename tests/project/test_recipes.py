@@ -1,4 +1,4 @@
-"""The recipes of docs/architecture.md, each pasted into a copy of the package."""
+"""The recipes of docs/architecture.md, each applied to a copy of the package."""
 
 import json
 import os
@@ -21,8 +21,10 @@ from runs import events, noiseinj, table
 from torch_noiseinj._util.streams import Stream, derive_seed, numpy_stream
 
 ROOT = Path(__file__).parents[2]
-PATTERN = r"### An? ([\w ]+)\n\nAdd to `(.*?)`:\n\n```python\n(.*?)```\n\n```sh\nnoiseinj (.*?)\n"
-RECIPES = {kind: parts for kind, *parts in re.findall(PATTERN, (ROOT / "docs/architecture.md").read_text(), re.DOTALL)}
+RECIPES = dict(
+    re.findall(r"### An? ([\w ]+)\n(.*?)(?=\n### |\Z)", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)
+)
+STEP = r"(?:(?:Add to|Create|Change) `([^`]*)`:\n\n)?```(python|diff)\n(.*?)```"
 SMALL = ["copies=3", "trials=2", "device=cpu", "num_features=[10,30]", "tuning.ridge=[1e-3,0.1,10]"]
 SYNTHETIC = [*SMALL, "input_dim=10", "samples_per_dim=4", "test_samples=200"]
 HOUSES = ["data=table", f"data.path={ROOT / 'tests/stored/format1/houses.csv'}", "data.target=price", *SMALL]
@@ -47,13 +49,27 @@ print(json.dumps(endings))
 """
 
 
+def apply(recipe, also):
+    """Make a recipe's changes in the copy. A block that names no file is for the same one as the block before."""
+    for name, language, block in re.findall(STEP, recipe, re.DOTALL):
+        if name:
+            path = Path("copy", name)
+        text = path.read_text("utf-8") if path.exists() else ""
+        if language == "python":
+            text += f"\n\n{block}\n{also}\n"
+        else:
+            old, new = ("".join(line[1:] for line in block.splitlines(True) if line[0] != sign) for sign in "+-")
+            assert text.count(old) == 1
+            text = text.replace(old, new)
+        path.write_text(text, "utf-8")
+
+
 def follow(kind, size, *more, also=""):
     """Run the recipe's command into ``out``, and then ``more``. Return the error of each of those, or ``None``."""
-    path, code, command = RECIPES[kind]
     for name in ("torch_noiseinj", "conf"):
         shutil.copytree(ROOT / name, Path("copy", name))
-    with open(Path("copy", path), "a", encoding="utf-8") as file:
-        file.write(f"\n\n{code}\n{also}\n")
+    apply(RECIPES[kind], also)
+    command = re.search(r"```sh\nnoiseinj (.*)", RECIPES[kind])[1]
     commands = json.dumps([[*shlex.split(command), *size, "out=out"], *more])
     environment = os.environ | {"PYTHONPATH": str(Path("copy").resolve())}
     done = subprocess.run([sys.executable, "-c", DRIVER, commands], env=environment, capture_output=True, text=True)
@@ -74,7 +90,56 @@ def assert_drawn(*colours):
 
 
 def test_there_is_a_recipe_for_each_kind():
-    assert list(RECIPES) == ["augmentation", "feature map", "data source", "loss", "metric"]
+    assert list(RECIPES) == ["swept key", "solver", "augmentation", "feature map", "data source", "loss", "metric"]
+
+
+def test_a_swept_key():
+    shutil.copytree(ROOT / "tests/stored/format1/synthetic", "old", ignore=shutil.ignore_patterns("*.csv"))
+    sweep = ["-m", *SYNTHETIC, "methods=none", "activation=tanh", "ridge=0.1,1", "weight_scale=[1,3]", "out=sweep"]
+    grown, shrunk, negative, old, swept = follow(
+        "swept key",
+        SYNTHETIC,
+        ["out=out", "weight_scale=[1,2,3]"],
+        ["out=out", "weight_scale=1"],
+        ["weight_scale=-1"],
+        ["out=old", "weight_scale=[1,2]"],
+        sweep,
+    )
+    assert grown is old is swept is None
+    assert "weight_scale was [1.0, 2.0, 3.0], is now [1.0]" in shrunk and "weight_scale must be" in negative
+    rows = table("out/results.csv")
+    assert rows.test_error_theory.notna().tolist() == (rows.weight_scale == 1).tolist()
+    assert set(table("old/results.csv").weight_scale) == {1, 2}
+    assert sorted(table("sweep/results.csv").groupby(["weight_scale", "ridge"]).groups) == [
+        (1, 0.1),
+        (1, 1),
+        (3, 0.1),
+        (3, 1),
+    ]
+    assert "weight scale" in Path("out/results.md").read_text("utf-8")
+
+    train_errors = []
+    for index in range(2):
+        seed = derive_seed(0, Stream.TRIAL, index)
+        x = numpy_stream(seed, Stream.TRAIN).standard_normal((40, 10))
+        y = np.sign(x @ numpy_stream(seed, Stream.TEACHER).standard_normal(10))
+        features = np.tanh(3 * x @ ni.RandomFeatures(10, 10, seed=seed).F.numpy())
+        residuals = Ridge(40 * 1e-3, fit_intercept=False).fit(features, y).predict(features) - y
+        train_errors.append(np.mean(residuals**2) / 2)
+    plain = rows.query("weight_scale == 3 and method == 'none'")
+    assert plain.train_error.iloc[0] == pytest.approx(np.mean(train_errors))
+    assert_logged("none/empirical", "results/weight_scale_3/test_error_vs_features_per_sample_x1000", plain.test_error)
+
+
+def test_a_solver():
+    limit, closed_form = follow(
+        "solver", SYNTHETIC, ["solver=lsqr", *SYNTHETIC, "copies=inf"], [*SYNTHETIC, "out=closed_form"]
+    )
+    assert "solver=lsqr needs" in limit and closed_form is None
+    rows, expected = table("out/results.csv"), table("closed_form/results.csv")
+    assert set(rows.solver) == {"lsqr"}
+    assert json.loads(Path("out/trials/000000.json").read_text())["measurements"][0]["solver"] == "lsqr"
+    np.testing.assert_allclose(rows[["train_error", "test_error"]], expected[["train_error", "test_error"]], rtol=1e-6)
 
 
 def test_an_augmentation():

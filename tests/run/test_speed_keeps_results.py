@@ -17,7 +17,6 @@ from torch_noiseinj._util import products
 from torch_noiseinj._util.threads import check_wanted, side_by_side
 from torch_noiseinj.fit.arguments import checked_design
 from torch_noiseinj.fit.closed_form import sums
-from torch_noiseinj.fit.rows.draws import draws
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection.search import Validation, select
 from torch_noiseinj.metrics import SQUARED_ERROR
@@ -59,14 +58,6 @@ def test_trials_side_by_side_equal_those_in_turn(threads, monkeypatch, command):
     monkeypatch.setattr(schedule, "_SMALL_BYTES", 0)
     pd.testing.assert_frame_equal(run(*command, "trials=3", out="in_turn"), found, rtol=1e-9)
     assert len(used) == 4
-
-
-@pytest.mark.parametrize("augmentation", [ni.Dropout(0.3), ni.FeatureNoise(1)], ids=repr)
-def test_blocks_drawn_in_threads_equal_those_drawn_in_turn(threads, monkeypatch, augmentation):
-    where = torch.empty(0, 700), 0, (1,), slice(0, 6), slice(0, 259)
-    in_threads = draws(augmentation.draw, *where, tiled=True)
-    monkeypatch.setattr("torch_noiseinj.fit.rows.draws._PARALLEL_FROM", math.inf)
-    assert torch.equal(draws(augmentation.draw, *where, tiled=True), in_threads)
 
 
 def test_a_failure_ends_the_work_beside_it(threads):

@@ -1,10 +1,9 @@
 """The two products in which a fit spends its time.
 
-On the CPU, large products are cut into tiles for NumPy's BLAS, which has the symmetric update that torch
+On the CPU, large products are cut into parts for NumPy's BLAS, which has the symmetric update that torch
 lacks and is up to twice as fast on AMD processors.
 """
 
-import itertools
 import math
 
 import numpy as np
@@ -14,7 +13,7 @@ from torch import Tensor
 from torch_noiseinj._util.threads import in_parallel
 
 _TILED_FROM = 3e7  # multiplications; below this, starting threads costs more than it saves
-# BLAS is fastest if each thread takes whole rows, provided that it gets this many.
+# A thread that takes whole rows sums a Gram matrix of its own, which pays only if it gets this many.
 _LEAST_ROWS_PER_THREAD = 1024
 MOST_UNTILED_COLUMNS = 2560  # with whole rows each thread needs a Gram matrix of its own, so wider ones are tiled
 _ALIGNMENT = 16  # the tiles' edges are multiples of this, which suits vector instructions
@@ -54,12 +53,8 @@ def product(a: Tensor, b: Tensor) -> Tensor:
         return a @ b
     left, right = a.reshape(-1, len(b)).numpy(), b.numpy()
     out = np.empty((len(left), b.shape[1]), left.dtype)
-    if row_slices := _rows_by_thread(len(left)):
-        tiles = [(rows, slice(None)) for rows in row_slices]
-    else:
-        size = _tile_size(a.device)
-        tiles = list(itertools.product(_slices(len(left), 2 * size), _slices(b.shape[1], size)))
-    in_parallel(lambda tile: np.matmul(left[tile[0]], right[:, tile[1]], out=out[tile]), tiles)
+    parts = _slices(len(left), math.ceil(len(left) / torch.get_num_threads()))
+    in_parallel(lambda rows: np.matmul(left[rows], right, out=out[rows]), parts)
     return torch.from_numpy(out).view(*a.shape[:-1], -1)
 
 

@@ -59,7 +59,8 @@ def _linear(data: BaselineData) -> Array:
 def _boosting_threads(input_values: int) -> Iterator[None]:
     """Set the threads for gradient boosting: a large fit gets all of torch's, and small fits run singly on one thread.
 
-    Small fits run mostly in Python, and two at once lose time in passing the interpreter back and forth.
+    Small fits take turns, since two threads cannot safely change the limit at once. They run mostly in Python, so
+    they would gain nothing from running side by side.
     """
     is_small = input_values < _THREADS_FROM
     with _SMALL_BOOSTING if is_small else contextlib.nullcontext():

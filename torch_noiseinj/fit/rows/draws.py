@@ -12,7 +12,6 @@ from torch import Tensor
 
 from torch_noiseinj._util.modules import in_mode, seeded
 from torch_noiseinj._util.streams import Stream, derive_seed, torch_stream
-from torch_noiseinj._util.threads import in_parallel
 from torch_noiseinj._util.user_code import inputs_given_as_bytes
 from torch_noiseinj.augment import Augmentation
 from torch_noiseinj.augment.base import acts_entrywise, same_batch
@@ -23,7 +22,6 @@ from torch_noiseinj.samples.batches import Form
 TILE = 128  # columns that a CPU draws in one call
 _GPU_CELL = 8, 1024, 512  # copies, samples and columns that a GPU draws in one call
 _MOST_COLUMNS_IN_CELLS = 4 * _GPU_CELL[2]  # wider draws that need no tiles are made a block at a time on a GPU too
-_PARALLEL_FROM = 2**20  # random numbers; fewer are drawn on one thread
 
 Draw = Callable[[tuple[int, ...], torch.device, torch.Generator], Tensor]  # as ``Augmentation.draw``
 
@@ -79,19 +77,15 @@ def draws(
     if device.type != "cpu" and (tiled or columns <= _MOST_COLUMNS_IN_CELLS):
         return _draw_in_cells(draw, device, seed, key, (copies, samples, slice(0, columns)))
 
-    def draw_block(block: tuple[slice, int]) -> Tensor:
-        rows, block_seed = block
+    def draw_block(rows: slice, block_seed: int) -> Tensor:
         generator, count = torch.Generator(device).manual_seed(block_seed), rows.stop - rows.start
         if not tiled:
             return draw((count, columns), device, generator)
         tiles = [draw((count, TILE), device, generator) for _ in range(math.ceil(columns / TILE))]
         return torch.cat(tiles, 1)[:, :columns]
 
-    blocks = list(_seeded_blocks(seed, key, copies, samples))
-    shape = copies.stop - copies.start, samples.stop - samples.start, columns
-    if device.type == "cpu" and math.prod(shape) >= _PARALLEL_FROM:
-        return torch.cat(in_parallel(draw_block, blocks, uses_torch=True)).view(shape)
-    return torch.cat([draw_block(block) for block in blocks]).view(shape)
+    blocks = [draw_block(rows, block_seed) for rows, block_seed in _seeded_blocks(seed, key, copies, samples)]
+    return torch.cat(blocks).view(copies.stop - copies.start, samples.stop - samples.start, columns)
 
 
 def _call_module(augmentation: Augmentation, values: Tensor, seed: int, form: Form | None) -> Tensor:
