@@ -74,7 +74,8 @@ def test_a_changed_default_does_not_reach_a_stored_run(command, monkeypatch, mea
         text = Path("conf", name).read_text()
         assert old in text
         Path("conf", name).write_text(text.replace(old, new))
-    monkeypatch.setattr(files, "CONF", Path("conf").resolve())
+    for module in ("config.files", "cli.command", "cli.job"):
+        monkeypatch.setattr(f"torch_noiseinj.{module}.CONF", Path("conf").resolve())
     monkeypatch.setattr(files, "_read", files._read.__wrapped__)  # without its cache
     assert files.default_of("activation") == "tanh"
     measured.clear()

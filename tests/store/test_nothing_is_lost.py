@@ -95,7 +95,7 @@ def test_the_reports_in_a_folder_without_a_ledger_stay_until_the_user_removes_th
         Path("out", name).write_bytes(contents)
     for _ in range(2):
         noiseinj("report", "out")
-    assert "The current version is verdict.new.csv" in capsys.readouterr().err
+    assert "The new file is verdict.new.csv" in capsys.readouterr().err
     assert {name: Path("out", name).read_bytes() for name in edited} == edited
     current = Path("out/verdict.new.csv").read_bytes()
     Path("out/verdict.csv").unlink()

@@ -80,7 +80,7 @@ class RobustnessCharts(NamedTuple):
 
 
 def _series_of_real_copies(series: Series, facet: Facet) -> Series | None:
-    """Return the facet's series that has the same setting as ``series`` but trains on real copies, if there is one."""
+    """Find the curve in the same chart that trains on augmented samples, where ``series`` trains on a stand-in."""
     matches = [
         other
         for other in facet.series

@@ -79,6 +79,7 @@ class MeasurementTable:
             self._add(baseline, scores)
 
     def _add(self, setting: Setting, by_trial: dict[int, dict[str, float]]) -> None:
+        """Append one setting's quantities, which are given by the number of the trial."""
         start = len(self._lines)
         self._lines += by_trial.values()
         self._places[setting] = list(by_trial), slice(start, len(self._lines))

@@ -309,7 +309,7 @@ def law_at(augmentation: Augmentation, level: float) -> Law:
 
 
 def law_of(augmentation: Augmentation | None, needed_by: str) -> Law:
-    """Return the augmentation's law at its own strength. If it has none, say that ``needed_by`` needs one."""
+    """Return the exact distribution of the augmentation's copies. If that is unknown, raise, naming ``needed_by``."""
     check_has_law(augmentation, needed_by)
     return Law() if augmentation is None else law_at(augmentation, augmentation.strength)
 

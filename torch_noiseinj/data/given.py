@@ -47,7 +47,10 @@ class Given(Partitioned):
         cautions, test = list(self.dataset.cautions), self.dataset.test
         if test is not None and self.class_names and len(present := set(class_numbers(test.y))) == 1:
             label = self.class_names[present.pop()]
-            cautions.append(f"every test target is {label}. If that stands for hidden targets, leave the test part out")
+            cautions.append(
+                f"every test target is {label}. If that stands in for unknown labels, the scores mean nothing: "
+                "do not give this test set, and the run will split the training samples"
+            )
         return cautions
 
     def _learn_and_encode(self, rows: np.ndarray) -> tuple[Preprocessing, torch.Tensor, torch.Tensor]:

@@ -81,7 +81,7 @@ class SavedModel:
         if shown is None:
             return frame
         if clashing := [name for name in shown if name in frame]:
-            raise ValueError(f"a column named {clashing[0]!r} cannot be kept beside the predictions")
+            raise ValueError(f"a column named {clashing[0]!r} cannot be kept beside the predictions; rename it")
         return shown.reset_index(drop=True).join(frame)
 
     def _outputs(self, x: Any, keep: Sequence[str], options: Mapping[str, Any]) -> tuple[Tensor, pd.DataFrame | None]:
@@ -101,6 +101,7 @@ class SavedModel:
         return np.array(self.metadata.classes)[class_index(outputs).numpy()]
 
     def _probabilities(self, outputs: Tensor) -> pd.DataFrame:
+        """Turn the readout's logits into a data frame of probabilities, with a column for each class."""
         if not self.metadata.logits:
             raise ValueError("this model gives no probabilities; train it with loss=logistic")
         return pd.DataFrame(probabilities(outputs).numpy(), columns=self.metadata.classes)
@@ -138,13 +139,15 @@ class SavedModel:
         return {"packed": self.packed(), "network": None if network is None else network.function}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a pickled model: from the bytes of its file, or from the separate fields that format 1 pickled."""
         file_label = "the pickled model"
         contents = (
             unpack(io.BytesIO(state["packed"]), file_label)
             if "packed" in state
             else from_pickled_fields(state, file_label)
         )
-        vars(self).update(vars(SavedModel(*contents).with_network(state.get("network"))))
+        restored = SavedModel(*contents).with_network(state.get("network"))
+        vars(self).update(vars(restored))
 
 
 def load_model(path: str | os.PathLike, network: Any = None) -> SavedModel:

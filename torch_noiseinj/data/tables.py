@@ -147,6 +147,7 @@ class TableInputs(Inputs):
         return replace(self, frame=self.frame.iloc[rows])
 
     def learn(self, scaling: str) -> TablePreprocessing:
+        """Learn from these rows how to encode each column: its scaling, its categories or its words."""
         if self.text_width is not None:
             columns = [Column(name=self.reading.fields[0].name, mean=[], characters=0)]
         else:
@@ -205,7 +206,8 @@ def _text_notes(inputs: TableInputs, classes: list[Any] | None) -> list[str]:
         return []
     if not inputs.width:
         raise ValueError(
-            f"data.text: no word occurs in {MIN_TEXTS_PER_WORD} rows or more, so the bags of words are empty"
+            f"data.text: no word occurs in {MIN_TEXTS_PER_WORD} rows or more, so the bags of words are empty. "
+            "Add rows, or drop that column"
         )
     if not inputs.is_sparse and len(inputs.frame) * inputs.width > MAX_CELLS:
         raise ValueError(
@@ -315,7 +317,7 @@ def matrix_dataset(samples: Samples, options: SourceOptions) -> Dataset:
     check_cells(*np.shape(train.x))
     if train.groups is not None:
         if data.group or data.time:
-            raise ValueError("groups cannot be given together with data.group or data.time")
+            raise ValueError("groups cannot be given together with data.group or data.time; choose one")
         data = data.model_copy(update={"split": "random"})  # do not look for other groups or times
     cells = cells_of(matrix_frame(train.x))._replace(has_header=False)
     row_count = len(cells.frame)

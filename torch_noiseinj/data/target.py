@@ -149,10 +149,13 @@ def held_out_targets(y: Any, samples: int, training: Target) -> Array:
         index = pd.Index(classes).get_indexer(labels.tolist())
         if (index < 0).any():
             unknown = labels[index < 0].tolist()[0]
-            raise ValueError(f"it has the class {unknown!r}, but the training part has {listed(map(str, classes))}")
+            raise ValueError(
+                f"a test sample has the class {unknown!r}, but the training classes are {listed(map(str, classes))}. "
+                "Correct that label, or remove those test samples"
+            )
         values = class_targets(index, len(classes))
     else:
-        raise ValueError("it needs one label for each sample, or one-hot rows")
+        raise ValueError("the test targets must have one label for each sample, or one-hot rows")
     if samples < 2 or values.shape[1] != training.y.shape[1]:
         raise ValueError(f"it needs 2 samples or more, with {training.y.shape[1]} targets each")
     return values

@@ -99,9 +99,10 @@ class _Curves:
         self.class_features = _with_constant(self.design.clean(self.test.x[self.class_rows]), origin)
 
     def measured(self, samples: int, copy_counts: list[float]) -> np.ndarray:
-        """Fit on random draws of that many ``samples``, with each of the ``copy_counts``, and test the fits.
+        """Fit on random draws of that many ``samples``, once for each number of augmented copies, and test the fits.
 
-        Return a row for each count: the squared error and the share of wrong classes, averaged over the draws.
+        Return a row for each of those ``copy_counts``: the squared error and the share of wrong classes, averaged over
+        the draws.
         """
         design, solutions, scores = self.design, [], []
         requests = [FitRequest(design.width, count, self.ridge) for count in copy_counts]

@@ -31,6 +31,7 @@ class Fixed(FeatureMap):
 
     @property
     def width(self) -> int:
+        """The number of features."""
         return self.columns
 
     def preactivations(self, x: Tensor) -> Tensor:

@@ -46,14 +46,15 @@ def _check_objective(procedure: Procedure, point: Point) -> None:
     """Refuse a loss, a formulation, a solver and a ridge that do not go together."""
     if procedure.solver.draws_copies and point.formulation != "augmented":
         raise ValueError(
-            f"solver={procedure.solver.name} trains on real copies, so it cannot have formulation={point.formulation}"
+            f"solver={procedure.solver.name} trains on real copies, so it cannot have formulation={point.formulation}. "
+            "Leave one of the two keys out"
         )
     if point.loss == SQUARED.name:
         return
     if min(procedure.ridges(point)) == 0:
         raise ValueError(f"loss={point.loss} needs a ridge above 0, without which its minimum may not exist")
     if point.formulation == "limiting":
-        raise ValueError(f"formulation=limiting is for loss=squared, not for loss={point.loss}")
+        raise ValueError(f"formulation=limiting is for loss=squared, not for loss={point.loss}; leave one of them out")
     if point.copies == math.inf and point.formulation != "augmented":
         raise ValueError(f"formulation={point.formulation} with loss={point.loss} needs a finite number of copies")
 
@@ -89,7 +90,9 @@ def _check_trainable(source: Source, procedure: Procedure, point: Point) -> None
         if (augmentation := procedure.augmentation(point.method, level)) is not None:
             _check_augmentation(source, procedure, point, augmentation)
     if procedure.validates(point) and (procedure.tuning.folds or 0) > point.samples:
-        raise ValueError(f"tuning.folds={procedure.tuning.folds} is more than the {point.samples} training rows")
+        raise ValueError(
+            f"tuning.folds={procedure.tuning.folds} is more than the {point.samples} training rows; lower it"
+        )
 
 
 def check_trials(config: Config, source: Source, procedure: Procedure, points: list[Point]) -> None:

@@ -86,7 +86,10 @@ def table_source(train: Labelled, test: Labelled | None, data: Keys) -> tuple[Ke
     group = train.groups if train.groups is None or isinstance(train.groups, str) else _GROUP
     settled = {"name": Table.name, "target": target} | ({} if group is None else {"group": group})
     if clashing := [key for key, value in settled.items() if data.get(key, value) != value]:
-        raise ValueError(f"data.{clashing[0]} contradicts the other arguments, which make it {settled[clashing[0]]!r}")
+        raise ValueError(
+            f"data.{clashing[0]} contradicts the other arguments, which make it {settled[clashing[0]]!r}. "
+            "Leave that key out"
+        )
     keys = merged(default_keys(Table.name), {"data": settled})
     if are_texts(train.x):
         keys = merged(keys, {"data": {"text": [_TEXT]}, **_FOR_SPARSE_INPUTS})

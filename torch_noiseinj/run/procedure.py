@@ -55,10 +55,12 @@ def _check_suits_task(config: Config, task: Task) -> None:
     if training.metric not in metrics:
         raise ValueError(f"metric={training.metric} is not for {task}; choose from {', '.join(metrics)}")
     if training.class_weight and task != "classification":
-        raise ValueError(f"class_weight={training.class_weight} is for classification, but this is {task}")
+        raise ValueError(
+            f"class_weight={training.class_weight} is for classification, but this is {task}; leave it out"
+        )
     for loss in (LOSSES[name] for name in config.grid.all_values("loss")):
         if loss.classifies and task != "classification":
-            raise ValueError(f"loss={loss.name} is for classification, but this is {task}")
+            raise ValueError(f"loss={loss.name} is for classification, but this is {task}; use loss=squared")
         if metrics[training.metric].needs_logits and not loss.classifies:
             raise ValueError(f"metric={training.metric} needs probabilities, which only loss=logistic gives")
 

@@ -60,9 +60,9 @@ def with_best_values(points: list[Point], teacher: Teacher) -> list[Point]:
 
 
 def _filled_in(point: Point, level: float, ridge: float, note: str) -> Point:
-    """Return the point with the theory's choice of whichever of its strength and ridge is ``tuned``.
+    """Return a copy of the point in which a ``tuned`` strength or ridge is replaced by the given optimum.
 
-    They are rounded to four digits, which costs nothing at an optimum, and can be typed into another command.
+    The values are rounded to four digits, which costs nothing at an optimum, and can be typed into another command.
     """
     update = {"level": float(f"{level:.4g}")} if point.level_tuned else {}
     update |= {"ridge": float(f"{ridge:.4g}")} if point.ridge_tuned else {}

@@ -219,7 +219,10 @@ class Trials:
         score, blocks = chosen.nested
         if not math.isfinite(score):
             metric = self.procedure.metric.name
-            raise NumericalError(f"metric={metric} is undefined or overflows in the cross-validation of {point.method}")
+            raise NumericalError(
+                f"metric={metric} is undefined or overflows in the cross-validation of {point.method}. "
+                "Choose another metric"
+            )
         estimates = {"estimate": score, "estimate_blocks": blocks, "scheme": chosen.scheme}
         estimates["candidates"] = tried if len(levels) > 1 else []
         return {"level": self.procedure.level_of(point, fit), "ridge": fit.ridge} | estimates

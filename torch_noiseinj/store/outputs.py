@@ -108,8 +108,8 @@ class Outputs:
             elif self._try_to_write(stand_in(name), contents, unchanged) is None:
                 written[name] = self.folder / stand_in(name)
                 warn(
-                    f"{path} {problem}, so it was left as it is. The current version is {stand_in(name)}, and takes "
-                    "the usual name again once you have moved or deleted the old file"
+                    f"{path} {problem}, so it was left as it is. The new file is {stand_in(name)}. If you "
+                    "move or delete the old one, the next report uses the usual name again"
                 )
             else:
                 warn(f"{path} {problem}, so it was left as it is, and is not up to date")

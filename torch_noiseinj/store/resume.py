@@ -9,6 +9,7 @@ from torch_noiseinj._util.instantiation import targets_in, unnamed_targets
 from torch_noiseinj._util.printing import warn
 from torch_noiseinj._util.schema import Tree, flatten, merged
 from torch_noiseinj.config.declared import keys_with
+from torch_noiseinj.config.files import default_keys
 from torch_noiseinj.config.key import Effect
 from torch_noiseinj.store.configuration import Config, keys_of_other_sources, parse_config
 from torch_noiseinj.store.folder import Store
@@ -38,8 +39,11 @@ def _spells_out_the_run(tree: Tree, set_keys: Collection[str], stored: Config) -
 
 
 def _inheritable(stored: Config, store: Store) -> Tree:
-    """Return the stored keys as a command inherits them: without a GPU's name, and with paths that work from here."""
-    tree = stored.tree()
+    """Return the stored keys as a command inherits them: without a GPU's name, and with paths that work from here.
+
+    Keys that the run's data has no use for get today's defaults, since any other value of them is refused.
+    """
+    tree = merged(default_keys("table"), _without(stored.tree(), keys_of_other_sources(stored)))
     if tree["device"] != "cpu":  # a GPU is a place too: the next machine may have another, or none
         del tree["device"]
     if (run := store.run()) is not None:
@@ -107,7 +111,7 @@ def resumed(tree: Tree, given_keys: Callable[[], Collection[str]], sweep: Path |
     if "data.name" in set_keys and tree["data"]["name"] != stored.source.data.name:
         return tree  # nothing of that run fits, and the store will say so
 
-    not_inherited = {*set_keys, *keys_with(Effect.PLACE), *keys_of_other_sources(stored)}
+    not_inherited = {*set_keys, *keys_with(Effect.PLACE)}
     if "teacher.name" in set_keys and tree["teacher"]["name"] != stored.source.teacher.name:
         not_inherited.add("teacher")
     if _spells_out_the_run(tree, set_keys, stored):

@@ -177,7 +177,7 @@ def read_table(path: Path, request: ReadRequest) -> Cells:
     try:
         return read(path, request)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ValueError(f"cannot unpack {path.name}: {error}") from error
+        raise ValueError(f"cannot unpack {path.name}: {error}. It may be damaged or incomplete") from error
     except UnicodeError as error:
         raise ValueError(
             f"{path.name} is not text in the encoding {request.options.encoding}. Set {request.option('encoding')}: "

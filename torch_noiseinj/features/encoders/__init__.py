@@ -53,7 +53,10 @@ def load_weights(auto_class: Any, location: str) -> tuple[Any, bool]:
     model, report = auto_class.from_pretrained(location, output_loading_info=True, trust_remote_code=False)
     missing = sorted(report["missing_keys"])  # these weights would be random
     if missing_outside_pooler := [key for key in missing if not key.startswith("pooler.")]:
-        raise ValueError(f"The model's files have no weights for {missing_outside_pooler[0]}, so those would be random")
+        raise ValueError(
+            f"The model's files have no weights for {missing_outside_pooler[0]}, so those would be random. "
+            "Choose a complete checkpoint"
+        )
     return model, not missing
 
 

@@ -120,7 +120,9 @@ def _dense_layers(files: _ModelFiles, folder: str) -> list[nn.Module]:
     elif path := files.path(f"{folder}/pytorch_model.bin"):
         weights = torch.load(path, "cpu", weights_only=True)
     else:
-        raise ValueError(f"The model's files have no weights for its layer {folder}")
+        raise ValueError(
+            f"The weights of the model's layer in the folder {folder} are missing. Download the whole model again"
+        )
     linear.load_state_dict({name.removeprefix("linear."): values for name, values in weights.items()})
     activation = settings.get("activation_function", "Tanh").rpartition(".")[2]
     if not hasattr(nn, activation):

@@ -48,7 +48,10 @@ class Predictor(Protocol):
 
 
 def _repeated_rows(repeats: Units | None, device: torch.device) -> list[Tensor]:
-    """Group the samples that repeat by how often they occur. Return each group's row numbers, as (samples, repeats)."""
+    """Return the row numbers of duplicates: a matrix for those that occur twice, one for three times, and so on.
+
+    Each line of a matrix holds the rows of one sample.
+    """
     if repeats is None:
         return []
     order = np.argsort(repeats.labels, kind="stable")

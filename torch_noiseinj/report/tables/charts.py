@@ -81,7 +81,7 @@ def robustness_lines(chart_pairs: list[RobustnessCharts]) -> list[CsvLine]:
 
 
 def _cell_lines(columns: dict[str, Any]) -> list[CsvLine]:
-    """Return one line for each cell of a map, from columns that broadcast to the map's shape."""
+    """Return one CSV line for each cell of a heat map, from named arrays that broadcast to its shape."""
     flat_columns = [column.ravel().tolist() for column in np.broadcast_arrays(*columns.values())]
     return [dict(zip(columns, cell, strict=True)) for cell in zip(*flat_columns, strict=True)]
 

@@ -91,7 +91,7 @@ def _tuning_notes(ranking: Ranking) -> list[str]:
         name, row = contender_name(contender), contender.row
         if len(row.chosen_levels) > 1:
             counts = ", ".join(f"{count} chose {level:.3g}" for level, count in row.chosen_levels.items())
-            lines.append(f"  {name}'s strength varied: of the {len(row.trials)} trials, {counts}")
+            lines.append(f"  {name}: tuning chose different strengths. Of the {len(row.trials)} trials, {counts}")
         elif row.point.level_tuned and row.point.method in unhelpful:
             lines.append(f"  {row.point.method} does not help here: its best strength is 0, which is plain ridge")
     return list(dict.fromkeys(lines))

@@ -144,11 +144,11 @@ def _has_clear_excess(has_equal: np.ndarray, expected_equals: np.ndarray) -> np.
 
 
 def is_beyond_chance(inputs: Comparable, first_equal: np.ndarray) -> np.ndarray:
-    """Return a mask of the rows that have an equal row which chance does not explain.
+    """Return a mask of the rows that have a duplicate which chance does not explain.
 
-    ``first_equal`` is what ``equal_rows`` returns. Rows that are so common that chance alone would give them an equal
-    never count. The others are ranked from the least likely one on, and count as repeats for as far as clearly more of
-    them have an equal than expected.
+    ``first_equal`` gives, for each row, the position of the first row with the same values. Common combinations of
+    values have duplicates by chance, and never count. The other rows are sorted by how unlikely a duplicate is. The
+    result is the duplicates among the first k of them, for the largest k at which there are clearly more than expected.
     """
     row_counts = np.bincount(first_equal)[first_equal]
     has_equal = row_counts > 1

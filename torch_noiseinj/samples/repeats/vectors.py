@@ -14,11 +14,11 @@ _SHORTEST_LENGTH = 1e-300  # keeps an empty row from being divided by zero
 
 
 def column_scales(numbers: np.ndarray) -> list[np.ndarray]:
-    """Return one or two sets of scales, with a scale for each column, by which to divide before comparing samples.
+    """Return one or two ways to scale the columns before searching for samples that are nearly equal.
 
-    The columns' standard deviations keep a column with a large unit from hiding the others, but blow up the jitter in a
-    column that is otherwise constant. So the other set raises every scale to at least the median one. That set alone is
-    returned if the two are similar, and for wide samples such as images.
+    The first divides each column by its standard deviation, so that a column with a large unit cannot hide the others.
+    But it magnifies tiny differences in a nearly constant column, so the second divides by at least the median standard
+    deviation. Only the second is returned if the two are similar, and for wide samples such as images.
     """
     stds = numbers[:: 1 + len(numbers) // _SCALE_ROWS].std(0, np.float64)
     if not (stds > 0).any():
