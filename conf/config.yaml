@@ -14,6 +14,7 @@ inverted_dropout: {rate: 0.3}
 input_dropout: {rate: 0.2}
 feature_noise: {std: tuned}
 half_noise: {std: tuned}
+noise_dropout: {std: tuned, rate: 0.2}
 shift: {pixels: tuned}
 flip: {probability: tuned}
 features: random
@@ -29,10 +30,12 @@ test_std: 0
 corruptions: []
 
 input_dim: 300
+inputs: {spread: 1, power: 0, alignment: 1}
 samples_per_dim: 2
 features_per_sample: lin:0.2:3:15
 num_features: null
 copies: 20
+test_copies: 0
 ridge: 1e-3
 panels: {}
 
@@ -66,6 +69,8 @@ data:
   max_test_rows: null
   image_size: null
 
+train_samples: null
+label_noise: 0
 metric: error
 class_weight: null
 tuning:
@@ -101,9 +106,11 @@ x_axis: null
 verdict: false
 copies_margin: null
 maps: 0
+map_axes: null
 style: screen
 objective: test
 equivalence: false
+bias_variance: false
 learning_curves: true
 curve_trials: 3
 baselines: true

@@ -1,3 +1,4 @@
 name: relu
+function: null
 flip_prob: 0.0
 noise_std: 0.0

@@ -1,3 +1,4 @@
 name: sign
+function: null
 flip_prob: 0.0
 noise_std: 0.0

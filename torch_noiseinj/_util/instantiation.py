@@ -5,6 +5,7 @@ must name it again.
 """
 
 import os
+import pkgutil
 import sys
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -46,6 +47,29 @@ def _root_cause(error: BaseException) -> BaseException:
     return error
 
 
+def _search_working_folder() -> None:
+    """Let the Python modules in the working folder be imported, as they are by ``python -m``."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+
+
+def import_function(key: str, dotted_name: str) -> Any:
+    """Import the function with that name, such as ``torch.tanh``, which the user gave as the value of ``key``.
+
+    A class, such as ``torch.nn.Mish``, is instantiated without arguments.
+    """
+    _search_working_folder()
+    try:
+        function = pkgutil.resolve_name(dotted_name)
+        with seeded(CPU, 0):
+            function = function() if isinstance(function, type) else function
+    except Exception as error:  # importing runs the user's code, which can raise anything
+        raise ValueError(f"{key}={dotted_name} cannot be imported: {type(error).__name__}: {error}") from error
+    if not callable(function):
+        raise ValueError(f"{key}={dotted_name} must name a function, but it is a {type(function).__name__}")
+    return function
+
+
 def instantiate(key: str, recipe: Mapping[str, Any]) -> Any:
     """Build the module or function that ``recipe``, a ``_target_`` with its arguments, describes.
 
@@ -62,8 +86,7 @@ def instantiate(key: str, recipe: Mapping[str, Any]) -> Any:
             f"{key} holds an unresolved interpolation, ${{...}}. For safety it is not evaluated, since it could name "
             "code to import. Write the value itself"
         )
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
+    _search_working_folder()
     try:
         with seeded(CPU, 0):
             instance = hydra_instantiate(dict(recipe), _convert_="all")

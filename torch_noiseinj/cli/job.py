@@ -77,7 +77,7 @@ def _run_in_sweep(tree: Tree, job: HydraConf, fixed: Collection[str]) -> float:
 def _warn_of_search_on_test_part(config: Config, job: HydraConf) -> None:
     """Warn if a sweeper such as Optuna chooses settings by their test score on real data, which biases that score."""
     is_search = job.runtime.choices["hydra/sweeper"] != "basic"
-    if is_search and config.teacher is None and config.reporting.objective == "test":
+    if is_search and not config.is_synthetic and config.reporting.objective == "test":
         warn(
             "with objective=test the sweeper chooses by the test part, so the best score that it finds is too "
             "optimistic. With objective=estimated it chooses by cross-validation"

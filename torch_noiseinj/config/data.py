@@ -93,18 +93,17 @@ COLUMN_KEYS = tuple(name for name, key in declarations(DataOptions).items() if k
 
 
 class TeacherOptions(Model):
-    """The arguments of the ``Teacher``."""
+    """The keys that say which function gives the labels. The points declare the noise on those labels."""
 
-    name: str
-    flip_prob: float
-    noise_std: float
+    name: Annotated[str, Key(changes_samples=True, elsewhere="refused")]
+    function: Annotated[str | None, Key(changes_samples=True, elsewhere="refused")]  # a dotted name
 
 
 class SourceOptions(Model):
     """All that a data source reads."""
 
     data: DataOptions
-    teacher: Annotated[TeacherOptions, Key(changes_samples=True, elsewhere="refused")]
+    teacher: TeacherOptions
     test_samples: Annotated[Count, Key(changes_samples=True, elsewhere="ignored")]
     # How texts and bytes are read depends on the features. The points declare this key, and the grid stores it.
     features: NameList = Field(exclude=True)

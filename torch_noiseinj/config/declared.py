@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from torch_noiseinj.config.data import SourceOptions
 from torch_noiseinj.config.files import defaults
 from torch_noiseinj.config.key import Effect, Key, declarations
-from torch_noiseinj.config.points import SWEPT_KEYS
+from torch_noiseinj.config.points import SWEPT_KEYS, key_of
 from torch_noiseinj.config.run import Diagnostics, Layout, Reporting, Schedule
 from torch_noiseinj.config.training import Training
 from torch_noiseinj.config.user_code import UserCode
@@ -17,7 +17,7 @@ _OPEN_GROUPS = ("custom", "network", "panels", "tuning", "hydra")  # to which us
 # The strengths, such as noise.std, are not among these: each augmentation declares its own.
 KEYS: dict[str, Key] = {
     "methods": Key(effect=Effect.POINTS),
-    **SWEPT_KEYS,
+    **{key_of(field): key for field, key in SWEPT_KEYS.items()},
     "panels": Key(effect=Effect.POINTS, elsewhere="refused"),
     **{name: key for model in _MODELS for name, key in declarations(model).items()},
 }

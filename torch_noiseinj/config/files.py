@@ -39,8 +39,9 @@ def defaults() -> Tree:
 
 
 def default_of(key: str) -> Any:
-    """The default of a dotted key in conf/config.yaml."""
-    return functools.reduce(lambda tree, name: tree[name], key.split("."), _read("config"))
+    """Return the default of a dotted key, from conf/config.yaml or the default teacher's file."""
+    tree = {"teacher": _read("teacher/sign")} if key.startswith("teacher.") else _read("config")
+    return functools.reduce(lambda group, name: group[name], key.split("."), tree)
 
 
 def _data_overlay(name: str) -> Tree:

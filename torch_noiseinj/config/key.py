@@ -6,7 +6,7 @@ is resumed, how the command line quotes a value, and which jobs of a sweep can b
 
 import enum
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import pydantic
 
@@ -34,6 +34,7 @@ class Key:
     changes_samples: bool = False
     # For a key that a data source has to list in its ``keys``: what happens if it is set for another source.
     elsewhere: Literal["refused", "ignored"] | None = None
+    instead: str = ""  # what the message that refuses it for another source advises
     # For a key that only some files or samples have a use for: which those are, in words.
     only_for: str = ""
     # For text that the command line takes as it is typed: a path, a column's name, other text, or a list of texts.
@@ -44,9 +45,19 @@ class Role(enum.Enum):
     """How a swept key takes part in a comparison."""
 
     MODEL = "methods are compared for each of its values, in a chart of their own"
+    DATA = "it changes the samples that a trial draws; methods are compared for each of its values"
     CONDITION = "it acts only on the test inputs, and each of its values gets a chart of its own"
     SIZE = "methods are compared for each of its values, along an axis"
     TREATMENT = "its values are what is compared"
+
+
+class Span(NamedTuple):
+    """A range of a key's values."""
+
+    low: float
+    high: float
+    is_logarithmic: bool = False
+    is_whole: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,11 +65,15 @@ class Swept(Key):
     """A key that takes a list. Each point of a run has one of its values."""
 
     values: Any  # the type of the list
+    key: str = ""  # its dotted name in the configuration, if that is not the name of the point's field
     effect: Effect = Effect.POINTS
     role: Role = Role.MODEL
     label: str = ""  # the heading of its column in a typeset table, if that is not its name
     theory_applies: bool = False  # at other values than its default
     always_named: bool = False  # in a run's title, even at its default
+    is_axis: bool = False  # whether a chart can have it on its x axis
+    span: Span | None = None  # the range that a map from the theory covers along it, if it can be a map's axis
+    only_for_method: str = ""  # if it is a setting of one method: that method. Other points have None for it
 
 
 def declarations(model: type[pydantic.BaseModel]) -> dict[str, Key]:

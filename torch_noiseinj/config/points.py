@@ -1,5 +1,8 @@
 """A point: one setting that a run measures. Its fields declare the keys that take lists."""
 
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import model_validator
@@ -8,17 +11,46 @@ from torch_noiseinj._util.checks import check_copies, check_number, single
 from torch_noiseinj._util.schema import Model
 from torch_noiseinj.config.choices import choices_of
 from torch_noiseinj.config.files import default_of
-from torch_noiseinj.config.key import Role, Swept, declarations
+from torch_noiseinj.config.key import Role, Span, Swept, declarations
 from torch_noiseinj.config.types import Numbers, Ratios, Tunable, names, numbers, whole_number
 
 _Copies = Annotated[list[float], numbers(lambda name, value: single(name, check_copies(value)), whole=True)]
 _Ridges = Annotated[Tunable, numbers(check_number, tunable=True)]
-_Widths = Annotated[list[int], numbers(whole_number, whole=True)]
+_Counts = Annotated[list[int], numbers(whole_number, whole=True)]
 
 
-def _named(key: str, **traits: Any) -> Swept:
+def _test_copies(name: str, value: Any) -> float:
+    """Check a number of copies to average over at test time: 0 for the clean input, a whole number, or inf."""
+    return math.inf if value == math.inf else float(whole_number(name, value, least=0))
+
+
+def _finite(name: str, value: Any) -> float:
+    """Check that a value is a finite number, of either sign."""
+    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+        raise ValueError(f"{name} must be a finite number, got {value!r}")
+    return float(value)
+
+
+def _spread(name: str, value: Any) -> float:
+    """Check a ratio of the largest variance to the smallest."""
+    if (spread := check_number(name, value)) < 1:
+        raise ValueError(f"{name} is the largest variance over the smallest, so it must be at least 1, got {spread:g}")
+    return spread
+
+
+def _list_of(check: Callable[[str, Any], float], whole: bool = False) -> Any:
+    """Return the type of a list of numbers, each of which must pass ``check``."""
+    return Annotated[list[float], numbers(check, whole=whole)]
+
+
+def _of_samples(values: Any, role: Role = Role.DATA, **traits: Any) -> Swept:
+    """Declare a swept key that changes the samples of some data sources, and is refused for the others."""
+    return _covered(values, role, changes_samples=True, elsewhere="refused", is_axis=True, **traits)
+
+
+def _named(key: str, importable: bool = False, **traits: Any) -> Swept:
     """Declare a swept key whose values are names in a registry. What a name stands for decides if it has a theory."""
-    return Swept(values=Annotated[list[str], names(key)], theory_applies=True, **traits)
+    return Swept(values=Annotated[list[str], names(key, importable=importable)], theory_applies=True, **traits)
 
 
 def _covered(values: Any, role: Role, **traits: Any) -> Swept:
@@ -27,18 +59,30 @@ def _covered(values: Any, role: Role, **traits: Any) -> Swept:
 
 
 class Condition(NamedTuple):
-    """What happens to the test inputs."""
+    """What is done to a trial's samples: to its test inputs, and on given data to its training part.
+
+    Each condition has baselines and a recommendation of its own.
+    """
 
     test_std: float = 0.0
     corruption: str = ""
+    label_noise: float = 0.0
+    train_samples: int | None = None
 
     @property
     def is_corrupted(self) -> bool:
+        """Whether the test inputs are changed."""
         return bool(self.test_std or self.corruption)
+
+    @property
+    def changes_training(self) -> bool:
+        """Whether the training part has noisy labels, or fewer samples."""
+        return bool(self.label_noise or self.train_samples)
 
     def key(self, baseline: str) -> str:
         """The name under which a trial stores a baseline's scores in this condition."""
-        return f"{baseline}/{self.corruption}/{self.test_std!r}" if self.is_corrupted else baseline
+        name = f"{baseline}/{self.corruption}/{self.test_std!r}" if self.is_corrupted else baseline
+        return f"{name}, trained on {self.train_samples}/{self.label_noise!r}" if self.changes_training else name
 
 
 class Setup(NamedTuple):
@@ -61,21 +105,49 @@ class Point(Model):
     formulation: Annotated[str, _named("formulation", role=Role.TREATMENT, elsewhere="refused")]
     features: Annotated[str, _named("features")]
     # These two are None for features that have no use for them.
-    activation: Annotated[str | None, _named("activation", always_named=True)]
+    activation: Annotated[str | None, _named("activation", importable=True, always_named=True)]
     feature_matrix: Annotated[str | None, _named("feature_matrix", label="matrix")]
     bias_std: Annotated[float, Swept(values=Numbers)]
     loss: Annotated[str, _named("loss")]
     input_dim: int
-    samples_per_dim: Annotated[float, _covered(Ratios, Role.SIZE, changes_samples=True, elsewhere="refused")]
-    features_per_sample: Annotated[float, _covered(Ratios, Role.SIZE)]
+    # The variances of synthetic inputs, where the teacher's signal lies among them, and the noise on its labels.
+    spread: Annotated[float, _of_samples(_list_of(_spread), key="inputs.spread", span=Span(1, 1000, True))]
+    power: Annotated[float, _of_samples(Numbers, key="inputs.power", span=Span(0, 1))]
+    alignment: Annotated[float, _of_samples(_list_of(_finite), key="inputs.alignment", span=Span(-0.5, 2.5))]
+    flip_prob: Annotated[
+        float, _of_samples(Numbers, key="teacher.flip_prob", span=Span(0, 0.4), instead="set label_noise")
+    ]
+    noise_std: Annotated[
+        float, _of_samples(Numbers, key="teacher.noise_std", span=Span(0, 2), instead="set label_noise")
+    ]
+    # On given data: the noise that is put on the training labels, and how many training rows are kept (None: all).
+    label_noise: Annotated[float, _of_samples(Numbers, instead="set teacher.flip_prob or teacher.noise_std")]
+    train_samples: Annotated[int | None, _of_samples(_Counts, Role.SIZE, instead="set samples_per_dim")] = None
+    samples_per_dim: Annotated[float, _of_samples(Ratios, Role.SIZE, span=Span(0.25, 16, True))]
+    features_per_sample: Annotated[float, _covered(Ratios, Role.SIZE, is_axis=True, span=Span(0.1, 10, True))]
     samples: int
-    num_features: Annotated[int, _covered(_Widths, Role.SIZE, label="width")]
-    copies: Annotated[float, _covered(_Copies, Role.TREATMENT)]
-    ridge: Annotated[float | None, _covered(_Ridges, Role.TREATMENT)]
+    num_features: Annotated[int, _covered(_Counts, Role.SIZE, label="width", span=Span(30, 3000, True, True))]
+    copies: Annotated[float, _covered(_Copies, Role.TREATMENT, is_axis=True, span=Span(1, 1000, True, True))]
+    # The prediction is the mean output over so many perturbed copies of the test input. 0 takes the clean input.
+    test_copies: Annotated[
+        float, _covered(_list_of(_test_copies, True), Role.TREATMENT, is_axis=True, span=Span(0, 64, False, True))
+    ]
+    # The rate of the dropout that follows the noise. The method's ``level`` is the noise's std.
+    dropout_rate: Annotated[
+        float | None,
+        _covered(
+            _list_of(partial(check_number, below=1)),
+            Role.TREATMENT,
+            key="noise_dropout.rate",
+            only_for_method="noise_dropout",
+            span=Span(0, 0.9),
+        ),
+    ] = None
+    ridge: Annotated[float | None, _covered(_Ridges, Role.TREATMENT, is_axis=True, span=Span(1e-4, 100, True))]
     level_tuned: bool
     ridge_tuned: bool
     fixed_width: bool  # num_features was given, rather than features_per_sample
-    test_std: Annotated[float, _covered(Numbers, Role.CONDITION)]
+    test_std: Annotated[float, _covered(Numbers, Role.CONDITION, span=Span(0, 2))]
     corruption: str = ""
     parameter: str | None = None  # of a custom method, the one that is its level; "" if it has none
     plain_at_zero: bool = True  # whether level 0 changes nothing
@@ -85,8 +157,8 @@ class Point(Model):
     @classmethod
     def _with_defaults(cls, fields: Any) -> Any:
         """Fill in the default of each swept key that is missing, as in a point stored before that key existed."""
-        lacking = [name for name in (*MODEL_KEYS, *CONDITION_KEYS) if name not in fields]
-        return {name: default_of(name) for name in lacking} | fields
+        lacking = [name for name in SWEPT_KEYS if name not in fields and cls.model_fields[name].is_required()]
+        return {name: default_value(name) for name in lacking} | fields
 
     def values(self, fields: tuple[str, ...]) -> tuple[Any, ...]:
         return tuple(getattr(self, field) for field in fields)
@@ -99,7 +171,21 @@ class Point(Model):
 
     @property
     def condition(self) -> Condition:
-        return Condition(self.test_std, self.corruption)
+        return Condition(self.test_std, self.corruption, self.label_noise, self.train_samples)
+
+    @property
+    def data_settings(self) -> dict[str, Any]:
+        """Those of its fields that decide which samples a trial draws, besides their size."""
+        return {name: getattr(self, name) for name in (*DATA_KEYS, "train_samples")}
+
+    @property
+    def method_settings(self) -> dict[str, Any]:
+        """The arguments of its augmentation other than the strength, such as the ``rate`` of ``noise_dropout``."""
+        return {
+            key.key.rpartition(".")[2]: getattr(self, name)
+            for name, key in METHOD_KEYS.items()
+            if key.only_for_method == self.method and self.parameter is None
+        }
 
     @property
     def level_name(self) -> str:
@@ -123,9 +209,16 @@ class Point(Model):
 SWEPT_KEYS = {name: key for name, key in declarations(Point).items() if isinstance(key, Swept)}
 MODEL_KEYS = tuple(name for name, key in SWEPT_KEYS.items() if key.role is Role.MODEL)
 CONDITION_KEYS = tuple(name for name, key in SWEPT_KEYS.items() if key.role is Role.CONDITION)
-THEORY_KEYS = ("features", "loss", *(name for name, key in SWEPT_KEYS.items() if not key.theory_applies))
+DATA_KEYS = tuple(name for name, key in SWEPT_KEYS.items() if key.role is Role.DATA)
+METHOD_KEYS = {name: key for name, key in SWEPT_KEYS.items() if key.only_for_method}
+AXIS_FIELDS = ("level", *(name for name, key in SWEPT_KEYS.items() if key.is_axis))
+# The fields that decide whether the theory covers a point.
+THEORY_KEYS = (
+    *("features", "loss", "input_dim", "spread", "power"),
+    *(name for name, key in SWEPT_KEYS.items() if not key.theory_applies),
+)
 # The fields in which points differ whose methods are not compared with each other. Each combination has its own charts.
-FACET_FIELDS = ("panel", *MODEL_KEYS, *CONDITION_KEYS, "corruption")
+FACET_FIELDS = ("panel", *MODEL_KEYS, *DATA_KEYS, *CONDITION_KEYS, "corruption")
 # The fields that together tell any two points of a run apart.
 SETTING_FIELDS = ("method", "level", *SWEPT_KEYS, "samples", "panel", "corruption")
 # Points that differ in one of these were not measured on the same samples.
@@ -135,3 +228,18 @@ SAMPLE_FIELDS = ("samples", *(name for name, key in SWEPT_KEYS.items() if key.ch
 def label_of(field: str) -> str:
     """The heading of a field's column in a typeset table."""
     return (field in SWEPT_KEYS and SWEPT_KEYS[field].label) or field.replace("_", " ")
+
+
+def key_of(field: str) -> str:
+    """Return the dotted key that sets a point's field, such as ``inputs.spread`` for ``spread``."""
+    return (field in SWEPT_KEYS and SWEPT_KEYS[field].key) or field
+
+
+def field_of(key: str) -> str:
+    """Return the field of a point that a dotted key sets. A field's own name is returned as it is."""
+    return next((name for name in SWEPT_KEYS if key_of(name) == key), key)
+
+
+def default_value(field: str) -> Any:
+    """Return the default of the key that sets a point's field."""
+    return default_of(key_of(field))

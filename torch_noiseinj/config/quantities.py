@@ -26,5 +26,7 @@ def on_clean(quantity: str) -> str:
 TRAIN_ERROR = "train_error"
 TEST_ERROR = quantity_of(ERROR)
 PREDICTED = (TEST_ERROR, TRAIN_ERROR)  # what the theory speaks of, and every measurement has
+# Two parts of the squared test error. The third is the noise of the labels.
+BIAS, VARIANCE = "bias", "variance"
 CONSTANT = "constant"  # the baseline that any useful model beats
 BASELINE_NAMES = (CONSTANT, "linear", "boosting")

@@ -64,16 +64,23 @@ def numbers(check: Callable[[str, Any], float], *, tunable: bool = False, whole:
     return BeforeValidator(lambda value, info: parse_numbers(str(info.field_name), value, check, tunable, whole))
 
 
-def names(key: str, *more: str) -> BeforeValidator:
+def is_dotted_name(name: Any) -> bool:
+    """Whether a key's value names a function to import, such as ``torch.tanh``, rather than a built-in choice."""
+    return isinstance(name, str) and "." in name
+
+
+def names(key: str, *more: str, importable: bool = False) -> BeforeValidator:
     """Return a pydantic validator for a key that takes one name or a list of them.
 
     Valid names are those registered for the key, the ``more`` ones, and any that the validation's context lists.
+    If ``importable``, so is any dotted name, such as ``torch.tanh``. It is not imported here.
     """
 
     def parse(value: Any, info: ValidationInfo) -> list[str]:
         chosen = _listed(key, value)
         for name in chosen:
-            check_choice(key, name, [*more, *choices_of(key), *(info.context or {}).get(key, ())])
+            if not (importable and is_dotted_name(name)):
+                check_choice(key, name, [*more, *choices_of(key), *(info.context or {}).get(key, ())])
         return list(dict.fromkeys(chosen))
 
     return BeforeValidator(parse)

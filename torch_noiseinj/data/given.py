@@ -5,18 +5,23 @@ from typing import ClassVar
 import numpy as np
 import torch
 
+from torch_noiseinj._util.checks import Array
+from torch_noiseinj._util.streams import Stream, numpy_stream
 from torch_noiseinj.config.data import SourceOptions
 from torch_noiseinj.data.dataset import Dataset, Preprocessing
 from torch_noiseinj.data.loading import load_arrays, load_bundled_table, load_table
 from torch_noiseinj.data.source import AllRows, Size, Split, register
-from torch_noiseinj.data.splits import GivenTestPart, Partitioned
+from torch_noiseinj.data.splits import MIN_TRAINING_ROWS, GivenTestPart, Partitioned
 from torch_noiseinj.data.target import class_numbers
+from torch_noiseinj.data.training_part import first_rows, with_noisy_values, with_wrong_classes
+
+_KEPT_ROWS, _LABEL_NOISE = (Stream.SUBSAMPLE, 1), (Stream.TRAIN, 1)  # their random streams
 
 
 class Given(Partitioned):
     """Base class of the sources that split a user's ``Dataset``. A subclass sets ``name`` and defines ``load``."""
 
-    keys: ClassVar[tuple[str, ...]] = (*Partitioned.keys, "data.group", "data.time")
+    keys: ClassVar[tuple[str, ...]] = (*Partitioned.keys, "data.group", "data.time", "train_samples", "label_noise")
 
     def __init__(self, options: SourceOptions, dataset: Dataset | None = None) -> None:
         """Load the data set, unless ``dataset`` gives one that is already in memory, and plan its splits."""
@@ -59,11 +64,31 @@ class Given(Partitioned):
         preprocessing = inputs.learn(self.options.data.scaling)
         return preprocessing, preprocessing.encode(inputs), torch.from_numpy(self.dataset.target.y[rows])
 
+    def check_settings(self) -> None:
+        """Refuse more training samples than a trial has, too few to tune on, or a share of wrong labels above 1."""
+        count, fewest = self.settings["train_samples"], max(MIN_TRAINING_ROWS, len(self.class_names or ()))
+        if count is not None and count > self.samples:
+            raise ValueError(f"train_samples={count} is more than the {self.samples:,} training rows of a trial")
+        if count is not None and count < fewest:
+            raise ValueError(f"train_samples={count} is too few to train and tune on; this data needs {fewest} or more")
+        if self.class_names and self.settings["label_noise"] > 1:
+            raise ValueError("label_noise is the share of training labels that get another class, so it is at most 1")
+
+    def _with_label_noise(self, y: Array, rng: np.random.Generator) -> Array:
+        """Return the training targets ``y`` with the noise that ``label_noise`` asks for."""
+        if self.class_names is None:
+            return with_noisy_values(y, self.settings["label_noise"], rng)
+        return with_wrong_classes(y, self.settings["label_noise"], len(self.class_names), rng)
+
     def split(self, seed: int, size: Size) -> Split:
         """Split the samples for this seed, and encode both parts with the statistics of the training part."""
         dataset = self.dataset
         train, test = self.rows(seed)
+        if (count := self.settings["train_samples"]) is not None:
+            train = first_rows(train, count, self.strata, numpy_stream(seed, *_KEPT_ROWS))
         preprocessing, x, y = self._learn_and_encode(train)
+        if self.settings["label_noise"]:
+            y = torch.from_numpy(self._with_label_noise(y.numpy(), numpy_stream(seed, *_LABEL_NOISE)))
         test_inputs = dataset.inputs if dataset.test is None else dataset.test.inputs
         y_test = dataset.target.y if dataset.test is None else dataset.test.y
         x_test = preprocessing.encode(test_inputs.take(test))

@@ -1,19 +1,20 @@
 """What a data source gives: the training and the test part for a seed."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
 from torch_noiseinj.config.data import SourceOptions
+from torch_noiseinj.config.points import DATA_KEYS, default_value
 from torch_noiseinj.data.dataset import Preprocessing
 from torch_noiseinj.metrics import Task
 from torch_noiseinj.samples.batches import Form
 from torch_noiseinj.samples.partitions import Units
-from torch_noiseinj.teacher import Teacher
 
 DEFAULT_WIDTH = 500  # the number of features, unless num_features is set
 
@@ -66,6 +67,7 @@ class Source:
     default_width: ClassVar[int | None] = DEFAULT_WIDTH  # the number of features, unless num_features is set
     # Digits of an error beyond this many decimals are rounding. None if the targets may have any size.
     decimals: ClassVar[int | None] = None
+    has_teacher: ClassVar[bool] = False  # whether it is the Gaussian data with a teacher that the theory describes
     saves_model: ClassVar[bool] = False  # whether a run saves a model, which needs ``all_rows``
 
     task: Task
@@ -91,14 +93,16 @@ class Source:
     def __init__(self, options: SourceOptions) -> None:
         self.options = options
         self.test_rows = options.test_samples
+        self.settings: dict[str, Any] = {name: default_value(name) for name in (*DATA_KEYS, "train_samples")}
 
-    @classmethod
-    def teacher(cls, options: SourceOptions) -> Teacher | None:
-        """Return the teacher that labels the samples, or ``None`` if there is none.
+    def at(self, settings: Mapping[str, Any]) -> Self:
+        """Return this source with a point's ``data_settings``, such as its label noise. The samples are not copied."""
+        varied = copy.copy(self)
+        varied.settings = {**self.settings, **settings}
+        return varied
 
-        Return one only if the inputs are standard Gaussian, because the theory is then applied.
-        """
-        return None
+    def check_settings(self) -> None:
+        """Raise ``ValueError`` if the ``settings`` do not suit this data."""
 
     @classmethod
     def title(cls, options: SourceOptions) -> str:

@@ -1,11 +1,15 @@
 """The data sources that generate their samples."""
 
+import dataclasses
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from torch_noiseinj import theory
 from torch_noiseinj._util.checks import count_from_ratio, required
 from torch_noiseinj._util.devices import CPU
+from torch_noiseinj._util.instantiation import import_function
 from torch_noiseinj._util.streams import Stream, numpy_stream, torch_stream
 from torch_noiseinj.config.data import SourceOptions
 from torch_noiseinj.data.source import Size, Source, Split, register
@@ -14,31 +18,62 @@ from torch_noiseinj.teacher import Teacher
 # torch draws normal numbers in blocks of this size. With whole blocks, the label noise of a smaller training part is
 # the start of that of a larger one.
 _NORMAL_BLOCK = 16
+_SECOND_TRAINING_PART = (Stream.TRAIN, 2)  # its random stream
+
+
+FUNCTION = "function"  # the name of the teacher whose function the user gives
+
+
+def built_in_teacher(name: str) -> Teacher:
+    """Return the teacher of that name, without label noise."""
+    try:
+        return Teacher(name)
+    except ValueError as error:
+        raise ValueError(f"{error}. For any other, set teacher=function teacher.function=DOTTED.NAME") from None
+
+
+def with_label_noise(teacher: Teacher, flip_prob: float, noise_std: float) -> Teacher:
+    """Return the teacher with that noise on its labels. If the noise does not suit it, the error names the key."""
+    try:
+        return dataclasses.replace(teacher, flip_prob=flip_prob, noise_std=noise_std)
+    except ValueError as error:
+        raise ValueError(f"teacher.{error}") from None
 
 
 @register
 class Synthetic(Source):
-    """The paper's data: standard Gaussian inputs, labelled by a teacher that reads one direction."""
+    """Gaussian inputs, labelled by a teacher that reads one direction of them. By default this is the paper's data."""
 
     name = "synthetic"
-    keys = ("input_dim", "samples_per_dim", "teacher", "test_samples", "formulation", "solver", "equivalence", "panels")
+    keys = (
+        *("input_dim", "samples_per_dim", "inputs", "teacher", "test_samples", "formulation", "solver"),
+        *("equivalence", "bias_variance", "map_axes", "panels"),
+    )
+    has_teacher = True
     intercept = False
     default_width = None
     decimals = 14
 
-    def __init__(self, options: SourceOptions) -> None:
+    def __init__(self, options: SourceOptions, teacher: Teacher | None = None) -> None:
+        """Make the teacher that the options name, unless a caller in Python passes one."""
         super().__init__(options)
         options.data.refuse_unused((), f"data={self.name}")
-        self.task = "classification" if self.teacher(options).classifies else "regression"
+        if teacher is None and options.teacher.function is not None:
+            teacher = Teacher(import_function("teacher.function", options.teacher.function))
+        self.clean_teacher = with_label_noise(teacher or built_in_teacher(options.teacher.name), 0.0, 0.0)
+        self.task = "classification" if self.clean_teacher.classifies else "regression"
 
-    @classmethod
-    def teacher(cls, options: SourceOptions) -> Teacher:
-        return Teacher(**options.teacher.model_dump())
+    @property
+    def teacher(self) -> Teacher:
+        """The teacher, with the label noise of the present ``settings``."""
+        return with_label_noise(self.clean_teacher, self.settings["flip_prob"], self.settings["noise_std"])
+
+    def check_settings(self) -> None:
+        with_label_noise(self.clean_teacher, self.settings["flip_prob"], self.settings["noise_std"])
 
     @classmethod
     def title(cls, options: SourceOptions) -> str:
-        noise = [f"{key}={value:g}" for key, value in options.teacher if key != "name" and value]
-        return ", ".join([f"teacher={options.teacher.name}", *noise])
+        return f"teacher={options.teacher.function or options.teacher.name}"
 
     def sizes(self, input_dim: int | None, samples_per_dim: list[float] | None) -> list[Size]:
         """Return a size for each ratio in ``samples_per_dim``, all with ``input_dim`` inputs."""
@@ -48,15 +83,40 @@ class Synthetic(Source):
             for ratio in required("samples_per_dim", samples_per_dim)
         ]
 
+    def _scales_and_direction(self, seed: int, inputs: int) -> tuple[Tensor | None, Tensor]:
+        """Return the inputs' standard deviations, or ``None`` if all are 1, and the teacher's vector for the trial.
+
+        The vector is for the standardised inputs, and has the length 1. With equal variances it points in a random
+        direction. Otherwise each input has its fixed share of the signal, with a random sign.
+        """
+        direction = torch.from_numpy(numpy_stream(seed, Stream.TEACHER).standard_normal(inputs))
+        spread, power, alignment = (self.settings[name] for name in ("spread", "power", "alignment"))
+        if (spread, power) == (1, 0):
+            return None, direction / direction.norm()
+        variances = theory.input_variances(inputs, spread, power)
+        shares = torch.from_numpy(theory.signal_shares(variances, alignment))
+        return torch.from_numpy(variances).sqrt(), direction.sign() * shares.sqrt()
+
+    def _draw(self, seed: int, stream: tuple[int, ...], count: int, inputs: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Draw ``count`` samples from a random stream. Return their inputs, their labels and the teacher's scores."""
+        scales, direction = self._scales_and_direction(seed, inputs)
+        x = torch.from_numpy(numpy_stream(seed, *stream).standard_normal((count, inputs)))
+        scores = functional.pad(x @ direction, (0, -count % _NORMAL_BLOCK))
+        labels = self.teacher(scores, torch_stream(CPU, seed, *stream, 1))
+        return x if scales is None else x.mul_(scales), labels[:count, None], scores[:count, None]
+
     def split(self, seed: int, size: Size) -> Split:
         """Draw a teacher's direction, and training and test samples that it labels."""
-        teacher = self.teacher(self.options)
-        direction = torch.from_numpy(numpy_stream(seed, Stream.TEACHER).standard_normal(size.inputs))
-        direction /= direction.norm()
+        x, y, _ = self._draw(seed, (Stream.TRAIN,), size.samples, size.inputs)
+        x_test, y_test, _ = self._draw(seed, (Stream.TEST,), self.options.test_samples, size.inputs)
+        return Split(x, y, x_test, y_test, self._scales_and_direction(seed, size.inputs)[1])
 
-        def draw(stream: Stream, count: int) -> tuple[Tensor, Tensor]:
-            x = torch.from_numpy(numpy_stream(seed, stream).standard_normal((count, size.inputs)))
-            scores = functional.pad(x @ direction, (0, -count % _NORMAL_BLOCK))
-            return x, teacher(scores, torch_stream(CPU, seed, stream, 1))[:count, None]
+    def second_split(self, seed: int, size: Size) -> Split:
+        """Return the trial's split with an independent training part, and with the test labels' means as targets.
 
-        return Split(*draw(Stream.TRAIN, size.samples), *draw(Stream.TEST, self.options.test_samples), direction)
+        Those means are the labels without their noise. Fits on both splits measure a method's bias and variance.
+        """
+        x, y, _ = self._draw(seed, _SECOND_TRAINING_PART, size.samples, size.inputs)
+        x_test, _, scores = self._draw(seed, (Stream.TEST,), self.options.test_samples, size.inputs)
+        clean_labels = self.clean_teacher(scores.flatten(), torch_stream(CPU, seed, Stream.TEST, 1))[:, None]
+        return Split(x, y, x_test, (1 - 2 * self.settings["flip_prob"]) * clean_labels)

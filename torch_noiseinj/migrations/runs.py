@@ -86,12 +86,32 @@ def _outdated_by(config: Json, cross_validates: bool) -> str | None:
     return CROSS_VALIDATION if cross_validates else LABEL_NOISE if config["teacher"]["noise_std"] else None
 
 
+def _with_label_noise(point: Json, config: Json) -> Json:
+    """Return a point with its run's label noise, which format 3 has in every point, since it can be a list."""
+    return point | {key: config["teacher"][key] for key in ("flip_prob", "noise_std")}
+
+
+def _predictions_to_3(predictions: Json, config: Json) -> Json:
+    """Convert a run's predictions from format 2, in which the winner map always had the same two axes."""
+    for stored_map in filter(None, [*predictions["strength_maps"], predictions["winner_map"]]):
+        stored_map["point"] = _with_label_noise(stored_map["point"], config)
+    if winner_map := predictions["winner_map"]:
+        for axis, field in (("x", "features_per_sample"), ("y", "samples_per_dim")):
+            winner_map |= {f"{axis}_axis": field, axis: winner_map.pop(field)}
+    return predictions
+
+
 def _run_to_3(run: Json) -> Json:
     """Convert a run's record from format 2 to 3, and mark it if today's trials would be computed differently."""
     tunes_in_trials = any(None in (point["level"], point["ridge"]) for point in run["points"])
     outdated_by = _outdated_by(run["config"], cross_validates=run["data"]["own_size"] or tunes_in_trials)
     if not run.pop("judged_finite", False):  # it may lack the predictions for its own size, so they are made anew
         run["predictions"] = None
+    run["predictions"] = run["predictions"] and _predictions_to_3(run["predictions"], run["config"])
+    run["points"] = [_with_label_noise(point, run["config"]) for point in run["points"]]
+    if "teacher.name" in run["data"]["settings"]:  # the reports now take the label noise from the points
+        name = run["config"]["teacher"]["name"]
+        run["data"] |= {"title": f"teacher={name}", "settings": {"teacher.name": name}}
     return run | {"config": _config_to_3(run["config"]), "outdated_by": outdated_by}
 
 
@@ -99,6 +119,7 @@ def _trial_to_3(trial: Json) -> Json:
     """Convert a trial's record from format 2 to 3, and mark it if it would be computed differently today."""
     cross_validates = any(measurement.get("estimate") is not None for measurement in trial["measurements"])
     outdated_by = _outdated_by(trial["config"], cross_validates)
+    trial["points"] = trial["points"] and [_with_label_noise(point, trial["config"]) for point in trial["points"]]
     return trial | {"config": _config_to_3(trial["config"]), "outdated_by": outdated_by}
 
 

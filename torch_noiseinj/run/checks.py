@@ -20,7 +20,8 @@ from torch_noiseinj.store.configuration import Config
 def _kind_of_fit(point: Point) -> tuple[Any, ...]:
     """Return the settings that decide whether a point can be trained, so that only one of a kind is checked."""
     regularisation = point.copies == math.inf, point.level is None, point.ridge is None, point.ridge == 0
-    return *point.values(MODEL_KEYS), point.method, point.formulation, point.samples, point.condition, *regularisation
+    method = point.method, point.formulation, point.test_copies, point.plain_at_zero
+    return *point.values(MODEL_KEYS), *method, point.samples, point.condition, *regularisation
 
 
 def _check_inputs(procedure: Procedure, point: Point) -> None:
@@ -87,7 +88,7 @@ def _check_trainable(source: Source, procedure: Procedure, point: Point) -> None
             "test_std and corruptions would fill in the zeros of sparse inputs, such as bags of words; leave them out"
         )
     for level in procedure.levels(point):
-        if (augmentation := procedure.augmentation(point.method, level)) is not None:
+        if (augmentation := procedure.augmentation(point, level)) is not None:
             _check_augmentation(source, procedure, point, augmentation)
     if procedure.validates(point) and (procedure.tuning.folds or 0) > point.samples:
         raise ValueError(
@@ -99,6 +100,8 @@ def check_trials(config: Config, source: Source, procedure: Procedure, points: l
     """Refuse points that cannot be trained or scored, before any trial starts."""
     for group in group_by(points, _kind_of_fit).values():
         _check_trainable(source, procedure, group[0])
+    if config.diagnostics.bias_variance and not any(point.loss == SQUARED.name for point in points):
+        raise ValueError("bias_variance=true divides the squared error into its parts, so it needs loss=squared")
     if not source.is_sparse:
         check_size(config, procedure, points, source.outputs)
     if procedure.metric.needs_every_class:

@@ -24,6 +24,7 @@ from torch_noiseinj.probe import FrozenFeatures
 from torch_noiseinj.report.render import render
 from torch_noiseinj.run.best_model import fit_model
 from torch_noiseinj.run.experiment import Experiment, finish, measure, prepare
+from torch_noiseinj.run.passed_functions import named_activations, synthetic_source
 from torch_noiseinj.run.passed_samples import Keys, array_source, table_source, train_and_test
 from torch_noiseinj.run.result import Result
 from torch_noiseinj.run.user_code import PassedObjects
@@ -43,6 +44,18 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple | range):
         return [_plain(item) for item in value]
     return str(value) if isinstance(value, Path | torch.device) else value
+
+
+def _nested(keys: Keys) -> Keys:
+    """Return the keys with dotted ones moved into their groups, so that ``**{"noise.std": 1}`` works too."""
+    tree = {key: value for key, value in keys.items() if "." not in key}
+    for key in keys.keys() - tree.keys():
+        group, _, name = key.partition(".")
+        earlier = tree.get(group, {})
+        if not isinstance(earlier, Mapping):  # a teacher, given by its name or as a function
+            earlier = {"name" if isinstance(earlier, str) else "function": earlier}
+        tree[group] = _nested({**earlier, name: keys[key]})
+    return tree
 
 
 def _feature_choice(features: Any) -> tuple[str, Network | None]:
@@ -85,13 +98,15 @@ def _user_methods(methods: Any) -> dict[str, Any]:
 def _fit_best_model(experiment: Experiment, results: Results) -> SavedModel:
     """Fit the recommended setting on all samples. ``Result.best`` calls this when it is first read."""
     config, source, procedure, _ = experiment
+    if not source.saves_model:
+        raise ValueError("a run on synthetic data has no model to keep, since each trial draws a problem of its own")
     with full_precision(procedure.device), torch.no_grad():
         return fit_model(best_point(results), source, procedure, config.schedule.seed, {})
 
 
 @forgiving_output()
 def compare(
-    x: Any,
+    x: Any = None,
     y: Any = None,
     methods: Any = None,
     *,
@@ -108,6 +123,7 @@ def compare(
             may name a column. A matrix is standardised, and bytes shaped like images are scaled to [0, 1], unless a
             network of yours reads them. ``data="images"`` or ``data="arrays"`` settles which they are.
             Sparse matrices, and texts as bags of words, get a linear model unless ``features`` says otherwise.
+            Without ``x``, it runs the synthetic problem, with the same defaults as the command.
         methods: A dict from names to augmentations, in which a list of strengths is tuned; or a list of the names of
             built-in methods. Plain ridge, ``"none"``, is always there.
         features: ``"random"``, ``"identity"``, ``"pretrained"``, a ``FrozenFeatures``, or a module or function.
@@ -115,7 +131,8 @@ def compare(
         corruptions: A dict from names to augmentations of the test inputs. Each is tuned for, and scored, apart.
         groups: A label for each sample. Those with the same one stay on one side of every split.
         keys: Any other key of the command line, such as ``test_std=[0, 1]``, ``trials=5``, ``seed=0``, ``copies=8``,
-            ``data={"max_rows": 500}``, or ``out="runs/mine"`` to keep the run and its reports.
+            ``data={"max_rows": 500}``, or ``out="runs/mine"`` to keep the run and its reports. ``activation`` may be
+            a function. Without ``x``, ``teacher`` may be a name, a function or a ``Teacher``.
     """
     methods = [methods] if isinstance(methods, str) else methods
     user_methods, corruptions = _user_methods(methods), dict(corruptions or {})
@@ -123,21 +140,34 @@ def compare(
         raise ValueError(f"{min(shared)!r} names both a method and a corruption; rename one of them")
     if isinstance(keys.get("data"), str):
         keys["data"] = {"name": keys["data"]}
-    keys = _plain(keys)
+    keys, activations = _nested(_plain(keys)), dict[str, Any]()
+    if "activation" in keys:
+        keys["activation"], activations = named_activations(keys["activation"])
 
-    train, test = train_and_test(x, y, test, groups)
-    is_linear = features is None and (is_sparse(train.x) or are_texts(train.x))
-    name, network = _feature_choice("identity" if is_linear else features)
-    if isinstance(train.x, pd.DataFrame) or (are_texts(train.x) and network is None and name != "pretrained"):
-        tree, make_source = table_source(train, test, keys.get("data", {}))
+    if x is None:
+        if (
+            not (y is None and test is None and groups is None)
+            or keys.get("data", {}).get("name", "synthetic") != "synthetic"
+        ):
+            raise ValueError("without the inputs x, compare runs the synthetic problem, and takes no other data")
+        name, network = _feature_choice(features)
+        tree, make_source = synthetic_source(keys.pop("teacher", "sign"))
     else:
-        tree, make_source = array_source(train, test, name, network, keys.get("data", {}).get("name"))
+        if not isinstance(keys.get("teacher", {}), Mapping):
+            raise ValueError("teacher makes the labels of the synthetic problem, so it cannot be given together with x")
+        train, test = train_and_test(x, y, test, groups)
+        is_linear = features is None and (is_sparse(train.x) or are_texts(train.x))
+        name, network = _feature_choice("identity" if is_linear else features)
+        if isinstance(train.x, pd.DataFrame) or (are_texts(train.x) and network is None and name != "pretrained"):
+            tree, make_source = table_source(train, test, keys.get("data", {}))
+        else:
+            tree, make_source = array_source(train, test, name, network, keys.get("data", {}).get("name"))
     custom, objects = _custom_methods(user_methods | corruptions)
     tree |= {"features": name, "custom": custom, "corruptions": list(corruptions)}
     if methods is not None:
         tree["methods"] = list(dict.fromkeys(["none", *methods]))
     config = parse_config(merged(tree, keys))
-    experiment = prepare(config, lambda: make_source(config.source), PassedObjects(objects, network))
+    experiment = prepare(config, lambda: make_source(config.source), PassedObjects(objects, network, activations))
     if unused := keys_without_effect(config, flatten(keys)):
         warn(f"this run has nothing that {', '.join(unused)} would change: no method, model or data in it uses that")
 

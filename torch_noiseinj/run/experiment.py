@@ -15,6 +15,7 @@ from torch_noiseinj.config.points import Point
 from torch_noiseinj.config.run import Schedule
 from torch_noiseinj.data import Source
 from torch_noiseinj.data.model_file import MODEL
+from torch_noiseinj.data.synthetic import built_in_teacher
 from torch_noiseinj.report.render import main_files
 from torch_noiseinj.run.best_model import save_best_model
 from torch_noiseinj.run.checks import check_trials
@@ -25,8 +26,9 @@ from torch_noiseinj.run.predict import predict
 from torch_noiseinj.run.procedure import Procedure
 from torch_noiseinj.run.publish import publish, tensorboard_hint
 from torch_noiseinj.run.schedule import do_trials, trial_seed
+from torch_noiseinj.run.theory_at import Theory
 from torch_noiseinj.run.trial import Trials
-from torch_noiseinj.run.user_code import PassedObjects
+from torch_noiseinj.run.user_code import PassedObjects, function_fingerprint
 from torch_noiseinj.store.configuration import Config
 from torch_noiseinj.store.folder import Store
 from torch_noiseinj.store.identity import Work, identity
@@ -74,7 +76,10 @@ def prepare(
     if config.schedule.trials:
         procedure = procedure.with_shared_folds(source, points)
         check_trials(config, source, procedure, points)
-    user_code = config.user_code.model_copy(update={"fingerprints": _fingerprints(procedure, points)})
+    fingerprints = _fingerprints(procedure, points)
+    if procedure.theory is not None and config.source.teacher.function is not None:
+        fingerprints["teacher"] = function_fingerprint(procedure.theory.teacher)
+    user_code = config.user_code.model_copy(update={"fingerprints": fingerprints})
     return Experiment(replace(config, user_code=user_code), source, procedure, points)
 
 
@@ -94,7 +99,7 @@ def measure(
         print(line)
     for caution in record.data.cautions:
         warn(caution)
-    record = with_predictions(record)
+    record = with_predictions(record, procedure.theory)
     trials = Trials.of(source, procedure, config.diagnostics, record.points)
     try:
         with full_precision(procedure.device):
@@ -128,7 +133,7 @@ def run(config: Config, choices: dict[str, str] | None = None, runs: Path = RUNS
     Return the score that a Hydra sweeper optimises, which the key ``objective`` chooses.
     """
     experiment = prepare(config)
-    if config.reporting.objective == "estimated" and config.teacher is not None:
+    if config.reporting.objective == "estimated" and config.is_synthetic:
         raise ValueError("objective=estimated is the cross-validated score, so it needs data of your own")
     out, work = config.schedule.out, Work(experiment.config, experiment.source.digest, experiment.procedure.folds)
     store = Store(Path(out).expanduser() if out else default_folder(work, runs))
@@ -158,8 +163,13 @@ def _write_splits(store: Store, source: Source, schedule: Schedule) -> None:
             store.outputs.write({SPLITS: csv_text(splits.to_dict("records")).encode()})
 
 
-def with_predictions(record: RunRecord) -> RunRecord:
-    """Return the record with the theory's predictions, which are made only if it has none yet."""
+def with_predictions(record: RunRecord, theory: Theory | None = None) -> RunRecord:
+    """Return the record with the theory's predictions, which are made only if it has none yet.
+
+    ``theory`` is needed only if the run has a teacher or an activation of the user's, which are never imported here.
+    """
     if record.predictions is not None:
         return record
-    return record.model_copy(update={"predictions": predict(record, record.config.teacher, record.config.reporting)})
+    if theory is None and record.config.is_synthetic:
+        theory = Theory(built_in_teacher(record.config.source.teacher.name))
+    return record.model_copy(update={"predictions": predict(record, theory)})

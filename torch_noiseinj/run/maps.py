@@ -1,32 +1,33 @@
-"""The maps that the theory draws with ``maps=N``: the error over strength and ridge, and the winner over sizes."""
+"""The maps that the theory draws with ``maps=N``: the error over strength and ridge, and the winner over two keys."""
 
 import math
 
 import numpy as np
 
+from torch_noiseinj._util.checks import Array, required
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.augment import AUGMENTATIONS
-from torch_noiseinj.config.points import Point
+from torch_noiseinj.config.points import SWEPT_KEYS, Point, key_of
+from torch_noiseinj.config.run import Reporting
+from torch_noiseinj.features import Identity
 from torch_noiseinj.losses import SQUARED
-from torch_noiseinj.run.theory_at import predicted_at, tuned_at
-from torch_noiseinj.store.coverage import why_no_theory
+from torch_noiseinj.run.theory_at import Theory, with_sizes
 from torch_noiseinj.store.records import StrengthMap, WinnerMap
-from torch_noiseinj.teacher import Teacher
 
 # A strength map spans at least these ranges, and more where that is needed to show the optimum with a margin.
 _LARGEST_STRENGTH, _STRENGTH_MARGIN = 3, 1.5
 _SMALLEST_RIDGE, _LARGEST_RIDGE, _RIDGE_MARGIN = 1e-4, 100, 10
 _SHARE_OF_BOUND = 0.95  # a bounded strength stops short of its bound, at which nothing of a sample is left
-# The ranges of the winner map.
-_FEATURES_PER_SAMPLE, _SAMPLES_PER_DIM = (0.1, 10), (0.25, 16)
+_USUAL_AXES = ["features_per_sample", "samples_per_dim"]  # of the winner map
+_USUAL_LINEAR_AXES = ["alignment", "samples_per_dim"]  # for a linear model, whose width cannot vary
 
 
-def map_centres(points: list[Point]) -> dict[str, Point]:
+def _centres(points: list[Point], theory: Theory) -> dict[str, Point]:
     """Return, for plain ridge and each method that the theory covers, the point whose settings its maps take.
 
     That is the method's first point, with both its strength and its ridge set to be tuned.
     """
-    covered = [point for point in points if point.loss == SQUARED.name and not why_no_theory(point.setup)]
+    covered = [point for point in points if point.loss == SQUARED.name and not theory.why_not_covered(point)]
     groups = group_by(covered, lambda point: point.method)
     if groups.keys() <= {"none"}:
         return {}
@@ -36,35 +37,81 @@ def map_centres(points: list[Point]) -> dict[str, Point]:
     }
 
 
-def strength_map(point: Point, teacher: Teacher, size: int) -> StrengthMap:
+def _strength_map(point: Point, theory: Theory, size: int) -> StrengthMap:
     """Predict a method's test error on a grid of ``size`` strengths by ``size`` ridges."""
-    best, bound = tuned_at(point, teacher, {}), AUGMENTATIONS[point.method].level_bound
-    strongest = _SHARE_OF_BOUND * bound if bound < math.inf else max(_LARGEST_STRENGTH, _STRENGTH_MARGIN * best.level)
+    best, bound = theory.tuned(point, {}), AUGMENTATIONS[point.method].level_bound
+    level, ridge = float(best["level"]), float(best["ridge"])
+    strongest = _SHARE_OF_BOUND * bound if bound < math.inf else max(_LARGEST_STRENGTH, _STRENGTH_MARGIN * level)
     levels = np.linspace(0, strongest, size)
-    ridges = np.geomspace(_SMALLEST_RIDGE, max(_LARGEST_RIDGE, _RIDGE_MARGIN * best.ridge), size)
-    errors = predicted_at(point, teacher, {"level": levels, "ridge": ridges[:, None]}).test_error
+    ridges = np.geomspace(_SMALLEST_RIDGE, max(_LARGEST_RIDGE, _RIDGE_MARGIN * ridge), size)
     return StrengthMap(
         point=point,
         levels=levels.tolist(),
         ridges=ridges.tolist(),
-        errors=errors.tolist(),
-        best_level=best.level,
-        best_ridge=best.ridge,
-        best_error=best.test_error,
+        errors=theory.predicted(point, {"level": levels, "ridge": ridges[:, None]})["test_error"].tolist(),
+        best_level=level,
+        best_ridge=ridge,
+        best_error=float(best["test_error"]),
         samples=point.samples,
     )
 
 
-def winner_map(centres: dict[str, Point], teacher: Teacher, size: int) -> WinnerMap:
-    """Predict each tuned method's test error on a grid of ``size`` model sizes by ``size`` training sizes."""
-    widths, samples = np.geomspace(*_FEATURES_PER_SAMPLE, size), np.geomspace(*_SAMPLES_PER_DIM, size)
+def _axis_values(axis: str, size: int, points: list[Point]) -> Array:
+    """Return up to ``size`` values along an axis of the map: its key's usual range, widened to the ``points``."""
+    span = required(axis, SWEPT_KEYS[axis].span)
+    values = [getattr(point.as_asked(), axis) for point in points]
+    values = [value for value in values if value is not None and value < math.inf and (value or span.low <= 0)]
+    low, high = min([span.low, *values]), max([span.high, *values])
+    grid = np.geomspace(low, high, size) if span.is_logarithmic else np.linspace(low, high, size)
+    return np.unique(grid.round()) if span.is_whole else grid
+
+
+def _check_axis(axis: str, centres: dict[str, Point]) -> None:
+    """Refuse an axis of the winner map along which nothing would change."""
+    point, method = next(iter(centres.values())), SWEPT_KEYS[axis].only_for_method
+    if point.features == Identity.name and axis in ("features_per_sample", "num_features"):
+        raise ValueError(f"map_axes cannot have {axis} with features=identity, whose features are the inputs")
+    if method and method not in centres:
+        raise ValueError(f"map_axes has {key_of(axis)}, so methods must have {method}")
+
+
+def _winner_map(centres: dict[str, Point], theory: Theory, axes: dict[str, Array]) -> WinnerMap:
+    """Predict each tuned method's test error on the grid that the values of two ``axes`` span."""
+    (x_axis, x), (y_axis, y) = axes.items()
+    errors = {}
+    for method, point in centres.items():
+        changes = with_sizes(point, {x_axis: x, y_axis: y[:, None]})
+        if "ridge" in axes:  # then only the strength is left to tune
+            point = point.model_copy(update={"ridge_tuned": False})
+        ask = theory.predicted if method == "none" and "ridge" in axes else theory.tuned
+        grid = ask(point, changes)["test_error"]
+        errors[method] = [[None if math.isnan(error) else error for error in row] for row in grid.tolist()]
     centre = list(centres.values())[-1]
-    counts = np.maximum(samples * centre.input_dim, 1).round()
-    grid = {"features_per_sample": widths, "samples_per_dim": samples[:, None], "samples": counts[:, None]}
     return WinnerMap(
         point=centre,
+        x_axis=x_axis,
+        y_axis=y_axis,
+        x=x.tolist(),
+        y=y.tolist(),
+        errors=errors,
         input_dim=centre.input_dim,
-        features_per_sample=widths.tolist(),
-        samples_per_dim=samples.tolist(),
-        errors={method: tuned_at(point, teacher, grid).test_error.tolist() for method, point in centres.items()},
     )
+
+
+def predicted_maps(
+    points: list[Point], theory: Theory, reporting: Reporting
+) -> tuple[list[StrengthMap], WinnerMap | None]:
+    """Return a strength map for each method and the winner map, if the keys ``maps`` or ``map_axes`` ask for them."""
+    size = reporting.map_cells
+    centres = _centres(points, theory) if size else {}
+    if reporting.map_axes and not centres:
+        raise ValueError("map_axes needs a method other than none that the theory covers, with loss=squared")
+    if not centres:
+        return [], None
+    is_linear = centres["none"].features == Identity.name
+    fields = reporting.map_axes or (_USUAL_LINEAR_AXES if is_linear else _USUAL_AXES)
+    for axis in fields:
+        _check_axis(axis, centres)
+    axes = {axis: _axis_values(axis, size, points if reporting.map_axes else []) for axis in fields}
+    strength_maps = [_strength_map(point, theory, size) for method, point in centres.items() if method != "none"]
+    return strength_maps, _winner_map(centres, theory, axes)

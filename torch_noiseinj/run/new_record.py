@@ -4,7 +4,6 @@ import contextlib
 import os
 from pathlib import Path
 
-from torch_noiseinj._util.schema import flatten
 from torch_noiseinj.config.points import Point
 from torch_noiseinj.data import Source
 from torch_noiseinj.losses import LOSSES
@@ -36,11 +35,12 @@ def _noise_cautions(points: list[Point], spread: float) -> list[str]:
 
 def new_record(config: Config, source: Source, procedure: Procedure, points: list[Point], folder: Path) -> RunRecord:
     """Return the record of a run that is about to start in ``folder``. It has no predictions yet."""
+    teacher = config.source.teacher
     data = DataRecord(
         title=source.title(config.source),
         task=source.task,
         description=list(source.description),
-        settings=flatten({"teacher": config.source.teacher.model_dump()}) if "teacher" in source.keys else {},
+        settings={"teacher.name": teacher.function or teacher.name} if config.is_synthetic else {},
         own_size="samples_per_dim" not in source.keys,
         overlap=source.overlap,
         decimals=source.decimals,
@@ -48,6 +48,7 @@ def new_record(config: Config, source: Source, procedure: Procedure, points: lis
         location=_relative_path(source.path, folder),
         test_location=_relative_path(source.test_path, folder),
         training_share=source.training_share,
+        training_rows=0 if config.is_synthetic else source.samples,
         test_rows=source.test_rows,
         rows_per_unit=source.rows_per_unit,
         test_blocks=source.test_blocks,

@@ -2,21 +2,21 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torch_noiseinj._util.checks import count_from_ratio, required
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.config.files import default_of
-from torch_noiseinj.config.points import CONDITION_KEYS, MODEL_KEYS, Point
+from torch_noiseinj.config.points import CONDITION_KEYS, DATA_KEYS, METHOD_KEYS, MODEL_KEYS, Point, key_of
 from torch_noiseinj.config.quantities import ERROR
 from torch_noiseinj.config.types import MAX_POINTS, TUNED
 from torch_noiseinj.data import Source
-from torch_noiseinj.features import FEATURE_MAPS, feature_settings
+from torch_noiseinj.features import FEATURE_MAPS, Identity, feature_settings
 from torch_noiseinj.run.procedure import Procedure
-from torch_noiseinj.run.theory_at import with_best_values
+from torch_noiseinj.run.theory_at import Theory, kind_of_question
 from torch_noiseinj.store.configuration import Config
-from torch_noiseinj.store.coverage import theory_tunes, why_no_theory
+from torch_noiseinj.store.coverage import theory_tunes
 
 Fields = dict[str, Any]  # some of a point's fields, or a panel's lists of values by their keys
 
@@ -35,14 +35,20 @@ def _models(lists: Fields) -> Iterator[Fields]:
         unused = feature_settings() - set(FEATURE_MAPS[features].settings)
         fixed = {key: None if isinstance(default_of(key), str) else default_of(key) for key in unused}
         varied = [key for key in MODEL_KEYS if key != "features" and key not in unused]
-        for values in itertools.product(*(_values(lists, key) for key in varied)):
-            yield {"features": features} | fixed | dict(zip(varied, values, strict=True))
+        for settings in _combinations(lists, varied):
+            yield {"features": features} | fixed | settings
+
+
+def _combinations(lists: Fields, fields: Iterable[str]) -> Iterator[Fields]:
+    """Yield each combination of the values that one panel's lists give some fields of a point."""
+    fields = list(fields)
+    for values in itertools.product(*(_values(lists, key_of(name)) for name in fields)):
+        yield dict(zip(fields, values, strict=True))
 
 
 def _conditions(config: Config, lists: Fields) -> Iterator[Fields]:
     """Yield each way in which the test inputs are treated: every strength of test noise, then every corruption."""
-    for values in itertools.product(*(_values(lists, key) for key in CONDITION_KEYS)):
-        yield dict(zip(CONDITION_KEYS, values, strict=True))
+    yield from _combinations(lists, CONDITION_KEYS)
     yield from ({"corruption": name} for name in config.user_code.corruptions)
 
 
@@ -51,6 +57,17 @@ def _custom_fields(config: Config, procedure: Procedure, method: str) -> Fields:
     if (entry := config.user_code.entries().get(method)) is None:
         return {}
     return {"parameter": entry.parameter or "", "plain_at_zero": procedure.user_objects.custom[method].get(0.0) is None}
+
+
+def _method_variants(config: Config, lists: Fields, method: str) -> Iterator[Fields]:
+    """Yield each combination of ``test_copies`` and of the settings that only this method has, besides its strength."""
+    if method == "none":
+        yield {"test_copies": 0}
+        return
+    is_built_in = method not in config.user_code.custom
+    settings = [name for name, key in METHOD_KEYS.items() if key.only_for_method == method and is_built_in]
+    for variant in _combinations(lists, [*settings, "test_copies"]):
+        yield variant | {"plain_at_zero": not any(variant[name] for name in settings)}
 
 
 def _treatments(config: Config, procedure: Procedure, lists: Fields) -> Iterator[Fields]:
@@ -62,8 +79,10 @@ def _treatments(config: Config, procedure: Procedure, lists: Fields) -> Iterator
             copies = [math.inf] if formulation == "limiting" else _values(lists, "copies")
         elif formulation == "limiting" and "augmented" in lists["formulation"]:
             continue  # without copies the two are the same
-        for level, count, ridge in itertools.product(levels, copies, _values(lists, "ridge")):
+        ridges, variants = _values(lists, "ridge"), _method_variants(config, lists, method)
+        for variant, level, count, ridge in itertools.product(variants, levels, copies, ridges):
             yield {
+                **variant,
                 "method": method,
                 "formulation": formulation,
                 "copies": count,
@@ -83,8 +102,11 @@ def _sizes(lists: Fields, source: Source, procedure: Procedure, features: str) -
     widths = lists["num_features"]
     if widths is None and lists["features_per_sample"] is None and source.default_width:
         widths = [source.default_width]
-    for inputs, samples, samples_per_dim in source.sizes(lists["input_dim"], lists["samples_per_dim"]):
-        shared = {"input_dim": inputs, "samples": samples, "samples_per_dim": samples_per_dim}
+    sizes = source.sizes(lists["input_dim"], lists["samples_per_dim"])
+    for (inputs, samples, samples_per_dim), kept in itertools.product(sizes, lists["train_samples"] or [None]):
+        if kept is not None:
+            samples, samples_per_dim = kept, kept / inputs
+        shared = {"input_dim": inputs, "samples": samples, "samples_per_dim": samples_per_dim, "train_samples": kept}
         if (fixed := procedure.fixed_features(features, inputs)) is not None:
             widths = [fixed.width]
         if widths:
@@ -97,41 +119,41 @@ def _sizes(lists: Fields, source: Source, procedure: Procedure, features: str) -
 
 
 def _points(config: Config, source: Source, procedure: Procedure) -> Iterator[Point]:
-    """Yield a point for every combination of panel, model, test condition, treatment and size, not yet tuned."""
+    """Yield a point for every combination of panel, data, model, test condition, treatment and size, not yet tuned."""
     for panel, lists in config.grid.by_panel.items():
-        for model, condition in itertools.product(_models(lists), _conditions(config, lists)):
+        problems = itertools.product(_combinations(lists, DATA_KEYS), _models(lists), _conditions(config, lists))
+        for data, model, condition in problems:
             for treatment in _treatments(config, procedure, lists):
                 for size in _sizes(lists, source, procedure, model["features"]):
-                    yield Point(panel=panel, **model, **condition, **treatment, **size)
+                    yield Point(panel=panel, **data, **model, **condition, **treatment, **size)
 
 
-def _check_theory(config: Config, point: Point) -> None:
+def _check_theory(config: Config, theory: Theory | None, point: Point) -> None:
     """Refuse settings that need the theory, such as ``trials=0``, for a point that the theory does not cover."""
-    needs = {
-        "trials=0, the theory alone,": config.schedule.trials == 0,
-        f"formulation={point.formulation}": point.formulation != "augmented",
-        "equivalence=true": config.diagnostics.equivalence,
-    }
-    reason = why_no_theory(point.setup)
-    if config.teacher is None:
-        reason = f"data={config.source.data.name} is not Gaussian"
-    for setting, is_set in needs.items():
-        if is_set and reason:
-            raise ValueError(f"{setting} does not apply here: {reason}")
+    reason = f"data={config.source.data.name} is not Gaussian" if theory is None else theory.why_not_covered(point)
+    if config.schedule.trials == 0 and reason:
+        raise ValueError(f"trials=0, the theory alone, does not apply here: {reason}")
     if config.schedule.trials == 0 and config.training.metric != ERROR:
         raise ValueError(f"trials=0 gives the theory alone, which does not predict metric={config.training.metric}")
+    is_as_in_paper = point.features != Identity.name and (point.spread, point.power, point.test_copies) == (1, 0, 0)
+    if not reason and (point.method_settings or not is_as_in_paper):
+        reason = "it needs the paper's setting: random features, equal variances, one augmentation and test_copies=0"
+    if reason and point.formulation != "augmented":
+        raise ValueError(f"formulation={point.formulation} does not apply here: {reason}")
+    if reason and config.diagnostics.equivalence:
+        raise ValueError(f"equivalence=true does not apply here: {reason}")
 
 
-def _tuned_by_theory(config: Config, points: list[Point]) -> list[Point]:
+def _tuned_by_theory(config: Config, theory: Theory, points: list[Point]) -> list[Point]:
     """Return the points with their ``tuned`` strengths and ridges filled in by the theory.
 
     Those that the theory cannot tune stay open, for cross-validation in each trial.
     """
-    teacher, filled_in = config.teacher, {}
-    groups = group_by(points, lambda point: (point.setup, point.activation, point.level_tuned, point.ridge_tuned))
+    filled_in = {}
+    groups = group_by(points, lambda point: (kind_of_question(point), point.level_tuned, point.ridge_tuned))
     for group in groups.values():
-        if teacher is not None and group[0].tuned and theory_tunes(config, group[0].setup):
-            filled_in.update(dict(zip(group, with_best_values(group, teacher), strict=True)))
+        if group[0].tuned and theory_tunes(config, group[0].setup) and not theory.why_not_covered(group[0]):
+            filled_in.update(dict(zip(group, theory.with_best_values(group), strict=True)))
     return [filled_in.get(point, point) for point in points]
 
 
@@ -140,6 +162,8 @@ def make_points(config: Config, source: Source, procedure: Procedure) -> list[Po
     points = list(itertools.islice(_points(config, source, procedure), MAX_POINTS + 1))
     if len(points) > MAX_POINTS:
         raise ValueError(f"the lists and grids multiply to more than the limit of {MAX_POINTS:,} points; shorten some")
-    for group in group_by(points, lambda point: (point.setup, point.formulation)).values():
-        _check_theory(config, group[0])
-    return _tuned_by_theory(config, points)
+    for point in {point.values((*DATA_KEYS, "train_samples")): point for point in points}.values():
+        source.at(point.data_settings).check_settings()
+    for group in group_by(points, lambda point: (point.setup, point.formulation, point.test_copies > 0)).values():
+        _check_theory(config, procedure.theory, group[0])
+    return points if procedure.theory is None else _tuned_by_theory(config, procedure.theory, points)

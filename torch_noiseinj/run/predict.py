@@ -1,35 +1,30 @@
 """Everything that the theory says of a run. It is stored with the run, so that the reports only draw it."""
 
-import math
-from typing import Any
-
 import numpy as np
 
-from torch_noiseinj._util.checks import Array, required
+from torch_noiseinj._util.checks import Array
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.analysis.layout import Series, is_logarithmic, make_facets
 from torch_noiseinj.augment import check_augmentation, make_augmentation
-from torch_noiseinj.config.points import Point
-from torch_noiseinj.config.quantities import PREDICTED, TEST_ERROR, on_clean
-from torch_noiseinj.config.run import Reporting
+from torch_noiseinj.config.points import SWEPT_KEYS, Point
+from torch_noiseinj.config.quantities import BIAS, PREDICTED, TEST_ERROR, VARIANCE, on_clean
 from torch_noiseinj.diagnostics.equivalence import sampling_distance
 from torch_noiseinj.losses import SQUARED
-from torch_noiseinj.run.maps import map_centres, strength_map, winner_map
-from torch_noiseinj.run.theory_at import LIMIT, columns_of, predicted_at, tuned_at
+from torch_noiseinj.run.maps import predicted_maps
+from torch_noiseinj.run.theory_at import LIMIT, Changes, Theory, columns_of, kind_of_question, with_sizes
 from torch_noiseinj.run.traces import EQUIVALENCE_SAMPLES
-from torch_noiseinj.store.coverage import why_no_theory
 from torch_noiseinj.store.records import PointPrediction, PredictedCurve, Predictions, RunRecord
-from torch_noiseinj.teacher import Teacher
 from torch_noiseinj.theory.convergence import copies_needed
 from torch_noiseinj.theory.logistic import LEAST_RIDGE
 
 CURVE_POINTS = 300  # at which a predicted curve is evaluated
 SLOW_CURVE_POINTS = 30  # the same, where each needs a search or Gaussian moments of its own
+_QUICK_AXES = ("features_per_sample", "samples_per_dim", "copies", "test_copies", "ridge", "alignment")
 
 
-def _why_no_prediction(point: Point) -> str | None:
+def _why_no_prediction(point: Point, theory: Theory) -> str | None:
     """Return why the theory has no prediction for a point on Gaussian data, or ``None`` if it has one."""
-    reason = why_no_theory(point.setup)
+    reason = theory.why_not_covered(point)
     if reason is None and None in (point.level, point.ridge):
         return "each trial tunes by cross-validation"
     if reason is None and point.loss != SQUARED.name and (point.ridge or 0) < LEAST_RIDGE:
@@ -37,56 +32,67 @@ def _why_no_prediction(point: Point) -> str | None:
     return reason
 
 
-def _copies_needed(point: Point, teacher: Teacher, margin: float | None) -> float | None:
+def _quantities(run: RunRecord, point: Point) -> tuple[str, ...]:
+    """Return the names of what is predicted at a point: its errors, and its bias and variance if they are wanted."""
+    has_parts = run.config.diagnostics.bias_variance and point.loss == SQUARED.name
+    return (*PREDICTED, BIAS, VARIANCE) if has_parts else PREDICTED
+
+
+def _copies_needed(point: Point, theory: Theory, margin: float | None) -> float | None:
     """Predict how many copies bring a point's error close to that of infinitely many.
 
     Return ``None`` for plain ridge, and for losses other than the squared one.
     """
-    augmentation = check_augmentation(make_augmentation(point.method, point.level))
+    augmentation = check_augmentation(make_augmentation(point.method, point.level, **point.method_settings))
     if augmentation is None or point.loss != SQUARED.name:
         return None
-    return copies_needed(
-        augmentation=augmentation,
-        activation=required("activation", point.activation),
-        teacher=teacher,
-        samples_per_dim=point.samples_per_dim,
-        features_per_sample=point.features_per_sample,
-        ridge=required("ridge", point.ridge),
-        margin=margin,
-        test_std=point.test_std,
-        samples=point.samples if margin is None else math.inf,  # a margin is one around the paper's limit
-    )
+    arguments = theory.arguments(point, {} if margin is None else LIMIT)  # a margin is one around the paper's limit
+    arguments = {name: value for name, value in arguments.items() if name not in ("level", "copies", "loss")}
+    return copies_needed(augmentation=augmentation, margin=margin, **arguments)
 
 
 def _predicted_scores(
-    group: list[Point], teacher: Teacher, changes: dict[str, Any]
+    run: RunRecord, group: list[Point], theory: Theory, changes: Changes
 ) -> list[tuple[dict[str, float], bool]]:
     """Return each point's predicted errors, and whether they are doubtful. The points share a method and a model."""
-    columns, predictions = columns_of(group) | changes, []
-    errors = predicted_at(group[0], teacher, columns)
+    columns, predictions = {**columns_of(group), **changes}, []
+    errors = theory.predicted(group[0], columns)
     is_noisy = any(point.test_std for point in group)
-    clean = predicted_at(group[0], teacher, columns | {"test_std": 0.0}) if is_noisy else errors
+    clean = theory.predicted(group[0], columns | {"test_std": 0.0}) if is_noisy else errors
     for index, point in enumerate(group):
-        scores = {quantity: float(getattr(errors, quantity)[index]) for quantity in PREDICTED}
+        scores = {quantity: float(errors[quantity][index]) for quantity in _quantities(run, point)}
         if point.test_std:
-            scores[on_clean(TEST_ERROR)] = float(clean.test_error[index])
-        predictions.append((scores, bool(errors.doubtful[index])))
+            scores[on_clean(TEST_ERROR)] = float(clean[TEST_ERROR][index])
+        predictions.append((scores, bool(errors["doubtful"][index])))
     return predictions
 
 
-def _at_points(points: list[Point], teacher: Teacher, reporting: Reporting) -> list[PointPrediction]:
+def _at_points(run: RunRecord, theory: Theory) -> list[PointPrediction]:
     """Return the prediction for each point, in the paper's limit and at its own size, or why it has none."""
     by_point: dict[Point, PointPrediction] = {}
-    groups = group_by(points, lambda point: (_why_no_prediction(point), point.activation, point.method, point.loss))
+    reporting = run.config.reporting
+    groups = group_by(run.points, lambda p: (_why_no_prediction(p, theory), p.test_std > 0, kind_of_question(p)))
     for (reason, *_), group in groups.items():
         if reason:
             by_point |= dict.fromkeys(group, PointPrediction(note=f"no prediction, because {reason}"))
             continue
-        in_limit, at_own_size = _predicted_scores(group, teacher, LIMIT), _predicted_scores(group, teacher, {})
-        for point, (limit, _), (finite, doubtful) in zip(group, in_limit, at_own_size, strict=True):
-            needed = _copies_needed(point, teacher, reporting.copies_margin) if reporting.verdict else None
-            by_point[point] = PointPrediction(scores=limit, finite=finite, doubtful=doubtful, copies_needed=needed)
-    return [by_point[point] for point in points]
+        in_limit, at_own_size = (_predicted_scores(run, group, theory, changes) for changes in (LIMIT, {}))
+        lowest_errors = theory.best_possible(group[0], columns_of(group))
+        for index, point in enumerate(group):
+            by_point[point] = PointPrediction(
+                scores=in_limit[index][0],
+                finite=at_own_size[index][0],
+                doubtful=at_own_size[index][1],
+                copies_needed=_copies_needed(point, theory, reporting.copies_margin) if reporting.verdict else None,
+                best_possible=None if lowest_errors is None else lowest_errors[index],
+            )
+    return [by_point[point] for point in run.points]
+
+
+def _curve_size(point: Point, axis: str) -> int:
+    """Return at how many values a predicted curve is evaluated: fewer, if each of them is slow."""
+    is_quick = axis in _QUICK_AXES and not point.tuned and point.loss == SQUARED.name
+    return CURVE_POINTS if is_quick else SLOW_CURVE_POINTS
 
 
 def _fine_grid(point: Point, axis: str, x: Array, logarithmic: bool) -> Array:
@@ -94,31 +100,36 @@ def _fine_grid(point: Point, axis: str, x: Array, logarithmic: bool) -> Array:
 
     They include ``x`` itself, and the places where the error peaks: one feature for each sample, and for each copy.
     """
-    count = SLOW_CURVE_POINTS if point.tuned or axis == "level" or point.loss != SQUARED.name else CURVE_POINTS
+    count, span = _curve_size(point, axis), axis in SWEPT_KEYS and SWEPT_KEYS[axis].span
     grid = np.geomspace(x[x > 0][0], x[-1], count) if logarithmic and x[-1] > 0 else np.linspace(x[0], x[-1], count)
     peaks = [peak for peak in (1, point.copies) if axis == "features_per_sample" and x[0] < peak < x[-1]]
-    return np.unique(np.concatenate([grid.round() if axis == "copies" else grid, x, peaks]))
+    return np.unique(np.concatenate([grid.round() if span and span.is_whole else grid, x, peaks]))
 
 
-def _curve(series: Series, point: Point, axis: str, logarithmic: bool, teacher: Teacher) -> PredictedCurve:
-    """Predict the errors along one line of a chart, on a fine grid. ``point`` gives all settings but the axis."""
+def _curve(run: RunRecord, series: Series, axis: str, logarithmic: bool, theory: Theory) -> PredictedCurve:
+    """Predict the errors along one line of a chart, on a fine grid. Its first point gives all other settings."""
+    point = run.points[series.points[0]]
     grid = _fine_grid(point, axis, np.array(series.x), logarithmic)
-    changes = {axis: grid}
-    if axis == "samples_per_dim":
-        changes["samples"] = np.maximum(grid * point.input_dim, 1).round()
-        if point.fixed_width:
-            changes["features_per_sample"] = point.num_features / (grid * point.input_dim)
+    changes = with_sizes(point, {axis: grid})
     if point.tuned:
-        best = tuned_at(point, teacher, changes)
-        changes |= {"level": best.level, "ridge": best.ridge}
+        best = theory.tuned(point, changes)
+        changes |= {"level": best["level"], "ridge": best["ridge"]}
     limit, finite = (
-        {quantity: getattr(errors, quantity).tolist() for quantity in PREDICTED}
-        for errors in (predicted_at(point, teacher, changes | LIMIT), predicted_at(point, teacher, changes))
+        {quantity: errors[quantity].tolist() for quantity in _quantities(run, point)}
+        for errors in (theory.predicted(point, changes | LIMIT), theory.predicted(point, changes))
     )
-    return PredictedCurve(points=series.points, axis=axis, x=grid.tolist(), scores=limit, finite=finite)
+    lowest_errors = theory.best_possible(point, changes)
+    return PredictedCurve(
+        points=series.points,
+        axis=axis,
+        x=grid.tolist(),
+        scores=limit,
+        finite=finite,
+        best_possible=[] if lowest_errors is None else lowest_errors.tolist(),
+    )
 
 
-def _curves(run: RunRecord, teacher: Teacher) -> list[PredictedCurve]:
+def _curves(run: RunRecord, theory: Theory) -> list[PredictedCurve]:
     """Predict a smooth curve for each line in the run's charts that the theory covers, and that has few points."""
     curves = []
     for facet in make_facets(run):
@@ -128,24 +139,23 @@ def _curves(run: RunRecord, teacher: Teacher) -> list[PredictedCurve]:
             if point.tuned and point.loss != SQUARED.name:  # a search at each point of a fine grid takes too long
                 continue
             most = CURVE_POINTS if point.loss == SQUARED.name else SLOW_CURVE_POINTS
-            if 1 < len(series.x or ()) < most and not any(_why_no_prediction(run.points[i]) for i in series.points):
-                curves.append(_curve(series, point, facet.axis, logarithmic, teacher))
+            is_covered = not any(_why_no_prediction(run.points[position], theory) for position in series.points)
+            if 1 < len(series.x or ()) < most and is_covered:
+                curves.append(_curve(run, series, facet.axis, logarithmic, theory))
     return curves
 
 
-def predict(run: RunRecord, teacher: Teacher | None, reporting: Reporting) -> Predictions:
-    """Return all that the theory says about a run. Without a ``teacher`` the data is real, and it says nothing."""
+def predict(run: RunRecord, theory: Theory | None) -> Predictions:
+    """Return all that the theory says about a run. For given data there is no ``theory``, and it says nothing."""
     floor = sampling_distance(EQUIVALENCE_SAMPLES)
-    if teacher is None:
+    if theory is None:
         nothing = [PointPrediction()] * len(run.points)
         return Predictions(points=nothing, curves=[], strength_maps=[], winner_map=None, sampling_distance=floor)
-    centres = map_centres(run.points) if reporting.maps else {}
+    strength_maps, winner_map = predicted_maps(run.points, theory, run.config.reporting)
     return Predictions(
-        points=_at_points(run.points, teacher, reporting),
-        curves=_curves(run, teacher),
-        strength_maps=[
-            strength_map(centres[method], teacher, reporting.maps) for method in centres if method != "none"
-        ],
-        winner_map=winner_map(centres, teacher, reporting.maps) if centres else None,
+        points=_at_points(run, theory),
+        curves=_curves(run, theory),
+        strength_maps=strength_maps,
+        winner_map=winner_map,
         sampling_distance=floor,
     )

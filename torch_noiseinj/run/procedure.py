@@ -1,8 +1,8 @@
 """How a run tunes and fits its points. Its trials and its saved model follow the same procedure."""
 
-import functools
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from torch_noiseinj.augment import AUGMENTATIONS, Augmentation, GaussianNoise, m
 from torch_noiseinj.config.points import Condition, Point
 from torch_noiseinj.config.training import Tuning
 from torch_noiseinj.data import Source
+from torch_noiseinj.data.synthetic import Synthetic
 from torch_noiseinj.diagnostics.formulations import FORMULATIONS
 from torch_noiseinj.features import FEATURE_MAPS, FeatureMap, Identity
 from torch_noiseinj.fit import (
@@ -33,6 +34,7 @@ from torch_noiseinj.fit import (
 )
 from torch_noiseinj.losses import LOSSES, SQUARED
 from torch_noiseinj.metrics import METRICS, Metric, Task, balancing_weights
+from torch_noiseinj.run.theory_at import Theory
 from torch_noiseinj.run.user_code import PassedObjects, UserObjects
 from torch_noiseinj.samples.batches import Form
 from torch_noiseinj.samples.partitions import Units
@@ -76,7 +78,7 @@ class Procedure:
     balances_classes: bool
     tuning: Tuning
     folds: int | None  # None leaves one sample out, or takes as many folds as the groups or times allow
-    validates_all: bool  # without a theory for the data, cross-validation estimates even the fixed points
+    theory: Theory | None  # None for given data, on which cross-validation estimates even the fixed points
     solver: Solver
     user_objects: UserObjects
     form: Form | None  # of the source's samples
@@ -87,6 +89,7 @@ class Procedure:
         _check_suits_task(config, source.task)
         training, metrics = config.training, METRICS[source.task]
         device = resolve_device(config.schedule.device)
+        user_objects = UserObjects.of(config, source, passed, device)
         return cls(
             device=device,
             dtype=getattr(torch, training.dtype),
@@ -95,9 +98,9 @@ class Procedure:
             balances_classes=training.class_weight == "balanced",
             tuning=training.tuning,
             folds=training.tuning.folds,
-            validates_all=config.teacher is None,
+            theory=Theory(source.clean_teacher, user_objects.activations) if isinstance(source, Synthetic) else None,
             solver=SOLVERS[training.solver].configured(training),
-            user_objects=UserObjects.of(config, source, passed, device),
+            user_objects=user_objects,
             form=source.form,
         )
 
@@ -120,13 +123,13 @@ class Procedure:
             or max(self.ridges(point)) < _LEAST_RIDGE_TO_LEAVE_ONE_OUT
         ):
             return True
-        augmentations = (self.augmentation(point.method, level) for level in self.levels(point))
+        augmentations = (self.augmentation(point, level) for level in self.levels(point))
         form = self.tuning.leave_one_out
         return not all(usable_form(form, candidate, point.copies, most_repeats) for candidate in augmentations)
 
     def validates(self, point: Point) -> bool:
         """Whether the trials cross-validate this point: to tune it, or to estimate its error on real data."""
-        return self.validates_all or point.level is None or point.ridge is None
+        return self.theory is None or point.level is None or point.ridge is None
 
     def levels(self, point: Point) -> list[float]:
         """Return the strengths to try for a point: its own, or the candidates if cross-validation chooses it."""
@@ -150,11 +153,16 @@ class Procedure:
         """Return the strength that a point's fit was made with."""
         return self.levels(point)[0 if fit.selection is None else fit.selection.row]
 
-    def augmentation(self, method: str, level: float) -> Augmentation | None:
-        """Return a method's augmentation at a strength, or ``None`` if that leaves the samples as they are."""
-        if method in self.user_objects.custom:
-            return self.user_objects.custom[method][level]
-        return make_augmentation(method, level) if level else None
+    def method_settings(self, point: Point) -> dict[str, Any]:
+        return point.method_settings
+
+    def augmentation(self, point: Point, level: float) -> Augmentation | None:
+        """Return a point's augmentation at a strength, or ``None`` if that leaves the samples as they are."""
+        if point.method in self.user_objects.custom:
+            return self.user_objects.custom[point.method][level]
+        if level == 0 and point.plain_at_zero:
+            return None
+        return make_augmentation(point.method, level, **point.method_settings)
 
     def corruption(self, condition: Condition) -> Augmentation | None:
         """Return what is applied to the test inputs under a condition, or ``None`` if they stay clean."""
@@ -208,6 +216,8 @@ class Procedure:
         """Return the inputs ``x`` with the point's feature map, drawn from the trial's seed, and no augmentation."""
         kind = FEATURE_MAPS[point.features]
         settings = {key: getattr(point, key) for key in kind.settings}
+        if point.activation in self.user_objects.activations:
+            settings["activation"] = self.user_objects.activations[point.activation]
         features = self.fixed_features(kind.name, x.shape[1])
         if features is None:
             features = kind.draw(x.shape[1], point.num_features, seed, **settings)
@@ -223,7 +233,15 @@ class Procedure:
         The points must share their samples, their formulation and their model; they may differ in method, strength,
         copies, ridge and width. ``units`` tells which samples cross-validation has to keep together.
         """
-        augmentation = functools.cache(self.augmentation)  # one object for each level lets jobs share a pass
+        built: dict[Hashable, Augmentation | None] = {}
+
+        def augmentation(point: Point, level: float) -> Augmentation | None:
+            """Return the same object for the same augmentation, which lets jobs share a pass over the rows."""
+            key = point.method, level, *point.method_settings.values()
+            if key not in built:
+                built[key] = self.augmentation(point, level)
+            return built[key]
+
         y = y.to(self.device)
         scales_ridges = self.tuning.ridge == "auto" and any(point.ridge is None for point in points)
         unit = ridge_unit(design) if scales_ridges else 1.0
@@ -245,10 +263,11 @@ class Procedure:
             Candidates(
                 width_of(point, design),
                 point.copies,
-                [augmentation(point.method, level) for level in self.levels(point)],
+                [augmentation(point, level) for level in self.levels(point)],
                 self.ridges(point, unit),
                 (impatient if self._may_end_early(point) else validation) if self.validates(point) else None,
                 corrupted.get(point.condition),
+                point.test_copies,
             )
             for point in points
         ]

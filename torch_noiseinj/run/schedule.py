@@ -45,7 +45,7 @@ def workers(trials: Trials, trial_bytes: float, count: int) -> int:
     Trials that use a user's own code run one at a time, since it may not be safe in threads.
     """
     device = trials.procedure.device
-    if not trials.procedure.user_objects.is_empty or (device.type == "cpu" and trial_bytes > _SMALL_BYTES):
+    if trials.has_user_code or (device.type == "cpu" and trial_bytes > _SMALL_BYTES):
         return 1
     most = min(count, torch.get_num_threads(), int(_SHARE_OF_MEMORY * capacity(device) / trial_bytes))
     return most if device.type == "cpu" else min(most, _GPU_WORKERS)

@@ -1,62 +1,164 @@
 """Asking the theory about a point: for its errors, or for its best strength and ridge.
 
-Some of the point's values can be replaced by arrays, so that one call answers for a whole grid.
+Any of the point's numbers can be replaced by arrays, so that one call answers for a whole grid.
 """
 
+import functools
 import math
 import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from torch_noiseinj import theory
 from torch_noiseinj._util.checks import Array
+from torch_noiseinj._util.grouping import group_by
+from torch_noiseinj.activations import Activation
 from torch_noiseinj.augment import AUGMENTATIONS, make_augmentation
 from torch_noiseinj.config.points import Point
+from torch_noiseinj.data.synthetic import with_label_noise
+from torch_noiseinj.features import Identity
+from torch_noiseinj.store.coverage import why_no_theory
 from torch_noiseinj.teacher import Teacher
-from torch_noiseinj.theory.prediction import DOUBT, Prediction, predict
-from torch_noiseinj.theory.tuning import Tuned, tune
+from torch_noiseinj.theory.prediction import DOUBT
 
-# The fields of a point that are numeric arguments of the theory.
-NUMBERS = ("samples_per_dim", "features_per_sample", "copies", "level", "ridge", "test_std", "samples")
+# The numeric fields of a point that the theory takes as arrays, and those of which it takes one value at a time.
+_ARRAY_FIELDS = (
+    *("samples_per_dim", "features_per_sample", "samples", "alignment"),
+    *("copies", "test_copies", "level", "ridge", "test_std"),
+)
+_SINGLE_FIELDS = ("input_dim", "spread", "power", "flip_prob", "noise_std", "dropout_rate")
 LIMIT = {"samples": math.inf}  # the change that gives the paper's limit
+
+Changes = Mapping[str, Any]  # numbers or arrays, by the field of a point that they replace
+Answers = dict[str, np.ndarray]  # the fields of one of the theory's results, in the broadcast shape of the changes
+
+
+def kind_of_question(point: Point) -> tuple[Any, ...]:
+    """Return a key that is equal for those points about which the theory can be asked in one call."""
+    return point.setup, point.activation, *point.values(_SINGLE_FIELDS)
 
 
 def columns_of(points: list[Point]) -> dict[str, Array]:
-    """Return each numeric argument of the theory as an array, with one entry for each point."""
-    return {field: np.array([getattr(point, field) for point in points]) for field in NUMBERS}
+    """Return the numbers in which points of one ``kind_of_question`` differ, as arrays with an entry for each."""
+    return {name: np.array([getattr(point, name) for point in points]) for name in _ARRAY_FIELDS}
 
 
-def _arguments(point: Point, teacher: Teacher, changes: dict[str, Any]) -> dict[str, Any]:
-    """Return the theory's keyword arguments for a point, with ``changes`` in place of its own values."""
-    arguments = {key: getattr(point, key) for key in ("activation", "loss", *NUMBERS)}
-    return arguments | {"teacher": teacher} | changes
+def with_sizes(point: Point, changes: Changes) -> dict[str, Any]:
+    """Complete the ``changes`` of a point with the sizes that follow from them, such as the number of samples."""
+    changes = dict(changes)
+    samples = changes.get("samples_per_dim", point.samples_per_dim) * point.input_dim
+    if "samples_per_dim" in changes:
+        changes["samples"] = np.maximum(samples, 1).round()
+    has_fixed_width = point.fixed_width and "samples_per_dim" in changes and "features_per_sample" not in changes
+    if "num_features" in changes or has_fixed_width:
+        changes["features_per_sample"] = changes.pop("num_features", point.num_features) / samples
+    return changes
 
 
-def predicted_at(point: Point, teacher: Teacher, changes: dict[str, Any]) -> Prediction:
-    """Predict the errors at a point, with ``changes`` in place of its own values."""
-    arguments = _arguments(point, teacher, changes)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", DOUBT)  # the reports name those points
-        return predict(augmentation=make_augmentation(point.method, arguments.pop("level")), **arguments)
+def _variances(point: Point) -> Array | None:
+    """Return the variances of a point's inputs, or ``None`` if they are all 1."""
+    if (point.spread, point.power) == (1, 0):
+        return None
+    return theory.input_variances(point.input_dim, point.spread, point.power)
 
 
-def tuned_at(point: Point, teacher: Teacher, changes: dict[str, Any]) -> Tuned:
-    """Find the best values of a point's strength and ridge, as far as they are set to ``tuned``. The rest is held."""
-    arguments = _arguments(point, teacher, changes)
-    if point.level_tuned or point.method == "none":
-        del arguments["level"]
-    if point.ridge_tuned:
-        del arguments["ridge"]
-    return tune(AUGMENTATIONS.get(point.method), **arguments)
+@dataclass(frozen=True)
+class Theory:
+    """The theory for the points of one run, with the functions that they name."""
+
+    teacher: Teacher  # without the label noise, which each point has
+    activations: Mapping[str, Activation] = field(default_factory=dict)  # the user's own, by their names
+
+    def why_not_covered(self, point: Point) -> str | None:
+        """Return why the theory cannot predict a point, or ``None`` if it can."""
+        return why_no_theory(point.setup) or theory.why_no_theory_for_teacher(self.teacher, point.loss)
+
+    def arguments(self, point: Point, changes: Changes) -> dict[str, Any]:
+        """Return the theory's keyword arguments for a point, with ``changes`` to those that can be arrays."""
+        arguments = {name: getattr(point, name) for name in ("loss", *_ARRAY_FIELDS)} | dict(changes)
+        arguments["teacher"] = with_label_noise(self.teacher, point.flip_prob, point.noise_std)
+        arguments["variances"] = _variances(point)
+        if point.features == Identity.name:
+            del arguments["features_per_sample"]
+            return arguments | {"features": "identity"}
+        return arguments | {"activation": self.activations.get(point.activation or "", point.activation)}
+
+    def predicted(self, point: Point, changes: Changes) -> Answers:
+        """Predict the errors at a point, with ``changes`` in place of its own values."""
+
+        def predict(point: Point, changes: Changes) -> dict[str, Any]:
+            arguments = self.arguments(point, changes)
+            augmentation = make_augmentation(point.method, arguments.pop("level"), **point.method_settings)
+            return vars(theory.predict(augmentation=augmentation, **arguments))
+
+        return self._on_grid(predict, point, changes)
+
+    def tuned(self, point: Point, changes: Changes) -> Answers:
+        """Find the best strength and ridge of a point, as far as they are set to ``tuned``. The rest is held."""
+
+        def tune(point: Point, changes: Changes) -> dict[str, Any]:
+            arguments = self.arguments(point, changes)
+            if point.level_tuned or point.method == "none":
+                del arguments["level"]
+            if point.ridge_tuned:
+                del arguments["ridge"]
+            return vars(theory.tune(_method_to_tune(point.method, **point.method_settings), **arguments))
+
+        return self._on_grid(tune, point, changes)
+
+    def best_possible(self, point: Point, changes: Changes) -> Array | None:
+        """Return the lowest test error that any method can reach on a point's data, or ``None`` if it is unknown."""
+        if not theory.has_best_possible(self.teacher) or np.any(changes.get("test_std", point.test_std)):
+            return None
+
+        def lowest_error(point: Point, changes: Changes) -> dict[str, Any]:
+            arguments = self.arguments(point, changes)
+            of_the_data = {name: arguments[name] for name in ("teacher", "samples_per_dim", "variances", "alignment")}
+            return {"test_error": theory.best_possible(**of_the_data)}
+
+        return self._on_grid(lowest_error, point, changes).get("test_error")
+
+    def _on_grid(self, ask: Callable[[Point, Changes], dict[str, Any]], point: Point, changes: Changes) -> Answers:
+        """Call ``ask`` for every cell of the grid that the ``changes`` span, and gather its answers.
+
+        There is one call for each combination of those fields that the theory cannot take as arrays. A cell that the
+        theory does not cover is NaN; if it covers none, the result is empty.
+        """
+        arrays = np.broadcast_arrays(*changes.values()) if changes else []
+        shape = arrays[0].shape if arrays else ()
+        columns = {name: array.ravel() for name, array in zip(changes, arrays, strict=True)}
+        singles = {name: columns.pop(name).tolist() for name in _SINGLE_FIELDS if name in columns}
+        cells_by_values = group_by(range(math.prod(shape)), lambda cell: tuple(v[cell] for v in singles.values()))
+        answers: Answers = {}
+        for values, cells in cells_by_values.items():
+            varied = point.model_copy(update=dict(zip(singles, values, strict=True)))
+            if self.why_not_covered(varied):
+                continue
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", DOUBT)  # the reports name those points
+                answer = ask(varied, {name: column[cells] for name, column in columns.items()})
+            for name, value in answer.items():
+                dtype = object if name == "note" else float
+                answers.setdefault(name, np.full(math.prod(shape), math.nan, dtype))[cells] = value
+        return {name: values.reshape(shape) for name, values in answers.items()}
+
+    def with_best_values(self, points: list[Point]) -> list[Point]:
+        """Return the points with the strengths and ridges that the theory finds best, each for its own size.
+
+        The points must be of one ``kind_of_question``, and agree in which of the two is tuned.
+        """
+        best = self.tuned(points[0], columns_of(points))
+        return list(map(_filled_in, points, best["level"], best["ridge"], best["note"]))
 
 
-def with_best_values(points: list[Point], teacher: Teacher) -> list[Point]:
-    """Return the points with the strengths and ridges that the theory finds best, each for its own size.
-
-    The points must share their method, their model, and which of the two is tuned.
-    """
-    best = tuned_at(points[0], teacher, columns_of(points))
-    return [_filled_in(point, best.level[i], best.ridge[i], str(best.note[i])) for i, point in enumerate(points)]
+@functools.cache
+def _method_to_tune(method: str, **settings: Any) -> Any:
+    """Return what ``theory.tune`` takes as a method. It is always the same object, so that the theory's caches work."""
+    kind = AUGMENTATIONS.get(method)
+    return functools.partial(kind, **settings) if kind is not None and settings else kind
 
 
 def _filled_in(point: Point, level: float, ridge: float, note: str) -> Point:
@@ -66,4 +168,4 @@ def _filled_in(point: Point, level: float, ridge: float, note: str) -> Point:
     """
     update = {"level": float(f"{level:.4g}")} if point.level_tuned else {}
     update |= {"ridge": float(f"{ridge:.4g}")} if point.ridge_tuned else {}
-    return point.model_copy(update={**update, "note": note})
+    return point.model_copy(update={**update, "note": str(note)})

@@ -36,8 +36,9 @@ class Tracer:
 
     def fields(self, point: Point, fit: Fit, training_rows: slice, test: HeldOut) -> dict[str, Any]:
         """Return a measurement's ``traces`` and ``distance`` for a fitted point, or nothing if none are wanted."""
-        solver = self.solver  # SGD's curves are predicted only for the squared loss
-        descent = solver.options if isinstance(solver, SGDSolver) and point.loss == SQUARED.name else None
+        solver = self.solver  # SGD's curves are predicted only for the squared loss, and without averaging at test time
+        has_descent = point.loss == SQUARED.name and not point.test_copies
+        descent = solver.options if isinstance(solver, SGDSolver) and has_descent else None
         if descent is None and point not in self.with_learning_curves and not self.checks_equivalence:
             return {}
         design = replace(self.design, x=self.design.x[training_rows], augmentation=check_augmentation(fit.augmentation))

@@ -10,13 +10,14 @@ from torch import Tensor
 
 from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.grouping import group_by
-from torch_noiseinj._util.streams import Stream
+from torch_noiseinj._util.streams import Stream, derive_seed
 from torch_noiseinj._util.tensors import as_tensor, check_finite
-from torch_noiseinj.augment import check_augmentation
-from torch_noiseinj.config.points import MODEL_KEYS, Condition, Point
-from torch_noiseinj.config.quantities import CONSTANT, PREDICTED, TRAIN_ERROR, on_clean, quantity_of
+from torch_noiseinj.augment import Augmentation, check_augmentation
+from torch_noiseinj.config.points import DATA_KEYS, MODEL_KEYS, Condition, Point
+from torch_noiseinj.config.quantities import BIAS, CONSTANT, PREDICTED, TRAIN_ERROR, VARIANCE, on_clean, quantity_of
 from torch_noiseinj.config.run import Diagnostics
 from torch_noiseinj.data import Size, Source, Split
+from torch_noiseinj.data.synthetic import FUNCTION, Synthetic
 from torch_noiseinj.diagnostics.baselines import BASELINES, BaselineData, logits_of
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.features import FEATURE_MAPS
@@ -59,17 +60,33 @@ def _on_device(split: Split, device: torch.device) -> Split:
     return split._replace(x=x, y=y, x_test=x_test, y_test=y_test, direction=direction)
 
 
-def _test_scores(
-    design: Design, test: HeldOut, scorer: Scorer, fits: dict[Point, Fit]
-) -> dict[Point, dict[str, float]]:
-    """Score each point's fit on the test samples, in one pass over them."""
-    all_outputs = test.outputs(design, [fit.solution.weights for fit in fits.values()])
-    scores = {}
-    for (point, fit), outputs in zip(fits.items(), all_outputs, strict=True):
-        loss = LOSSES[point.loss]
-        outputs = loss.comparable(outputs + fit.solution.intercept)
-        scores[point] = scorer.scores(outputs, logits=outputs if loss.classifies else None)
-    return scores
+def _test_outputs(design: Design, test: HeldOut, fits: dict[Point, Fit]) -> dict[Point, Tensor]:
+    """Return the outputs of each point's fit for the test samples, averaged over its ``test_copies``.
+
+    Points that predict from the same inputs share one pass over them.
+    """
+
+    def averaging_of(point: Point) -> tuple[Augmentation | None, float]:
+        return (fits[point].augmentation, point.test_copies) if point.test_copies else (None, 0)
+
+    outputs = {}
+    for (augmentation, test_copies), group in group_by(fits, averaging_of).items():
+        solutions = [fits[point].solution for point in group]
+        augmented = replace(design, augmentation=check_augmentation(augmentation))
+        without_intercepts = test.outputs(augmented, [solution.weights for solution in solutions], test_copies)
+        for point, solution, values in zip(group, solutions, without_intercepts, strict=True):
+            outputs[point] = LOSSES[point.loss].comparable(values + solution.intercept)
+    return outputs
+
+
+def _bias_and_variance(outputs: Tensor, other_outputs: Tensor, label_means: Tensor) -> dict[str, float]:
+    """Estimate the squared bias and the variance of a method from two fits on independent training samples.
+
+    The fits' errors against the noiseless ``label_means`` share only the bias, so their product estimates its square
+    without any bias of its own. Half the squared difference of the outputs does the same for the variance.
+    """
+    bias = ((outputs - label_means) * (other_outputs - label_means)).mean()
+    return defined({BIAS: float(bias), VARIANCE: float((outputs - other_outputs).square().mean() / 2)})
 
 
 @dataclass(frozen=True)
@@ -82,6 +99,7 @@ class Trials:
     with_curves: frozenset[Point]  # the points that get learning curves
     curve_trials: int | None  # how many of the first trials have those curves; None for all
     equivalence: bool  # whether to check that each model's outputs are Gaussian
+    bias_variance: bool  # whether to fit each point a second time, to measure its bias and variance
     with_baselines: dict[Condition, Point]  # the test conditions that get baselines, each with a point that has it
 
     @classmethod
@@ -90,13 +108,32 @@ class Trials:
         sizes = sorted(Size(point.input_dim, point.samples, point.samples_per_dim) for point in points)
         largest = {size.inputs: size for size in sizes}
         has_curves = diagnostics.learning_curves and "learning_curves" in source.keys and not source.is_wide
-        last_of_method = {(point.method, point.condition): point for point in points if point.loss == SQUARED.name}
+        last_of_method = {
+            (point.method, point.condition): point
+            for point in points
+            if point.loss == SQUARED.name and not point.test_copies
+        }
         with_curves = frozenset(last_of_method.values() if has_curves else ())
         has_baselines = diagnostics.baselines and "baselines" in source.keys
         baselines = {point.condition: point for point in points if has_baselines}
         return cls(
-            source, procedure, largest, with_curves, diagnostics.curve_trials, diagnostics.equivalence, baselines
+            source,
+            procedure,
+            largest,
+            with_curves,
+            diagnostics.curve_trials,
+            diagnostics.equivalence,
+            diagnostics.bias_variance,
+            baselines,
         )
+
+    @property
+    def has_user_code(self) -> bool:
+        """Whether a trial calls any code of the user's: an augmentation, a network, an activation or a teacher."""
+        return not self.procedure.user_objects.is_empty or self.source.options.teacher.name == FUNCTION
+
+    def _has_bias_and_variance(self, point: Point) -> bool:
+        return self.bias_variance and point.loss == SQUARED.name
 
     def for_trial(self, number: int) -> Self:
         """Return these settings for the trial of that number: only the first few trials measure learning curves."""
@@ -104,34 +141,45 @@ class Trials:
         return self if has_curves else replace(self, with_curves=frozenset())
 
     def is_done(self, point: Point, measurement: Measurement | None) -> bool:
-        """Whether a stored measurement has all that is now wanted of the point: the metric, and any learning curve."""
+        """Whether a stored measurement has all that is now wanted of the point: its scores, and any learning curve."""
         if measurement is None or quantity_of(self.procedure.metric.name) not in measurement.scores:
+            return False
+        if self._has_bias_and_variance(point) and VARIANCE not in measurement.scores:
             return False
         return point not in self.with_curves or "samples" in measurement.traces
 
     def measure(self, points: list[Point], seed: int) -> dict[Point, Measurement]:
         """Draw the split of the trial with that seed, and tune, fit and score each of the points on it."""
         measurements: dict[Point, Measurement] = {}
-        for inputs, with_same_inputs in group_by(points, lambda point: point.input_dim).items():
-            split = _on_device(self.source.split(seed, self.sizes[inputs]), self.procedure.device)
-            for group in group_by(with_same_inputs, _feature_map_of).values():
+        by_data = group_by(points, lambda point: point.values(("input_dim", "train_samples", *DATA_KEYS)))
+        for with_same_data in by_data.values():
+            split = self._split_for(with_same_data[0], seed, self.procedure.device)
+            for group in group_by(with_same_data, _feature_map_of).values():
                 measurements |= self._measure_with_one_feature_map(group, split, seed)
         return measurements
 
+    def _split_for(self, point: Point, seed: int, device: torch.device) -> Split:
+        """Draw the split of the trial with that seed, with the point's label noise and other settings of the data."""
+        return _on_device(self.source.at(point.data_settings).split(seed, self.sizes[point.input_dim]), device)
+
     def baselines(self, seed: int) -> dict[str, dict[str, float]]:
-        """Fit the reference models on the clean training part of a trial, and return their scores in each condition.
+        """Fit the reference models of a trial, once for each training part, and return their scores by condition."""
+        scores = {}
+        for points in group_by(self.with_baselines.values(), lambda p: (p.label_noise, p.train_samples)).values():
+            scores |= self._baselines_on_one_split(points, seed)
+        return scores
+
+    def _baselines_on_one_split(self, points: list[Point], seed: int) -> dict[str, dict[str, float]]:
+        """Fit the reference models on the training part that the points share, and score them in each one's condition.
 
         Texts, bags of words and IDs get only the constant prediction.
         """
-        split = _on_device(self.source.split(seed, max(self.sizes.values())), CPU)
+        split = self._split_for(points[0], seed, CPU)
         if self.source.is_wide:  # the constant needs no inputs
             split = split._replace(x=split.y * 0, x_test=split.y_test * 0)
         x, y, weights = split.x.numpy(), split.y.numpy(), self.procedure.weights(split.y)
         sample_weights = np.ones(len(y)) if weights is None else weights.numpy()
-        designs = {
-            condition: self.procedure.design(point, split.x[:1], seed)
-            for condition, point in self.with_baselines.items()
-        }
+        designs = {point.condition: self.procedure.design(point, split.x[:1], seed) for point in points}
         tests = [self._test_part(design, split, condition).x.cpu() for condition, design in designs.items()]
         problem = BaselineData(x, y, sample_weights, torch.cat(tests).numpy(), self.source.task, seed, split.units)
         has_numbers = all(design.form is None or design.form.is_continuous for design in designs.values())
@@ -150,9 +198,11 @@ class Trials:
     def _training_rows(self, point: Point) -> slice:
         """Return which rows of the training part a point trains on: as many of the first ones as it has samples.
 
-        The largest size takes all rows, whose number varies with the groups that a trial draws.
+        The largest size takes all rows, whose number varies with the groups that a trial draws. So does a point
+        with ``train_samples``, which has a training part of its own.
         """
-        return slice(None if point.samples == self.sizes[point.input_dim].samples else point.samples)
+        takes_all = point.train_samples is not None or point.samples == self.sizes[point.input_dim].samples
+        return slice(None if takes_all else point.samples)
 
     def _train(self, points: list[Point], design: Design, split: Split) -> dict[Point, Fit]:
         """Tune and fit the points. Those with the same samples and the same model are trained together."""
@@ -174,23 +224,45 @@ class Trials:
         for_scoring = design.in_float64() if isinstance(self.procedure.solver, SGDSolver) else design
         scorer = Scorer(split, self.source.task)
         tracer = Tracer(design, split, self.source.task, self.procedure.solver, self.with_curves, self.equivalence)
-        clean = _test_scores(for_scoring, HeldOut(split.x_test, split.y_test), scorer, fits)
+        clean = _test_outputs(for_scoring, HeldOut(split.x_test, split.y_test), fits)
+
+        def scores_of(point: Point, outputs: Tensor) -> dict[str, float]:
+            return scorer.scores(outputs, logits=outputs if LOSSES[point.loss].classifies else None)
+
         measurements = {}
         for condition, group in group_by(fits, lambda point: point.condition).items():
-            test, test_scores = self._test_part(design, split, condition), clean
+            test, outputs = self._test_part(design, split, condition), clean
             if condition.is_corrupted:
-                test_scores = _test_scores(for_scoring, test, scorer, {point: fits[point] for point in group})
+                outputs = _test_outputs(for_scoring, test, {point: fits[point] for point in group})
+            refitted = {point: outputs[point] for point in group if self._has_bias_and_variance(point)}
+            error_parts = self._error_parts(refitted, design, test) if refitted else {}
             for point in group:
                 fit = fits[point]
-                scores = defined({TRAIN_ERROR: fit.solution.train_error}) | test_scores[point]
+                scores = defined({TRAIN_ERROR: fit.solution.train_error}) | scores_of(point, outputs[point])
+                scores |= error_parts.get(point, {})
                 if condition.is_corrupted:
-                    scores |= {on_clean(quantity): score for quantity, score in clean[point].items()}
+                    scores |= {on_clean(quantity): score for quantity, score in scores_of(point, clean[point]).items()}
                 self._check_has_main_scores(point, scores)
                 fields = self._selection_fields(point, fit) | tracer.fields(
                     point, fit, self._training_rows(point), test
                 )
                 measurements[point] = Measurement(scores=scores, solver=self._solver_name(point, fit), **fields)
         return {point: measurements[point] for point in fits}
+
+    def _error_parts(
+        self, outputs: dict[Point, Tensor], design: Design, test: HeldOut
+    ) -> dict[Point, dict[str, float]]:
+        """Measure the bias and the variance of the points that gave these ``outputs`` on the ``test`` samples.
+
+        Each is fitted again, with the same features and teacher, but on other training samples and other copies.
+        """
+        first = next(iter(outputs))
+        source = self.source.at(first.data_settings)
+        assert isinstance(source, Synthetic)
+        second = _on_device(source.second_split(design.seed, self.sizes[first.input_dim]), self.procedure.device)
+        design = replace(design, x=second.x, seed=derive_seed(design.seed, Stream.TRIAL))
+        other_outputs = _test_outputs(design, test, self._train(list(outputs), design, second))
+        return {point: _bias_and_variance(outputs[point], other_outputs[point], second.y_test) for point in outputs}
 
     def _check_has_main_scores(self, point: Point, scores: dict[str, float]) -> None:
         """Raise if the training error, the test error or the run's metric is missing because it was not finite."""

@@ -1,17 +1,22 @@
 """The objects behind a run's ``custom``, ``network`` and ``pretrained``."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from torch_noiseinj._util.instantiation import instantiate
+from torch_noiseinj._util.devices import CPU
+from torch_noiseinj._util.instantiation import import_function, instantiate
+from torch_noiseinj._util.modules import seeded
+from torch_noiseinj.activations import Activation, get_activation
 from torch_noiseinj.augment import Augmentation, check_augmentation
 from torch_noiseinj.augment.base import is_called_for_each_sample
+from torch_noiseinj.config.types import is_dotted_name
 from torch_noiseinj.data import Source
 from torch_noiseinj.features import FEATURE_MAPS, Frozen, Pretrained
 from torch_noiseinj.features.encoders import load_encoder
@@ -28,10 +33,11 @@ _SAMPLES_FOR_NETWORKS = 64
 
 
 class PassedObjects(NamedTuple):
-    """The augmentations and the network that a caller in Python passes, where a command would name a ``_target_``."""
+    """The objects that a caller in Python passes, where a command would name code to import."""
 
     custom: dict[str, dict[float, Any]]  # by name and strength
     network: Network | None = None
+    activations: Mapping[str, Any] = MappingProxyType({})  # by the names that the key ``activation`` gives them
 
 
 def _network_recipe(config: Config, features: str) -> dict[str, Any]:
@@ -61,6 +67,12 @@ def _frozen_features(config: Config, name: str, passed: Network | None, examples
     return kind(network.checked_width(examples, form), form, network, recipe, network.weights_hash)
 
 
+def function_fingerprint(function: Callable[[Tensor], Tensor]) -> str:
+    """Return a summary of an elementwise function's values, by which a later command sees that it has changed."""
+    with seeded(CPU, 0):
+        return behaviour(function(torch.linspace(-4, 4, 100, dtype=torch.float64, device=CPU)))
+
+
 def _augmentation_fingerprint(design: Design, augmentation: Augmentation | None) -> str:
     """Apply an augmentation to a few samples with a fixed seed, and return a summary of what it made of them."""
     tried = replace(design, x=design.x[:_SAMPLES_FOR_AUGMENTATIONS], augmentation=augmentation)
@@ -77,6 +89,7 @@ class UserObjects:
 
     custom: dict[str, dict[float, Augmentation | None]]  # by name and strength
     frozen: dict[str, Frozen]  # by the value of ``features``
+    activations: dict[str, Activation]  # by their dotted names
     examples: Callable[[], Tensor]  # returns a few training samples on which to try them
 
     @classmethod
@@ -102,11 +115,15 @@ class UserObjects:
             if issubclass(FEATURE_MAPS[name], Frozen):
                 form = source.form or Form(examples().shape[1:], torch.float64)
                 frozen[name] = _frozen_features(config, name, passed.network, examples(), form)
-        return cls(custom, frozen, examples)
+        activations = {}
+        for name in filter(is_dotted_name, config.grid.all_values("activation")):
+            function = passed.activations[name] if name in passed.activations else import_function("activation", name)
+            activations[name] = replace(get_activation(function), name=name)
+        return cls(custom, frozen, activations, examples)
 
     @property
     def is_empty(self) -> bool:
-        return not (self.custom or self.frozen)
+        return not (self.custom or self.frozen or self.activations)
 
     def fingerprints(self, designs: dict[str, Design]) -> dict[str, str]:
         """Return a fingerprint of what each network and augmentation does, by which a later command sees a change.
@@ -114,7 +131,7 @@ class UserObjects:
         ``designs`` holds the ``examples`` under each of the run's feature maps. Devices draw different random numbers,
         so a fingerprint of something random is kept apart for each kind of device.
         """
-        prints = {}
+        prints = {f"activation {name}": function_fingerprint(function) for name, function in self.activations.items()}
         for features, design in designs.items():
             device = design.x.device.type
             if (frozen := self.frozen.get(features)) is not None and frozen.network is not None:

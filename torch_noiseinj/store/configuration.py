@@ -1,6 +1,8 @@
 """The validated configuration of a run: the declared keys, and those that the registered augmentations bring."""
 
+import collections
 import functools
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -12,18 +14,19 @@ from torch_noiseinj._util.checks import check_choice, check_number
 from torch_noiseinj._util.schema import Model, Tree, flatten, merged
 from torch_noiseinj.augment import AUGMENTATIONS, Augmentation
 from torch_noiseinj.config.data import SourceOptions
-from torch_noiseinj.config.declared import is_under, keys_where, unknown_key
+from torch_noiseinj.config.declared import KEYS, is_under, keys_where, unknown_key
 from torch_noiseinj.config.files import default_keys, default_of, defaults
-from torch_noiseinj.config.points import SWEPT_KEYS
+from torch_noiseinj.config.key import Swept
+from torch_noiseinj.config.points import SWEPT_KEYS, key_of
 from torch_noiseinj.config.run import Diagnostics, Layout, Reporting, Schedule
 from torch_noiseinj.config.training import Training, Tuning
-from torch_noiseinj.config.types import Tunable, names, numbers
+from torch_noiseinj.config.types import Tunable, is_dotted_name, names, numbers
 from torch_noiseinj.config.user_code import UserCode
 from torch_noiseinj.data import SOURCES, Source
+from torch_noiseinj.data.synthetic import FUNCTION, built_in_teacher, with_label_noise
 from torch_noiseinj.diagnostics import formulations  # noqa: F401 (it registers the values of its key)
 from torch_noiseinj.fit import SOLVERS
 from torch_noiseinj.metrics import METRICS
-from torch_noiseinj.teacher import Teacher
 
 
 def level_key(method: str) -> str:
@@ -40,10 +43,15 @@ def _strengths(kind: type[Augmentation], *, tunable: bool) -> Any:
 def _panel_model() -> Any:
     """Build the model that validates the keys which take lists: the methods, their strengths and the swept keys."""
     fields: dict[str, Any] = {"methods": (Annotated[list[str], names("methods", "none")] | None, None)}
+    groups: dict[str, dict[str, Any]] = collections.defaultdict(dict)
     for method, kind in AUGMENTATIONS.items():
-        group = create_model(kind.__name__, __base__=Model, **{kind.level_name: _strengths(kind, tunable=True)})
-        fields[method] = group, group()
-    fields |= {name: (key.values | None, None) for name, key in SWEPT_KEYS.items()}
+        groups[method][kind.level_name] = _strengths(kind, tunable=True)
+    for field, key in SWEPT_KEYS.items():
+        group, _, name = key_of(field).rpartition(".")
+        (groups[group] if group else fields)[name] = key.values | None, None
+    for group, keys in groups.items():
+        model = create_model(group, __base__=Model, **keys)
+        fields[group] = model, model()
     return create_model("Panel", __base__=Layout, **fields)
 
 
@@ -93,9 +101,9 @@ class Config:
         return SOURCES[self.source.data.name]
 
     @property
-    def teacher(self) -> Teacher | None:
-        """The rule that makes the labels, if the data is the Gaussian kind that the theory assumes; else ``None``."""
-        return self.source_kind.teacher(self.source)
+    def is_synthetic(self) -> bool:
+        """Whether the data is what the theory assumes: Gaussian inputs, labelled by a teacher."""
+        return self.source_kind.has_teacher
 
     def tree(self) -> Tree:
         """The keys as users write them, and as a run stores them.
@@ -103,6 +111,7 @@ class Config:
         A run must stay readable without an added augmentation that it does not use, so that one's keys are left out.
         """
         tree = {key: value for group in vars(self).values() for key, value in group.model_dump().items()}
+        tree["teacher"] |= self.grid.teacher.model_dump()  # the source has the teacher's name, and the grid its noise
         kept = {*self.grid.all_values("methods"), *filter(_is_in_conf, AUGMENTATIONS)}
         level_names = {kind.level_name for method, kind in AUGMENTATIONS.items() if method in kept}
         for method in AUGMENTATIONS.keys() - kept:
@@ -138,21 +147,31 @@ def _message(errors: pydantic.ValidationError) -> str:
 
 
 def _check_names(config: Config) -> None:
-    """Refuse a data source, a solver, a metric or a teacher that does not exist."""
+    """Refuse a data source, a solver or a metric that does not exist."""
     check_choice("data.name", config.source.data.name, SOURCES)
     check_choice("solver", config.training.solver, SOLVERS)
     check_choice(
         "metric", config.training.metric, dict.fromkeys(name for of_task in METRICS.values() for name in of_task)
     )
-    try:
-        Teacher(**config.source.teacher.model_dump())
-    except ValueError as error:
-        raise ValueError(f"teacher.{error}") from None
+
+
+def _check_teacher(config: Config) -> None:
+    """Refuse a teacher that does not exist, or noise on its labels that does not suit it. Nothing is imported."""
+    name, function = config.source.teacher.name, config.source.teacher.function
+    if name == FUNCTION and not is_dotted_name(function):
+        raise ValueError("teacher=function needs the function's dotted name, as in teacher.function=torch.tanh")
+    if name != FUNCTION and function is not None:
+        raise ValueError(f"teacher.function is used only with teacher=function, not with teacher={name}")
+    if name != FUNCTION:
+        noise = (config.grid.all_values(key) for key in ("teacher.flip_prob", "teacher.noise_std"))
+        for flip_prob, noise_std in itertools.product(*noise):
+            with_label_noise(built_in_teacher(name), flip_prob, noise_std)
 
 
 def keys_of_other_sources(config: Config) -> set[str]:
     """Return the keys that must keep their defaults, because only other data sources than this run's honour them."""
-    return keys_where(lambda key: key.elsewhere == "refused") - set(config.source_kind.keys)
+    refused = keys_where(lambda key: key.elsewhere == "refused")
+    return {name for name in refused if not is_under(name, config.source_kind.keys)}
 
 
 def _check_source_keys(config: Config) -> None:
@@ -161,8 +180,9 @@ def _check_source_keys(config: Config) -> None:
     for name in sorted(keys_of_other_sources(config)):
         in_group = {key: value for key, value in values.items() if is_under(key, [name])}
         if any(key not in unset or value not in (unset[key], [unset[key]]) for key, value in in_group.items()):
-            able = " or ".join(f"data={source}" for source, kind in SOURCES.items() if name in kind.keys)
-            raise ValueError(f"{name} can only be changed for {able}, not for data={config.source.data.name}")
+            able = " or ".join(f"data={source}" for source, kind in SOURCES.items() if is_under(name, kind.keys))
+            advice = f". Instead, {KEYS[name].instead}" if KEYS[name].instead else ""
+            raise ValueError(f"{name} can only be changed for {able}, not for data={config.source.data.name}{advice}")
 
 
 def _check_networks(config: Config) -> None:
@@ -171,6 +191,18 @@ def _check_networks(config: Config) -> None:
     for name, value in networks.items():
         if value and name not in config.grid.all_values("features"):
             raise ValueError(f"the network {value} is used only with features={name}; set that, or leave it out")
+
+
+def _keys_of(group: Any, tree: Tree) -> Tree:
+    """Return those of a run's keys that one of the groups in ``Config`` validates.
+
+    The keys under ``teacher`` are divided: the grid takes those that can be lists, and the source the others.
+    """
+    keys = {key: tree[key] for key in group.model_fields if key in tree}
+    if isinstance(teacher := keys.get("teacher"), Mapping):
+        swept = {name for name in teacher if isinstance(KEYS.get(f"teacher.{name}"), Swept)}
+        keys["teacher"] = {name: value for name, value in teacher.items() if (name in swept) == (group is Grid)}
+    return keys
 
 
 def parse_config(keys: Mapping[str, Any], *, stored: bool = False) -> Config:
@@ -185,14 +217,14 @@ def parse_config(keys: Mapping[str, Any], *, stored: bool = False) -> Config:
     context = {"methods": list(tree["custom"]) if isinstance(tree["custom"], Mapping) else []}
     for name, group in _GROUPS.items():
         try:
-            groups[name] = group.model_validate(
-                {key: tree[key] for key in group.model_fields if key in tree}, context=context
-            )
+            groups[name] = group.model_validate(_keys_of(group, tree), context=context)
         except pydantic.ValidationError as errors:
             raise ValueError(_message(errors)) from None
     config = Config(**groups)
     _check_names(config)
     if not stored:
         _check_source_keys(config)
+    if config.is_synthetic:
+        _check_teacher(config)
     _check_networks(config)
     return config

@@ -288,6 +288,7 @@ def _same_predictions(stored: RunRecord, run: RunRecord) -> bool:
 
     def what_predictions_depend_on(record: RunRecord) -> tuple[object, ...]:
         grid, reporting = record.config.grid, record.config.reporting
-        return record.points, grid.x_axis, grid.panels, reporting.verdict, reporting.copies_margin, reporting.maps
+        wanted = reporting.verdict, reporting.copies_margin, record.config.diagnostics.bias_variance
+        return record.points, grid.x_axis, grid.panels, reporting.maps, reporting.map_axes, *wanted
 
     return what_predictions_depend_on(stored) == what_predictions_depend_on(run)

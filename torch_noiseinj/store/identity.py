@@ -13,7 +13,7 @@ from torch_noiseinj._util.schema import Tree, flatten
 from torch_noiseinj.augment import AUGMENTATIONS
 from torch_noiseinj.config.declared import KEYS, is_under, keys_with
 from torch_noiseinj.config.key import Effect
-from torch_noiseinj.config.points import SWEPT_KEYS, THEORY_KEYS, Setup
+from torch_noiseinj.config.points import METHOD_KEYS, SWEPT_KEYS, THEORY_KEYS, Setup, key_of
 from torch_noiseinj.config.types import TUNED
 from torch_noiseinj.config.user_code import SWEEP
 from torch_noiseinj.features import FEATURE_MAPS, Fixed, Frozen, Pretrained, feature_settings
@@ -66,7 +66,9 @@ def _keys_of_every_trial(config: Config) -> Tree:
     """
     source_keys, other_solvers = config.source_kind.keys, SOLVERS.keys() - {config.training.solver}
     names = [
-        name for name in keys_with(Effect.TRIALS) - other_solvers if not KEYS[name].elsewhere or name in source_keys
+        name
+        for name in keys_with(Effect.TRIALS) - other_solvers
+        if not KEYS[name].elsewhere or is_under(name, source_keys)
     ]
     return {key: value for key, value in flatten(config.tree()).items() if is_under(key, names)}
 
@@ -96,12 +98,14 @@ def _listed_keys(config: Config, lists: Tree) -> dict[str, list[Any]]:
     unused = feature_settings() - {key for name in lists["features"] or () for key in FEATURE_MAPS[name].settings}
     unused.add("features_per_sample" if lists["num_features"] else "num_features")
     if not methods or lists["formulation"] == ["limiting"]:
-        unused.add("copies")
+        unused |= {"copies", "test_copies"}
+    unused |= {field for field, key in METHOD_KEYS.items() if key.only_for_method not in methods}
     strengths = [level_key(method) for method in methods if method not in config.user_code.custom]
-    keys = ["methods", *(key for key in SWEPT_KEYS if key not in unused), *strengths]
+    keys = ["methods", *(key_of(field) for field in SWEPT_KEYS if field not in unused), *strengths]
     listed = {key: lists[key] for key in keys if lists[key] is not None}
     if not (lists["num_features"] or lists["features_per_sample"]):
         listed["num_features"] = [config.source_kind.default_width]
+    listed.setdefault("train_samples", ["all"])
     return listed
 
 
@@ -113,7 +117,9 @@ def _tuning_keys_of(config: Config, lists: Tree, setup: Setup, folds: int | None
     tunes_ridge = TUNED in (lists["ridge"] or ())
     tunes_level = setup.method != "none" and TUNED in (config.levels(lists, setup.method) or ())
     is_tuned = tunes_ridge or tunes_level
-    if config.teacher is not None and (not is_tuned or theory_tunes(config, setup)):
+    # Whether the theory covers a user's teacher is known only once it is imported, so its tuning keys always count.
+    is_left_to_theory = theory_tunes(config, setup) and config.source.teacher.function is None
+    if config.is_synthetic and (not is_tuned or is_left_to_theory):
         return {"metric": config.training.metric} if is_tuned else {}
 
     names, tuning = ["dtype"], config.training.tuning
@@ -130,7 +136,8 @@ def _tuning_keys_of(config: Config, lists: Tree, setup: Setup, folds: int | None
 def _tuning_keys(config: Config, lists: Tree, folds: int | None) -> Tree:
     """Return the keys that steer the tuning of any of a panel's models and methods, with their values."""
     keys: Tree = {}
-    for method, *values in itertools.product(*(lists[key] or () for key in ("methods", *THEORY_KEYS))):
+    all_lists = lists | {"input_dim": [lists["input_dim"]]}
+    for method, *values in itertools.product(*(all_lists[key_of(key)] or () for key in ("methods", *THEORY_KEYS))):
         has_user_code = method in config.user_code.custom or bool(config.user_code.corruptions)
         setup = Setup(tuple(zip(THEORY_KEYS, values, strict=True)), method, has_user_code)
         keys |= _tuning_keys_of(config, lists, setup, folds)
@@ -156,7 +163,7 @@ def keys_without_effect(config: Config, set_keys: Iterable[str]) -> list[str]:
     effective |= {"copies", "metric", "tuning.leave_one_out", "tuning.patience"}  # harmless where they do not apply
     if all(issubclass(FEATURE_MAPS[name], Fixed) for name in config.grid.all_values("features")):
         effective -= {"num_features", "features_per_sample"}
-    if config.teacher is None:
+    if not config.is_synthetic:
         effective -= {"maps", "copies_margin"}
     refused_if_unused = ("data", "pretrained", "network", "custom")
     return [key for key in set_keys if key not in effective and not is_under(key, refused_if_unused)]
@@ -166,7 +173,7 @@ def _changed_keys(old: Work, before: RunIdentity, after: RunIdentity) -> list[st
     """Return the keys that went into the results of the ``old`` run, and have another value ``after``."""
     changed = [key for key, value in before.fixed.items() if after.fixed.get(key, value) != value]
     if old.config.schedule.trials == 0:  # it holds only predictions, which depend on nothing else of a trial's
-        trials_only = keys_with(Effect.TRIALS) - {"data.name", "teacher"}
+        trials_only = keys_with(Effect.TRIALS) - {"data.name", "teacher.name", "teacher.function"}
         return [key for key in changed if not is_under(key, trials_only)]
     return changed
 

@@ -53,6 +53,7 @@ class DataRecord(Model):
     location: str | None  # the path of the data, relative to the run's folder
     test_location: str | None = None  # the same for a test part that was given
     training_share: float = 1.0  # the chance that a training row of one trial is a training row of another too
+    training_rows: int = 0  # of given samples, in one trial, before train_samples leaves any out; 0 if unknown
     test_rows: int = 1  # in one trial
     rows_per_unit: float = 1.0  # how many test rows a group, or a sample with its repeats, has on average
     test_blocks: int = 0  # the number of blocks in the jackknife over the test rows, if all trials have the same rows
@@ -88,6 +89,7 @@ class PointPrediction(Model):
     finite: dict[str, float] = Field(default_factory=dict)  # at the point's own size
     doubtful: bool = False  # whether the point is so near a peak of the error that the prediction may be off
     copies_needed: float | None = None  # to come close to the error of infinitely many copies
+    best_possible: float | None = None  # the lowest test error that any method can reach on this data, if it is known
     note: str = ""
 
 
@@ -99,6 +101,7 @@ class PredictedCurve(Model):
     x: list[float]
     scores: dict[str, list[float]]
     finite: dict[str, list[float]] = Field(default_factory=dict)
+    best_possible: list[float] = Field(default_factory=list)  # as in a point's prediction, at each x
 
 
 class StrengthMap(Model):
@@ -115,13 +118,15 @@ class StrengthMap(Model):
 
 
 class WinnerMap(Model):
-    """Each tuned method's predicted test error on a grid of model sizes and training sizes."""
+    """Each tuned method's predicted test error on a grid over two numeric keys."""
 
     point: Point  # which gives all other settings
-    features_per_sample: list[float]
-    samples_per_dim: list[float]
-    errors: dict[str, list[list[float]]]  # each method's, tuned, as (samples_per_dim, features_per_sample)
-    input_dim: float = math.inf  # which gives each row its number of samples; infinite for the paper's limit
+    x_axis: str  # a field of a point
+    y_axis: str
+    x: list[float]
+    y: list[float]
+    errors: dict[str, list[list[float | None]]]  # by method, as (y, x); None where the theory does not hold
+    input_dim: float = math.inf  # which gives each cell its number of samples; infinite for the paper's limit
 
 
 class Predictions(Model):

@@ -11,6 +11,7 @@ from torch_noiseinj._util.schema import Tree, flatten, merged
 from torch_noiseinj.config.declared import keys_with
 from torch_noiseinj.config.files import default_keys
 from torch_noiseinj.config.key import Effect
+from torch_noiseinj.config.types import is_dotted_name
 from torch_noiseinj.store.configuration import Config, keys_of_other_sources, parse_config
 from torch_noiseinj.store.folder import Store
 from torch_noiseinj.store.identity import identity
@@ -82,9 +83,23 @@ def _warn_of_neighbour(tree: Tree, given_keys: Callable[[], Collection[str]], fo
         )
 
 
+def _functions_in(tree: Tree) -> dict[str, list[str]]:
+    """Return the values of the keys that can name a function to import: the activations and the teacher's function."""
+    return {
+        key: [str(name) for name in (value if isinstance(value, list) else [value])]
+        for key, value in flatten(tree).items()
+        if key == "teacher.function" or key.rpartition(".")[2] == "activation"
+    }
+
+
 def _refuse_unnamed_code(command: Tree, completed: Tree, folder: Path) -> None:
     """Raise if the ``completed`` keys would import code that only the stored run names, and not the ``command``."""
-    if unnamed := unnamed_targets(completed, list(targets_in(command).values())):
+    unnamed = unnamed_targets(completed, list(targets_in(command).values()))
+    named_functions = {name for names in _functions_in(command).values() for name in names}
+    for key, names in _functions_in(completed).items():
+        if not named_functions >= {name for name in names if is_dotted_name(name)}:
+            unnamed[key] = names[0] if len(names) == 1 else f"'[{','.join(names)}]'"
+    if unnamed:
         overrides = " ".join(f"++{key}={value}" for key, value in unnamed.items())
         raise ValueError(
             f"the run in {folder} names code, which for safety is imported only if the command names it too. If you "
