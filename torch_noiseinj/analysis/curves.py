@@ -1,8 +1,9 @@
 """The numbers behind the charts: curves of measurements beside predictions. Figures, events and CSV files show them."""
 
 import itertools
+import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,16 +11,20 @@ import numpy as np
 from torch_noiseinj._util.checks import Array, required
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.analysis.estimates import Estimate, estimate
-from torch_noiseinj.analysis.layout import Facet, Series, Term, is_logarithmic, place_on_axis
+from torch_noiseinj.analysis.layout import ALL_ROWS, Facet, Series, Term, is_logarithmic, place_on_axis, term
 from torch_noiseinj.analysis.rows import PlacedRow, Row, placed_rows
 from torch_noiseinj.config.points import Condition, Point
 from torch_noiseinj.config.quantities import PREDICTED, TEST_ERROR, on_clean
 from torch_noiseinj.store.records import PredictedCurve, RunRecord
 
 # The quantities of charts that are no stored scores.
-GAIN = "gain"  # its error bars are 95% intervals, not standard errors
+GAIN = "gain"  # of each curve's method over one other
+NOISE_GAIN = "gain_of_noise"  # over each curve's method, which is a kind of dropout
+GAINS = (GAIN, NOISE_GAIN)  # their error bars are 95% intervals, not standard errors
 DENSITY = "density"
 SQUARED_ERROR = "squared_error"  # of a learning curve
+
+BEST_POSSIBLE = "best possible"  # in place of a method's name, for the lowest error that any method can reach
 
 # Two predictions that are this close, relatively and absolutely, are drawn as one.
 _SAME_SHARE, _SAME_DISTANCE = 0.01, 1e-4
@@ -59,7 +64,8 @@ class Chart:
     curves: list[Curve]
     points: list[Point]  # one of each curve
     place: Term | None = None  # of a density: where its one point lies on the x axis of its facet
-    baseline_method: str = ""  # of gains: the method over which they are
+    compared_method: str = ""  # of gains: the method with which each curve's own is compared
+    best_possible: list[Curve] = field(default_factory=list)  # of test errors: one for each training size, if known
     data_terms: tuple[Term, ...] = ()  # in a sweep over several data sets: which one this is of
 
     @property
@@ -112,19 +118,39 @@ def _score_curve(facet: Facet, series: Series, rows: list[Row], quantity: str, f
     return finite
 
 
+def _best_possible_curves(facet: Facet, rows: list[Row], fine: list[PredictedCurve | None]) -> list[Curve]:
+    """Return the lowest test error of any method along a facet's axis, where it is known, for each training size.
+
+    ``fine`` has the prediction on a finer grid for each of the facet's series.
+    """
+    names_size = "samples_per_dim" in facet.varying and facet.axis != "samples_per_dim"
+    curves: dict[tuple[Term, ...], Curve] = {}
+    for series, stored in zip(facet.series, fine, strict=True):
+        errors = [rows[position].prediction.best_possible for position in series.points]
+        known = [error for error in errors if error is not None]
+        terms = (term(rows[series.points[0]].point, "samples_per_dim"),) if names_size else ()
+        if len(known) == len(errors) and terms not in curves:
+            x, known = (series.x, known) if len(set(known)) > 1 else (None, known[:1])
+            smooth = (stored.x, stored.best_possible) if x and stored and stored.best_possible else None
+            not_measured = [Estimate(math.nan, math.nan)] * len(known)
+            curves[terms] = Curve(Series(BEST_POSSIBLE, "augmented", terms, [], x), x, not_measured, known, smooth)
+    return list(curves.values())
+
+
 def charts_with_both_predictions(facets: list[Facet], rows: list[Row], quantities: Sequence[str]) -> list[Chart]:
     """Return a chart for each facet and score, whose curves all have predictions for finite and for infinite size."""
     run = rows[0].run
     fine_curves = {(curve.axis, *curve.points): curve for curve in required("predictions", run.predictions).curves}
     charts = []
     for facet, quantity in itertools.product(facets, quantities):
-        curves = []
-        for series in facet.series:
-            series_rows = [rows[position] for position in series.points]
-            fine = fine_curves.get((facet.axis, *series.points))
-            curves.append(_score_curve(facet, series, series_rows, quantity, fine))
+        fine = [fine_curves.get((facet.axis, *series.points)) for series in facet.series]
+        curves = [
+            _score_curve(facet, series, [rows[position] for position in series.points], quantity, stored)
+            for series, stored in zip(facet.series, fine, strict=True)
+        ]
         points = [run.points[series.points[0]] for series in facet.series]
-        charts.append(Chart(run, facet.terms, facet.axis, quantity, curves, points))
+        best = _best_possible_curves(facet, rows, fine) if quantity == TEST_ERROR else []
+        charts.append(Chart(run, facet.terms, facet.axis, quantity, curves, points, best_possible=best))
     return charts
 
 
@@ -201,9 +227,18 @@ def density_charts(facets: list[Facet], rows: list[Row]) -> list[Chart]:
     return charts
 
 
-def condition_term(condition: Condition) -> Term:
-    """Return the term that names a test condition: its corruption, or else the noise on the test inputs."""
-    return Term("corruption", condition.corruption) if condition.corruption else Term("test_std", condition.test_std)
+def condition_terms(condition: Condition, run: RunRecord) -> tuple[Term, ...]:
+    """Return the terms that tell a condition from the run's others: its test inputs, label noise and training size."""
+    conditions, terms = {point.condition for point in run.points}, []
+    if len({(other.test_std, other.corruption) for other in conditions}) > 1:
+        is_corruption = bool(condition.corruption)
+        terms.append(
+            Term("corruption", condition.corruption) if is_corruption else Term("test_std", condition.test_std)
+        )
+    for name in ("label_noise", "train_samples"):
+        if len({getattr(other, name) for other in conditions}) > 1:
+            terms.append(Term(name, ALL_ROWS if getattr(condition, name) is None else getattr(condition, name)))
+    return tuple(terms)
 
 
 def learning_charts(facets: list[Facet], rows: list[Row]) -> list[Chart]:
@@ -219,6 +254,6 @@ def learning_charts(facets: list[Facet], rows: list[Row]) -> list[Chart]:
         traced = [placed for placed in _rows_with_trace(facets, rows, name) if placed.row.point.condition == condition]
         by_method = group_by(traced, lambda placed: placed.series.method)
         if last_points := [max(group, key=lambda placed: placed.row.position) for group in by_method.values()]:
-            terms = (condition_term(condition),) if len(conditions) > 1 else ()
+            terms = condition_terms(condition, rows[0].run)
             charts.append(_trace_chart(last_points, name, terms, axis, quantity))
     return charts

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj._util.schema import Tree
 from torch_noiseinj.analysis.estimates import mean_without_rounding
-from torch_noiseinj.analysis.gains import Gain, gain
+from torch_noiseinj.analysis.gains import Gain, gain, predicted_gain
 from torch_noiseinj.analysis.layout import Term, facet_terms, varying_fields
 from torch_noiseinj.analysis.rows import Row
 from torch_noiseinj.analysis.variants import Variant, shared_keys, terms_of
@@ -39,8 +39,7 @@ class Difference(NamedTuple):
 
     @property
     def predicted_gain(self) -> float:
-        metric = self.row.run.metric
-        return metric.cost(self.reference_row.predicted(metric.quantity) - self.row.predicted(metric.quantity))
+        return predicted_gain(self.row, self.reference_row)
 
 
 class KeyEffect(NamedTuple):

@@ -17,6 +17,18 @@ class Estimate(NamedTuple):
     se: float
 
 
+class Sharing(NamedTuple):
+    """How much the trials of one point have in common, because they split the same data set."""
+
+    overlap: float = 0.0  # test rows for each training row; 0 if the trials do not split one data set at random
+    test_share: float = 1.0  # the share of the data set that one trial tests on
+    training_share: float = 1.0  # the share of the data set that one trial trains on
+    has_same_test_rows: bool = False
+
+
+INDEPENDENT = Sharing()  # of trials that each draw their own data
+
+
 def rounded(value: float) -> float:
     """Round to 8 significant digits, since the later ones depend on the number of threads."""
     return float(f"{value:.8g}")
@@ -39,12 +51,40 @@ def mean_without_rounding(values: Array) -> float:
     return 0.0 if abs(mean) < ROUNDING * np.abs(values).max() else mean
 
 
-def estimate(values: Any, overlap: float = 0.0, has_same_test_rows: bool = False) -> Estimate:
+def _data_set_variance(between_trials: float, by_test_rows: float, sharing: Sharing) -> float:
+    """Return the variance of a mean score from one data set to another, which no number of random splits removes.
+
+    ``by_test_rows`` is the variance of one trial's score from drawing its test rows, or NaN if that is unknown.
+
+    The usual estimate is Nadeau and Bengio's, ``overlap`` times the variance between the trials. That understates it
+    for stratified splits, which all have the data set's class shares though these are random too, so the test rows'
+    variance is a floor. It overstates it many times for a small training part: the trials then differ mostly by their
+    training rows, which they hardly share. So it is capped by what the two parts can contribute at most:
+
+    - The test rows of all trials are at most the whole data set, whose score varies ``test_share`` times as much as
+      that of one test part.
+    - Of the variance that the training rows cause, the trials share no more than ``training_share``, and the rest
+      shows between the trials.
+
+    A row acts in both parts, so the cap adds their standard deviations rather than their variances.
+    """
+    overlap, test_share, training_share, _ = sharing
+    usual = overlap * float(np.fmax(between_trials, by_test_rows / (1 + overlap)))
+    if max(test_share, training_share) >= 1:
+        return usual
+    if math.isnan(by_test_rows):  # at most, the test rows cause all the variance between the trials
+        by_test_rows = between_trials / (1 - test_share)
+    from_test_rows = test_share * by_test_rows
+    from_training_rows = between_trials * training_share / (1 - training_share)
+    return min(usual, (math.sqrt(from_test_rows) + math.sqrt(from_training_rows)) ** 2)
+
+
+def estimate(values: Any, sharing: Sharing = INDEPENDENT) -> Estimate:
     """Return the mean of a score over the trials, and its standard error.
 
     ``values`` has one entry for each trial: either the score, or the score followed by its values with each block of
-    the trial's test rows left out. Random splits of one data set share samples, so their scores are not independent.
-    Nadeau and Bengio's correction allows for that with ``overlap``, the ratio of test rows to training rows.
+    the trial's test rows left out. Trials on one data set share samples, so their scores are not independent, and
+    the standard error allows for that ``sharing``.
     """
     if not len(values):
         return Estimate(math.nan, math.nan)
@@ -54,12 +94,10 @@ def estimate(values: Any, overlap: float = 0.0, has_same_test_rows: bool = False
         return Estimate(float(scores[0]), math.nan)
     between_trials = scores.var(ddof=1)
     variance = between_trials / len(scores)
-    if has_same_test_rows:  # then the trials do not show how much the choice of those rows matters
+    if sharing.has_same_test_rows:  # then the trials do not show how much the choice of those rows matters
         variance += jackknife_variance(without_blocks.mean(0))
-    elif overlap:
-        # The overlap stands for the chance in the data set itself, which no number of trials removes. The variance
-        # between trials understates that: stratified splits all have the data set's class shares, though these are
-        # random too. So it counts as no less than the variance that drawing the test rows at random would give.
-        by_test_rows = np.mean([jackknife_variance(trial) for trial in without_blocks]) / (1 + overlap)
-        variance += overlap * max(between_trials, by_test_rows)
+    elif sharing.overlap:
+        has_jackknife = not np.isnan(without_blocks).all()
+        by_test_rows = float(np.mean(list(map(jackknife_variance, without_blocks)))) if has_jackknife else math.nan
+        variance += _data_set_variance(between_trials, by_test_rows, sharing)
     return Estimate(mean_without_rounding(scores), math.sqrt(variance))

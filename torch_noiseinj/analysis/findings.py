@@ -23,11 +23,12 @@ from torch_noiseinj.analysis.curves import Chart, RobustnessCharts
 from torch_noiseinj.analysis.gain_curves import gain_charts, is_about_strengths
 from torch_noiseinj.analysis.layout import Facet, make_facets
 from torch_noiseinj.analysis.measurements import MeasurementTable
+from torch_noiseinj.analysis.pairs import Duel, Pair, all_pairs, noise_against_dropout
 from torch_noiseinj.analysis.ranking import Ranking, rank_methods
 from torch_noiseinj.analysis.recommendation import Recommendation, recommend
 from torch_noiseinj.analysis.rows import Row, make_rows
 from torch_noiseinj.config.points import Condition
-from torch_noiseinj.config.quantities import TRAIN_ERROR
+from torch_noiseinj.config.quantities import BIAS, TRAIN_ERROR, VARIANCE
 from torch_noiseinj.store.records import Results, RunRecord
 
 
@@ -37,6 +38,7 @@ class CurveFindings:
 
     errors: list[Chart]  # the run's metric and the training error
     other_metrics: list[Chart]
+    bias_variance: list[Chart]
     robustness: list[RobustnessCharts]
     sgd: list[Chart]
     densities: list[Chart]
@@ -57,6 +59,8 @@ class Findings:
     rankings: list[Ranking]
     baselines: dict[Condition, BaselineComparison]
     recommendations: list[Recommendation]
+    pairs: list[Pair]  # every two methods on each problem
+    duels: list[Duel]  # noise against each kind of dropout
     gain_charts: list[Chart]
 
     @property
@@ -70,8 +74,8 @@ class Findings:
 
     @property
     def is_about_strengths(self) -> bool:
-        """Whether the run compares only methods and their strengths, so that its gains say more than its errors."""
-        return all(map(is_about_strengths, self.facets))
+        """Whether the run compares only methods and their strengths on real data, where gains say more than errors."""
+        return self.run.data.own_size and all(map(is_about_strengths, self.facets))
 
     @property
     def score(self) -> float:
@@ -92,12 +96,14 @@ class Findings:
         """The run's charts. They are only built when they are needed, since a sweep has charts of its own."""
         run, facets, rows = self.run, self.facets, self.rows
         other_metrics = [metric.quantity for metric in run.metrics if metric != run.metric]
+        error_parts = [BIAS, VARIANCE] if run.config.diagnostics.bias_variance else []
         sgd = curves.sgd_charts(facets, rows)
         densities = curves.density_charts(facets, rows)
         learning = curves.learning_charts(facets, rows)
         return CurveFindings(
             errors=curves.score_charts(facets, rows, [run.metric.quantity, TRAIN_ERROR]),
             other_metrics=curves.score_charts(facets, rows, other_metrics),
+            bias_variance=curves.score_charts(facets, rows, error_parts),
             robustness=curves.robustness_charts(facets, rows),
             sgd=sgd,
             densities=densities,
@@ -112,6 +118,7 @@ def analyse(results: Results, *, always_rank: bool = False) -> Findings:
     """Return the findings of a run. Its methods are ranked if its key ``verdict`` or ``always_rank`` asks for that."""
     rows, facets = make_rows(results), make_facets(results.run)
     baselines = compare_with_baselines(rows)
+    duels = noise_against_dropout(facets, rows)
     wants_ranking = always_rank or results.run.config.reporting.verdict
     has_scores = any(not math.isnan(row.score) for row in rows)
     return Findings(
@@ -122,5 +129,7 @@ def analyse(results: Results, *, always_rank: bool = False) -> Findings:
         rankings=rank_methods(facets, rows) if wants_ranking and has_scores else [],
         baselines=baselines,
         recommendations=recommend(rows, baselines),
-        gain_charts=gain_charts(facets, rows),
+        pairs=all_pairs(rows),
+        duels=duels,
+        gain_charts=gain_charts(facets, rows, duels),
     )

@@ -70,6 +70,18 @@ def gain(row: Row, over: Row, comparisons: int = 1) -> Gain:
     return paired_gain(row, differences, comparisons)
 
 
+def predicted_gain(row: Row, over: Row) -> float:
+    """Return the gain of ``row`` over the row ``over`` that the theory predicts at their own size, or NaN."""
+    metric = row.run.metric
+    return metric.cost(over.predicted(metric.quantity) - row.predicted(metric.quantity))
+
+
+def limit_gain(row: Row, over: Row) -> float:
+    """Return the gain of ``row`` over the row ``over`` that the theory predicts for an infinite size, or NaN."""
+    metric = row.run.metric
+    return metric.cost(over.limit(metric.quantity) - row.limit(metric.quantity))
+
+
 def _gain_from_estimates(row: Row, estimates: TrialScores, rival_estimates: TrialScores, comparisons: int = 1) -> Gain:
     """Return a gain by cross-validation, given the cross-validated estimates of the row and its rival in each trial.
 
@@ -85,7 +97,7 @@ def _gain_from_estimates(row: Row, estimates: TrialScores, rival_estimates: Tria
     has_jackknife = block_counts > 0
     if not has_jackknife.any():
         return Gain(row.run.metric.cost(mean))
-    shared_rows = row.run.data.training_share
+    shared_rows = row.sharing.training_share
     within_trial = np.mean([jackknife_variance(trial) for trial in without_blocks[has_jackknife]])
     between_trials = differences.var(ddof=1) if len(differences) > 1 else 0
     unshared_variance = max((1 - shared_rows) * within_trial, between_trials)

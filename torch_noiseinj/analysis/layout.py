@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from torch_noiseinj._util.grouping import group_by
-from torch_noiseinj.config.points import FACET_FIELDS, Point
+from torch_noiseinj.config.points import AXIS_FIELDS, DATA_KEYS, FACET_FIELDS, METHOD_KEYS, Point
 from torch_noiseinj.config.types import TUNED
 from torch_noiseinj.store.records import RunRecord
 
 # What a chart can have on its x axis. Of two that have equally many values, the earlier is chosen.
-AXES = ("features_per_sample", "samples_per_dim", "copies", "level", "ridge")
+_PREFERRED_AXES = ("features_per_sample", "samples_per_dim", "copies", "level", "ridge")
+AXES = tuple(dict.fromkeys((*_PREFERRED_AXES, *AXIS_FIELDS)))
+ALL_ROWS = "all"  # the value of ``train_samples`` for a point that keeps every training row
 NO_AXIS = "method"  # nothing varies within a method, so the methods stand side by side
 
 # An axis is logarithmic if its values span more than this factor, and their median is below this share of the largest.
@@ -50,12 +52,15 @@ class Facet(NamedTuple):
     terms: tuple[Term, ...]  # what sets it apart from the other facets
     axis: str
     series: list[Series]
+    varying: tuple[str, ...] = ()  # the keys in which its points differ, of those that can be an axis
 
 
 def coordinate(point: Point, axis: str) -> Any:
-    """Return the point's value on ``axis`` as it was asked for: a number, ``"tuned"``, or ``None`` if it has none."""
-    if (axis == "copies" and point.method == "none") or (axis == "level" and not point.level_name):
+    """Return the point's value on ``axis`` as it was asked for: a number, a word such as ``tuned``, or ``None``."""
+    if (axis in ("copies", "test_copies") and point.method == "none") or (axis == "level" and not point.level_name):
         return None
+    if axis == "train_samples":
+        return point.train_samples or ALL_ROWS
     if getattr(point, f"{axis}_tuned", False):
         return TUNED
     return point.num_features if axis == "features_per_sample" and point.fixed_width else getattr(point, axis)
@@ -68,6 +73,8 @@ def term(point: Point, axis: str) -> Term:
         key = point.level_name
     elif axis == "features_per_sample" and point.fixed_width:
         key = "num_features"
+    elif axis in METHOD_KEYS:
+        key = METHOD_KEYS[axis].key.rpartition(".")[2]
     return Term(key, coordinate(point, axis))
 
 
@@ -79,7 +86,7 @@ def place_on_axis(facet: Facet, series: Series, point: Point) -> Term | None:
 def is_logarithmic(axis: str, x: list[float]) -> bool:
     """Return whether the ascending values ``x`` are better spread on a logarithmic axis."""
     positive = [value for value in x if value > 0]
-    if axis == "nu" or len(positive) < 3:
+    if axis == "nu" or len(positive) < 3 or x[0] < 0:
         return axis == "ridge" and len(positive) == 2
     smallest, median, largest = positive[0], positive[len(positive) // 2], positive[-1]
     return largest > _LOGARITHMIC_SPAN * smallest and median < _LOGARITHMIC_MEDIAN * largest
@@ -87,10 +94,10 @@ def is_logarithmic(axis: str, x: list[float]) -> bool:
 
 def _is_on_axis(point: Point, axis: str) -> bool:
     """Return whether the point has a fixed, finite coordinate along ``axis``."""
-    return axis != NO_AXIS and coordinate(point, axis) not in (None, TUNED, math.inf)
+    return axis != NO_AXIS and coordinate(point, axis) not in (None, TUNED, ALL_ROWS, math.inf)
 
 
-def _choose_axis(points: list[Point], asked: str | None) -> str:
+def _choose_axis(points: list[Point], axes: list[str], asked: str | None) -> str:
     """Return the axis that was asked for if it applies, or else the one with the most values within a method."""
     if asked is not None and any(_is_on_axis(point, asked) for point in points):
         return asked
@@ -99,18 +106,19 @@ def _choose_axis(points: list[Point], asked: str | None) -> str:
     def most_values(axis: str) -> int:
         return max(len({coordinate(p, axis) for p in group if _is_on_axis(p, axis)}) for group in methods)
 
-    axis = max(AXES, key=most_values)
+    axis = max(axes, key=most_values)
     return axis if most_values(axis) > 1 else NO_AXIS
 
 
-def _divide_into_series(points: dict[int, Point], x_axis: str) -> list[Series]:
+def _varying_axes(points: list[Point], axes: list[str]) -> tuple[str, ...]:
+    """Return those of the ``axes`` on which the points have more than one coordinate."""
+    return tuple(axis for axis in axes if len({coordinate(point, axis) for point in points} - {None}) > 1)
+
+
+def _divide_into_series(points: dict[int, Point], x_axis: str, varying: tuple[str, ...]) -> list[Series]:
     """Group a facet's points, given by their positions in the run, into series that vary only along ``x_axis``."""
-
-    def varies(axis: str) -> bool:
-        return len({coordinate(point, axis) for point in points.values()} - {None}) > 1
-
-    # A series is always named by its strength, and by the other keys only if they vary.
-    naming_axes = ["level", *(axis for axis in AXES if axis != "level" and varies(axis))]
+    # A series is always named by its strengths, and by the other keys only if they are ``varying``.
+    naming_axes = list(dict.fromkeys(("level", *METHOD_KEYS, *varying)))
 
     def series_identity(position: int) -> tuple[str, str, tuple[Term, ...]]:
         point = points[position]
@@ -144,12 +152,23 @@ def facet_terms(point: Point, fields: list[str]) -> tuple[Term, ...]:
 
 
 def make_facets(run: RunRecord) -> list[Facet]:
-    """Divide the run's points into facets, choose an x axis for each, and divide each into series."""
+    """Divide the run's points into facets, choose an x axis for each, and divide each into series.
+
+    A key that changes the samples, such as the label noise, has a facet for each of its values unless it is the axis.
+    """
     grid, naming_fields = run.config.grid, varying_fields(run.points, FACET_FIELDS)
+    axes = [axis for axis in AXES if not (axis == "samples_per_dim" and run.data.own_size)]  # there it is no key
+    model_fields = tuple(field for field in FACET_FIELDS if field not in DATA_KEYS)
     facets = []
-    for members in group_by(enumerate(run.points), lambda member: member[1].values(FACET_FIELDS)).values():
-        points, first = dict(members), members[0][1]
-        asked_axis = grid.x_axis or (grid.panels[first.panel].x_axis if first.panel else None)
-        axis = _choose_axis(list(points.values()), asked_axis)
-        facets.append(Facet(facet_terms(first, naming_fields), axis, _divide_into_series(points, axis)))
+    for model in group_by(range(len(run.points)), lambda position: run.points[position].values(model_fields)).values():
+        panel = run.points[model[0]].panel
+        asked_axis = grid.x_axis or (grid.panels[panel].x_axis if panel else None)
+        axis = _choose_axis([run.points[position] for position in model], axes, asked_axis)
+        data_fields = tuple(field for field in DATA_KEYS if field != axis)
+        samples_of = {position: run.points[position].values(data_fields) for position in model}
+        for positions in group_by(model, samples_of.get).values():
+            points = {position: run.points[position] for position in positions}
+            terms = facet_terms(points[positions[0]], [field for field in naming_fields if field != axis])
+            varying = _varying_axes(list(points.values()), axes)
+            facets.append(Facet(terms, axis, _divide_into_series(points, axis, varying), varying))
     return facets

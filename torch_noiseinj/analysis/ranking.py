@@ -2,14 +2,14 @@
 
 import enum
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.analysis.gains import Gain, gain
 from torch_noiseinj.analysis.layout import Facet, Term, term
-from torch_noiseinj.analysis.rows import PlacedRow, Row, placed_rows, problem_of
-from torch_noiseinj.config.key import Role
-from torch_noiseinj.config.points import SWEPT_KEYS
+from torch_noiseinj.analysis.rows import PROBLEM_FIELDS, PlacedRow, Row, placed_rows, problem_of
+from torch_noiseinj.config.points import DATA_KEYS
 from torch_noiseinj.config.types import TUNED
 
 
@@ -54,7 +54,7 @@ class Ranking(NamedTuple):
     """The points of one problem, which differ only in how they regularise, from the best test score to the worst."""
 
     facet: Facet
-    sizes: tuple[Term, ...]  # what sets the problem apart from the facet's others
+    sizes: tuple[Term, ...]  # what sets the problem apart from the facet's others: its sizes, or its label noise
     contenders: list[Contender]
     plain: Contender | None  # the best contender with the method ``none``
     gains_over_plain: list[Gain]  # of each contender; NaN for ``plain`` itself, and if there is none
@@ -121,32 +121,49 @@ def _caveat(rows: list[Row]) -> Caveat | None:
 
 
 def _contender(placed: PlacedRow) -> Contender:
-    """Enter a row into a ranking, with the terms of its series and, unless that is a size, its place on the x axis."""
+    """Enter a row into a ranking, with the terms of its series and, if that is a treatment, its place on the x axis."""
     facet, series, row = placed
     terms = [series_term for series_term in series.terms if series_term.value != TUNED]
-    axis_is_size = facet.axis in SWEPT_KEYS and SWEPT_KEYS[facet.axis].role is Role.SIZE
-    if series.x is not None and not axis_is_size:
+    if series.x is not None and facet.axis not in PROBLEM_FIELDS:
         terms.append(term(row.point, facet.axis))
     return Contender(row, tuple(terms))
 
 
-def _rank(facet: Facet, sizes: tuple[Term, ...], contenders: list[Contender]) -> Ranking:
-    """Rank the contenders of one problem by their test scores. Plain ridge wins a tie."""
+def _in_order(contenders: Iterable[Contender]) -> tuple[list[Contender], Contender | None]:
+    """Sort contenders by their test scores, with plain ridge first in a tie. Return them, and the best plain ridge."""
     ranked = sorted(contenders, key=lambda contender: (contender.row.cost, contender.row.point.method != "none"))
+    return ranked, next((contender for contender in ranked if contender.row.point.method == "none"), None)
+
+
+def verdict_among(rows: list[Row]) -> Verdict:
+    """Decide which of some rows on the same problem wins, and how clearly."""
+    return _decide(*_in_order(Contender(row, ()) for row in rows))
+
+
+def _rank(facet: Facet, sizes: tuple[Term, ...], contenders: list[Contender]) -> Ranking:
+    """Rank the contenders of one problem by their test scores."""
+    ranked, plain = _in_order(contenders)
     rows = [contender.row for contender in ranked]
-    plain = next((contender for contender in ranked if contender.row.point.method == "none"), None)
     gains = [Gain() if plain is None or row is plain.row else gain(row, plain.row) for row in rows]
     return Ranking(facet, sizes, ranked, plain, gains, _decide(ranked, plain), _caveat(rows))
 
 
+def _problem_axes(facet: Facet) -> list[str]:
+    """Return the keys by which the problems of one facet are named; none if it has only one."""
+    varying = [axis for axis in facet.varying if axis in PROBLEM_FIELDS]
+    usual_sizes = ["samples_per_dim", "features_per_sample"]
+    if "train_samples" in varying or set(varying) <= set(DATA_KEYS):
+        return varying
+    return usual_sizes + [axis for axis in varying if axis not in usual_sizes]
+
+
 def rank_methods(facets: list[Facet], rows: list[Row]) -> list[Ranking]:
-    """Return one ranking for each problem: each combination of model, test condition and size."""
+    """Return one ranking for each problem: each combination of model, data, test condition and size."""
     rankings = []
     for facet in facets:
         contenders = map(_contender, placed_rows([facet], rows))
         problems = group_by(contenders, lambda contender: problem_of(contender.row.point))
-        size_axes = ("samples_per_dim", "features_per_sample") if len(problems) > 1 else ()
         for group in problems.values():
-            sizes = tuple(term(group[0].row.point, axis) for axis in size_axes)
+            sizes = tuple(term(group[0].row.point, axis) for axis in _problem_axes(facet))
             rankings.append(_rank(facet, sizes, group))
     return rankings

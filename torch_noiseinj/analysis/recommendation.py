@@ -7,7 +7,7 @@ from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.analysis.baselines import BaselineComparison, compare_with_baselines
 from torch_noiseinj.analysis.gains import Gain, validated_gain
 from torch_noiseinj.analysis.rows import Row, best_row, make_rows
-from torch_noiseinj.config.points import Condition, Point
+from torch_noiseinj.config.points import METHOD_KEYS, Condition, Point
 from torch_noiseinj.store.records import Results
 
 
@@ -42,7 +42,7 @@ class Recommendation(NamedTuple):
         """The recommended point, with its tuned strength and ridge fixed at the values that the reports list."""
         changes: dict[str, object] = {"level": self.row.level, "ridge": self.row.ridge}
         if self.row.is_mostly_plain:
-            changes |= {"method": "none", "copies": 1, "parameter": None}
+            changes |= {"method": "none", "copies": 1, "test_copies": 0, "parameter": None} | dict.fromkeys(METHOD_KEYS)
         return self.row.point.model_copy(update=changes)
 
 
@@ -89,7 +89,16 @@ def _recommend_among(rows: list[Row], is_useless: bool) -> Recommendation:
 
 
 def best_point(results: Results) -> Point:
-    """Return the point whose model a run saves: the one recommended for its first test condition, or else the best."""
+    """Return the point whose model a run saves: the one recommended for its first test condition, or else the best.
+
+    If the run adds label noise or leaves training rows out, only the points that do so least are considered.
+    """
+
+    def harm(row: Row) -> tuple[float, int]:
+        return row.point.label_noise, -row.point.samples
+
     rows = make_rows(results)
-    recommendations = recommend(rows, compare_with_baselines(rows))
-    return recommendations[0].point if recommendations else best_row(rows).point
+    if recommendations := recommend(rows, compare_with_baselines(rows)):
+        return min(recommendations, key=lambda recommendation: harm(recommendation.row)).point
+    least_harm = min(map(harm, rows))
+    return best_row(row for row in rows if harm(row) == least_harm).point

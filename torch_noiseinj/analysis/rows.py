@@ -1,7 +1,9 @@
 """The result at each point of a run: the mean over the trials, its standard error, and the prediction."""
 
 import collections
+import functools
 import math
+import operator
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -11,20 +13,21 @@ import numpy as np
 
 from torch_noiseinj._util.checks import Array, required
 from torch_noiseinj._util.grouping import group_by
-from torch_noiseinj.analysis.estimates import ROUNDING, Estimate, estimate, rounded
+from torch_noiseinj.analysis.estimates import ROUNDING, Estimate, Sharing, estimate, rounded
 from torch_noiseinj.analysis.layout import Facet, Series
 from torch_noiseinj.analysis.measurements import DISTANCE, MeasurementTable, TrialScores, estimated
 from torch_noiseinj.config.key import Role
-from torch_noiseinj.config.points import FACET_FIELDS, SWEPT_KEYS, Point
+from torch_noiseinj.config.points import FACET_FIELDS, METHOD_KEYS, SWEPT_KEYS, Point
+from torch_noiseinj.config.quantities import TRAIN_ERROR
 from torch_noiseinj.config.user_code import Custom
 from torch_noiseinj.store.records import APPROXIMATE, Measurement, PointPrediction, Results, RunRecord
 
-_PROBLEM_FIELDS = (*FACET_FIELDS, *(name for name, key in SWEPT_KEYS.items() if key.role is Role.SIZE))
+# Points that agree in the first of these, and so differ only in their methods and the second, compete with each other.
+PROBLEM_FIELDS = (*FACET_FIELDS, *(name for name, key in SWEPT_KEYS.items() if key.role is Role.SIZE))
+TREATMENT_FIELDS = tuple(name for name, key in SWEPT_KEYS.items() if key.role is Role.TREATMENT)
 # How a point regularises, apart from its strength and its ridge, which may differ between its trials.
-_METHOD_FIELDS = (
-    "method",
-    *(name for name, key in SWEPT_KEYS.items() if key.role is Role.TREATMENT and name != "ridge"),
-)
+_METHOD_FIELDS = ("method", *(name for name in TREATMENT_FIELDS if name != "ridge"))
+_SHARED_FIELDS = tuple(name for name in TREATMENT_FIELDS if name != "ridge" and name not in METHOD_KEYS)
 
 
 class EdgeChoice(NamedTuple):
@@ -54,9 +57,22 @@ class Row:
         decimals = self.run.data.decimals
         return rounded(value if decimals is None else round(value, decimals))
 
+    @functools.cached_property
+    def sharing(self) -> Sharing:
+        """How much of the data set the point's trials have in common. Fewer ``train_samples`` make that less."""
+        data = self.run.data
+        training_rows = data.training_rows or self.point.samples
+        kept_share = self.point.samples / training_rows
+        return Sharing(
+            overlap=data.overlap / kept_share,
+            test_share=data.training_share * data.test_rows / training_rows,
+            training_share=data.training_share * kept_share,
+            has_same_test_rows=data.test_blocks > 0,
+        )
+
     def averaged(self, values: Any) -> Estimate:
         """Average one value for each trial, with a standard error that allows for how this run splits its data."""
-        return estimate(values, self.run.data.overlap, self.run.data.test_blocks > 0)
+        return estimate(values, self.sharing)
 
     def scores(self, quantity: str) -> TrialScores:
         """Return the quantity's value in each of the point's trials."""
@@ -65,7 +81,8 @@ class Row:
     def measured(self, quantity: str) -> Estimate:
         """Return the quantity's mean over the trials, and its standard error."""
         if quantity not in self._estimates:
-            self._estimates[quantity] = self.averaged(self.scores(quantity).values)
+            sharing = self.sharing._replace(test_share=0.0) if quantity == TRAIN_ERROR else self.sharing
+            self._estimates[quantity] = estimate(self.scores(quantity).values, sharing)
         return self._estimates[quantity]
 
     def predicted(self, quantity: str) -> float:
@@ -124,6 +141,11 @@ class Row:
             level = self.level
             trials = [trial for trial in trials if trial.level == level]
         return _median_choice(trial.ridge for trial in trials)
+
+    @property
+    def tuned_fields(self) -> list[str]:
+        """Which of ``level`` and ``ridge`` were set to ``tuned``."""
+        return [name for name in ("level", "ridge") if getattr(self.point, f"{name}_tuned")]
 
     @property
     def shown_level(self) -> float:
@@ -230,7 +252,12 @@ def _is_at_an_end(chosen: float, candidates: Any) -> bool:
 
 def problem_of(point: Point) -> tuple[Any, ...]:
     """Return a key that is equal for points that differ only in how they regularise, and so compete with each other."""
-    return point.values(_PROBLEM_FIELDS)
+    return point.values(PROBLEM_FIELDS)
+
+
+def shared_treatment(point: Point) -> tuple[Any, ...]:
+    """Return those of a point's ways to regularise that other methods have too: first its ridge as it was asked for."""
+    return None if point.ridge_tuned else point.ridge, *point.values(_SHARED_FIELDS)
 
 
 def best_row(rows: Iterable[Row]) -> Row:
@@ -246,8 +273,8 @@ def best_row(rows: Iterable[Row]) -> Row:
 
 
 def best_of_each_method(rows: list[Row]) -> list[Row]:
-    """Return the best row of each method in each test condition."""
-    groups = group_by(rows, lambda row: (row.point.method, row.point.condition))
+    """Return the best row of each method in each condition, and for each setting of the data, such as label noise."""
+    groups = group_by(rows, lambda row: (row.point.method, row.point.condition, *row.point.data_settings.values()))
     return [best_row(group) for group in groups.values()]
 
 
@@ -266,16 +293,24 @@ def _link_baselines(rows: list[Row]) -> None:
     for group in group_by(rows, lambda row: (problem_of(row.point), row.point.as_asked().ridge)).values():
         by_method = group_by(group, lambda row: row.point.method)
         baseline_method = "none" if "none" in by_method else group[0].point.method
-        for row in group:
-            if row.point.method != baseline_method:
-                row.baseline = _closest_row(row.point, by_method[baseline_method])
+        others = [row for row in group if row.point.method != baseline_method]
+        for row, closest in closest_rows(others, by_method[baseline_method]).items():
+            row.baseline = closest[0] if len(closest) == 1 else None
 
 
-def _closest_row(point: Point, candidates: list[Row]) -> Row | None:
-    """Return the candidate that best matches the point's formulation and then its copies; ``None`` if several do."""
-    mismatches = [(row.point.formulation != point.formulation, row.point.copies != point.copies) for row in candidates]
-    fewest = min(mismatches)
-    return candidates[mismatches.index(fewest)] if mismatches.count(fewest) == 1 else None
+def closest_rows(rows: Iterable[Row], candidates: Iterable[Row]) -> dict[Row, list[Row]]:
+    """Return for each row the candidates that best match its ridge, then its formulation, and then its copies."""
+    treatments = {candidate: shared_treatment(candidate.point) for candidate in candidates}
+    by_ridge, closest = group_by(treatments, lambda candidate: treatments[candidate][0]), {}
+    for row in rows:
+        treatment = shared_treatment(row.point)
+        mismatches = {
+            candidate: list(map(operator.ne, treatment, treatments[candidate]))
+            for candidate in by_ridge.get(treatment[0], treatments)
+        }
+        fewest = min(mismatches.values())
+        closest[row] = [candidate for candidate, mismatch in mismatches.items() if mismatch == fewest]
+    return closest
 
 
 class PlacedRow(NamedTuple):

@@ -7,6 +7,7 @@ from torch_noiseinj.analysis.differences import Difference, KeyEffect, jobs_by_s
 from torch_noiseinj.analysis.findings import Findings
 from torch_noiseinj.analysis.rows import Row, make_rows
 from torch_noiseinj.analysis.variants import Variant, numeric_axis, side_by_side, variants_of
+from torch_noiseinj.config.quantities import BIAS, VARIANCE
 from torch_noiseinj.store.sweep import Job, Sweep
 
 
@@ -20,6 +21,7 @@ class SweepFindings(NamedTuple):
     effects: list[KeyEffect]  # the same differences in groups
     error_charts: list[Chart]
     gain_charts: list[Chart]
+    bias_variance_charts: list[Chart]
 
     @property
     def seeds(self) -> set[int | None]:
@@ -43,16 +45,26 @@ def _metric_charts(findings: Findings) -> list[Chart]:
     return charts_with_both_predictions(findings.facets, findings.rows, [findings.run.metric.quantity])
 
 
+def _bias_variance_charts(findings: Findings) -> list[Chart]:
+    """Return the charts of a variant's bias and variance, if it has them, with both predictions."""
+    quantities = [BIAS, VARIANCE] if findings.run.config.diagnostics.bias_variance else []
+    return charts_with_both_predictions(findings.facets, findings.rows, quantities)
+
+
 def analyse_sweep(sweep: Sweep) -> SweepFindings:
     """Analyse each variant of a sweep as a run, pair the jobs that differ in one key, and merge the charts."""
     variants = variants_of(sweep)
     differences = paired_differences(sweep, variants)
+    axis = numeric_axis(variants)
+    # On real data the gains have an axis of their own, the strength.
+    gain_axis = None if any(variant.findings.run.data.own_size for variant in variants) else axis
     return SweepFindings(
         sweep,
         variants,
         job_rows=[(job, make_rows(job.results)) for job in sweep.jobs],
         differences=differences,
         effects=key_effects(differences),
-        error_charts=side_by_side(variants, sweep.data_keys, numeric_axis(variants), _metric_charts),
-        gain_charts=side_by_side(variants, sweep.data_keys, None, lambda findings: findings.gain_charts),
+        error_charts=side_by_side(variants, sweep.data_keys, axis, _metric_charts),
+        gain_charts=side_by_side(variants, sweep.data_keys, gain_axis, lambda findings: findings.gain_charts),
+        bias_variance_charts=side_by_side(variants, sweep.data_keys, axis, _bias_variance_charts),
     )

@@ -105,6 +105,16 @@ def _with_terms(curve: Curve, terms: tuple[Term, ...]) -> Curve:
     return replace(curve, series=curve.series.with_terms(terms), stands_in_for=stands_in_for)
 
 
+def _merged_curves(placed: list[tuple[Any, Curve]], axis: str | None) -> list[Curve]:
+    """Return the variants' curves for one chart: as they are or, given their places along an ``axis``, joined."""
+    if axis is None:
+        curves = [curve for _, curve in placed]
+    else:
+        by_series = group_by(placed, lambda placed_curve: placed_curve[1].series.identity)
+        curves = [_joined_curve(values) for values in by_series.values()]
+    return list(map(merge_close_predictions, curves))
+
+
 def side_by_side(
     variants: list[Variant], data_keys: list[str], axis: str | None, charts_of: Callable[[Findings], list[Chart]]
 ) -> list[Chart]:
@@ -115,19 +125,18 @@ def side_by_side(
     """
     charts: dict[Hashable, Chart] = {}
     placed_curves: dict[Hashable, list[tuple[Any, Curve]]] = {}
+    placed_bounds: dict[Hashable, list[tuple[Any, Curve]]] = {}
     for variant in variants:
         x = next((term.value for term in variant.terms if term.key == axis), None)
         data_terms = tuple(term for term in variant.terms if term.key != axis and term.key in data_keys)
         curve_terms = tuple(term for term in variant.terms if term.key != axis and term.key not in data_keys)
         for chart in charts_of(variant.findings):
-            identity = data_terms, chart.terms, chart.axis, chart.quantity, chart.run.metric.unit, chart.baseline_method
+            identity = data_terms, chart.terms, chart.axis, chart.quantity, chart.run.metric.unit, chart.compared_method
             charts.setdefault(identity, replace(chart, data_terms=data_terms, axis=axis or chart.axis))
             placed_curves.setdefault(identity, []).extend((x, _with_terms(c, curve_terms)) for c in chart.curves)
-    for chart, placed in zip(charts.values(), placed_curves.values(), strict=True):
-        if axis is None:
-            curves = [curve for _, curve in placed]
-        else:
-            by_series = group_by(placed, lambda placed_curve: placed_curve[1].series.identity)
-            curves = [_joined_curve(values) for values in by_series.values()]
-        chart.curves = list(map(merge_close_predictions, curves))
+            placed_bounds.setdefault(identity, []).extend((x, curve) for curve in chart.best_possible)
+    for key, chart in charts.items():
+        chart.curves = _merged_curves(placed_curves[key], axis)
+        distinct_bounds = {(x, curve.series.identity): (x, curve) for x, curve in placed_bounds[key]}
+        chart.best_possible = _merged_curves(list(distinct_bounds.values()), axis)
     return list(charts.values())

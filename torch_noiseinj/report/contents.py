@@ -7,6 +7,7 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 
 from torch_noiseinj._util.files import csv_text
+from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.analysis.curves import Chart
 from torch_noiseinj.analysis.measurements import MeasurementTable
 from torch_noiseinj.report.figures import plots
@@ -57,8 +58,8 @@ class Report:
     def add_charts(self, groups: dict[str, list[Chart]], title: str, trials: str, gains_lead: bool) -> None:
         """Add each named group of charts to TensorBoard, as a CSV file, and as a figure. Empty groups are skipped.
 
-        ``title`` and the number of ``trials`` go above each figure. With ``gains_lead``, the group ``gains`` makes the
-        main figure in place of the group ``results``.
+        ``title`` and the number of ``trials`` go above each figure. With ``gains_lead``, the group ``gains`` also makes
+        the main figure, in place of the group ``results``.
         """
         figures = {name: charts for name, charts in groups.items() if charts}
         for name, charts in figures.items():
@@ -66,24 +67,25 @@ class Report:
                 self.events.add_chart(name, chart)
             if name != "results":  # results.csv has a line for each point instead
                 self.add_table(name, gain_lines(charts) if name == "gains" else curve_lines(charts))
-        if gains_lead and "gains" in figures:
-            figures["results"] = figures.pop("gains")
         self.plots |= {name: plot_of(charts, title, trials) for name, charts in figures.items()}
+        if gains_lead and "gains" in figures:
+            self.plots["results"] = self.plots["gains"]
 
-    def _add_figure(self, name: str, figure: Figure) -> None:
-        """Add a figure as a PNG file, as a PDF file, and to TensorBoard."""
+    def _add_figure(self, names: list[str], figure: Figure) -> None:
+        """Add a figure under each of its names as a PNG file, as a PDF file, and to TensorBoard."""
         for kind in ("png", "pdf"):
-            self.files[f"{name}.{kind}"] = plots.rendered(figure, kind)
+            self.files |= dict.fromkeys((f"{name}.{kind}" for name in names), plots.rendered(figure, kind))
             figure.set_layout_engine("none")  # the layout is the slow part, and once is enough
-        self.events.add_image(name, self.files[f"{name}.png"])
+        for name in names:
+            self.events.add_image(name, self.files[f"{name}.png"])
 
     def draw(self, style_name: str) -> None:
         """Add the files that are slow to make: the tables for LaTeX and Markdown, the figures, and the maps."""
         style, table = STYLES[style_name], self.typeset_table()
         self.files |= {"results.tex": table.latex().encode(), "results.md": table.markdown().encode()}
         with style.applied():
-            for name, plot in self.plots.items():
-                self._add_figure(name, plot.figure(style))
+            for names in group_by(self.plots, lambda name: id(self.plots[name])).values():
+                self._add_figure(names, self.plots[names[0]].figure(style))
             for name, pending in self.maps.items():
-                self._add_figure(name, pending.figure(style))
+                self._add_figure([name], pending.figure(style))
                 self.add_table(name, pending.lines())

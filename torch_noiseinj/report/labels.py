@@ -2,17 +2,42 @@
 
 from collections.abc import Iterable
 
-from torch_noiseinj.analysis.curves import DENSITY, GAIN, SQUARED_ERROR, Chart, Curve, condition_term
-from torch_noiseinj.analysis.layout import AXES, Series, Term, coordinate, place_on_axis, term
+from torch_noiseinj.analysis.curves import DENSITY, GAIN, NOISE_GAIN, SQUARED_ERROR, Chart, Curve, condition_terms
+from torch_noiseinj.analysis.layout import ALL_ROWS, AXES, NO_AXIS, Series, Term, coordinate, place_on_axis, term
 from torch_noiseinj.analysis.ranking import Contender, Ranking
 from torch_noiseinj.analysis.rows import PlacedRow, Row
 from torch_noiseinj.config.files import default_of
-from torch_noiseinj.config.points import CONDITION_KEYS, MODEL_KEYS, SWEPT_KEYS, Condition, Point
-from torch_noiseinj.config.quantities import TEST_ERROR, TRAIN_ERROR, on_clean
+from torch_noiseinj.config.points import (
+    CONDITION_KEYS,
+    DATA_KEYS,
+    MODEL_KEYS,
+    SWEPT_KEYS,
+    Condition,
+    Point,
+    default_value,
+    key_of,
+)
+from torch_noiseinj.config.quantities import BIAS, TEST_ERROR, TRAIN_ERROR, VARIANCE, on_clean
 from torch_noiseinj.store.records import RunRecord
 
 _LOSS_UNITS = {"squared": "half the mean squared error", "logistic": "mean log-loss, in nats"}
+_UNREMARKABLE = (Term("test_copies", 0), Term("train_samples", ALL_ROWS))  # which a title leaves out
 _LONGEST_UNIT = 32  # letters; a longer unit is broken into lines on an axis
+# An axis that is not among these is labelled with its key.
+_AXIS_LABELS = {
+    "features_per_sample": "features per sample, k/n",
+    "samples_per_dim": "samples per dimension, n/p",
+    "copies": "copies of each sample",
+    "test_copies": "test_copies: copies averaged at test time",
+    "train_samples": "training samples",
+    "spread": "spread: largest / smallest input variance",
+    "power": "power: decay of the input variances",
+    "alignment": "alignment of the signal with loud inputs",
+    "step": "SGD step",
+    "nu": "standardised ν",
+    "samples": "training samples",
+    NO_AXIS: "",
+}
 
 
 def joined(parts: Iterable[str | None], separator: str) -> str:
@@ -32,7 +57,9 @@ def terms_label(terms: Iterable[Term]) -> str:
 
 def title_of(terms: Iterable[Term]) -> str:
     """Return terms as a title, such as ``relu, test_std=0.1``. A name speaks for itself, so it goes without its key."""
-    return ", ".join(term.value if isinstance(term.value, str) else term_label(term) for term in terms)
+    return ", ".join(
+        term.value if isinstance(term.value, str) and term.key not in AXES else term_label(term) for term in terms
+    )
 
 
 def label_parts(name: str, formulation: str, terms: Iterable[Term]) -> list[str]:
@@ -45,9 +72,14 @@ def series_label(series: Series) -> str:
     return " ".join(label_parts(*series.identity))
 
 
-def condition_label(condition: Condition) -> str:
-    """Return the name of a test condition: that of its corruption, or else ``test_std=…``."""
-    return title_of([condition_term(condition)])
+def condition_label(condition: Condition, run: RunRecord) -> str:
+    """Return what tells a condition from the run's others, such as ``test_std=0.1``; empty if there are none."""
+    return title_of(condition_terms(condition, run))
+
+
+def axis_label(axis: str) -> str:
+    """Return the label of an axis along a point's field, or along any other key."""
+    return _AXIS_LABELS.get(axis, key_of(axis))
 
 
 def method_at(point: Point) -> str:
@@ -106,7 +138,13 @@ def quantity_label(chart: Chart) -> str:
     if quantity == DENSITY:
         return "probability density"
     if quantity == GAIN:
-        return f"gain over {method_label(chart.baseline_method)}\n({run.metric.unit})"
+        return f"gain over {method_label(chart.compared_method)}\n({run.metric.unit})"
+    if quantity == NOISE_GAIN:
+        rivals = {curve.series.method for curve in chart.curves}
+        rival = rivals.pop() if len(rivals) == 1 else "each dropout"
+        return f"gain of {chart.compared_method} over {rival}\n({run.metric.unit})"
+    if quantity in (BIAS, VARIANCE):
+        return f"{'squared bias' if quantity == BIAS else 'variance'}\n(part of the mean squared error)"
     if quantity == TRAIN_ERROR:
         units = dict.fromkeys(_LOSS_UNITS.get(point.loss, f"mean {point.loss} loss") for point in chart.points)
         return f"training error\n({' or '.join(units)})"
@@ -147,9 +185,16 @@ def describe(*runs: RunRecord) -> str:
     return ", ".join(setting for setting in first if all(setting in other for other in others))
 
 
+def data_settings(points: list[Point], fields: Iterable[str] = DATA_KEYS) -> list[str]:
+    """Return as ``key=value`` each of the ``fields`` that all points share, unless it has its default value."""
+    values = {field: {getattr(point, field) for point in points} for field in fields}
+    shared = [Term(field, *values[field]) for field in values if len(values[field]) == 1]
+    return [term_label(term) for term in shared if term.value != default_value(term.key)]
+
+
 def _shared_settings(run: RunRecord) -> list[str]:
     """Return the title of the run's data, and as ``key=value`` each notable setting that all its points share."""
-    settings = [run.data.title]
+    settings = [*run.data.title.split(", "), *data_settings(run.points)]  # an older title has the label noise too
     for field in (*MODEL_KEYS, *CONDITION_KEYS, "input_dim"):
         values = {getattr(point, field) for point in run.points}
         is_always_named = field == "input_dim" or SWEPT_KEYS[field].always_named
@@ -159,13 +204,13 @@ def _shared_settings(run: RunRecord) -> list[str]:
     if any(point.features == "pretrained" for point in run.points):
         settings += [f"pretrained.{key}={value}" for key, value in run.config.user_code.pretrained if value]
     for axis in AXES:
-        if axis != "level" and not (axis == "samples_per_dim" and run.data.own_size):
+        if axis not in ("level", *DATA_KEYS) and not (axis == "samples_per_dim" and run.data.own_size):
             terms = {term(point, axis) for point in run.points if coordinate(point, axis) is not None}
-            if len(terms) == 1:
+            if len(terms) == 1 and terms.isdisjoint(_UNREMARKABLE):
                 settings.append(term_label(terms.pop()))
     if run.config.training.solver != default_of("solver"):
         settings.append(f"solver={run.config.training.solver}")
-    return settings
+    return list(dict.fromkeys(settings))
 
 
 def count_range(counts: Iterable[int]) -> str:

@@ -3,17 +3,19 @@
 from functools import partial
 
 from torch_noiseinj.analysis.findings import Findings, analyse
-from torch_noiseinj.analysis.winners import find_winners
+from torch_noiseinj.analysis.winners import measured_winners
 from torch_noiseinj.report.contents import PendingMap, Report
-from torch_noiseinj.report.figures.maps import strength_map, winner_map
+from torch_noiseinj.report.figures.maps import strength_map
 from torch_noiseinj.report.figures.robustness import robustness_plot
+from torch_noiseinj.report.figures.winner_map import winner_map
 from torch_noiseinj.report.labels import count_range, describe
 from torch_noiseinj.report.tables.charts import robustness_lines, strength_map_lines, winner_map_lines
+from torch_noiseinj.report.tables.pairs import pair_line
 from torch_noiseinj.report.tables.results import baseline_lines, result_line, verdict_csv_lines
 from torch_noiseinj.report.tables.typeset import results_table
 from torch_noiseinj.report.tensorboard.hparams import sessions
 from torch_noiseinj.report.text.closing import closing_text
-from torch_noiseinj.store.records import Results, RunRecord
+from torch_noiseinj.store.records import Results
 
 
 def main_files(verdict: bool) -> list[str]:
@@ -26,8 +28,10 @@ def _add_charts(report: Report, findings: Findings) -> None:
     curves, title = findings.curves, describe(findings.run)
     trials = count_range(len(row.trials) for row in findings.rows)
     groups = {
-        "gains": findings.gain_charts,
+        **({"gains": findings.gain_charts} if findings.run.data.own_size else {}),  # there they come first
         "results": curves.errors,
+        "gains": findings.gain_charts,
+        "bias_variance": curves.bias_variance,
         "sgd": curves.sgd,
         "equivalence": curves.densities,
         "learning_curves": curves.learning,
@@ -40,16 +44,15 @@ def _add_charts(report: Report, findings: Findings) -> None:
         report.plots["robustness"] = robustness_plot(curves.robustness, title, trials)
 
 
-def _pending_maps(run: RunRecord) -> dict[str, PendingMap]:
-    """Return the run's two maps from the theory by their names, if it has stored predictions for them."""
-    if run.predictions is None or run.predictions.winner_map is None:
-        return {}
-    strengths, sizes = run.predictions.strength_maps, run.predictions.winner_map
-    winners = find_winners(sizes)
-    return {
-        "strength_map": PendingMap(partial(strength_map, run, strengths), partial(strength_map_lines, strengths)),
-        "winner_map": PendingMap(partial(winner_map, run, sizes, winners), partial(winner_map_lines, sizes, winners)),
-    }
+def _pending_maps(findings: Findings) -> dict[str, PendingMap]:
+    """Return the run's maps from the theory by their names, as far as it has stored predictions for them."""
+    run, maps = findings.run, {}
+    if run.predictions is not None and (strengths := run.predictions.strength_maps):
+        maps["strength_map"] = PendingMap(partial(strength_map, run, strengths), partial(strength_map_lines, strengths))
+    if run.predictions is not None and (stored := run.predictions.winner_map):
+        figure = partial(winner_map, run, stored, measured_winners(stored, findings.rows))
+        maps["winner_map"] = PendingMap(figure, partial(winner_map_lines, stored))
+    return maps
 
 
 def render(results: Results) -> Report:
@@ -61,11 +64,12 @@ def render(results: Results) -> Report:
         text=closing_text(findings),
         measurements=[findings.table],
         typeset_table=partial(results_table, rows),
-        maps=_pending_maps(run),
+        maps=_pending_maps(findings),
     )
     report.add_table("results", [result_line(row) for row in rows])
     _add_charts(report, findings)
     report.add_table("verdict", verdict_csv_lines(findings))
+    report.add_table("pairs", [pair_line(pair) for pair in findings.pairs])
     report.add_table("baselines", baseline_lines(findings))
     report.add_summary("\n".join([*run.data.description, report.text]))
     report.events.sessions += sessions(rows, swept_keys={})

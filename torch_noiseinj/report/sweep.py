@@ -14,9 +14,10 @@ from torch_noiseinj.store.sweep import Sweep
 
 
 def _add_charts(report: Report, findings: SweepFindings) -> None:
-    """Add a sweep's charts of errors and of gains to its report, with those of the main figure first."""
+    """Add a sweep's charts to its report, with those of the main figure first."""
     gains, errors, gains_lead = findings.gain_charts, findings.error_charts, findings.is_about_strengths
     groups = {"gains": gains, "results": errors} if gains_lead else {"results": errors, "gains": gains}
+    groups["bias_variance"] = findings.bias_variance_charts
     title = describe(*(variant.findings.run for variant in findings.variants))
     trials = count_range(len(row.trials) for variant in findings.variants for row in variant.findings.rows)
     report.add_charts(groups, title, trials, gains_lead)

@@ -27,7 +27,7 @@ class Result:
     """The findings of a run or a sweep: as text, data frames, figures and tables for a paper, and as its best model.
 
     ``verdict`` is the closing text, and ``table`` is a data frame with the columns of results.csv. ``tables`` has a
-    data frame for every CSV report by its name, such as ``"verdict"``, ``"baselines"`` or ``"learning_curves"``.
+    data frame for every CSV report by its name, such as ``"verdict"``, ``"pairs"`` or ``"learning_curves"``.
     """
 
     def __init__(self, report: Report, make_best: Callable[[], Any]) -> None:
@@ -54,7 +54,7 @@ class Result:
         return self._make_best()
 
     def plot(self, name: str = "results", *, ax: Any = None, style: str = "screen") -> Any:
-        """Return a Matplotlib figure: ``"results"``, ``"robustness"``, ``"learning_curves"``, or another of the run's.
+        """Return a Matplotlib figure: ``"results"``, ``"gains"``, ``"bias_variance"``, or another of the run's.
 
         With ``ax``, its first chart goes into those axes. Several axes take a chart each, and ``None`` skips one.
         ``style="paper"`` gives a column's width, no title, and lines that can be told apart without colour.

@@ -1,7 +1,9 @@
 """Drawing a chart: the prediction is a line, and a measurement is a marker with its error bar."""
 
 import functools
+import math
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
-from torch_noiseinj.analysis.curves import DENSITY, GAIN, Chart, Curve
-from torch_noiseinj.analysis.layout import NO_AXIS
+from torch_noiseinj.analysis.curves import DENSITY, GAINS, NOISE_GAIN, Chart, Curve
 from torch_noiseinj.config.quantities import TRAIN_ERROR
 from torch_noiseinj.report.figures.plots import MOST_CHARTS, MOST_IN_LEGEND, ChartDrawer, Plot
 from torch_noiseinj.report.figures.style import Look, Style, finish_axes, literal, looks, wrapped
 from torch_noiseinj.report.labels import (
+    axis_label,
     chart_title,
     distance_label,
     label_parts,
@@ -23,15 +25,6 @@ from torch_noiseinj.report.labels import (
     strength_label,
 )
 
-AXIS_LABELS = {
-    "features_per_sample": "features per sample, k/n",
-    "samples_per_dim": "samples per dimension, n/p",
-    "copies": "copies of each sample",
-    "step": "SGD step",
-    "nu": "standardised ν",
-    "samples": "training samples",
-    NO_AXIS: "",
-}
 _FORMULATION_MARKERS = {"gaussian": "x", "limiting": "+"}
 _LETTERS_ALONG_AXIS = 60  # that the names of methods side by side share
 _MOST_UPRIGHT_NAMES = 5  # more are turned by 90 degrees
@@ -39,6 +32,10 @@ _MOST_UPRIGHT_NAMES = 5  # more are turned by 90 degrees
 # The interpolation peak must not flatten the rest of a chart.
 _LOGARITHMIC_PEAK = 8  # the y axis is logarithmic if the largest value is more than this many times the median
 _HEADROOM = 3  # the y axis ends at this many times the largest value, even if a finer curve goes higher
+# Nor must a large gain hide a small one that is clear. If it is this many times as large, the axis is linear only near 0.
+_LOGARITHMIC_GAINS = 25
+_LEAST_SHARE_OF_HEIGHT = 0.15  # that the curves keep, when the axis is stretched down to the best possible error
+_BOUND_LINE: dict[str, Any] = {"color": "black", "ls": (0, (6, 2, 1, 2))}  # for that error
 
 
 def _for_style(label: str, style: Style) -> str:
@@ -133,6 +130,60 @@ def _scale_x_axis(axes: Axes, chart: Chart) -> None:
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
 
 
+def _scale_gain_axis(axes: Axes, chart: Chart) -> None:
+    """Draw a line at 0, and choose a scale on which the smallest gain whose interval excludes 0 stands clear of it."""
+    axes.axhline(0, color="black", lw=0.6)
+    measured = np.array([estimate for curve in chart.curves for estimate in curve.measured])
+    sizes, half_widths = np.abs(measured[:, 0]), measured[:, 1]
+    predicted = np.abs([value for curve in chart.curves for value in curve.predicted])
+    clear = sizes[sizes > half_widths]
+    largest = np.fmax.reduce([*np.fmax(sizes, sizes + half_widths), *predicted])
+    if clear.size and np.ptp(axes.get_ylim()) > _LOGARITHMIC_GAINS * clear.min():
+        axes.set_yscale("symlog", linthresh=10 ** math.ceil(math.log10(clear.min())), subs=range(2, 10))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.autoscale(axis="y")
+    low, high = axes.get_ylim()
+    if largest > 0 and max(-low, high) > _HEADROOM * largest:
+        axes.set_ylim(max(low, -_HEADROOM * largest), min(high, _HEADROOM * largest))
+
+
+def _draw_best_possible(axes: Axes, chart: Chart, style: Style) -> None:
+    """Draw and label the lowest error that any method can reach, after the y axis has been fitted to the curves.
+
+    If the axis would have to stretch so far that the curves become flat, only a note at its lower end gives the value.
+    """
+    low, high = axes.get_ylim()
+    is_logarithmic, notes = axes.get_yscale() == "log", []
+    for curve in chart.best_possible:
+        lowest, label = min(curve.predicted), series_label(curve.series)
+        with np.errstate(divide="ignore"):
+            bottom, start, top = np.log([lowest, low, high]) if is_logarithmic else (lowest, low, high)
+        label += f": {lowest:.3g}" if curve.x is None else ""
+        if top - start < _LEAST_SHARE_OF_HEIGHT * (top - bottom):
+            notes.append(label if curve.x is None else f"{label}: down to {lowest:.3g}")
+            continue
+        if curve.x is None:
+            axes.axhline(lowest, lw=0.9 * style.scale, label=label, **_BOUND_LINE)
+            place, coordinates = (0.02, lowest), axes.get_yaxis_transform()
+        else:
+            axes.plot(*(curve.smooth or (curve.x, curve.predicted)), lw=0.9 * style.scale, label=label, **_BOUND_LINE)
+            place, coordinates = (curve.x[curve.predicted.index(lowest)], lowest), axes.transData
+        is_at_right_end = curve.x is not None and place[0] == curve.x[-1]
+        alignment: dict[str, Any] = {"ha": "right" if is_at_right_end else "left", "va": "top", "fontsize": "small"}
+        axes.annotate(label, place, (0, -2), xycoords=coordinates, textcoords="offset points", **alignment)
+        end = bottom - 0.09 * (top - bottom)  # which leaves room for the label
+        axes.set_ylim(min(axes.get_ylim()[0], math.exp(end) if is_logarithmic else end), high)
+    if notes:
+        axes.text(
+            0.02,
+            0.01,
+            "\n".join(f"↓ {note}" for note in notes),
+            transform=axes.transAxes,
+            fontsize="small",
+            va="bottom",
+        )
+
+
 def _scale_y_axis(axes: Axes, chart: Chart) -> None:
     """Fit the y axis to the chart's quantity: from 0 for a density, with a line at 0 for gains, and tame any peak."""
     means = [measured.mean for curve in chart.curves for measured in curve.measured]
@@ -140,8 +191,8 @@ def _scale_y_axis(axes: Axes, chart: Chart) -> None:
     values = values[np.isfinite(values)]
     if chart.quantity == DENSITY:
         axes.set_ylim(0, 1.2 * values.max())
-    elif chart.quantity == GAIN:
-        axes.axhline(0, color="black", lw=0.6)
+    elif chart.quantity in GAINS:
+        _scale_gain_axis(axes, chart)
     elif chart.quantity != TRAIN_ERROR and values.size and values.min() > 0:
         if values.max() > _LOGARITHMIC_PEAK * np.median(values):
             axes.set_yscale("log")
@@ -149,10 +200,23 @@ def _scale_y_axis(axes: Axes, chart: Chart) -> None:
             axes.set_ylim(0.8 * values.min(), _HEADROOM * values.max())
 
 
+def _name_sides(axes: Axes, chart: Chart) -> None:
+    """Write above and below the line at 0 which method is better there, and make room for both on the axis."""
+    scale = axes.yaxis.get_transform()
+    low, high = scale.transform(np.array(axes.get_ylim()))
+    margin = 0.08 * (high - low)
+    axes.set_ylim(*scale.inverted().transform(np.array([low - margin, high + margin])))
+    options: dict[str, Any] = {"transform": axes.transAxes, "fontsize": "small", "color": "0.3", "ha": "right"}
+    axes.text(0.99, 0.99, literal(f"↑ {chart.compared_method} is better"), va="top", **options)
+    axes.text(0.99, 0.01, "↓ dropout is better", va="bottom", **options)
+
+
 def _draw_chart(chart: Chart, axes: Axes, style: Style) -> list[Line2D]:
     """Draw a chart into the axes, and return the entries of its legend. A chart without an x axis needs none."""
     has_x_axis, entries = bool(chart.x), []
     for index, (curve, look) in enumerate(zip(chart.curves, looks(chart.curves, style), strict=True)):
+        if chart.quantity in GAINS:  # a second prediction would crowd the intervals
+            curve = replace(curve, limit=None)
         if curve.x is None and has_x_axis:
             options = _draw_flat_curve(axes, curve, look, style)
         else:
@@ -163,8 +227,11 @@ def _draw_chart(chart: Chart, axes: Axes, style: Style) -> list[Line2D]:
         _name_curves_on_x_axis(axes, chart.curves, style)
     _scale_x_axis(axes, chart)
     _scale_y_axis(axes, chart)
-    x_label = strength_label(chart.points) if chart.axis == "level" else AXIS_LABELS.get(chart.axis, chart.axis)
+    _draw_best_possible(axes, chart, style)
+    x_label = strength_label(chart.points) if chart.axis == "level" else axis_label(chart.axis)
     axes.set(xlabel=literal(x_label), ylabel=literal(quantity_label(chart)))
+    if chart.quantity == NOISE_GAIN:
+        _name_sides(axes, chart)
     finish_axes(axes, chart_title(chart), style)
     return entries[:MOST_IN_LEGEND] if has_x_axis else []
 
@@ -172,8 +239,11 @@ def _draw_chart(chart: Chart, axes: Axes, style: Style) -> list[Line2D]:
 def explain_symbols(charts: list[Chart], trials: str) -> str:
     """Say what the lines, markers and bands of the charts stand for. ``trials`` is their number, such as ``3 to 6``."""
     curves, sentences = [curve for chart in charts for curve in chart.curves], []
-    if charts[0].quantity == GAIN:
-        sentences.append(f"Markers: on the test part, mean of {trials} trials with its paired 95% interval.")
+    if charts[0].quantity in GAINS:
+        if any(map(_is_predicted, curves)):
+            sentences.append("Lines: predicted.")
+        if trials != "0":
+            sentences.append(f"Markers: on the test part, mean of {trials} trials with its paired 95% interval.")
         if any(curve.validated for curve in curves):
             sentences.append("A tuned one stands at its mean strength. Lines and bands: by cross-validation.")
         return " ".join(sentences)
@@ -192,9 +262,10 @@ def explain_symbols(charts: list[Chart], trials: str) -> str:
 
 
 def plot_of(charts: list[Chart], title: str, trials: str) -> Plot:
-    """Return the figure of the first few charts. If they show two quantities, the second goes below the first."""
+    """Return the figure of the first few charts. If two quantities take turns, the second goes below the first."""
     shown = charts[:MOST_CHARTS]
-    is_paired, columns = len({chart.quantity for chart in shown}) == 2, None
+    quantities = [chart.quantity for chart in shown]
+    is_paired, columns = len(set(quantities)) == 2 and quantities == quantities[:2] * (len(shown) // 2), None
     if is_paired and shown[0].axis == "samples":  # learning curves, of which each test condition has two pairs
         columns = 4 if len(shown) % 8 == 0 else 2
     drawers: list[ChartDrawer] = [functools.partial(_draw_chart, chart) for chart in shown]

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from matplotlib.axes import Axes
@@ -61,15 +61,16 @@ class Plot(NamedTuple):
         with style.applied():
             figure = new_figure(figsize=inches, dpi=style.dpi, layout="constrained")
             legends, y_labels = {}, {}
+            stack_entries: dict[Hashable, Line2D] = {}
             for index, draw in enumerate(self.drawers):
                 position = self._grid_position(index, rows, columns)
                 axes = figure.add_subplot(rows, columns, position + 1)
-                entries = draw(axes, style)
+                stack_entries |= {_appearance(entry): entry for entry in draw(axes, style)}
                 y_labels[position] = axes.get_ylabel()
                 if position % columns and y_labels.get(position - 1) == y_labels[position]:
                     axes.set_ylabel("")  # the chart to its left has the same label
                 if (index + 1) % self._stack_height == 0:  # a pair has one legend, below its lower chart
-                    legends[axes] = entries
+                    legends[axes], stack_entries = list(stack_entries.values()), {}
             _add_legends(figure, legends, style)
             add_title(figure, self.title, style)
         return figure
@@ -83,11 +84,16 @@ class Plot(NamedTuple):
                 axes.legend(handles=entries, frameon=False, fontsize="small")
 
 
+def _appearance(entry: Line2D) -> Hashable:
+    """Return what tells one entry of a legend from another."""
+    return entry.get_label(), entry.get_color(), entry.get_marker()
+
+
 def _can_share_a_legend(entries: list[Line2D]) -> bool:
     """Return whether the entries are few enough for one legend, and their labels and looks match one to one."""
     labels = {entry.get_label() for entry in entries}
     looks = {(entry.get_color(), entry.get_marker()) for entry in entries}
-    labelled_looks = {(entry.get_label(), entry.get_color(), entry.get_marker()) for entry in entries}
+    labelled_looks = set(map(_appearance, entries))
     return len(labels) == len(looks) == len(labelled_looks) <= MOST_IN_LEGEND
 
 

@@ -28,7 +28,7 @@ _PALETTE = [
     "#8C510A",
     "#A6B300",
 ]
-_MARKERS = "os^Dv<>PX"
+_MARKERS = "os^Dv<>PXh"
 _DASHES = ["-", (0, (5, 1.5)), (0, (5, 1.2, 1, 1.2)), (0, (2, 1)), (0, (5, 1, 1, 1, 1, 1)), (0, (9, 2))]
 
 
@@ -87,20 +87,28 @@ def colour_of(method: str) -> str:
     return _PALETTE[METHODS.index(method) % len(_PALETTE)] if method in METHODS else ""
 
 
+def marker_of(method: str) -> str:
+    """Return the marker that a built-in method has in every figure, or empty text for a user's method."""
+    return _MARKERS[METHODS.index(method) % len(_MARKERS)] if method in METHODS else ""
+
+
 def looks(curves: list[Curve], style: Style) -> list[Look]:
     """Choose a colour, a marker and dashes for each curve of a chart. The formulations of one setting share theirs.
 
-    A method's first curve gets the method's own colour, and further ones get spare colours. Only in print do the
-    dashes differ.
+    A method's first curve gets the method's own colour and marker, and further ones get spare ones. Only in print do
+    the dashes differ.
     """
     method_colours = {curve.series.method: colour_of(curve.series.method) for curve in curves}
+    method_markers = {method: marker_of(method) for method in method_colours}
     spare_colours = itertools.cycle([c for c in _PALETTE[1:] if c not in method_colours.values()] or _PALETTE)
-    markers, dashes = itertools.cycle(_MARKERS), itertools.cycle(_DASHES if style.is_paper else "-")
+    spare_markers = itertools.cycle([m for m in _MARKERS if m not in method_markers.values()] or _MARKERS)
     by_family: dict[Hashable, Look] = {}
     for curve in curves:
         if curve.family not in by_family:
             colour = method_colours.pop(curve.series.method, "") or next(spare_colours)
-            by_family[curve.family] = Look(colour, next(markers), next(dashes))
+            marker = method_markers.pop(curve.series.method, "") or next(spare_markers)
+            dashes = _DASHES[_MARKERS.index(marker) % len(_DASHES)] if style.is_paper else "-"
+            by_family[curve.family] = Look(colour, marker, dashes)
     return [by_family[curve.family] for curve in curves]
 
 

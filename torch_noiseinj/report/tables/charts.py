@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from torch_noiseinj.analysis.agreement import curve_values
-from torch_noiseinj.analysis.curves import Chart, Curve, RobustnessCharts
+from torch_noiseinj.analysis.curves import GAIN, Chart, Curve, RobustnessCharts
 from torch_noiseinj.analysis.estimates import rounded
-from torch_noiseinj.analysis.winners import Winners
+from torch_noiseinj.analysis.winners import NO_WINNER, find_winners, predicted_errors
 from torch_noiseinj.config.quantities import TEST_ERROR
 from torch_noiseinj.report.labels import chart_title, series_label
 from torch_noiseinj.report.tables.frames import CsvLine
@@ -38,17 +38,26 @@ def curve_lines(charts: list[Chart]) -> list[CsvLine]:
 
 
 def _gain_values(curve: Curve) -> list[CsvLine]:
-    """Return each place on a curve of gains, with the gain there and the ends of its interval."""
+    """Return each place on a curve of gains, with the gain there, the ends of its interval, and the prediction."""
     return [
-        {"x": x, "gain": rounded(gain), "gain_low": rounded(gain - half_width), "gain_high": rounded(gain + half_width)}
-        for x, (gain, half_width) in zip(curve.x or [math.nan], curve.measured, strict=True)
+        {
+            "x": x,
+            "gain": rounded(gain),
+            "gain_low": rounded(gain - half_width),
+            "gain_high": rounded(gain + half_width),
+            "predicted": rounded(predicted),
+        }
+        for x, (gain, half_width), predicted in zip(curve.x or [math.nan], curve.measured, curve.predicted, strict=True)
     ]
 
 
 def gain_lines(charts: list[Chart]) -> list[CsvLine]:
-    """Return the lines of gains.csv: each curve's gains on the test part, then those by cross-validation."""
+    """Return the lines of gains.csv: each curve's gains on the test part, then those by cross-validation.
+
+    The gains of noise over dropout are left out, since pairs.csv has them.
+    """
     lines = []
-    for chart in charts:
+    for chart in (chart for chart in charts if chart.quantity == GAIN):
         for curve in chart.curves:
             for scored_on, gains in (("test", curve), ("cross-validation", curve.validated)):
                 if gains is not None:
@@ -95,12 +104,14 @@ def strength_map_lines(maps: list[StrengthMap]) -> list[CsvLine]:
     return lines
 
 
-def winner_map_lines(stored: WinnerMap, winners: Winners) -> list[CsvLine]:
-    """Return the lines of winner_map.csv: at each size, the best method, its margin, and every method's error."""
+def winner_map_lines(stored: WinnerMap) -> list[CsvLine]:
+    """Return the lines of winner_map.csv: in each cell, the best method, its margin, and every method's error."""
+    errors = predicted_errors(stored)
+    winners = find_winners(list(stored.errors), errors)
     columns = {
-        "samples_per_dim": np.array(stored.samples_per_dim)[:, None],
-        "features_per_sample": stored.features_per_sample,
-        "winner": np.array(winners.methods)[winners.winner],
+        stored.y_axis: np.array(stored.y)[:, None],
+        stored.x_axis: stored.x,
+        "winner": np.where(winners.winner == NO_WINNER, "", np.array(winners.methods)[winners.winner]),
         "margin": winners.margin,
     }
-    return _cell_lines(columns | stored.errors)
+    return _cell_lines(columns | dict(zip(winners.methods, errors, strict=True)))

@@ -8,8 +8,9 @@ from torch_noiseinj.analysis.findings import Findings
 from torch_noiseinj.analysis.gains import Gain
 from torch_noiseinj.analysis.measurements import DISTANCE, estimated
 from torch_noiseinj.analysis.rows import Row
-from torch_noiseinj.config.points import SWEPT_KEYS
-from torch_noiseinj.config.quantities import TEST_ERROR, TRAIN_ERROR, on_clean, without_repeats
+from torch_noiseinj.config.declared import is_under
+from torch_noiseinj.config.points import DATA_KEYS, SWEPT_KEYS, key_of
+from torch_noiseinj.config.quantities import BIAS, TEST_ERROR, TRAIN_ERROR, VARIANCE, on_clean, without_repeats
 from torch_noiseinj.report.labels import approximation_note, contender_name, joined, ranking_title, row_note
 from torch_noiseinj.report.tables.frames import CsvLine
 
@@ -24,9 +25,13 @@ def seeds_cell(seeds: Sequence[int]) -> int | str:
     return seeds[0] if len(seeds) == 1 else " ".join(map(str, seeds))
 
 
-def _point_columns(row: Row, *fields: str) -> CsvLine:
-    """Return some fields of the row's point as columns of the same names."""
-    return {field: getattr(row.point, field) for field in fields}
+def point_columns(row: Row, *fields: str) -> CsvLine:
+    """Return some fields of the row's point as columns of the same names. Those of other data sources are empty."""
+    source_keys = row.run.config.source_kind.keys
+    return {
+        field: None if field in DATA_KEYS and not is_under(key_of(field), source_keys) else getattr(row.point, field)
+        for field in fields
+    }
 
 
 def _score_columns(row: Row, quantity: str) -> CsvLine:
@@ -60,6 +65,12 @@ def _clean_columns(row: Row) -> CsvLine:
     }
 
 
+def _error_part_columns(row: Row, quantity: str) -> CsvLine:
+    """Return the columns for the bias or the variance: measured, predicted, and as a difference from the baseline."""
+    predictions = {f"{quantity}_theory": row.limit(quantity), f"{quantity}_theory_finite": row.predicted(quantity)}
+    return _score_columns(row, quantity) | predictions | _difference_columns(row, quantity)
+
+
 def _level_range_columns(row: Row) -> CsvLine:
     """Return the columns for the lowest and the highest strength that any of the row's trials used."""
     lowest, highest = row.level_range
@@ -72,7 +83,7 @@ def _common_columns(row: Row) -> CsvLine:
     return {
         "method": point.method,
         "level": row.shown_level,
-        **_point_columns(row, "formulation", "activation", "input_dim", "samples_per_dim", "features_per_sample"),
+        **point_columns(row, "formulation", "activation", "input_dim", "samples_per_dim", "features_per_sample"),
         "copies": point.copies,
         "ridge": row.ridge,
         "trials": len(row.trials),
@@ -85,19 +96,19 @@ def _common_columns(row: Row) -> CsvLine:
         **_difference_columns(row, TEST_ERROR),
         **_estimate_column(row, TEST_ERROR),
         DISTANCE: row.rounded(row.distance),
-        **_point_columns(row, "samples", "num_features", "feature_matrix"),
+        **point_columns(row, "samples", "num_features", "feature_matrix"),
         "data": run.config.source.data.name,
         "teacher": run.data.settings.get("teacher.name"),
         "solver": run.config.training.solver,
         "panel": point.panel,
-        "tuned": " ".join(field for field in ("level", "ridge") if getattr(point, f"{field}_tuned")),
+        "tuned": " ".join(row.tuned_fields),
         "note": joined([row_note(row), approximation_note(row)], "; "),
         f"{TEST_ERROR}_diff_theory": row.rounded(row.limit_difference(TEST_ERROR)),
         "diff_agrees": difference_agrees(row),
-        **_point_columns(row, "features", "loss"),
+        **point_columns(row, "features", "loss"),
         "metric": run.metric.name,
         "seed": seeds_cell(run.pooled_seeds or [run.config.schedule.seed]),
-        **_point_columns(row, "bias_std", "test_std", "corruption"),
+        **point_columns(row, "bias_std", "test_std", "corruption"),
         f"{TRAIN_ERROR}_theory_finite": row.predicted(TRAIN_ERROR),
         f"{TEST_ERROR}_theory_finite": row.predicted(TEST_ERROR),
         f"{TEST_ERROR}_diff_theory_finite": row.rounded(row.predicted_difference(TEST_ERROR)),
@@ -117,7 +128,12 @@ def result_line(row: Row) -> CsvLine:
     if run.data.repeated_test_rows:
         for metric in run.metrics:
             line |= _score_columns(row, without_repeats(metric.quantity))
-    return line | _point_columns(row, *(key for key in SWEPT_KEYS if key not in line))
+    line |= point_columns(row, *(key for key in SWEPT_KEYS if key not in line))
+    if not run.data.own_size:
+        line["best_possible"] = row.prediction.best_possible
+    if run.config.diagnostics.bias_variance:
+        line |= _error_part_columns(row, BIAS) | _error_part_columns(row, VARIANCE)
+    return line
 
 
 def _ranked_columns(row: Row, gain_over_plain: Gain) -> CsvLine:

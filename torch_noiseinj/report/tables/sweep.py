@@ -7,9 +7,11 @@ from torch_noiseinj.analysis.sweep import SweepFindings
 from torch_noiseinj.config.points import SETTING_FIELDS
 from torch_noiseinj.report.labels import terms_label
 from torch_noiseinj.report.tables.frames import CsvLine, Unset
+from torch_noiseinj.report.tables.pairs import pair_line
 from torch_noiseinj.report.tables.results import (
     baseline_lines,
     gain_columns,
+    point_columns,
     result_line,
     seeds_cell,
     verdict_csv_lines,
@@ -45,7 +47,7 @@ def _difference_line(difference: Difference) -> CsvLine:
         "setting": terms_label(difference.setting),
         "reference": terms_label(difference.reference),
         **_key_columns(difference.keys),
-        **{field: getattr(row.point, field) for field in SETTING_FIELDS},
+        **point_columns(row, *SETTING_FIELDS),
         "level": row.shown_level,
         "ridge": row.ridge,
         "metric": row.run.metric.name,
@@ -59,11 +61,14 @@ def _difference_line(difference: Difference) -> CsvLine:
 
 def sweep_tables(findings: SweepFindings) -> dict[str, list[CsvLine]]:
     """Return the lines of a sweep's CSV reports, other than those of its charts, by the reports' names."""
-    tables: dict[str, list[CsvLine]] = {"results": [], "jobs": [], "differences": [], "verdict": [], "baselines": []}
+    tables: dict[str, list[CsvLine]] = {
+        name: [] for name in ("results", "jobs", "differences", "verdict", "pairs", "baselines")
+    }
     for variant in findings.variants:
         variant_keys = _key_columns({key: variant.jobs[0].keys[key] for key in findings.sweep.variant_keys})
         tables["results"] += [_keyed_result_line(keys, row) for keys, row in variant.rows_with_keys()]
         tables["verdict"] += [variant_keys | line for line in verdict_csv_lines(variant.findings)]
+        tables["pairs"] += [variant_keys | pair_line(pair) for pair in variant.findings.pairs]
         tables["baselines"] += [variant_keys | line for line in baseline_lines(variant.findings)]
     for job, rows in findings.job_rows:
         tables["jobs"] += [{"job": job.folder} | _keyed_result_line(job.keys, row) for row in rows]

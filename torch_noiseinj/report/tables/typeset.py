@@ -11,7 +11,7 @@ from tabulate import tabulate
 from torch_noiseinj.analysis.gains import NO_GAIN, gain
 from torch_noiseinj.analysis.layout import varying_fields
 from torch_noiseinj.analysis.rows import Row
-from torch_noiseinj.config.points import FACET_FIELDS, label_of
+from torch_noiseinj.config.points import FACET_FIELDS, METHOD_KEYS, label_of
 from torch_noiseinj.report.labels import method_label
 
 # tabulate's own escaping would also hit the formulas, and it misses [ and *, which change the \\ before them.
@@ -125,7 +125,8 @@ def results_table(rows: list[Row], swept_keys: list[dict[str, Any]] | None = Non
     For a sweep, ``swept_keys`` has the first columns of each line.
     """
     fields = varying_fields([row.point for row in rows], _SETTINGS)
-    shows_copies = len({row.point.copies for row in rows if row.point.method != "none"}) > 1
+    augmented = [row.point for row in rows if row.point.method != "none"]
+    treatments = [*METHOD_KEYS, *varying_fields(augmented, ("copies", "test_copies"))]
     shows_ridge = len({row.point.ridge for row in rows}) > 1 or any(row.point.ridge_tuned for row in rows)
     shows_trials = len({len(row.trials) for row in rows}) > 1
     score_format, lines = _score_format(rows), []
@@ -134,7 +135,7 @@ def results_table(rows: list[Row], swept_keys: list[dict[str, Any]] | None = Non
             **keys,
             **{label_of(field): getattr(row.point, field) for field in fields},
             **_method_settings(row),
-            "copies": row.point.copies if shows_copies else None,
+            **{label_of(field): getattr(row.point, field) for field in treatments},
             "ridge": row.ridge if shows_ridge else None,
             "trials": len(row.trials) if shows_trials else None,
         }

@@ -20,7 +20,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.custom_scalar import layout_pb2, metadata
 from torch.utils.tensorboard import summary
 
-from torch_noiseinj.analysis.curves import Chart, Curve
+from torch_noiseinj.analysis.curves import BEST_POSSIBLE, Chart, Curve
 from torch_noiseinj.report.labels import chart_title, joined, series_label
 from torch_noiseinj.report.tensorboard.event_files import Summaries, write_runs
 from torch_noiseinj.report.tensorboard.hparams import Session, session_runs
@@ -29,7 +29,7 @@ MOST_TICKED = 40  # if more runs are listed, TensorBoard opens with none of them
 MOST_SERIES = 100  # with the sessions, their files must stay below the usual limit of 1,024 open ones
 _COLOURS = 7  # that TensorBoard has for its runs
 _LONGEST_FOLDER_NAME = 150  # bytes, which leaves room for a checksum within the usual limit of 255
-_WHOLE_NUMBER_AXES = ("step", "copies", "samples", "input_dim")
+_WHOLE_NUMBER_AXES = ("step", "copies", "test_copies", "samples", "train_samples", "input_dim")
 _RGBA = 4  # TensorBoard's number for that colour space
 
 Scalars = list[tuple[float, float, float]]  # x, value and half the band's width; on the same step, the later one wins
@@ -146,7 +146,7 @@ class Events:
         name = joined([chart_title(chart), chart.quantity + scale.tag_ending], "/")
         tag = f"{category}/{re.sub(r'[^A-Za-z0-9_./-]+', '_', name)}"
         used_tags: list[BandTags] = []
-        for curve in chart.curves:
+        for curve in (*chart.curves, *chart.best_possible):
             used_tags += self._add_curve(curve, chart_x, tag, scale)
         if used_tags:  # a chart with bands takes exact tags, not patterns
             bands = [
@@ -168,12 +168,14 @@ class Events:
     def _listed_runs(self) -> tuple[list[str], str]:
         """Return the runs that TensorBoard should list when it opens, and a regular expression that selects them.
 
-        Those are the measured ones or, without any, the predicted ones. Of too many, only the first few are listed.
+        Those are the measured ones or, without any, the predicted ones, and the best possible error. Of too many, only
+        the first few are listed.
         """
         kind = "empirical" if any(name.endswith("/empirical") for name in self._runs) else "theory"
         names = [name for name in self._runs if name.endswith(f"/{kind}")]
-        if len(names) <= MOST_TICKED:
-            return names, f"{kind}$"
+        bounds = [name for name in self._runs if name.startswith(BEST_POSSIBLE) and name not in names]
+        if len(names) + len(bounds) <= MOST_TICKED:
+            return names + bounds, f"{kind}$" + (f"|^{BEST_POSSIBLE}" if bounds else "")
         return names[:_COLOURS], f"^({'|'.join(map(re.escape, names[:_COLOURS]))})$"
 
     @property

@@ -11,8 +11,8 @@ from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from torch.utils.tensorboard import summary
 
 from torch_noiseinj.analysis.rows import Row, best_of_each_method
-from torch_noiseinj.config.points import SETTING_FIELDS
-from torch_noiseinj.config.quantities import TEST_ERROR, TRAIN_ERROR
+from torch_noiseinj.config.points import SETTING_FIELDS, key_of
+from torch_noiseinj.config.quantities import BIAS, TEST_ERROR, TRAIN_ERROR, VARIANCE
 from torch_noiseinj.report.tables.results import result_line
 from torch_noiseinj.report.tensorboard.event_files import Summaries
 
@@ -22,7 +22,7 @@ _COLUMNS = (*SETTING_FIELDS, "solver", "data", "input_dim")  # of results.csv, w
 
 
 class Session(NamedTuple):
-    """One line of the HParams tab: a method in one test condition, at its best point."""
+    """One line of the HParams tab: a method in one condition and on one setting of the data, at its best point."""
 
     best: Row
     settings: dict[str, Any]
@@ -32,12 +32,13 @@ class Session(NamedTuple):
 def _session(best: Row, swept_keys: dict[str, Any]) -> Session:
     """Return the session of a row, with those of its settings and scores that have a value."""
     line, run = result_line(best), best.run
-    settings = swept_keys | {column: line[column] for column in _COLUMNS}
-    settings |= {"copies": f"{best.point.copies:g}"} | run.data.settings  # copies can be infinite, so they are text
+    settings = swept_keys | {key_of(column): line[column] for column in _COLUMNS}
+    settings = run.data.settings | settings | {"copies": f"{best.point.copies:g}"}  # as text, since it can be infinite
     settings = {key: value for key, value in settings.items() if not pd.isna(value) and value != ""}
     if run.config.user_code.corruptions:  # sessions with the same settings would be shown as one
         settings["corruption"] = best.point.corruption or "(clean)"
     scores = [run.metric.quantity, f"{TEST_ERROR}_theory", *(metric.quantity for metric in run.metrics), TRAIN_ERROR]
+    scores += [quantity for quantity in (BIAS, VARIANCE) if quantity in line]
     return Session(best, settings, {f"best/{score}": line[score] for score in scores if math.isfinite(line[score])})
 
 

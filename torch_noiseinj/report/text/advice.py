@@ -4,7 +4,7 @@ from torch_noiseinj._util.checks import required
 from torch_noiseinj.analysis.baselines import BaselineComparison, LeadOverConstant
 from torch_noiseinj.analysis.recommendation import Reason, Recommendation
 from torch_noiseinj.analysis.rows import Row
-from torch_noiseinj.config.points import MODEL_KEYS
+from torch_noiseinj.config.points import METHOD_KEYS, MODEL_KEYS, key_of
 from torch_noiseinj.report.labels import condition_label, joined, method_at
 from torch_noiseinj.report.text.formatting import gain_text, number
 
@@ -26,11 +26,12 @@ _REASONS_WITHOUT_GAIN = {
 }
 
 
-def baseline_text(comparison: BaselineComparison, names_condition: bool) -> str:
+def baseline_text(comparison: BaselineComparison) -> str:
     """Give the baselines' scores beside the best method's, and say so if that method does not beat them."""
     best = comparison.best
     quantity = best.run.metric.quantity
-    where = f", for {condition_label(best.point.condition)}" if names_condition else ""
+    condition = condition_label(best.point.condition, best.run)
+    where = condition and f", for {condition}"
     scores = ", ".join(f"{baseline.name} {number(baseline.scores[quantity].mean)}" for baseline in comparison.baselines)
     lines = [
         f"Baselines on the same splits{where}: {scores}; the best method above has {number(best.score)}.",
@@ -64,20 +65,20 @@ def _setting_text(recommendation: Recommendation, rows: list[Row]) -> str:
     point = recommendation.point
     alternatives = dict.fromkeys((*MODEL_KEYS, "num_features"), rows)
     if not recommendation.row.is_mostly_plain:  # plain ridge has no copies
-        alternatives["copies"] = [row for row in rows if not row.is_mostly_plain]
+        augmented = [row for row in rows if not row.is_mostly_plain]
+        alternatives |= dict.fromkeys(("copies", "test_copies", *METHOD_KEYS), augmented)
     parts = [method_at(point), f"ridge {point.ridge:.3g}"]
     for key, others in alternatives.items():
         value = getattr(point, key)
         if value is not None and len({getattr(row.point, key) for row in others}) > 1:
-            parts.append(f"{key}={value if isinstance(value, str) else format(value, '.10g')}")
+            parts.append(f"{key_of(key)}={value if isinstance(value, str) else format(value, '.10g')}")
     return ", ".join(parts)
 
 
 def recommendation_text(recommendation: Recommendation, rows: list[Row]) -> str:
     """Say which setting is recommended among the run's ``rows``, and on a second line why."""
-    condition = recommendation.row.point.condition
-    has_other_conditions = any(row.point.condition != condition for row in rows)
-    where = f" for {condition_label(condition)}" if has_other_conditions else ""
+    condition = condition_label(recommendation.row.point.condition, recommendation.row.run)
+    where = condition and f" for {condition}"
     if not recommendation.is_advice:
         return f"Nothing is recommended{where}, since no method has found more than a constant."
     return joined([f"Recommended{where}: {_setting_text(recommendation, rows)}.", _reason_text(recommendation)], "\n  ")

@@ -5,6 +5,8 @@ from torch_noiseinj.migrations.runs import CROSS_VALIDATION
 from torch_noiseinj.report.labels import approximation_note, count_range, describe, joined
 from torch_noiseinj.report.text.advice import baseline_text, recommendation_text
 from torch_noiseinj.report.text.agreement import agreement_text, curve_paragraphs, missing_predictions
+from torch_noiseinj.report.text.bias_variance import bias_variance_text
+from torch_noiseinj.report.text.duels import duels_text
 from torch_noiseinj.report.text.ranking import ranking_text, verdict_lines
 from torch_noiseinj.report.text.scores import score_tables, scores_without_repeats
 from torch_noiseinj.samples.partitions import LEAVE_ONE_OUT
@@ -53,7 +55,6 @@ def closing_text(findings: Findings, *, in_sweep: bool = False) -> str:
     rows, rankings = findings.rows, findings.rankings
     contested = [ranking for ranking in rankings if len(ranking.contenders) > 1]
     prints_rankings = (bool(contested) and len(rankings) <= _MOST_RANKINGS) if in_sweep else bool(rankings)
-    has_several_conditions = len({row.point.condition for row in rows}) > 1
     paragraphs = [
         _heading(findings.results),
         "" if prints_rankings else score_tables(findings),
@@ -62,7 +63,9 @@ def closing_text(findings: Findings, *, in_sweep: bool = False) -> str:
         joined(dict.fromkeys(map(approximation_note, rows)), " "),
         *([] if in_sweep else curve_paragraphs(findings.curves)),
         *(map(ranking_text, rankings) if prints_rankings else [verdict_lines(contested)]),
-        *(baseline_text(comparison, has_several_conditions) for comparison in findings.baselines.values()),
+        duels_text(findings.duels),
+        bias_variance_text(findings),
+        *map(baseline_text, findings.baselines.values()),
         scores_without_repeats(findings),
         *_warnings(findings.run),
         "\n".join(recommendation_text(recommendation, rows) for recommendation in findings.recommendations),

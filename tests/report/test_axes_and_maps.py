@@ -1,0 +1,96 @@
+"""Keys of the data as x axes, the bias and the variance, the best possible error, and the winner map."""
+
+import math
+
+import numpy as np
+import pytest
+
+import torch_noiseinj as ni
+from runs import TINY, events, hparams, run, stored, table
+from torch_noiseinj.analysis.rows import make_rows
+from torch_noiseinj.analysis.winners import NO_WINNER, find_winners, measured_winners
+from torch_noiseinj.report.tables.charts import winner_map_lines
+
+POINT = *TINY, "features_per_sample=1"
+REAL = "data=diabetes", "num_features=10", "copies=2", "trials=3", "learning_curves=false", "ridge=0.1"
+
+
+def test_a_list_of_label_noise_is_one_chart_and_a_ranking_for_each_value():
+    run(*POINT, "teacher.flip_prob=[0,0.1,0.2]", "verdict=true")
+    result = ni.load_run("out")
+    for name in ("results", "gains"):
+        charts = result.plot(name).axes
+        assert [axes.get_xlabel() for axes in charts] == ["teacher.flip_prob"] * 2
+        assert charts[0].containers[0].lines[0].get_xdata().tolist() == [0, 0.1, 0.2]
+    assert result.tables["verdict"].problem.unique().tolist() == ["flip_prob=0", "flip_prob=0.1", "flip_prob=0.2"]
+    assert result.tables["pairs"].groupby("flip_prob").size().tolist() == [6, 6, 6]
+    assert {line["teacher.flip_prob"] for line in hparams("out/tensorboard")} == {0, 0.1, 0.2}
+
+
+def test_a_key_of_the_data_has_a_chart_for_each_value_unless_it_is_the_axis():
+    keys = *TINY, "trials=0", "methods=none", "teacher.flip_prob=[0,0.1]"
+    run(*keys)
+    run(*keys, "x_axis=teacher.flip_prob", out="asked")
+    assert [axes.get_title() for axes in ni.load_run("out").plot().axes[::2]] == ["flip_prob=0", "flip_prob=0.1"]
+    assert [axes.get_xlabel() for axes in ni.load_run("asked").plot().axes] == ["teacher.flip_prob"] * 2
+
+
+@pytest.mark.parametrize(("key", "values"), [("train_samples", [30, 100]), ("label_noise", [0, 1])])
+def test_on_real_data_each_training_part_has_its_own_place_and_advice(key, values):
+    run(*REAL, "methods=[none,noise]", "noise.std=0.5", f"{key}={values}".replace(" ", ""))
+    result = ni.load_run("out")
+    for name in ("results", "gains"):
+        assert result.plot(name).axes[0].containers[0].lines[0].get_xdata().tolist() == values
+    assert all(f"Recommended for {key}={value}:" in result.verdict for value in values)
+    assert result.table.flip_prob.isna().all()
+
+
+def test_the_bias_and_the_variance_are_reported_beside_their_predictions():
+    rows = run(*TINY, "teacher=relu", "methods=[none,noise]", "ridge=0.1", "bias_variance=true")
+    result, logged = ni.load_run("out"), events("out/tensorboard")["noise std=0.5/empirical"]
+    for axes, quantity in zip(result.plot("bias_variance").axes, ("bias", "variance"), strict=True):
+        drawn = np.concatenate([bars.lines[0].get_ydata() for bars in axes.containers])
+        np.testing.assert_allclose(drawn.astype(float), rows[quantity], rtol=1e-6)
+        predicted = [
+            value for _, value in logged[f"with_prediction/bias_variance/{quantity}_vs_features_per_sample_x1000"]
+        ]
+        np.testing.assert_allclose(predicted, rows[f"{quantity}_theory_finite"][3:], rtol=0.01, atol=1e-4)
+    assert "against plain ridge" in result.verdict and "variance" in result.verdict
+
+
+def test_the_best_possible_error_is_a_column_and_a_line(finished):
+    finished(*TINY)
+    result = ni.load_run("out")
+    assert result.table.best_possible.tolist() == pytest.approx([0.17453] * 9, abs=1e-5)
+    errors, training_errors = result.plot().axes
+    (line,) = (line for line in errors.lines if line.get_label().startswith("best possible"))
+    assert errors.get_ylim()[0] < line.get_ydata()[0] == pytest.approx(0.17453, abs=1e-5) and not training_errors.texts
+    logged = events("out/tensorboard")["best possible/theory"]["results/test_error_vs_features_per_sample_x1000"]
+    assert [value for _, value in logged] == pytest.approx([0.17453] * 3, abs=1e-5)
+
+
+def test_a_best_possible_error_far_below_the_curves_does_not_flatten_them():
+    run(*POINT, "trials=0", "methods=none", "input_dim=2000", "ridge=[0.1,0.101]")
+    axes = ni.load_run("out").plot().axes[0]
+    assert np.ptp(axes.get_ylim()) < 0.01 and "best possible: 0.175" in axes.texts[0].get_text()
+
+
+def test_a_cell_without_a_prediction_has_no_winner():
+    winners = find_winners(["none", "noise"], np.array([[[0.3, 0.3, math.nan]], [[0.3, 0.2, math.nan]]]))
+    assert winners.winner.tolist() == [[0, 1, NO_WINNER]]
+    np.testing.assert_allclose(winners.margin, [[0, 0.1, math.nan]])
+
+
+def test_the_map_marks_the_measured_winner_of_the_points_that_lie_on_it():
+    tuned = "methods=[none,noise]", "noise.std=tuned", "ridge=tuned", "activation=[sign,relu]", "maps=2"
+    rows = run(*POINT, *tuned, "teacher.flip_prob=[0,0.2]", "copies=[2,8]", "map_axes=[copies,teacher.flip_prob]")
+    assert list(table("out/winner_map.csv")) == ["flip_prob", "copies", "winner", "margin", "none", "noise"]
+    results = stored()
+    winner_map = results.run.predictions.winner_map
+    marks = measured_winners(winner_map, make_rows(results))
+    assert {(mark.x, mark.y) for mark in marks} == {(2, 0), (8, 0), (2, 0.2), (8, 0.2)}
+    for mark in marks:
+        rivals = rows.query("activation == 'sign' & flip_prob == @mark.y & copies in (1, @mark.x)")
+        assert mark.method == rivals.method[rivals.test_error.idxmin()]
+    unknown = winner_map.model_copy(update={"errors": dict.fromkeys(["none", "noise"], [[None, None]] * 2)})
+    assert {line["winner"] for line in winner_map_lines(unknown)} == {""}
