@@ -59,7 +59,7 @@ class Activation:
     @functools.cached_property
     def _shape(self) -> tuple[tuple[float, ...], float]:
         """The positions of the function's kinks and jumps, and a node spacing for it. If not given, they are found."""
-        return self.known_shape or survey(self.function)
+        return self.known_shape or survey(self.function, "activation")
 
     @property
     def breaks(self) -> tuple[float, ...]:
@@ -197,8 +197,8 @@ def _in_dtype_of(module: nn.Module, h: Tensor) -> Any:
     return functional_call(module, moved, h) if moved else module(h)
 
 
-def _call_on_copy(function: Callable[[Tensor], Any], h: Tensor) -> Tensor:
-    """Apply a user's activation ``function`` to a copy of ``h``, and check that it keeps the shape.
+def call_elementwise(name: str, function: Callable[[Tensor], Any], h: Tensor) -> Tensor:
+    """Apply a user's ``function`` to a copy of ``h``, and check that it keeps the shape. Errors call it ``name``.
 
     The copy protects ``h`` from a function that works in place, and is moved if the function needs another device.
     The result has the dtype and the device of ``h``.
@@ -207,10 +207,15 @@ def _call_on_copy(function: Callable[[Tensor], Any], h: Tensor) -> Tensor:
     values = torch.as_tensor(on_a_working_device(call, h), dtype=h.dtype, device=h.device)
     if values.shape != h.shape:
         raise ValueError(
-            f"activation must work elementwise, but it turned a tensor of the shape {tuple(h.shape)} into one of the "
+            f"{name} must work elementwise, but it turned a tensor of the shape {tuple(h.shape)} into one of the "
             f"shape {tuple(values.shape)}"
         )
     return values
+
+
+def _call_on_copy(function: Callable[[Tensor], Any], h: Tensor) -> Tensor:
+    """Apply a user's activation ``function`` to a copy of ``h``."""
+    return call_elementwise("activation", function, h)
 
 
 def unwrapped(activation: Activation) -> Callable[[Tensor], Any]:

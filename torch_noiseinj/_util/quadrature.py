@@ -11,7 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.checks import Array
+
 REACH = 9.0  # the integrals cover so many standard deviations; the density beyond is below 1e-18
+# The share of a mean square that may lie in the outermost standard deviation of that range. With more, the range would
+# cut off a part that matters.
+LARGEST_EDGE_SHARE = 1e-7
 MAX_SPACING = 0.5  # of the nodes, so that they resolve the Gaussian density itself
 _LEGENDRE_RULE = np.polynomial.legendre.leggauss(16)  # the nodes and weights of one panel, on [-1, 1]
 _PANEL_WIDTH = 6  # of a Legendre panel, in spacings of the trapezoid rule
@@ -29,6 +34,10 @@ _BREAK_RADIUS = 2e-3  # an interval narrower than this that is still unfitted ho
 _BREAK_NEIGHBOURHOOD = 3  # an interval within so many of its radii of a break is unfitted because of that break
 _WIDEST_RADIUS = 0.62  # about the first radius; it stands for a function that the first intervals all fit
 _SPACING_PER_RADIUS = 0.7  # the spacing of quadrature nodes, as a share of the radius of the narrowest smooth piece
+
+_MOST_SIGN_CHANGES = 200  # a function with more is taken to be random
+_BISECTIONS = 50  # which narrow a step of a grid to the precision of float64
+_EXHAUSTED = 1e-12  # a Lanczos vector this short, on values of range 1, shows that the rule is already exact
 
 
 def normal_density(v: Tensor) -> Tensor:
@@ -64,7 +73,7 @@ def blurred_cuts(cuts: Tensor, blur: Tensor | float) -> Tensor:
     return torch.cat([cuts + offset * blur for offset in _BLUR_OFFSETS], -1)
 
 
-def _unfitted_intervals(function: Callable[[Tensor], Tensor]) -> list[tuple[float, float]]:
+def _unfitted_intervals(function: Callable[[Tensor], Tensor], name: str) -> list[tuple[float, float]]:
     """Halve intervals of [-30, 30] until a polynomial fits ``function`` on them, and list those on which none did.
 
     Each is a (radius, centre), and the widest come first. Only a kink or a jump keeps the halving going for long.
@@ -76,12 +85,12 @@ def _unfitted_intervals(function: Callable[[Tensor], Tensor]) -> list[tuple[floa
     while centres.size and radius > _LEAST_RADIUS:
         values = function(torch.from_numpy(centres[:, None] + radius * unit_nodes)).detach().numpy()
         if not np.isfinite(values).all():
-            raise ValueError("activation must be finite for inputs from -30 to 30, but it returned NaN or infinity")
+            raise ValueError(f"{name} must be finite for inputs from -30 to 30, but it returned NaN or infinity")
         misfit = np.abs(values @ to_last_coefficients.T).max(1)
         centres = centres[misfit > _FIT_TOLERANCE * np.maximum(np.abs(values).max(1), 1)]
         if centres.size > _MOST_INTERVALS:
             raise ValueError(
-                "activation is too irregular to integrate. It must be a deterministic, piecewise smooth function that "
+                f"{name} is too irregular to integrate. It must be a deterministic, piecewise smooth function that "
                 "computes in float64"
             )
         unfitted += [(radius, centre) for centre in centres]
@@ -90,11 +99,14 @@ def _unfitted_intervals(function: Callable[[Tensor], Tensor]) -> list[tuple[floa
     return unfitted
 
 
-def survey(function: Callable[[Tensor], Tensor]) -> tuple[tuple[float, ...], float]:
-    """Return where a function has kinks and jumps in [-30, 30], and a node spacing that resolves it elsewhere."""
+def survey(function: Callable[[Tensor], Tensor], name: str = "activation") -> tuple[tuple[float, ...], float]:
+    """Return where a function has kinks and jumps in [-30, 30], and a node spacing that resolves it elsewhere.
+
+    Raises a ``ValueError``, which calls the function ``name``, if it is not finite and piecewise smooth there.
+    """
     breaks: list[float] = []
     narrowest_smooth_radius = _WIDEST_RADIUS
-    for radius, centre in reversed(_unfitted_intervals(function)):  # the narrowest first
+    for radius, centre in reversed(_unfitted_intervals(function, name)):  # the narrowest first
         if any(abs(centre - position) <= _BREAK_NEIGHBOURHOOD * radius for position in breaks):
             continue
         if radius < _BREAK_RADIUS:
@@ -102,3 +114,47 @@ def survey(function: Callable[[Tensor], Tensor]) -> tuple[tuple[float, ...], flo
         else:
             narrowest_smooth_radius = min(narrowest_smooth_radius, radius / 2)
     return tuple(sorted(breaks)), _SPACING_PER_RADIUS * narrowest_smooth_radius
+
+
+def sign_changes(function: Callable[[Tensor], Tensor], grid: Tensor, name: str) -> tuple[float, ...]:
+    """Return where a function with the values ±1 changes its sign, by bisecting the steps of a fine, rising ``grid``.
+
+    Raises a ``ValueError``, which calls the function ``name``, if it is random or changes too often.
+    """
+    values = function(grid)
+    changes = values.diff() != 0
+    if changes.sum() > _MOST_SIGN_CHANGES or not torch.equal(values, function(grid)):
+        raise ValueError(
+            f"{name} is too irregular to integrate. It must be deterministic, and change its sign at most "
+            f"{_MOST_SIGN_CHANGES} times"
+        )
+    low, high, low_values = grid[:-1][changes], grid[1:][changes], values[:-1][changes]
+    for _ in range(_BISECTIONS if changes.any() else 0):
+        middle = (low + high) / 2
+        is_before = function(middle) == low_values
+        low, high = torch.where(is_before, middle, low), torch.where(is_before, high, middle)
+    return tuple(high.tolist())
+
+
+def gauss_rule(values: Array, weights: Array, size: int) -> tuple[Array, Array]:
+    """Return at most ``size`` nodes and weights that stand in for a discrete distribution, whose weights sum to 1.
+
+    Weighted sums of polynomials up to the degree 2·size - 1 stay the same. The nodes are the eigenvalues of the
+    tridiagonal matrix that Lanczos's method makes of diag(``values``), as in Golub and Welsch's algorithm.
+    """
+    values, positions = np.unique(values, return_inverse=True)
+    weights = np.bincount(positions, weights)
+    if len(values) <= size:
+        return values, weights
+    lowest, width = values[0], values[-1] - values[0]
+    scaled = (values - lowest) / width
+    basis = np.sqrt(weights)[None]
+    while len(basis) < size:
+        vector = scaled * basis[-1]
+        for _ in range(2):  # a second pass removes what rounding left of the earlier vectors
+            vector = vector - (basis @ vector) @ basis
+        if (length := np.linalg.norm(vector)) < _EXHAUSTED:
+            break
+        basis = np.vstack([basis, vector / length])
+    nodes, eigenvectors = np.linalg.eigh((basis * scaled) @ basis.T)
+    return lowest + width * nodes, eigenvectors[0] ** 2

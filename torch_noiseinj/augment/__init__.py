@@ -5,6 +5,7 @@ Pickles from earlier releases look for the classes in this module, so they must 
 
 from torch_noiseinj.augment.base import Augmentation, Law
 from torch_noiseinj.augment.composed import Chain, OnFeatures, Sometimes, check_augmentation
+from torch_noiseinj.augment.coverage import why_no_theory_for
 from torch_noiseinj.augment.images import Flip, Shift
 from torch_noiseinj.augment.methods import (
     AUGMENTATIONS,
@@ -16,6 +17,7 @@ from torch_noiseinj.augment.methods import (
     InvertedDropout,
     make_augmentation,
 )
+from torch_noiseinj.augment.noise_dropout import NoiseDropout
 
 __all__ = [
     "AUGMENTATIONS",
@@ -29,9 +31,11 @@ __all__ = [
     "InputDropout",
     "InvertedDropout",
     "Law",
+    "NoiseDropout",
     "OnFeatures",
     "Shift",
     "Sometimes",
     "check_augmentation",
     "make_augmentation",
+    "why_no_theory_for",
 ]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torch_noiseinj.augment.base import Augmentation
-from torch_noiseinj.augment.composed import OnInputs, as_augmentation
+from torch_noiseinj.augment.composed import Chain, OnInputs, as_augmentation
 from torch_noiseinj.config.user_code import NO_LEVEL
 
 
@@ -23,7 +23,7 @@ def _parts_with_choices(augmentation: Augmentation) -> list[Augmentation]:
     For Gaussian noise only a Python list or tuple is such a choice, because an array has a strength for each column.
     """
     parts = [part for part in augmentation.modules() if isinstance(part, Augmentation) and part.per_column]
-    return [part for part in parts if part.is_listed or not part.takes_columns]
+    return [part for part in parts if not isinstance(part, Chain) and (part.is_listed or not part.takes_columns)]
 
 
 def family_of(augmentation: Any) -> Family:

@@ -28,10 +28,15 @@ def register(kind: Kind) -> Kind:
     return kind
 
 
-def make_augmentation(method: str, level: Any) -> Augmentation | None:
-    """Return the augmentation with this ``method`` name at the strength ``level``. The name "none" gives None."""
+def make_augmentation(method: str, level: Any, **options: Any) -> Augmentation | None:
+    """Return the augmentation with this ``method`` name at the strength ``level``. The name "none" gives None.
+
+    ``options`` are further arguments of its class, such as the ``rate`` of "noise_dropout".
+    """
     check_choice("method", method, METHODS)
-    return None if method == "none" else AUGMENTATIONS[method](level)
+    if method == "none" and options:
+        raise ValueError(f"the method none perturbs nothing, so it takes no {' or '.join(options)}")
+    return None if method == "none" else AUGMENTATIONS[method](level, **options)
 
 
 @register

@@ -10,8 +10,7 @@ from torch_noiseinj._util.checks import Array, check_number, single
 from torch_noiseinj.activations import Function
 from torch_noiseinj.augment import Augmentation, check_augmentation
 from torch_noiseinj.teacher import Teacher
-from torch_noiseinj.theory.moments import moments
-from torch_noiseinj.theory.prediction import Setting
+from torch_noiseinj.theory.setting import Setting
 from torch_noiseinj.theory.tuning import best_plain_error
 
 KEPT_GAIN = 0.9  # the share of the gain over plain ridge that counts as enough
@@ -24,15 +23,19 @@ _GRID_POINTS = 1000  # numbers of copies that are tried at first, evenly spaced 
 def copies_needed(
     *,
     augmentation: Augmentation | None,
-    activation: str | Function,
+    activation: str | Function | None = None,
     teacher: Teacher,
     samples_per_dim: float,
-    features_per_sample: float,
+    features_per_sample: float | None = None,
     ridge: float,
     margin: float | None = None,
     spectrum: Any = None,
     test_std: float = 0.0,
     samples: float = math.inf,
+    variances: Any = None,
+    alignment: float = 1,
+    test_copies: float = 0,
+    features: str = "random",
 ) -> float:
     """Return the fewest copies such that this number, and every larger one, keeps 90% of the augmentation's gain.
 
@@ -46,9 +49,20 @@ def copies_needed(
     """
     ridge = check_number("ridge", ridge)
     setting = Setting.checked(
-        activation, teacher, math.inf, samples_per_dim, features_per_sample, spectrum, test_std, samples=samples
+        activation=activation,
+        teacher=teacher,
+        copies=math.inf,
+        samples_per_dim=samples_per_dim,
+        features_per_sample=features_per_sample,
+        spectrum=spectrum,
+        features=features,
+        variances=variances,
+        alignment=alignment,
+        test_copies=test_copies,
+        test_std=test_std,
+        samples=samples,
     )
-    mu = moments(setting.activation, augmentation)
+    mu = setting.moments(augmentation)
     error_in_limit = single("each argument of copies_needed", setting.test_error(mu, ridge))
     if margin is not None:
         tolerance = check_number("margin", margin, positive=True) * error_in_limit + _ROUNDING

@@ -21,16 +21,9 @@ from scipy.special import expit, ndtr
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.theory.logistic_margins import integration_rule, solve_margins
-from torch_noiseinj.theory.moments import Moments
+from torch_noiseinj.theory.moments import ScaledMoments
 from torch_noiseinj.theory.saddle import FitStatistics
-from torch_noiseinj.theory.spectrum import (
-    KAPPA,
-    ONE,
-    Line,
-    SpectralAverages,
-    average_over_eigenvalues,
-    average_over_marchenko_pastur,
-)
+from torch_noiseinj.theory.spectrum import Averages, Geometry, Matrix, effective_hessian
 
 LEAST_RIDGE = 1e-6  # below it, the margins grow so large that the integration nodes miss the bend of the loss
 _TOLERANCE = 1e-5  # the most by which one more update may change the logarithm of an unknown, at a solution
@@ -47,13 +40,13 @@ _LEAST_UNEXPLAINED = 1e-12  # keeps 1 - correlation² above 0, since the equatio
 class _LogisticProblem(NamedTuple):
     """One setting of the logistic fit, in single numbers. It is hashable, so that its solution can be cached."""
 
-    mu: Moments
+    mu: ScaledMoments
     flip_prob: float
     copies: float
     samples_per_dim: float
     features_per_sample: float
     ridge: float
-    spectrum: bytes | None  # the eigenvalues of FᵀF in float64, or None for the Marchenko-Pastur law
+    geometry: Geometry
 
 
 class _Unknowns(NamedTuple):
@@ -72,38 +65,35 @@ class _Equations:
     def __init__(self, problem: _LogisticProblem, rough: bool) -> None:
         self.problem = problem
         mu = problem.mu
-        shared, per_copy = (mu.mu1_shared**2, mu.mu2_sq), (mu.mu1_copy**2, mu.mu3_sq)
+        shared, per_copy = mu.shared_covariance(problem.geometry), mu.copy_covariance(problem.geometry)
         copies = problem.copies if any(per_copy) else 1  # identical copies act like a single one
         if copies == 1:  # then all of a copy's variation counts as its sample's
-            shared, per_copy = (shared[0] + per_copy[0], shared[1] + per_copy[1]), (0.0, 0.0)
+            shared = tuple(a + b for a, b in zip(shared, per_copy, strict=True))
+            per_copy = problem.geometry.matrix(0.0, 0.0, 0.0)
         self.shared, self.per_copy = shared, per_copy  # B and Γ
         self.r = 1 / copies
         self.rule = integration_rule(copies, rough)
         self.latest_margins: Array | None = None  # the next solve for the margins starts from these
 
-    def averages(self, unknowns: _Unknowns) -> SpectralAverages:
-        """Return the averages over the eigenvalues of FᵀF, with the effective Hessian ûB·B + ûΓ·Γ + λ as divisor."""
+    def averages(self, unknowns: _Unknowns) -> Averages:
+        """Return the averages that have the effective Hessian ûB·B + ûΓ·Γ + λ as their divisor."""
         problem = self.problem
-        slope = unknowns.shared_curvature * self.shared[0] + unknowns.copy_curvature * self.per_copy[0]
-        offset = unknowns.shared_curvature * self.shared[1] + unknowns.copy_curvature * self.per_copy[1] + problem.ridge
-        slopes, offsets = np.asarray(slope), np.asarray(offset)
-        if problem.spectrum is None:
-            features_per_dim = np.asarray(problem.samples_per_dim * problem.features_per_sample)
-            return average_over_marchenko_pastur(slopes, offsets, features_per_dim)
-        averages = average_over_eigenvalues(slopes[None], offsets[None], np.frombuffer(problem.spectrum))
-        return SpectralAverages(*(average[0] for average in averages))
+        hessian = effective_hessian(
+            unknowns.shared_curvature, self.shared, unknowns.copy_curvature, self.per_copy, problem.ridge
+        )
+        return problem.geometry.averages(hessian, np.asarray(problem.samples_per_dim * problem.features_per_sample))
 
-    def overlap(self, unknowns: _Unknowns, averages: SpectralAverages) -> float:
+    def overlap(self, unknowns: _Unknowns, averages: Averages) -> float:
         """Return ξᵀFw, which says how far the fitted readout w points along the teacher's direction ξ."""
         problem = self.problem
         pull = unknowns.signal * problem.mu.mu1_shared * problem.samples_per_dim * problem.features_per_sample
-        return float(pull * averages.first(KAPPA))
+        return float(pull * averages.signal())
 
-    def quadratic_form(self, unknowns: _Unknowns, averages: SpectralAverages, matrix: Line) -> float:
+    def quadratic_form(self, unknowns: _Unknowns, averages: Averages, matrix: Matrix) -> float:
         """Return wᵀ·matrix·w for the fitted readout w: a part from the teacher's signal, and a part from noise."""
         problem = self.problem
         pull_sq = (unknowns.signal * problem.mu.mu1_shared) ** 2 * problem.samples_per_dim
-        signal = pull_sq * averages.second(matrix, KAPPA)
+        signal = pull_sq * averages.signal_through(matrix)
         noise = unknowns.shared_noise * averages.second(matrix, self.shared)
         noise = noise + self.r * unknowns.copy_noise * averages.second(matrix, self.per_copy)
         return float(problem.features_per_sample * (signal + noise))
@@ -205,45 +195,48 @@ def _fixed_point(problem: _LogisticProblem, rough: bool) -> tuple[_Unknowns, flo
     return _Unknowns(*np.exp(log_unknowns)), equations.train_error(log_unknowns)
 
 
-def _statistics_of(problem: _LogisticProblem, samples: float, rough: bool) -> tuple[float, ...]:
+def _statistics_of(
+    problem: _LogisticProblem, samples: float, test_covariance: Matrix, rough: bool
+) -> tuple[float, ...]:
     """Predict the logistic fit of one problem with ``samples`` training samples, as the fields of ``FitStatistics``."""
     unknowns, train_error = _fixed_point(problem, rough)
     equations = _Equations(problem, rough)
     averages = equations.averages(unknowns)
     overlap = equations.overlap(unknowns, averages)
-    norm_sq = equations.quadratic_form(unknowns, averages, ONE)
-    input_norm_sq = equations.quadratic_form(unknowns, averages, KAPPA)
+    norm_sq = equations.quadratic_form(unknowns, averages, problem.geometry.identity)
+    test_norm_sq = equations.quadratic_form(unknowns, averages, test_covariance)
     # The two classes are equally likely, so the readout's entries sum to 0 on average. At a finite size the sum varies.
     sum_mean = sum_variance = 0.0
     if samples < math.inf:
         mu0 = problem.mu.mu0
-        sum_response = mu0 * problem.features_per_sample * samples * float(averages.first(ONE))
+        sum_response = mu0 * problem.features_per_sample * samples * float(averages.first(problem.geometry.identity))
         shrinkage = 1 + unknowns.shared_curvature * mu0 * sum_response
         sum_variance = (norm_sq + sum_response**2 * unknowns.shared_noise / samples) / shrinkage**2
-    return train_error, overlap, sum_mean, norm_sq, input_norm_sq, sum_variance
+    return train_error, overlap, sum_mean, sum_variance, test_norm_sq, math.nan, math.nan  # it has no split by cause
 
 
 def solve_logistic(
-    mu: Moments,
+    mu: ScaledMoments,
     flip_prob: float,
     copies: Array,
     samples_per_dim: Array,
     features_per_sample: Array,
     samples: Array,
     ridge: Array,
-    spectrum: Array | None,
+    geometry: Geometry,
+    test_covariance: Matrix,
     rough: bool,
 ) -> FitStatistics:
     """Predict the training error of the logistic fit under the sign teacher, and the statistics of its readout.
 
-    The arguments are those of ``predict``, and ``mu`` holds the moments of a training copy. Except for ``spectrum``,
-    all arrays are flat, with one entry for each point. The ridges must be above 0. ``rough`` integrates with few nodes,
+    The arguments are those of ``predict``, and ``mu`` holds the moments of a training copy. All
+    arrays are flat, with one entry for each point. The ridges must be above 0. ``rough`` integrates with few nodes,
     which is precise enough for a search.
     """
-    eigenvalues = None if spectrum is None else spectrum.tobytes()
     points = np.transpose([*mu, copies, samples_per_dim, features_per_sample, ridge, samples]).tolist()
     rows = []
-    for *point_mu, point_copies, alpha, eta, point_ridge, point_samples in points:
-        problem = _LogisticProblem(Moments(*point_mu), flip_prob, point_copies, alpha, eta, point_ridge, eigenvalues)
-        rows.append(_statistics_of(problem, point_samples, rough))
+    for index, (*point_mu, point_copies, alpha, eta, point_ridge, point_samples) in enumerate(points):
+        sizes = point_copies, alpha, eta
+        problem = _LogisticProblem(ScaledMoments(*point_mu), flip_prob, *sizes, point_ridge, geometry.subset(index))
+        rows.append(_statistics_of(problem, point_samples, tuple(column[index] for column in test_covariance), rough))
     return FitStatistics(*np.reshape(rows, (-1, len(FitStatistics._fields))).T)

@@ -2,20 +2,20 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from torch_noiseinj._util.quadrature import REACH, blurred_cuts, normal_rule
+from torch_noiseinj._util.quadrature import LARGEST_EDGE_SHARE, REACH, blurred_cuts, normal_rule
 from torch_noiseinj.activations import Activation, Function, get_activation
 from torch_noiseinj.augment import Augmentation, Law, check_augmentation
-from torch_noiseinj.augment.base import check_has_law, law_at
+from torch_noiseinj.augment.base import drops
+from torch_noiseinj.augment.coverage import check_has_theory, joint_law, parts_of
 from torch_noiseinj.errors import NumericalError
+from torch_noiseinj.theory.spectrum import Geometry, Matrix
 
-# The share of E σ² that may lie in the outermost standard deviation of the integration range. With more, the range
-# would cut off a part that matters.
-_LARGEST_EDGE_SHARE = 1e-7
 _ROUNDING = 1e-12  # a moment below this share of the activation's root mean square is taken to be exactly 0
 
 
@@ -34,41 +34,91 @@ class Moments(NamedTuple):
     mu3_sq: Any  # μ3², the variance of the remaining part, which differs from copy to copy
 
 
+class ScaledMoments(NamedTuple):
+    """The five ``Moments``, and a sixth number that matters only if the inputs' variances differ."""
+
+    mu0: Any
+    mu1_shared: Any
+    mu1_copy: Any
+    mu2_sq: Any
+    mu3_sq: Any
+    scaled_share: Any  # the share of μ̂1² that grows with an input's variance: 0 for noise, and 1 for input dropout
+
+    def shared_covariance(self, geometry: Geometry) -> Matrix:
+        """Return B, the covariance of the part of the features that all copies of a sample share."""
+        return geometry.matrix(self.mu1_shared**2, 0 * self.mu1_shared, self.mu2_sq)
+
+    def copy_covariance(self, geometry: Geometry) -> Matrix:
+        """Return Γ, the covariance of a copy around its sample's mean features."""
+        variance = self.mu1_copy**2
+        return geometry.matrix(self.scaled_share * variance, (1 - self.scaled_share) * variance, self.mu3_sq)
+
+
 def moments(activation: str | Function, augmentation: Augmentation | None = None) -> Moments:
     """Return the five numbers that describe the features of one copy to the theory (see ``Moments``).
 
-    Without an augmentation they describe the clean features. An array of strengths gives arrays of that shape.
+    Without an augmentation they describe the clean features. An array of strengths gives arrays of that shape, and the
+    strengths of a chain broadcast against each other.
     """
-    activation, augmentation = get_activation(activation), check_augmentation(augmentation)
-    if augmentation is None:
-        return _moments_under_noise(activation, 0.0)
-    check_has_law(augmentation, "the theory")
-    if np.ndim(augmentation.level) == 0:
-        return _moments_under_law(activation, law_at(augmentation, augmentation.strength))
-    distinct_levels, positions = np.unique(np.ravel(augmentation.level), return_inverse=True)
-    rows = [_moments_under_law(activation, law_at(augmentation, level)) for level in distinct_levels]
-    columns = np.array(rows).reshape(-1, len(Moments._fields)).T
-    return Moments(*(column[positions].reshape(np.shape(augmentation.level)) for column in columns))
+    return Moments(*scaled_moments(get_activation(activation), augmentation, is_linear=False)[:5])
+
+
+def scaled_moments(activation: Activation, augmentation: Augmentation | None, is_linear: bool) -> ScaledMoments:
+    """Return the moments of a copy under random features with this ``activation``, or else in the linear model."""
+    augmentation = check_augmentation(augmentation)
+    check_has_theory(augmentation)
+    parts = [] if augmentation is None else parts_of(augmentation)
+    drops_inputs = any(part.stage == "input" and drops(part) for part in parts)
+
+    def moments_at(*levels: float) -> ScaledMoments:
+        law = joint_law(parts, levels)
+        if is_linear:
+            return _moments_of_linear_model(law, drops_inputs)
+        return ScaledMoments(*_moments_under_law(activation, law), float(drops_inputs))
+
+    return at_each_level(moments_at, *(part.level if part.per_column else part.strength for part in parts))
+
+
+def at_each_level(moments_at: Callable[..., ScaledMoments], *levels: Any) -> ScaledMoments:
+    """Return moments in the broadcast shape of the ``levels``, with one call for each distinct tuple of them."""
+    if not any(np.ndim(level) for level in levels):
+        return moments_at(*map(float, levels))
+    arrays = np.broadcast_arrays(*levels)
+    distinct, positions = np.unique(np.stack(arrays, -1).reshape(-1, len(arrays)), axis=0, return_inverse=True)
+    columns = np.reshape([moments_at(*row) for row in distinct.tolist()], (-1, len(ScaledMoments._fields))).T
+    return ScaledMoments(*(column[positions].reshape(arrays[0].shape) for column in columns))
+
+
+def _moments_of_linear_model(law: Law, drops_inputs: bool) -> ScaledMoments:
+    """Return the moments of a copy in the linear model, with all of its own variance in μ̂1².
+
+    There each feature is one input, so every kind of dropout perturbs it in proportion to that input's variance.
+    """
+    mean_gain, mask_variance = (1 - law.drop) * law.gain, law.drop * (1 - law.drop) * law.gain**2
+    from_inputs = (mean_gain**2 + mask_variance) * law.std**2
+    total = mask_variance + from_inputs + law.added**2
+    scaled = mask_variance + drops_inputs * from_inputs
+    return ScaledMoments(0.0, mean_gain, math.sqrt(total), 0.0, 0.0, scaled / total if total else 0.0)
 
 
 def _moments_under_law(activation: Activation, law: Law) -> Moments:
-    """Return the five moments of a feature perturbed as ``law`` says: by input noise, dropout or added noise."""
+    """Return the five moments of a feature perturbed as ``law`` says: by input noise, dropout and then added noise."""
     if law.added:
         before_noise = _moments_under_law(activation, law._replace(added=0.0))
         return before_noise._replace(mu3_sq=before_noise.mu3_sq + law.added**2)
     if not law.drop:
         return _moments_under_noise(activation, law.std)
-    mu0, mu1, _, mu2_sq, _ = _moments_under_noise(activation, 0.0)
+    mu0, mu1, mu1_copy, mu2_sq, mu3_sq = _moments_under_noise(activation, law.std)
     dropped_value = float(activation(torch.zeros((), dtype=torch.float64, device="cpu"))) if law.drops_to_rest else 0.0
     mean_gain = (1 - law.drop) * law.gain
     # The mean squared difference between a feature's value when it is kept and when it is dropped.
-    gap_sq = (law.gain * mu0 - dropped_value) ** 2 + law.gain**2 * (mu1**2 + mu2_sq)
+    gap_sq = (law.gain * mu0 - dropped_value) ** 2 + law.gain**2 * (mu1**2 + mu1_copy**2 + mu2_sq + mu3_sq)
     return Moments(
         mu0=mean_gain * mu0 + law.drop * dropped_value,
         mu1_shared=mean_gain * mu1,
-        mu1_copy=0.0,
+        mu1_copy=mean_gain * mu1_copy,
         mu2_sq=mean_gain**2 * mu2_sq,
-        mu3_sq=law.drop * (1 - law.drop) * gap_sq,
+        mu3_sq=mean_gain**2 * mu3_sq + law.drop * (1 - law.drop) * gap_sq,
     )
 
 
@@ -89,7 +139,7 @@ def _moments_under_noise(activation: Activation, std: float) -> Moments:
     weighted_squares = z_weights[:, None] * v_weights * values**2
     root_mean_square = math.sqrt(weighted_squares.sum())
     is_at_edge = torch.maximum(z[:, None].abs(), v.abs()) > REACH - 1
-    if not weighted_squares[is_at_edge].sum() <= _LARGEST_EDGE_SHARE * root_mean_square**2 < math.inf:
+    if not weighted_squares[is_at_edge].sum() <= LARGEST_EDGE_SHARE * root_mean_square**2 < math.inf:
         raise NumericalError(
             f"activation {activation.name} grows too fast for the theory to integrate it under noise of std={std:g}. "
             "Use less noise, or an activation that grows more slowly"

@@ -11,7 +11,8 @@ Let ⟨P⟩ be the average of P/g over κ, and η the features per sample. The t
     u1 = 1/(1 + η⟨S⟩)      u2 = 1/(1 + ηr⟨Γ⟩)
 
 They are the factors by which the fit shrinks the residuals of a sample that it trains on: u1 for their mean over the
-copies, and u2 for their scatter. docs/theory.md has more.
+copies, and u2 for their scatter. With unequal variances or in the linear model, only the averages change, and a
+``Geometry`` supplies them. docs/theory.md has more.
 """
 
 from typing import NamedTuple
@@ -20,15 +21,8 @@ import numpy as np
 
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj.errors import NumericalError
-from torch_noiseinj.theory.moments import Moments
-from torch_noiseinj.theory.spectrum import (
-    KAPPA,
-    ONE,
-    Line,
-    SpectralAverages,
-    average_over_eigenvalues,
-    average_over_marchenko_pastur,
-)
+from torch_noiseinj.theory.moments import ScaledMoments
+from torch_noiseinj.theory.spectrum import Averages, Geometry, Matrix, effective_hessian
 
 MAX_STEPS = 200  # of Newton's method
 _TOLERANCE = 1e-14  # it stops when u1 and u2 satisfy their equations to this relative error
@@ -40,43 +34,34 @@ class FitStatistics(NamedTuple):
     train_error: Array
     overlap: Array  # ξᵀFw: how far the readout points along the teacher's direction ξ
     sum_mean: Array  # the mean of the sum of w's entries (the paper's ϑ), which sets the offset of the output
-    norm_sq: Array  # ‖w‖²
-    input_norm_sq: Array  # ‖Fw‖²
-    sum_variance: Array  # the variance of the sum of w's entries, at a finite number of samples
+    sum_variance: Array  # the variance of that sum, at a finite number of samples
+    test_norm_sq: Array  # wᵀPw, where P is the covariance of the test features
+    # The parts of the last two that remain once the output is averaged over training sets and all copies.
+    systematic_sum_variance: Array
+    systematic_test_norm_sq: Array
 
 
 class _System(NamedTuple):
     """The coefficients of the equations for u1 and u2, as flat arrays with one entry for each point."""
 
-    s_slope: Array
-    s_offset: Array
-    gamma_slope: Array
-    gamma_offset: Array
+    s: Matrix  # S, the covariance of the features once they are averaged over a sample's copies
+    gamma: Matrix  # Γ, the covariance of a copy around its sample's mean features
+    geometry: Geometry
     r: Array  # 1/copies
     features_per_sample: Array
     features_per_dim: Array
     ridge: Array
 
-    @property
-    def s(self) -> Line:
-        """S, the covariance of the features once they are averaged over a sample's copies."""
-        return self.s_slope, self.s_offset
+    def subset(self, points: np.ndarray) -> "_System":
+        """Return the system of the points that the mask ``points`` selects."""
+        s, gamma = (tuple(column[points] for column in matrix) for matrix in (self.s, self.gamma))
+        columns = self.r, self.features_per_sample, self.features_per_dim, self.ridge
+        return _System(s, gamma, self.geometry.subset(points), *(column[points] for column in columns))
 
-    @property
-    def gamma(self) -> Line:
-        """Γ, the covariance of a copy around its sample's mean features."""
-        return self.gamma_slope, self.gamma_offset
-
-    def averages(self, u1: Array, u2: Array, spectrum: Array | None) -> SpectralAverages:
-        """Return the averages over the eigenvalues of FᵀF, with g = u1·S + u2(1-r)·Γ + ridge as divisor (equation 9).
-
-        ``spectrum`` lists those eigenvalues, and ``None`` stands for the Marchenko-Pastur law.
-        """
-        slope = u1 * self.s_slope + u2 * (1 - self.r) * self.gamma_slope
-        offset = u1 * self.s_offset + u2 * (1 - self.r) * self.gamma_offset + self.ridge
-        if spectrum is None:
-            return average_over_marchenko_pastur(slope, offset, self.features_per_dim)
-        return average_over_eigenvalues(slope, offset, spectrum)
+    def averages(self, u1: Array, u2: Array) -> Averages:
+        """Return the averages that have g = u1·S + u2(1-r)·Γ + ridge as their divisor (equation 9)."""
+        hessian = effective_hessian(u1, self.s, u2 * (1 - self.r), self.gamma, self.ridge)
+        return self.geometry.averages(hessian, self.features_per_dim)
 
 
 def _solve_2x2(a: Array, b: Array, c: Array, d: Array, f1: Array, f2: Array) -> tuple[Array, Array]:
@@ -85,19 +70,19 @@ def _solve_2x2(a: Array, b: Array, c: Array, d: Array, f1: Array, f2: Array) -> 
     return ((1 - d) * f1 + b * f2) / determinant, (c * f1 + (1 - a) * f2) / determinant
 
 
-def _fixed_point(system: _System, spectrum: Array | None) -> tuple[Array, Array]:
+def _fixed_point(system: _System) -> tuple[Array, Array]:
     """Solve u1 = 1/(1 + η⟨S⟩) and u2 = 1/(1 + ηr⟨Γ⟩) for every point of the ``system``, by Newton's method.
 
-    η is the features per sample, and ⟨·⟩ is ``SpectralAverages.first``, which itself depends on u1 and u2. The
+    η is the features per sample, and ⟨·⟩ is ``Averages.first``, which itself depends on u1 and u2. The
     right-hand sides t1 and t2 are concave and increasing in them, so the iterates fall monotonically from (1, 1). Each
     new iterate is written as a sum of positive terms, because it can end many orders of magnitude below 1.
     """
-    solution = np.ones((2, system.r.size))
+    solution, identity = np.ones((2, system.r.size)), system.geometry.identity
     pending_points = np.arange(system.r.size)  # ``system`` is cut down to these as the others converge
     for _ in range(MAX_STEPS):
         u1, u2 = solution[:, pending_points]
         s, gamma, r, eta = system.s, system.gamma, system.r, system.features_per_sample
-        averages = system.averages(u1, u2, spectrum)
+        averages = system.averages(u1, u2)
         t1 = 1 / (1 + eta * averages.first(s))
         t2 = 1 / (1 + eta * r * averages.first(gamma))
         is_pending = ~(np.maximum(np.abs(t1 / u1 - 1), np.abs(t2 / u2 - 1)) <= _TOLERANCE)  # NaN stays pending
@@ -112,12 +97,12 @@ def _fixed_point(system: _System, spectrum: Array | None) -> tuple[Array, Array]
             k1 * (1 - r) * s_with_gamma,
             k2 * s_with_gamma,
             k2 * (1 - r) * averages.second(gamma, gamma),
-            t1**2 + k1 * system.ridge * averages.second(s, ONE),
-            t2**2 + k2 * system.ridge * averages.second(gamma, ONE),
+            t1**2 + k1 * system.ridge * averages.second(s, identity),
+            t2**2 + k2 * system.ridge * averages.second(gamma, identity),
         )
         pending_points = pending_points[is_pending]
         solution[:, pending_points] = new_u1[is_pending], new_u2[is_pending]
-        system = _System(*(column[is_pending] for column in system))
+        system = system.subset(is_pending)
     raise NumericalError(
         f"the equations that predict the error did not converge at {pending_points.size} of the points, the first of "
         f"which has features_per_sample={system.features_per_sample[0]:g} and ridge={system.ridge[0]:g}. "
@@ -126,32 +111,34 @@ def _fixed_point(system: _System, spectrum: Array | None) -> tuple[Array, Array]
 
 
 def solve_squared(
-    mu: Moments,
+    mu: ScaledMoments,
     label_moments: tuple[float, float, float],
     copies: Array,
     samples_per_dim: Array,
     features_per_sample: Array,
     samples: Array,
     ridge: Array,
-    spectrum: Array | None,
+    geometry: Geometry,
+    test_covariance: Matrix,
+    shared_test_covariance: Matrix,
 ) -> FitStatistics:
     """Predict the training error of the ridge fit (the squared loss), and the statistics of its readout w.
 
     The arguments are those of ``predict``. ``mu`` holds the moments of a training copy, and ``label_moments`` are
-    ``Teacher.moments``. Except for ``spectrum``, all arrays are flat, with one entry for each point. The ridges must be
-    above 0.
+    ``Teacher.moments``. ``shared_test_covariance`` is the covariance of the test features without the part that test
+    copies draw anew. All arrays are flat, with one entry for each point. The ridges must be above 0.
     """
     label_square, label_slope, label_mean = label_moments
     r, eta, delta = 1 / copies, features_per_sample, samples_per_dim * features_per_sample
-    gamma = mu.mu1_copy**2, mu.mu3_sq
-    s = mu.mu1_shared**2 + r * gamma[0], mu.mu2_sq + r * gamma[1]
-    system = _System(*s, *gamma, r, eta, delta, ridge)
-    u1, u2 = _fixed_point(system, spectrum)
-    averages = system.averages(u1, u2, spectrum)
+    gamma, identity = mu.copy_covariance(geometry), geometry.identity
+    s = tuple(shared + r * own for shared, own in zip(mu.shared_covariance(geometry), gamma, strict=True))
+    system = _System(s, gamma, geometry, r, eta, delta, ridge)
+    u1, u2 = _fixed_point(system)
+    averages = system.averages(u1, u2)
 
     # The features' mean μ0 lets the readout fit the labels' mean, by the sum of its entries. That direction is one more
     # rank-one term of the Hessian. With infinitely many samples it is fitted exactly, and else the ridge shrinks it.
-    sum_response = u1 * mu.mu0 * eta * averages.first(ONE)
+    sum_response = u1 * mu.mu0 * eta * averages.first(identity)
     stiffness = 1 / samples + mu.mu0 * sum_response
     inverse_stiffness = np.divide(1, stiffness, out=np.zeros_like(r), where=stiffness != 0)
     unfitted_share = inverse_stiffness / samples  # of the labels' mean
@@ -159,15 +146,17 @@ def solve_squared(
     sum_mean = label_mean * sum_per_label_mean
 
     teacher_pull = u1 * label_slope * mu.mu1_shared
-    overlap = teacher_pull * delta * averages.first(KAPPA)
+    overlap = teacher_pull * delta * averages.signal()
 
-    def from_offset(matrix: Line) -> Array:
-        """Return the part of wᵀ·matrix·w that comes from fitting the labels' mean."""
-        return (u1 * label_mean * mu.mu0) ** 2 * eta * inverse_stiffness * unfitted_share * averages.second(matrix, ONE)
+    offset_gain = (u1 * label_mean * mu.mu0) ** 2 * eta * inverse_stiffness * unfitted_share
 
-    def from_signal(matrix: Line) -> Array:
+    def from_teacher(matrix: Matrix) -> Array:
+        """Return the part of wᵀ·matrix·w that comes from the teacher's direction."""
+        return teacher_pull**2 * delta * averages.signal_through(matrix)
+
+    def from_signal(matrix: Matrix) -> Array:
         """Return the part of wᵀ·matrix·w that comes from the teacher's direction and from the labels' mean."""
-        return teacher_pull**2 * delta * averages.second(matrix, KAPPA) + from_offset(matrix)
+        return from_teacher(matrix) + offset_gain * averages.second(matrix, identity)
 
     # A new sample's residuals have two mean squares: that of their mean over the copies, and that of their scatter (E1
     # and E2 in docs/theory.md). Both add noise to the readout, which in turn enlarges them, so they solve a 2×2 system.
@@ -185,18 +174,19 @@ def solve_squared(
         from_signal(gamma),
     )
 
-    def quadratic_form(matrix: Line) -> Array:
-        """Return wᵀ·matrix·w for the fitted readout w: the signal's part, plus the noise from samples and copies."""
+    def from_noise(matrix: Matrix) -> Array:
+        """Return the part of wᵀ·matrix·w that comes from the draw of the training samples and of their copies."""
         sample_noise = sample_gain * sample_error * averages.second(matrix, s)
-        copy_noise = copy_gain * copy_error * averages.second(matrix, gamma)
-        return from_signal(matrix) + sample_noise + copy_noise
+        return sample_noise + copy_gain * copy_error * averages.second(matrix, gamma)
 
-    norm_sq = quadratic_form(ONE)
+    systematic_sum_variance = unfitted_share**2 * from_teacher(identity)
+    sum_noise = unfitted_share**2 * from_noise(identity) + sum_per_label_mean**2 * sample_error / samples
     return FitStatistics(
         train_error=(u1**2 * sample_error + (1 - r) * u2**2 * copy_error) / 2,
         overlap=overlap,
         sum_mean=sum_mean,
-        norm_sq=norm_sq,
-        input_norm_sq=quadratic_form(KAPPA),
-        sum_variance=unfitted_share**2 * (norm_sq - from_offset(ONE)) + sum_per_label_mean**2 * sample_error / samples,
+        sum_variance=systematic_sum_variance + sum_noise,
+        test_norm_sq=from_signal(test_covariance) + from_noise(test_covariance),
+        systematic_sum_variance=systematic_sum_variance,
+        systematic_test_norm_sq=from_signal(shared_test_covariance),
     )

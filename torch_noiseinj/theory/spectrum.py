@@ -1,20 +1,104 @@
-"""Averages over the eigenvalues κ of FᵀF, where F is the model's random matrix.
+"""The averages through which the theory sees the features, and their values for inputs of equal variance.
 
-Every matrix in the theory has the form slope·FᵀF + offset·I. So it is described by a line in κ, and its normalised
-trace is an average over κ.
+There, every matrix in the theory has the form slope·FᵀF + offset·I, where F is the model's random matrix. So it is
+described by a line in an eigenvalue κ of FᵀF, and its normalised trace is an average over κ. ``unequal.py`` has the
+same averages for inputs of unequal variance, and for the linear model.
 """
 
-from typing import NamedTuple
+import abc
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from torch_noiseinj._util.checks import Array
 
-Line = tuple[Array | float, Array | float]  # (slope, offset), which stands for slope·κ + offset
-KAPPA: Line = (1.0, 0.0)  # the matrix FᵀF
-ONE: Line = (0.0, 1.0)  # the identity matrix
+# A matrix's coefficients, as ``Geometry.matrix`` makes them. The last one is its multiple of the identity.
+Matrix = tuple[Any, ...]
 
 _BATCH_ENTRIES = 2**20  # the most pairs of a line and an eigenvalue that are held in memory at once
+
+
+class Averages(Protocol):
+    """Normalised traces that involve the inverse of one effective Hessian g."""
+
+    @property
+    def first(self) -> Callable[[Matrix], Array]:
+        """⟨P⟩, the mean eigenvalue of P/g."""
+
+    @property
+    def second(self) -> Callable[[Matrix, Matrix], Array]:
+        """⟨P, Q⟩, the mean eigenvalue of (P/g)(Q/g)."""
+
+    def signal(self) -> Array:
+        """Return bᵀg⁻¹b/δ, where b is the covariance of Fᵀa with the teacher's score. It is ⟨κ⟩ for equal inputs."""
+
+    def signal_through(self, p: Matrix) -> Array:
+        """Return bᵀg⁻¹Pg⁻¹b/δ for the same b. It is ⟨P, κ⟩ for equal inputs."""
+
+
+class Geometry(abc.ABC):
+    """How the features of some points depend on the inputs: what form their matrices have, and how to average them.
+
+    Equal geometries compare and hash alike, so that solutions can be cached.
+    """
+
+    @abc.abstractmethod
+    def matrix(self, along_inputs: Any, isotropic: Any, offset: Any) -> Matrix:
+        """Return Fᵀdiag(along_inputs·s + isotropic)F + offset·I, where s are the inputs' variances."""
+
+    @abc.abstractmethod
+    def averages(self, hessian: Matrix, features_per_dim: Array) -> Averages:
+        """Return the averages that have ``hessian`` as their divisor."""
+
+    @abc.abstractmethod
+    def subset(self, points: Any) -> Self:
+        """Return the geometry of the points that a mask selects, or of the one point with this index."""
+
+    @abc.abstractmethod
+    def key(self) -> bytes | None:
+        """Return what tells this geometry from the others of its class."""
+
+    @property
+    def identity(self) -> Matrix:
+        """The identity matrix."""
+        return self.matrix(0.0, 0.0, 1.0)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and self.key() == other.key()
+
+    def __hash__(self) -> int:
+        return hash(self.key())
+
+
+def effective_hessian(factor_of_p: Any, p: Matrix, factor_of_q: Any, q: Matrix, ridge: Any) -> Matrix:
+    """Return the matrix factor_of_p·P + factor_of_q·Q + ridge·I."""
+    *slopes, offset = (factor_of_p * a + factor_of_q * b for a, b in zip(p, q, strict=True))
+    return *slopes, offset + ridge
+
+
+@dataclass(frozen=True, eq=False)
+class EqualVariances(Geometry):
+    """Random features of inputs of variance 1: (slope, offset) stands for the matrix slope·FᵀF + offset·I."""
+
+    eigenvalues: Array | None  # of FᵀF, or None for the Marchenko-Pastur law
+
+    def matrix(self, along_inputs: Any, isotropic: Any, offset: Any) -> Matrix:
+        return along_inputs + isotropic, offset
+
+    def averages(self, hessian: Matrix, features_per_dim: Array) -> "SpectralAverages":
+        slope, offset = hessian
+        if self.eigenvalues is None:
+            return average_over_marchenko_pastur(slope, offset, features_per_dim)
+        means = average_over_eigenvalues(np.ravel(slope), np.ravel(offset), self.eigenvalues)
+        return SpectralAverages(*(mean.reshape(np.shape(slope)) for mean in means))
+
+    def subset(self, points: Any) -> Self:
+        return self
+
+    def key(self) -> bytes | None:
+        return None if self.eigenvalues is None else self.eigenvalues.tobytes()
 
 
 class SpectralAverages(NamedTuple):
@@ -29,17 +113,25 @@ class SpectralAverages(NamedTuple):
     kappa_over_g2: Array
     kappa2_over_g2: Array
 
-    def first(self, p: Line) -> Array:
+    def first(self, p: Matrix) -> Array:
         """Return ⟨P⟩, the average of P/g over the eigenvalues κ, where P = p[0]·κ + p[1]."""
         return p[0] * self.kappa_over_g + p[1] * self.one_over_g
 
-    def second(self, p: Line, q: Line) -> Array:
+    def second(self, p: Matrix, q: Matrix) -> Array:
         """Return ⟨P, Q⟩, the average of PQ/g² over the eigenvalues κ, where P = p[0]·κ + p[1] and Q = q[0]·κ + q[1]."""
         return (
             p[0] * q[0] * self.kappa2_over_g2
             + (p[0] * q[1] + p[1] * q[0]) * self.kappa_over_g2
             + p[1] * q[1] * self.one_over_g2
         )
+
+    def signal(self) -> Array:
+        """Return ⟨κ⟩."""
+        return self.kappa_over_g
+
+    def signal_through(self, p: Matrix) -> Array:
+        """Return ⟨P, κ⟩."""
+        return p[0] * self.kappa2_over_g2 + p[1] * self.kappa_over_g2
 
 
 def average_over_marchenko_pastur(slope: Array, offset: Array, features_per_dim: Array) -> SpectralAverages:

@@ -3,22 +3,27 @@
 import copy
 import functools
 import math
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.interpolate import BSpline, make_interp_spline
+from torch import nn
 
 from torch_noiseinj._util.checks import Array, check_range
+from torch_noiseinj._util.overrides import class_of
 from torch_noiseinj.activations import Activation, Function
-from torch_noiseinj.augment import Augmentation
-from torch_noiseinj.augment.base import check_has_law
+from torch_noiseinj.augment import Augmentation, Chain, check_augmentation
+from torch_noiseinj.augment.coverage import check_has_theory, parts_of
 from torch_noiseinj.teacher import Teacher
-from torch_noiseinj.theory.moments import Moments, moments
-from torch_noiseinj.theory.prediction import Setting, scalar_or_array
+from torch_noiseinj.theory.moments import ScaledMoments, at_each_level, scaled_moments
+from torch_noiseinj.theory.prediction import scalar_or_array
 from torch_noiseinj.theory.search import Minimum, minimise
+from torch_noiseinj.theory.setting import ARRAY_FIELDS, Setting
+from torch_noiseinj.theory.variances import FEW_LOUD_INPUTS
 
-Method = type[Augmentation] | Augmentation | None  # None is plain ridge
+Maker = Callable[[float], Augmentation | None]  # a class or a function that makes an augmentation of a given strength
 Notes = dict[str, np.ndarray]  # for each remark on an optimum, a mask of the points to which it applies
 
 DEFAULT_COPIES = 20  # as in a run
@@ -29,9 +34,9 @@ _ONLY_IN_THE_LIMIT = (
     "the optimum for infinitely many samples does not hold at ordinary sizes, so this is the one for "
     f"{ORDINARY_SAMPLES} samples; pass samples= for your own size"
 )
+_DOUBTFUL = f"the prediction is doubtful, since {FEW_LOUD_INPUTS}"
 
 _POINTS_PER_BATCH = 32  # that are searched together; more would not fit in the processor's cache
-_ARRAY_FIELDS = ("copies", "samples_per_dim", "features_per_sample", "test_std", "samples")  # of a Setting
 
 _STD_RANGE = (1e-3, 100)  # that is searched, if the strength has no upper bound
 _ODDS_RANGE = (1e-6, 999)  # the same for rate/(1 - rate), which gives rates from 0.000001 to 0.999
@@ -81,82 +86,119 @@ class Tuned:
     samples: Any
 
 
-def _strength_grid(kind: type[Augmentation]) -> Array:
+class _Held(NamedTuple):
+    """An augmentation whose strength is not tuned."""
+
+    level: Any
+    mu: ScaledMoments
+
+
+def _level_bound(make: Maker) -> float:
+    """Return the number that the strengths must stay below. For a function that refuses 2, it is 1, as for a rate."""
+    if isinstance(make, type) and issubclass(make, Augmentation):
+        return make.level_bound
+    try:
+        make(2.0)
+    except ValueError:
+        return 1.0
+    return math.inf
+
+
+def _strength_grid(bound: float) -> Array:
     """Return the evenly spaced positions at which strengths are tried: logarithms of a std, or log-odds of a rate."""
-    ends = _STD_RANGE if kind.level_bound == math.inf else _ODDS_RANGE
-    return np.log(np.geomspace(*ends, _GRID_STRENGTHS))
+    return np.log(np.geomspace(*(_STD_RANGE if bound == math.inf else _ODDS_RANGE), _GRID_STRENGTHS))
 
 
-def _strength_at(kind: type[Augmentation], position: Array) -> Array:
+def _strength_at(bound: float, position: Array) -> Array:
     """Turn a position in the search into a strength: exp(position) for a std, and sigmoid(position) for a rate."""
-    return 1 / (np.exp(-position) + 1 / kind.level_bound)
+    return 1 / (np.exp(-position) + 1 / bound)
+
+
+def _moments_at(activation: Activation, is_linear: bool, make: Maker, levels: Any) -> ScaledMoments:
+    """Return the moments of a copy at each of the ``levels``. ``make`` is called with one strength at a time."""
+
+    def moments_at(level: float) -> ScaledMoments:
+        mu = scaled_moments(activation, make(level), is_linear)
+        if np.ndim(mu.mu0):
+            raise ValueError(
+                "the function given as method must make one augmentation of each strength, but some part of it has "
+                "an array of strengths. Call tune once for each of those"
+            )
+        return mu
+
+    return at_each_level(moments_at, levels)
 
 
 @functools.lru_cache(maxsize=64)
-def _moments_spline(activation: Activation, kind: type[Augmentation]) -> BSpline:
-    """Return a spline that interpolates the five moments, as a function of the position on ``_strength_grid``.
+def _moments_spline(activation: Activation, is_linear: bool, make: Maker) -> BSpline:
+    """Return a spline that interpolates the moments, as a function of the position on ``_strength_grid``.
 
     It saves an integration for each strength that the search tries. The errors of the winner use the exact moments.
     """
-    grid = _strength_grid(kind)
+    bound = _level_bound(make)
+    grid = _strength_grid(bound)
     positions = np.linspace(grid[0], grid[-1], _SPLINE_KNOTS)
-    exact_moments = moments(activation, kind(_strength_at(kind, positions)))
+    exact_moments = _moments_at(activation, is_linear, make, _strength_at(bound, positions))
     return make_interp_spline(positions, np.transpose(exact_moments), k=5)
 
 
 def _with_candidate_axis(setting: Setting) -> Setting:
     """Prepare a setting for a search: give its arrays a last axis for the candidates, and allow rough integration."""
-    arrays = {name: getattr(setting, name)[..., None] for name in _ARRAY_FIELDS}
+    arrays = {name: getattr(setting, name)[..., None] for name in ARRAY_FIELDS}
     return replace(setting, rough=True, **arrays)
 
 
-def _search_log_ridge(setting: Setting, mu: Moments) -> Minimum:
+def _search_log_ridge(setting: Setting, mu: ScaledMoments) -> Minimum:
     """Minimise the predicted test error over the logarithm of the ridge, for copies with the moments ``mu``."""
     search = _SEARCHES[setting.loss]
     setting = _with_candidate_axis(setting)
-    mu = Moments(*(np.asarray(moment)[..., None] for moment in mu))
+    mu = ScaledMoments(*(np.asarray(moment)[..., None] for moment in mu))
     return minimise(lambda log_ridge: setting.test_error(mu, np.exp(log_ridge)), search.log_ridges, search.halvings)
 
 
 def best_plain_error(setting: Setting) -> float:
     """Return the predicted test error without augmentation, at the best ridge. ``setting`` must be a single point."""
-    return float(_search_log_ridge(setting, moments(setting.activation)).value)
+    return float(_search_log_ridge(setting, setting.moments(None)).value)
 
 
-def _best_strength(setting: Setting, kind: type[Augmentation], ridge: Array | None) -> tuple[Array, Array, Notes]:
-    """Find, for each point, the strength of the augmentation ``kind`` with the lowest predicted test error.
+def _best_strength(setting: Setting, make: Maker, ridge: Array | None) -> tuple[Array, Array, Notes]:
+    """Find, for each point, the strength for ``make`` with the lowest predicted test error.
 
     If ``ridge`` is ``None``, each strength is judged at its best ridge. If 0 or strengths on the grid tie with the
     optimum, the weakest of them wins. Return the strengths, a mask of the points where no clearly different strength
     ties, and notes on strengths at an end of the range.
     """
     search = _SEARCHES[setting.loss]
-    grid = _strength_grid(kind)[search.strengths]
-    spline = _moments_spline(setting.activation, kind)  # type: ignore[arg-type]  # mypy doubts that a class is hashable
+    bound = _level_bound(make)
+    grid = _strength_grid(bound)[search.strengths]
+    spline = _moments_spline(setting.activation, setting.is_linear, make)
     setting = _with_candidate_axis(setting)
 
-    def error_with(mu: Moments) -> Array:
+    def error_with(mu: ScaledMoments) -> Array:
         return _search_log_ridge(setting, mu).value if ridge is None else setting.test_error(mu, ridge[..., None])
 
     def error_at(position: Array) -> Array:
-        mu0, mu1_shared, mu1_copy, *variances = np.moveaxis(spline(position), -1, 0)
-        return error_with(Moments(mu0, mu1_shared, mu1_copy, *np.maximum(variances, 0)))
+        mu0, mu1_shared, mu1_copy, *variances, scaled_share = np.moveaxis(spline(position), -1, 0)
+        mu2_sq, mu3_sq = np.maximum(variances, 0)
+        return error_with(ScaledMoments(mu0, mu1_shared, mu1_copy, mu2_sq, mu3_sq, scaled_share.clip(0, 1)))
 
     best = minimise(error_at, grid, search.halvings, search.starts)
-    candidates = np.append(0, _strength_at(kind, grid))
-    candidate_errors = np.concatenate([error_with(moments(setting.activation)), best.grid_values], -1)
+    candidates = np.append(0, _strength_at(bound, grid))
+    weakest = make(0.0)
+    candidate_errors = np.concatenate([error_with(setting.moments(weakest)), best.grid_values], -1)
     is_tied = candidate_errors <= best.value[..., None] + search.tie
-    strength = np.where(is_tied.any(-1), candidates[is_tied.argmax(-1)], _strength_at(kind, best.position))
+    strength = np.where(is_tied.any(-1), candidates[is_tied.argmax(-1)], _strength_at(bound, best.position))
 
     is_distinct = np.abs(candidates - strength[..., None]) > _DISTINCT_DISTANCE + _DISTINCT_SHARE * strength[..., None]
     notes = {
-        "no strength beats plain ridge": strength == 0,
+        "no strength beats plain ridge" if check_augmentation(weakest) is None else "the best strength is 0": strength
+        == 0,
         "the strength is at the top of its range": strength >= _NEARLY_ALL * candidates[-1],
     }
     return strength, ~(is_tied & is_distinct).any(-1), notes
 
 
-def _best_ridge(setting: Setting, mu: Moments) -> tuple[Array, Array, Notes]:
+def _best_ridge(setting: Setting, mu: ScaledMoments) -> tuple[Array, Array, Notes]:
     """Find, for each point, the ridge with the lowest predicted test error on copies with the moments ``mu``.
 
     If the smallest ridge ties with the optimum, it wins. If the largest does, the first ridge on the grid that ties
@@ -179,52 +221,63 @@ def _best_ridge(setting: Setting, mu: Moments) -> tuple[Array, Array, Notes]:
     return ridge, ~is_flat, notes
 
 
-def _with_strength(method: type[Augmentation] | Augmentation, level: Any) -> Augmentation:
-    """Return an augmentation with the strength ``level``: a new instance of a class, or a copy of an instance."""
-    if isinstance(method, type):
-        return method(level)
-    augmentation = copy.copy(method)  # its class may need other arguments than the strength
-    augmentation.level = level
-    return augmentation
+def _held(setting: Setting, method: Maker | Augmentation | None, level: Any) -> _Held:
+    """Return the strength and the moments of a ``method`` that is not tuned. A chain's is that of its first part."""
+    if method is None:
+        return _Held(0.0, setting.moments(None))
+    if not isinstance(method, Augmentation):
+        name = getattr(method, "level_name", "level")
+        level = check_range(name, level, below=_level_bound(method))
+        if level.any():
+            setting.check_can_average()
+        return _Held(level, _moments_at(setting.activation, setting.is_linear, method, level))
+    if level is not None:
+        if method.level_name == Chain.level_name and isinstance(method, Chain):
+            raise ValueError("a Chain has no strength of its own. Leave out level, and give its parts their strengths")
+        method = copy.deepcopy(method)  # its class may need other arguments than the strength
+        method.level = level
+    return _Held(parts_of(method)[0].level, setting.moments(method))
 
 
-def _moments_at(activation: Activation, method: Method, level: Any) -> Moments:
-    """Return the five moments of a copy under ``method`` at the strength ``level``, or the clean ones for ``None``."""
-    return moments(activation, None if method is None else _with_strength(method, level))
+def _moments_of(setting: Setting, method: Maker | _Held, level: Array) -> ScaledMoments:
+    """Return the moments of a copy under ``method``, whose strength, tuned or held, is ``level``."""
+    return method.mu if isinstance(method, _Held) else _moments_at(setting.activation, setting.is_linear, method, level)
 
 
-def _tune_points(setting: Setting, method: Method, level: Array | None, ridge: Array | None) -> Tuned:
-    """Tune whichever of the strength ``level`` and the ``ridge`` is ``None``, for each point of the ``setting``.
+def _tune_points(setting: Setting, method: Maker | _Held, ridge: Array | None) -> Tuned:
+    """Tune the strength unless it is held, and the ``ridge`` if it is ``None``, for each point of the ``setting``.
 
     All arrays are flat, with one entry for each point.
     """
-    is_unique = np.ones(len(setting.copies), dtype=bool)
     notes: Notes = {}
-    if isinstance(method, type) and level is None:
+    if isinstance(method, _Held):
+        level, is_unique = method.level, np.ones(len(setting.copies), dtype=bool)
+    else:
         level, is_unique, notes = _best_strength(setting, method, ridge)
-    mu = _moments_at(setting.activation, method, level)
+    mu = _moments_of(setting, method, level)
     if ridge is None:
         ridge, ridge_matters, ridge_notes = _best_ridge(setting, mu)
         is_unique &= ridge_matters
         notes |= ridge_notes
     at_boundary = np.any(list(notes.values()), axis=0)
     notes["the optimum is not unique: other settings are just as good"] = ~is_unique
+    notes[_DOUBTFUL] = setting.has_few_loud_inputs()
     texts = ["; ".join(text for text, applies in notes.items() if applies[point]) for point in range(len(is_unique))]
-    train_error, test_error = setting.errors(mu, ridge)
+    train_error, test_error, *_ = setting.errors(mu, ridge)
     return Tuned(
-        level=np.zeros_like(test_error) if level is None else level,
+        level=level,
         ridge=ridge,
         test_error=test_error,
         train_error=train_error,
         at_boundary=at_boundary,
         unique=is_unique,
         note=np.array(texts),
-        copies=np.ones_like(test_error) if method is None else setting.copies,
+        copies=setting.copies,
         samples=setting.samples,
     )
 
 
-def _tune_for_ordinary_sizes(setting: Setting, method: Method, level: Array | None, ridge: Array | None) -> Tuned:
+def _tune_for_ordinary_sizes(setting: Setting, method: Maker | _Held, ridge: Array | None) -> Tuned:
     """Tune for infinitely many samples, but where that optimum is clearly worse at 600 samples, take the one for 600.
 
     With infinitely many samples, the output's offset is fitted exactly however heavy the regularisation is. So the
@@ -232,31 +285,31 @@ def _tune_for_ordinary_sizes(setting: Setting, method: Method, level: Array | No
     errors that are returned are those for infinitely many samples.
     """
     ordinary_setting = replace(setting, samples=np.full_like(setting.samples, ORDINARY_SAMPLES))
-    for_limit = _tune_points(setting, method, level, ridge)
-    mu_for_limit = _moments_at(setting.activation, method, for_limit.level)
+    for_limit = _tune_points(setting, method, ridge)
+    mu_for_limit = _moments_of(setting, method, for_limit.level)
     error_at_ordinary_size = ordinary_setting.test_error(mu_for_limit, for_limit.ridge)
     if (error_at_ordinary_size <= (1 + _TOLERATED_EXCESS) * for_limit.test_error).all():
         return for_limit
 
-    for_ordinary = _tune_points(ordinary_setting, method, level, ridge)
+    for_ordinary = _tune_points(ordinary_setting, method, ridge)
     limit_fails = error_at_ordinary_size > (1 + _TOLERATED_EXCESS) * for_ordinary.test_error
-    mu_for_ordinary = _moments_at(setting.activation, method, for_ordinary.level)
-    train_error, test_error = setting.errors(mu_for_ordinary, for_ordinary.ridge)
+    mu_for_ordinary = _moments_of(setting, method, for_ordinary.level)
+    train_error, test_error, *_ = setting.errors(mu_for_ordinary, for_ordinary.ridge)
     notes = ["; ".join(filter(None, [_ONLY_IN_THE_LIMIT, note])) for note in for_ordinary.note]
     fallback = replace(for_ordinary, train_error=train_error, test_error=test_error, note=np.array(notes))
     field_pairs = zip(vars(fallback).values(), vars(for_limit).values(), strict=True)
     return Tuned(*(np.where(limit_fails, *pair) for pair in field_pairs))
 
 
-def _tune_in_batches(setting: Setting, method: Method, level: Any, ridge: Any, *, size_is_known: bool) -> Tuned:
+def _tune_in_batches(setting: Setting, method: Maker | _Held, ridge: Any, *, size_is_known: bool) -> Tuned:
     """Broadcast the arguments of ``tune`` to points, tune those in batches, and return results of the broadcast shape.
 
     Unless ``size_is_known``, the optimum for infinitely many samples is checked at an ordinary size too.
     """
     arrays = np.broadcast_arrays(
-        *(getattr(setting, name) for name in _ARRAY_FIELDS),
-        0.0 if method is None or level is None else _with_strength(method, level).level,
+        *(getattr(setting, name) for name in ARRAY_FIELDS),
         0.0 if ridge is None else check_range("ridge", ridge),
+        *((method.level, *method.mu) if isinstance(method, _Held) else ()),
     )
     shape = arrays[0].shape
     points = np.reshape(arrays, (len(arrays), -1))
@@ -267,20 +320,32 @@ def _tune_in_batches(setting: Setting, method: Method, level: Any, ridge: Any, *
     tune_batch = _tune_points if size_is_known else _tune_for_ordinary_sizes
     batches = []
     for start in range(0, points.shape[1], _POINTS_PER_BATCH):
-        *setting_arrays, levels, ridges = points[:, start : start + _POINTS_PER_BATCH]
-        batch = replace(setting, **dict(zip(_ARRAY_FIELDS, setting_arrays, strict=True)))
-        tuned = tune_batch(batch, method, None if level is None else levels, None if ridge is None else ridges)
+        setting_arrays, (ridges, *held) = np.split(points[:, start : start + _POINTS_PER_BATCH], [len(ARRAY_FIELDS)])
+        batch = replace(setting, **dict(zip(ARRAY_FIELDS, setting_arrays, strict=True)))
+        batch_method = _Held(held[0], ScaledMoments(*held[1:])) if held else method
+        tuned = tune_batch(batch, batch_method, None if ridge is None else ridges)
         batches.append(vars(tuned).values())
     return Tuned(*(scalar_or_array(np.concatenate(field).reshape(shape)) for field in zip(*batches, strict=True)))
 
 
+def _check_method(method: Any) -> None:
+    """Raise ``ValueError`` unless ``method`` is something that ``tune`` can use, and that the theory covers."""
+    if method is None or issubclass(class_of(method), Augmentation):
+        check_has_theory(method)
+    elif isinstance(method, type | nn.Module) or not callable(method) or not isinstance(method, Hashable):
+        raise ValueError(
+            "method must be an augmentation class, such as GaussianNoise, an augmentation, a hashable function from a "
+            f"strength to an augmentation, or None; got {method!r}"
+        )
+
+
 def tune(
-    method: type[Augmentation] | Augmentation | None,
+    method: Maker | Augmentation | None,
     *,
-    activation: str | Function,
+    activation: str | Function | None = None,
     teacher: Teacher,
     samples_per_dim: Any,
-    features_per_sample: Any,
+    features_per_sample: Any = None,
     copies: Any = DEFAULT_COPIES,
     level: Any = None,
     ridge: Any = None,
@@ -288,12 +353,20 @@ def tune(
     test_std: Any = 0.0,
     loss: str = "squared",
     samples: Any = None,
+    variances: Any = None,
+    alignment: Any = 1,
+    test_copies: Any = 0,
+    features: str = "random",
 ) -> Tuned:
     """Minimise the predicted test error over a method's strength and the ridge.
 
-    ``method`` is an augmentation class, or ``None`` for plain ridge. To hold the strength fixed, give ``level``, or an
-    instance as ``method``. To hold the ridge fixed, give ``ridge``. The other arguments are those of ``predict``, and
-    the numbers broadcast. ``copies`` is 20 by default as in a run, and not 1 as in ``predict``.
+    ``method`` is an augmentation class, or ``None`` for plain ridge. It may also be a hashable function from a strength
+    to an augmentation, such as ``functools.partial(NoiseDropout, rate=0.2)``. That strength is searched like a ``std``,
+    or like a rate if the function refuses 2 with a ``ValueError``.
+
+    To hold the strength fixed, give ``level``, or an instance as ``method``; a ``Chain`` reports its first strength.
+    To hold the ridge fixed, give ``ridge``. The other arguments are those of ``predict``, and the numbers broadcast.
+    ``copies`` is 20 by default as in a run, and not 1 as in ``predict``.
 
     The search covers ridges from 0 to 1e8, ``std`` up to 100 and rates up to 0.999. For the logistic loss it is
     coarser, and covers ridges from 1e-4 to 1e3, ``std`` up to 24 and rates up to 0.987.
@@ -302,16 +375,13 @@ def tune(
     many samples, and the setting is one that is also good at 600 samples. ``samples=math.inf`` gives the optimum for
     infinitely many, however heavily that regularises.
     """
-    if isinstance(method, Augmentation) and level is None:
-        level = method.level
-    elif not (method is None or (isinstance(method, type) and issubclass(method, Augmentation))):
-        raise ValueError(f"method must be an augmentation class, such as GaussianNoise, or None; got {method!r}")
-    check_has_law(method, "the theory")
+    _check_method(method)
+    is_held = method is None or level is not None or isinstance(method, Augmentation)
     if method is None and level is not None:
         raise ValueError(
             "method=None is plain ridge, which has no level. Leave out level, or give an augmentation class"
         )
-    if ridge is not None and (method is None or level is not None):
+    if ridge is not None and is_held:
         raise ValueError(
             "nothing is left to tune, because both the strength and the ridge are fixed. Leave one of them out, or "
             "call predict for the errors of this setting"
@@ -319,6 +389,23 @@ def tune(
     size_is_known = samples is not None
     samples = samples if size_is_known else math.inf
     setting = Setting.checked(
-        activation, teacher, copies, samples_per_dim, features_per_sample, spectrum, test_std, loss, samples
+        activation=activation,
+        teacher=teacher,
+        copies=copies,
+        samples_per_dim=samples_per_dim,
+        features_per_sample=features_per_sample,
+        spectrum=spectrum,
+        features=features,
+        variances=variances,
+        alignment=alignment,
+        test_copies=test_copies,
+        test_std=test_std,
+        loss=loss,
+        samples=samples,
     )
-    return _tune_in_batches(setting, method, level, ridge, size_is_known=size_is_known)
+    if method is None:
+        setting = setting.with_copies(np.ones_like(setting.copies))
+    if method is None or is_held:
+        return _tune_in_batches(setting, _held(setting, method, level), ridge, size_is_known=size_is_known)
+    setting.check_can_average()
+    return _tune_in_batches(setting, method, ridge, size_is_known=size_is_known)

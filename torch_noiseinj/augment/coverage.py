@@ -1,0 +1,63 @@
+"""Which augmentations the theory covers: those with a law, and chains of one on the inputs and one after them."""
+
+from collections.abc import Sequence
+
+from torch_noiseinj._util.overrides import class_of, overridden
+from torch_noiseinj.augment.base import Augmentation, Law, law_at, why_no_law
+from torch_noiseinj.augment.composed import Chain, Sometimes
+from torch_noiseinj.augment.noise_dropout import NoiseDropout
+
+_CHAIN_BEHAVIOUR = ("__call__", "forward", "steps", "stages")  # a subclass that overrides one is no plain chain
+
+
+def _is_plain_chain(augmentation: Augmentation | type[Augmentation]) -> bool:
+    """Whether it is a chain that does nothing but apply each of its parts in turn."""
+    return issubclass(class_of(augmentation), Chain) and not overridden(augmentation, Chain, _CHAIN_BEHAVIOUR)
+
+
+def parts_of(augmentation: Augmentation) -> list[Augmentation]:
+    """Return the augmentations that a chain applies in turn, with inner chains unpacked. Any other is its only part."""
+    if isinstance(augmentation, Chain) and _is_plain_chain(augmentation):
+        return [inner for part in augmentation.parts for inner in parts_of(part)]
+    return [augmentation]
+
+
+def why_no_theory_for(augmentation: Augmentation | type[Augmentation] | None) -> str | None:
+    """Say why the theory cannot predict an augmentation, or a class of them. Return ``None`` if it can."""
+    if augmentation is None:
+        return None
+    if issubclass(class_of(augmentation), Sometimes):
+        return "Sometimes defines no law, since it mixes clean and perturbed copies"
+    if not _is_plain_chain(augmentation):
+        return why_no_law(augmentation)
+    if isinstance(augmentation, type):
+        is_known = issubclass(augmentation, NoiseDropout)
+        return None if is_known else f"the class {augmentation.__name__} defines no law; only its parts can"
+    parts = parts_of(augmentation)
+    if reason := next(filter(None, map(why_no_theory_for, parts)), None):
+        return reason
+    on_inputs = sum(part.stage == "input" for part in parts)
+    if on_inputs > 1 or len(parts) - on_inputs > 1:
+        return (
+            f"the chain of {', '.join(part.title for part in parts)} has no known law. A chain may have one "
+            "augmentation of the inputs and one of a later stage, as Chain(GaussianNoise(0.5), Dropout(0.2)) has"
+        )
+    return None
+
+
+def check_has_theory(augmentation: Augmentation | type[Augmentation] | None) -> None:
+    """Raise ``ValueError`` unless the theory can predict this augmentation."""
+    if reason := why_no_theory_for(augmentation):
+        raise ValueError(
+            f"the theory needs the law of the augmentation, that is, its exact distribution, but {reason}. Train on a "
+            "finite number of copies instead"
+        )
+
+
+def joint_law(parts: Sequence[Augmentation], levels: Sequence[float]) -> Law:
+    """Return the law of applying the ``parts`` at these strengths: at most one to the inputs, and then one more."""
+    law = Law()
+    for part, level in zip(parts, levels, strict=True):
+        part_law = law_at(part, level)
+        law = part_law if part.stage == "input" else part_law._replace(std=law.std)
+    return law

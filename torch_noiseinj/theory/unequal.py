@@ -1,0 +1,206 @@
+"""The theory's averages for inputs of unequal variance s, under random features and in the linear model.
+
+Each average is a sum over the inputs of a smooth function of log s. Some sums weigh the inputs equally, and the others
+by their shares of the teacher's signal. A Gauss rule for each of the two weightings stands in for the inputs, so the
+cost does not grow with their number. docs/theory.md has the formulas.
+"""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from torch_noiseinj._util.checks import Array
+from torch_noiseinj._util.quadrature import gauss_rule
+from torch_noiseinj.errors import NumericalError
+from torch_noiseinj.theory.spectrum import Geometry, Matrix, SpectralAverages, average_over_marchenko_pastur
+
+_PRECISE_ERROR, _ROUGH_ERROR = 1e-13, 1e-3  # bounds on a rule's relative error; the true one is far smaller
+_MAX_STEPS = 200  # of Newton's method for τ
+_LAST_STEP = 1e-8  # it converges quadratically, so after a relative step this small, τ is exact to rounding
+
+
+def _rule(variances: Array, weights: Array, error: float) -> Array:
+    """Return a few variances and weights, as (2, nodes), whose weighted sums equal those of the given ones."""
+    logarithms = np.log(variances)
+    width = float(np.ptp(logarithms))
+    # The summands have poles π away from the real axis in log s. That sets the factor by which a node cuts the error.
+    log_gain = 2 * math.asinh(2 * math.pi / width) if width else math.inf
+    nodes, node_weights = gauss_rule(logarithms, weights, 1 + int((width - math.log(error)) / log_gain))
+    return np.array([np.exp(nodes), node_weights])
+
+
+@dataclass(frozen=True, eq=False)
+class Profiles:
+    """Some lists of input variances, each with its inputs' shares of the signal. Both arrays are (profiles, inputs)."""
+
+    variances: Array
+    shares: Array
+
+    @functools.cached_property
+    def least_variances(self) -> Array:
+        """The smallest variance of each profile."""
+        return self.variances.min(1)
+
+    def _rules(self, error: float) -> Array:
+        """Return (4, nodes, profiles): the variances and weights of the equal weighting, and then of the signal's."""
+        equal_weights = np.full(self.variances.shape[1], 1 / self.variances.shape[1])
+        pairs = [
+            (_rule(variances, equal_weights, error), _rule(variances, shares, error))
+            for variances, shares in zip(self.variances, self.shares, strict=True)
+        ]
+        table = np.zeros((2, 2, max((rule.shape[1] for pair in pairs for rule in pair), default=1), len(pairs)))
+        table[:, 0] = 1  # shorter rules are padded with the variance 1 at the weight 0
+        for profile, pair in enumerate(pairs):
+            for weighting, rule in enumerate(pair):
+                table[weighting, :, : rule.shape[1], profile] = rule
+        return table.reshape(4, *table.shape[2:])
+
+    @functools.cached_property
+    def precise_rules(self) -> Array:
+        """Gauss rules that give the sums over the inputs to about the precision of float64."""
+        return self._rules(_PRECISE_ERROR)
+
+    @functools.cached_property
+    def rough_rules(self) -> Array:
+        """Gauss rules with fewer nodes, which are enough for a search."""
+        return self._rules(_ROUGH_ERROR)
+
+
+def _sum(weights: Array, values: Array) -> Array:
+    """Return the weighted sum over the nodes, which are the first axis."""
+    return np.einsum("i...,i...->...", weights, values)
+
+
+@dataclass(frozen=True, eq=False)
+class _WithRules(Geometry):
+    """The base of the geometries whose points each have a profile of variances."""
+
+    rules: Array  # as ``Profiles`` makes them
+    profile: Any  # for each point, its position on the last axis of ``rules``
+
+    def subset(self, points: Any) -> Self:
+        return replace(self, profile=self.profile[points])
+
+    def key(self) -> bytes:
+        return self.rules[..., self.profile].tobytes()
+
+    def input_rule(self) -> Array:
+        """Return the variances and the weights for a mean over the inputs, as (2, nodes, points)."""
+        return self.rules[:2].take(self.profile, -1)
+
+    def signal_rule(self) -> Array:
+        """Return the same for a sum that weighs each input by its share of the signal."""
+        return self.rules[2:].take(self.profile, -1)
+
+
+class LinearModel(_WithRules):
+    """The inputs are the features, so every matrix is diagonal: (a, b) stands for a·s + b."""
+
+    def matrix(self, along_inputs: Any, isotropic: Any, offset: Any) -> Matrix:
+        return along_inputs, isotropic + offset
+
+    def averages(self, hessian: Matrix, features_per_dim: Array) -> "_LinearAverages":
+        return _LinearAverages(self, hessian)
+
+
+class _LinearAverages:
+    """The ``Averages`` of the linear model, which are plain sums over the inputs."""
+
+    def __init__(self, geometry: LinearModel, hessian: Matrix) -> None:
+        self._geometry, self._hessian = geometry, hessian
+        means = self._sums(*geometry.input_rule())
+        self.first, self.second = means.first, means.second
+
+    def _sums(self, variances: Array, weights: Array) -> SpectralAverages:
+        """Return the weighted sums of s^i/g^j."""
+        inverse = 1 / (self._hessian[0] * variances + self._hessian[1])
+        ratio = variances * inverse
+        terms = inverse, ratio, inverse**2, ratio * inverse, ratio**2
+        return SpectralAverages(*(_sum(weights, term) for term in terms))
+
+    @functools.cached_property
+    def _signal_sums(self) -> SpectralAverages:
+        return self._sums(*self._geometry.signal_rule())
+
+    def signal(self) -> Array:
+        return self._signal_sums.signal()
+
+    def signal_through(self, p: Matrix) -> Array:
+        return self._signal_sums.signal_through(p)
+
+
+class UnequalVariances(_WithRules):
+    """Random features of inputs of unequal variance: (a, b, c) stands for the matrix Fᵀdiag(a·s + b)F + c·I."""
+
+    def matrix(self, along_inputs: Any, isotropic: Any, offset: Any) -> Matrix:
+        return along_inputs, isotropic, offset
+
+    def averages(self, hessian: Matrix, features_per_dim: Array) -> "_RandomAverages":
+        return _RandomAverages(self, hessian, features_per_dim)
+
+
+def _solve_tau(diagonal: Array, offset: Array, weights: Array, delta: Array) -> Array:
+    """Solve δ = mean(τg/(1 + τg)) + τ·``offset`` for τ, where g is the ``diagonal``, by Newton's method.
+
+    The right-hand side is concave and increasing, so the iterates rise to the solution from any start below it. The
+    solution for equal variances is such a start.
+    """
+    tau = delta * average_over_marchenko_pastur(_sum(weights, diagonal), offset, delta).one_over_g
+    weighted_diagonal, is_narrow = weights * diagonal, np.asarray(delta < 0.5)
+    has_narrow = is_narrow.any()
+    for _ in range(_MAX_STEPS):
+        h = 1 / (1 + tau * diagonal)
+        h_sq = h * h
+        # The numerator is δ - mean((1 - h)²). Of its two forms, each δ takes the one that does not cancel.
+        numerator = delta - 1 + _sum(weights, 2 * h - h_sq)
+        if has_narrow:
+            numerator = np.where(is_narrow, delta - tau**2 * _sum(weighted_diagonal, diagonal * h_sq), numerator)
+        previous, tau = tau, numerator / (_sum(weighted_diagonal, h_sq) + offset)
+        if not (np.abs(tau - previous) > _LAST_STEP * tau).any():
+            return tau
+    raise NumericalError("the equations for inputs of unequal variance did not converge. Try a larger ridge")
+
+
+class _RandomAverages:
+    """The ``Averages`` of random features. They follow from one number τ, and from sums of h = 1/(1 + τg)."""
+
+    def __init__(self, geometry: UnequalVariances, hessian: Matrix, features_per_dim: Array) -> None:
+        self._geometry, self._hessian = geometry, hessian
+        variances, weights = geometry.input_rule()
+        diagonal = hessian[0] * variances + hessian[1]
+        self._tau = _solve_tau(diagonal, np.asarray(hessian[2]), weights, features_per_dim)
+        self._scale = self._tau / features_per_dim
+        h = 1 / (1 + self._tau * diagonal)
+        sh, weighted_h = variances * h, weights * h
+        self._h, self._sh = weighted_h.sum(0), _sum(weights, sh)  # the means of h and of s·h
+        self._hh, self._shh, self._sshh = _sum(weighted_h, h), _sum(weighted_h, sh), _sum(weights * sh, sh)
+        self._j_of_hessian = self._j(hessian)
+
+    def _j(self, p: Matrix) -> Array:
+        """Return J(P) = mean(P·h²) + P0, where P0 is the matrix's multiple of the identity."""
+        return p[0] * self._shh + p[1] * self._hh + p[2]
+
+    def first(self, p: Matrix) -> Array:
+        return self._scale * (p[0] * self._sh + p[1] * self._h + p[2])
+
+    def second(self, p: Matrix, q: Matrix) -> Array:
+        diagonal = p[0] * q[0] * self._sshh + (p[0] * q[1] + p[1] * q[0]) * self._shh + p[1] * q[1] * self._hh
+        return self._scale * (self._tau * diagonal + self._j(p) * self._j(q) / self._j_of_hessian)
+
+    @functools.cached_property
+    def _signal_sums(self) -> tuple[Array, Array, Array]:
+        """The sums of s·h, s·h² and s²·h², in which each input is weighted by its share of the signal."""
+        variances, shares = self._geometry.signal_rule()
+        h = 1 / (1 + self._tau * (self._hessian[0] * variances + self._hessian[1]))
+        weighted = shares * variances * h
+        return weighted.sum(0), _sum(weighted, h), _sum(weighted, variances * h)
+
+    def signal(self) -> Array:
+        return self._scale * self._signal_sums[0]
+
+    def signal_through(self, p: Matrix) -> Array:
+        _, shh, sshh = self._signal_sums
+        return self._scale * (self._tau * (p[0] * sshh + p[1] * shh) + shh * self._j(p) / self._j_of_hessian)
