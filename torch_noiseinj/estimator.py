@@ -19,8 +19,12 @@ from torch_noiseinj.activations import Function
 from torch_noiseinj.augment import Augmentation, check_augmentation, make_augmentation
 from torch_noiseinj.augment.family import family_of
 from torch_noiseinj.fit.arguments import ReadoutModel, checked_design
+from torch_noiseinj.fit.averaging.by_contents import Averaging
+from torch_noiseinj.fit.averaging.exact import check_can_average, check_test_copies
+from torch_noiseinj.fit.averaging.held_out import HeldOutInputs
 from torch_noiseinj.fit.memory import FitSize, check_width_fits, closed_form_bytes
 from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.moments import is_linear
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection import leave_one_out
 from torch_noiseinj.fit.selection.search import Validation, select
@@ -52,6 +56,8 @@ class _Augmented(BaseEstimator):
         method: ``"noise"``, ``"dropout"``, another method or ``"none"``; or any augmentation, module or function.
         level: The strength of a named method, or a list to choose from. An augmentation has its own, or its own list.
         copies: Copies of each sample; ``math.inf`` is the limit, as in ``fit_ridge`` and ``fit_logistic``.
+        test_copies: Predict by the mean output over this many copies of the input, in cross-validation too. 0 is the
+            clean input, and ``math.inf`` the exact mean. A sample gets the same copies in any batch and any call.
         ridge: The penalty ridge/2·‖w‖² on half the mean squared residual or the mean log-loss; or a list of them.
         activation: A name, or an elementwise function of tensors.
         bias_std: Of the random bias in the features σ(xF + b). 0 gives the paper's model.
@@ -71,7 +77,8 @@ class _Augmented(BaseEstimator):
             the level.
 
     Attributes:
-        model_: The fitted ``RandomFeatures`` or ``FrozenFeatures``; the output is ``model_(X) + intercept_``.
+        model_: The fitted ``RandomFeatures`` or ``FrozenFeatures``; the output is ``model_(X) + intercept_``,
+            or with ``test_copies`` the mean of that over the copies.
         seed_: The seed of F and of the copies, as ``augmented_features`` takes it.
         level_, ridge_: The values used. With ``ridge_per_output``, ``ridge_`` is an array.
         cv_error_, cv_errors_, cv_scheme_: If a list was given: the chosen candidate's held-out error (mean
@@ -87,6 +94,7 @@ class _Augmented(BaseEstimator):
     method: Any = "noise"
     level: Any = 0.5
     copies: float = 20
+    test_copies: float = 0
     ridge: Any = 1e-3
     activation: str | Function = "relu"
     bias_std: float = 0.5
@@ -100,7 +108,7 @@ class _Augmented(BaseEstimator):
     _loss: ClassVar[Loss] = SQUARED
     # The parameters that pickles of earlier releases lack, with the values that their fits had. They lack
     # ``repeats`` too, which takes its default, so that a new fit does not leak.
-    _OF_EARLIER_PICKLES: ClassVar[dict[str, Any]] = {"bias_std": 0.0, "leave_one_out": "exact"}
+    _OF_EARLIER_PICKLES: ClassVar[dict[str, Any]] = {"bias_std": 0.0, "leave_one_out": "exact", "test_copies": 0}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(self._OF_EARLIER_PICKLES | state)
@@ -168,7 +176,10 @@ class _Augmented(BaseEstimator):
         self.cv_error_ = self.cv_errors_ = self.cv_scheme_ = self.nested_cv_error_ = None
         if job.validation is None:
             return 0, np.full(targets.y.shape[1], job.ridges[0])
-        (chosen,) = select(design, targets, job.augmentations, job.ridges, job.copies, job.validation, self._loss)
+        inputs = [HeldOutInputs(test_copies=job.test_copies)]
+        (chosen,) = select(
+            design, targets, job.augmentations, job.ridges, job.copies, job.validation, self._loss, inputs
+        )
         self.cv_error_, self.cv_errors_, self.cv_scheme_ = chosen.score, chosen.scores, chosen.scheme
         if job.validation.units is not None and job.validation.units.are_repeats:
             self.cv_scheme_ = f"{chosen.scheme}, over {job.validation.units.size} samples with their repeats"
@@ -210,6 +221,7 @@ class _Augmented(BaseEstimator):
         """
         levels, augmentations, has_levels = self._augmentations()
         ridges, copies = number_list("ridge", self.ridge), single("copies", check_copies(self.copies))
+        test_copies = check_test_copies(self.test_copies)
         device, metric_weights = resolve_device(self.device), sample_weights(sample_weight, len(y))
         fit_weights = metric_weights if class_weights is None else metric_weights * class_weights
         if not (kept := fit_weights > 0).any():
@@ -226,10 +238,14 @@ class _Augmented(BaseEstimator):
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         model = self._model(x, seed, device)
         design = checked_design(model, x, None, seed)
+        for augmentation in map(check_augmentation, augmentations):
+            check_can_average(design.features, augmentation, test_copies, is_linear(design.features), design.is_sparse)
         is_weighted = sample_weight is not None or class_weights is not None
         weights = as_tensor("sample_weight", fit_weights[kept], device) if is_weighted else None
         targets = Targets(as_tensor("y", y, device).reshape(len(y), -1), weights, bool(self.fit_intercept))
-        job = Candidates(design.width, copies, augmentations, ridges, validation if is_tuned else None)
+        job = Candidates(
+            design.width, copies, augmentations, ridges, validation if is_tuned else None, None, test_copies
+        )
         index, output_ridges = self._choose(design, targets, job, per_output)
         readout, intercepts = self._fit_outputs(design, targets, copies, augmentations[index], output_ridges)
 
@@ -239,9 +255,20 @@ class _Augmented(BaseEstimator):
         self.model_, self.seed_ = model.cpu().eval().requires_grad_(False), seed
         self.intercept_ = np.reshape(intercepts, y.shape[1:])[()]
         self._sample_shape = x.shape[1:]
-        self.level_ = levels[index]
+        self.level_, self._averaging = levels[index], None
+        if test_copies and (chosen := check_augmentation(augmentations[index])) is not None:
+            # A copy, so that later changes to the user's object do not reach the fitted model.
+            self._averaging = Averaging(copy.deepcopy(chosen), test_copies, seed, design.form)
         self.ridge_ = output_ridges.reshape(y.shape[1:])[()] if per_output else float(output_ridges[0])
         return self
+
+    def _batch_outputs(self, x: Any) -> torch.Tensor:
+        """Return the outputs for a batch of validated inputs, without the intercept."""
+        averaging = getattr(self, "_averaging", None)  # which pickles of earlier releases lack
+        if averaging is None:
+            return self.model_(x)
+        design = checked_design(self.model_, x, None, self.seed_)
+        return averaging.features(design.features, design.x) @ self.model_.readout
 
     def _outputs(self, x: Any) -> Array:
         """Validate the inputs ``x``, and return the fitted model's outputs for them, including the intercept."""
@@ -251,7 +278,7 @@ class _Augmented(BaseEstimator):
         if x.shape[1:] != fitted_shape:
             raise ValueError(f"the samples have the shape {x.shape[1:]}, but those of the fit had {fitted_shape}")
         starts = range(0, x.shape[0], _PREDICTED_AT_ONCE)
-        outputs = [self.model_(x[start : start + _PREDICTED_AT_ONCE]) for start in starts]
+        outputs = [self._batch_outputs(x[start : start + _PREDICTED_AT_ONCE]) for start in starts]
         return torch.cat(outputs).numpy() + self.intercept_
 
 

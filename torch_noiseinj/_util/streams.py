@@ -29,6 +29,7 @@ class Stream(IntEnum):
     BLOCKS = 13
     SUBSAMPLE = 14
     CORRUPTION = 15
+    TEST_COPIES = 16
 
 
 def derive_seed(seed: int, *key: int) -> int:

@@ -24,6 +24,8 @@ def _add_predict_arguments(parser: argparse.ArgumentParser) -> None:
     add("model", type=Path, help="model.npz, or the folder of its run")
     add("table", type=Path, metavar="data", help="a table, a file of arrays, an image or a folder of images")
     add("--network", action="append", metavar="TARGET", help="allow the import of this _target_ of the model's network")
+    add("--activation", metavar="NAME", help="the dotted name of the model's activation, if it is a function of yours")
+    add("--augmentation", action="append", metavar="TARGET", help="allow the import of this _target_ for test_copies")
     add("--out", type=Path, help="a new CSV file for the predictions (default: standard output)")
     add("--keep", action="append", default=[], metavar="COLUMN", help="show this input column beside the predictions")
     # Each of the following is a field of ``FileOptions``.
@@ -76,7 +78,7 @@ def _predict(options: argparse.Namespace) -> None:
 
     if options.out is not None and options.out.exists():
         raise ValueError(f"--out {options.out} exists already; remove it or name another file")
-    model = load_model(options.model, options.network)
+    model = load_model(options.model, options.network, activation=options.activation, augmentation=options.augmentation)
     file_options = {name: value for name in FileOptions.model_fields if (value := getattr(options, name)) is not None}
     frame = model.predict_frame(options.table, options.keep, **file_options)
     text = csv_text(frame.to_dict("records"))

@@ -13,8 +13,10 @@ from pydantic import ValidationError
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj._util.files import DAMAGE
 from torch_noiseinj._util.schema import Model, unknown_fields
+from torch_noiseinj.augment import AUGMENTATIONS
 from torch_noiseinj.data.arrays import ArrayPreprocessing
 from torch_noiseinj.data.dataset import Preprocessing
+from torch_noiseinj.data.saved_averaging import SavedAveraging
 from torch_noiseinj.data.scaling import Scaling
 from torch_noiseinj.data.tables import TablePreprocessing
 from torch_noiseinj.errors import NewerFormatError
@@ -42,11 +44,12 @@ class ModelContents(NamedTuple):
     intercept: Array
     preprocessing: Preprocessing
     metadata: Metadata
+    averaging: SavedAveraging | None = None
 
 
 def pack(contents: ModelContents) -> bytes:
     """Return the bytes of a model's file: an NPZ archive of its arrays, with all else as JSON under ``metadata``."""
-    features, weights, intercept, preprocessing, metadata = contents
+    features, weights, intercept, preprocessing, metadata, averaging = contents
     arrays: dict[str, Any] = {"weights": weights, "intercept": intercept}
     for name, tensor in features.tensors.items():
         arrays[name if name == "matrix" else _FEATURES_PREFIX + name] = tensor.numpy()
@@ -58,6 +61,8 @@ def pack(contents: ModelContents) -> bytes:
         "arrays" if isinstance(preprocessing, ArrayPreprocessing) else "table": preprocessing.model_dump(),
         **metadata.model_dump(),
     }
+    if averaging is not None:
+        description["averaging"] = json.loads(averaging.model_dump_json())  # which writes infinity as text
     file = io.BytesIO()
     np.savez(file, metadata=json.dumps(description), **arrays)
     return file.getvalue()
@@ -80,6 +85,14 @@ def _restore_features(description: dict[str, Any], arrays: dict[str, Array], fil
     return feature_map.restored(fields)
 
 
+def _restore_averaging(description: dict[str, Any] | None, file_label: str) -> SavedAveraging | None:
+    """Rebuild how a model averages, if it does. A method that this release lacks raises ``NewerFormatError``."""
+    averaging = None if description is None else SavedAveraging(**description)
+    if averaging is not None and averaging.built_in is not None and averaging.built_in.method not in AUGMENTATIONS:
+        raise NewerFormatError(file_label, f"the method {averaging.built_in.method}")
+    return averaging
+
+
 def _restore_contents(description: dict[str, Any], arrays: dict[str, Array], file_label: str) -> ModelContents:
     """Rebuild a model from the JSON ``description`` and the arrays of its file, migrating an older format."""
     if description["format"] > MODEL_FORMAT:
@@ -93,9 +106,9 @@ def _restore_contents(description: dict[str, Any], arrays: dict[str, Array], fil
             preprocessing: Preprocessing = ArrayPreprocessing(**description.pop("arrays"), scaling=scaling)
         else:
             preprocessing = TablePreprocessing(**description.pop("table"))
-        return ModelContents(
-            _restore_features(features, arrays, file_label), weights, intercept, preprocessing, Metadata(**description)
-        )
+        averaging = _restore_averaging(description.pop("averaging", None), file_label)
+        feature_map = _restore_features(features, arrays, file_label)
+        return ModelContents(feature_map, weights, intercept, preprocessing, Metadata(**description), averaging)
     except ValidationError as error:
         if names := unknown_fields(error):
             raise NewerFormatError(file_label, f"the unknown field {names[0]}") from None

@@ -1,9 +1,10 @@
 """A fitted model with its preprocessing, whatever data it was fitted on."""
 
 import dataclasses
+import functools
 import io
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -17,10 +18,13 @@ from torch.utils.data import DataLoader, Dataset
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj._util.files import write_atomically
 from torch_noiseinj._util.instantiation import instantiate, unnamed_targets
+from torch_noiseinj.activations import Activation, unwrapped
 from torch_noiseinj.data.dataset import Preprocessing
 from torch_noiseinj.data.model_file import MODEL, Metadata, ModelContents, from_pickled_fields, pack, unpack
+from torch_noiseinj.data.saved_averaging import SavedAveraging
 from torch_noiseinj.data.torch_datasets import inputs_of_dataset
-from torch_noiseinj.features import FeatureMap, Frozen, Identity, as_layer
+from torch_noiseinj.features import FeatureMap, Frozen, Identity, RandomLayer, as_layer
+from torch_noiseinj.features.saved_activation import MissingFunction, checked_activation, is_built_in
 from torch_noiseinj.losses import probabilities
 from torch_noiseinj.metrics import class_index
 
@@ -43,6 +47,9 @@ class SavedModel:
 
     For a table, the options are ``delimiter``, ``decimal``, ``encoding``, ``header``, ``sheet``, ``date_order`` and
     ``multiline``.
+
+    A model with ``test_copies`` averages its outputs over that many copies of each sample. A sample's copies depend on
+    that sample alone, so it gets the same prediction in any batch and in any call.
     """
 
     features: FeatureMap
@@ -50,6 +57,19 @@ class SavedModel:
     intercept: Array
     preprocessing: Preprocessing
     metadata: Metadata
+    averaging: SavedAveraging | None = None
+
+    @property
+    def test_copies(self) -> float:
+        """The number of copies of a sample over which a prediction is averaged. With 0 it is of the clean sample."""
+        return 0 if self.averaging is None else self.averaging.test_copies
+
+    @property
+    def own_activation(self) -> Activation | None:
+        """The activation if it is a user's function, which the model's file cannot hold, and otherwise ``None``."""
+        if isinstance(self.features, RandomLayer) and not is_built_in(self.features.activation):
+            return self.features.activation
+        return None
 
     @property
     def matrix(self) -> Array:
@@ -86,12 +106,15 @@ class SavedModel:
 
     def _outputs(self, x: Any, keep: Sequence[str], options: Mapping[str, Any]) -> tuple[Tensor, pd.DataFrame | None]:
         """Read new samples, and return the readout's raw outputs with any columns to show beside them."""
+        features_of: Callable[[Tensor], Tensor] = self.features
+        if self.averaging is not None:
+            features_of = functools.partial(self.averaging.restored().features, self.features)
         x = inputs_of_dataset(x) if isinstance(x, Dataset | DataLoader) else x
         samples = self.preprocessing.read(x, keep, options, may_be_sparse=isinstance(self.features, Identity))
         weights, outputs = torch.from_numpy(self.weights), []
         for rows in samples.batches:
             parts = [rows] if rows.is_sparse else rows.split(_batch_size(rows.shape[1]))
-            outputs += [self.features(part.double()) @ weights for part in parts]
+            outputs += [features_of(part.double()) @ weights for part in parts]
         return torch.cat(outputs) + torch.from_numpy(self.intercept), samples.shown
 
     def _predictions(self, outputs: Tensor) -> np.ndarray:
@@ -132,11 +155,36 @@ class SavedModel:
             network = instantiate("network", recipe)
         return dataclasses.replace(self, features=self.features.with_network(network))
 
+    def with_activation(self, activation: Any) -> Self:
+        """Return this model with the user's ``activation``, given as in ``load_model``. ``None`` changes nothing."""
+        if activation is None:
+            return self
+        if not isinstance(layer := self.features, RandomLayer):
+            raise ValueError(f"this model has {layer.description}, and takes no activation")
+        checked = checked_activation(activation, layer.activation, layer.matrix)
+        return dataclasses.replace(self, features=dataclasses.replace(layer, activation=checked))
+
+    def with_augmentation(self, augmentation: Any) -> Self:
+        """Return this model with the user's ``augmentation``, given as in ``load_model``. ``None`` changes nothing.
+
+        It is checked by the features of its copies, so a network or an activation must be attached first.
+        """
+        if augmentation is None:
+            return self
+        if self.averaging is None:
+            raise ValueError("this model predicts from the clean inputs, and takes no augmentation; leave it out")
+        return dataclasses.replace(self, averaging=self.averaging.with_augmentation(augmentation, self.features))
+
     def __getstate__(self) -> dict[str, Any]:
-        """Pickle the model as the bytes of its file, and a user's own network, which that file cannot rebuild."""
+        """Pickle the model as the bytes of its file, and the user's own code, which that file cannot rebuild."""
         features = self.features
         network = features.network if isinstance(features, Frozen) and features.name == Frozen.name else None
-        return {"packed": self.packed(), "network": None if network is None else network.function}
+        state: dict[str, Any] = {"packed": self.packed(), "network": None if network is None else network.function}
+        if (activation := self.own_activation) is not None and not isinstance(activation.function, MissingFunction):
+            state["activation"] = unwrapped(activation)
+        if self.averaging is not None and self.averaging.own_augmentation is not None:
+            state["augmentation"] = self.averaging.own_augmentation
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Restore a pickled model: from the bytes of its file, or from the separate fields that format 1 pickled."""
@@ -146,16 +194,28 @@ class SavedModel:
             if "packed" in state
             else from_pickled_fields(state, file_label)
         )
-        restored = SavedModel(*contents).with_network(state.get("network"))
+        if contents.averaging is not None:
+            attached = contents.averaging.model_copy(update={"own_augmentation": state.get("augmentation")})
+            contents = contents._replace(averaging=attached)
+        restored = SavedModel(*contents).with_network(state.get("network")).with_activation(state.get("activation"))
         vars(self).update(vars(restored))
 
 
-def load_model(path: str | os.PathLike, network: Any = None) -> SavedModel:
+def load_model(
+    path: str | os.PathLike, network: Any = None, *, activation: Any = None, augmentation: Any = None
+) -> SavedModel:
     """Open the ``model.npz`` of a run, or of the folder ``path``.
 
-    A model of your own network predicts only with ``network``: the module or function itself, or else its
-    ``_target_`` named again, in a list if it has several.
+    The file holds none of your own code, and for safety loading imports none by itself. A model that needs some
+    predicts only if you give it again:
+
+    Args:
+        network: The module or function itself, or else its ``_target_``, in a list if it has several.
+        activation: The function itself, or its dotted name.
+        augmentation: For a model with ``test_copies``, the augmentation itself, or else its ``_target_``, in a list if
+            it has several.
     """
     path = Path(path).expanduser()
     path = path / MODEL if path.is_dir() else path
-    return SavedModel(*unpack(path, str(path))).with_network(network)
+    model = SavedModel(*unpack(path, str(path)))
+    return model.with_network(network).with_activation(activation).with_augmentation(augmentation)

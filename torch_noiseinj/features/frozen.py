@@ -65,6 +65,17 @@ class Identity(Fixed):
         return x.clone()
 
 
+def form_as_json(form: Form) -> tuple[tuple[int, ...], str | None]:
+    """Return a sample's form as a saved model stores it: its shape, and the name of its dtype."""
+    return tuple(form.shape), None if form.dtype is None else str(form.dtype).removeprefix("torch.")
+
+
+def form_from_json(stored: Any) -> Form:
+    """Rebuild a sample's form from the result of ``form_as_json``."""
+    shape, dtype_name = stored
+    return Form(tuple(shape), dtype_name and getattr(torch, dtype_name))
+
+
 @register
 @dataclass(frozen=True)
 class Frozen(Fixed):
@@ -133,16 +144,13 @@ class Frozen(Fixed):
     @property
     def plain_fields(self) -> dict[str, Any]:
         """The fields that a saved model stores as JSON. The network itself is left out."""
-        dtype = None if self.form.dtype is None else str(self.form.dtype).removeprefix("torch.")
         fields = {name: getattr(self, name) for name in ("columns", "recipe", "weights_hash", "response")}
-        return fields | {"form": [self.form.shape, dtype]}
+        return fields | {"form": form_as_json(self.form)}
 
     @classmethod
     def restored(cls, fields: dict[str, Any]) -> Self:
         """Rebuild the map from its stored ``plain_fields``. It has no network yet."""
-        shape, dtype_name = fields["form"]
-        form = Form(tuple(shape), dtype_name and getattr(torch, dtype_name))
-        fields = fields | {"form": form, "network": None}
+        fields = fields | {"form": form_from_json(fields["form"]), "network": None}
         return cls(**fields)
 
 

@@ -18,6 +18,7 @@ from torch_noiseinj._util.streams import Stream, numpy_stream
 from torch_noiseinj.activations import Activation, get_activation
 from torch_noiseinj.config.choices import choices_of
 from torch_noiseinj.features.base import FeatureMap
+from torch_noiseinj.features.saved_activation import restored_activation, stored_activation
 
 MapClass = TypeVar("MapClass", bound=type[FeatureMap])
 
@@ -99,13 +100,13 @@ class RandomLayer(FeatureMap):
 
     @property
     def plain_fields(self) -> dict[str, Any]:
-        """The fields that a saved model stores as JSON, with the activation given by its name."""
-        return super().plain_fields | {"activation": self.activation.name}
+        """The fields that a saved model stores as JSON, with a record of the activation in place of its code."""
+        return super().plain_fields | {"activation": stored_activation(self.activation, self.matrix)}
 
     @classmethod
     def restored(cls, fields: dict[str, Any]) -> Self:
-        """Rebuild the layer from its saved fields, looking the activation up by its name."""
-        return super().restored(fields | {"activation": get_activation(fields["activation"])})
+        """Rebuild the layer from its saved fields. A user's activation is missing until it is given again."""
+        return super().restored(fields | {"activation": restored_activation(fields["activation"])})
 
     def narrowed(self, width: int) -> Self:
         """Return the layer that has only the first ``width`` features of this one."""

@@ -40,7 +40,7 @@ def is_close(actual: Tensor, expected: Tensor, dtype: torch.dtype) -> bool:
     return torch.allclose(actual.to(expected), expected, rtol=0, atol=tolerance, equal_nan=True)
 
 
-def _made_up_rows(form: Form) -> Tensor:
+def made_up_rows(form: Form) -> Tensor:
     """Return two fixed, artificial samples of the given ``form``, as flat rows."""
     if form.is_text:
         return text_rows(["The first of 2 texts.", "Is this another, longer one?"])
@@ -50,6 +50,19 @@ def _made_up_rows(form: Form) -> Tensor:
     if not form.is_continuous:
         return rows.abs().round()  # 0 and 1 are always valid IDs of tokens
     return rows
+
+
+def thinned(features: Tensor) -> list[float]:
+    """Return a few evenly spaced entries of ``features``, as the response that a saved model keeps."""
+    stride = math.ceil(features.numel() / _RESPONSE_SIZE)
+    return features.flatten()[::stride].double().tolist()
+
+
+def responses_agree(actual: list[float] | None, expected: list[float]) -> bool:
+    """Return whether a response of the user's code is close to the one that a saved model has kept."""
+    if actual is None or len(actual) != len(expected):
+        return False
+    return bool(np.linalg.norm(np.subtract(actual, expected)) <= _RESPONSE_TOLERANCE * np.linalg.norm(expected))
 
 
 class Network:
@@ -242,17 +255,12 @@ class Network:
 
         A saved model keeps them to recognise the network later, without revealing any real sample.
         """
-        rows = _made_up_rows(form)
+        rows = made_up_rows(form)
         try:
-            features = self._batch_features(rows, form).flatten()
+            return thinned(self._batch_features(rows, form))
         except Exception:  # a user's code may refuse made-up inputs in any way
             return None
-        stride = math.ceil(len(features) / _RESPONSE_SIZE)
-        return features[::stride].double().tolist()
 
     def responds_with(self, expected: list[float], form: Form) -> bool:
         """Return whether the network's features of fixed inputs are close to ``expected``, an earlier ``response``."""
-        actual = self.response(form)
-        if actual is None or len(actual) != len(expected):
-            return False
-        return bool(np.linalg.norm(np.subtract(actual, expected)) <= _RESPONSE_TOLERANCE * np.linalg.norm(expected))
+        return responses_agree(self.response(form), expected)

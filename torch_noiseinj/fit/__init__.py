@@ -1,10 +1,12 @@
 """The fits: tensors in, weights out. A run uses the names that are listed here, and the estimates in ``memory``.
 
 ``rows/`` makes the features of the copies, ``closed_form/`` and ``iterative/`` minimise a loss on them, and
-``selection/`` chooses the augmentation and the ridge. ``training`` joins those steps. ``ridge``, ``logistic`` and
-``sgd`` hold the public functions. A new solver subclasses ``Solver`` in a file of its own, which is imported here.
+``selection/`` chooses the augmentation and the ridge. ``training`` joins those steps. ``averaging/`` predicts from
+copies of a test input. ``ridge``, ``logistic`` and ``sgd`` hold the public functions. A new solver subclasses ``Solver``
+in a file of its own, which is imported here.
 """
 
+from torch_noiseinj.fit.averaging.exact import check_can_average
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.moments import check_has_limit, check_independent, is_approximate
 from torch_noiseinj.fit.rows.targets import Targets
@@ -36,6 +38,7 @@ __all__ = [
     "Solver",
     "Targets",
     "Validation",
+    "check_can_average",
     "check_has_limit",
     "check_independent",
     "is_approximate",

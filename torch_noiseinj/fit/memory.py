@@ -9,12 +9,14 @@ from typing import NamedTuple
 import torch
 
 from torch_noiseinj._util.memory import check_memory
-from torch_noiseinj.fit.sizes import BLOCK, FOLDS, MOST_EXACT_COPIES, MOST_ROWS, chunk_rows
+from torch_noiseinj.fit.sizes import BLOCK, FOLDS, HELD_OUT_ROWS, MOST_EXACT_COPIES, MOST_ROWS, chunk_rows
 
 FLOAT64_BYTES = 8
 # L-BFGS keeps its rows between passes if they take at most this much, and otherwise makes them again in each pass.
 LBFGS_KEPT_BYTES = 2**28
 LBFGS_KEPT_BYTES_IN_FOLDS = 2**31  # cross-validation passes over the rows hundreds of times
+# Cross-validation keeps the averaged features of its held-out samples for all ridges if they take at most this much.
+AVERAGED_KEPT_BYTES = 2**28
 
 # How many arrays of each kind exist at the same time:
 _CHOLESKY_MATRICES = 2.2  # the Gram matrix, its factor, and some work space
@@ -66,6 +68,13 @@ def selection_bytes(size: FitSize, folds: int | None) -> float:
 def held_out_bytes(size: FitSize, outputs: int, ridges: int) -> float:
     """Estimate the memory of cross-validation's readouts and held-out outputs, which it holds for all ridges."""
     return FLOAT64_BYTES * _PREDICTION_ARRAYS * outputs * ridges * (size.samples + size.width)
+
+
+def averaging_bytes(size: FitSize, is_validated: bool) -> float:
+    """Estimate the memory of averaging held-out samples over copies. It does not grow with the number of copies."""
+    chunks = _CHUNK_ARRAYS * chunk_rows(size.inputs, size.device) * (size.width + size.inputs)
+    kept = min(FLOAT64_BYTES * size.samples * size.width, AVERAGED_KEPT_BYTES) if is_validated else 0
+    return FLOAT64_BYTES * (chunks + HELD_OUT_ROWS * size.width) + kept
 
 
 def readout_bytes(width: int, outputs: int, readouts: int) -> float:

@@ -1,24 +1,19 @@
 """Scoring many readouts on held-out samples, whose features are made once."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from torch_noiseinj._util.products import product
+from torch_noiseinj._util.grouping import group_by
+from torch_noiseinj._util.streams import Stream
+from torch_noiseinj.augment import check_augmentation
+from torch_noiseinj.fit.averaging.held_out import HeldOutFeatures
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.metrics import Metric
 
-_ROWS = 2048  # whose features are held at once
 _ENTRIES = 2**25  # outputs that are held at once
-
-
-def outputs_of(design: Design, x: Tensor, weights: Tensor) -> Tensor:
-    """Return the clean features of ``x`` times ``weights``, without holding all features at once."""
-    if x.is_sparse:
-        return design.clean(x) @ weights
-    return torch.cat([product(design.clean(part), weights) for part in x.split(_ROWS)])
 
 
 class HeldOut(NamedTuple):
@@ -27,16 +22,31 @@ class HeldOut(NamedTuple):
     x: Tensor
     y: Tensor
 
-    def outputs(self, design: Design, readouts: Sequence[Tensor]) -> Iterator[Tensor]:
-        """Yield each readout's outputs on these samples, in float64. A narrower readout uses the leading features."""
+    def outputs(self, design: Design, readouts: Sequence[Tensor], test_copies: float = 0) -> Iterator[Tensor]:
+        """Yield each readout's outputs on these samples, in float64. A narrower readout uses the leading features.
+
+        With ``test_copies``, each output is the mean over that many copies of the sample under the design's
+        augmentation. The design's seed decides them, and they are independent of its training copies.
+        """
+        design = replace(design, augmentation=check_augmentation(design.augmentation) if test_copies else None)
         readouts_at_once = max(1, _ENTRIES // self.y.numel())
         for start in range(0, len(readouts), readouts_at_once):
             batch = readouts[start : start + readouts_at_once]
-            stacked = self.y.new_zeros(design.width, len(batch), self.y.shape[1], dtype=design.dtype)
-            for index, readout in enumerate(batch):
-                stacked[: len(readout), index] = readout
-            outputs = outputs_of(design, self.x, stacked.flatten(1))
-            yield from outputs.double().view(len(self.x), *stacked.shape[1:]).unbind(1)
+            # Readouts share their copies only if a narrower design would make the leading columns of the same ones.
+            widths = [design.width if design.nests else len(readout) for readout in batch]
+            outputs: dict[int, Tensor] = {}
+            for width, indices in group_by(range(len(batch)), widths.__getitem__).items():
+                together = self._outputs_together(design.narrowed(width), [batch[i] for i in indices], test_copies)
+                outputs.update(zip(indices, together, strict=True))
+            yield from (outputs[index] for index in range(len(batch)))
+
+    def _outputs_together(self, design: Design, readouts: Sequence[Tensor], test_copies: float) -> Sequence[Tensor]:
+        """Return each readout's outputs in float64, from one pass over the samples."""
+        stacked = self.y.new_zeros(design.width, len(readouts), self.y.shape[1], dtype=design.dtype)
+        for index, readout in enumerate(readouts):
+            stacked[: len(readout), index] = readout
+        outputs = HeldOutFeatures(design, self.x, test_copies, (Stream.TEST,)).times(stacked.flatten(1))
+        return outputs.double().view(len(self.x), *stacked.shape[1:]).unbind(1)
 
     def scores(
         self,
@@ -44,10 +54,11 @@ class HeldOut(NamedTuple):
         metrics: Sequence[Metric],
         readouts: Sequence[Tensor],
         intercepts: Sequence[Tensor] | None = None,
+        test_copies: float = 0,
     ) -> list[list[float]]:
         """Return, for each readout, the value of each metric on these samples."""
         weights, scores = self.y.new_ones(len(self.y)), []
-        for index, outputs in enumerate(self.outputs(design, readouts)):
+        for index, outputs in enumerate(self.outputs(design, readouts, test_copies)):
             if intercepts is not None:
                 outputs = outputs + intercepts[index]
             scores.append([float(metric.function(outputs, self.y, weights)) for metric in metrics])

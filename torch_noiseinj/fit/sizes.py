@@ -8,6 +8,7 @@ BLOCK = 256
 CHUNK_ROWS = 6144  # smaller chunks lose time in handing the cores from torch to BLAS and back
 _CHUNK_INPUTS = 2**24  # the most input values in a chunk, so that large samples come in fewer rows
 _GPU_CHUNK_FACTOR = 4  # a chunk on a GPU is this many times as large
+HELD_OUT_ROWS = 8 * BLOCK  # held-out samples whose features are held at once
 
 FOLDS = 5  # of a cross-validation, unless the user gives their number
 MOST_ROWS = 20_000  # with more samples, folds estimate as well as leaving one out, which holds every sample's features

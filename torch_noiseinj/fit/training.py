@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.augment import Augmentation, check_augmentation
+from torch_noiseinj.fit.averaging.held_out import HeldOutInputs
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection.leave_one_out import Predictor
@@ -29,6 +30,7 @@ class Candidates(NamedTuple):
     ridges: Sequence[float]
     validation: Validation | None = None
     corrupted: Tensor | None = None  # the inputs from which held-out samples are predicted, if not the clean ones
+    test_copies: float = 0  # over how many copies of those inputs the held-out predictions are averaged
 
 
 class Fit(NamedTuple):
@@ -43,8 +45,8 @@ class Fit(NamedTuple):
 def _cross_validate(design: Design, targets: Targets, jobs: Sequence[Candidates], loss: Loss) -> dict[int, Selection]:
     """Cross-validate each job that has a ``validation``, and return the selections by the job's position.
 
-    Jobs that differ only in their corrupted inputs share all their fits. Consecutive jobs with the same width and the
-    same held-out samples share their fit of plain ridge.
+    Jobs that differ only in their corrupted inputs and their test copies share all their fits. Consecutive jobs with
+    the same width and the same held-out samples share their fit of plain ridge.
     """
 
     def fits_of(position: int) -> Hashable:
@@ -54,13 +56,14 @@ def _cross_validate(design: Design, targets: Targets, jobs: Sequence[Candidates]
     selections: dict[int, Selection] = {}
     last_plain_fit, plain_predictors = None, dict[str, Predictor]()
     for positions in group_by(range(len(jobs)), fits_of).values():
-        width, copies, augmentations, ridges, validation, _ = jobs[positions[0]]
+        width, copies, augmentations, ridges, validation, *_ = jobs[positions[0]]
         if validation is None:
             continue
         plain_fit = width, validation.folds, id(validation.units), validation.form
         if plain_fit != last_plain_fit:
             last_plain_fit, plain_predictors = plain_fit, {}
-        inputs, narrowed = [jobs[position].corrupted for position in positions], design.narrowed(width)
+        inputs = [HeldOutInputs(jobs[position].corrupted, jobs[position].test_copies) for position in positions]
+        narrowed = design.narrowed(width)
         chosen = select(narrowed, targets, augmentations, ridges, copies, validation, loss, inputs, plain_predictors)
         selections.update(zip(positions, chosen, strict=True))
     return selections

@@ -2,19 +2,27 @@
 
 import contextlib
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch_noiseinj._util.hashing import short_hash
-from torch_noiseinj._util.instantiation import targets_in
+from torch_noiseinj._util.instantiation import TARGET, targets_in
+from torch_noiseinj._util.overrides import overridden
 from torch_noiseinj._util.printing import warn
+from torch_noiseinj._util.streams import Stream, derive_seed
 from torch_noiseinj.analysis.recommendation import best_point
+from torch_noiseinj.augment import AUGMENTATIONS, Augmentation, Chain, check_augmentation
 from torch_noiseinj.config.points import Point
+from torch_noiseinj.config.user_code import UserCode
 from torch_noiseinj.data import Source
 from torch_noiseinj.data.model_file import MODEL, Metadata
 from torch_noiseinj.data.readers.names import listed
+from torch_noiseinj.data.saved_averaging import BuiltIn, SavedAveraging
 from torch_noiseinj.data.saved_model import SavedModel, load_model
-from torch_noiseinj.fit import HeldOut
+from torch_noiseinj.features.saved_activation import name_to_import
+from torch_noiseinj.fit import Design, HeldOut
+from torch_noiseinj.fit.averaging.by_contents import Averaging
 from torch_noiseinj.losses import LOSSES
 from torch_noiseinj.metrics import class_index
 from torch_noiseinj.report.labels import condition_label, joined, method_at
@@ -25,44 +33,82 @@ from torch_noiseinj.store.records import Results, RunRecord
 
 
 class _Saved(NamedTuple):
-    """A model's file, and the facts about its training that the file holds."""
+    """A model and its file."""
 
     path: Path
-    training: dict[str, Any]
+    model: SavedModel
 
 
 def _saved_already(store: Store, origin: dict[str, Any]) -> _Saved | None:
     """Return the folder's model if a run wrote it, nobody has changed it, and its metadata has that ``origin``."""
     if MODEL in store.outputs.unchanged():
         with contextlib.suppress(ValueError):
-            training = load_model(store.folder / MODEL).metadata.training
-            if origin.items() <= training.items():
-                return _Saved(store.folder / MODEL, training)
+            model = load_model(store.folder / MODEL)
+            if origin.items() <= model.metadata.training.items():
+                return _Saved(store.folder / MODEL, model)
     return None
 
 
-def fit_model(point: Point, source: Source, procedure: Procedure, seed: int, origin: dict[str, Any]) -> SavedModel:
+def _as_built_in(point: Point, level: float, procedure: Procedure, augmentation: Augmentation) -> BuiltIn | None:
+    """Describe a point's augmentation by a method's name, or return ``None`` if that would not rebuild it.
+
+    A user's object has such a name too if it is just one of the package's methods, as ``GaussianNoise(0.5)`` is.
+    """
+    if point.parameter is None:
+        return BuiltIn(method=point.method, level=level, settings=procedure.method_settings(point))
+    is_one_method = type(augmentation) in AUGMENTATIONS.values() and not isinstance(augmentation, Chain)
+    if not is_one_method or augmentation.per_column or overridden(augmentation, type(augmentation), ["forward"]):
+        return None
+    return BuiltIn(method=augmentation.method, level=augmentation.strength)
+
+
+def _averaging(
+    point: Point, level: float, procedure: Procedure, design: Design, user_code: UserCode | None
+) -> SavedAveraging | None:
+    """Return how the model of a point averages over copies under the design's augmentation, or ``None`` if it does not."""
+    if not point.test_copies or design.augmentation is None:
+        return None
+    seed, inputs = derive_seed(design.seed, Stream.TEST_COPIES), design.x.shape[1]
+    averaging = Averaging(design.augmentation, point.test_copies, seed, design.form)
+    if built_in := _as_built_in(point, level, procedure, design.augmentation):
+        return SavedAveraging.of_built_in(averaging, inputs, built_in)
+    entry = None if user_code is None else user_code.entries()[point.method]
+    recipe = entry.at(level) if entry is not None and entry.recipe.get(TARGET) else {}
+    return SavedAveraging.of_users_own(averaging, inputs, design.features.for_saving(), point.method, level, recipe)
+
+
+def fit_model(
+    point: Point,
+    source: Source,
+    procedure: Procedure,
+    seed: int,
+    origin: dict[str, Any],
+    user_code: UserCode | None = None,
+) -> SavedModel:
     """Tune and fit a point on all samples of the source, and return a model that can predict for new ones.
 
-    ``origin`` goes into the model's metadata, beside the chosen strength and ridge.
+    ``origin`` goes into the model's metadata, beside the chosen strength and ridge. ``user_code`` has the recipe of a
+    user's augmentation, which a model with ``test_copies`` records.
     """
     x, y, classes, preprocessing, units = source.all_rows(seed)
     design = procedure.design(point, x, seed)
     (fit,) = procedure.train(design, y, [point], units)
+    level, design = procedure.level_of(point, fit), replace(design, augmentation=check_augmentation(fit.augmentation))
     estimate = None if fit.selection is None else fit.selection.score
     training = origin | {
-        "level": procedure.level_of(point, fit),
+        "level": level,
         "ridge": fit.ridge,
         "estimated_error": estimate,
         "rows": len(x),
     }
     if classes is not None:
-        (outputs,) = HeldOut(design.x, y.to(design.x.device)).outputs(design, [fit.solution.weights])
+        (outputs,) = HeldOut(design.x, y.to(design.x.device)).outputs(design, [fit.solution.weights], point.test_copies)
         predicted = set(class_index(outputs + fit.solution.intercept).tolist())
         training["never_predicted"] = [str(name) for index, name in enumerate(classes) if index not in predicted]
     weights, intercept = fit.solution.weights.cpu().numpy(), fit.solution.intercept.cpu().numpy()
     metadata = Metadata(classes=classes, logits=LOSSES[point.loss].classifies, training=training)
-    return SavedModel(design.features.for_saving(), weights, intercept, preprocessing, metadata)
+    averaging = _averaging(point, level, procedure, design, user_code)
+    return SavedModel(design.features.for_saving(), weights, intercept, preprocessing, metadata, averaging)
 
 
 def _write(store: Store, model: SavedModel) -> _Saved | None:
@@ -72,19 +118,31 @@ def _write(store: Store, model: SavedModel) -> _Saved | None:
         path = store.outputs.write({MODEL: contents}).get(MODEL)
         if path == store.folder / MODEL:
             store.outputs.remove([stand_in(MODEL)])
-    return None if path is None else _Saved(path, model.metadata.training)
+    return None if path is None else _Saved(path, model)
+
+
+def _options_for_user_code(model: SavedModel, run: RunRecord) -> list[str]:
+    """Return the options by which ``noiseinj predict`` gets the user's code that the model needs."""
+    options = [f"--network {target}" for target in dict.fromkeys(targets_in(run.config.user_code.network).values())]
+    if (activation := model.own_activation) is not None:
+        options.append(f"--activation {name_to_import(activation.name)}")
+    if model.averaging is not None and (own := model.averaging.users_own) is not None:
+        options += [f"--augmentation {target}" for target in own.targets or ["MODULE.FUNCTION"]]
+    return options
 
 
 def _announce(saved: _Saved, point: Point, run: RunRecord) -> None:
     """Print which setting was saved, and the command that predicts with it. Warn if it ignores a class."""
-    training = saved.training
+    training = saved.model.metadata.training
     setting = [method_at(point.model_copy(update={"level": training["level"]})), f"ridge {training['ridge']:.3g}"]
+    if copies := saved.model.test_copies:
+        setting.append(f"averaged over {copies:g} test copies")
     if any(other.condition != point.condition for other in run.points):
         setting.append(f"for {condition_label(point.condition)}")
     rows = f"{'all ' if run.config.source.data.max_rows is None else ''}{training['rows']:,} rows"
-    networks = [f"--network {target}" for target in dict.fromkeys(targets_in(run.config.user_code.network).values())]
+    options = _options_for_user_code(saved.model, run)
     print(f"Saved, refitted on {rows}: {joined(setting, ', ')}")
-    print(f"  noiseinj predict {' '.join([shlex.quote(str(saved.path)), 'NEW_DATA', *networks])}")
+    print(f"  noiseinj predict {' '.join([shlex.quote(str(saved.path)), 'NEW_DATA', *options])}")
     if ignored := training.get("never_predicted"):
         warn(
             f"the saved model never predicts {listed(ignored)}, even on its own rows. If every class matters, set "
@@ -99,7 +157,7 @@ def save_best_model(store: Store, results: Results, source: Source, procedure: P
     """
     point = best_point(results)
     origin = {"point": point.model_dump_json(), "run": short_hash(depends_on)}
-    seed = results.run.config.schedule.seed
-    saved = _saved_already(store, origin) or _write(store, fit_model(point, source, procedure, seed, origin))
+    seed, user_code = results.run.config.schedule.seed, results.run.config.user_code
+    saved = _saved_already(store, origin) or _write(store, fit_model(point, source, procedure, seed, origin, user_code))
     if saved is not None:
         _announce(saved, point, results.run)

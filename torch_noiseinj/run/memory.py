@@ -37,7 +37,8 @@ def _point_bytes(config: Config, procedure: Procedure, point: Point, outputs: in
     fit = memory.selection_bytes(size, procedure.folds) if is_tuned else memory.closed_form_bytes(size)
     held_out = memory.held_out_bytes(size, outputs, len(procedure.ridges(point)))
     sgd = memory.sgd_bytes(size, _test_samples(config)) if procedure.solver.draws_copies else 0
-    return fit + held_out + sgd + _data_bytes(config, point)
+    averaging = memory.averaging_bytes(size, is_tuned) if point.test_copies and point.method != "none" else 0
+    return fit + held_out + sgd + averaging + _data_bytes(config, point)
 
 
 def _peak(config: Config, procedure: Procedure, points: list[Point], outputs: int) -> tuple[Point, float]:

@@ -129,7 +129,8 @@ class Design:
         return "features" if self.augmentation is None else self.augmentation.stage
 
     @property
-    def _sample_shape(self) -> tuple[int, ...]:
+    def sample_shape(self) -> tuple[int, ...]:
+        """The shape of one sample before it was flattened."""
         return self.x.shape[1:] if self.form is None else self.form.shape
 
     def distinct_copies(self, copies: float) -> float:
@@ -232,7 +233,7 @@ class Design:
         that is right to the relative ``tolerance``.
         """
         assert self.augmentation is not None
-        shape = self._sample_shape
+        shape = self.sample_shape
         return mean_features(self.x, shape, self.features, self.augmentation, sample_weights, covariance, tolerance)
 
     def independent_limit(self) -> Iterator[tuple[slice, CopyMoments]]:
@@ -245,7 +246,7 @@ class Design:
         for start in range(0, len(self.x), span):
             samples = slice(start, start + span)
             x = self.x if self.is_sparse else self.x[samples].double()
-            yield samples, independent_moments(x, self._sample_shape, self.features, self.augmentation)
+            yield samples, independent_moments(x, self.sample_shape, self.features, self.augmentation)
 
     def copier(self, samples: slice) -> Copier:
         """Return a function that makes any slice of the copies of ``samples``, as (copies, samples, width).

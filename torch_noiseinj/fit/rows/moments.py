@@ -97,7 +97,7 @@ def dropout_moments(activation: Activation, law: Law, preactivations: Tensor) ->
     return dropped_value + (1 - law.drop) * gap, law.drop * (1 - law.drop) * gap**2 + law.added**2
 
 
-def _law_and_column_scales(augmentation: Augmentation, batch: Tensor) -> tuple[Law, Tensor | float]:
+def law_and_column_scales(augmentation: Augmentation, batch: Tensor) -> tuple[Law, Tensor | float]:
     """Return the augmentation's distribution, and the factor on its noise in each column of a sample of ``batch``.
 
     With a strength for each column, the distribution is that of strength 1, and the factors are the strengths.
@@ -114,7 +114,7 @@ def _moments_of_entries(values: Tensor, augmentation: Augmentation, shape: tuple
     same variances in every row, so it gives a single row of them.
     """
     stored = entries(values)
-    law, scales = _law_and_column_scales(augmentation, stored.new_empty(1, *shape))
+    law, scales = law_and_column_scales(augmentation, stored.new_empty(1, *shape))
     if not drops(augmentation):
         stds = scales * (law.std + law.added) * stored.new_ones(1, values.shape[1])
         return values if law.gain == 1 else law.gain * values, stds**2
@@ -138,7 +138,7 @@ def independent_moments(
         _, variances = _moments_of_entries(x, augmentation, shape)
         mixing = None if type(features) is Identity else as_layer(features, "copies=inf").matrix
         return CopyMoments(features(x), variances, mixing)
-    law, _ = _law_and_column_scales(augmentation, x.new_empty(1, features.width))
+    law, _ = law_and_column_scales(augmentation, x.new_empty(1, features.width))
     if law.drops_to_rest:
         layer = with_preactivations(features, "copies=inf with dropout")
         return CopyMoments(*dropout_moments(layer.activation, law, layer.preactivations(x)))
@@ -159,7 +159,7 @@ def _noise_covariance(
 ) -> NoiseCovariance | None:
     """Prepare the covariance of a random layer under input noise. Return ``None`` if no noise reaches any feature."""
     layer = as_layer(features, "copies=inf")
-    law, scales = _law_and_column_scales(augmentation, batch)
+    law, scales = law_and_column_scales(augmentation, batch)
     matrix = layer.matrix * scales[:, None] if isinstance(scales, Tensor) else layer.matrix
     return NoiseCovariance(layer.activation, matrix, law.std, tolerance) if law.std and matrix.any() else None
 

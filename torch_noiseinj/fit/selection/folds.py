@@ -1,5 +1,6 @@
 """Predictions by fits that leave out a fold of the samples."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -8,13 +9,13 @@ import torch
 from torch import Tensor
 
 from torch_noiseinj._util.streams import Stream, derive_seed, numpy_stream
+from torch_noiseinj.fit.averaging.held_out import HeldOutFeatures
 from torch_noiseinj.fit.closed_form.path import has_closed_form, solve_sums
 from torch_noiseinj.fit.closed_form.sums import Sums
 from torch_noiseinj.fit.iterative.lbfgs import RidgePath, objective_of
 from torch_noiseinj.fit.memory import LBFGS_KEPT_BYTES_IN_FOLDS
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.targets import Targets
-from torch_noiseinj.fit.scoring import outputs_of
 from torch_noiseinj.fit.selection.leave_one_out import Predictor
 from torch_noiseinj.fit.solution import FitRequest
 from torch_noiseinj.losses import SQUARED, Loss
@@ -110,12 +111,19 @@ def by_folds(
     else:
         solve = _lbfgs_solver(design, targets, copies, members, folds, loss)
 
-    def predict(ridges: Sequence[float], x: Tensor | None = None) -> Tensor:
+    def fresh_features(fold: int, x: Tensor | None, test_copies: float) -> HeldOutFeatures:
+        inputs = take(design.x if x is None else x, members[fold])
+        return HeldOutFeatures(design, inputs, test_copies, (Stream.FOLDS, fold), keeps=True)
+
+    kept_features = functools.lru_cache(len(members))(fresh_features)  # further ridges ask for the same averages
+
+    def predict(ridges: Sequence[float], x: Tensor | None = None, test_copies: float = 0) -> Tensor:
+        features_of = kept_features if test_copies and design.random else fresh_features
         predictions = targets.y.new_zeros(len(targets.y), len(ridges), targets.y.shape[1])
         for fold in folds.scored:
             readouts, samples = torch.stack(solve(fold, ridges), 1), members[fold]
             weights, intercepts = readouts[:-1], readouts[-1]
-            outputs = outputs_of(design, take(design.x if x is None else x, samples), weights.flatten(1))
+            outputs = features_of(fold, x, test_copies).times(weights.flatten(1))
             predictions[samples] = outputs.view(len(samples), *intercepts.shape) + intercepts
         return predictions.transpose(0, 1)
 

@@ -1,7 +1,8 @@
 """Leave-one-sample-out predictions, for a whole ridge path from one eigendecomposition.
 
 Leaving out one row would keep that sample's other copies in the training set. Here a sample's label leaves with all
-of its copies X_i, and the sample is scored on its clean features. With A = XᵀX + nℓλI and residuals e_i, exactly
+of its copies X_i, and the sample is scored on its clean features, or on their mean over fresh copies. With
+A = XᵀX + nℓλI and residuals e_i, exactly
 
     w_without_i = w - A⁻¹X_iᵀ (I - X_i A⁻¹ X_iᵀ)⁻¹ e_i.
 
@@ -14,7 +15,7 @@ The penalty nℓλ stays as it is, so both equal a refit on n - 1 samples with r
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -22,8 +23,10 @@ import torch
 from torch import Tensor
 
 from torch_noiseinj._util.products import product
+from torch_noiseinj._util.streams import Stream
 from torch_noiseinj.augment import Augmentation
 from torch_noiseinj.augment.base import has_law
+from torch_noiseinj.fit.averaging.held_out import HeldOutFeatures
 from torch_noiseinj.fit.closed_form.diagonal_basis import DiagonalBases, DiagonalBasis
 from torch_noiseinj.fit.closed_form.sums import Sums
 from torch_noiseinj.fit.rows.design import Design
@@ -40,11 +43,25 @@ _CACHED_ENTRIES = 2**18  # of rows, which stay in the processor's cache while th
 
 
 class Predictor(Protocol):
-    def __call__(self, ridges: Sequence[float], x: Tensor | None = None) -> Tensor:
+    def __call__(self, ridges: Sequence[float], x: Tensor | None = None, test_copies: float = 0) -> Tensor:
         """Return each sample's prediction by a fit that has not seen it, as (ridges, samples, outputs).
 
-        With ``x``, the samples are predicted from those inputs, such as corrupted ones.
+        With ``x``, the samples are predicted from those inputs, such as corrupted ones. With ``test_copies``, each
+        prediction is the mean over that many fresh copies of its input.
         """
+
+
+def _held_out_features(design: Design) -> Callable[[Tensor | None, float], HeldOutFeatures]:
+    """Return a function from a predictor's ``x`` and ``test_copies`` to the features that it predicts from.
+
+    It remembers the last ones, since further ridges ask for them again.
+    """
+
+    @functools.lru_cache(1)
+    def features(x: Tensor | None, test_copies: float) -> HeldOutFeatures:
+        return HeldOutFeatures(design, design.x if x is None else x, test_copies, (Stream.TRAIN,), keeps=True)
+
+    return features
 
 
 def _repeated_rows(repeats: Units | None, device: torch.device) -> list[Tensor]:
@@ -71,22 +88,26 @@ def rank_one(
     mean_features = targets.y.new_zeros(len(design.x), design.width)
     sums = (Sums.rough if rough else Sums.of)(design, targets, copies, means=mean_features)
     bases, weights = DiagonalBases(sums), targets.row_weights(1)
-    repeated_rows = _repeated_rows(repeats, mean_features.device)
+    repeated_rows, held_out = _repeated_rows(repeats, mean_features.device), _held_out_features(design)
 
     @functools.lru_cache(1)
     def rotated_means(basis: DiagonalBasis) -> Tensor:
         return basis.rotated(mean_features)
 
     @functools.lru_cache(1)
-    def rotated_clean(basis: DiagonalBasis, x: Tensor | None) -> Tensor:
+    def rotated_held_out(basis: DiagonalBasis, x: Tensor | None, test_copies: float) -> Tensor:
         if x is None and not design.random:
             return rotated_means(basis)
-        return basis.rotated(design.clean(design.x if x is None else x))
+        return basis.rotated(held_out(x, test_copies).all())
 
-    def predict(ridges: Sequence[float], x: Tensor | None = None) -> Tensor:
+    def predict(ridges: Sequence[float], x: Tensor | None = None, test_copies: float = 0) -> Tensor:
         sums.check_precise_enough(ridges)
         basis = bases.for_ridges(ridges)
-        inverses, means, clean = basis.inverses(ridges).T, rotated_means(basis), rotated_clean(basis, x)
+        inverses, means, tested = (
+            basis.inverses(ridges).T,
+            rotated_means(basis),
+            rotated_held_out(basis, x, test_copies),
+        )
         readouts = (inverses[:, :, None] * basis.rhs[:, None]).flatten(1)
 
         def outputs(rows: Tensor) -> Tensor:
@@ -98,14 +119,14 @@ def rank_one(
             return weights[:, None] * (product(rows * means, inverses) + basis.intercept_term)
 
         residuals = targets.y[:, None] - outputs(means)
-        corrections = (influence(clean) / (1 - influence(means)))[..., None] * residuals
+        corrections = (influence(tested) / (1 - influence(means)))[..., None] * residuals
         for rows, (ridge, inverse) in itertools.product(repeated_rows, enumerate(inverses.T)):
             # The same formula, with a matrix over the repeats of a sample in place of each number.
             scaled, row_weights = (means[rows] * inverse).mT, weights[rows][:, None]
             on_means = row_weights * (means[rows] @ scaled + basis.intercept_term)
-            on_clean = row_weights * (clean[rows] @ scaled + basis.intercept_term)
-            corrections[rows, ridge] = on_clean @ _left_out_residuals(on_means, residuals[rows, ridge])
-        return (outputs(clean) - corrections).transpose(0, 1) + y_centre
+            on_tested = row_weights * (tested[rows] @ scaled + basis.intercept_term)
+            corrections[rows, ridge] = on_tested @ _left_out_residuals(on_means, residuals[rows, ridge])
+        return (outputs(tested) - corrections).transpose(0, 1) + y_centre
 
     return predict
 
@@ -138,16 +159,17 @@ def exact(design: Design, targets: Targets, copies: float) -> Predictor:
     count = int(design.distinct_copies(copies))
     bases, row_weights = DiagonalBases(Sums.of(design, targets, count)), targets.row_weights(count)
     samples_at_once = max(1, _CACHED_ENTRIES // (count * design.width)) if design.x.device.type == "cpu" else BLOCK
+    held_out = _held_out_features(design)
 
-    def predict(ridges: Sequence[float], x: Tensor | None = None) -> Tensor:
+    def predict(ridges: Sequence[float], x: Tensor | None = None, test_copies: float = 0) -> Tensor:
         basis = bases.for_ridges(ridges)
-        inverses, inputs, predictions = basis.inverses(ridges), design.x if x is None else x, []
+        inverses, features, predictions = basis.inverses(ridges), held_out(x, test_copies), []
         for start in range(0, len(design.x), BLOCK):
             samples = slice(start, min(start + BLOCK, len(design.x)))
             rows = basis.rotated(design.copier(samples)(slice(0, count))).transpose(0, 1)
             copy_is_clean = x is None and not design.random
-            clean = rows if copy_is_clean else basis.rotated(design.clean(inputs[samples]))[:, None]
-            block = torch.cat([rows, clean], 1), targets.y[samples, None], row_weights[samples, None, None]
+            tested = rows if copy_is_clean else basis.rotated(features.of(samples))[:, None]
+            block = torch.cat([rows, tested], 1), targets.y[samples, None], row_weights[samples, None, None]
             for part in zip(*(tensor.split(samples_at_once) for tensor in block), strict=True):
                 predictions.append(torch.stack([_exact_predictions(basis, inverse, *part) for inverse in inverses]))
         return torch.cat(predictions, 1) + y_centre

@@ -14,6 +14,7 @@ from torch_noiseinj._util.checks import Array
 from torch_noiseinj._util.streams import Stream, numpy_stream
 from torch_noiseinj.augment import Augmentation, check_augmentation
 from torch_noiseinj.errors import NumericalError, NumericalWarning
+from torch_noiseinj.fit.averaging.held_out import HeldOutInputs
 from torch_noiseinj.fit.closed_form.path import has_closed_form
 from torch_noiseinj.fit.closed_form.sums import TooRoughError, can_be_rough
 from torch_noiseinj.fit.memory import check_width_fits, selection_bytes
@@ -110,13 +111,13 @@ def _predictor_with_fallback(scheme: _Scheme, design: Design, rough: bool) -> Pr
     """Return the scheme's predictor. If ``rough``, it uses float32 until a ridge is too small, and then float64."""
     current = scheme.predictor(design, rough)
 
-    def predict(ridges: Sequence[float], x: Tensor | None = None) -> Tensor:
+    def predict(ridges: Sequence[float], x: Tensor | None = None, test_copies: float = 0) -> Tensor:
         nonlocal current
         try:
-            return current(ridges, x)
+            return current(ridges, x, test_copies)
         except TooRoughError:
             current = scheme.predictor(design, False)
-            return current(ridges, x)
+            return current(ridges, x, test_copies)
 
     return predict
 
@@ -239,12 +240,12 @@ def select(
     copies: float,
     validation: Validation,
     loss: Loss = SQUARED,
-    inputs: Sequence[Tensor | None] = (None,),
+    inputs: Sequence[HeldOutInputs] = (HeldOutInputs(),),
     plain_predictors: dict[str, Predictor] | None = None,
 ) -> list[Selection]:
     """Choose the augmentation and the ridge with the best held-out score, once for each of the ``inputs``.
 
-    Held-out samples are predicted from those inputs, which may be corrupted; ``None`` stands for the clean ones.
+    Held-out samples are predicted from those inputs, which may be corrupted, and may be averaged over copies.
     ``plain_predictors`` is a cache: calls that differ only in their candidates can pass the same dict, and then fit
     plain ridge only once.
 
@@ -271,9 +272,9 @@ def select(
             if all(board.is_settled for board in boards):
                 break
             predict = predictor(scheme, candidate)
-            for board, x in zip(boards, inputs, strict=True):
+            for board, (x, test_copies) in zip(boards, inputs, strict=True):
                 if not board.is_settled:
-                    board.enter(functools.partial(predict, x=x))
+                    board.enter(functools.partial(predict, x=x, test_copies=test_copies))
             del predict  # it may hold all copies, which must be freed before the next candidate makes its own
         return [board.result() for board in boards]
 
