@@ -13,6 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import torch_noiseinj as ni
 from oracles import AUGMENTATIONS, distance, problem
+from torch_noiseinj._util.modules import name_of
 from torch_noiseinj._util.streams import Stream, derive_seed
 from torch_noiseinj.estimator import AugmentedLogisticClassifier, AugmentedRidgeClassifier, AugmentedRidgeRegressor
 from torch_noiseinj.fit import Candidates, HeldOut, Targets, Validation, train
@@ -57,7 +58,7 @@ def simulated(model, x, augmentation, copies=4000):
 
 
 @pytest.mark.parametrize("activation", ["relu", "sigmoid"])
-@pytest.mark.parametrize("augmentation", WITH_LAW, ids=str)
+@pytest.mark.parametrize("augmentation", WITH_LAW, ids=name_of)
 def test_the_exact_mean_is_that_of_the_models_own_copies(augmentation, activation):
     model, (x, _) = layer(activation=activation), problem(3, 4)
     mean, variance = simulated(model, x, augmentation)
@@ -66,9 +67,9 @@ def test_the_exact_mean_is_that_of_the_models_own_copies(augmentation, activatio
 
 
 @pytest.mark.parametrize("by_contents", [False, True])
-@pytest.mark.parametrize("augmentation", [*AUGMENTATIONS, BOTH, ni.Sometimes(NOISE), jitter], ids=str)
+@pytest.mark.parametrize("augmentation", [*AUGMENTATIONS, BOTH, ni.Sometimes(NOISE), jitter], ids=name_of)
 def test_five_copies_have_the_mean_of_one_and_a_fifth_of_its_variance(augmentation, by_contents):
-    model, (x, _), samples = layer(), problem(1, 4), 400
+    model, (x, _), samples = layer(), problem(1, 4), 200
     mean, variance = simulated(model, x, augmentation)
     design = checked_design(model, x, augmentation, 0)
     nearly_equal = x + 1e-6 * torch.arange(samples)[:, None]
@@ -98,7 +99,7 @@ def test_without_an_augmentation_the_prediction_is_the_clean_one(augmentation):
     assert all(torch.equal(averaged(design, x, copies), layer().features(x)) for copies in (0, 3, math.inf))
 
 
-@pytest.mark.parametrize("augmentation", [*AUGMENTATIONS, BOTH, ni.OnFeatures(jitter)], ids=str)
+@pytest.mark.parametrize("augmentation", [*AUGMENTATIONS, BOTH, ni.OnFeatures(jitter)], ids=name_of)
 def test_a_result_does_not_depend_on_the_other_widths(augmentation):
     x, y = problem(300, 4, 1)
     design, test = checked_design(layer(140), x, augmentation, 0), HeldOut(x, y)

@@ -127,7 +127,7 @@ class SavedAveraging(Model):
         return Averaging(augmentation, self.test_copies, self.seed, form)
 
     def with_augmentation(self, given: Any, features: FeatureMap) -> Self:
-        """Return these settings with the user's augmentation, after checking that it makes the same copies as before."""
+        """Return these settings with the user's augmentation, after checking that its copies are as before."""
         if (record := self.users_own) is None:
             raise ValueError("this model includes its augmentation, which is a built-in method, and takes no other")
         attached = self.model_copy(update={"own_augmentation": record.built(given)})

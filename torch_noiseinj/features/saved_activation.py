@@ -52,7 +52,7 @@ def restored_activation(stored: Any) -> Activation:
 
 
 def checked_activation(given: Any, saved: Activation, matrix: Tensor) -> Activation:
-    """Return the activation ``given`` as a function or a name, after checking that it has the ``saved`` one's values."""
+    """Return the activation ``given`` as a function or a name, if it has the values of the ``saved`` one."""
     if is_built_in(saved):
         raise ValueError(f"this model includes its activation, {saved.name}, and takes no other")
     is_dotted = isinstance(given, str) and "." in given

@@ -2,8 +2,8 @@
 
 ``rows/`` makes the features of the copies, ``closed_form/`` and ``iterative/`` minimise a loss on them, and
 ``selection/`` chooses the augmentation and the ridge. ``training`` joins those steps. ``averaging/`` predicts from
-copies of a test input. ``ridge``, ``logistic`` and ``sgd`` hold the public functions. A new solver subclasses ``Solver``
-in a file of its own, which is imported here.
+copies of a test input. ``ridge``, ``logistic`` and ``sgd`` hold the public functions. A new solver subclasses
+``Solver`` in a file of its own, which is imported here.
 """
 
 from torch_noiseinj.fit.averaging.exact import check_can_average

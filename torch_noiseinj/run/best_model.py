@@ -65,7 +65,7 @@ def _as_built_in(point: Point, level: float, procedure: Procedure, augmentation:
 def _averaging(
     point: Point, level: float, procedure: Procedure, design: Design, user_code: UserCode | None
 ) -> SavedAveraging | None:
-    """Return how the model of a point averages over copies under the design's augmentation, or ``None`` if it does not."""
+    """Return how a point's model averages over copies under the design's augmentation, if it does."""
     if not point.test_copies or design.augmentation is None:
         return None
     seed, inputs = derive_seed(design.seed, Stream.TEST_COPIES), design.x.shape[1]

@@ -22,7 +22,7 @@ from torch_noiseinj.fit.rows.draws import fresh_copies
 from torch_noiseinj.samples.batches import Form, text_length, text_rows
 from torch_noiseinj.samples.sparse import take, with_values
 
-# A sample's copies are made this many at a time. It decides which random numbers they get, so saved models depend on it.
+# A sample's copies are made this many at a time. It decides their random numbers, so saved models depend on it.
 _COPIES_AT_ONCE = 128
 
 
