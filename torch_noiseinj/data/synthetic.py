@@ -34,6 +34,8 @@ def built_in_teacher(name: str) -> Teacher:
 
 def with_label_noise(teacher: Teacher, flip_prob: float, noise_std: float) -> Teacher:
     """Return the teacher with that noise on its labels. If the noise does not suit it, the error names the key."""
+    if (flip_prob, noise_std) == (teacher.flip_prob, teacher.noise_std):
+        return teacher
     try:
         return dataclasses.replace(teacher, flip_prob=flip_prob, noise_std=noise_std)
     except ValueError as error:

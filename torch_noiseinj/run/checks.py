@@ -9,7 +9,7 @@ from torch_noiseinj.augment.base import check_keeps_zeros
 from torch_noiseinj.config.points import MODEL_KEYS, Point
 from torch_noiseinj.data import Source
 from torch_noiseinj.features import FEATURE_MAPS, Frozen, check_preactivations
-from torch_noiseinj.fit import FOLDS, check_has_limit, check_independent
+from torch_noiseinj.fit import FOLDS, check_can_average, check_has_limit, check_independent
 from torch_noiseinj.losses import LOSSES, SQUARED
 from torch_noiseinj.run.memory import check_size
 from torch_noiseinj.run.procedure import Procedure
@@ -70,10 +70,11 @@ def _check_augmentation(source: Source, procedure: Procedure, point: Point, augm
             check_keeps_zeros(augmentation, has_limit=False)
         except ValueError as error:
             raise ValueError(f"{error}: 'methods=[none,input_dropout]'") from None
+    is_linear = "identity" in (point.features, point.activation)
+    check_can_average(features, augmentation, point.test_copies, is_linear, source.is_sparse)
     # SGD draws new copies at each step, so it needs no formula for infinitely many; but cross-validation does.
     needs_formula = procedure.validates(point) or not procedure.solver.draws_copies
     if point.copies == math.inf and point.formulation == "augmented" and needs_formula:
-        is_linear = "identity" in (point.features, point.activation)
         if loss is not SQUARED:
             check_independent(loss, augmentation, is_linear, source.outputs)
         check_has_limit(features, augmentation, is_linear)

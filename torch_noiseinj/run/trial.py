@@ -164,7 +164,7 @@ class Trials:
 
     def baselines(self, seed: int) -> dict[str, dict[str, float]]:
         """Fit the reference models of a trial, once for each training part, and return their scores by condition."""
-        scores = {}
+        scores: dict[str, dict[str, float]] = {}
         for points in group_by(self.with_baselines.values(), lambda p: (p.label_noise, p.train_samples)).values():
             scores |= self._baselines_on_one_split(points, seed)
         return scores

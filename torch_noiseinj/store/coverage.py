@@ -3,8 +3,7 @@
 import functools
 
 from torch_noiseinj import theory
-from torch_noiseinj.augment import AUGMENTATIONS
-from torch_noiseinj.augment.base import why_no_law
+from torch_noiseinj.augment import AUGMENTATIONS, why_no_theory_for
 from torch_noiseinj.config.points import SWEPT_KEYS, Setup, default_value, key_of
 from torch_noiseinj.config.quantities import ERROR
 from torch_noiseinj.features import FEATURE_MAPS, Identity, is_layer
@@ -31,7 +30,7 @@ def why_no_theory(setup: Setup) -> str | None:
             variances, "identity" if model["features"] == Identity.name else "random"
         ):
             return reason
-    return None if setup.method == "none" else why_no_law(AUGMENTATIONS[setup.method])
+    return None if setup.method == "none" else why_no_theory_for(AUGMENTATIONS[setup.method])
 
 
 def theory_tunes(config: Config, setup: Setup) -> bool:
