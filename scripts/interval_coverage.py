@@ -16,7 +16,7 @@ from torch_noiseinj.samples.partitions import BLOCKS
 
 ROWS, INPUTS = 2000, 20
 RIDGES = 0.02, 0.5  # of the two models whose paired gain is measured
-TASKS = "classes", "values"
+TASKS = "classes", "values", "heavy tails"
 
 
 class Splitting(NamedTuple):
@@ -53,14 +53,14 @@ def simulate(task: str, splitting: Splitting, sets: int, trials: int) -> tuple[n
     results = []
     for _ in range(sets):
         x = rng.standard_normal((ROWS, INPUTS)) * np.geomspace(0.3, 3, INPUTS)
-        y = x.sum(1) / INPUTS**0.5 + 0.7 * rng.standard_normal(ROWS)
+        y = x.sum(1) / INPUTS**0.5 + (2 * rng.standard_t(5, ROWS) if task == "heavy tails" else 0.7 * rng.standard_normal(ROWS))
         y = np.sign(y) if task == "classes" else y
         orders = (rng.permutation(ROWS) for _ in range(trials))
         scores = np.stack([trial_scores(x[order], y[order], task, training_rows, test_rows) for order in orders], 1)
         results.append(
             [(*estimate(values, sharing), estimate(values, Sharing(sharing.overlap)).se) for values in scores]
         )
-    means, errors, uncapped = np.moveaxis(results, 2, 0)
+    means, errors, uncapped = np.moveaxis(np.array(results), 2, 0)
     return means, errors, uncapped
 
 

@@ -32,7 +32,8 @@ _MOST_UPRIGHT_NAMES = 5  # more are turned by 90 degrees
 # The interpolation peak must not flatten the rest of a chart.
 _LOGARITHMIC_PEAK = 8  # the y axis is logarithmic if the largest value is more than this many times the median
 _HEADROOM = 3  # the y axis ends at this many times the largest value, even if a finer curve goes higher
-# Nor must a large gain hide a small one that is clear. If it is this many times as large, the axis is linear only near 0.
+# Nor must a large gain hide a small one that is clear. If the axis spans this many times the small one,
+# it is linear only near 0.
 _LOGARITHMIC_GAINS = 25
 _LEAST_SHARE_OF_HEIGHT = 0.15  # that the curves keep, when the axis is stretched down to the best possible error
 _BOUND_LINE: dict[str, Any] = {"color": "black", "ls": (0, (6, 2, 1, 2))}  # for that error

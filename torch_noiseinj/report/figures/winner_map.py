@@ -63,7 +63,7 @@ def _name_regions(axes: Axes, x: Array, y: Array, winners: Winners, measured: li
             # A name is wider than high, so a step upwards counts for more than one sideways.
             room = ndimage.distance_transform_edt(np.pad(region & is_free, 1), sampling=(2.5, 1))[1:-1, 1:-1]
             line, column = np.unravel_index(room.argmax(), room.shape)
-            axes.text(x[column], y[line], literal(name), ha="center", va="center", weight="bold")
+            axes.text(float(x[column]), float(y[line]), literal(name), ha="center", va="center", weight="bold")
 
 
 def _marker_options(method: str, is_clear: bool, style: Style) -> dict[str, Any]:
