@@ -26,7 +26,14 @@ class Splitting(NamedTuple):
     train_samples: int | None = None
 
 
-SPLITTINGS = Splitting(0.25), Splitting(0.5), Splitting(0.92), Splitting(0.98), Splitting(0.25, 60)
+SPLITTINGS = (
+    Splitting(0.25),
+    Splitting(0.5),
+    Splitting(0.92),
+    Splitting(0.98),
+    Splitting(0.25, 60),
+    Splitting(0.25, 450),
+)
 HEADER = "target", "test fraction", "training rows", "of", "covers", "standard error / true one", "the same, uncapped"
 
 
@@ -53,7 +60,9 @@ def simulate(task: str, splitting: Splitting, sets: int, trials: int) -> tuple[n
     results = []
     for _ in range(sets):
         x = rng.standard_normal((ROWS, INPUTS)) * np.geomspace(0.3, 3, INPUTS)
-        y = x.sum(1) / INPUTS**0.5 + (2 * rng.standard_t(5, ROWS) if task == "heavy tails" else 0.7 * rng.standard_normal(ROWS))
+        y = x.sum(1) / INPUTS**0.5 + (
+            2 * rng.standard_t(5, ROWS) if task == "heavy tails" else 0.7 * rng.standard_normal(ROWS)
+        )
         y = np.sign(y) if task == "classes" else y
         orders = (rng.permutation(ROWS) for _ in range(trials))
         scores = np.stack([trial_scores(x[order], y[order], task, training_rows, test_rows) for order in orders], 1)

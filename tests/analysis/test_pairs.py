@@ -63,7 +63,7 @@ def test_the_verdict_says_how_noise_did_against_each_dropout():
     pair = result.tables["pairs"].set_index(["method", "rival"]).loc["noise", "dropout"]
     interval = f"{pair.gain:.4f} (95% interval {pair.gain_low:.4f} to {pair.gain_high:.4f})"
     assert f"noise beats dropout (at strength 0, which is plain ridge) by {interval}" in result.verdict
-    assert "input_dropout" in result.verdict.splitlines()[-1]
+    assert "input_dropout" in result.verdict.splitlines()[-2] and "ridge=tuned" in result.verdict.splitlines()[-1]
 
 
 def test_a_higher_score_is_a_gain_and_a_users_methods_meet_too():

@@ -59,23 +59,25 @@ def _data_set_variance(between_trials: float, by_test_rows: float, sharing: Shar
     The usual estimate is Nadeau and Bengio's, ``overlap`` times the variance between the trials. That understates it
     for stratified splits, which all have the data set's class shares though these are random too, so the test rows'
     variance is a floor. It overstates it many times for a small training part: the trials then differ mostly by their
-    training rows, which they hardly share. So it is capped by what the two parts can contribute at most:
+    training rows, which they hardly share. There it is capped by what the two parts can contribute at most:
 
     - The test rows of all trials are at most the whole data set, whose score varies ``test_share`` times as much as
       that of one test part.
-    - Of the variance that the training rows cause, the trials share no more than ``training_share``, and the rest
-      shows between the trials.
+    - What the test rows do not explain of the variance between the trials may come from the training rows. The trials
+      share at most ``training_share`` of those rows' effect, so only the rest of it shows between them.
 
     A row acts in both parts, so the cap adds their standard deviations rather than their variances.
     """
     overlap, test_share, training_share, _ = sharing
     usual = overlap * float(np.fmax(between_trials, by_test_rows / (1 + overlap)))
-    if max(test_share, training_share) >= 1:
+    if overlap <= training_share or max(test_share, training_share) >= 1:  # as for any test fraction up to 0.38
         return usual
-    if math.isnan(by_test_rows):  # at most, the test rows cause all the variance between the trials
-        by_test_rows = between_trials / (1 - test_share)
+    if math.isnan(by_test_rows):  # then either part may cause all the variance between the trials
+        by_test_rows, unexplained = between_trials / (1 - test_share), between_trials
+    else:
+        unexplained = max(between_trials - (1 - test_share) * by_test_rows, 0)
     from_test_rows = test_share * by_test_rows
-    from_training_rows = between_trials * training_share / (1 - training_share)
+    from_training_rows = unexplained * training_share / (1 - training_share)
     return min(usual, (math.sqrt(from_test_rows) + math.sqrt(from_training_rows)) ** 2)
 
 

@@ -10,9 +10,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+from matplotlib.transforms import ScaledTranslation
 
 from torch_noiseinj.analysis.curves import DENSITY, GAINS, NOISE_GAIN, Chart, Curve
-from torch_noiseinj.config.quantities import TRAIN_ERROR
+from torch_noiseinj.config.quantities import BIAS, TRAIN_ERROR, VARIANCE
 from torch_noiseinj.report.figures.plots import MOST_CHARTS, MOST_IN_LEGEND, ChartDrawer, Plot
 from torch_noiseinj.report.figures.style import Look, Style, finish_axes, literal, looks, wrapped
 from torch_noiseinj.report.labels import (
@@ -27,6 +28,7 @@ from torch_noiseinj.report.labels import (
 
 _FORMULATION_MARKERS = {"gaussian": "x", "limiting": "+"}
 _LETTERS_ALONG_AXIS = 60  # that the names of methods side by side share
+_INTERVAL_GAP, _INTERVALS_WIDTH = 4, 12  # points: between the intervals at one x, and at most for all of them
 _MOST_UPRIGHT_NAMES = 5  # more are turned by 90 degrees
 
 # The interpolation peak must not flatten the rest of a chart.
@@ -194,11 +196,22 @@ def _scale_y_axis(axes: Axes, chart: Chart) -> None:
         axes.set_ylim(0, 1.2 * values.max())
     elif chart.quantity in GAINS:
         _scale_gain_axis(axes, chart)
+    elif chart.quantity in (BIAS, VARIANCE) and values.size and values.max() <= _LOGARITHMIC_PEAK * np.median(values):
+        axes.set_ylim(min(0, axes.get_ylim()[0]), 1.05 * axes.get_ylim()[1])  # parts of a sum compare best from 0
     elif chart.quantity != TRAIN_ERROR and values.size and values.min() > 0:
         if values.max() > _LOGARITHMIC_PEAK * np.median(values):
             axes.set_yscale("log")
         if axes.get_ylim()[1] > _HEADROOM * values.max():
             axes.set_ylim(0.8 * values.min(), _HEADROOM * values.max())
+
+
+def _separate_intervals(axes: Axes) -> None:
+    """Move each curve's markers and bars a little sideways, so that those at the same x do not hide each other."""
+    count = len(axes.containers)
+    for index, container in enumerate(axes.containers):
+        inches = (index - (count - 1) / 2) * min(_INTERVAL_GAP, _INTERVALS_WIDTH / count) / 72
+        for artist in container.get_children():
+            artist.set_transform(axes.transData + ScaledTranslation(inches, 0, axes.figure.dpi_scale_trans))
 
 
 def _name_sides(axes: Axes, chart: Chart) -> None:
@@ -231,6 +244,8 @@ def _draw_chart(chart: Chart, axes: Axes, style: Style) -> list[Line2D]:
     _draw_best_possible(axes, chart, style)
     x_label = strength_label(chart.points) if chart.axis == "level" else axis_label(chart.axis)
     axes.set(xlabel=literal(x_label), ylabel=literal(quantity_label(chart)))
+    if chart.quantity in GAINS and has_x_axis:
+        _separate_intervals(axes)
     if chart.quantity == NOISE_GAIN:
         _name_sides(axes, chart)
     finish_axes(axes, chart_title(chart), style)

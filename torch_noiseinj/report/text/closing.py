@@ -63,7 +63,7 @@ def closing_text(findings: Findings, *, in_sweep: bool = False) -> str:
         joined(dict.fromkeys(map(approximation_note, rows)), " "),
         *([] if in_sweep else curve_paragraphs(findings.curves)),
         *(map(ranking_text, rankings) if prints_rankings else [verdict_lines(contested)]),
-        duels_text(findings.duels),
+        duels_text(findings.duels, with_caveat=not rankings),  # a ranking has its own
         bias_variance_text(findings),
         *map(baseline_text, findings.baselines.values()),
         scores_without_repeats(findings),

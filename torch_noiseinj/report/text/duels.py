@@ -11,6 +11,13 @@ from torch_noiseinj.report.text.formatting import gain_text, number
 
 _MOST_SENTENCES = 9  # for one kind of dropout; more comparisons are counted instead
 _MOST_PLACES = 3  # that such a count names
+_NEGLIGIBLE_SHARE = 1e-6  # of the score. A smaller predicted gain comes from the tolerance of the tuning
+_FIXED_RIDGE = "The ridge was fixed, so a method may lead only because it also acts as a ridge: try ridge=tuned."
+
+
+def _predicted(pair: Pair) -> float:
+    """Return a pair's predicted gain, which is exactly 0 if the theory takes both methods for equally good."""
+    return 0.0 if abs(pair.predicted_gain) < _NEGLIGIBLE_SHARE * abs(pair.row.score) else pair.predicted_gain
 
 
 def _name(row: Row, duel: Duel) -> str:
@@ -23,7 +30,7 @@ def _name(row: Row, duel: Duel) -> str:
 
 def _prediction_text(pair: Pair) -> str:
     """Return the clause that gives a pair's predicted gain; empty if it has none."""
-    predicted = number(pair.predicted_gain, beside=pair.row.score)
+    predicted = number(_predicted(pair), beside=pair.row.score)
     return predicted and f"; the theory predicts {predicted}"
 
 
@@ -33,12 +40,14 @@ def _sentence(duel: Duel) -> str:
     if pair.gain is NO_GAIN:
         return f"{pair.row.point.method} and {pair.rival.point.method} are the same model here, plain ridge."
     is_measured = not math.isnan(pair.gain.mean)
-    lead = pair.gain.mean if is_measured else pair.predicted_gain
+    lead = pair.gain.mean if is_measured else _predicted(pair)
     if lead < 0:
         pair = pair.reversed()
     leader, other = _name(pair.row, duel), _name(pair.rival, duel)
     if math.isnan(lead):
         return f"no trial has compared {leader} with {other}."
+    if not is_measured and lead == 0:
+        return f"by theory alone, {leader} and {other} are equally good."
     if not is_measured:
         return f"by theory alone, {leader} is {number(abs(lead), beside=pair.row.score)} ahead of {other}."
     by_how_much = f"{gain_text(pair.gain, pair.row)}{_prediction_text(pair)}"
@@ -52,34 +61,34 @@ def _place(duel: Duel) -> str:
     return joined([title_of(duel.facet.terms), terms_label(duel.terms)], ", ")
 
 
-def _wins_text(method: str, wins: list[tuple[Duel, float]]) -> str:
+def _wins_text(wins: list[tuple[Duel, float]]) -> str:
     """Say how often a method won, by how much at most, and where. ``wins`` has each such duel with the lead."""
     if not wins:
-        return f"{method} in none"
+        return "in none"
     duel, largest = max(wins, key=lambda win: win[1])
-    lead = number(largest, beside=duel.pair.row.score)
-    if len(wins) <= _MOST_PLACES:
-        return f"{method} in {len(wins)}, by up to {lead} ({'; '.join(_place(duel) for duel, _ in wins)})"
-    return f"{method} in {len(wins)}, by up to {lead} (most at {_place(duel)})"
+    where = "; ".join(_place(duel) for duel, _ in wins) if len(wins) <= _MOST_PLACES else f"most at {_place(duel)}"
+    return f"in {len(wins)}, by up to {number(largest, beside=duel.pair.row.score)} ({where})"
 
 
 def _count_sentence(duels: list[Duel]) -> str:
     """Say in how many of its duels with one kind of dropout noise is better, and in how many that dropout is."""
     noise, dropout = duels[0].pair.row.point.method, duels[0].pair.rival.point.method
     if any(duel.pair.row.trials for duel in duels):
-        outcome = "the clearly better one is"
+        beats = "clearly beats"
         leads = [(duel, duel.pair.gain.mean) for duel in duels if duel.pair.gain.low > 0 or duel.pair.gain.high < 0]
     else:
-        outcome = "the better one by theory alone is"
-        leads = [(duel, duel.pair.predicted_gain) for duel in duels if abs(duel.pair.predicted_gain) > 0]
-    noise_wins = _wins_text(noise, [(duel, lead) for duel, lead in leads if lead > 0])
-    dropout_wins = _wins_text(dropout, [(duel, -lead) for duel, lead in leads if lead < 0])
-    undecided = f"; neither in {len(duels) - len(leads)}" if len(leads) < len(duels) else ""
-    return f"Of {len(duels)} comparisons of {noise} with {dropout}, {outcome} {noise_wins}; {dropout_wins}{undecided}."
+        beats = "is predicted to beat"
+        leads = [(duel, _predicted(duel.pair)) for duel in duels if abs(_predicted(duel.pair)) > 0]
+    wins = _wins_text([(duel, lead) for duel, lead in leads if lead > 0])
+    losses = _wins_text([(duel, -lead) for duel, lead in leads if lead < 0])
+    return f"of {len(duels)} comparisons, {noise} {beats} {dropout} {wins}, and {dropout} {beats} {noise} {losses}."
 
 
-def duels_text(duels: list[Duel]) -> str:
-    """Say how noise did against each kind of dropout. The text is empty if the run does not have both."""
+def duels_text(duels: list[Duel], *, with_caveat: bool) -> str:
+    """Say how noise did against each kind of dropout. The text is empty if the run does not have both.
+
+    ``with_caveat`` adds a warning if the run has only one, fixed ridge.
+    """
     if not duels:
         return ""
     lines = []
@@ -88,6 +97,9 @@ def duels_text(duels: list[Duel]) -> str:
             lines.append(_count_sentence(group))
         else:
             lines += [joined([_place(duel), _sentence(duel)], ": ") for duel in group]
+    ridges = {duel.pair.row.point.as_asked().ridge for duel in duels}
+    if with_caveat and len(ridges) == 1 and None not in ridges:
+        lines.append(_FIXED_RIDGE)
     strengths = ", each at its best strength" if any(duel.is_best_of_several for duel in duels) else ""
     return "\n  ".join(
         [f"Noise against dropout, paired on the same data{strengths} (pairs.csv has all pairs):", *lines]
