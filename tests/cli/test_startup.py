@@ -13,9 +13,9 @@ from omegaconf import OmegaConf
 import torch_noiseinj as ni
 from runs import TINY, noiseinj
 from torch_noiseinj.cli import overrides
-from torch_noiseinj.config import declared
-from torch_noiseinj.config.declared import known_keys
+from torch_noiseinj.config import mistyped
 from torch_noiseinj.config.files import CONF, augmentation_defaults
+from torch_noiseinj.config.mistyped import known_keys
 from torch_noiseinj.store import folder as store
 from torch_noiseinj.store import locking
 
@@ -27,11 +27,11 @@ def test_help_and_a_mistyped_key_need_no_torch(argument, expected):
     program = "import atexit, sys; from torch_noiseinj.cli import main; atexit.register(print, sys.modules); main()"
     done = subprocess.run([sys.executable, "-c", program, argument], capture_output=True, text=True)
     assert expected in done.stdout + done.stderr
-    assert "'hydra':" in done.stdout and "'torch':" not in done.stdout
+    assert "'hydra':" in done.stdout and "'torch':" not in done.stdout and "'pydantic':" not in done.stdout
 
 
 def test_the_files_name_every_key():
-    declared.refuse_mistyped_keys(
+    mistyped.refuse_mistyped_keys(
         [f"{key}=1" for key in known_keys() if key != "fingerprints"]
         + ["added.level=1", "added={level:1}", "hydra/launcher=local"]
     )

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from torch_noiseinj.config.declared import known_keys
+from torch_noiseinj.config.mistyped import known_keys
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]

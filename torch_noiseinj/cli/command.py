@@ -16,11 +16,11 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from torch_noiseinj._util.printing import drop_unread_output, forgiving_output
-from torch_noiseinj.cli import overrides, subcommands
+from torch_noiseinj.cli import subcommands
 from torch_noiseinj.cli.dead_jobs import launcher_watch
-from torch_noiseinj.cli.launches import FAILURE, SWEEP, Launches
-from torch_noiseinj.config.declared import refuse_mistyped_keys, unknown_key
+from torch_noiseinj.cli.launches import FAILURE, MULTIRUN_FLAGS, SWEEP, Launches
 from torch_noiseinj.config.files import CONF
+from torch_noiseinj.config.mistyped import refuse_mistyped_keys, unknown_key
 from torch_noiseinj.errors import NumericalError, TooLargeForMemoryError
 
 _JOB_MODULE = "torch_noiseinj.cli.job"
@@ -58,12 +58,14 @@ def _hydra(arguments: list[str]) -> None:
 
     If a job fails, the finished ones are still merged, and the error lists all jobs that failed.
     """
-    asks_for_help = arguments in (["--help"], ["-h"])
-    arguments, fixed = overrides.prepare(arguments)
     flags = {argument for argument in arguments if argument.startswith("-")}
-    if flags.issubset(overrides.MULTIRUN_FLAGS):  # any other flag may bring files of the user's, with further keys
+    if flags.issubset(MULTIRUN_FLAGS):  # any other flag may bring files of the user's, with further keys
         refuse_mistyped_keys(arguments)
-    if not asks_for_help:
+    fixed: set[str] = set()
+    if arguments not in (["--help"], ["-h"]):
+        from torch_noiseinj.cli import overrides  # it loads the keys' declarations, which takes a moment
+
+        arguments, fixed = overrides.prepare(arguments)
         _import_job_module()
         from torch_noiseinj.cli.composition import register_configs
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
-from torch_noiseinj.cli.overrides import is_multirun
+from torch_noiseinj.cli.launches import is_multirun
 
 
 def _has_result(job: Any) -> bool:

@@ -5,6 +5,7 @@ called notes, below the launcher's folder, which all jobs share.
 """
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,6 +15,12 @@ from omegaconf import DictConfig
 # The kinds of notes, which are also the names of their files.
 SWEEP = ".noiseinj_sweep"  # holds the folder of the sweep that the job wrote to
 FAILURE = ".noiseinj_failure"  # holds the job's name and its error
+MULTIRUN_FLAGS = ("-m", "--multirun")
+
+
+def is_multirun(arguments: Collection[str]) -> bool:
+    """Return whether the command line ``arguments`` ask Hydra for a multirun."""
+    return not {*MULTIRUN_FLAGS, "hydra.mode=MULTIRUN"}.isdisjoint(arguments)
 
 
 def leave_note(job_folder: Path, kind: str, text: str) -> None:

@@ -11,10 +11,10 @@ from hydra.core.override_parser.types import Glob, Override
 from hydra.errors import OverrideParseException
 
 from torch_noiseinj._util.hashing import short_hash
+from torch_noiseinj.cli.launches import is_multirun
 from torch_noiseinj.config.declared import keys_where, keys_with
 from torch_noiseinj.config.key import Effect
 
-MULTIRUN_FLAGS = ("-m", "--multirun")
 JOBLIB_LAUNCHERS = ("parallel", "joblib")
 # Hydra's flags after which the next argument is the flag's value, and no override.
 _FLAGS_WITH_VALUES = {"--cfg", "-c", "--package", "-p", "--info", "-i", "--config-name", "-cn", "--config-path", "-cp"}
@@ -30,11 +30,6 @@ _UNNAMED_KEYS = keys_where(lambda key: key.text == "path") | keys_with(Effect.SC
 _LONGEST_FOLDER_NAME = 120  # characters, before a hash is appended
 _ADD_CALLBACK = "++hydra.callbacks.noiseinj._target_=torch_noiseinj.cli.launches.Launches"
 _LAUNCH_TIME = "${now:%Y-%m-%d_%H-%M-%S_%f}"  # which Hydra resolves
-
-
-def is_multirun(arguments: Collection[str]) -> bool:
-    """Return whether the command line ``arguments`` ask Hydra for a multirun."""
-    return not {*MULTIRUN_FLAGS, "hydra.mode=MULTIRUN"}.isdisjoint(arguments)
 
 
 def _key_of(override: str) -> str:

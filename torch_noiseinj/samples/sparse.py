@@ -45,7 +45,7 @@ def take(x: Tensor, rows: Tensor | np.ndarray | slice) -> Tensor:
     """Return ``x[rows]``, for a dense tensor or a sparse one."""
     if not x.is_sparse:
         return x[rows]
-    rows = torch.arange(len(x), device=x.device)[rows]
+    rows = torch.arange(len(x), device=x.device)[rows].contiguous()  # as searchsorted wants
     old_rows, columns = x.indices()
     # The entries of each row form one stretch, both in x and in the result.
     old_starts = torch.searchsorted(old_rows, rows)

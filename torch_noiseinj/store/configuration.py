@@ -14,9 +14,10 @@ from torch_noiseinj._util.checks import check_choice, check_number
 from torch_noiseinj._util.schema import Model, Tree, flatten, merged
 from torch_noiseinj.augment import AUGMENTATIONS, Augmentation
 from torch_noiseinj.config.data import SourceOptions
-from torch_noiseinj.config.declared import KEYS, is_under, keys_where, unknown_key
+from torch_noiseinj.config.declared import KEYS, is_under, keys_where
 from torch_noiseinj.config.files import default_keys, default_of, defaults
 from torch_noiseinj.config.key import Swept
+from torch_noiseinj.config.mistyped import unknown_key
 from torch_noiseinj.config.points import SWEPT_KEYS, key_of
 from torch_noiseinj.config.run import Diagnostics, Layout, Reporting, Schedule
 from torch_noiseinj.config.training import Training, Tuning
