@@ -7,19 +7,31 @@ from typing import Any
 from torch import Tensor
 
 from torch_noiseinj.augment import check_augmentation
-from torch_noiseinj.config.points import Point
+from torch_noiseinj.config.points import SWEPT_KEYS, Point, default_value
 from torch_noiseinj.config.quantities import ERROR
 from torch_noiseinj.data import Split
 from torch_noiseinj.diagnostics import equivalence
 from torch_noiseinj.diagnostics.learning_curves import learning_curves
 from torch_noiseinj.diagnostics.sgd_curves import sgd_curves
 from torch_noiseinj.diagnostics.trace import Trace
+from torch_noiseinj.features import feature_settings
 from torch_noiseinj.fit import Design, Fit, HeldOut, SGDSolver, Solver
 from torch_noiseinj.losses import SQUARED
 from torch_noiseinj.metrics import METRICS, Task
 from torch_noiseinj.run.procedure import width_of
 
 EQUIVALENCE_SAMPLES = 20_000  # fresh inputs on which the density of a model's outputs is measured
+
+
+def has_curves(point: Point) -> bool:
+    """Whether the curves of learning and of SGD can be made for a point.
+
+    They are for the squared loss and clean predictions, and make fits of their own. So they cannot follow a key that
+    changes the training in a way that the theory does not know, other than through the feature map.
+    """
+    unknown = [name for name, key in SWEPT_KEYS.items() if not (key.theory_applies or name in feature_settings())]
+    is_usual = all(getattr(point, name) == default_value(name) for name in unknown)
+    return is_usual and point.loss == SQUARED.name and not point.test_copies
 
 
 @dataclass(frozen=True)
@@ -36,9 +48,7 @@ class Tracer:
 
     def fields(self, point: Point, fit: Fit, training_rows: slice, test: HeldOut) -> dict[str, Any]:
         """Return a measurement's ``traces`` and ``distance`` for a fitted point, or nothing if none are wanted."""
-        solver = self.solver  # SGD's curves are predicted only for the squared loss, and without averaging at test time
-        has_descent = point.loss == SQUARED.name and not point.test_copies
-        descent = solver.options if isinstance(solver, SGDSolver) and has_descent else None
+        descent = self.solver.options if isinstance(self.solver, SGDSolver) and has_curves(point) else None
         if descent is None and point not in self.with_learning_curves and not self.checks_equivalence:
             return {}
         design = replace(self.design, x=self.design.x[training_rows], augmentation=check_augmentation(fit.augmentation))

@@ -23,9 +23,9 @@ from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.features import FEATURE_MAPS
 from torch_noiseinj.fit import Design, Fit, HeldOut, SGDSolver, is_approximate
 from torch_noiseinj.losses import LOSSES, SQUARED
+from torch_noiseinj.run import traces
 from torch_noiseinj.run.procedure import Procedure
 from torch_noiseinj.run.scorer import Scorer, defined
-from torch_noiseinj.run.traces import Tracer
 from torch_noiseinj.samples.sparse import take
 from torch_noiseinj.store.records import APPROXIMATE, Candidate, Measurement
 
@@ -108,11 +108,7 @@ class Trials:
         sizes = sorted(Size(point.input_dim, point.samples, point.samples_per_dim) for point in points)
         largest = {size.inputs: size for size in sizes}
         has_curves = diagnostics.learning_curves and "learning_curves" in source.keys and not source.is_wide
-        last_of_method = {
-            (point.method, point.condition): point
-            for point in points
-            if point.loss == SQUARED.name and not point.test_copies
-        }
+        last_of_method = {(point.method, point.condition): point for point in points if traces.has_curves(point)}
         with_curves = frozenset(last_of_method.values() if has_curves else ())
         has_baselines = diagnostics.baselines and "baselines" in source.keys
         baselines = {point.condition: point for point in points if has_baselines}
@@ -223,7 +219,9 @@ class Trials:
         # SGD's curves are computed in float64, and their last value must equal the final score.
         for_scoring = design.in_float64() if isinstance(self.procedure.solver, SGDSolver) else design
         scorer = Scorer(split, self.source.task)
-        tracer = Tracer(design, split, self.source.task, self.procedure.solver, self.with_curves, self.equivalence)
+        tracer = traces.Tracer(
+            design, split, self.source.task, self.procedure.solver, self.with_curves, self.equivalence
+        )
         clean = _test_outputs(for_scoring, HeldOut(split.x_test, split.y_test), fits)
 
         def scores_of(point: Point, outputs: Tensor) -> dict[str, float]:
