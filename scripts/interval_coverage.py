@@ -85,7 +85,9 @@ def main() -> None:
             covers = (np.abs(means - means.mean(0)) <= stats.t.ppf(0.975, options.trials - 1) * errors).mean(0)
             rows = splitting.train_samples or round((1 - splitting.test_fraction) * ROWS)
             for index, name in enumerate(("error", "gain")):
-                ratios = (f"{se[:, index].mean() / means[:, index].std():.1f}" for se in (errors, uncapped))
+                ratios = (
+                    f"{np.sqrt(np.mean(se[:, index] ** 2) / means[:, index].var()):.1f}" for se in (errors, uncapped)
+                )
                 cells = task, f"{splitting.test_fraction:g}", f"{rows:,}", name, f"{covers[index]:.1%}", *ratios
                 print(f"| {' | '.join(cells)} |", flush=True)
 

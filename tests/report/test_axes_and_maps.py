@@ -7,8 +7,12 @@ import pytest
 
 import torch_noiseinj as ni
 from runs import TINY, events, hparams, run, stored, table
+from torch_noiseinj.analysis.estimates import Estimate
+from torch_noiseinj.analysis.findings import analyse
 from torch_noiseinj.analysis.rows import make_rows
 from torch_noiseinj.analysis.winners import NO_WINNER, find_winners, measured_winners
+from torch_noiseinj.report.figures.charts import plot_of
+from torch_noiseinj.report.figures.style import STYLES
 from torch_noiseinj.report.tables.charts import winner_map_lines
 
 POINT = *TINY, "features_per_sample=1"
@@ -58,6 +62,11 @@ def test_the_bias_and_the_variance_are_reported_beside_their_predictions():
     assert "against plain ridge" in result.verdict and "variance" in result.verdict
 
 
+def test_a_single_point_has_its_bias_and_variance_too():
+    rows = run(*POINT, "methods=noise", "bias_variance=true")
+    assert table("out/bias_variance.csv").measured.tolist() == pytest.approx([rows.bias[0], rows.variance[0]])
+
+
 def test_the_best_possible_error_is_a_column_and_a_line(finished):
     finished(*TINY)
     result = ni.load_run("out")
@@ -75,12 +84,22 @@ def test_a_best_possible_error_far_below_the_curves_does_not_flatten_them():
     assert np.ptp(axes.get_ylim()) < 0.01 and "best possible: 0.175" in axes.texts[0].get_text()
 
 
+def test_a_small_clear_gain_stands_off_the_zero_line_beside_a_large_one(finished):
+    finished(*TINY)
+    chart = analyse(stored()).gain_charts[0]
+    chart.curves[0].measured = [Estimate(0.004, 0.002), Estimate(0.3, 0.02), Estimate(0.1, 0.02)]
+    (axes,) = plot_of([chart], "", "3").figure(STYLES["screen"]).axes
+    zero, gain = (axes.transScale + axes.transLimits).transform([(1, 0), (1, 0.004)])[:, 1]
+    assert gain - zero > 0.04
+
+
 def test_a_cell_without_a_prediction_has_no_winner():
     winners = find_winners(["none", "noise"], np.array([[[0.3, 0.3, math.nan]], [[0.3, 0.2, math.nan]]]))
     assert winners.winner.tolist() == [[0, 1, NO_WINNER]]
     np.testing.assert_allclose(winners.margin, [[0, 0.1, math.nan]])
 
 
+@pytest.mark.slow
 def test_the_map_marks_the_measured_winner_of_the_points_that_lie_on_it():
     tuned = "methods=[none,noise]", "noise.std=tuned", "ridge=tuned", "activation=[sign,relu]", "maps=2"
     rows = run(*POINT, *tuned, "teacher.flip_prob=[0,0.2]", "copies=[2,8]", "map_axes=[copies,teacher.flip_prob]")

@@ -104,12 +104,12 @@ class CurveValue(NamedTuple):
 
 
 def curve_values(charts: list[Chart]) -> list[CurveValue]:
-    """Return every value of every curve in the charts. Each curve must have its places on the x axis."""
+    """Return every value of every curve in the charts. One without a place on the x axis has NaN for x."""
     return [
         CurveValue(chart, curve, x, measured, predicted)
         for chart in charts
         for curve in chart.curves
-        for x, measured, predicted in zip(curve.x or (), curve.measured, curve.predicted, strict=True)
+        for x, measured, predicted in zip(curve.x or [math.nan], curve.measured, curve.predicted, strict=True)
     ]
 
 

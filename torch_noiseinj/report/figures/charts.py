@@ -225,10 +225,15 @@ def _name_sides(axes: Axes, chart: Chart) -> None:
     axes.text(0.99, 0.01, "↓ dropout is better", va="bottom", **options)
 
 
-def _draw_chart(chart: Chart, axes: Axes, style: Style) -> list[Line2D]:
-    """Draw a chart into the axes, and return the entries of its legend. A chart without an x axis needs none."""
+def _draw_chart(chart: Chart, peers: list[Curve], axes: Axes, style: Style) -> list[Line2D]:
+    """Draw a chart into the axes, and return the entries of its legend. A chart without an x axis needs none.
+
+    ``peers`` are curves of other charts. A curve looks like a peer of the same setting, and unlike the other peers.
+    """
     has_x_axis, entries = bool(chart.x), []
-    for index, (curve, look) in enumerate(zip(chart.curves, looks(chart.curves, style), strict=True)):
+    for index, (curve, look) in enumerate(
+        zip(chart.curves, looks([*peers, *chart.curves], style)[len(peers) :], strict=True)
+    ):
         if chart.quantity in GAINS:  # a second prediction would crowd the intervals
             curve = replace(curve, limit=None)
         if curve.x is None and has_x_axis:
@@ -255,11 +260,14 @@ def _draw_chart(chart: Chart, axes: Axes, style: Style) -> list[Line2D]:
 def explain_symbols(charts: list[Chart], trials: str) -> str:
     """Say what the lines, markers and bands of the charts stand for. ``trials`` is their number, such as ``3 to 6``."""
     curves, sentences = [curve for chart in charts for curve in chart.curves], []
+    has_bands = trials != "0" and any(curve.x is None and chart.x for chart in charts for curve in chart.curves)
+    bands = ["Bands: the same, for what has no place on the axis."] if has_bands else []
     if charts[0].quantity in GAINS:
         if any(map(_is_predicted, curves)):
             sentences.append("Lines: predicted.")
         if trials != "0":
             sentences.append(f"Markers: on the test part, mean of {trials} trials with its paired 95% interval.")
+        sentences += bands
         if any(curve.validated for curve in curves):
             sentences.append("A tuned one stands at its mean strength. Lines and bands: by cross-validation.")
         return " ".join(sentences)
@@ -270,8 +278,7 @@ def explain_symbols(charts: list[Chart], trials: str) -> str:
     if trials != "0":
         traced_trials = max(curve.trials or 0 for curve in curves)
         sentences.append(f"Markers: mean of {traced_trials or trials} trials ± standard error.")
-        if any(any(curve.x is None for curve in chart.curves) and chart.x for chart in charts):
-            sentences.append("Bands: the same, for what has no place on the axis.")
+        sentences += bands
     if any(curve.closed_form is not None for curve in curves):
         sentences.append("Dotted: the closed form.")
     return " ".join(sentences)
@@ -284,5 +291,7 @@ def plot_of(charts: list[Chart], title: str, trials: str) -> Plot:
     is_paired, columns = len(set(quantities)) == 2 and quantities == quantities[:2] * (len(shown) // 2), None
     if is_paired and shown[0].axis == "samples":  # learning curves, of which each test condition has two pairs
         columns = 4 if len(shown) % 8 == 0 else 2
-    drawers: list[ChartDrawer] = [functools.partial(_draw_chart, chart) for chart in shown]
+    # The gains of one setting can be in several charts, which each lack other settings.
+    peers = [curve for chart in shown if chart.quantity in GAINS for curve in chart.curves]
+    drawers: list[ChartDrawer] = [functools.partial(_draw_chart, chart, peers) for chart in shown]
     return Plot(f"{title}\n{explain_symbols(charts, trials)}", drawers, is_paired, columns)

@@ -124,7 +124,7 @@ def winner_map(run: RunRecord, stored: WinnerMap, measured: list[MeasuredWinner]
         _set_up_axes(axes, stored)
         axes.set_title(title)
     if entries := _legend_entries(winners, measured, style):
-        figure.legend(handles=entries, loc="outside lower center", ncols=min(len(entries), 4), columnspacing=1.5)
+        figure.legend(handles=entries, loc="outside lower center", ncols=min(len(entries), 3), columnspacing=1.5)
     title = map_title(run, stored.point, {stored.x_axis, stored.y_axis}, "input_dim", stored.input_dim)
     add_title(figure, title, style)
     return figure
