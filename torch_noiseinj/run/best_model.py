@@ -56,8 +56,10 @@ def _as_built_in(point: Point, level: float, procedure: Procedure, augmentation:
     """
     if point.parameter is None:
         return BuiltIn(method=point.method, level=level, settings=procedure.method_settings(point))
-    is_one_method = type(augmentation) in AUGMENTATIONS.values() and not isinstance(augmentation, Chain)
-    if not is_one_method or augmentation.per_column or overridden(augmentation, type(augmentation), ["forward"]):
+    kind = type(augmentation)
+    is_built_in = kind in AUGMENTATIONS.values() and kind.__module__.startswith("torch_noiseinj.")
+    is_changed = overridden(augmentation, kind, ["forward", "draw", "perturb"])
+    if not is_built_in or is_changed or isinstance(augmentation, Chain) or augmentation.per_column:
         return None
     return BuiltIn(method=augmentation.method, level=augmentation.strength)
 

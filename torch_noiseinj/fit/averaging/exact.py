@@ -97,7 +97,7 @@ def exact_mean(design: Design, x: Tensor) -> Tensor:
     They are in float64, and sparse if ``x`` is. ``check_can_average`` must have accepted the augmentation.
     """
     assert design.augmentation is not None
-    design, x, parts = design.in_float64(), x.double(), _effective_parts(design.augmentation)
+    parts, design, x = _effective_parts(design.augmentation), design.in_float64(), x.double()
     # Noise and dropout on the inputs keep the inputs' mean, and so the mean of linear features.
     noises = [] if is_linear(design.features) else [part for part in parts if part.stage == "input"]
     features = _mean_under_input_noise(design, x, noises) if noises else design.clean(x)
