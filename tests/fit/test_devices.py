@@ -70,6 +70,16 @@ def test_the_estimator_fits_on_the_device(device, folds):
     assert estimator.score(x, y) > 0.5
 
 
+@pytest.mark.parametrize("folds", [None, 3])
+@pytest.mark.parametrize("test_copies", [4, math.inf])
+def test_averaged_predictions_are_cross_validated_on_the_device(device, test_copies, folds):
+    x, y = (tensor.numpy() for tensor in problem(100, 5))
+    both = ni.Chain(ni.GaussianNoise([0.1, 3]), ni.Dropout(0.1))
+    settings = {"copies": 2, "test_copies": test_copies, "folds": folds, "random_state": 0, "device": device}
+    estimator = AugmentedRidgeRegressor(30, method=both, **settings).fit(x, y)
+    assert estimator.level_ == 0.1 and estimator.score(x, y) > 0.5
+
+
 @pytest.mark.parametrize(
     "settings",
     [
