@@ -118,7 +118,9 @@ def test_a_method_of_a_later_release_is_refused():
 
 
 @pytest.mark.parametrize(
-    "make", [lambda: jitter, lambda: ni.Chain(ni.GaussianNoise([0.01, 0.5]), ni.Dropout(0.1))], ids=["function", "chain"]
+    "make",
+    [lambda: jitter, lambda: ni.Chain(ni.GaussianNoise([0.01, 0.5]), ni.Dropout(0.1))],
+    ids=["function", "chain"],
 )
 def test_a_users_augmentation_must_be_given_again(make):
     model = best({"mine": make()}, test_copies=3)
