@@ -143,7 +143,7 @@ def gauss_rule(values: Array, weights: Array, size: int) -> tuple[Array, Array]:
     tridiagonal matrix that Lanczos's method makes of diag(``values``), as in Golub and Welsch's algorithm.
     """
     values, positions = np.unique(values, return_inverse=True)
-    weights = np.bincount(positions, weights)
+    weights = np.bincount(positions, weights).astype(np.float64)
     if len(values) <= size:
         return values, weights
     lowest, width = values[0], values[-1] - values[0]

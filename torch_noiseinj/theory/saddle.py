@@ -54,9 +54,15 @@ class _System(NamedTuple):
 
     def subset(self, points: np.ndarray) -> "_System":
         """Return the system of the points that the mask ``points`` selects."""
-        s, gamma = (tuple(column[points] for column in matrix) for matrix in (self.s, self.gamma))
-        columns = self.r, self.features_per_sample, self.features_per_dim, self.ridge
-        return _System(s, gamma, self.geometry.subset(points), *(column[points] for column in columns))
+        return _System(
+            tuple(column[points] for column in self.s),
+            tuple(column[points] for column in self.gamma),
+            self.geometry.subset(points),
+            self.r[points],
+            self.features_per_sample[points],
+            self.features_per_dim[points],
+            self.ridge[points],
+        )
 
     def averages(self, u1: Array, u2: Array) -> Averages:
         """Return the averages that have g = u1·S + u2(1-r)·Γ + ridge as their divisor (equation 9)."""
@@ -102,7 +108,7 @@ def _fixed_point(system: _System) -> tuple[Array, Array]:
         )
         pending_points = pending_points[is_pending]
         solution[:, pending_points] = new_u1[is_pending], new_u2[is_pending]
-        system = system.subset(is_pending)
+        system = system if is_pending.all() else system.subset(is_pending)
     raise NumericalError(
         f"the equations that predict the error did not converge at {pending_points.size} of the points, the first of "
         f"which has features_per_sample={system.features_per_sample[0]:g} and ridge={system.ridge[0]:g}. "

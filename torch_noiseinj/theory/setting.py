@@ -168,14 +168,21 @@ class Setting:
         The moments, the ridge and the arrays of this setting broadcast against each other. Under the squared loss,
         a ridge of 0 stands for the limit of a vanishing ridge.
         """
-        arrays = np.broadcast_arrays(*mu, *self._test_moments, *(getattr(self, name) for name in ARRAY_FIELDS), ridge)
-        table = np.array(arrays, dtype=np.float64).reshape(len(arrays), -1)
+        arrays = *mu, *self._test_moments, *(getattr(self, name) for name in ARRAY_FIELDS), ridge
+        shape = np.broadcast(*arrays).shape
+        table = np.empty((len(arrays), *shape))
+        for row, array in enumerate(arrays):
+            table[row] = array
+        table = table.reshape(len(arrays), -1)
         if self.loss == "logistic" and (table[-1] < LEAST_RIDGE).any():
             raise ValueError(f"the theory for loss=logistic needs a ridge of {LEAST_RIDGE:g} or more")
         solve = self._errors_down_to_zero_ridge if self.loss == "squared" else self._evaluate
-        count = 1 if self.profiles is None else 1 + table.shape[1] // _POINTS_PER_BATCH
-        batches = [solve(batch[:-1], batch[-1]) for batch in np.array_split(table, count, 1)]
-        errors = Errors(*np.concatenate(batches, 1).reshape(len(Errors._fields), *arrays[0].shape))
+        if self.profiles is None:
+            columns: Any = solve(table[:-1], table[-1])
+        else:
+            batches = np.array_split(table, 1 + table.shape[1] // _POINTS_PER_BATCH, 1)
+            columns = np.concatenate([solve(batch[:-1], batch[-1]) for batch in batches], 1)
+        errors = Errors(*(column.reshape(shape) for column in columns))
         if not (np.all(errors.train >= 0) and np.all(errors.test >= 0)):
             raise NumericalError(
                 "rounding made the predicted error negative or NaN at this setting. Try a larger ridge"
