@@ -93,9 +93,9 @@ class _Held(NamedTuple):
     mu: ScaledMoments
 
 
-def _level_bound(make: Maker) -> float:
+def _level_bound(make: Any) -> float:
     """Return the number that the strengths must stay below. For a function that refuses 2, it is 1, as for a rate."""
-    if isinstance(make, type) and issubclass(make, Augmentation):
+    if issubclass(class_of(make), Augmentation):
         return make.level_bound
     try:
         make(2.0)
