@@ -39,6 +39,12 @@ def test_with_too_few_effective_inputs_there_is_no_prediction_and_the_trials_tun
         run(*TINY, "inputs.power=2", "trials=0", out="theory")
 
 
+def test_averaging_under_test_noise_is_measured_but_not_predicted():
+    rows = run(*TINY, "features_per_sample=1", "methods=[none,noise]", "test_std=[0,1]", "test_copies=2", "ridge=tuned")
+    assert rows.test_error.notna().all() and rows.test_error_theory.notna().tolist() == [True, True, True, False]
+    assert "test_copies together with test_std" in rows.note[3]
+
+
 def test_a_run_grows_by_the_new_keys_to_the_results_of_a_fresh_one():
     command = [*TINY, "features_per_sample=1", "methods=[none,noise_dropout]", "noise_dropout.std=0.5"]
     more = ["inputs.spread=[1,2]", "test_copies=[0,3]", "noise_dropout.rate=[0.2,0.5]", "bias_variance=true"]

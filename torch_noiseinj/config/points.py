@@ -214,7 +214,7 @@ METHOD_KEYS = {name: key for name, key in SWEPT_KEYS.items() if key.only_for_met
 AXIS_FIELDS = ("level", *(name for name, key in SWEPT_KEYS.items() if key.is_axis))
 # The fields that decide whether the theory covers a point.
 THEORY_KEYS = (
-    *("features", "loss", "input_dim", "spread", "power"),
+    *("features", "loss", "input_dim", "spread", "power", "test_copies", "test_std"),
     *(name for name, key in SWEPT_KEYS.items() if not key.theory_applies),
 )
 # The fields in which points differ whose methods are not compared with each other. Each combination has its own charts.

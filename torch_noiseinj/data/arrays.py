@@ -297,9 +297,12 @@ def _summary(inputs: ArrayInputs, samples: Samples, scaling: str) -> list[str]:
         on_length = f" Of {too_long:,}, only the first {LONGEST_TEXT:,} characters count." if too_long else ""
         return [f"{count:,} texts.{on_length}"]
     low, high = map(float, entries(inputs.rows).aminmax())
+    digits = next(
+        (count for count in range(3, 17) if f"{low:.{count}g}" != f"{high:.{count}g}"), 3
+    )  # to tell them apart
     noun = "samples" if reading.kind == "arrays" else "images"
     scaled = "" if scaling == "none" else ", to be standardised (data.scaling)"
-    lines = [f"{count:,} {noun} of shape {inputs.form.shape}, from {low:.3g} to {high:.3g}{scaled}."]
+    lines = [f"{count:,} {noun} of shape {inputs.form.shape}, from {low:.{digits}g} to {high:.{digits}g}{scaled}."]
     if reading.kind == "bytes":
         lines.append("Your own code gets them as bytes. The strength of noise is a share of their range: 0.1 is 25.5.")
     if reading.deep_range is not None:

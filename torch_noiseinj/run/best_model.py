@@ -55,7 +55,7 @@ def _as_built_in(point: Point, level: float, procedure: Procedure, augmentation:
     A user's object has such a name too if it is just one of the package's methods, as ``GaussianNoise(0.5)`` is.
     """
     if point.parameter is None:
-        return BuiltIn(method=point.method, level=level, settings=procedure.method_settings(point))
+        return BuiltIn(method=point.method, level=level, settings=point.method_settings)
     kind = type(augmentation)
     is_built_in = kind in AUGMENTATIONS.values() and kind.__module__.startswith("torch_noiseinj.")
     is_changed = overridden(augmentation, kind, ["forward", "draw", "perturb"])

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.augment import AUGMENTATIONS, Augmentation
-from torch_noiseinj.augment.base import check_keeps_zeros
+from torch_noiseinj.augment.base import SEVERAL, check_keeps_zeros
 from torch_noiseinj.config.points import MODEL_KEYS, Point
 from torch_noiseinj.data import Source
 from torch_noiseinj.features import FEATURE_MAPS, Frozen, check_preactivations
@@ -36,7 +36,7 @@ def _check_inputs(procedure: Procedure, point: Point) -> None:
         return
     if not issubclass(FEATURE_MAPS[point.features], Frozen):
         raise ValueError(f"text needs features=pretrained or features=network, not features={point.features}")
-    if point.test_std or (kind is not None and kind.stage == "input"):
+    if point.test_std or (kind is not None and kind.stage in ("input", SEVERAL)):
         raise ValueError(
             f"{'test_std' if point.test_std else point.method} perturbs numbers, but the inputs are text or IDs. "
             "Methods that act on the features are inverted_dropout and feature_noise"

@@ -19,7 +19,7 @@ from torch_noiseinj.theory.logistic import LEAST_RIDGE
 
 CURVE_POINTS = 300  # at which a predicted curve is evaluated
 SLOW_CURVE_POINTS = 30  # the same, where each needs a search or Gaussian moments of its own
-_QUICK_AXES = ("features_per_sample", "samples_per_dim", "copies", "test_copies", "ridge", "alignment")
+_QUICK_AXES = ("features_per_sample", "samples_per_dim", "copies", "ridge", "alignment")
 
 
 def _why_no_prediction(point: Point, theory: Theory) -> str | None:
@@ -71,7 +71,7 @@ def _at_points(run: RunRecord, theory: Theory) -> list[PointPrediction]:
     """Return the prediction for each point, in the paper's limit and at its own size, or why it has none."""
     by_point: dict[Point, PointPrediction] = {}
     reporting = run.config.reporting
-    groups = group_by(run.points, lambda p: (_why_no_prediction(p, theory), p.test_std > 0, kind_of_question(p)))
+    groups = group_by(run.points, lambda point: (_why_no_prediction(point, theory), kind_of_question(point)))
     for (reason, *_), group in groups.items():
         if reason:
             by_point |= dict.fromkeys(group, PointPrediction(note=f"no prediction, because {reason}"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -152,9 +152,6 @@ class Procedure:
     def level_of(self, point: Point, fit: Fit) -> float:
         """Return the strength that a point's fit was made with."""
         return self.levels(point)[0 if fit.selection is None else fit.selection.row]
-
-    def method_settings(self, point: Point) -> dict[str, Any]:
-        return point.method_settings
 
     def augmentation(self, point: Point, level: float) -> Augmentation | None:
         """Return a point's augmentation at a strength, or ``None`` if that leaves the samples as they are."""

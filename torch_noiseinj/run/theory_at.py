@@ -25,11 +25,8 @@ from torch_noiseinj.teacher import Teacher
 from torch_noiseinj.theory.prediction import DOUBT
 
 # The numeric fields of a point that the theory takes as arrays, and those of which it takes one value at a time.
-_ARRAY_FIELDS = (
-    *("samples_per_dim", "features_per_sample", "samples", "alignment"),
-    *("copies", "test_copies", "level", "ridge", "test_std"),
-)
-_SINGLE_FIELDS = ("input_dim", "spread", "power", "flip_prob", "noise_std", "dropout_rate")
+_ARRAY_FIELDS = ("samples_per_dim", "features_per_sample", "samples", "alignment", "copies", "level", "ridge")
+_SINGLE_FIELDS = ("input_dim", "spread", "power", "flip_prob", "noise_std", "dropout_rate", "test_copies", "test_std")
 LIMIT = {"samples": math.inf}  # the change that gives the paper's limit
 
 Changes = Mapping[str, Any]  # numbers or arrays, by the field of a point that they replace
@@ -78,7 +75,9 @@ class Theory:
 
     def arguments(self, point: Point, changes: Changes) -> dict[str, Any]:
         """Return the theory's keyword arguments for a point, with ``changes`` to those that can be arrays."""
-        arguments = {name: getattr(point, name) for name in ("loss", *_ARRAY_FIELDS)} | dict(changes)
+        arguments = {name: getattr(point, name) for name in ("loss", "test_copies", "test_std", *_ARRAY_FIELDS)} | dict(
+            changes
+        )
         arguments["teacher"] = with_label_noise(self.teacher, point.flip_prob, point.noise_std)
         arguments["variances"] = _variances(point)
         if point.features == Identity.name:

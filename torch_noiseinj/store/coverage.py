@@ -24,6 +24,8 @@ def why_no_theory(setup: Setup) -> str | None:
             return f"the theory does not cover a {key_of(name)} other than {default_value(name)}"
     if model["loss"] not in LOSSES:
         return f"the theory does not cover loss={model['loss']}"
+    if model["test_copies"] and model["test_std"] and setup.method != "none":
+        return "the theory does not cover test_copies together with test_std"
     if (model["spread"], model["power"]) != (1, 0):
         variances = theory.input_variances(model["input_dim"], model["spread"], model["power"])
         if reason := theory.why_no_prediction(
