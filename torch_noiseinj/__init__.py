@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from torch_noiseinj.data.saved_model import load_model
     from torch_noiseinj.diagnostics.equivalence import check_equivalence
     from torch_noiseinj.diagnostics.formulations import penalty_matrix, smoothed_activation
+    from torch_noiseinj.diagnostics.own_loop import predict_sgd
     from torch_noiseinj.errors import AssumptionWarning, NumericalError, NumericalWarning
     from torch_noiseinj.fit.logistic import fit_logistic
     from torch_noiseinj.fit.ridge import augmented_features, fit_ridge
@@ -62,6 +63,7 @@ __all__ = [
     "load_model",
     "load_run",
     "penalty_matrix",
+    "predict_sgd",
     "smoothed_activation",
     "theory",
 ]
@@ -83,6 +85,7 @@ _MODULES = {
     "load_model": "data.saved_model",
     "load_run": "run.result",
     "penalty_matrix": "diagnostics.formulations",
+    "predict_sgd": "diagnostics.own_loop",
     "smoothed_activation": "diagnostics.formulations",
 }
 
