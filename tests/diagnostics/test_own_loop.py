@@ -133,7 +133,8 @@ LOOPS = [
     (random_features, "classes", {"augmentation": ni.InvertedDropout(0.2), "copies": 2, "drop_last": True}, 1),
     (random_features, "values", {"replacement": True}, 1),
     (random_features, "values", {"augmentation": ni.InputDropout(0.3), "batch_size": 44}, 6),
-    (frozen_network, "values", {"augmentation": stretch, "intercept": True}, 6),
+    (random_features, "values", {"augmentation": stretch}, 6),
+    (frozen_network, "values", {"augmentation": ni.FeatureNoise(0.3), "intercept": True}, 1),
 ]
 
 
@@ -143,7 +144,7 @@ def test_the_curves_are_the_means_of_loops(make_model, labels, settings, seeds):
     settings = SETTINGS | settings
     curves = [ni.predict_sgd(model, x, y, test=test, seed=seed, **settings) for seed in range(seeds)]
     training, testing = measured_errors(model, x, y, test, 30, **settings)
-    # One of the 42 comparisons exceeds 3.5 standard errors by chance about once in 15 times.
+    # One of the 48 comparisons exceeds 3.5 standard errors by chance about once in 15 times.
     assert standard_errors_off([curve.train_error for curve in curves], training, [4, 12, 20]).max() < 3.5
     assert standard_errors_off([curve.test_error for curve in curves], testing, [4, 12, 20]).max() < 3.5
 

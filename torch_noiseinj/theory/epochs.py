@@ -91,7 +91,8 @@ class _UnseenSamples:
             shared_curvature = shared_curvature - self._copy_covariance.diagonal()
         length = min(len(batches.sizes), steps)
         self._responses = np.zeros(length)  # the share of a step's gradient that is in the excess 1, 2, ... steps later
-        in_w, in_b = iterate.carried(*np.zeros((2, len(shared_curvature))), 1.0)
+        zeros = np.zeros_like(shared_curvature)
+        in_w, in_b = iterate.carried(zeros, zeros, 1.0)
         for lag in range(length):
             self._responses[lag] = batches.covariance * shared_curvature @ in_w
             in_w, in_b = iterate.carried(in_w, in_b)
