@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         GaussianNoise,
         InputDropout,
         InvertedDropout,
+        NoiseDropout,
         OnFeatures,
         Shift,
         Sometimes,
@@ -47,6 +48,7 @@ __all__ = [
     "GaussianNoise",
     "InputDropout",
     "InvertedDropout",
+    "NoiseDropout",
     "NumericalError",
     "NumericalWarning",
     "OnFeatures",
@@ -71,7 +73,7 @@ __all__ = [
 # Each is imported when it is first used, so that the command can give its help without torch.
 _MODULES = {
     **dict.fromkeys(("Chain", "Dropout", "FeatureNoise", "Flip", "GaussianNoise", "InputDropout"), "augment"),
-    **dict.fromkeys(("InvertedDropout", "OnFeatures", "Shift", "Sometimes"), "augment"),
+    **dict.fromkeys(("InvertedDropout", "NoiseDropout", "OnFeatures", "Shift", "Sometimes"), "augment"),
     **dict.fromkeys(("AssumptionWarning", "NumericalError", "NumericalWarning"), "errors"),
     "FrozenFeatures": "probe",
     "RandomFeatures": "model",
