@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         GaussianNoise,
         InputDropout,
         InvertedDropout,
+        NoiseDropout,
         OnFeatures,
         Shift,
         Sometimes,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from torch_noiseinj.data.saved_model import load_model
     from torch_noiseinj.diagnostics.equivalence import check_equivalence
     from torch_noiseinj.diagnostics.formulations import penalty_matrix, smoothed_activation
+    from torch_noiseinj.diagnostics.own_loop import predict_sgd
     from torch_noiseinj.errors import AssumptionWarning, NumericalError, NumericalWarning
     from torch_noiseinj.fit.logistic import fit_logistic
     from torch_noiseinj.fit.ridge import augmented_features, fit_ridge
@@ -46,6 +48,7 @@ __all__ = [
     "GaussianNoise",
     "InputDropout",
     "InvertedDropout",
+    "NoiseDropout",
     "NumericalError",
     "NumericalWarning",
     "OnFeatures",
@@ -62,6 +65,7 @@ __all__ = [
     "load_model",
     "load_run",
     "penalty_matrix",
+    "predict_sgd",
     "smoothed_activation",
     "theory",
 ]
@@ -69,7 +73,7 @@ __all__ = [
 # Each is imported when it is first used, so that the command can give its help without torch.
 _MODULES = {
     **dict.fromkeys(("Chain", "Dropout", "FeatureNoise", "Flip", "GaussianNoise", "InputDropout"), "augment"),
-    **dict.fromkeys(("InvertedDropout", "OnFeatures", "Shift", "Sometimes"), "augment"),
+    **dict.fromkeys(("InvertedDropout", "NoiseDropout", "OnFeatures", "Shift", "Sometimes"), "augment"),
     **dict.fromkeys(("AssumptionWarning", "NumericalError", "NumericalWarning"), "errors"),
     "FrozenFeatures": "probe",
     "RandomFeatures": "model",
@@ -83,6 +87,7 @@ _MODULES = {
     "load_model": "data.saved_model",
     "load_run": "run.result",
     "penalty_matrix": "diagnostics.formulations",
+    "predict_sgd": "diagnostics.own_loop",
     "smoothed_activation": "diagnostics.formulations",
 }
 
