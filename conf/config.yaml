@@ -105,7 +105,7 @@ out: null
 x_axis: null
 verdict: false
 copies_margin: null
-maps: 0
+maps: null
 map_axes: null
 style: screen
 objective: test

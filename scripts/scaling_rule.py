@@ -23,11 +23,11 @@ import torch_noiseinj as ni
 POWERS = (0, 0.5, 1)
 HEADER = "data", "power", "plain ridge", "noise", "input dropout", "gain of dropout over noise"
 # In a linear model, infinitely many copies are exact for both methods.
-LINEAR = {"features": "identity", "copies": math.inf, "baselines": False, "learning_curves": False}
+LINEAR: dict[str, Any] = {"features": "identity", "copies": math.inf, "baselines": False, "learning_curves": False}
 
 
 def rescaled(train: Any, test: Any, power: float) -> tuple[Any, Any]:
-    """Divide each column by its standard deviation to that power, and then all by one number, to the mean variance 1."""
+    """Divide each column by its standard deviation to that power, and then scale all to the mean variance 1."""
     scaler = StandardScaler(with_mean=False).fit(train)
     deviations = scaler.scale_
     scaler.scale_ = deviations**power * np.sqrt(np.mean(deviations ** (2 - 2 * power)))
@@ -37,10 +37,7 @@ def rescaled(train: Any, test: Any, power: float) -> tuple[Any, Any]:
 def table_row(name: str, power: float, result: Any) -> str:
     """Return a comparison's three test errors, and the paired gain of dropout over noise, as a row in Markdown."""
     pairs = result.tables["pairs"].set_index(["method", "rival"])
-    if ("input_dropout", "noise") in pairs.index:
-        gain, low, high = pairs.loc["input_dropout", "noise"][["gain", "gain_low", "gain_high"]]
-    else:
-        gain, high, low = -pairs.loc["noise", "input_dropout"][["gain", "gain_low", "gain_high"]]
+    gain, low, high = pairs.loc[("input_dropout", "noise"), ["gain", "gain_low", "gain_high"]]
     cells = [name, f"{power:g}", *(f"{error:.3f}" for error in result.table.test_error)]
     return f"| {' | '.join(cells)} | {gain:+.3f} [{low:+.3f}, {high:+.3f}] |"
 

@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 from torch_noiseinj import cli
-from torch_noiseinj._util.schema import merged
+from torch_noiseinj._util.trees import merged
 from torch_noiseinj.config.files import default_keys
 from torch_noiseinj.store.configuration import parse_config
 from torch_noiseinj.store.folder import Store

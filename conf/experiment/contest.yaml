@@ -16,5 +16,4 @@ copies: 60
 trials: 50
 x_axis: inputs.alignment
 verdict: true
-maps: 15
 map_axes: [inputs.spread, inputs.alignment]

@@ -13,7 +13,7 @@ from sklearn.linear_model import Ridge
 
 import torch_noiseinj as ni
 from runs import noiseinj, run, source_of, table
-from torch_noiseinj._util.schema import merged
+from torch_noiseinj._util.trees import merged
 from torch_noiseinj.config.files import default_keys
 from torch_noiseinj.data.given import Images
 from torch_noiseinj.data.readers.images import common_shape, read_images

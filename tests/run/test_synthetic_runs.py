@@ -28,7 +28,7 @@ def test_each_measurement_is_a_real_fit_on_shared_data():
     errors = np.zeros((len(rows), 3, 2))
     for index in range(3):
         seed = derive_seed(4, Stream.TRIAL, index)
-        data = source_of().split(seed, Size(20, 40, 2))
+        data = source_of().at({"noise_std": 0.1}).split(seed, Size(20, 40, 2))
         for row in rows.itertuples():
             model = ni.RandomFeatures(20, row.num_features, seed=seed)
             augmentation = make_augmentation(row.method, row.level)
@@ -175,8 +175,9 @@ def test_the_robustness_experiment_runs_without_its_network():
 
 @pytest.mark.parametrize("name", sorted({path.stem for path in files.CONF.glob("experiment/*.yaml")} - {"robustness"}))
 def test_every_experiment_runs_at_a_tiny_size(name):
-    rows = run(f"experiment={name}", "input_dim=8", "trials=2", "test_samples=50", "maps=0")
-    assert set(rows.input_dim) == {8}
+    inputs = 100 if name == "contest" else 8  # unequal variances have no prediction with fewer
+    rows = run(f"experiment={name}", f"input_dim={inputs}", "trials=2", "test_samples=50", "maps=0")
+    assert set(rows.input_dim) == {inputs} and not Path("out/winner_map.csv").exists()
     assert np.isfinite(rows[["train_error", "test_error", "test_error_theory"]]).all(axis=None)
 
 

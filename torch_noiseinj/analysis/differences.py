@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from torch_noiseinj._util.grouping import group_by
-from torch_noiseinj._util.schema import Tree
+from torch_noiseinj._util.trees import Tree
 from torch_noiseinj.analysis.estimates import mean_without_rounding
 from torch_noiseinj.analysis.gains import Gain, gain, predicted_gain
 from torch_noiseinj.analysis.layout import Term, facet_terms, varying_fields

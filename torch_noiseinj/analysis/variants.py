@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from torch_noiseinj._util.grouping import group_by
-from torch_noiseinj._util.schema import Tree
+from torch_noiseinj._util.trees import Tree
 from torch_noiseinj.analysis.curves import Chart, Curve, merge_close_predictions
 from torch_noiseinj.analysis.findings import Findings, analyse
 from torch_noiseinj.analysis.layout import NO_AXIS, Term

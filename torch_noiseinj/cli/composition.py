@@ -7,7 +7,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
-from torch_noiseinj._util.schema import flatten
+from torch_noiseinj._util.trees import flatten
 from torch_noiseinj.config.files import augmentation_defaults
 from torch_noiseinj.data import SOURCES
 

@@ -12,7 +12,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from torch_noiseinj._util.printing import warn
-from torch_noiseinj._util.schema import Tree
+from torch_noiseinj._util.trees import Tree
 from torch_noiseinj.cli import overrides
 from torch_noiseinj.cli.composition import given_keys
 from torch_noiseinj.cli.launches import FAILURE, SWEEP, leave_note

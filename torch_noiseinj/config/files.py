@@ -6,7 +6,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from torch_noiseinj._util.schema import Tree, merged
+from torch_noiseinj._util.trees import Tree, merged
 from torch_noiseinj.config.choices import choices_of
 
 _PACKAGE = Path(__file__).resolve().parents[1]

@@ -76,7 +76,7 @@ class Reporting(Model):
 
     verdict: Annotated[bool, _REPORTS]
     copies_margin: Annotated[Annotated[float, Field(gt=0, allow_inf_nan=False)] | None, _REPORTS]
-    maps: Annotated[int, count_from(0), Field(le=_MOST_MAP_CELLS), _REPORTS]
+    maps: Annotated[Annotated[int, count_from(0), Field(le=_MOST_MAP_CELLS)] | None, _REPORTS]
     map_axes: Annotated[
         Annotated[list[str], BeforeValidator(_map_axes)] | None, Key(effect=Effect.REPORTS, elsewhere="refused")
     ]
@@ -92,4 +92,6 @@ class Reporting(Model):
     @property
     def map_cells(self) -> int:
         """The number of cells along each side of the maps. Naming their axes is enough to ask for them."""
-        return self.maps or (_USUAL_MAP_CELLS if self.map_axes else 0)
+        if self.maps is not None:
+            return self.maps
+        return _USUAL_MAP_CELLS if self.map_axes else 0

@@ -7,7 +7,8 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from torch_noiseinj._util.checks import check_choice, check_number
-from torch_noiseinj._util.schema import Model, flatten
+from torch_noiseinj._util.schema import Model
+from torch_noiseinj._util.trees import flatten
 from torch_noiseinj.config.key import Effect, Key
 from torch_noiseinj.config.types import TUNED, Count, NameList, parse_numbers
 

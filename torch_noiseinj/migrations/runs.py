@@ -7,7 +7,7 @@ passes on the fields that it does not know, so that the record is then refused a
 from collections.abc import Callable
 from typing import Any
 
-from torch_noiseinj._util.schema import merged
+from torch_noiseinj._util.trees import merged
 
 RUN_FORMAT = 3
 # The changes after which a stored run cannot grow, because today's trials would be computed differently.
@@ -71,6 +71,7 @@ def _config_to_3(config: Json) -> Json:
     Format 3 has no keys that choose among old rules, and says ``center`` for only centring a table's columns.
     """
     config = merged(_BEFORE_THE_KEY, config)
+    config["maps"] = config.get("maps") or None  # 0 was the default, and now overrules map_axes
     for group in ("data", "tuning"):
         config[group].pop("rules", None)
     if config["data"]["scaling"] == "none" and config["data"]["name"] not in ("arrays", "images"):

@@ -12,8 +12,8 @@ import torch
 
 from torch_noiseinj._util.devices import full_precision
 from torch_noiseinj._util.printing import forgiving_output, warn
-from torch_noiseinj._util.schema import flatten, merged
 from torch_noiseinj._util.tensors import is_sparse
+from torch_noiseinj._util.trees import flatten, merged
 from torch_noiseinj.analysis.recommendation import best_point
 from torch_noiseinj.augment.family import family_of
 from torch_noiseinj.config.user_code import SWEEP, TUNE

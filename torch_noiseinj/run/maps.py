@@ -7,7 +7,7 @@ import numpy as np
 from torch_noiseinj._util.checks import Array, required
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.augment import AUGMENTATIONS
-from torch_noiseinj.config.points import SWEPT_KEYS, Point, key_of
+from torch_noiseinj.config.points import SWEPT_KEYS, THEORY_KEYS, Point, default_value, key_of
 from torch_noiseinj.config.run import Reporting
 from torch_noiseinj.features import Identity
 from torch_noiseinj.losses import SQUARED
@@ -22,12 +22,18 @@ _USUAL_AXES = ["features_per_sample", "samples_per_dim"]  # of the winner map
 _USUAL_LINEAR_AXES = ["alignment", "samples_per_dim"]  # for a linear model, whose width cannot vary
 
 
-def _centres(points: list[Point], theory: Theory) -> dict[str, Point]:
+def _centres(points: list[Point], theory: Theory, axes: list[str]) -> dict[str, Point]:
     """Return, for plain ridge and each method that the theory covers, the point whose settings its maps take.
 
-    That is the method's first point, with both its strength and its ridge set to be tuned.
+    That is the method's first point, with both its strength and its ridge set to be tuned. If the theory covers
+    none of the points, it may still cover other places along the map's ``axes``, such as lower spreads.
     """
-    covered = [point for point in points if point.loss == SQUARED.name and not theory.why_not_covered(point)]
+    moved = [
+        point.model_copy(update={axis: default_value(axis) for axis in axes if axis in THEORY_KEYS}) for point in points
+    ]
+    squared = [[point for point in choice if point.loss == SQUARED.name] for choice in (points, moved)]
+    at_own_place, elsewhere = ([point for point in choice if not theory.why_not_covered(point)] for choice in squared)
+    covered = at_own_place or elsewhere
     groups = group_by(covered, lambda point: point.method)
     if groups.keys() <= {"none"}:
         return {}
@@ -103,8 +109,8 @@ def predicted_maps(
 ) -> tuple[list[StrengthMap], WinnerMap | None]:
     """Return a strength map for each method and the winner map, if the keys ``maps`` or ``map_axes`` ask for them."""
     size = reporting.map_cells
-    centres = _centres(points, theory) if size else {}
-    if reporting.map_axes and not centres:
+    centres = _centres(points, theory, reporting.map_axes or []) if size else {}
+    if size and reporting.map_axes and not centres:
         raise ValueError("map_axes needs a method other than none that the theory covers, with loss=squared")
     if not centres:
         return [], None

@@ -4,7 +4,7 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
-from torch_noiseinj._util.schema import merged
+from torch_noiseinj._util.trees import merged
 from torch_noiseinj.config.files import defaults
 from torch_noiseinj.data.synthetic import FUNCTION, Synthetic
 from torch_noiseinj.run.passed_samples import Keys, MakeSource

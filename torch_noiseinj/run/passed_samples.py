@@ -9,8 +9,8 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from torch_noiseinj._util.checks import check_choice
-from torch_noiseinj._util.schema import merged
 from torch_noiseinj._util.tensors import is_sparse
+from torch_noiseinj._util.trees import merged
 from torch_noiseinj.config.data import SourceOptions
 from torch_noiseinj.config.files import default_keys
 from torch_noiseinj.data.arrays import are_pillow_images

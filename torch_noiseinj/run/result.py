@@ -81,11 +81,11 @@ class Result:
         return self.verdict
 
 
-def _saved_model(folder: Path, network: Any) -> Any:
+def _saved_model(folder: Path, **user_code: Any) -> Any:
     """Load the model that the run in ``folder`` saved, or raise an error that says why it has none."""
     if not (folder / MODEL).exists():
         raise ValueError(f"{folder} has no {MODEL}: only a finished run on given samples saves a model")
-    return load_model(folder / MODEL, network)
+    return load_model(folder / MODEL, **user_code)
 
 
 def _refuse_model_of_sweep() -> Any:
@@ -96,10 +96,13 @@ def _refuse_model_of_sweep() -> Any:
     )
 
 
-def load_run(folder: str | Path | Sequence[str | Path], network: Any = None) -> Result:
+def load_run(
+    folder: str | Path | Sequence[str | Path], network: Any = None, *, activation: Any = None, augmentation: Any = None
+) -> Result:
     """Return the result of a stored run. A sweep's folder, or a list of folders, gives one merged result.
 
-    If the run's features came from a network of your own, pass it as ``network`` to use the result's ``best``.
+    If the saved model needs a ``network``, an ``activation`` or an ``augmentation`` of your own, pass it as in
+    ``load_model`` to use the result's ``best``.
     """
     paths = [folder] if isinstance(folder, str | os.PathLike) else folder
     folders = [Path(path).expanduser() for path in paths]
@@ -107,4 +110,5 @@ def load_run(folder: str | Path | Sequence[str | Path], network: Any = None) -> 
         return Result(render_sweep(read_sweep(folders)), _refuse_model_of_sweep)
     store = Store(folders[0])
     report = render(stored_results(store, store.load()))
-    return Result(report, functools.partial(_saved_model, folders[0].resolve(), network))
+    user_code = {"network": network, "activation": activation, "augmentation": augmentation}
+    return Result(report, functools.partial(_saved_model, folders[0].resolve(), **user_code))

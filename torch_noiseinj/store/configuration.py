@@ -11,7 +11,8 @@ import pydantic
 from pydantic import Field, create_model
 
 from torch_noiseinj._util.checks import check_choice, check_number
-from torch_noiseinj._util.schema import Model, Tree, flatten, merged
+from torch_noiseinj._util.schema import Model
+from torch_noiseinj._util.trees import Tree, flatten, merged
 from torch_noiseinj.augment import AUGMENTATIONS, Augmentation
 from torch_noiseinj.config.data import SourceOptions
 from torch_noiseinj.config.declared import KEYS, is_under, keys_where

@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from torch_noiseinj._util.schema import Tree, flatten
+from torch_noiseinj._util.trees import Tree, flatten
 from torch_noiseinj.augment import AUGMENTATIONS
 from torch_noiseinj.config.declared import KEYS, is_under, keys_with
 from torch_noiseinj.config.key import Effect

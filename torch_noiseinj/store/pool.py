@@ -1,7 +1,7 @@
 """Jobs that differ only in their points and seeds, as the one run that could have listed them all."""
 
 from torch_noiseinj._util.checks import required
-from torch_noiseinj._util.schema import merged
+from torch_noiseinj._util.trees import merged
 from torch_noiseinj.config.points import CONDITION_KEYS, Point
 from torch_noiseinj.store.configuration import Config, parse_config
 from torch_noiseinj.store.records import Measurement, PointPrediction, Predictions, Results

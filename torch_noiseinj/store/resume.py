@@ -7,7 +7,7 @@ from typing import Any
 
 from torch_noiseinj._util.instantiation import targets_in, unnamed_targets
 from torch_noiseinj._util.printing import warn
-from torch_noiseinj._util.schema import Tree, flatten, merged
+from torch_noiseinj._util.trees import Tree, flatten, merged
 from torch_noiseinj.config.declared import keys_with
 from torch_noiseinj.config.files import default_keys
 from torch_noiseinj.config.key import Effect

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from torch_noiseinj._util.grouping import group_by
-from torch_noiseinj._util.schema import Tree, flatten
+from torch_noiseinj._util.trees import Tree, flatten
 from torch_noiseinj.augment import AUGMENTATIONS, METHODS
 from torch_noiseinj.config.declared import is_under, keys_where, keys_with
 from torch_noiseinj.config.key import Effect

@@ -1,6 +1,6 @@
 """The CSV reports of a sweep. Their lines begin with the keys in which the jobs differ."""
 
-from torch_noiseinj._util.schema import Tree
+from torch_noiseinj._util.trees import Tree
 from torch_noiseinj.analysis.differences import Difference
 from torch_noiseinj.analysis.rows import Row
 from torch_noiseinj.analysis.sweep import SweepFindings
