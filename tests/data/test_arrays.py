@@ -177,7 +177,10 @@ def test_each_trial_draws_its_own_rows_up_to_the_limit(path, sizes, files):
         ("data=images data.path=X_train.npy data.target=y_test.npy", r"36 samples.*\(12, 1\)"),
         ("data=images data.path=flat.npz", "images must have the shape"),
         ("data=images data.path=deep.npz", r"reaches 2.49e\+03|pixels must be in"),
-        ("data=images data.path=train.npz data.test_path=both/test", "test part: it has the class '0'"),
+        (
+            "data=images data.path=train.npz data.test_path=both/test",
+            "a test sample has the class '0'.*of the type int and not str",
+        ),
         ("data=images data.path=cut-images-idx3-ubyte", "cannot read cut-images"),
         ("data=arrays data.path=object.pt", "only tensors"),
         ("data=arrays data.path=flat.npz methods=shift", "shift needs images"),

@@ -132,7 +132,9 @@ def test_the_command_of_a_finished_earlier_run_reports_it_again_and_changes_no_r
 def test_trials_of_two_procedures_are_never_pooled():
     copy_data()
     command = RUNS[STORED / "format2/table"]["command"].split()
-    shutil.copytree(STORED / "format2/table", "runs/table-0123abcd")
+    noiseinj(*command)
+    for path in [*Path("runs").glob("*/run.json"), *Path("runs").glob("*/trials/*.json")]:
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"outdated_by": "cross-validation"}))
     noiseinj(*command)  # which must now take a folder of its own
     merged = ni.load_run(sorted(Path("runs").iterdir())).table
     assert sorted(zip(merged.outdated, merged.trials, strict=True)) == [(False, 2)] * 2 + [(True, 2)] * 2

@@ -258,7 +258,7 @@ def test_reports_draw_the_stored_predictions_and_compute_none(monkeypatch):
     for path in before[0]:
         path.unlink()
     monkeypatch.delattr(Setting, "errors")
-    monkeypatch.delattr(theory_at, "predict")
+    monkeypatch.delattr(theory_at.Theory, "predicted")
     noiseinj("report", "out")
     assert ({path: path.read_bytes() for path in Path("out").glob("*.csv")}, events("out/tensorboard")) == before
     edit("out/run.json", lambda run: run["predictions"]["points"][0]["scores"].update(test_error=0.125))

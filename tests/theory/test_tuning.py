@@ -186,7 +186,7 @@ def test_the_verdict_is_confirmed_by_training(capsys):
 )
 def test_the_verdict_admits_a_draw(settings):
     run("experiment=verdict", "input_dim=100", "trials=5", "maps=0", *settings)
-    assert "no clear difference" in Path("out/summary.txt").read_text().splitlines()[-1]
+    assert "no clear difference" in (summary := Path("out/summary.txt").read_text()) and "The winner" not in summary
 
 
 def test_strength_0_needs_no_copies():

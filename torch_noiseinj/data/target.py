@@ -148,9 +148,11 @@ def held_out_targets(y: Any, samples: int, training: Target) -> Array:
     elif labels.ndim == 1:
         index = pd.Index(classes).get_indexer(labels.tolist())
         if (index < 0).any():
-            unknown = labels[index < 0].tolist()[0]
+            unknown, names = labels[index < 0].tolist()[0], listed(map(str, classes))
+            if str(unknown) in map(str, classes):  # such as the text '0' and the number 0
+                names += f", of the type {type(classes[0]).__name__} and not {type(unknown).__name__}"
             raise ValueError(
-                f"a test sample has the class {unknown!r}, but the training classes are {listed(map(str, classes))}. "
+                f"a test sample has the class {unknown!r}, but the training classes are {names}. "
                 "Correct that label, or remove those test samples"
             )
         values = class_targets(index, len(classes))

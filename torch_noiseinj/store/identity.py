@@ -18,7 +18,7 @@ from torch_noiseinj.config.types import TUNED
 from torch_noiseinj.config.user_code import SWEEP
 from torch_noiseinj.features import FEATURE_MAPS, Fixed, Frozen, Pretrained, feature_settings
 from torch_noiseinj.fit import SOLVERS
-from torch_noiseinj.store.configuration import Config, level_key
+from torch_noiseinj.store.configuration import Config, keys_of_other_sources, level_key
 from torch_noiseinj.store.coverage import theory_tunes
 
 CONTENTS = "data.path (its contents)"  # how messages call the digest of the samples
@@ -102,7 +102,8 @@ def _listed_keys(config: Config, lists: Tree) -> dict[str, list[Any]]:
     unused |= {field for field, key in METHOD_KEYS.items() if key.only_for_method not in methods}
     strengths = [level_key(method) for method in methods if method not in config.user_code.custom]
     keys = ["methods", *(key_of(field) for field in SWEPT_KEYS if field not in unused), *strengths]
-    listed = {key: lists[key] for key in keys if lists[key] is not None}
+    of_other_sources = keys_of_other_sources(config)
+    listed = {key: lists[key] for key in keys if lists[key] is not None and key not in of_other_sources}
     if not (lists["num_features"] or lists["features_per_sample"]):
         listed["num_features"] = [config.source_kind.default_width]
     listed.setdefault("train_samples", ["all"])
