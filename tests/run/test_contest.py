@@ -76,7 +76,7 @@ def test_a_cell_of_the_winner_map_is_the_tuned_error_there(axes):
         (["test_copies=1.5"], "test_copies must"),
         (["map_axes=[copies]"], "two independent keys"),
         (["map_axes=[copies,activation]"], "map_axes"),
-        (["map_axes=[copies,ridge]", "methods=none"], "a method other than none"),
+        (["map_axes=[copies,ridge]", "methods=none"], "a method that the theory covers"),
         (["inputs.spread=2", "input_dim=200", "formulation=gaussian"], "needs the paper's setting"),
         (["test_copies=2", "equivalence=true"], "needs the paper's setting"),
         (["bias_variance=true", "loss=logistic"], "needs loss=squared"),

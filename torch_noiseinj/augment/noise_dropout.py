@@ -23,7 +23,8 @@ class NoiseDropout(Chain):
     level_name = "std"
 
     def __init__(self, std: Any, rate: Any = 0.2) -> None:
-        nn.Module.__init__(self)  # Chain's own would set the strength before there is a part to hold it
+        # Chain.__init__ is skipped: it would set ``level``, which here lives in a part that does not exist yet.
+        nn.Module.__init__(self)
         self.parts = nn.ModuleList([GaussianNoise(std), Dropout(rate)])
 
     @property

@@ -79,7 +79,9 @@ class UserCode(Model):
         for name in self.corruptions:
             check_choice("corruption", name, entries)
             if len(entries[name].values) > 1:
-                raise ValueError(f"the corruption {name} must have one strength; give each strength a name of its own")
+                raise ValueError(
+                    f"the corruption {name} must have one strength, but has several. Make an entry in custom for each"
+                )
         return self
 
     def entries(self) -> dict[str, Custom]:

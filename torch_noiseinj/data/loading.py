@@ -96,7 +96,7 @@ def _with_pixels(samples: Samples, data: DataOptions) -> Samples:
 
 
 def load_arrays(options: SourceOptions, samples: Samples | None = None) -> Dataset:
-    """Return the data set of ``samples``, or without those, of the arrays or images at ``data.path``."""
+    """Turn arrays or images into a data set. Unless ``samples`` are given, they are read from ``data.path``."""
     data = options.data
     samples = samples or read_samples(options)
     if are_pillow_images(samples.train.x):

@@ -122,7 +122,10 @@ class Source:
         return []
 
     def check_every_class(self, seeds: Sequence[int], folds: int, needed_by: str) -> None:
-        """Refuse splits whose test part, or whose cross-validation in so many ``folds``, would lack a class."""
+        """Raise if a trial's test part or its cross-validation would lack a class, as ``needed_by`` forbids.
+
+        This default does nothing. A source that splits a fixed set of samples overrides it.
+        """
 
     def splits(self, seeds: Sequence[int]) -> pd.DataFrame | None:
         """Return a table of the part that each sample is in for each seed, or ``None`` if there is none to show."""

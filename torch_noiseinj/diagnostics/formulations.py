@@ -67,7 +67,11 @@ class LimitingDesign(Design):
         return smoothed_activation(self.layer.activation, self.augmentation)(self.layer.preactivations(self.x[samples]))
 
     def limit(self, sample_weights: Tensor, covariance: Tensor, tolerance: float) -> Iterator[tuple[slice, Tensor]]:
-        """Add the theory's R, times the total sample weight, to ``covariance``. Yield the mean features in slices."""
+        """Yield slices of the samples with their features averaged over infinitely many copies, as the paper has them.
+
+        The copies' covariance around that mean is the paper's penalty matrix R for every sample, so R times the total
+        sample weight is added to ``covariance``. R is in closed form, and so needs no ``tolerance``.
+        """
         covariance += sample_weights.sum() * _penalty(self.layer.matrix, self.mu)
         for start in range(0, len(self.x), _SAMPLES_AT_ONCE):
             samples = slice(start, min(start + _SAMPLES_AT_ONCE, len(self.x)))

@@ -111,7 +111,9 @@ def predicted_maps(
     size = reporting.map_cells
     centres = _centres(points, theory, reporting.map_axes or []) if size else {}
     if size and reporting.map_axes and not centres:
-        raise ValueError("map_axes needs a method other than none that the theory covers, with loss=squared")
+        raise ValueError(
+            "map_axes needs a method that the theory covers, as in 'methods=[none,noise]', and loss=squared"
+        )
     if not centres:
         return [], None
     is_linear = centres["none"].features == Identity.name

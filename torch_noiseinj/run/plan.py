@@ -60,7 +60,10 @@ def _custom_fields(config: Config, procedure: Procedure, method: str) -> Fields:
 
 
 def _method_variants(config: Config, lists: Fields, method: str) -> Iterator[Fields]:
-    """Yield each combination of ``test_copies`` and of the settings that only this method has, besides its strength."""
+    """Yield each combination of ``test_copies`` and of the settings that only this method has, besides its strength.
+
+    ``plain_at_zero`` says whether the method is then plain ridge at strength 0, which it is not if it still drops.
+    """
     if method == "none":
         yield {"test_copies": 0}
         return

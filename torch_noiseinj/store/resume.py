@@ -78,8 +78,8 @@ def _warn_of_neighbour(tree: Tree, given_keys: Callable[[], Collection[str]], fo
     unset = (identity(stored, None).keys & ours.keys() & theirs.keys()) - set(given_keys())
     if keys := sorted(key for key in unset if ours[key] != theirs[key]):
         warn(
-            f"{tree['out']} is a new run, with the defaults of {', '.join(keys)}, whereas the run in {store.folder} "
-            "has other values for those keys. To continue or extend a sweep, give its whole command again"
+            f"{tree['out']} is a new run, with the defaults of {', '.join(keys)}, since the command leaves them out. "
+            f"The run in {store.folder} has other values. To continue or extend a sweep, give its whole command again"
         )
 
 

@@ -38,7 +38,7 @@ class Sweep(NamedTuple):
 
 
 def is_list(value: Any) -> bool:
-    """Whether the value of a job's key is a list. It is then text, as it would be typed."""
+    """Whether a value in ``Job.keys`` stands for a list. Lists are kept there as text, such as ``[1,2]``."""
     return str(value).startswith("[")
 
 

@@ -68,8 +68,9 @@ class Readouts(NamedTuple):
         return (scoring.squared_error(self.mean) + float(variance)) / self.mean.shape[1]
 
     def variances(self, features: Array) -> Array:
-        """Return xᵀ·across_features[i]·x for each term i of the covariance and each row x of ``features``.
+        """Return how much the fitted model's outputs vary over training sets, at each row x of ``features``.
 
+        The result is xᵀ·across_features[i]·x for each term i of the readout's covariance.
         The outputs at a sample have the covariance Σ_i variances[i, sample]·across_outputs[i].
         """
         return np.stack([((features @ matrix) * features).sum(1) for matrix in self.across_features]).clip(0)

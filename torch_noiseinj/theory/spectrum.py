@@ -85,9 +85,11 @@ class EqualVariances(Geometry):
     eigenvalues: Array | None  # of FᵀF, or None for the Marchenko-Pastur law
 
     def matrix(self, along_inputs: Any, isotropic: Any, offset: Any) -> Matrix:
+        """Encode the covariance (along_inputs + isotropic)·FᵀF + offset·I of the features by its slope and offset."""
         return along_inputs + isotropic, offset
 
     def averages(self, hessian: Matrix, features_per_dim: Array) -> "SpectralAverages":
+        """Return the means over the eigenvalues of FᵀF, with the fit's effective ``hessian`` as their divisor."""
         slope, offset = hessian
         if self.eigenvalues is None:
             return average_over_marchenko_pastur(slope, offset, features_per_dim)
@@ -95,9 +97,11 @@ class EqualVariances(Geometry):
         return SpectralAverages(*(mean.reshape(np.shape(slope)) for mean in means))
 
     def subset(self, points: Any) -> Self:
+        """Return this geometry itself, since all points share it."""
         return self
 
     def key(self) -> bytes | None:
+        """Return any given eigenvalues of FᵀF as bytes, by which cached solutions are looked up."""
         return None if self.eigenvalues is None else self.eigenvalues.tobytes()
 
 

@@ -82,9 +82,11 @@ class _WithRules(Geometry):
     profile: Any  # for each point, its position on the last axis of ``rules``
 
     def subset(self, points: Any) -> Self:
+        """Return the geometry of only these points, each with its own profile of input variances."""
         return replace(self, profile=self.profile[points])
 
     def key(self) -> bytes:
+        """Return the points' quadrature rules as bytes, by which cached solutions are looked up."""
         return self.rules[..., self.profile].tobytes()
 
     def input_rule(self) -> Array:
@@ -100,9 +102,11 @@ class LinearModel(_WithRules):
     """The inputs are the features, so every matrix is diagonal: (a, b) stands for a·s + b."""
 
     def matrix(self, along_inputs: Any, isotropic: Any, offset: Any) -> Matrix:
+        """Encode the covariance diag(along_inputs·s + isotropic + offset), where s are the inputs' variances."""
         return along_inputs, isotropic + offset
 
     def averages(self, hessian: Matrix, features_per_dim: Array) -> "_LinearAverages":
+        """Return the traces that the theory needs, with the fit's effective ``hessian`` as their divisor."""
         return _LinearAverages(self, hessian)
 
 
@@ -123,12 +127,15 @@ class _LinearAverages:
 
     @functools.cached_property
     def _signal_sums(self) -> SpectralAverages:
+        """The sums over the inputs in which each is weighted by its share of the teacher's signal."""
         return self._sums(*self._geometry.signal_rule())
 
     def signal(self) -> Array:
+        """Return ξᵀSg⁻¹Sξ, for the teacher ξ, the inputs' covariance S and the effective Hessian g."""
         return self._signal_sums.signal()
 
     def signal_through(self, p: Matrix) -> Array:
+        """Return ξᵀSg⁻¹Pg⁻¹Sξ: the teacher's part of wᵀPw for the fitted readout w, up to a factor."""
         return self._signal_sums.signal_through(p)
 
 
@@ -136,9 +143,14 @@ class UnequalVariances(_WithRules):
     """Random features of inputs of unequal variance: (a, b, c) stands for the matrix Fᵀdiag(a·s + b)F + c·I."""
 
     def matrix(self, along_inputs: Any, isotropic: Any, offset: Any) -> Matrix:
+        """Encode a covariance of the features, Fᵀdiag(along_inputs·s + isotropic)F + offset·I, by its three numbers.
+
+        F is the random matrix, and s are the inputs' variances.
+        """
         return along_inputs, isotropic, offset
 
     def averages(self, hessian: Matrix, features_per_dim: Array) -> "_RandomAverages":
+        """Return the traces that the theory needs, with the fit's effective ``hessian`` as their divisor."""
         return _RandomAverages(self, hessian, features_per_dim)
 
 
@@ -184,9 +196,11 @@ class _RandomAverages:
         return p[0] * self._shh + p[1] * self._hh + p[2]
 
     def first(self, p: Matrix) -> Array:
+        """Return the normalised trace of P·g⁻¹, where g is the fit's effective Hessian."""
         return self._scale * (p[0] * self._sh + p[1] * self._h + p[2])
 
     def second(self, p: Matrix, q: Matrix) -> Array:
+        """Return the normalised trace of P·g⁻¹·Q·g⁻¹, where g is the fit's effective Hessian."""
         diagonal = p[0] * q[0] * self._sshh + (p[0] * q[1] + p[1] * q[0]) * self._shh + p[1] * q[1] * self._hh
         return self._scale * (self._tau * diagonal + self._j(p) * self._j(q) / self._j_of_hessian)
 
@@ -199,8 +213,10 @@ class _RandomAverages:
         return weighted.sum(0), _sum(weighted, h), _sum(weighted, variances * h)
 
     def signal(self) -> Array:
+        """Return how far the readout follows the teacher, up to a factor: the inverse Hessian along that direction."""
         return self._scale * self._signal_sums[0]
 
     def signal_through(self, p: Matrix) -> Array:
+        """Return the teacher's part of wᵀPw for the fitted readout w, up to a factor."""
         _, shh, sshh = self._signal_sums
         return self._scale * (self._tau * (p[0] * sshh + p[1] * shh) + shh * self._j(p) / self._j_of_hessian)

@@ -57,7 +57,10 @@ class Objective:
         return torch.tensordot(self._node_weights * factors, values, 1)
 
     def __call__(self, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each problem's mean loss, and its gradient in the weights, from one pass over the rows."""
+        """Return the mean loss and its gradient for each of several readouts, from one pass over the rows.
+
+        With infinitely many copies, a sample's output is taken to be Gaussian, and its loss is averaged by quadrature.
+        """
         mean_loss, gradient = weights.new_zeros(weights.shape[1]), torch.zeros_like(weights)
         for block in self.blocks:
             y, row_weights = self.y[block.samples, None], self.row_weights[block.samples, :, None]
