@@ -80,7 +80,7 @@ class Teacher:
         if not self.classifies and self.flip_prob:
             raise ValueError(
                 f"flip_prob is for the sign teacher, and others whose labels are all ±1. For noisy labels from the "
-                f"{self.name} teacher, set noise_std instead"
+                f"{self.name} teacher, set noise_std instead. If its labels are classes, let it return -1 and 1"
             )
 
     def _adopt_function(self) -> None:

@@ -1,5 +1,7 @@
 """Runs on inputs of unequal variance, with averaging, with both methods at once, and with bias and variance."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -50,6 +52,18 @@ def test_a_run_grows_by_the_new_keys_to_the_results_of_a_fresh_one():
     more = ["inputs.spread=[1,2]", "test_copies=[0,3]", "noise_dropout.rate=[0.2,0.5]", "bias_variance=true"]
     run(*command)
     pd.testing.assert_frame_equal(run(*more), run(*command, *more, out="fresh"), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("keys", "idle"),
+    [
+        (["inputs.alignment=0", "input_dropout.rate=0.5"], "input_dropout.rate, inputs.alignment"),
+        (["inputs.alignment=0", "inputs.spread=[1,2]", "teacher=relu", "teacher.noise_std=1", "style=paper"], None),
+    ],
+)
+def test_a_key_that_changes_nothing_is_pointed_out(keys, idle, capsys):
+    run("trials=0", "features_per_sample=1", *keys)
+    assert re.findall("has nothing that (.*) would change", capsys.readouterr().err) == ([idle] if idle else [])
 
 
 def test_noise_and_dropout_without_noise_is_dropout():

@@ -86,6 +86,8 @@ def test_two_lambdas_are_two_activations():
         (["activation=torch.nothing"], "activation=torch.nothing cannot be imported"),
         (["activation=math.pi"], "must name a function"),
         (["activation=torch.sum"], "elementwise"),
+        (["activation=torch.nn.Softmax"], "depends on the others"),
+        (["teacher=torch.tanh"], "set teacher=function teacher.function=torch.tanh"),
         (["teacher=function"], "needs the function's dotted name"),
         (["teacher.function=torch.tanh"], "only with teacher=function"),
         (["teacher=function", "teacher.function=torch.tanh", "teacher.flip_prob=0.1"], "teacher.flip_prob is for"),

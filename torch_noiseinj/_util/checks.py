@@ -17,11 +17,11 @@ Value = TypeVar("Value")
 _LARGEST_COUNT = 1e18  # a little below the limit of a 64-bit integer, and far beyond any memory
 
 
-def check_choice(name: str, value: Any, choices: Iterable[str]) -> None:
-    """Raise a ``ValueError`` that lists the ``choices``, unless ``value`` is one of them."""
+def check_choice(name: str, value: Any, choices: Iterable[str], advice: str = "") -> None:
+    """Raise a ``ValueError`` that lists the ``choices`` and any ``advice``, unless ``value`` is one of them."""
     choices = list(choices)
     if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"unknown {name} {value!r}; choose from {', '.join(choices)}")
+        raise ValueError(f"unknown {name} {value!r}; choose from {', '.join(choices)}{advice}")
 
 
 def _as_float_array(name: str, value: Any) -> Array:

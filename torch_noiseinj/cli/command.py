@@ -105,6 +105,8 @@ def _hydra_message(error: Exception) -> str:
     text = str(error).split("\nConfig search path")[0].strip()
     if match := re.match(r"Could not override '([^'/]+)'", text):
         return unknown_key(match[1])
+    if match := re.search(r"Could not find 'teacher/([^']*\.[^']*)'", text):
+        return f"to use a function as the teacher, set teacher=function teacher.function={match[1]}"
     return re.sub(r"\n\s+", " ", text.replace("\n\n", "\n"))
 
 

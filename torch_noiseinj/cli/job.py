@@ -12,13 +12,14 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from torch_noiseinj._util.printing import warn
-from torch_noiseinj._util.trees import Tree
+from torch_noiseinj._util.trees import Tree, flatten
 from torch_noiseinj.cli import overrides
 from torch_noiseinj.cli.composition import given_keys
 from torch_noiseinj.cli.launches import FAILURE, SWEEP, leave_note
 from torch_noiseinj.config.files import CONF
 from torch_noiseinj.run.experiment import run
 from torch_noiseinj.store.configuration import Config, parse_config
+from torch_noiseinj.store.identity import warn_of_keys_without_effect
 from torch_noiseinj.store.naming import RUNS
 from torch_noiseinj.store.resume import resumed
 
@@ -45,7 +46,10 @@ def run_job(raw: DictConfig, fixed: Collection[str] = ()) -> float:
             raise ValueError(
                 "hydra/launcher works only in a multirun; add -m to the command, or leave the launcher out"
             )
-        return run(_resumed_config(tree, job, fixed, None), _chosen_files(job), runs_folder)
+        config = _resumed_config(tree, job, fixed, None)
+        typed_keys = [key for key in fixed if key not in job.runtime.choices and not key.startswith("hydra")]
+        warn_of_keys_without_effect(config, sorted(set(typed_keys) & flatten(tree).keys()))
+        return run(config, _chosen_files(job), runs_folder)
 
 
 def _run_in_sweep(tree: Tree, job: HydraConf, fixed: Collection[str]) -> float:

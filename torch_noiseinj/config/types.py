@@ -78,9 +78,10 @@ def names(key: str, *more: str, importable: bool = False) -> BeforeValidator:
 
     def parse(value: Any, info: ValidationInfo) -> list[str]:
         chosen = _listed(key, value)
+        advice = ", or give a function's dotted name, such as torch.nn.functional.mish" if importable else ""
         for name in chosen:
             if not (importable and is_dotted_name(name)):
-                check_choice(key, name, [*more, *choices_of(key), *(info.context or {}).get(key, ())])
+                check_choice(key, name, [*more, *choices_of(key), *(info.context or {}).get(key, ())], advice)
         return list(dict.fromkeys(chosen))
 
     return BeforeValidator(parse)

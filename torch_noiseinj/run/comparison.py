@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 
 from torch_noiseinj._util.devices import full_precision
-from torch_noiseinj._util.printing import forgiving_output, warn
+from torch_noiseinj._util.printing import forgiving_output
 from torch_noiseinj._util.tensors import is_sparse
 from torch_noiseinj._util.trees import flatten, merged
 from torch_noiseinj.analysis.recommendation import best_point
@@ -31,7 +31,7 @@ from torch_noiseinj.run.user_code import PassedObjects
 from torch_noiseinj.samples.batches import are_texts
 from torch_noiseinj.store.configuration import parse_config
 from torch_noiseinj.store.folder import Store
-from torch_noiseinj.store.identity import keys_without_effect
+from torch_noiseinj.store.identity import warn_of_keys_without_effect
 from torch_noiseinj.store.records import Results
 
 
@@ -168,8 +168,7 @@ def compare(
         tree["methods"] = list(dict.fromkeys(["none", *methods]))
     config = parse_config(merged(tree, keys))
     experiment = prepare(config, lambda: make_source(config.source), PassedObjects(objects, network, activations))
-    if unused := keys_without_effect(config, flatten(keys)):
-        warn(f"this run has nothing that {', '.join(unused)} would change: no method, model or data in it uses that")
+    warn_of_keys_without_effect(config, flatten(keys))
 
     with tempfile.TemporaryDirectory() as scratch:
         out = config.schedule.out

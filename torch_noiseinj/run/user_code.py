@@ -73,6 +73,18 @@ def function_fingerprint(function: Callable[[Tensor], Tensor]) -> str:
         return behaviour(function(torch.linspace(-4, 4, 100, dtype=torch.float64, device=CPU)))
 
 
+def check_elementwise(key: str, function: Callable[[Tensor], Tensor]) -> None:
+    """Raise ``ValueError`` if the value of ``function`` at one entry depends on the others, as a softmax's does."""
+    values = torch.linspace(-4, 4, 48, dtype=torch.float64, device=CPU).view(6, 8)
+    with torch.no_grad(), seeded(CPU, 0):
+        whole, corner = function(values), function(values[:3, :5])
+    if not torch.allclose(whole[:3, :5], corner, rtol=1e-4, atol=1e-6, equal_nan=True):
+        raise ValueError(
+            f"{key} must work elementwise, but its value at one entry depends on the others, or is random. For such "
+            "features, use features=network"
+        )
+
+
 def _augmentation_fingerprint(design: Design, augmentation: Augmentation | None) -> str:
     """Apply an augmentation to a few samples with a fixed seed, and return a summary of what it made of them."""
     tried = replace(design, x=design.x[:_SAMPLES_FOR_AUGMENTATIONS], augmentation=augmentation)
@@ -119,6 +131,7 @@ class UserObjects:
         for name in filter(is_dotted_name, config.grid.all_values("activation")):
             function = passed.activations[name] if name in passed.activations else import_function("activation", name)
             activations[name] = replace(get_activation(function), name=name)
+            check_elementwise(f"activation={name}", activations[name])
         return cls(custom, frozen, activations, examples)
 
     @property

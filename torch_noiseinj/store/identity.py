@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from torch_noiseinj._util.printing import warn
 from torch_noiseinj._util.trees import Tree, flatten
 from torch_noiseinj.augment import AUGMENTATIONS
 from torch_noiseinj.config.declared import KEYS, is_under, keys_with
@@ -166,8 +167,23 @@ def keys_without_effect(config: Config, set_keys: Iterable[str]) -> list[str]:
         effective -= {"num_features", "features_per_sample"}
     if not config.is_synthetic:
         effective -= {"maps", "copies_margin"}
+    has_equal_variances = (config.grid.all_values("inputs.spread"), config.grid.all_values("inputs.power")) == (
+        [1],
+        [0],
+    )
+    if has_equal_variances and not config.reporting.map_axes:
+        effective -= {"inputs.alignment"}
     refused_if_unused = ("data", "pretrained", "network", "custom")
     return [key for key in set_keys if key not in effective and not is_under(key, refused_if_unused)]
+
+
+def warn_of_keys_without_effect(config: Config, set_keys: Iterable[str]) -> None:
+    """Warn of those ``set_keys`` that change nothing in the run, since the user probably forgot another key."""
+    if unused := keys_without_effect(config, set_keys):
+        hint = ". inputs.alignment matters only with inputs.spread or inputs.power" * ("inputs.alignment" in unused)
+        warn(
+            f"this run has nothing that {', '.join(unused)} would change: none of its methods or models uses that{hint}"
+        )
 
 
 def _changed_keys(old: Work, before: RunIdentity, after: RunIdentity) -> list[str]:

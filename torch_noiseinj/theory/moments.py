@@ -101,6 +101,7 @@ def _moments_of_linear_model(law: Law, drops_inputs: bool) -> ScaledMoments:
     return ScaledMoments(0.0, mean_gain, math.sqrt(total), 0.0, 0.0, scaled / total if total else 0.0)
 
 
+@torch.no_grad()
 def _moments_under_law(activation: Activation, law: Law) -> Moments:
     """Return the five moments of a feature perturbed as ``law`` says: by input noise, dropout and then added noise."""
     if law.added:
@@ -123,6 +124,7 @@ def _moments_under_law(activation: Activation, law: Law) -> Moments:
 
 
 @functools.lru_cache(maxsize=4096)
+@torch.no_grad()  # an activation may have parameters
 def _moments_under_noise(activation: Activation, std: float) -> Moments:
     """Return the five moments of the feature σ(z + std·v), by numerical integration.
 
