@@ -92,7 +92,7 @@ def test_jobs_on_other_data_are_neither_averaged_nor_paired_and_a_number_becomes
     pairs = table("out/differences.csv")
     assert pairs[["setting", "teacher.flip_prob"]].values.tolist() == [["dtype=float64", 0], ["dtype=float64", 0.2]]
     (axes,) = ni.load_run("out").plot().axes
-    assert axes.get_xlabel() == "teacher.flip_prob"
+    assert axes.get_xlabel() == "label noise: probability of a flipped label"
     drawn = [bars.lines[0].get_xydata().tolist() for bars in axes.containers]
     np.testing.assert_allclose(drawn, [own[["teacher.flip_prob", "test_error"]] for _, own in rows.groupby("dtype")])
 

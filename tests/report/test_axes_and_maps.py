@@ -10,12 +10,22 @@ from runs import TINY, events, hparams, run, stored, table
 from torch_noiseinj.analysis.estimates import Estimate
 from torch_noiseinj.analysis.findings import analyse
 from torch_noiseinj.analysis.rows import make_rows
-from torch_noiseinj.analysis.winners import NO_WINNER, find_winners, measured_winners
+from torch_noiseinj.analysis.winners import (
+    NO_WINNER,
+    Evidence,
+    find_winners,
+    measured_winners,
+    pixel_winners,
+    unresolved_gaps,
+)
 from torch_noiseinj.report.figures.charts import plot_of
 from torch_noiseinj.report.figures.style import STYLES
+from torch_noiseinj.report.labels import contender_name, ranking_title
 from torch_noiseinj.report.tables.charts import winner_map_lines
+from torch_noiseinj.report.text.bias_variance import bias_variance_text
 
 POINT = *TINY, "features_per_sample=1"
+FLIP_LABEL = "label noise: probability of a flipped label"
 REAL = "data=diabetes", "num_features=10", "copies=2", "trials=3", "learning_curves=false", "ridge=0.1"
 
 
@@ -24,7 +34,7 @@ def test_a_list_of_label_noise_is_one_chart_and_a_ranking_for_each_value():
     result = ni.load_run("out")
     for name in ("results", "gains"):
         charts = result.plot(name).axes
-        assert [axes.get_xlabel() for axes in charts] == ["teacher.flip_prob"] * 2
+        assert [axes.get_xlabel() for axes in charts] == [FLIP_LABEL] * 2
         assert charts[0].containers[0].lines[0].get_xdata().tolist() == [0, 0.1, 0.2]
     assert result.tables["verdict"].problem.unique().tolist() == ["flip_prob=0", "flip_prob=0.1", "flip_prob=0.2"]
     assert result.tables["pairs"].groupby("flip_prob").size().tolist() == [6, 6, 6]
@@ -36,7 +46,7 @@ def test_a_key_of_the_data_has_a_chart_for_each_value_unless_it_is_the_axis():
     run(*keys)
     run(*keys, "x_axis=teacher.flip_prob", out="asked")
     assert [axes.get_title() for axes in ni.load_run("out").plot().axes[::2]] == ["flip_prob=0", "flip_prob=0.1"]
-    assert [axes.get_xlabel() for axes in ni.load_run("asked").plot().axes] == ["teacher.flip_prob"] * 2
+    assert [axes.get_xlabel() for axes in ni.load_run("asked").plot().axes] == [FLIP_LABEL] * 2
 
 
 @pytest.mark.parametrize(("key", "values"), [("train_samples", [30, 100]), ("label_noise", [0, 1])])
@@ -97,6 +107,78 @@ def test_a_cell_without_a_prediction_has_no_winner():
     winners = find_winners(["none", "noise"], np.array([[[0.3, 0.3, math.nan]], [[0.3, 0.2, math.nan]]]))
     assert winners.winner.tolist() == [[0, 1, NO_WINNER]]
     np.testing.assert_allclose(winners.margin, [[0, 0.1, math.nan]])
+
+
+@pytest.mark.parametrize(
+    ("leads", "unresolved", "share_won"),
+    [
+        ([0.03, -0.01], [False], 0.75),  # the difference changes its sign
+        ([0.03, 0], [True], 0.5),  # the lead ends in a tie
+        ([0.03, 0, -0.01], [False, False], 0.5),  # the sign changes just at a cell
+        ([0.03, 0, 0], [True, False], 0.25),
+    ],
+)
+def test_a_border_is_interpolated_only_where_the_difference_changes_its_sign(leads, unresolved, share_won):
+    methods, errors = ["noise", "dropout"], 0.3 - np.array([[[0] * len(leads)] * 2, [leads] * 2])
+    assert unresolved_gaps(find_winners(methods, errors)).tolist() == [unresolved]
+    assert pixel_winners(methods, errors, 200).winner.mean() == pytest.approx(share_won, abs=0.01)
+
+
+def test_methods_that_all_tune_to_plain_ridge_are_marked_as_a_tie():
+    linear = "features=identity", "teacher=identity", "teacher.noise_std=0.5", "input_dim=20", "copies=2", "trials=2"
+    tuned = "methods=[none,noise]", "noise.std=tuned", "ridge=tuned"
+    run(*linear, *tuned, "maps=2", "map_axes=[samples_per_dim,teacher.noise_std]")
+    results = stored()
+    (mark,) = measured_winners(results.run.predictions.winner_map, make_rows(results))
+    assert mark.evidence is Evidence.ALL_PLAIN
+    labels = [text.get_text() for text in ni.load_run("out").plot("winner_map").legends[0].get_texts()]
+    assert labels == ["predicted: plain ridge", "measured: a tie, all at strength 0"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "places", "heading_end"),
+    [
+        ("teacher.flip_prob=[0,0.1,0.2]", ["flip_prob=0", "flip_prob=0.1", "flip_prob=0.2"], "plain ridge:"),
+        ("samples_per_dim=[1,2,3,4]", ["samples_per_dim=1", "samples_per_dim=4"], "the two ends of each curve:"),
+        ("copies=[2,50]", ["copies=50"], "each curve's best point:"),
+    ],
+)
+def test_the_bias_and_the_variance_have_a_best_point_only_along_a_way_to_regularise(setting, places, heading_end):
+    run(*POINT, "trials=0", "methods=[none,noise]", "bias_variance=true", setting)
+    heading, *lines = bias_variance_text(analyse(stored())).splitlines()
+    assert heading.endswith(heading_end)
+    assert [line.split(":")[0].split()[-1] for line in lines] == places
+
+
+def legend_looks(figure):
+    """Return the colour and the marker of each entry in a figure's one legend, by its label."""
+    (legend,) = figure.legends
+    entries = zip(legend.get_texts(), legend.get_lines(), strict=True)
+    return {text.get_text(): (line.get_color(), line.get_marker()) for text, line in entries}
+
+
+def test_each_training_size_has_its_own_charts_and_a_series_keeps_its_look():
+    lists = "label_noise=[0,1]", "train_samples=[30,100]", "test_copies=[0,2]"
+    run(*REAL, "methods=[none,noise]", "noise.std=0.5", "verdict=true", *lists)
+    result = ni.load_run("out")
+    errors, gains = result.plot("results"), result.plot("gains")
+    assert [axes.get_title() for axes in gains.axes] == ["train_samples=30", "train_samples=100"]
+    assert [len(axes.containers) for axes in errors.axes] == [3] * 4
+    assert legend_looks(gains).items() < legend_looks(errors).items()
+
+
+def test_a_contender_does_not_repeat_the_title_of_its_ranking():
+    run(*REAL, "methods=[none,noise]", "noise.std=[0.1,0.5,1]", "num_features=[5,10]", "verdict=true")
+    for ranking in analyse(stored()).rankings:
+        assert "num_features" in ranking_title(ranking)
+        assert not any("num_features" in contender_name(contender) for contender in ranking.contenders)
+
+
+def test_the_head_to_head_curve_has_a_look_and_a_name_of_its_own(finished):
+    finished(*TINY)
+    looks = legend_looks(ni.load_run("out").plot("gains"))
+    (duel,) = (label for label in looks if label.startswith("noise over dropout"))
+    assert looks.pop(duel)[0] not in [colour for colour, _ in looks.values()]
 
 
 @pytest.mark.slow

@@ -154,21 +154,25 @@ def facet_terms(point: Point, fields: list[str]) -> tuple[Term, ...]:
 def make_facets(run: RunRecord) -> list[Facet]:
     """Divide the run's points into facets, choose an x axis for each, and divide each into series.
 
-    A key that changes the samples, such as the label noise, has a facet for each of its values unless it is the axis.
+    A key that changes the samples, such as the label noise or ``train_samples``, has a facet for each of its values
+    unless it is the axis.
     """
     grid, naming_fields = run.config.grid, varying_fields(run.points, FACET_FIELDS)
     axes = [axis for axis in AXES if not (axis == "samples_per_dim" and run.data.own_size)]  # there it is no key
     model_fields = tuple(field for field in FACET_FIELDS if field not in DATA_KEYS)
+    has_several_sizes = len({point.train_samples for point in run.points}) > 1
     facets = []
     for model in group_by(range(len(run.points)), lambda position: run.points[position].values(model_fields)).values():
         panel = run.points[model[0]].panel
         asked_axis = grid.x_axis or (grid.panels[panel].x_axis if panel else None)
         axis = _choose_axis([run.points[position] for position in model], axes, asked_axis)
-        data_fields = tuple(field for field in DATA_KEYS if field != axis)
+        data_fields = tuple(field for field in (*DATA_KEYS, "train_samples") if field != axis)
         samples_of = {position: run.points[position].values(data_fields) for position in model}
         for positions in group_by(model, samples_of.get).values():
             points = {position: run.points[position] for position in positions}
             terms = facet_terms(points[positions[0]], [field for field in naming_fields if field != axis])
+            if has_several_sizes and axis != "train_samples":
+                terms = (*terms, term(points[positions[0]], "train_samples"))
             varying = _varying_axes(list(points.values()), axes)
             facets.append(Facet(terms, axis, _divide_into_series(points, axis, varying), varying))
     return facets

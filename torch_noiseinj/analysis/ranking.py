@@ -129,6 +129,11 @@ def _contender(placed: PlacedRow) -> Contender:
     return Contender(row, tuple(terms))
 
 
+def _without_terms(contender: Contender, shared: tuple[Term, ...]) -> Contender:
+    """Return the contender without the ``shared`` terms, which the title of its ranking has already."""
+    return contender._replace(terms=tuple(own for own in contender.terms if own not in shared))
+
+
 def _in_order(contenders: Iterable[Contender]) -> tuple[list[Contender], Contender | None]:
     """Sort contenders by their test scores, with plain ridge first in a tie. Return them, and the best plain ridge."""
     ranked = sorted(contenders, key=lambda contender: (contender.row.cost, contender.row.point.method != "none"))
@@ -152,7 +157,8 @@ def _problem_axes(facet: Facet) -> list[str]:
     """Return the keys by which the problems of one facet are named; none if it has only one."""
     varying = [axis for axis in facet.varying if axis in PROBLEM_FIELDS]
     usual_sizes = ["samples_per_dim", "features_per_sample"]
-    if "train_samples" in varying or set(varying) <= set(DATA_KEYS):
+    names_training_size = "train_samples" in (*varying, *(key for key, _ in facet.terms))
+    if names_training_size or set(varying) <= set(DATA_KEYS):
         return varying
     return usual_sizes + [axis for axis in varying if axis not in usual_sizes]
 
@@ -165,5 +171,5 @@ def rank_methods(facets: list[Facet], rows: list[Row]) -> list[Ranking]:
         problems = group_by(contenders, lambda contender: problem_of(contender.row.point))
         for group in problems.values():
             sizes = tuple(term(group[0].row.point, axis) for axis in _problem_axes(facet))
-            rankings.append(_rank(facet, sizes, group))
+            rankings.append(_rank(facet, sizes, [_without_terms(contender, sizes) for contender in group]))
     return rankings

@@ -1,10 +1,12 @@
 """Which method wins at each place on a map over two keys: by the theory, and where the run measured it."""
 
+import enum
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj.analysis.layout import coordinate
@@ -26,13 +28,24 @@ class Winners(NamedTuple):
     margin: Array  # the second lowest test error minus the lowest; NaN without a winner
 
 
+class Evidence(enum.Enum):
+    """How firmly the trials support a measured winner. A method that was tuned to strength 0 counts as plain ridge."""
+
+    CLEAR = "its paired 95% interval against each other method lies above 0"
+    UNCLEAR = "it has the lowest error, but some other method is not clearly worse"
+    ALL_PLAIN = "every method was tuned to strength 0, so all are the same model"
+
+
+_EVIDENCE = {Outcome.WINNER: Evidence.CLEAR, Outcome.ALL_PLAIN: Evidence.ALL_PLAIN}
+
+
 class MeasuredWinner(NamedTuple):
     """The method with the lowest measured test error at one place on a map."""
 
     x: float
     y: float
     method: str
-    is_clear: bool  # whether its paired 95% interval against each other method lies above 0
+    evidence: Evidence
 
 
 def predicted_errors(stored: WinnerMap) -> Array:
@@ -46,6 +59,45 @@ def find_winners(methods: list[str], errors: Array) -> Winners:
     lowest, second_lowest = np.sort(errors, 0)[:2]
     winner = np.where(is_known, (errors <= lowest + TIE).argmax(0), NO_WINNER)
     return Winners(methods, winner, np.where(is_known, second_lowest - lowest, math.nan))
+
+
+def _is_crossing(cells: Winners) -> NDArray[np.bool_]:
+    """Return which cells lie between two opposite neighbours that different methods win by more than a tie."""
+    leaders = np.pad(np.where(cells.margin > TIE, cells.winner, NO_WINNER), 1, constant_values=NO_WINNER)
+    is_crossing = np.zeros(cells.winner.shape, bool)
+    for before, after in ((leaders[:-2, 1:-1], leaders[2:, 1:-1]), (leaders[1:-1, :-2], leaders[1:-1, 2:])):
+        is_crossing |= (before != after) & (before != NO_WINNER) & (after != NO_WINNER)
+    return is_crossing
+
+
+def _corners(cells: NDArray[Any]) -> NDArray[Any]:
+    """Return the values at the four corners of each gap between the cells, as (4, y - 1, x - 1)."""
+    return np.stack([cells[:-1, :-1], cells[:-1, 1:], cells[1:, :-1], cells[1:, 1:]])
+
+
+def unresolved_gaps(cells: Winners) -> NDArray[np.bool_]:
+    """Return in which gaps between four cells the winner changes at a place that the cells do not tell.
+
+    Interpolation finds a border where the difference between two methods changes its sign. But if a lead ends in a
+    tie, as when tuning reaches strength 0, then the lead may have vanished anywhere in the gap. The array is
+    (y - 1, x - 1).
+    """
+    winners, ends_in_tie = _corners(cells.winner), _corners((cells.margin <= TIE) & ~_is_crossing(cells))
+    return (winners != winners[0]).any(0) & (winners != NO_WINNER).all(0) & ends_in_tie.any(0)
+
+
+def pixel_winners(methods: list[str], errors: Array, pixels: int) -> Winners:
+    """Return the winners on a finer grid with so many ``pixels`` along each side, from the first cell to the last.
+
+    The ``errors`` are interpolated linearly, except that a pixel in an unresolved gap takes those of its nearest cell.
+    """
+    gaps = unresolved_gaps(find_winners(methods, errors))
+    y, x = np.meshgrid(*(np.linspace(0, cells - 1, pixels) for cells in errors.shape[1:]), indexing="ij")
+    fine = np.array([ndimage.map_coordinates(method, [y, x], order=1, mode="nearest") for method in errors])
+    if gaps.any():
+        is_unresolved = gaps[np.minimum(y.astype(int), gaps.shape[0] - 1), np.minimum(x.astype(int), gaps.shape[1] - 1)]
+        fine = np.where(is_unresolved, errors[:, y.round().astype(int), x.round().astype(int)], fine)
+    return find_winners(methods, fine)
 
 
 def _lies_on_map(point: Point, stored: WinnerMap) -> bool:
@@ -78,5 +130,5 @@ def measured_winners(stored: WinnerMap, rows: list[Row]) -> list[MeasuredWinner]
         if len({row.point.method for row in contenders}) > 1:
             verdict = verdict_among(contenders)
             method = "none" if verdict.best.row.is_plain else verdict.best.row.point.method
-            winners.append(MeasuredWinner(x, y, method, verdict.outcome in (Outcome.WINNER, Outcome.ALL_PLAIN)))
+            winners.append(MeasuredWinner(x, y, method, _EVIDENCE.get(verdict.outcome, Evidence.UNCLEAR)))
     return winners

@@ -67,7 +67,7 @@ class Report:
                 self.events.add_chart(name, chart)
             if name != "results":  # results.csv has a line for each point instead
                 self.add_table(name, gain_lines(charts) if name == "gains" else curve_lines(charts))
-        self.plots |= {name: plot_of(charts, title, trials) for name, charts in figures.items()}
+        self.plots |= {name: plot_of(charts, title, trials, groups["results"]) for name, charts in figures.items()}
         if gains_lead and "gains" in figures:
             self.plots["results"] = self.plots["gains"]
 

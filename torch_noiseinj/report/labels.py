@@ -33,6 +33,9 @@ _AXIS_LABELS = {
     "spread": "spread: largest / smallest input variance",
     "power": "power: decay of the input variances",
     "alignment": "alignment of the signal with loud inputs",
+    "flip_prob": "label noise: probability of a flipped label",
+    "noise_std": "label noise: standard deviation",
+    "label_noise": "noise on the training labels",
     "step": "SGD step",
     "nu": "standardised ν",
     "samples": "training samples",
@@ -161,6 +164,14 @@ def distance_label(curve: Curve, run: RunRecord) -> str:
     """Return a density's distance from its prediction, beside the distance that mere sampling would give."""
     by_sampling = "" if run.predictions is None else f" (sampling alone: up to {run.predictions.sampling_distance:.3f})"
     return f"distance {curve.distance:.3f}{by_sampling}"
+
+
+def legend_label(curve: Curve, chart: Chart) -> str:
+    """Return a curve's entry in a legend. A head-to-head curve names both sides, as in ``noise over dropout``."""
+    if curve.distance is not None:
+        return distance_label(curve, chart.run)
+    label = series_label(curve.series)
+    return f"{chart.compared_method} over {label}" if chart.quantity == NOISE_GAIN else label
 
 
 def approximation_note(row: Row) -> str:

@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,15 +13,15 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from matplotlib.transforms import ScaledTranslation
 
-from torch_noiseinj.analysis.curves import DENSITY, GAINS, NOISE_GAIN, Chart, Curve
+from torch_noiseinj.analysis.curves import DENSITY, GAIN, GAINS, NOISE_GAIN, Chart, Curve
 from torch_noiseinj.config.quantities import BIAS, TRAIN_ERROR, VARIANCE
 from torch_noiseinj.report.figures.plots import MOST_CHARTS, MOST_IN_LEGEND, ChartDrawer, Plot
-from torch_noiseinj.report.figures.style import Look, Style, finish_axes, literal, looks, wrapped
+from torch_noiseinj.report.figures.style import Look, Style, finish_axes, literal, looks, neutral_looks, wrapped
 from torch_noiseinj.report.labels import (
     axis_label,
     chart_title,
-    distance_label,
     label_parts,
+    legend_label,
     quantity_label,
     series_label,
     strength_label,
@@ -230,18 +231,16 @@ def _draw_chart(chart: Chart, peers: list[Curve], axes: Axes, style: Style) -> l
 
     ``peers`` are curves of other charts. A curve looks like a peer of the same setting, and unlike the other peers.
     """
-    has_x_axis, entries = bool(chart.x), []
-    for index, (curve, look) in enumerate(
-        zip(chart.curves, looks([*peers, *chart.curves], style)[len(peers) :], strict=True)
-    ):
+    has_x_axis, entries, curves = bool(chart.x), [], [*peers, *chart.curves]
+    all_looks = neutral_looks(curves) if chart.quantity == NOISE_GAIN else looks(curves, style)
+    for index, (curve, look) in enumerate(zip(chart.curves, all_looks[len(peers) :], strict=True)):
         if chart.quantity in GAINS:  # a second prediction would crowd the intervals
             curve = replace(curve, limit=None)
         if curve.x is None and has_x_axis:
             options = _draw_flat_curve(axes, curve, look, style)
         else:
             options = _draw_curve(axes, curve, curve.x or [index], look, style)
-        label = series_label(curve.series) if curve.distance is None else distance_label(curve, chart.run)
-        entries.append(Line2D([], [], label=literal(_for_style(label, style)), **options))
+        entries.append(Line2D([], [], label=literal(_for_style(legend_label(curve, chart), style)), **options))
     if not has_x_axis:
         _name_curves_on_x_axis(axes, chart.curves, style)
     _scale_x_axis(axes, chart)
@@ -249,7 +248,7 @@ def _draw_chart(chart: Chart, peers: list[Curve], axes: Axes, style: Style) -> l
     _draw_best_possible(axes, chart, style)
     x_label = strength_label(chart.points) if chart.axis == "level" else axis_label(chart.axis)
     axes.set(xlabel=literal(x_label), ylabel=literal(quantity_label(chart)))
-    if chart.quantity in GAINS and has_x_axis:
+    if has_x_axis and (chart.quantity in GAINS or not any(map(_is_predicted, chart.curves))):
         _separate_intervals(axes)
     if chart.quantity == NOISE_GAIN:
         _name_sides(axes, chart)
@@ -284,14 +283,33 @@ def explain_symbols(charts: list[Chart], trials: str) -> str:
     return " ".join(sentences)
 
 
-def plot_of(charts: list[Chart], title: str, trials: str) -> Plot:
-    """Return the figure of the first few charts. If two quantities take turns, the second goes below the first."""
+def _peers(chart: Chart, shown: list[Chart], error_charts: Sequence[Chart]) -> list[Curve]:
+    """Return the curves of other charts with whose looks those of a chart of gains must agree.
+
+    These are the errors of the same settings, if one chart has them all, and else the figure's other gains of its kind.
+    """
+    if chart.quantity not in GAINS:
+        return []
+    if chart.quantity == GAIN:
+        families = {curve.family for curve in chart.curves}
+        for errors in error_charts:
+            is_same_facet = errors.data_terms == chart.data_terms and set(errors.terms) <= set(chart.terms)
+            if is_same_facet and families <= {curve.family for curve in errors.curves}:
+                return errors.curves
+    return [curve for other in shown if other.quantity == chart.quantity for curve in other.curves]
+
+
+def plot_of(charts: list[Chart], title: str, trials: str, error_charts: Sequence[Chart] = ()) -> Plot:
+    """Return the figure of the first few charts. If two quantities take turns, the second goes below the first.
+
+    The gain of a series gets the colour and the marker that the series has in ``error_charts``.
+    """
     shown = charts[:MOST_CHARTS]
     quantities = [chart.quantity for chart in shown]
     is_paired, columns = len(set(quantities)) == 2 and quantities == quantities[:2] * (len(shown) // 2), None
     if is_paired and shown[0].axis == "samples":  # learning curves, of which each test condition has two pairs
         columns = 4 if len(shown) % 8 == 0 else 2
-    # The gains of one setting can be in several charts, which each lack other settings.
-    peers = [curve for chart in shown if chart.quantity in GAINS for curve in chart.curves]
-    drawers: list[ChartDrawer] = [functools.partial(_draw_chart, chart, peers) for chart in shown]
+    drawers: list[ChartDrawer] = [
+        functools.partial(_draw_chart, chart, _peers(chart, shown, error_charts)) for chart in shown
+    ]
     return Plot(f"{title}\n{explain_symbols(charts, trials)}", drawers, is_paired, columns)

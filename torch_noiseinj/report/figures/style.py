@@ -30,6 +30,9 @@ _PALETTE = [
 ]
 _MARKERS = "os^Dv<>hPX"
 _DASHES = ["-", (0, (5, 1.5)), (0, (5, 1.2, 1, 1.2)), (0, (2, 1)), (0, (5, 1, 1, 1, 1, 1)), (0, (9, 2))]
+# A curve that compares two methods belongs to neither, so it has a colour and a marker that no method has.
+_NEUTRAL_COLOURS = ["#000000", "#8A8A8A", "#3F4F5F"]
+_NEUTRAL_MARKERS = "dp*H8"
 
 
 class Style(NamedTuple):
@@ -109,6 +112,13 @@ def looks(curves: list[Curve], style: Style) -> list[Look]:
             marker = method_markers.pop(curve.series.method, "") or next(spare_markers)
             dashes = _DASHES[_MARKERS.index(marker) % len(_DASHES)] if style.is_paper else "-"
             by_family[curve.family] = Look(colour, marker, dashes)
+    return [by_family[curve.family] for curve in curves]
+
+
+def neutral_looks(curves: list[Curve]) -> list[Look]:
+    """Choose looks in black and grey for curves that compare two methods. Their dashes differ on a screen too."""
+    choices = map(Look, itertools.cycle(_NEUTRAL_COLOURS), itertools.cycle(_NEUTRAL_MARKERS), itertools.cycle(_DASHES))
+    by_family = dict(zip(dict.fromkeys(curve.family for curve in curves), choices, strict=False))
     return [by_family[curve.family] for curve in curves]
 
 

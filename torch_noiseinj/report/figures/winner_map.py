@@ -1,5 +1,6 @@
 """The map of the best method over two keys: predicted as regions, and measured as markers."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,23 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, LogNorm, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
+from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import LogLocator, NullFormatter
+from numpy.typing import NDArray
 from scipy import ndimage
 
 from torch_noiseinj._util.checks import Array
-from torch_noiseinj.analysis.winners import NO_WINNER, TIE, MeasuredWinner, Winners, find_winners, predicted_errors
+from torch_noiseinj.analysis.winners import (
+    NO_WINNER,
+    TIE,
+    Evidence,
+    MeasuredWinner,
+    Winners,
+    find_winners,
+    pixel_winners,
+    predicted_errors,
+    unresolved_gaps,
+)
 from torch_noiseinj.config.points import SWEPT_KEYS
 from torch_noiseinj.report.figures.maps import empty_figure, error_unit, map_title
 from torch_noiseinj.report.figures.style import Style, add_title, colour_of, literal, marker_of
@@ -23,6 +35,12 @@ from torch_noiseinj.store.records import RunRecord, WinnerMap
 _PIXELS = 300  # along each side. The errors are interpolated to so many, which makes the regions' borders smooth
 _TINT = 0.35  # the share of a method's colour in its region, against which its markers must stand out
 _NAMED_SHARE = 0.06  # a region that covers this share of the map has its name written into it
+_HATCHING: dict[str, Any] = {"hatch": "///", "fill": False, "edgecolor": "0.55", "lw": 0}  # of unresolved gaps
+_MEASURED_LABELS = {
+    Evidence.CLEAR: "measured: {method}",
+    Evidence.UNCLEAR: "measured: {method}, not clearly",
+    Evidence.ALL_PLAIN: "measured: a tie, all at strength 0",
+}
 
 
 def _is_logarithmic(axis: str, values: list[float]) -> bool:
@@ -39,11 +57,11 @@ def _pixel_places(axis: str, values: list[float]) -> Array:
     return np.interp(pixels, cells, values)
 
 
-def _pixel_winners(stored: WinnerMap) -> Winners:
-    """Return the winner at each pixel, from errors that are interpolated linearly between the map's cells."""
-    zoom = _PIXELS / len(stored.y), _PIXELS / len(stored.x)
-    errors = [ndimage.zoom(method, zoom, order=1, mode="nearest") for method in predicted_errors(stored)]
-    return find_winners(list(stored.errors), np.array(errors))
+def _hatch_gaps(axes: Axes, stored: WinnerMap, gaps: NDArray[np.bool_]) -> None:
+    """Hatch the ``gaps`` between the map's cells, in which a border may lie anywhere."""
+    widths, heights = np.diff(stored.x), np.diff(stored.y)
+    for line, column in np.argwhere(gaps):
+        axes.add_patch(Rectangle((stored.x[column], stored.y[line]), widths[column], heights[line], **_HATCHING))
 
 
 def _region_colours(methods: list[str], style: Style) -> list[Any]:
@@ -66,15 +84,17 @@ def _name_regions(axes: Axes, x: Array, y: Array, winners: Winners, measured: li
             axes.text(float(x[column]), float(y[line]), literal(name), ha="center", va="center", weight="bold")
 
 
-def _marker_options(method: str, is_clear: bool, style: Style) -> dict[str, Any]:
-    """Return Matplotlib's options for a measured winner: filled if it is clear, and otherwise hollow."""
-    colour = "black" if style.is_paper else colour_of(method)
+def _marker_options(method: str, evidence: Evidence, style: Style) -> dict[str, Any]:
+    """Return Matplotlib's options for a measured winner: filled if it is clear, else hollow, or ``=`` for a tie."""
+    if evidence is Evidence.ALL_PLAIN:
+        return {"marker": "$=$", "ms": 10 * style.scale, "ls": "", "color": "black", "mew": 0.6}
+    colour, is_clear = "black" if style.is_paper else colour_of(method), evidence is Evidence.CLEAR
     fill = {"mfc": colour, "mec": "black", "mew": 0.6} if is_clear else {"mfc": "white", "mec": colour, "mew": 1.4}
     return {"marker": marker_of(method), "ms": 9 * style.scale, "ls": "", **fill}
 
 
-def _legend_entries(winners: Winners, measured: list[MeasuredWinner], style: Style) -> list[Artist]:
-    """Return an entry for each region on the map, and for each kind of marker."""
+def _legend_entries(winners: Winners, measured: list[MeasuredWinner], has_gaps: bool, style: Style) -> list[Artist]:
+    """Return an entry for each region on the map, for any hatched gaps, and for each kind of marker."""
     entries: list[Artist] = [
         Patch(color=colour, label=literal(f"predicted: {method_label(method)}"))
         for index, (method, colour) in enumerate(
@@ -82,10 +102,13 @@ def _legend_entries(winners: Winners, measured: list[MeasuredWinner], style: Sty
         )
         if (winners.winner == index).any()
     ]
-    kinds = {(mark.method, mark.is_clear) for mark in measured}
-    for method, is_clear in sorted(kinds, key=lambda kind: (not kind[1], winners.methods.index(kind[0]))):
-        label = f"measured: {method_label(method)}{'' if is_clear else ', not clearly'}"
-        entries.append(Line2D([], [], label=literal(label), **_marker_options(method, is_clear, style)))
+    if has_gaps:
+        entries.append(Patch(label="the border is somewhere in here", **_HATCHING))
+    kinds = {(mark.method, mark.evidence) for mark in measured}
+    for evidence, method in itertools.product(Evidence, winners.methods):
+        if (method, evidence) in kinds:
+            label = _MEASURED_LABELS[evidence].format(method=method_label(method))
+            entries.append(Line2D([], [], label=literal(label), **_marker_options(method, evidence, style)))
     return entries
 
 
@@ -105,25 +128,24 @@ def winner_map(run: RunRecord, stored: WinnerMap, measured: list[MeasuredWinner]
     """Draw which tuned method is best along the map's two keys, and beside that by how much."""
     figure = empty_figure(10, 4.9, style)
     left, right = figure.subplots(1, 2)
-    x, y, winners = (
-        _pixel_places(stored.x_axis, stored.x),
-        _pixel_places(stored.y_axis, stored.y),
-        _pixel_winners(stored),
-    )
+    x, y = _pixel_places(stored.x_axis, stored.x), _pixel_places(stored.y_axis, stored.y)
+    methods, errors = list(stored.errors), predicted_errors(stored)
+    winners, gaps = pixel_winners(methods, errors, _PIXELS), unresolved_gaps(find_winners(methods, errors))
     palette = ListedColormap(["white", *_region_colours(winners.methods, style)])
     left.pcolormesh(
         x, y, winners.winner, cmap=palette, vmin=NO_WINNER - 0.5, vmax=len(winners.methods) - 0.5, rasterized=True
     )
     _name_regions(left, x, y, winners, measured)
     for mark in measured:
-        left.plot(mark.x, mark.y, clip_on=False, zorder=3, **_marker_options(mark.method, mark.is_clear, style))
+        left.plot(mark.x, mark.y, clip_on=False, zorder=3, **_marker_options(mark.method, mark.evidence, style))
     scale = LogNorm(TIE, np.fmax.reduce(winners.margin, axis=None, initial=10 * TIE))
     mesh = right.pcolormesh(x, y, np.maximum(winners.margin, TIE), norm=scale, rasterized=True)
     figure.colorbar(mesh, ax=right, label=f"test error\n({error_unit(run)})", extend="min")
     for axes, title in ((left, "best method, each tuned"), (right, "its predicted margin over the next best")):
+        _hatch_gaps(axes, stored, gaps)
         _set_up_axes(axes, stored)
         axes.set_title(title)
-    if entries := _legend_entries(winners, measured, style):
+    if entries := _legend_entries(winners, measured, bool(gaps.any()), style):
         figure.legend(handles=entries, loc="outside lower center", ncols=min(len(entries), 3), columnspacing=1.5)
     title = map_title(run, stored.point, {stored.x_axis, stored.y_axis}, "input_dim", stored.input_dim)
     add_title(figure, title, style)
