@@ -21,6 +21,7 @@ from torch_noiseinj.analysis.winners import (
 from torch_noiseinj.report.figures.charts import plot_of
 from torch_noiseinj.report.figures.style import STYLES
 from torch_noiseinj.report.labels import contender_name, ranking_title
+from torch_noiseinj.report.render import render
 from torch_noiseinj.report.tables.charts import winner_map_lines
 from torch_noiseinj.report.text.bias_variance import bias_variance_text
 
@@ -37,6 +38,7 @@ def test_a_list_of_label_noise_is_one_chart_and_a_ranking_for_each_value():
         assert [axes.get_xlabel() for axes in charts] == [FLIP_LABEL] * 2
         assert charts[0].containers[0].lines[0].get_xdata().tolist() == [0, 0.1, 0.2]
     assert result.tables["verdict"].problem.unique().tolist() == ["flip_prob=0", "flip_prob=0.1", "flip_prob=0.2"]
+    assert result.table["teacher.flip_prob"].equals(result.table.flip_prob)
     assert result.tables["pairs"].groupby("flip_prob").size().tolist() == [6, 6, 6]
     assert {line["teacher.flip_prob"] for line in hparams("out/tensorboard")} == {0, 0.1, 0.2}
 
@@ -131,7 +133,8 @@ def test_methods_that_all_tune_to_plain_ridge_are_marked_as_a_tie():
     results = stored()
     (mark,) = measured_winners(results.run.predictions.winner_map, make_rows(results))
     assert mark.evidence is Evidence.ALL_PLAIN
-    labels = [text.get_text() for text in ni.load_run("out").plot("winner_map").legends[0].get_texts()]
+    (legend,) = render(results).maps["winner_map"].figure(STYLES["screen"]).legends
+    labels = [text.get_text() for text in legend.get_texts()]
     assert labels == ["predicted: plain ridge", "measured: a tie, all at strength 0"]
 
 

@@ -111,17 +111,18 @@ class Point(Model):
     loss: Annotated[str, _named("loss")]
     input_dim: int
     # The variances of synthetic inputs, where the teacher's signal lies among them, and the noise on its labels.
-    spread: Annotated[float, _of_samples(_list_of(_spread), key="inputs.spread", span=Span(1, 1000, True))]
-    power: Annotated[float, _of_samples(Numbers, key="inputs.power", span=Span(0, 1))]
-    alignment: Annotated[float, _of_samples(_list_of(_finite), key="inputs.alignment", span=Span(-0.5, 2.5))]
+    # On data that has no use for one of these keys, a point has the value given here, whatever conf/ says.
+    spread: Annotated[float, _of_samples(_list_of(_spread), key="inputs.spread", span=Span(1, 1000, True))] = 1.0
+    power: Annotated[float, _of_samples(Numbers, key="inputs.power", span=Span(0, 1))] = 0.0
+    alignment: Annotated[float, _of_samples(_list_of(_finite), key="inputs.alignment", span=Span(-0.5, 2.5))] = 1.0
     flip_prob: Annotated[
         float, _of_samples(Numbers, key="teacher.flip_prob", span=Span(0, 0.4), instead="set label_noise")
-    ]
+    ] = 0.0
     noise_std: Annotated[
         float, _of_samples(Numbers, key="teacher.noise_std", span=Span(0, 2), instead="set label_noise")
-    ]
+    ] = 0.0
     # On given data: the noise that is put on the training labels, and how many training rows are kept (None: all).
-    label_noise: Annotated[float, _of_samples(Numbers, instead="set teacher.flip_prob or teacher.noise_std")]
+    label_noise: Annotated[float, _of_samples(Numbers, instead="set teacher.flip_prob or teacher.noise_std")] = 0.0
     train_samples: Annotated[int | None, _of_samples(_Counts, Role.SIZE, instead="set samples_per_dim")] = None
     samples_per_dim: Annotated[float, _of_samples(Ratios, Role.SIZE, span=Span(0.25, 16, True))]
     features_per_sample: Annotated[float, _covered(Ratios, Role.SIZE, is_axis=True, span=Span(0.1, 10, True))]

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch_noiseinj._util.checks import count_from_ratio, required
 from torch_noiseinj._util.grouping import group_by
+from torch_noiseinj.config.declared import is_under
 from torch_noiseinj.config.files import default_of
 from torch_noiseinj.config.points import CONDITION_KEYS, DATA_KEYS, METHOD_KEYS, MODEL_KEYS, Point, key_of
 from torch_noiseinj.config.quantities import ERROR
@@ -123,8 +124,9 @@ def _sizes(lists: Fields, source: Source, procedure: Procedure, features: str) -
 
 def _points(config: Config, source: Source, procedure: Procedure) -> Iterator[Point]:
     """Yield a point for every combination of panel, data, model, test condition, treatment and size, not yet tuned."""
+    data_keys = [name for name in DATA_KEYS if is_under(key_of(name), source.keys)]
     for panel, lists in config.grid.by_panel.items():
-        problems = itertools.product(_combinations(lists, DATA_KEYS), _models(lists), _conditions(config, lists))
+        problems = itertools.product(_combinations(lists, data_keys), _models(lists), _conditions(config, lists))
         for data, model, condition in problems:
             for treatment in _treatments(config, procedure, lists):
                 for size in _sizes(lists, source, procedure, model["features"]):

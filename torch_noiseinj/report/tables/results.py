@@ -133,7 +133,9 @@ def result_line(row: Row) -> CsvLine:
         line["best_possible"] = row.prediction.best_possible
     if run.config.diagnostics.bias_variance:
         line |= _error_part_columns(row, BIAS) | _error_part_columns(row, VARIANCE)
-    return line
+    # A sweep heads a key's column with its dotted name. So does a list, so that one script can read both.
+    listed = [field for field in DATA_KEYS if len(run.config.grid.all_values(key_of(field))) > 1]
+    return line | {key_of(field): getattr(row.point, field) for field in listed}
 
 
 def _ranked_columns(row: Row, gain_over_plain: Gain) -> CsvLine:
