@@ -207,6 +207,7 @@ def test_each_launcher_leaves_the_same_result(launcher):
     pd.testing.assert_frame_equal(table(path), run("-m", *POINT, "seed=0,1"))
 
 
+@pytest.mark.slow
 def test_optuna_searches_by_cross_validation(capsys):
     search = "hydra/sweeper=optuna", "hydra.sweeper.n_trials=3", "hydra.sweeper.sampler.seed=0"
     rows = run("-m", *search, *REAL, "methods=noise", "noise.std=interval(0.01,1)")

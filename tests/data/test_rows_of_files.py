@@ -248,6 +248,7 @@ def test_one_huge_line_is_refused_in_little_memory(name, monkeypatch):
     assert peak < 2 * 10**7
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
 def test_a_limit_on_the_address_space_is_respected():
     command = ["prlimit", f"--as={3 * 10**9}", *COMMAND, "data=diabetes", "num_features=7000", "device=cpu"]

@@ -372,6 +372,7 @@ def test_a_model_of_a_file_without_a_header_predicts_with_or_without_the_target(
         model.predict(frame[["a"]])
 
 
+@pytest.mark.slow
 def test_the_memory_check_counts_the_classes():
     labels = np.arange(20_000)
     with mock.patch.object(psutil, "virtual_memory", return_value=mock.Mock(total=10**9)):

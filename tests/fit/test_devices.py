@@ -41,8 +41,9 @@ def test_the_closed_form_is_right_on_the_device(device, augmentation, activation
     assert distance(model.readout.cpu(), least_squares(rows.cpu(), y, ridge)[0]) < 1e-8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("augmentation", AUGMENTATIONS[:2], ids=repr)
-@pytest.mark.parametrize("activation", ["relu", "tanh", pytest.param(torch.relu, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("activation", ["relu", "tanh", torch.relu])
 def test_sgd_reaches_the_limit_on_the_device(device, augmentation, activation):
     (x, y), model = problem(40, 3), ni.RandomFeatures(3, 12, activation, seed=0, device=device)
     fit = {"augmentation": augmentation, "copies": math.inf, "ridge": 0.1}

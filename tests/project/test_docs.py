@@ -22,6 +22,7 @@ def test_the_readmes_example_runs():
     assert names["result"].table.method.tolist() == ["none", "noise"]
 
 
+@pytest.mark.slow
 def test_the_notebook_runs_and_noise_helps_in_it():
     cells, names = json.loads((ROOT / "docs/example.ipynb").read_text())["cells"], {}
     exec("\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"), names)

@@ -131,6 +131,7 @@ def test_a_swept_key():
     assert_logged("none/empirical", "results/weight_scale_3/test_error_vs_features_per_sample_x1000", plain.test_error)
 
 
+@pytest.mark.slow
 def test_a_solver():
     limit, closed_form = follow(
         "solver", SYNTHETIC, ["solver=lsqr", *SYNTHETIC, "copies=inf"], [*SYNTHETIC, "out=closed_form"]
@@ -142,6 +143,7 @@ def test_a_solver():
     np.testing.assert_allclose(rows[["train_error", "test_error"]], expected[["train_error", "test_error"]], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_an_augmentation():
     shutil.copytree(ROOT / "tests/stored/format1/synthetic", "old", ignore=shutil.ignore_patterns("*.csv"))
     limit, theory, on_table, grown, unused = follow(
@@ -228,6 +230,7 @@ def test_a_loss():
     assert_drawn("#0072B2", "#D55E00")
 
 
+@pytest.mark.slow
 def test_a_metric():
     undefined = 'register(Metric("undefined", "regression", "", lambda *_: float("nan")))'
     other_task, unusable = follow(

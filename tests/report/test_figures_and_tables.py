@@ -72,6 +72,7 @@ def test_the_paper_style_fits_a_column_and_needs_no_colour(finished):
     assert b"/FontFile2" in saved.getvalue() and b"/Type3" not in saved.getvalue()
 
 
+@pytest.mark.slow
 @pytest.mark.renders
 def test_a_report_in_the_paper_style_has_truetype_fonts_and_leaves_dollars_alone(capsys):
     run(*TINY, "trials=0", "+panels={a:{ridge:1},b:{ridge:2}}", "ridge=null")

@@ -96,6 +96,7 @@ def test_bad_arguments_are_named(arguments, keys, message):
         ni.compare(*arguments, **keys)
 
 
+@pytest.mark.slow
 def test_the_share_of_wrong_classes_is_predicted_under_test_noise_too():
     rng = np.random.default_rng(0)
     y = rng.integers(4, size=4000)

@@ -28,6 +28,7 @@ def test_the_measured_errors_bias_and_variance_agree_with_their_predictions():
     np.testing.assert_allclose(rows.bias + rows.variance + 0.3**2, rows.test_error, atol=3 * rows.test_error_se.max())
 
 
+@pytest.mark.slow
 def test_the_linear_model_agrees_with_its_prediction_under_every_method():
     methods = "methods=[none,noise,dropout,inverted_dropout,input_dropout,feature_noise]", "feature_noise.std=0.5"
     assert_agree(run(*UNEQUAL, *methods, "features=identity", "teacher.flip_prob=0.1"), "test_error")

@@ -88,6 +88,7 @@ def test_paired_differences_that_disagree_are_named(capsys):
     assert "outside: noise std=0.5, minus none: " in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_formulations_agree_with_the_theory():
     size = "input_dim=200", "features_per_sample=[0.4,1.2]", "test_samples=2000", "trials=12", "ridge=1e-2"
     rows = run(*size, "teacher=relu", "formulation=[augmented,gaussian,limiting]", "copies=[3,inf]")
@@ -173,7 +174,13 @@ def test_the_robustness_experiment_runs_without_its_network():
     assert rows.groupby("test_std").method.count().to_dict() == {0: 4, 0.2: 4}
 
 
-@pytest.mark.parametrize("name", sorted({path.stem for path in files.CONF.glob("experiment/*.yaml")} - {"robustness"}))
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name.endswith("_quick") else pytest.param(name, marks=pytest.mark.slow)
+        for name in sorted({path.stem for path in files.CONF.glob("experiment/*.yaml")} - {"robustness"})
+    ],
+)
 def test_every_experiment_runs_at_a_tiny_size(name):
     inputs = 100 if name == "contest" else 8  # unequal variances have no prediction with fewer
     rows = run(f"experiment={name}", f"input_dim={inputs}", "trials=2", "test_samples=50", "maps=0")
@@ -181,15 +188,14 @@ def test_every_experiment_runs_at_a_tiny_size(name):
     assert np.isfinite(rows[["train_error", "test_error", "test_error_theory"]]).all(axis=None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case",
     [
         ("copies=4", "teacher=relu", "sgd.momentum=0", "sgd.average=false", "sgd.batch_size=32"),
-        pytest.param(("copies=inf", "teacher=relu", "methods=noise"), marks=pytest.mark.slow),
+        ("copies=inf", "teacher=relu", "methods=noise"),
         ("copies=4", "activation=sign", "methods=[none,noise]"),
-        pytest.param(
-            ("copies=inf", "activation=tanh", "methods=input_dropout", "sgd.average=false"), marks=pytest.mark.slow
-        ),
+        ("copies=inf", "activation=tanh", "methods=input_dropout", "sgd.average=false"),
     ],
 )
 def test_predicted_sgd_curves_are_within_a_tenth_of_the_runs(case):

@@ -174,6 +174,7 @@ def test_the_bundled_tables_are_learnt(name, chance):
     assert (rows.query("num_features == 60").test_error < 0.7 * chance).all()
 
 
+@pytest.mark.slow
 def test_learning_curves_on_digits_are_predicted_within_15_percent():
     run(
         "data=digits",

@@ -1,5 +1,6 @@
 """A stored run is continued, grown, or defended against a command that contradicts it."""
 
+import functools
 import json
 import shutil
 from pathlib import Path
@@ -76,7 +77,7 @@ def test_a_changed_default_does_not_reach_a_stored_run(command, monkeypatch, mea
         Path("conf", name).write_text(text.replace(old, new))
     for module in ("config.files", "cli.command", "cli.job"):
         monkeypatch.setattr(f"torch_noiseinj.{module}.CONF", Path("conf").resolve())
-    monkeypatch.setattr(files, "_read", files._read.__wrapped__)  # without its cache
+    monkeypatch.setattr(files, "_read", functools.cache(files._read.__wrapped__))  # with an empty cache
     assert files.default_of("activation") == "tanh"
     measured.clear()
     pd.testing.assert_frame_equal(run(*command, "teacher=sign"), expected)
@@ -215,6 +216,7 @@ def test_a_default_folder_that_has_grown_is_left_to_the_larger_run():
     assert sorted(len(table(path)) for path in Path("runs").glob("*/results.csv")) == [9, len(grown)]
 
 
+@pytest.mark.slow
 def test_each_job_of_a_sweep_continues_its_own_run():
     noiseinj("-m", *TINY, "experiment=fig3", "equivalence=false", "seed=0,1", "out=out")
     noiseinj(
@@ -232,6 +234,7 @@ def test_each_job_of_a_sweep_continues_its_own_run():
         assert (set(rows.trials), set(rows.input_dim), set(rows.seed)) == ({4}, {20}, {seed})
 
 
+@pytest.mark.slow
 def test_a_new_run_among_a_sweeps_says_what_it_does_not_inherit(capsys):
     noiseinj("-m", *TINY, "trials=0", "activation=relu,sign", "out=out")
     noiseinj("-m", "trials=0", "experiment=fig3,fig4", "input_dim=8,9", "features_per_sample=1", "out=files")

@@ -157,6 +157,7 @@ for countdown in map(int, sys.argv.pop().split(",")):
 """
 
 
+@pytest.mark.slow
 def test_sigkill_at_ten_random_moments_changes_nothing(whole):
     rng = random.Random(0)
     moments = ",".join(str(rng.randint(1, 120)) for _ in range(10))
@@ -173,11 +174,12 @@ def test_two_identical_commands_at_once(whole):
     assert reports() == whole
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "launcher",
     [
         ("hydra/launcher=parallel", "hydra.launcher.n_jobs=2"),
-        pytest.param(("hydra/launcher=local",), marks=pytest.mark.slow),
+        ("hydra/launcher=local",),
     ],
     ids=lambda x: x[0],
 )
@@ -186,6 +188,7 @@ def test_shards_end_in_the_report_of_one(whole, launcher):
     assert reports() == whole
 
 
+@pytest.mark.slow
 def test_a_multirun_gives_each_job_a_folder_and_merges_its_shards(whole):
     noiseinj(*JOB, "-m", "activation=relu,sign", "shards=2", "shard=0,1", "out=out")
     assert sorted(path.parent.name for path in Path("out").glob("*/run.json")) == ["activation=relu", "activation=sign"]

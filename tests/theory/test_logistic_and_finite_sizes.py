@@ -99,6 +99,7 @@ def test_a_logistic_run_tunes_by_the_theory_and_measures_where_that_is_silent():
     assert np.isnan(tiny.test_error_theory) and "needs a ridge" in tiny.note and tiny.train_error < 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("teacher", ["sign", "relu"])
 def test_heavy_ridges_agree_at_their_size_and_not_in_the_limit(teacher):
     settings = "activation=[relu,sigmoid]", "ridge=log:0.1:1e4:6", "methods=none", "features_per_sample=1"

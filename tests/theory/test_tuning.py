@@ -163,6 +163,7 @@ def test_a_run_tunes_for_its_size_where_the_limit_would_take_an_enormous_strengt
     assert row.agrees
 
 
+@pytest.mark.slow
 def test_the_verdict_is_confirmed_by_training(capsys):
     rows = run("experiment=verdict", "input_dim=100", "trials=12", "maps=3").set_index("method")
     assert rows.test_error_theory.round(3).to_dict() == {"none": 0.300, "noise": 0.277, "dropout": 0.300}
