@@ -18,6 +18,7 @@ noise_dropout: {std: tuned, rate: 0.2}
 shift: {pixels: tuned}
 flip: {probability: tuned}
 features: random
+train_features: false
 loss: squared
 formulation: augmented
 activation: relu
@@ -92,6 +93,12 @@ sgd:
   lr: null
   momentum: 0.9
   average: true
+trainer:
+  steps: null
+  batch_size: 64
+  lr: null
+  weight_decay: [0, 1e-4, 1e-3, 1e-2, 1e-1]
+  dtype: float32
 
 trials: 20
 test_samples: 4000

@@ -51,7 +51,8 @@ from torch_noiseinj.fit.rows.draws import draws
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.scoring import HeldOut
 from torch_noiseinj.fit.selection import leave_one_out
-from torch_noiseinj.fit.selection.search import Validation, select
+from torch_noiseinj.fit.selection.judge import Validation
+from torch_noiseinj.fit.selection.search import select
 from torch_noiseinj.fit.solution import FitRequest
 from torch_noiseinj.losses import probabilities
 from torch_noiseinj.metrics import SQUARED_ERROR, WRONG_CLASSES

@@ -27,7 +27,8 @@ from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.moments import is_linear
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection import leave_one_out
-from torch_noiseinj.fit.selection.search import Validation, select
+from torch_noiseinj.fit.selection.judge import Validation
+from torch_noiseinj.fit.selection.search import select
 from torch_noiseinj.fit.sizes import FOLDS, MOST_ROWS
 from torch_noiseinj.fit.solver import ClosedForm
 from torch_noiseinj.fit.training import Candidates, train

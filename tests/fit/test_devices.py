@@ -17,7 +17,8 @@ from torch_noiseinj.estimator import AugmentedRidgeRegressor
 from torch_noiseinj.fit.arguments import checked_design
 from torch_noiseinj.fit.rows.draws import draws
 from torch_noiseinj.fit.rows.targets import Targets
-from torch_noiseinj.fit.selection.search import Validation, select
+from torch_noiseinj.fit.selection.judge import Validation
+from torch_noiseinj.fit.selection.search import select
 from torch_noiseinj.metrics import SQUARED_ERROR
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

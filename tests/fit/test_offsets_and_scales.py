@@ -14,8 +14,9 @@ from torch_noiseinj.fit.closed_form.sums import Sums
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection import leave_one_out
 from torch_noiseinj.fit.selection.folds import Folds, by_folds
+from torch_noiseinj.fit.selection.judge import Validation
 from torch_noiseinj.fit.selection.ridge_scale import ridge_unit
-from torch_noiseinj.fit.selection.search import Validation, select
+from torch_noiseinj.fit.selection.search import select
 from torch_noiseinj.metrics import SQUARED_ERROR
 from torch_noiseinj.samples.partitions import Units
 

@@ -18,7 +18,8 @@ from torch_noiseinj._util.threads import check_wanted, side_by_side
 from torch_noiseinj.fit.arguments import checked_design
 from torch_noiseinj.fit.closed_form import sums
 from torch_noiseinj.fit.rows.targets import Targets
-from torch_noiseinj.fit.selection.search import Validation, select
+from torch_noiseinj.fit.selection.judge import Validation
+from torch_noiseinj.fit.selection.search import select
 from torch_noiseinj.metrics import SQUARED_ERROR
 from torch_noiseinj.run import schedule
 from torch_noiseinj.run.trial import Trials

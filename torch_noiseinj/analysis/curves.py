@@ -14,7 +14,7 @@ from torch_noiseinj.analysis.estimates import Estimate, estimate
 from torch_noiseinj.analysis.layout import ALL_ROWS, Facet, Series, Term, is_logarithmic, place_on_axis, term
 from torch_noiseinj.analysis.rows import PlacedRow, Row, placed_rows
 from torch_noiseinj.config.points import Condition, Point
-from torch_noiseinj.config.quantities import PREDICTED, TEST_ERROR, on_clean
+from torch_noiseinj.config.quantities import PREDICTED, TEST_ERROR, TRAINING_CURVES, on_clean
 from torch_noiseinj.store.records import PredictedCurve, RunRecord
 
 # The quantities of charts that are no stored scores.
@@ -188,7 +188,7 @@ def _mean_trace(placed: PlacedRow, name: str) -> Curve:
         placed.series,
         x,
         measured=[placed.row.averaged(at_x) for at_x in padded([trace.measured for trace in traces]).T],
-        predicted=padded([trace.predicted for trace in traces]).mean(0).tolist(),
+        predicted=padded([trace.predicted or [math.nan] for trace in traces]).mean(0).tolist(),
         closed_form=estimate(closed_forms).mean if closed_forms else None,
         tails=float(np.mean([trace.tails or 0 for trace in traces])),
         trials=len(traces),
@@ -201,19 +201,32 @@ def _trace_chart(members: list[PlacedRow], name: str, terms: tuple[Term, ...], a
     return Chart(members[0].row.run, terms, axis, quantity, curves, [placed.row.point for placed in members])
 
 
-def sgd_charts(facets: list[Facet], rows: list[Row]) -> list[Chart]:
-    """Return the test and the training error against the SGD step, for each facet and each place on its x axis."""
+def _step_charts(facets: list[Facet], rows: list[Row], prefix: str, quantities: Sequence[str]) -> list[Chart]:
+    """Return the traces named ``prefix`` and each quantity against the step, for each place on each facet's x axis."""
 
     def chart_terms(placed: PlacedRow) -> tuple[Term, ...]:
         place = place_on_axis(placed.facet, placed.series, placed.row.point)
         return placed.facet.terms if place is None else (*placed.facet.terms, place)
 
-    groups = group_by(_rows_with_trace(facets, rows, f"sgd_{TEST_ERROR}"), chart_terms)
+    traced = {
+        quantity: group_by(_rows_with_trace(facets, rows, prefix + quantity), chart_terms) for quantity in quantities
+    }
     return [
-        _trace_chart(members, f"sgd_{quantity}", terms, "step", quantity)
-        for terms, members in groups.items()
-        for quantity in PREDICTED
+        _trace_chart(traced[quantity][terms], prefix + quantity, terms, "step", quantity)
+        for terms in traced[quantities[0]]
+        for quantity in quantities
+        if terms in traced[quantity]
     ]
+
+
+def sgd_charts(facets: list[Facet], rows: list[Row]) -> list[Chart]:
+    """Return the test and the training error against the step of SGD, measured and predicted."""
+    return _step_charts(facets, rows, "sgd_", PREDICTED)
+
+
+def training_charts(facets: list[Facet], rows: list[Row]) -> list[Chart]:
+    """Return the training and validation curves of the candidates that were chosen where the features train."""
+    return _step_charts(facets, rows, "training_", TRAINING_CURVES)
 
 
 def density_charts(facets: list[Facet], rows: list[Row]) -> list[Chart]:

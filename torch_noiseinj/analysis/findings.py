@@ -19,6 +19,7 @@ from torch_noiseinj.analysis.agreement import (
     check_sgd_curves,
 )
 from torch_noiseinj.analysis.baselines import BaselineComparison, compare_with_baselines
+from torch_noiseinj.analysis.carry_over import CarryOver, carry_overs
 from torch_noiseinj.analysis.curves import Chart, RobustnessCharts
 from torch_noiseinj.analysis.gain_curves import gain_charts, is_about_strengths
 from torch_noiseinj.analysis.layout import Facet, make_facets
@@ -41,6 +42,7 @@ class CurveFindings:
     bias_variance: list[Chart]
     robustness: list[RobustnessCharts]
     sgd: list[Chart]
+    training: list[Chart]  # of the features that train
     densities: list[Chart]
     learning: list[Chart]
     sgd_gap: LargestGap | None
@@ -62,6 +64,7 @@ class Findings:
     pairs: list[Pair]  # every two methods on each problem
     duels: list[Duel]  # noise against each kind of dropout
     gain_charts: list[Chart]
+    carry_overs: list[CarryOver]  # frozen beside trained features
 
     @property
     def run(self) -> RunRecord:
@@ -106,6 +109,7 @@ class Findings:
             bias_variance=curves.score_charts(facets, rows, error_parts),
             robustness=curves.robustness_charts(facets, rows),
             sgd=sgd,
+            training=curves.training_charts(facets, rows),
             densities=densities,
             learning=learning,
             sgd_gap=check_sgd_curves(sgd),
@@ -132,4 +136,5 @@ def analyse(results: Results, *, always_rank: bool = False) -> Findings:
         pairs=all_pairs(rows),
         duels=duels,
         gain_charts=gain_charts(facets, rows, duels),
+        carry_overs=carry_overs(facets, rows),
     )

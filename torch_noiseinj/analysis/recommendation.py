@@ -31,6 +31,7 @@ class Recommendation(NamedTuple):
     challenger: Row | None = None  # the method whose comparison with plain ridge decided, if one did
     gain: Gain = Gain()  # of the challenger over plain ridge, by cross-validation
     comparisons: int = 0  # the number of settings for which that gain's interval allows
+    other_side: Row | None = None  # with both frozen and trained features: the best of the kind that was not chosen
 
     @property
     def is_advice(self) -> bool:
@@ -57,12 +58,24 @@ def _have_comparable_estimates(rows: list[Row]) -> bool:
 
 def recommend(rows: list[Row], baselines: dict[Condition, BaselineComparison]) -> list[Recommendation]:
     """Recommend a setting for each test condition. Generated data gets none, nor do incomparable estimates."""
-    if not (rows[0].run.data.own_size and _have_comparable_estimates(rows)):
+    sides = group_by(rows, lambda row: row.point.train_features).values()
+    if not (rows[0].run.data.own_size and all(map(_have_comparable_estimates, sides))):
         return []
     return [
-        _recommend_among(group, is_useless=condition in baselines and baselines[condition].has_no_useful_model)
+        _frozen_or_trained(group, is_useless=condition in baselines and baselines[condition].has_no_useful_model)
         for condition, group in group_by(rows, lambda row: row.point.condition).items()
     ]
+
+
+def _frozen_or_trained(rows: list[Row], is_useless: bool) -> Recommendation:
+    """Choose a setting among the frozen rows and one among the trained, and take the one with the better estimate.
+
+    The two kinds hold out different samples, so their estimates cannot be paired. Frozen features win a tie.
+    """
+    sides = group_by(rows, lambda row: row.point.train_features)
+    choices = [_recommend_among(sides[side], is_useless) for side in sorted(sides)]
+    best, *others = sorted(choices, key=lambda choice: choice.row.validated_cost)
+    return best._replace(other_side=others[0].row) if others else best
 
 
 def _recommend_among(rows: list[Row], is_useless: bool) -> Recommendation:

@@ -34,7 +34,7 @@ class EdgeChoice(NamedTuple):
     """A tuned value that is the lowest or the highest of its candidates, so that a better one may lie beyond them."""
 
     value: float
-    key: str  # "ridge", or what the method calls its strength
+    key: str  # "ridge", "weight_decay", or what the method calls its strength
     is_custom: bool  # whether the candidates are those of a user's method, rather than a list under ``tuning``
 
 
@@ -214,7 +214,11 @@ class Row:
                 candidates = getattr(tuning, point.level_name)
             if _is_at_an_end(self.level, candidates):
                 choices.append(EdgeChoice(self.level, point.level_name, is_custom))
-        if point.ridge is None and not tuning.extend_ridge and _is_at_an_end(self.ridge, tuning.ridge):
+        if point.train_features:
+            decays = self.run.config.training.trainer.weight_decay
+            if _is_at_an_end(self.ridge, decays):
+                choices.append(EdgeChoice(self.ridge, "weight_decay", is_custom=False))
+        elif point.ridge is None and not tuning.extend_ridge and _is_at_an_end(self.ridge, tuning.ridge):
             choices.append(EdgeChoice(self.ridge, "ridge", is_custom=False))
         return choices
 
@@ -273,8 +277,12 @@ def best_row(rows: Iterable[Row]) -> Row:
 
 
 def best_of_each_method(rows: list[Row]) -> list[Row]:
-    """Return the best row of each method in each condition, and for each setting of the data, such as label noise."""
-    groups = group_by(rows, lambda row: (row.point.method, row.point.condition, *row.point.data_settings.values()))
+    """Return the best row of each method in each condition, and for each setting of the data, such as label noise.
+
+    Frozen and trained features each get their own.
+    """
+    fields = "method", "train_features", "condition"
+    groups = group_by(rows, lambda row: (*row.point.values(fields), *row.point.data_settings.values()))
     return [best_row(group) for group in groups.values()]
 
 

@@ -12,7 +12,7 @@ from torch_noiseinj._util.schema import Model
 from torch_noiseinj.config.choices import choices_of
 from torch_noiseinj.config.files import default_of
 from torch_noiseinj.config.key import Role, Span, Swept, declarations
-from torch_noiseinj.config.types import Numbers, Ratios, Tunable, names, numbers, whole_number
+from torch_noiseinj.config.types import Numbers, Ratios, Switches, Tunable, names, numbers, whole_number
 
 _Copies = Annotated[list[float], numbers(lambda name, value: single(name, check_copies(value)), whole=True)]
 _Ridges = Annotated[Tunable, numbers(check_number, tunable=True)]
@@ -109,6 +109,8 @@ class Point(Model):
     feature_matrix: Annotated[str | None, _named("feature_matrix", label="matrix")]
     bias_std: Annotated[float, Swept(values=Numbers)]
     loss: Annotated[str, _named("loss")]
+    # If the features train too, ``ridge`` is their weight decay, and fresh draws make ``copies`` infinite.
+    train_features: Annotated[bool, Swept(values=Switches)]
     input_dim: int
     # The variances of synthetic inputs, where the teacher's signal lies among them, and the noise on its labels.
     # On data that has no use for one of these keys, a point has the value given here, whatever conf/ says.

@@ -28,5 +28,8 @@ TEST_ERROR = quantity_of(ERROR)
 PREDICTED = (TEST_ERROR, TRAIN_ERROR)  # what the theory speaks of, and every measurement has
 # Two parts of the squared test error. The third is the noise of the labels.
 BIAS, VARIANCE = "bias", "variance"
+# Where the features train: the step at which that stopped, and the two curves on the validation part.
+LAST_STEP, VALIDATION_LOSS, VALIDATION_SCORE = "last_step", "validation_loss", "validation_score"
+TRAINING_CURVES = (TRAIN_ERROR, VALIDATION_LOSS, VALIDATION_SCORE)
 CONSTANT = "constant"  # the baseline that any useful model beats
 BASELINE_NAMES = (CONSTANT, "linear", "boosting")

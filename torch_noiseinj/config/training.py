@@ -7,7 +7,7 @@ from pydantic import BeforeValidator
 from torch_noiseinj._util.checks import check_number
 from torch_noiseinj._util.schema import Model
 from torch_noiseinj.config.key import Effect, Key
-from torch_noiseinj.config.types import Count, checked, count_from, parse_numbers
+from torch_noiseinj.config.types import Count, Numbers, checked, count_from, parse_numbers
 
 
 def _ridge_candidates(value: Any) -> Any:
@@ -23,6 +23,16 @@ class SGD(Model):
     lr: Annotated[float, checked(positive=True)] | None
     momentum: Annotated[float, checked(below=1)]
     average: bool
+
+
+class TrainerOptions(Model):
+    """The group ``trainer``, which says how points with ``train_features=true`` are trained."""
+
+    steps: Count | None
+    batch_size: Count
+    lr: Annotated[float, checked(positive=True)] | None
+    weight_decay: Numbers
+    dtype: Literal["float64", "float32"]
 
 
 class Tuning(Model):
@@ -44,4 +54,5 @@ class Training(Model):
     tuning: Annotated[Tuning, Key(effect=Effect.TUNING)]
     solver: Annotated[str, Key(elsewhere="refused")]
     sgd: Annotated[SGD, Key()]  # a group that is named after a solver counts only with that solver
+    trainer: Annotated[TrainerOptions, Key(effect=Effect.TUNING)]
     dtype: Annotated[Literal["float64", "float32"], Key()]

@@ -87,6 +87,14 @@ def names(key: str, *more: str, importable: bool = False) -> BeforeValidator:
     return BeforeValidator(parse)
 
 
+def _truth_values(value: Any, info: ValidationInfo) -> list[bool]:
+    """Validate a key that takes ``true``, ``false`` or a list of both. False comes first."""
+    values = _listed(str(info.field_name), value)
+    if not all(isinstance(item, bool) for item in values):
+        raise ValueError(f"{info.field_name} must be true, false or [false,true], got {value!r}")
+    return sorted(set(values))
+
+
 def checked(**bounds: Any) -> AfterValidator:
     """Return a pydantic validator for a single number, which must lie within the ``bounds`` of ``check_number``."""
     return AfterValidator(lambda value, info: check_number(str(info.field_name), value, **bounds))
@@ -106,5 +114,6 @@ Count = Annotated[int, count_from(1)]
 Index = Annotated[int, count_from(0)]
 Numbers = Annotated[list[float], numbers(check_number)]
 Ratios = Annotated[list[float], numbers(partial(check_number, positive=True))]
+Switches = Annotated[list[bool], BeforeValidator(_truth_values)]
 Tunable = list[float | Literal["tuned"]]
 NameList = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]

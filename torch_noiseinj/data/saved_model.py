@@ -76,6 +76,13 @@ class SavedModel:
         """The matrix F of random features."""
         return as_layer(self.features, "matrix").matrix.numpy()
 
+    @property
+    def network(self) -> Any:
+        """The network that makes the features: the user's own, or with ``train_features`` its trained copy."""
+        if not isinstance(self.features, Frozen):
+            raise ValueError(f"this model has {self.features.description}, and no network")
+        return self.features.runner.function
+
     def predict(self, x: Any, **options: Any) -> np.ndarray:
         """Return a value or a class label for each sample."""
         return self._predictions(self._outputs(x, (), options)[0])

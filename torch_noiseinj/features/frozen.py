@@ -1,12 +1,16 @@
 """Feature maps that are not drawn at random: the inputs themselves, and frozen networks."""
 
+import copy
 import functools
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self, cast
 
+import safetensors.torch
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.checks import required
+from torch_noiseinj._util.modules import module_of
 from torch_noiseinj._util.overrides import class_of
 from torch_noiseinj.activations import ACTIVATIONS, Activation
 from torch_noiseinj.features.base import FeatureMap
@@ -76,12 +80,33 @@ def form_from_json(stored: Any) -> Form:
     return Form(tuple(shape), dtype_name and getattr(torch, dtype_name))
 
 
+def _packed_state(function: Any) -> Tensor:
+    """Return the state dict of a module, or of a bound method's module, as the bytes of a safetensors file."""
+    state = required("a trained module", module_of(function)).state_dict()
+    # Each tensor is copied, since safetensors refuses tied weights.
+    packed = safetensors.torch.save({name: tensor.cpu().contiguous().clone() for name, tensor in state.items()})
+    return torch.frombuffer(bytearray(packed), dtype=torch.uint8)
+
+
+def _with_state(function: Any, packed_state: Tensor) -> Any:
+    """Return a copy of a module, or of its bound method, with the weights and buffers in ``packed_state``."""
+    duplicate = copy.deepcopy(function)
+    if (module := module_of(duplicate)) is None:
+        raise ValueError("the model holds the weights of a trained network, so it needs an nn.Module to load them into")
+    try:
+        module.load_state_dict(safetensors.torch.load(packed_state.numpy().tobytes()))
+    except RuntimeError as error:
+        raise ValueError(f"the network has other layers than the one that was trained: {error}") from None
+    return duplicate
+
+
 @register
 @dataclass(frozen=True)
 class Frozen(Fixed):
     """The features are the outputs of a user's frozen network.
 
     A saved model does not hold the network. After loading, ``network`` is ``None`` until ``with_network`` supplies it.
+    If the network was trained, the model holds its new weights, and loads them into a copy of the one that it is given.
     """
 
     name = "network"
@@ -93,6 +118,8 @@ class Frozen(Fixed):
     weights_hash: str | None = None
     # Some features of fixed inputs. They reveal a change that is not in the weights, such as a LeakyReLU's slope.
     response: list[float] | None = None
+    is_trained: bool = False  # whether the network is a copy of the user's that has been trained further
+    trained_state: Tensor | None = None  # in a saved model: that copy's state dict, as the bytes of a safetensors file
 
     @property
     def runner(self) -> Network:
@@ -117,7 +144,7 @@ class Frozen(Fixed):
         """Wrap ``function`` as a ``Network``, after checking that it has the same weights and outputs as at the fit."""
         if isinstance(function, LinearReadout):  # of a whole model, only the network is wanted
             function = getattr(function, "network", function)
-        network = Network(function)
+        network = Network(function if self.trained_state is None else _with_state(function, self.trained_state))
         if self.weights_hash is not None and network.weights_hash not in (None, self.weights_hash):
             raise ValueError(
                 f"{network.name} has other weights than when the model was fitted. Load the original weights into "
@@ -135,7 +162,10 @@ class Frozen(Fixed):
 
         After the model is loaded, they show whether the network that it is given is the right one.
         """
-        return replace(self, response=self.runner.response(self.form))
+        saved = replace(self, response=self.runner.response(self.form))
+        if not self.is_trained:
+            return saved
+        return replace(saved, weights_hash=self.runner.weights_hash, trained_state=_packed_state(self.runner.function))
 
     def with_network(self, function: Any) -> Self:
         """Return this map with ``function`` as its network, which must be the one that the model was fitted with."""
@@ -150,7 +180,11 @@ class Frozen(Fixed):
     @classmethod
     def restored(cls, fields: dict[str, Any]) -> Self:
         """Rebuild the map from its stored ``plain_fields``. It has no network yet."""
-        fields = fields | {"form": form_from_json(fields["form"]), "network": None}
+        fields = fields | {
+            "form": form_from_json(fields["form"]),
+            "network": None,
+            "is_trained": "trained_state" in fields,
+        }
         return cls(**fields)
 
 

@@ -26,6 +26,8 @@ _CHUNK_ARRAYS = 3  # of a chunk's size, while its rows are drawn, perturbed and 
 _LEAVE_ONE_OUT_ARRAYS = 4  # of samples × width, for the rank-one form
 _PREDICTION_ARRAYS = 4  # of held-out outputs, while they are scored
 _READOUT_ARRAYS = 3  # of each readout, while it is solved and tested
+_ADAM_ARRAYS = 5  # of each weight: itself, its gradient while it is summed, and Adam's two moments
+_BATCH_ARRAYS = 8  # of a batch's values, at each stage of the forward and of the backward pass
 
 _LBFGS_SPARSE_ENTRY_BYTES = 56  # an entry's value and indices, in the three layouts that L-BFGS holds
 _SGD_SPARSE_ENTRY_BYTES = 24  # an entry's value, row and column
@@ -106,6 +108,13 @@ def sgd_bytes(size: FitSize, test_samples: int) -> float:
     stored_copies = size.samples * (1 if size.copies == math.inf else size.copies) * size.width
     test_features = 2 * test_samples * size.width  # as they are, and in the Gram matrix's eigenbasis
     return FLOAT64_BYTES * (stored_copies + test_features + _EIGEN_MATRICES * size.width**2)
+
+
+def end_to_end_bytes(size: FitSize, outputs: int, batch_size: int, candidates: int, dtype: torch.dtype) -> float:
+    """Estimate the memory of training that many ``candidates`` of a random layer as one batched network."""
+    weights = (size.inputs + 1 + outputs) * size.width
+    batch = min(batch_size, size.samples) * (size.inputs + size.width)
+    return dtype.itemsize * candidates * (_ADAM_ARRAYS * weights + _BATCH_ARRAYS * batch)
 
 
 def check_width_fits(needed_bytes: float, size: FitSize) -> None:

@@ -30,6 +30,16 @@ class Descent(NamedTuple):
     weights: list[Tensor]
 
 
+class TrainingHistory(NamedTuple):
+    """How the chosen candidate did at some ``steps`` while its features trained without the validation samples."""
+
+    steps: list[int]
+    train_errors: list[float]  # the mean loss on the batches since the previous of these steps
+    validation_losses: list[float]
+    validation_scores: list[float]  # by the metric
+    last_step: int  # at which it did best, and at which the final training stops
+
+
 class Solution(NamedTuple):
     """A fitted readout, whose outputs are features @ weights + intercept."""
 

@@ -8,12 +8,14 @@ from torch import Tensor
 
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.augment import Augmentation, check_augmentation
+from torch_noiseinj.features import FeatureMap
 from torch_noiseinj.fit.averaging.held_out import HeldOutInputs
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.selection.judge import Validation
 from torch_noiseinj.fit.selection.leave_one_out import Predictor
-from torch_noiseinj.fit.selection.search import Selection, Validation, select
-from torch_noiseinj.fit.solution import FitRequest, Solution
+from torch_noiseinj.fit.selection.search import Selection, select
+from torch_noiseinj.fit.solution import FitRequest, Solution, TrainingHistory
 from torch_noiseinj.fit.solver import ClosedForm, Solver
 from torch_noiseinj.losses import SQUARED, Loss
 
@@ -40,6 +42,8 @@ class Fit(NamedTuple):
     ridge: float
     selection: Selection | None
     solution: Solution
+    features: FeatureMap | None = None  # if they were trained too; the readout then belongs to these
+    history: TrainingHistory | None = None  # of that training
 
 
 def _cross_validate(design: Design, targets: Targets, jobs: Sequence[Candidates], loss: Loss) -> dict[int, Selection]:

@@ -17,7 +17,15 @@ from torch_noiseinj.config.points import (
     default_value,
     key_of,
 )
-from torch_noiseinj.config.quantities import BIAS, TEST_ERROR, TRAIN_ERROR, VARIANCE, on_clean
+from torch_noiseinj.config.quantities import (
+    BIAS,
+    TEST_ERROR,
+    TRAIN_ERROR,
+    VALIDATION_LOSS,
+    VALIDATION_SCORE,
+    VARIANCE,
+    on_clean,
+)
 from torch_noiseinj.store.records import RunRecord
 
 _LOSS_UNITS = {"squared": "half the mean squared error", "logistic": "mean log-loss, in nats"}
@@ -36,7 +44,7 @@ _AXIS_LABELS = {
     "flip_prob": "label noise: probability of a flipped label",
     "noise_std": "label noise: standard deviation",
     "label_noise": "noise on the training labels",
-    "step": "SGD step",
+    "step": "training step",
     "nu": "standardised ν",
     "samples": "training samples",
     NO_AXIS: "",
@@ -50,6 +58,8 @@ def joined(parts: Iterable[str | None], separator: str) -> str:
 
 def term_label(term: Term) -> str:
     """Return a term as ``key=value``."""
+    if isinstance(term.value, bool):
+        return f"{term.key}={str(term.value).lower()}"
     return f"{term.key}={term.value if isinstance(term.value, str) else format(term.value, '.10g')}"
 
 
@@ -85,16 +95,28 @@ def axis_label(axis: str) -> str:
     return _AXIS_LABELS.get(axis, key_of(axis))
 
 
+def plain_name(point: Point) -> str:
+    """Return what the method ``none`` is called for a point's model."""
+    return "plain training" if point.train_features else "plain ridge"
+
+
+def penalty_name(point: Point) -> str:
+    """Return what a point's ``ridge`` is called."""
+    return "weight decay" if point.train_features else "ridge"
+
+
 def method_at(point: Point) -> str:
     """Return a point's method with its strength, such as ``noise at strength 0.5``. The strength must be a number."""
     if point.method == "none" or (point.level == 0 and point.plain_at_zero):
-        return "plain ridge"
+        return plain_name(point)
     return f"{point.method} at strength {point.level:.3g}" if point.level_name else point.method
 
 
-def method_label(method: str) -> str:
-    """Return a method's name for readers who do not know that ``none`` is plain ridge."""
-    return "plain ridge" if method == "none" else method
+def method_label(method: str, point: Point | None = None) -> str:
+    """Return a method's name for readers who do not know what ``none`` is, in the model of any ``point``."""
+    if method != "none":
+        return method
+    return "plain ridge" if point is None else plain_name(point)
 
 
 def _place_label(facet_terms: Iterable[Term], series: Series, place: Term | None) -> str:
@@ -111,10 +133,11 @@ def point_name(placed: PlacedRow) -> str:
 
 def contender_name(contender: Contender) -> str:
     """Return what a row is called in a ranking, such as ``tuned plain ridge`` or ``noise std=0.5``."""
-    if contender.stands_in_for_plain:
-        return "plain ridge (strength 0)"
     point = contender.row.point
-    name = "tuned plain ridge" if point.method == "none" and point.ridge_tuned else method_label(point.method)
+    if contender.stands_in_for_plain:
+        return f"{plain_name(point)} (strength 0)"
+    is_tuned_plain = point.method == "none" and point.ridge_tuned
+    name = f"tuned {plain_name(point)}" if is_tuned_plain else method_label(point.method, point)
     return " ".join(label_parts(name, point.formulation, contender.terms))
 
 
@@ -141,16 +164,18 @@ def quantity_label(chart: Chart) -> str:
     if quantity == DENSITY:
         return "probability density"
     if quantity == GAIN:
-        return f"gain over {method_label(chart.compared_method)}\n({run.metric.unit})"
+        return f"gain over {method_label(chart.compared_method, chart.points[0])}\n({run.metric.unit})"
     if quantity == NOISE_GAIN:
         rivals = {curve.series.method for curve in chart.curves}
         rival = rivals.pop() if len(rivals) == 1 else "each dropout"
         return f"gain of {chart.compared_method} over {rival}\n({run.metric.unit})"
     if quantity in (BIAS, VARIANCE):
         return f"{'squared bias' if quantity == BIAS else 'variance'}\n(part of the mean squared error)"
-    if quantity == TRAIN_ERROR:
+    if quantity == VALIDATION_SCORE:
+        return f"validation {run.metric.label}\n({run.metric.unit})"
+    if quantity in (TRAIN_ERROR, VALIDATION_LOSS):
         units = dict.fromkeys(_LOSS_UNITS.get(point.loss, f"mean {point.loss} loss") for point in chart.points)
-        return f"training error\n({' or '.join(units)})"
+        return f"{'training error' if quantity == TRAIN_ERROR else 'validation loss'}\n({' or '.join(units)})"
     if quantity == SQUARED_ERROR:
         if run.data.task == "classification":
             return "test error\n(mean squared, on targets of ±1)"
@@ -185,7 +210,8 @@ def row_note(row: Row) -> str:
     """Return the remarks on a row: those stored with its point and prediction, and where tuning hit a list's end."""
     notes = [row.point.note, row.prediction.note]
     for value, key, is_custom in row.edge_choices:
-        candidates = f"the list of {key}" if is_custom else f"tuning.{key}"
+        group = "trainer" if key == "weight_decay" else "tuning"
+        candidates = f"the list of {key}" if is_custom else f"{group}.{key}"
         notes.append(f"{value:g} is at an end of {candidates}, so a wider list may do better")
     return joined(notes, "; ")
 
@@ -211,7 +237,7 @@ def _shared_settings(run: RunRecord) -> list[str]:
         is_always_named = field == "input_dim" or SWEPT_KEYS[field].always_named
         unremarkable = (None,) if is_always_named else (None, default_of(field))
         if len(values) == 1 and (value := values.pop()) not in unremarkable:
-            settings.append(f"{field}={value}")
+            settings.append(term_label(Term(field, value)) if isinstance(value, bool) else f"{field}={value}")
     if any(point.features == "pretrained" for point in run.points):
         settings += [f"pretrained.{key}={value}" for key, value in run.config.user_code.pretrained if value]
     for axis in AXES:

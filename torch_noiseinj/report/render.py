@@ -9,6 +9,7 @@ from torch_noiseinj.report.figures.maps import strength_map
 from torch_noiseinj.report.figures.robustness import robustness_plot
 from torch_noiseinj.report.figures.winner_map import winner_map
 from torch_noiseinj.report.labels import count_range, describe
+from torch_noiseinj.report.tables.carry_over import carry_over_lines
 from torch_noiseinj.report.tables.charts import robustness_lines, strength_map_lines, winner_map_lines
 from torch_noiseinj.report.tables.pairs import pair_line
 from torch_noiseinj.report.tables.results import baseline_lines, result_line, verdict_csv_lines
@@ -33,6 +34,7 @@ def _add_charts(report: Report, findings: Findings) -> None:
         "gains": findings.gain_charts,
         "bias_variance": curves.bias_variance,
         "sgd": curves.sgd,
+        "training": curves.training,
         "equivalence": curves.densities,
         "learning_curves": curves.learning,
     }
@@ -70,6 +72,7 @@ def render(results: Results) -> Report:
     _add_charts(report, findings)
     report.add_table("verdict", verdict_csv_lines(findings))
     report.add_table("pairs", [pair_line(pair) for pair in findings.pairs])
+    report.add_table("trained", carry_over_lines(findings.carry_overs))
     report.add_table("baselines", baseline_lines(findings))
     report.add_summary("\n".join([*run.data.description, report.text]))
     report.events.sessions += sessions(rows, swept_keys={})

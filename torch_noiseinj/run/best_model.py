@@ -25,7 +25,7 @@ from torch_noiseinj.fit import Design, HeldOut
 from torch_noiseinj.fit.averaging.by_contents import Averaging
 from torch_noiseinj.losses import LOSSES
 from torch_noiseinj.metrics import class_index
-from torch_noiseinj.report.labels import condition_label, joined, method_at
+from torch_noiseinj.report.labels import condition_label, joined, method_at, penalty_name
 from torch_noiseinj.run.procedure import Procedure
 from torch_noiseinj.store.folder import Store
 from torch_noiseinj.store.outputs import stand_in
@@ -96,6 +96,7 @@ def fit_model(
     design = procedure.design(point, x, seed)
     (fit,) = procedure.train(design, y, [point], units)
     level, design = procedure.level_of(point, fit), replace(design, augmentation=check_augmentation(fit.augmentation))
+    design = replace(design, features=fit.features or design.features)
     estimate = None if fit.selection is None else fit.selection.score
     training = origin | {
         "level": level,
@@ -136,7 +137,12 @@ def _options_for_user_code(model: SavedModel, run: RunRecord) -> list[str]:
 def _announce(saved: _Saved, point: Point, run: RunRecord) -> None:
     """Print which setting was saved, and the command that predicts with it. Warn if it ignores a class."""
     training = saved.model.metadata.training
-    setting = [method_at(point.model_copy(update={"level": training["level"]})), f"ridge {training['ridge']:.3g}"]
+    setting = [
+        method_at(point.model_copy(update={"level": training["level"]})),
+        f"{penalty_name(point)} {training['ridge']:.3g}",
+    ]
+    if point.train_features:
+        setting.append("with trained features")
     if copies := saved.model.test_copies:
         setting.append(f"averaged over {copies:g} test copies")
     if any(other.condition != point.condition for other in run.points):

@@ -1,6 +1,7 @@
 """Refusing points that cannot be trained or scored, before any trial starts."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from torch_noiseinj._util.grouping import group_by
@@ -9,7 +10,9 @@ from torch_noiseinj.augment.base import SEVERAL, check_keeps_zeros
 from torch_noiseinj.config.points import MODEL_KEYS, Point
 from torch_noiseinj.data import Source
 from torch_noiseinj.features import FEATURE_MAPS, Frozen, check_preactivations
+from torch_noiseinj.features.trainable import check_can_train
 from torch_noiseinj.fit import FOLDS, check_can_average, check_has_limit, check_independent
+from torch_noiseinj.fit.end_to_end.perturbations import check_passes_gradients
 from torch_noiseinj.losses import LOSSES, SQUARED
 from torch_noiseinj.run.memory import check_size
 from torch_noiseinj.run.procedure import Procedure
@@ -45,6 +48,8 @@ def _check_inputs(procedure: Procedure, point: Point) -> None:
 
 def _check_objective(procedure: Procedure, point: Point) -> None:
     """Refuse a loss, a formulation, a solver and a ridge that do not go together."""
+    if point.train_features:
+        return
     if procedure.solver.draws_copies and point.formulation != "augmented":
         raise ValueError(
             f"solver={procedure.solver.name} trains on real copies, so it cannot have formulation={point.formulation}. "
@@ -73,7 +78,7 @@ def _check_augmentation(source: Source, procedure: Procedure, point: Point, augm
     is_linear = "identity" in (point.features, point.activation)
     check_can_average(features, augmentation, point.test_copies, is_linear, source.is_sparse)
     # SGD draws new copies at each step, so it needs no formula for infinitely many; but cross-validation does.
-    needs_formula = procedure.validates(point) or not procedure.solver.draws_copies
+    needs_formula = not point.train_features and (procedure.validates(point) or not procedure.solver.draws_copies)
     if point.copies == math.inf and point.formulation == "augmented" and needs_formula:
         if loss is not SQUARED:
             check_independent(loss, augmentation, is_linear, source.outputs)
@@ -91,16 +96,33 @@ def _check_trainable(source: Source, procedure: Procedure, point: Point) -> None
     for level in procedure.levels(point):
         if (augmentation := procedure.augmentation(point, level)) is not None:
             _check_augmentation(source, procedure, point, augmentation)
-    if procedure.validates(point) and (procedure.tuning.folds or 0) > point.samples:
+    if procedure.validates(point) and not point.train_features and (procedure.tuning.folds or 0) > point.samples:
         raise ValueError(
             f"tuning.folds={procedure.tuning.folds} is more than the {point.samples} training rows; lower it"
         )
+
+
+def _check_gradients(source: Source, procedure: Procedure, points: list[Point]) -> None:
+    """Refuse points of one model whose features cannot train, or whose augmentations cut off the gradients."""
+    narrowest, examples = min(points, key=lambda point: point.num_features), procedure.user_objects.examples()
+    if examples.shape[1] != narrowest.input_dim and procedure.theory is not None:  # another panel's size
+        examples = examples.new_ones(len(examples), narrowest.input_dim)
+    design = procedure.design(narrowest, examples, 0)
+    check_can_train(design.features, design.x)
+    if source.is_sparse:
+        raise ValueError("train_features=true needs dense inputs, but these are sparse, as bags of words are")
+    for point in {point.method: point for point in points if point.parameter is not None}.values():
+        for level in procedure.levels(point):
+            check_passes_gradients(replace(design, augmentation=procedure.augmentation(point, level)), point.method)
 
 
 def check_trials(config: Config, source: Source, procedure: Procedure, points: list[Point]) -> None:
     """Refuse points that cannot be trained or scored, before any trial starts."""
     for group in group_by(points, _kind_of_fit).values():
         _check_trainable(source, procedure, group[0])
+    trained = [point for point in points if point.train_features]
+    for group in group_by(trained, lambda point: point.values(MODEL_KEYS)).values():
+        _check_gradients(source, procedure, group)
     if config.diagnostics.bias_variance and not any(point.loss == SQUARED.name for point in points):
         raise ValueError("bias_variance=true divides the squared error into its parts, so it needs loss=squared")
     if not source.is_sparse:

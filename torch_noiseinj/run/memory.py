@@ -2,9 +2,12 @@
 
 import math
 
+import torch
+
 from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.memory import check_memory
 from torch_noiseinj.config.points import Point
+from torch_noiseinj.config.types import TUNED
 from torch_noiseinj.data import Source
 from torch_noiseinj.features import FEATURE_MAPS, Fixed, Identity
 from torch_noiseinj.fit import memory
@@ -30,9 +33,26 @@ def _fit_size(point: Point, procedure: Procedure) -> memory.FitSize:
     return memory.FitSize(point.samples, point.input_dim, point.num_features, point.copies, procedure.device)
 
 
+def _trained_bytes(config: Config, procedure: Procedure, point: Point, outputs: int) -> float:
+    """Estimate the memory of the batched network that a trained point is part of, with the other methods' candidates.
+
+    What a user's network needs for its gradients is not known.
+    """
+    if issubclass(FEATURE_MAPS[point.features], Fixed):
+        return 0
+    lists, options, augmentations = config.grid.by_panel[point.panel], procedure.trainer, 1
+    for method in set(lists["methods"]) - {"none"}:
+        for level in config.levels(lists, method) or ():
+            augmentations += len(procedure.strengths_to_try(method)) if level == TUNED else 1
+    candidates, dtype = augmentations * len(options.weight_decay), getattr(torch, options.dtype)
+    return memory.end_to_end_bytes(_fit_size(point, procedure), outputs, options.batch_size, candidates, dtype)
+
+
 def _point_bytes(config: Config, procedure: Procedure, point: Point, outputs: int) -> float:
     """Estimate the peak memory of tuning and fitting one point, including its data."""
     size = _fit_size(point, procedure)
+    if point.train_features:
+        return _data_bytes(config, point) + _trained_bytes(config, procedure, point, outputs)
     is_tuned = procedure.validates(point)
     fit = memory.selection_bytes(size, procedure.folds) if is_tuned else memory.closed_form_bytes(size)
     held_out = memory.held_out_bytes(size, outputs, len(procedure.ridges(point)))
@@ -55,7 +75,9 @@ def trial_memory(config: Config, source: Source, procedure: Procedure, points: l
     """
     if source.is_sparse or not config.schedule.trials:
         return math.inf
-    lbfgs_sizes = [_fit_size(point, procedure) for point in points if point.loss != SQUARED.name]
+    lbfgs_sizes = [
+        _fit_size(point, procedure) for point in points if point.loss != SQUARED.name and not point.train_features
+    ]
     _, peak_bytes = _peak(config, procedure, points, source.outputs)
     return peak_bytes + max(map(memory.lbfgs_rows_bytes, lbfgs_sizes), default=0)
 

@@ -74,8 +74,13 @@ def _method_variants(config: Config, lists: Fields, method: str) -> Iterator[Fie
         yield variant | {"plain_at_zero": not any(variant[name] for name in settings)}
 
 
-def _treatments(config: Config, procedure: Procedure, lists: Fields) -> Iterator[Fields]:
-    """Yield each combination of a method, a formulation, a strength, a number of copies and a ridge."""
+def _treatments(config: Config, procedure: Procedure, lists: Fields, trains_features: bool) -> Iterator[Fields]:
+    """Yield each combination of a method, a formulation, a strength, a number of copies and a ridge.
+
+    Features that train get fresh copies at every step, and always have their weight decay tuned.
+    """
+    if trains_features:
+        lists = lists | {"copies": [math.inf], "ridge": [TUNED]}
     for method, formulation in itertools.product(_values(lists, "methods"), _values(lists, "formulation")):
         levels, copies = [0.0], [1.0]
         if method != "none":
@@ -128,7 +133,7 @@ def _points(config: Config, source: Source, procedure: Procedure) -> Iterator[Po
     for panel, lists in config.grid.by_panel.items():
         problems = itertools.product(_combinations(lists, data_keys), _models(lists), _conditions(config, lists))
         for data, model, condition in problems:
-            for treatment in _treatments(config, procedure, lists):
+            for treatment in _treatments(config, procedure, lists, model["train_features"]):
                 for size in _sizes(lists, source, procedure, model["features"]):
                     yield Point(panel=panel, **data, **model, **condition, **treatment, **size)
 

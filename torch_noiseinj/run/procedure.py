@@ -12,7 +12,7 @@ from torch_noiseinj._util.devices import resolve_device
 from torch_noiseinj._util.streams import Stream, derive_seed
 from torch_noiseinj.augment import AUGMENTATIONS, Augmentation, GaussianNoise, make_augmentation
 from torch_noiseinj.config.points import Condition, Point
-from torch_noiseinj.config.training import Tuning
+from torch_noiseinj.config.training import TrainerOptions, Tuning
 from torch_noiseinj.data import Source
 from torch_noiseinj.data.synthetic import Synthetic
 from torch_noiseinj.diagnostics.formulations import FORMULATIONS
@@ -30,6 +30,7 @@ from torch_noiseinj.fit import (
     Validation,
     ridge_unit,
     train,
+    train_end_to_end,
     usable_form,
 )
 from torch_noiseinj.losses import LOSSES, SQUARED
@@ -79,7 +80,8 @@ class Procedure:
     tuning: Tuning
     folds: int | None  # None leaves one sample out, or takes as many folds as the groups or times allow
     theory: Theory | None  # None for given data, on which cross-validation estimates even the fixed points
-    solver: Solver
+    solver: Solver  # of the points whose features stay frozen
+    trainer: TrainerOptions  # of those whose features train
     user_objects: UserObjects
     form: Form | None  # of the source's samples
 
@@ -100,6 +102,7 @@ class Procedure:
             folds=training.tuning.folds,
             theory=Theory(source.clean_teacher, user_objects.activations) if isinstance(source, Synthetic) else None,
             solver=SOLVERS[training.solver].configured(training),
+            trainer=training.trainer,
             user_objects=user_objects,
             form=source.form,
         )
@@ -111,7 +114,7 @@ class Procedure:
         """
         if self.folds or source.has_groups_or_times:
             return self
-        validated = (point for point in points if self.validates(point))
+        validated = (point for point in points if self.validates(point) and not point.train_features)
         needs_folds = any(source.is_sparse or self._needs_folds(point, source.most_repeats) for point in validated)
         return replace(self, folds=FOLDS) if needs_folds else self
 
@@ -129,15 +132,21 @@ class Procedure:
 
     def validates(self, point: Point) -> bool:
         """Whether the trials cross-validate this point: to tune it, or to estimate its error on real data."""
-        return self.theory is None or point.level is None or point.ridge is None
+        return self.theory is None or point.level is None or point.ridge is None or point.train_features
+
+    def draws_copies(self, point: Point) -> bool:
+        """Whether a point's final fit draws its copies as it goes, so that ``copies=inf`` needs no formula."""
+        return point.train_features or self.solver.draws_copies
 
     def levels(self, point: Point) -> list[float]:
         """Return the strengths to try for a point: its own, or the candidates if cross-validation chooses it."""
-        if point.level is not None:
-            return [point.level]
-        if point.parameter is not None:
-            return list(self.user_objects.custom[point.method])
-        name = AUGMENTATIONS[point.method].level_name
+        return self.strengths_to_try(point.method) if point.level is None else [point.level]
+
+    def strengths_to_try(self, method: str) -> list[float]:
+        """Return the candidates for a method's strength, where that is tuned."""
+        if method in self.user_objects.custom:
+            return list(self.user_objects.custom[method])
+        name = AUGMENTATIONS[method].level_name
         return required(f"tuning.{name}", getattr(self.tuning, name))
 
     def _may_end_early(self, point: Point) -> bool:
@@ -195,6 +204,8 @@ class Procedure:
         """
         if point.ridge is not None:
             return [point.ridge]
+        if point.train_features:
+            return self.trainer.weight_decay
         if self.tuning.ridge == "auto":
             return [float(f"{unit * multiple:.12g}") for multiple in RELATIVE_RIDGES]
         return self.tuning.ridge
@@ -240,7 +251,9 @@ class Procedure:
             return built[key]
 
         y = y.to(self.device)
-        scales_ridges = self.tuning.ridge == "auto" and any(point.ridge is None for point in points)
+        scales_ridges = self.tuning.ridge == "auto" and any(
+            point.ridge is None and not point.train_features for point in points
+        )
         unit = ridge_unit(design) if scales_ridges else 1.0
         validation = Validation(
             self.metric,
@@ -268,5 +281,7 @@ class Procedure:
             )
             for point in points
         ]
-        rows = FORMULATIONS[points[0].formulation](**vars(design))
-        return train(rows, Targets(y, self.weights(y), self.intercept), jobs, LOSSES[points[0].loss], self.solver)
+        targets, loss = Targets(y, self.weights(y), self.intercept), LOSSES[points[0].loss]
+        if points[0].train_features:
+            return train_end_to_end(design, targets, jobs, loss, self.trainer)
+        return train(FORMULATIONS[points[0].formulation](**vars(design)), targets, jobs, loss, self.solver)

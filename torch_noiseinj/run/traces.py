@@ -1,5 +1,6 @@
-"""The curves that a trial records beside a point's scores: of SGD, of learning, and of the outputs' density."""
+"""The curves that a trial records beside a point's scores: of training, of learning, and of the outputs' density."""
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from torch_noiseinj.augment import check_augmentation
 from torch_noiseinj.config.points import SWEPT_KEYS, Point, default_value
-from torch_noiseinj.config.quantities import ERROR
+from torch_noiseinj.config.quantities import ERROR, TRAINING_CURVES
 from torch_noiseinj.data import Split
 from torch_noiseinj.diagnostics import equivalence
 from torch_noiseinj.diagnostics.learning_curves import learning_curves
@@ -16,6 +17,7 @@ from torch_noiseinj.diagnostics.sgd_curves import sgd_curves
 from torch_noiseinj.diagnostics.trace import Trace
 from torch_noiseinj.features import feature_settings
 from torch_noiseinj.fit import Design, Fit, HeldOut, SGDSolver, Solver
+from torch_noiseinj.fit.solution import TrainingHistory
 from torch_noiseinj.losses import SQUARED
 from torch_noiseinj.metrics import METRICS, Task
 from torch_noiseinj.run.procedure import width_of
@@ -34,6 +36,16 @@ def has_curves(point: Point) -> bool:
     return is_usual and point.loss == SQUARED.name and not point.test_copies
 
 
+def _training_curves(history: TrainingHistory) -> dict[str, Trace]:
+    """Return the curves of a candidate whose features trained, as far as they are finite. They have no prediction."""
+    curves = history.train_errors, history.validation_losses, history.validation_scores
+    return {
+        f"training_{quantity}": Trace(x=list(history.steps), measured=values, predicted=[])
+        for quantity, values in zip(TRAINING_CURVES, curves, strict=True)
+        if all(map(math.isfinite, values))
+    }
+
+
 @dataclass(frozen=True)
 class Tracer:
     """Records the curves of those points of one trial that share a feature map."""
@@ -48,6 +60,8 @@ class Tracer:
 
     def fields(self, point: Point, fit: Fit, training_rows: slice, test: HeldOut) -> dict[str, Any]:
         """Return a measurement's ``traces`` and ``distance`` for a fitted point, or nothing if none are wanted."""
+        if fit.history is not None:
+            return {"traces": _training_curves(fit.history)}
         descent = self.solver.options if isinstance(self.solver, SGDSolver) and has_curves(point) else None
         if descent is None and point not in self.with_learning_curves and not self.checks_equivalence:
             return {}

@@ -14,7 +14,16 @@ from torch_noiseinj._util.streams import Stream, derive_seed
 from torch_noiseinj._util.tensors import as_tensor, check_finite
 from torch_noiseinj.augment import Augmentation, check_augmentation
 from torch_noiseinj.config.points import DATA_KEYS, MODEL_KEYS, Condition, Point
-from torch_noiseinj.config.quantities import BIAS, CONSTANT, PREDICTED, TRAIN_ERROR, VARIANCE, on_clean, quantity_of
+from torch_noiseinj.config.quantities import (
+    BIAS,
+    CONSTANT,
+    LAST_STEP,
+    PREDICTED,
+    TRAIN_ERROR,
+    VARIANCE,
+    on_clean,
+    quantity_of,
+)
 from torch_noiseinj.config.run import Diagnostics
 from torch_noiseinj.data import Size, Source, Split
 from torch_noiseinj.data.synthetic import FUNCTION, Synthetic
@@ -63,16 +72,17 @@ def _on_device(split: Split, device: torch.device) -> Split:
 def _test_outputs(design: Design, test: HeldOut, fits: dict[Point, Fit]) -> dict[Point, Tensor]:
     """Return the outputs of each point's fit for the test samples, averaged over its ``test_copies``.
 
-    Points that predict from the same inputs share one pass over them.
+    Points that predict from the same inputs through the same features share one pass over them.
     """
 
-    def averaging_of(point: Point) -> tuple[Augmentation | None, float]:
-        return (fits[point].augmentation, point.test_copies) if point.test_copies else (None, 0)
+    def pass_of(point: Point) -> tuple[Augmentation | None, float, int]:
+        return fits[point].augmentation if point.test_copies else None, point.test_copies, id(fits[point].features)
 
     outputs = {}
-    for (augmentation, test_copies), group in group_by(fits, averaging_of).items():
+    for (augmentation, test_copies, _), group in group_by(fits, pass_of).items():
         solutions = [fits[point].solution for point in group]
-        augmented = replace(design, augmentation=check_augmentation(augmentation))
+        features = fits[group[0]].features or design.features
+        augmented = replace(design, features=features, augmentation=check_augmentation(augmentation))
         without_intercepts = test.outputs(augmented, [solution.weights for solution in solutions], test_copies)
         for point, solution, values in zip(group, solutions, without_intercepts, strict=True):
             outputs[point] = LOSSES[point.loss].comparable(values + solution.intercept)
@@ -237,6 +247,7 @@ class Trials:
             for point in group:
                 fit = fits[point]
                 scores = defined({TRAIN_ERROR: fit.solution.train_error}) | scores_of(point, outputs[point])
+                scores |= {} if fit.history is None else {LAST_STEP: fit.history.last_step}
                 scores |= error_parts.get(point, {})
                 if condition.is_corrupted:
                     scores |= {on_clean(quantity): score for quantity, score in scores_of(point, clean[point]).items()}
@@ -272,7 +283,7 @@ class Trials:
 
     def _solver_name(self, point: Point, fit: Fit) -> str:
         """Return the solver's name as a measurement records it, which says so if the objective was approximated."""
-        is_limit = point.copies == math.inf and not self.procedure.solver.draws_copies
+        is_limit = point.copies == math.inf and not self.procedure.draws_copies(point)
         is_rough = is_limit and is_approximate(LOSSES[point.loss], check_augmentation(fit.augmentation))
         return APPROXIMATE if is_rough else fit.solution.solver
 

@@ -32,6 +32,11 @@ _REASONS = {
     "tuning.": "The stored trials chose among the old candidates by the old rules, and might now choose otherwise",
     "fingerprints.": "The code or the weights behind it have changed, or a setting, or the way in which it is called",
 }
+# What a user probably meant who set a key that has no effect.
+_HINTS = {
+    "inputs.alignment": "inputs.alignment matters only with inputs.spread or inputs.power",
+    "ridge": "Trained features have trainer.weight_decay in its place",
+}
 
 
 class RunIdentity(NamedTuple):
@@ -100,6 +105,8 @@ def _listed_keys(config: Config, lists: Tree) -> dict[str, list[Any]]:
     unused.add("features_per_sample" if lists["num_features"] else "num_features")
     if not methods or lists["formulation"] == ["limiting"]:
         unused |= {"copies", "test_copies"}
+    if lists["train_features"] == [True]:
+        unused |= {"copies", "ridge"}
     unused |= {field for field, key in METHOD_KEYS.items() if key.only_for_method not in methods}
     strengths = [level_key(method) for method in methods if method not in config.user_code.custom]
     keys = ["methods", *(key_of(field) for field in SWEPT_KEYS if field not in unused), *strengths]
@@ -111,6 +118,15 @@ def _listed_keys(config: Config, lists: Tree) -> dict[str, list[Any]]:
     return listed
 
 
+def _trainer_keys(config: Config, method: str, tunes_level: bool) -> Tree:
+    """Return the keys that steer the training of a method whose features train too, with their values."""
+    keys = flatten({"trainer": config.training.trainer.model_dump(), "metric": config.training.metric})
+    if tunes_level and method not in config.user_code.custom:
+        name = AUGMENTATIONS[method].level_name
+        keys[f"tuning.{name}"] = getattr(config.training.tuning, name)
+    return keys
+
+
 def _tuning_keys_of(config: Config, lists: Tree, setup: Setup, folds: int | None) -> Tree:
     """Return the keys that steer the cross-validation of one model and method in a panel, with their values.
 
@@ -118,6 +134,8 @@ def _tuning_keys_of(config: Config, lists: Tree, setup: Setup, folds: int | None
     """
     tunes_ridge = TUNED in (lists["ridge"] or ())
     tunes_level = setup.method != "none" and TUNED in (config.levels(lists, setup.method) or ())
+    if dict(setup.model)["train_features"]:
+        return _trainer_keys(config, setup.method, tunes_level)
     is_tuned = tunes_ridge or tunes_level
     # Whether the theory covers a user's teacher is known only once it is imported, so its tuning keys always count.
     is_left_to_theory = theory_tunes(config, setup) and config.source.teacher.function is None
@@ -180,7 +198,7 @@ def keys_without_effect(config: Config, set_keys: Iterable[str]) -> list[str]:
 def warn_of_keys_without_effect(config: Config, set_keys: Iterable[str]) -> None:
     """Warn of those ``set_keys`` that change nothing in the run, since the user probably forgot another key."""
     if unused := keys_without_effect(config, set_keys):
-        hint = ". inputs.alignment matters only with inputs.spread or inputs.power" * ("inputs.alignment" in unused)
+        hint = "".join(f". {_HINTS[key]}" for key in unused if key in _HINTS)
         warn(
             f"this run has nothing that {', '.join(unused)} would change: none of its methods or models uses that{hint}"
         )

@@ -7,11 +7,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from torch_noiseinj._util.checks import Array
-from torch_noiseinj._util.streams import Stream, numpy_stream
 from torch_noiseinj.augment import Augmentation, check_augmentation
 from torch_noiseinj.errors import NumericalError, NumericalWarning
 from torch_noiseinj.fit.averaging.held_out import HeldOutInputs
@@ -22,31 +20,13 @@ from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection import leave_one_out
 from torch_noiseinj.fit.selection.folds import Folds, by_folds
-from torch_noiseinj.fit.selection.jackknife import Jackknife
+from torch_noiseinj.fit.selection.judge import HeldOutJudge, Validation
 from torch_noiseinj.fit.selection.leave_one_out import Predictor
 from torch_noiseinj.fit.selection.nested import NestedScore, nested_score
 from torch_noiseinj.fit.selection.ridge_search import Scored, best_of, beyond_the_ends, scored_ridges
 from torch_noiseinj.fit.sizes import FOLDS
 from torch_noiseinj.losses import SQUARED, Loss
-from torch_noiseinj.metrics import Metric, weighted_mean
-from torch_noiseinj.samples.partitions import LEAVE_ONE_OUT, Units, jackknife_blocks
-
-
-class Validation(NamedTuple):
-    """How candidates are compared. Without ``folds``, groups or times, one sample is left out at a time."""
-
-    metric: Metric
-    folds: int | None = None
-    weights: Tensor | None = None  # of the samples in the metric, if they differ from those in the fit
-    units: Units | None = None  # the groups, times or repeats, whose samples are held out together
-    form: str = "auto"  # of leaving one sample out: one of ``leave_one_out.FORMS``
-    extends: bool = False  # whether to try further ridges if the best one is the largest or the smallest
-    # What happens if a ridge is too small to leave one sample out. True: all candidates are compared by folds. False:
-    # that candidate drops out.
-    falls_back: bool = True
-    rough: bool = False  # whether the copies may be made in float32
-    ridge_unit: float = 1.0  # the variance of the features, which bounds the search for further ridges
-    patience: int | None = None  # for ascending strengths: how many in a row must be worse to end the search
+from torch_noiseinj.samples.partitions import LEAVE_ONE_OUT, Units
 
 
 class Selection(NamedTuple):
@@ -141,29 +121,14 @@ class _Scoreboard:
     def __init__(
         self, targets: Targets, ridges: Sequence[float], validation: Validation, scheme: _Scheme, loss: Loss, seed: int
     ) -> None:
-        self.ridges, self.validation, self.scheme, self.loss = ridges, validation, scheme, loss
-        self.samples = torch.from_numpy(scheme.scored_samples).to(targets.y.device)
-        weights = targets.sample_weights if validation.weights is None else validation.weights
-        units = (validation.units or Units(np.arange(len(targets.y)))).select(scheme.scored_samples)
-        blocks = jackknife_blocks(units, numpy_stream(seed, Stream.BLOCKS)) if len(self.samples) > 1 else []
-        self.jackknife = Jackknife(targets.y[self.samples], weights[self.samples], blocks)
+        self.ridges, self.validation, self.scheme = ridges, validation, scheme
+        self.judge = HeldOutJudge(targets, scheme.scored_samples, validation, loss, seed)
         self.outcomes: list[list[Scored | NumericalError]] = []  # for each augmentation, at each of the listed ridges
         self.candidates: dict[int, list[Scored]] = {}  # by augmentation: those with a score, also beyond the list
 
     def _judge(self, ridges: Sequence[float], predictions: Tensor) -> list[Scored]:
         """Score each ridge by its held-out ``predictions``: on all samples, and again without each block of them."""
-        metric, jackknife, outputs = self.validation.metric, self.jackknife, predictions[:, self.samples]
-        scores = torch.stack([jackknife.scores(metric, at_ridge) for at_ridge in self.loss.comparable(outputs)])
-        sample_losses = self.loss.value(outputs, jackknife.y)
-        losses = torch.stack([weighted_mean(at_ridge, jackknife.weights) for at_ridge in sample_losses])
-        # One table for each ridge, so that all leave the device together. Its first row is for all samples, and the
-        # others lack one block each. Its first column is the score, and the others are the losses of the outputs.
-        tables = torch.cat([scores[..., None], losses], -1).cpu().numpy()
-        cost_sign = -1 if metric.higher_is_better else 1
-        return [
-            Scored(ridge, float(table[0, 0]), cost_sign, table[0, 1:], table[1:, 0], table[1:, 1:].mean(1))
-            for ridge, table in zip(ridges, tables, strict=True)
-        ]
+        return self.judge(ridges, predictions[:, self.judge.samples])
 
     @property
     def finalists(self) -> list[Scored]:
@@ -219,12 +184,12 @@ class _Scoreboard:
         """Return the best candidate so far, with the scores of all."""
         self._report_failures()
         scores = np.full((len(self.outcomes), len(self.ridges)), np.nan)
-        losses = np.full((*scores.shape, self.jackknife.y.shape[1]), np.nan)
+        losses = np.full((*scores.shape, self.judge.jackknife.y.shape[1]), np.nan)
         for row, column in np.ndindex(scores.shape):
             if isinstance(outcome := self.outcomes[row][column], Scored):
                 scores[row, column], losses[row, column] = outcome.score, outcome.losses
 
-        finalists, kept_shares = self.finalists, self.jackknife.kept_shares
+        finalists, kept_shares = self.finalists, self.judge.jackknife.kept_shares
         winner = best_of(finalists)
         best_row, best = list(self.candidates)[winner], finalists[winner]
         nested = nested_score([candidate for scored in self.candidates.values() for candidate in scored], kept_shares)

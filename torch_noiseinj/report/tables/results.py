@@ -10,7 +10,15 @@ from torch_noiseinj.analysis.measurements import DISTANCE, estimated
 from torch_noiseinj.analysis.rows import Row
 from torch_noiseinj.config.declared import is_under
 from torch_noiseinj.config.points import DATA_KEYS, SWEPT_KEYS, key_of
-from torch_noiseinj.config.quantities import BIAS, TEST_ERROR, TRAIN_ERROR, VARIANCE, on_clean, without_repeats
+from torch_noiseinj.config.quantities import (
+    BIAS,
+    LAST_STEP,
+    TEST_ERROR,
+    TRAIN_ERROR,
+    VARIANCE,
+    on_clean,
+    without_repeats,
+)
 from torch_noiseinj.report.labels import approximation_note, contender_name, joined, ranking_title, row_note
 from torch_noiseinj.report.tables.frames import CsvLine
 
@@ -133,6 +141,8 @@ def result_line(row: Row) -> CsvLine:
         line["best_possible"] = row.prediction.best_possible
     if run.config.diagnostics.bias_variance:
         line |= _error_part_columns(row, BIAS) | _error_part_columns(row, VARIANCE)
+    if True in run.config.grid.all_values("train_features"):
+        line[LAST_STEP] = row.rounded(row.measured(LAST_STEP).mean)
     # A sweep heads a key's column with its dotted name. So does a list, so that one script can read both.
     listed = [field for field in DATA_KEYS if len(run.config.grid.all_values(key_of(field))) > 1]
     return line | {key_of(field): getattr(row.point, field) for field in listed}

@@ -6,6 +6,7 @@ from torch_noiseinj.analysis.rows import Row
 from torch_noiseinj.analysis.sweep import SweepFindings
 from torch_noiseinj.config.points import SETTING_FIELDS
 from torch_noiseinj.report.labels import terms_label
+from torch_noiseinj.report.tables.carry_over import carry_over_lines
 from torch_noiseinj.report.tables.frames import CsvLine, Unset
 from torch_noiseinj.report.tables.pairs import pair_line
 from torch_noiseinj.report.tables.results import (
@@ -62,13 +63,14 @@ def _difference_line(difference: Difference) -> CsvLine:
 def sweep_tables(findings: SweepFindings) -> dict[str, list[CsvLine]]:
     """Return the lines of a sweep's CSV reports, other than those of its charts, by the reports' names."""
     tables: dict[str, list[CsvLine]] = {
-        name: [] for name in ("results", "jobs", "differences", "verdict", "pairs", "baselines")
+        name: [] for name in ("results", "jobs", "differences", "verdict", "pairs", "trained", "baselines")
     }
     for variant in findings.variants:
         variant_keys = _key_columns({key: variant.jobs[0].keys[key] for key in findings.sweep.variant_keys})
         tables["results"] += [_keyed_result_line(keys, row) for keys, row in variant.rows_with_keys()]
         tables["verdict"] += [variant_keys | line for line in verdict_csv_lines(variant.findings)]
         tables["pairs"] += [variant_keys | pair_line(pair) for pair in variant.findings.pairs]
+        tables["trained"] += [variant_keys | line for line in carry_over_lines(variant.findings.carry_overs)]
         tables["baselines"] += [variant_keys | line for line in baseline_lines(variant.findings)]
     for job, rows in findings.job_rows:
         tables["jobs"] += [{"job": job.folder} | _keyed_result_line(job.keys, row) for row in rows]

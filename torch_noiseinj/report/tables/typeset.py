@@ -74,7 +74,9 @@ def _setting_cell(value: Any) -> str:
     """Return the value of a setting as a cell. ``None`` and NaN give an empty one."""
     if isinstance(value, str):
         return value
-    if isinstance(value, bool) or not isinstance(value, int | float):
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if not isinstance(value, int | float):
         return "" if value is None else str(value)
     if isinstance(value, int):
         return NumberCell(value)
@@ -105,7 +107,11 @@ def _score_cells(row: Row, score_format: str) -> dict[str, str]:
         over_baseline = gain(row, row.baseline)
         mean, low, high = (text(value, "+") for value in over_baseline)
         interval = f" [{low}, {high}]" if low and over_baseline is not NO_GAIN else ""
-        cells[f"gain over {method_label(row.baseline.point.method)} [95%]"] = mean + interval
+        has_trained_features = True in row.run.config.grid.all_values("train_features")
+        baseline = method_label(row.baseline.point.method)
+        cells[f"gain over {baseline.removesuffix(' ridge') if has_trained_features else baseline} [95%]"] = (
+            mean + interval
+        )
     return {heading: NumberCell(cell) for heading, cell in cells.items()}
 
 
@@ -113,7 +119,7 @@ def _method_settings(row: Row) -> dict[str, Any]:
     """Return a row's method, its strength and, if its trials chose different strengths, their range."""
     has_range = len(row.chosen_levels) > 1
     return {
-        "method": method_label(row.point.method),
+        "method": method_label(row.point.method, row.point),
         "strength": row.shown_level if row.point.level_name else None,
         "strength range": NumberCell("[{:.4g}, {:.4g}]".format(*row.level_range)) if has_range else None,
     }

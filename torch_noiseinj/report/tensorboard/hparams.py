@@ -35,6 +35,7 @@ def _session(best: Row, swept_keys: dict[str, Any]) -> Session:
     settings = swept_keys | {key_of(column): line[column] for column in _COLUMNS}
     settings = run.data.settings | settings | {"copies": f"{best.point.copies:g}"}  # as text, since it can be infinite
     settings = {key: value for key, value in settings.items() if not pd.isna(value) and value != ""}
+    settings["train_features"] = str(best.point.train_features).lower()
     if run.config.user_code.corruptions:  # sessions with the same settings would be shown as one
         settings["corruption"] = best.point.corruption or "(clean)"
     scores = [run.metric.quantity, f"{TEST_ERROR}_theory", *(metric.quantity for metric in run.metrics), TRAIN_ERROR]

@@ -2,10 +2,11 @@
 
 from torch_noiseinj._util.checks import required
 from torch_noiseinj.analysis.baselines import BaselineComparison, LeadOverConstant
+from torch_noiseinj.analysis.layout import Term
 from torch_noiseinj.analysis.recommendation import Reason, Recommendation
 from torch_noiseinj.analysis.rows import Row
 from torch_noiseinj.config.points import METHOD_KEYS, MODEL_KEYS, key_of
-from torch_noiseinj.report.labels import condition_label, joined, method_at
+from torch_noiseinj.report.labels import condition_label, joined, method_at, penalty_name, plain_name, term_label
 from torch_noiseinj.report.text.formatting import gain_text, number
 
 _LEADS = {
@@ -19,7 +20,7 @@ _LEADS = {
     LeadOverConstant.CLEAR: "",
 }
 _REASONS_WITHOUT_GAIN = {
-    Reason.PLAIN_NOT_RUN: "It is the best by cross-validation, but plain ridge (none) was not run.",
+    Reason.PLAIN_NOT_RUN: "It is the best by {how}, but {plain} (none) was not run.",
     Reason.ONLY_PLAIN_RUN: "",
     Reason.ALL_CHOSE_ZERO: "For every method, the median strength chosen is 0.",
     Reason.NO_USEFUL_MODEL: "No method is recommended over it, since none has found more than a constant.",
@@ -44,19 +45,21 @@ def baseline_text(comparison: BaselineComparison) -> str:
 
 def _reason_text(recommendation: Recommendation) -> str:
     """Say why a setting is recommended, with the cross-validated gain over plain ridge if that decided."""
+    point = recommendation.row.point
+    plain, how = plain_name(point), "validation" if point.train_features else "cross-validation"
     if recommendation.reason in _REASONS_WITHOUT_GAIN:
-        return _REASONS_WITHOUT_GAIN[recommendation.reason]
+        return _REASONS_WITHOUT_GAIN[recommendation.reason].format(plain=plain, how=how)
     challenger = required("challenger", recommendation.challenger)
     gain = gain_text(recommendation.gain, challenger)
     if recommendation.reason is Reason.BEATS_PLAIN:
-        text = f"By cross-validation it beats plain ridge by {gain}."
+        text = f"By {how} it beats {plain} by {gain}."
     else:
         text = (
-            "No other method is clearly better by cross-validation, in which the test rows have no say: "
+            f"No other method is clearly better by {how}, in which the test rows have no say: "
             f"{challenger.point.method} gains {gain}."
         )
     if recommendation.comparisons > 1:
-        text += f" That interval allows for comparing {recommendation.comparisons} settings with plain ridge."
+        text += f" That interval allows for comparing {recommendation.comparisons} settings with {plain}."
     return text
 
 
@@ -65,14 +68,27 @@ def _setting_text(recommendation: Recommendation, rows: list[Row]) -> str:
     point = recommendation.point
     alternatives = dict.fromkeys((*MODEL_KEYS, "num_features"), rows)
     if not recommendation.row.is_mostly_plain:  # plain ridge has no copies
-        augmented = [row for row in rows if not row.is_mostly_plain]
+        same_side = [row for row in rows if row.point.train_features == point.train_features]
+        augmented = [row for row in same_side if not row.is_mostly_plain]
         alternatives |= dict.fromkeys(("copies", "test_copies", *METHOD_KEYS), augmented)
-    parts = [method_at(point), f"ridge {point.ridge:.3g}"]
+    parts = [method_at(point), f"{penalty_name(point)} {point.ridge:.3g}"]
     for key, others in alternatives.items():
         value = getattr(point, key)
         if value is not None and len({getattr(row.point, key) for row in others}) > 1:
-            parts.append(f"{key_of(key)}={value if isinstance(value, str) else format(value, '.10g')}")
+            parts.append(term_label(Term(key_of(key), value)))
     return ", ".join(parts)
+
+
+def _training_text(recommendation: Recommendation) -> str:
+    """Say why trained features are recommended over frozen ones, or the reverse; empty unless the run has both."""
+    row, other = recommendation.row, recommendation.other_side
+    if other is None:
+        return ""
+    side, other_side = ("Trained", "frozen") if row.point.train_features else ("Frozen", "trained")
+    return (
+        f"{side} features have the better estimate on the training rows: {number(row.cross_validated)}, against "
+        f"{number(other.cross_validated)} for {other_side} ones."
+    )
 
 
 def recommendation_text(recommendation: Recommendation, rows: list[Row]) -> str:
@@ -81,4 +97,5 @@ def recommendation_text(recommendation: Recommendation, rows: list[Row]) -> str:
     where = condition and f" for {condition}"
     if not recommendation.is_advice:
         return f"Nothing is recommended{where}, since no method has found more than a constant."
-    return joined([f"Recommended{where}: {_setting_text(recommendation, rows)}.", _reason_text(recommendation)], "\n  ")
+    advice = f"Recommended{where}: {_setting_text(recommendation, rows)}."
+    return joined([advice, _training_text(recommendation), _reason_text(recommendation)], "\n  ")

@@ -7,7 +7,7 @@ from torch_noiseinj.analysis.findings import Findings
 from torch_noiseinj.analysis.pairs import best_setting
 from torch_noiseinj.analysis.rows import PROBLEM_FIELDS, PlacedRow, Row
 from torch_noiseinj.config.quantities import BIAS, VARIANCE
-from torch_noiseinj.report.labels import joined, method_label, point_name
+from torch_noiseinj.report.labels import joined, method_label, plain_name, point_name
 from torch_noiseinj.report.text.formatting import MOST_NAMED, number, with_se
 
 _MOST_PLACES = 3  # on an axis of the data or the size. Of a longer curve, only the two ends are reported
@@ -34,7 +34,7 @@ def _change_text(row: Row, quantity: str) -> str:
 def _method_line(placed: PlacedRow) -> str:
     """Say what one point does to the variance and to the bias."""
     if placed.row.is_plain:
-        return f"{point_name(placed)}: no change, since strength 0 is plain ridge"
+        return f"{point_name(placed)}: no change, since strength 0 is {plain_name(placed.row.point)}"
     return f"{point_name(placed)}: {_change_text(placed.row, VARIANCE)}; {_change_text(placed.row, BIAS)}"
 
 

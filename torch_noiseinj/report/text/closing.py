@@ -6,10 +6,11 @@ from torch_noiseinj.report.labels import approximation_note, count_range, descri
 from torch_noiseinj.report.text.advice import baseline_text, recommendation_text
 from torch_noiseinj.report.text.agreement import agreement_text, curve_paragraphs, missing_predictions
 from torch_noiseinj.report.text.bias_variance import bias_variance_text
+from torch_noiseinj.report.text.carry_over import carry_over_text
 from torch_noiseinj.report.text.duels import duels_text
 from torch_noiseinj.report.text.ranking import ranking_text, verdict_lines
 from torch_noiseinj.report.text.scores import score_tables, scores_without_repeats
-from torch_noiseinj.samples.partitions import LEAVE_ONE_OUT
+from torch_noiseinj.samples.partitions import LEAVE_ONE_OUT, VALIDATION_PART
 from torch_noiseinj.store.records import OUTDATED, Results, RunRecord
 
 _MOST_RANKINGS = 4  # that a variant of a sweep prints in full; more of them get a sentence each
@@ -26,9 +27,15 @@ def _heading(results: Results) -> str:
     else:
         basis = f"{trials} of {planned} trials so far, ± one standard error"
     lines = [describe(run), f"Test {run.metric.label} ({run.metric.unit}), {basis}"]
-    if schemes := {trial.scheme for by_trial in results.measurements for trial in by_trial.values() if trial.scheme}:
-        how = " or ".join(_scheme_label(scheme, run) for scheme in sorted(schemes))
+    schemes = {trial.scheme for by_trial in results.measurements for trial in by_trial.values() if trial.scheme}
+    if cross_validations := schemes - {VALIDATION_PART}:
+        how = " or ".join(_scheme_label(scheme, run) for scheme in sorted(cross_validations))
         lines.append(f"Estimated by {how} on the training rows. A tuned strength or ridge is the median choice.")
+    if VALIDATION_PART in schemes:
+        lines.append(
+            "Trained features choose their strength, weight decay and last step on a validation part of the training "
+            "rows. The median choice is shown."
+        )
     return "\n".join(lines)
 
 
@@ -64,6 +71,7 @@ def closing_text(findings: Findings, *, in_sweep: bool = False) -> str:
         *([] if in_sweep else curve_paragraphs(findings.curves)),
         *(map(ranking_text, rankings) if prints_rankings else [verdict_lines(contested)]),
         duels_text(findings.duels, with_caveat=not rankings),  # a ranking has its own
+        carry_over_text(findings.carry_overs),
         bias_variance_text(findings),
         *map(baseline_text, findings.baselines.values()),
         scores_without_repeats(findings),

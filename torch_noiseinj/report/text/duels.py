@@ -6,7 +6,7 @@ from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.analysis.gains import NO_GAIN
 from torch_noiseinj.analysis.pairs import Duel, Pair
 from torch_noiseinj.analysis.rows import Row
-from torch_noiseinj.report.labels import joined, terms_label, title_of
+from torch_noiseinj.report.labels import joined, plain_name, terms_label, title_of
 from torch_noiseinj.report.text.formatting import gain_text, number
 
 _MOST_SENTENCES = 9  # for one kind of dropout; more comparisons are counted instead
@@ -23,7 +23,7 @@ def _predicted(pair: Pair) -> float:
 def _name(row: Row, duel: Duel) -> str:
     """Return a row's method, with its strength if that was picked from a list or leaves only plain ridge."""
     if row.is_plain:
-        return f"{row.point.method} (at strength 0, which is plain ridge)"
+        return f"{row.point.method} (at strength 0, which is {plain_name(row.point)})"
     names_strength = duel.is_best_of_several and row.point.level_name and row.point.level is not None
     return f"{row.point.method} at {row.point.level_name} {row.level:.3g}" if names_strength else row.point.method
 
@@ -38,7 +38,8 @@ def _sentence(duel: Duel) -> str:
     """Say which side of a duel is better and by how much, or that the trials do not tell."""
     pair = duel.pair
     if pair.gain is NO_GAIN:
-        return f"{pair.row.point.method} and {pair.rival.point.method} are the same model here, plain ridge."
+        point = pair.row.point
+        return f"{point.method} and {pair.rival.point.method} are the same model here, {plain_name(point)}."
     is_measured = not math.isnan(pair.gain.mean)
     lead = pair.gain.mean if is_measured else _predicted(pair)
     if lead < 0:
@@ -97,7 +98,7 @@ def duels_text(duels: list[Duel], *, with_caveat: bool) -> str:
             lines.append(_count_sentence(group))
         else:
             lines += [joined([_place(duel), _sentence(duel)], ": ") for duel in group]
-    ridges = {duel.pair.row.point.as_asked().ridge for duel in duels}
+    ridges = {duel.pair.row.point.as_asked().ridge for duel in duels if not duel.pair.row.point.train_features}
     if with_caveat and len(ridges) == 1 and None not in ridges:
         lines.append(_FIXED_RIDGE)
     strengths = ", each at its best strength" if any(duel.is_best_of_several for duel in duels) else ""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tabulate import simple_separated_format, tabulate
 
 from torch_noiseinj.analysis.estimates import Estimate
-from torch_noiseinj.analysis.gains import Gain
+from torch_noiseinj.analysis.gains import NO_GAIN, Gain
 from torch_noiseinj.analysis.rows import Row
 
 MOST_LINES = 24  # of a printed table; the CSV files have the rest
@@ -37,6 +37,14 @@ def gain_text(gain: Gain, row: Row) -> str:
     """Format a gain with its 95% interval, if it has one, to as many decimals as the row's score."""
     mean, low, high = (number(value, beside=row.score) for value in gain)
     return f"{mean} (95% interval {low} to {high})" if low else mean
+
+
+def gain_cell(gain: Gain, row: Row) -> str:
+    """Format a gain for a table, with its 95% interval in brackets, to as many decimals as the row's score."""
+    mean, low, high = (number(value, "+", row.score) for value in gain)
+    if gain is NO_GAIN:
+        return f"{mean} (the same model)"
+    return f"{mean} [{low}, {high}]" if low and high else mean
 
 
 def aligned_table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:

@@ -1,12 +1,14 @@
 """A ranking as a printed table, and its verdict as one sentence."""
 
-from torch_noiseinj.analysis.gains import NO_GAIN, Gain
+from torch_noiseinj.analysis.gains import Gain
 from torch_noiseinj.analysis.ranking import Caveat, Outcome, Ranking
 from torch_noiseinj.analysis.rows import Row
-from torch_noiseinj.report.labels import contender_name, joined, ranking_title, row_note
+from torch_noiseinj.config.points import Point
+from torch_noiseinj.report.labels import contender_name, joined, penalty_name, plain_name, ranking_title, row_note
 from torch_noiseinj.report.text.formatting import (
     MOST_LINES,
     aligned_table,
+    gain_cell,
     gain_text,
     more_lines_note,
     number,
@@ -14,7 +16,6 @@ from torch_noiseinj.report.text.formatting import (
 )
 
 _MOST_RIVALS = 4  # that a sentence names
-_HEADER = "method", "strength", "ridge", "predicted", "estimated", "measured", "gain over ridge [95%]", "copies needed"
 _CAVEATS = {
     None: "",
     Caveat.FIXED_RIDGE: "The ridge was fixed, and tuned plain ridge may do as well: set ridge=tuned.",
@@ -61,14 +62,6 @@ def verdict_sentence(ranking: Ranking) -> str:
             return _unclear_sentence(ranking)
 
 
-def _gain_cell(gain: Gain, row: Row) -> str:
-    """Format a row's gain over plain ridge for a ranking's table, with its 95% interval in brackets."""
-    mean, low, high = (number(value, "+", row.score) for value in gain)
-    if gain is NO_GAIN:
-        return f"{mean} (the same model)"
-    return f"{mean} [{low}, {high}]" if low and high else mean
-
-
 def _cells(row: Row, gain_over_plain: Gain) -> list[str]:
     """Return a row's cells in a ranking's table, from its strength to the number of copies that it needs."""
     quantity, copies_needed = row.run.metric.quantity, row.prediction.copies_needed
@@ -79,8 +72,23 @@ def _cells(row: Row, gain_over_plain: Gain) -> list[str]:
         number(row.predicted(quantity)),
         number(row.cross_validated),
         with_se(row.measured(quantity)),
-        _gain_cell(gain_over_plain, row),
+        gain_cell(gain_over_plain, row),
         "" if copies_needed is None else f"{copies_needed:g}",
+    ]
+
+
+def _header(point: Point) -> list[str]:
+    """Return the headings of the table that ranks the methods of a point's model."""
+    over_plain = f"gain over {'plain' if point.train_features else 'ridge'} [95%]"
+    return [
+        "method",
+        "strength",
+        penalty_name(point),
+        "predicted",
+        "estimated",
+        "measured",
+        over_plain,
+        "copies needed",
     ]
 
 
@@ -93,7 +101,9 @@ def _tuning_notes(ranking: Ranking) -> list[str]:
             counts = ", ".join(f"{count} chose {level:.3g}" for level, count in row.chosen_levels.items())
             lines.append(f"  {name}: tuning chose different strengths. Of the {len(row.trials)} trials, {counts}")
         elif row.point.level_tuned and row.point.method in unhelpful:
-            lines.append(f"  {row.point.method} does not help here: its best strength is 0, which is plain ridge")
+            lines.append(
+                f"  {row.point.method} does not help here: its best strength is 0, which is {plain_name(row.point)}"
+            )
     return list(dict.fromkeys(lines))
 
 
@@ -105,7 +115,10 @@ def ranking_text(ranking: Ranking) -> str:
         lines.append([f"{index + 1}. {name}", *_cells(contender.row, ranking.gains_over_plain[index])])
         if note := row_note(contender.row):
             notes.append(f"  {name}: {note}")
-    parts = [ranking_title(ranking), aligned_table(_HEADER, lines), *notes]
+    remarks = {row_note(contender.row) for contender in ranking.contenders}
+    if len(notes) > 1 and len(remarks) == 1:
+        notes = [f"  every method: {remarks.pop()}"]
+    parts = [ranking_title(ranking), aligned_table(_header(ranking.contenders[0].row.point), lines), *notes]
     parts += [more_lines_note(len(ranking.contenders), "verdict.csv"), *_tuning_notes(ranking)]
     return joined([*parts, verdict_sentence(ranking), _CAVEATS[ranking.caveat]], "\n")
 

@@ -1,0 +1,60 @@
+"""Scoring candidates on held-out samples, with what is needed later to allow for having chosen the best."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_noiseinj._util.streams import Stream, numpy_stream
+from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.selection.jackknife import Jackknife
+from torch_noiseinj.fit.selection.ridge_search import Scored
+from torch_noiseinj.losses import Loss
+from torch_noiseinj.metrics import Metric, weighted_mean
+from torch_noiseinj.samples.partitions import Units, jackknife_blocks
+
+
+class Validation(NamedTuple):
+    """How candidates are compared. Without ``folds``, groups or times, one sample is left out at a time."""
+
+    metric: Metric
+    folds: int | None = None
+    weights: Tensor | None = None  # of the samples in the metric, if they differ from those in the fit
+    units: Units | None = None  # the groups, times or repeats, whose samples are held out together
+    form: str = "auto"  # of leaving one sample out: one of ``leave_one_out.FORMS``
+    extends: bool = False  # whether to try further ridges if the best one is the largest or the smallest
+    # What happens if a ridge is too small to leave one sample out. True: all candidates are compared by folds. False:
+    # that candidate drops out.
+    falls_back: bool = True
+    rough: bool = False  # whether the copies may be made in float32
+    ridge_unit: float = 1.0  # the variance of the features, which bounds the search for further ridges
+    patience: int | None = None  # for ascending strengths: how many in a row must be worse to end the search
+
+
+class HeldOutJudge:
+    """Scores predictions for the training samples ``held_out``: on all of them, and again without each block."""
+
+    def __init__(self, targets: Targets, held_out: np.ndarray, validation: Validation, loss: Loss, seed: int) -> None:
+        self.metric, self.loss = validation.metric, loss
+        self.samples = torch.from_numpy(held_out).to(targets.y.device)
+        weights = targets.sample_weights if validation.weights is None else validation.weights
+        units = (validation.units or Units(np.arange(len(targets.y)))).select(held_out)
+        blocks = jackknife_blocks(units, numpy_stream(seed, Stream.BLOCKS)) if len(held_out) > 1 else []
+        self.jackknife = Jackknife(targets.y[self.samples], weights[self.samples], blocks)
+
+    def __call__(self, ridges: Sequence[float], outputs: Tensor) -> list[Scored]:
+        """Score the candidates with these ``ridges`` by their ``outputs``: (candidates, samples, outputs)."""
+        metric, jackknife = self.metric, self.jackknife
+        scores = torch.stack([jackknife.scores(metric, at_ridge) for at_ridge in self.loss.comparable(outputs)])
+        sample_losses = self.loss.value(outputs, jackknife.y)
+        losses = torch.stack([weighted_mean(at_ridge, jackknife.weights) for at_ridge in sample_losses])
+        # One table for each ridge, so that all leave the device together. Its first row is for all samples, and the
+        # others lack one block each. Its first column is the score, and the others are the losses of the outputs.
+        tables = torch.cat([scores[..., None], losses], -1).cpu().numpy()
+        cost_sign = -1 if metric.higher_is_better else 1
+        return [
+            Scored(ridge, float(table[0, 0]), cost_sign, table[0, 1:], table[1:, 0], table[1:, 1:].mean(1))
+            for ridge, table in zip(ridges, tables, strict=True)
+        ]
