@@ -8,6 +8,7 @@ theory   a 10,000-point curve against the printed saddle; tuning; a 50 by 50 win
 limit    copies=inf against 2,000 sampled copies
 loo      exact leave-one-sample-out against refits, and the rank-one form against it
 logistic a path of 10 ridges against a loop over scikit-learn's; the theory's curves
+trained  39 candidates as one batched network against a loop over them
 scaling  time against copies and samples; peak memory against copies and at 16,000 features
 large    one split of a 100,000 by 100 table against the release
 figure   the paper's figure 1, as a whole process
@@ -36,7 +37,7 @@ import whole_runs
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, KFold
 from threadpoolctl import threadpool_limits
-from torch import Tensor
+from torch import Tensor, nn
 
 import torch_noiseinj as ni
 from torch_noiseinj._util.streams import Stream
@@ -46,6 +47,8 @@ from torch_noiseinj.augment.base import has_law
 from torch_noiseinj.features import as_layer
 from torch_noiseinj.fit.arguments import checked_design
 from torch_noiseinj.fit.closed_form.path import solve_path
+from torch_noiseinj.fit.end_to_end.descent import Budget, Descent, batches
+from torch_noiseinj.fit.end_to_end.learners import Candidate
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.draws import draws
 from torch_noiseinj.fit.rows.targets import Targets
@@ -54,7 +57,7 @@ from torch_noiseinj.fit.selection import leave_one_out
 from torch_noiseinj.fit.selection.judge import Validation
 from torch_noiseinj.fit.selection.search import select
 from torch_noiseinj.fit.solution import FitRequest
-from torch_noiseinj.losses import probabilities
+from torch_noiseinj.losses import SQUARED, probabilities
 from torch_noiseinj.metrics import SQUARED_ERROR, WRONG_CLASSES
 
 NOISE, DROPOUT = ni.GaussianNoise(0.5), ni.Dropout(0.3)
@@ -323,6 +326,41 @@ def logistic(device: str) -> None:
         print(f"50-point logistic curve, copies={copies}: {seconds:.1f} s")
 
 
+def plain_loop(model: ni.RandomFeatures, x: Tensor, y: Tensor, candidate: Candidate, budget: Budget) -> None:
+    """Train one candidate as a PyTorch user would, with the same fused optimiser as ours."""
+    first, readout = nn.Linear(*model.F.shape), nn.Linear(model.F.shape[1], y.shape[1])
+    network = nn.Sequential(candidate.augmentation or nn.Identity(), first, nn.ReLU(), readout).to(x.device)
+    optimizer = torch.optim.Adam(network.parameters(), 0.01, weight_decay=candidate.weight_decay, fused=True)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, budget.steps)
+    for rows in itertools.islice(batches(len(x), budget.batch_size, 0, x.device), budget.steps):
+        optimizer.zero_grad()
+        nn.functional.mse_loss(network(x[rows]), y[rows]).backward()
+        optimizer.step()
+        schedule.step()
+
+
+def trained(device: str) -> None:
+    """Print the time of training 13 strengths by 3 weight decays as one batched network, and one after another."""
+    (x, y), budget = data(1000, 60, device), Budget(steps=500, batch_size=64, lr=None)
+    strengths = 0.05, 0.1, 0.25, 0.5, 0.75, 0.9
+    methods = [None, *map(ni.GaussianNoise, strengths), *map(ni.InputDropout, strengths)]
+    candidates = [Candidate(*pair) for pair in itertools.product(methods, (0, 1e-3, 0.1))]
+
+    def batched(model: ni.RandomFeatures) -> None:
+        descent = Descent(checked_design(model, x, None, 0), Targets(y).checked(), candidates, SQUARED, budget)
+        descent.advance_to(budget.steps)
+
+    def loop(model: ni.RandomFeatures) -> None:
+        for candidate in candidates:
+            plain_loop(model, x.float(), y.float(), candidate, budget)
+
+    print("| width | batched | loop | speed-up |\n" + "|---" * 4 + "|")
+    for width in (40, 120, 500):
+        model = ni.RandomFeatures(60, width, "relu", 0, device=device, dtype=torch.float32)
+        fast, slow = (timed(partial(work, model), 2)[0] for work in (batched, loop))
+        print(f"| {width} | {fast:.1f} s | {slow:.1f} s | {slow / fast:.1f}× |")
+
+
 def peak_memory(device: str, samples: int, width: int, copies: int) -> float:
     """Run one fit, and return the process's peak memory in GB. So it must be called in a fresh process."""
     model = ni.RandomFeatures(100, width, "relu", 0, device=device)
@@ -358,7 +396,8 @@ def main() -> None:
     options = parser.parse_args()
     usual: dict[str, Callable[[str], None]] = {
         "runs": partial(whole_runs.runs, tables=options.tables),
-        **{each.__name__: each for each in (whole_runs.start, tuning, sweep, theory, limit, loo, logistic, scaling)},
+        **{each.__name__: each for each in (whole_runs.start, tuning, sweep, theory, limit, loo, logistic)},
+        **{each.__name__: each for each in (trained, scaling)},
     }
     sections = usual | {"large": whole_runs.large, "figure": whole_runs.figure}
     names = options.sections or list(usual)

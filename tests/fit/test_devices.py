@@ -90,6 +90,7 @@ def test_averaged_predictions_are_cross_validated_on_the_device(device, test_cop
         [*TINY, "loss=logistic", "methods=[none,dropout]", "copies=[2,inf]", "features_per_sample=1"],
         ["data=breast_cancer", "loss=logistic", "num_features=20", "copies=2", "trials=2", "tuning.ridge=[0.01,1]"],
         ["data=diabetes", "num_features=20", "copies=2", "trials=2"],
+        ["data=diabetes", "num_features=8", "trials=2", "train_features=true", "trainer.steps=3", "tuning.rate=[0.1]"],
     ],
 )
 def test_runs_stay_on_the_device(device, settings):

@@ -22,6 +22,7 @@ from torch_noiseinj.report.labels import (
     chart_title,
     label_parts,
     legend_label,
+    plain_name,
     quantity_label,
     series_label,
     strength_label,
@@ -42,9 +43,9 @@ _LEAST_SHARE_OF_HEIGHT = 0.15  # that the curves keep, when the axis is stretche
 _BOUND_LINE: dict[str, Any] = {"color": "black", "ls": (0, (6, 2, 1, 2))}  # for that error
 
 
-def _for_style(label: str, style: Style) -> str:
-    """Return a label with ``none`` spelled out as plain ridge in the paper style, whose readers do not know the key."""
-    return re.sub(r"^none\b", "plain ridge", label) if style.is_paper else label
+def _for_style(label: str, chart: Chart, style: Style) -> str:
+    """Return the label of a chart's curve, with ``none`` spelled out in print, whose readers do not know the key."""
+    return re.sub(r"^none\b", plain_name(chart.points[0]), label) if style.is_paper else label
 
 
 def _thin_line(look: Look, style: Style) -> dict[str, Any]:
@@ -109,11 +110,26 @@ def _draw_curve(axes: Axes, curve: Curve, x: list[float], look: Look, style: Sty
     return line | marks | ({} if has_line else {"ls": ""})
 
 
-def _name_curves_on_x_axis(axes: Axes, curves: list[Curve], style: Style) -> None:
+def _draw_training_curve(axes: Axes, curve: Curve, x: list[float], look: Look, style: Style) -> dict[str, Any]:
+    """Draw a curve that is measured along the steps of training, and has no prediction, as a line with a band.
+
+    Return the options of its entry in the legend.
+    """
+    line, (means, error_bars) = _main_line(look, style, is_dashed=False), np.transpose(curve.measured)
+    axes.plot(x, means, **line)
+    axes.fill_between(x, means - error_bars, means + error_bars, color=look.colour, alpha=0.18, lw=0)
+    return line
+
+
+def _has_training_curves(chart: Chart) -> bool:
+    return chart.axis == "step" and all(point.train_features for point in chart.points)
+
+
+def _name_curves_on_x_axis(axes: Axes, chart: Chart, style: Style) -> None:
     """Write each curve's name below it, in a chart whose curves are single values that stand side by side."""
-    width = _LETTERS_ALONG_AXIS // min(len(curves), 4)
-    names = ["\n".join(label_parts(*curve.series.identity)) for curve in curves]
-    labels = [wrapped(_for_style(name, style), width) for name in names]
+    width = _LETTERS_ALONG_AXIS // min(len(chart.curves), 4)
+    names = ["\n".join(label_parts(*curve.series.identity)) for curve in chart.curves]
+    labels = [wrapped(_for_style(name, chart, style), width) for name in names]
     rotation = 90 if len(labels) > _MOST_UPRIGHT_NAMES else 0
     axes.set_xticks(range(len(labels)), labels, fontsize="small", rotation=rotation)
     axes.set_xlim(-0.6, len(labels) - 0.4)
@@ -239,10 +255,12 @@ def _draw_chart(chart: Chart, peers: list[Curve], axes: Axes, style: Style) -> l
         if curve.x is None and has_x_axis:
             options = _draw_flat_curve(axes, curve, look, style)
         else:
-            options = _draw_curve(axes, curve, curve.x or [index], look, style)
-        entries.append(Line2D([], [], label=literal(_for_style(legend_label(curve, chart), style)), **options))
+            draw = _draw_training_curve if _has_training_curves(chart) else _draw_curve
+            options = draw(axes, curve, curve.x or [index], look, style)
+        label = _for_style(legend_label(curve, chart), chart, style)
+        entries.append(Line2D([], [], label=literal(label), **options))
     if not has_x_axis:
-        _name_curves_on_x_axis(axes, chart.curves, style)
+        _name_curves_on_x_axis(axes, chart, style)
     _scale_x_axis(axes, chart)
     _scale_y_axis(axes, chart)
     _draw_best_possible(axes, chart, style)
@@ -261,6 +279,8 @@ def explain_symbols(charts: list[Chart], trials: str) -> str:
     curves, sentences = [curve for chart in charts for curve in chart.curves], []
     has_bands = trials != "0" and any(curve.x is None and chart.x for chart in charts for curve in chart.curves)
     bands = ["Bands: the same, for what has no place on the axis."] if has_bands else []
+    if _has_training_curves(charts[0]):
+        return f"The candidate that each trial chose: mean of {trials} trials ± standard error. Nothing is predicted."
     if charts[0].quantity in GAINS:
         if any(map(_is_predicted, curves)):
             sentences.append("Lines: predicted.")

@@ -14,7 +14,7 @@ MOST_NAMED = 10  # items of a printed list
 
 
 def number(value: float, sign: str = "", beside: float = 0.0) -> str:
-    """Format a score of any size with about five digits. NaN gives empty text, and ``sign="+"`` always shows a sign.
+    """Format a score of any size with two to five digits. NaN gives empty text, and ``sign="+"`` always shows a sign.
 
     A difference or a standard error gets as many decimals as the score that it stands ``beside``.
     """
@@ -23,7 +23,8 @@ def number(value: float, sign: str = "", beside: float = 0.0) -> str:
     size = max(abs(value), abs(beside)) or 1.0
     if not 1e-4 <= size < 1e7:
         return f"{value:{sign}.4e}"
-    decimals = 4 if 0.01 <= size < 10 else max(0, 4 - math.floor(math.log10(size)))
+    digits = 3 if size < 1 else 5
+    decimals = 4 if 0.005 <= size < 10 else max(0, digits - 1 - math.floor(math.log10(size)))
     would_look_like_zero = 0 < abs(value) < 10**-decimals
     return f"{value:{sign}.3g}" if would_look_like_zero else f"{value:{sign}.{decimals}f}"
 
