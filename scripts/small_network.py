@@ -1,0 +1,12 @@
+"""The network of the manual's page on trained features. ``network._target_=scripts.small_network.make`` names it."""
+
+import torch
+from torch import nn
+
+
+def make() -> nn.Module:
+    """Return two convolutions and a linear layer, for images of 28 by 28 pixels, with the same weights every time."""
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        convolutions = nn.Conv2d(1, 8, 5, stride=2), nn.ReLU(), nn.Conv2d(8, 16, 3, stride=2), nn.ReLU()
+        return nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(400, 128), nn.ReLU())
