@@ -103,7 +103,7 @@ def peer(design: Design, augmentation: Augmentation, y: Tensor, test: HeldOut) -
 
     Return each width's share of wrong test classes, and the seconds that were spent inside the solver.
     """
-    noise, x = augmentation.stage == "input", design.x.to(design.dtype)
+    noise, x = augmentation.stage == "input", design.x[:].to(design.dtype)
     layer, rows_of = as_layer(design.features, "the peer"), (slice(0, COPIES), slice(0, SAMPLES))
     like = x if noise else x.new_empty(0, design.width)
     draw = draws(augmentation.draw, like, design.seed, (Stream.COPIES,), *rows_of, tiled=not noise)
@@ -120,7 +120,7 @@ def peer(design: Design, augmentation: Augmentation, y: Tensor, test: HeldOut) -
             model = Ridge(penalty, fit_intercept=False, solver="cholesky").fit(rows.numpy(), stacked.numpy())
             w = torch.from_numpy(model.coef_).view(-1, 1)
         solving += time.perf_counter() - start
-        outputs = layer.activation(test.x.to(x) @ matrix) @ w.to(x)
+        outputs = layer.activation(test.x[:].to(x) @ matrix) @ w.to(x)
         errors.append(float((outputs.sign() != test.y).double().mean()))
     return errors, solving
 

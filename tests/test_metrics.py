@@ -77,8 +77,9 @@ def test_scores_without_each_block_equal_those_of_the_other_samples(metric):
     y, outputs, weights = map(torch.tensor, (y, y + 2 * rng.normal(size=y.shape).round(), rng.uniform(0.5, 2, 60)))
     subsets = [np.arange(60), *(np.delete(np.arange(60), block) for block in blocks)]
     expected = [float(metric.function(outputs[rows], y[rows], weights[rows])) for rows in subsets]
-    for each in (metric, dataclasses.replace(metric, takes_weight_matrix=False)):
-        np.testing.assert_allclose(Jackknife(y, weights, blocks).scores(each, outputs), expected, rtol=1e-9)
+    for each in (metric, dataclasses.replace(metric, is_batched=False)):
+        found = Jackknife(y, weights, blocks).scores(each, torch.stack([-outputs, outputs, outputs.flip(0)]))
+        np.testing.assert_allclose(found[1], expected, rtol=1e-9)
 
 
 def with_a_rare_class(count):

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj.config.quantities import ERROR
@@ -46,9 +47,9 @@ class Metric:
     higher_is_better: bool = False
     needs_logits: bool = False  # whether it applies only under a loss whose outputs are logits
     needs_every_class: bool = False  # whether it averages over the classes, and so is NaN if one of them is missing
-    # Whether ``function`` also takes several sets of sample weights at once, as (sets, samples), and returns a score
-    # for each set. That is optional, and only saves time.
-    takes_weight_matrix: bool = False
+    # Whether ``function`` also takes the outputs of several models, as (models, samples, outputs), and several sets of
+    # sample weights, as (sets, samples), and then returns (models, sets). That is optional, and only saves time.
+    is_batched: bool = False
 
 
 METRICS: dict[Task, dict[str, Metric]] = {"classification": {}, "regression": {}}
@@ -66,6 +67,11 @@ def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
     return sums / totals[:, None] if weights.ndim == values.ndim == 2 else sums / totals
 
 
+def _mean_over_samples(values: Tensor, weights: Tensor) -> Tensor:
+    """Return the weighted mean over the last axis. Weights as (sets, samples) put an axis of sets in its place."""
+    return values.double() @ weights.t() / weights.sum(-1)
+
+
 def class_totals(y: Tensor, weights: Tensor) -> Tensor:
     """Return the sum of the sample ``weights`` in each class, for the ±1 targets ``y``."""
     classes = max(y.shape[1], 2)  # two classes share a single column
@@ -79,13 +85,14 @@ def balancing_weights(y: Tensor, weights: Tensor) -> Tensor:
 
 def _wrong_classes(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
     """Return the weighted share of samples whose predicted class is wrong."""
-    return weighted_mean(class_index(outputs) != class_index(y), weights)
+    return _mean_over_samples(class_index(outputs) != class_index(y), weights)
 
 
 def _balanced_error(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
     """Return the weighted share of wrong predictions within each class, averaged over the classes."""
-    is_wrong = class_index(outputs) != class_index(y)
-    return (class_totals(y, weights * is_wrong) / class_totals(y, weights)).mean(-1)
+    totals = class_totals(y, weights)
+    balanced = weights / totals[..., class_index(y)]
+    return _wrong_classes(outputs, y, balanced).masked_fill((totals == 0).any(-1), math.nan)
 
 
 def _area_under_curve(scores: Tensor, is_positive: Tensor, weights: Tensor) -> Tensor:
@@ -93,49 +100,49 @@ def _area_under_curve(scores: Tensor, is_positive: Tensor, weights: Tensor) -> T
 
     A tie counts as a half. The result is NaN unless there are samples of both kinds.
     """
-    distinct_scores, ranks = scores.unique(return_inverse=True)
-
-    def weight_at_each_score(is_counted: Tensor) -> Tensor:
-        totals = weights.new_zeros(*weights.shape[:-1], len(distinct_scores))
-        return totals.index_add_(-1, ranks, weights * is_counted)
-
-    positives, negatives = weight_at_each_score(is_positive), weight_at_each_score(~is_positive)
-    negatives_below = negatives.cumsum(-1) - negatives / 2
-    return (positives * negatives_below).sum(-1) / (positives.sum(-1) * negatives.sum(-1))
+    ascending, order = scores.contiguous().sort()
+    positives, negatives = weights * is_positive, weights * ~is_positive
+    negatives_up_to = functional.pad(negatives[..., order].cumsum(-1), (1, 0))  # with any sets as the first axis
+    ranks = (torch.searchsorted(ascending, ascending, right=right) for right in (False, True))
+    below, not_above = (negatives_up_to.gather(-1, rank.expand(*weights.shape[:-1], *rank.shape)) for rank in ranks)
+    pairs_in_order = (positives[..., order] * (below + not_above)).sum(-1) / 2
+    return (pairs_in_order.movedim(0, -1) if weights.ndim > 1 else pairs_in_order) / (
+        positives.sum(-1) * negatives.sum(-1)
+    )
 
 
 def _auc(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
     """Return the area under the ROC curve of each class against the rest, averaged over the output columns."""
-    areas = [_area_under_curve(scores, column > 0, weights) for scores, column in zip(outputs.T, y.T, strict=True)]
+    areas = [_area_under_curve(outputs[..., column], y[:, column] > 0, weights) for column in range(y.shape[1])]
     return torch.stack(areas).mean(0)
 
 
 def _log_loss(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
     """Return the weighted mean cross-entropy of the logits ``outputs``, for the ±1 targets ``y``."""
-    return weighted_mean(LOGISTIC.value(outputs, y).sum(-1), weights)
+    return _mean_over_samples(LOGISTIC.value(outputs, y).sum(-1), weights)
 
 
 def _squared_error(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-    return weighted_mean((outputs - y).square().mean(-1), weights)
+    return _mean_over_samples((outputs - y).square().mean(-1), weights)
 
 
 def _r2(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
     """Return the weighted R², averaged over the outputs. It is NaN if the targets of an output are all the same."""
-    centred = y - y.mean(0)  # so that a large mean costs no precision
-    mean_square = weighted_mean(centred.square(), weights)
-    variance = mean_square - weighted_mean(centred, weights).square()
+    centred = (y - y.mean(0)).T  # so that a large mean costs no precision
+    mean_square = _mean_over_samples(centred.square(), weights)
+    variance = mean_square - _mean_over_samples(centred, weights).square()
     is_constant = variance <= _ROUNDING * mean_square
-    squared_error = weighted_mean((outputs - y).square(), weights)
-    return (1 - squared_error / variance.masked_fill(is_constant, math.nan)).mean(-1)
+    squared_error = _mean_over_samples((outputs - y).square().mT, weights)
+    return (1 - squared_error / variance.masked_fill(is_constant, math.nan)).mean(-weights.ndim)
 
 
 def _absolute_error(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-    return weighted_mean((outputs - y).abs().mean(-1), weights)
+    return _mean_over_samples((outputs - y).abs().mean(-1), weights)
 
 
 def _built_in(name: str, task: Task, unit: str, function: Callable[..., Tensor], **traits: bool) -> Metric:
-    """Register one of the package's own metrics, all of which can score several sets of sample weights at once."""
-    return register(Metric(name, task, unit, function, takes_weight_matrix=True, **traits))
+    """Register one of the package's own metrics, all of which are batched."""
+    return register(Metric(name, task, unit, function, is_batched=True, **traits))
 
 
 WRONG_CLASSES = _built_in(ERROR, "classification", "share of wrong classes", _wrong_classes)

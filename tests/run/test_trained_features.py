@@ -42,7 +42,7 @@ def test_trained_features_learn_a_target_that_frozen_ones_cannot():
     result = trained(x, y, [], num_features=40, train_features=[False, True], trainer=options)
     frozen_error, trained_error = result.table.sort_values("train_features").test_error
     assert trained_error < 0.3 * frozen_error
-    assert result.tables["trained"].training_gain[0] == pytest.approx(frozen_error - trained_error, rel=1e-4)
+    assert result.tables["trained"].over_frozen_gain[0] == pytest.approx(frozen_error - trained_error, rel=1e-4)
     new = RNG.normal(size=(500, 20))
     assert np.mean((result.best.predict(new) - np.abs(new[:, 0]) + np.abs(new[:, 1])) ** 2) < 0.3 * frozen_error
 
@@ -126,6 +126,7 @@ class Detached(nn.Linear):
         ({"features": torch.tanh}, "is a plain function"),
         ({"features": nn.Tanh()}, "has no parameters"),
         ({"features": Detached(4, 5)}, "detached from the gradients"),
+        ({"features": network(), "trainer": {"batch_size": 1}}, "trainer.batch_size"),
         ({"activation": "sign"}, "activation=sign, because its gradient is 0"),
         ({"trainer": {"weight_decay": [-1]}}, "trainer.weight_decay"),
         ({"trainer": {"steps": 0}}, "trainer.steps"),
@@ -160,7 +161,7 @@ def test_the_report_has_both_sides_and_predicts_only_the_frozen_one(capsys):
     alone = run(*SYNTHETIC, "trials=3", out="alone").set_index("method")
     pd.testing.assert_series_equal(frozen.test_error, alone.test_error)
     sides = table("out/trained.csv").set_index("method")
-    assert dict(sides.training_gain) == pytest.approx(dict(frozen.test_error - learnt.test_error), abs=1e-5)
+    assert dict(sides.over_frozen_gain) == pytest.approx(dict(frozen.test_error - learnt.test_error), abs=1e-5)
     tags = {tag for scalars in events("out/tensorboard").values() for tag in scalars}
     assert all(
         any(name in tag and "step" in tag for tag in tags)
@@ -186,3 +187,10 @@ def test_a_stored_run_refuses_another_training_budget(finished):
     finished(*SYNTHETIC, BOTH, "trials=3")
     with pytest.raises(SystemExit, match=r"trainer\.steps"):
         noiseinj("out=out", "trainer.steps=13", "trials=4")
+
+
+@pytest.mark.parametrize(
+    ("options", "caveat"), [({"lr": 1e-9}, "made every method worse"), ({"steps": 20}, "still improving")]
+)
+def test_the_report_warns_where_the_training_was_poor(options, caveat):
+    assert caveat in trained(y=X[:, 0], train_features=[False, True], trials=3, trainer=BRIEF | options).verdict

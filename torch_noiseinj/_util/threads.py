@@ -106,3 +106,17 @@ def side_by_side(work: Callable[[Item], Result], items: Iterable[Item], workers:
                 result = future.result()
                 running |= {pool.submit(work, item) for item in itertools.islice(waiting, 1)}
                 yield result
+
+
+@contextlib.contextmanager
+def meanwhile(work: Callable[[], Result], in_a_thread: bool) -> Iterator[Callable[[], Result]]:
+    """Give a function that returns the result of ``work``, which is done only once.
+
+    With ``in_a_thread``, the work runs while the block does, and that function waits for it. Otherwise the work is done
+    when it is first asked for.
+    """
+    if not in_a_thread:
+        yield functools.cache(work)
+        return
+    with ThreadPoolExecutor(1) as pool:
+        yield pool.submit(work).result

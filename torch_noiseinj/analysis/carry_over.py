@@ -5,12 +5,17 @@ import itertools
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.analysis.gains import Gain, gain, paired_gain
 from torch_noiseinj.analysis.layout import Facet, Term, coordinate, term, varying_fields
 from torch_noiseinj.analysis.rows import PROBLEM_FIELDS, PlacedRow, Row, placed_rows
 from torch_noiseinj.config.points import METHOD_KEYS, Point
+from torch_noiseinj.config.quantities import LAST_STEP, VALIDATION_LOSS
+from torch_noiseinj.store.records import Measurement
 
+_FAST_FALL = 0.1  # of the validation loss, as a share of its value half-way through training
 _PROBLEM_FIELDS = tuple(field for field in PROBLEM_FIELDS if field != "train_features")
 _METHOD_FIELDS = ("method", "level", "level_tuned", "test_copies", *METHOD_KEYS)
 
@@ -65,6 +70,24 @@ class CarryOver(NamedTuple):
     methods: list[Counterparts]
     conclusion: Conclusion
     leads: list[Lead]  # those on which the conclusion rests, the ones over the baseline first
+
+    @property
+    def training_did_harm(self) -> bool:
+        """Whether every method is clearly worse with trained features, as when the learning rate does not suit."""
+        return all(method.gain_of_training.high < 0 for method in self.methods)
+
+    @property
+    def training_was_cut_short(self) -> bool:
+        """Whether, for some method, the validation loss was still falling fast in the second half of every trial."""
+        return any(all(map(_still_improved, method.trained.trials.values())) for method in self.methods)
+
+
+def _still_improved(trial: Measurement) -> bool:
+    trace = trial.traces.get(f"training_{VALIDATION_LOSS}")
+    if trace is None or trial.scores[LAST_STEP] < trace.x[-1]:
+        return False
+    at_half_time = float(np.interp(trace.x[-1] / 2, trace.x, trace.measured))
+    return trace.measured[-1] < (1 - _FAST_FALL) * at_half_time
 
 
 def _method_of(point: Point) -> tuple[object, ...]:

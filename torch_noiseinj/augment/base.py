@@ -42,6 +42,12 @@ class Law(NamedTuple):
     added: float = 0.0  # the std of Gaussian noise that is then added to the feature
 
 
+@functools.lru_cache(16)
+def _on_gpu(levels: bytes, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Return float64 strengths, given as bytes, on a GPU. They are kept, since each copy to it makes the host wait."""
+    return torch.tensor(np.frombuffer(levels).reshape(shape), dtype=dtype, device=device)
+
+
 class Augmentation(nn.Module):
     """The base class of modules that perturb a batch at random in training mode, and leave it alone in eval mode.
 
@@ -103,7 +109,11 @@ class Augmentation(nn.Module):
         """
         if not self.takes_columns:
             single(self.level_name, self.level)
-        levels, sample_shape = values.new_tensor(self.level), values.shape[1:]
+        sample_shape, level = values.shape[1:], np.asarray(self.level)
+        if values.is_cuda:
+            levels = _on_gpu(level.tobytes(), level.shape, values.dtype, values.device)
+        else:
+            levels = values.new_tensor(level)
         if levels.ndim == 1 and len(levels) == sample_shape.numel():
             return levels.view(sample_shape)
         if levels.ndim == 1 or levels.shape[-1] not in (1, sample_shape[-1]) or sample_shape.numel() % levels.numel():

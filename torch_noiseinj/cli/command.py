@@ -59,13 +59,16 @@ def _hydra(arguments: list[str]) -> None:
     If a job fails, the finished ones are still merged, and the error lists all jobs that failed.
     """
     flags = {argument for argument in arguments if argument.startswith("-")}
-    if flags.issubset(MULTIRUN_FLAGS):  # any other flag may bring files of the user's, with further keys
+    has_only_known_keys = flags.issubset(MULTIRUN_FLAGS)  # any other flag may bring files of the user's
+    if has_only_known_keys:
         refuse_mistyped_keys(arguments)
     fixed: set[str] = set()
     if arguments not in (["--help"], ["-h"]):
-        from torch_noiseinj.cli import overrides  # it loads the keys' declarations, which takes a moment
+        from torch_noiseinj.cli import bad_values, overrides  # they load the keys' declarations, which takes a moment
 
         arguments, fixed = overrides.prepare(arguments)
+        if has_only_known_keys and "torch" not in sys.modules:  # with torch, a caller may have registered more choices
+            bad_values.refuse_bad_values(arguments)
         _import_job_module()
         from torch_noiseinj.cli.composition import register_configs
 

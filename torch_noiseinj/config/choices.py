@@ -7,6 +7,29 @@ need not import it.
 import collections
 from typing import Any
 
+# The choices that come with the package, by which the command refuses a mistyped one before it imports torch.
+BUILT_IN = {
+    "activation": ("relu", "sign", "step", "tanh", "erf", "sigmoid", "softplus", "gelu", "silu", "identity"),
+    "feature_matrix": ("gaussian", "uniform"),
+    "features": ("random", "identity", "network", "pretrained"),
+    "formulation": ("augmented", "gaussian", "limiting"),
+    "loss": ("squared", "logistic"),
+    "methods": (
+        "none",
+        "noise",
+        "dropout",
+        "inverted_dropout",
+        "input_dropout",
+        "feature_noise",
+        "half_noise",
+        "noise_dropout",
+        "shift",
+        "flip",
+    ),
+    "metric": ("error", "balanced_error", "auc", "log_loss", "r2", "mae"),
+    "solver": ("closed_form", "sgd"),
+}
+
 _REGISTRIES: dict[str, dict[str, Any]] = collections.defaultdict(dict)
 
 

@@ -1,9 +1,13 @@
 """All declared keys in one table."""
 
 from collections.abc import Callable, Iterable
+from typing import Annotated, Any
+
+import pydantic
 
 from torch_noiseinj.config.data import SourceOptions
-from torch_noiseinj.config.key import Effect, Key, declarations
+from torch_noiseinj.config.key import Effect, Key, Swept, declarations
+from torch_noiseinj.config.mistyped import unknown_key
 from torch_noiseinj.config.points import SWEPT_KEYS, key_of
 from torch_noiseinj.config.run import Diagnostics, Layout, Reporting, Schedule
 from torch_noiseinj.config.training import Training
@@ -33,3 +37,30 @@ def keys_with(*effects: Effect) -> set[str]:
 def is_under(key: str, groups: Iterable[str]) -> bool:
     """Whether a dotted key is one of the ``groups``, or lies within one."""
     return any(key == group or key.startswith(f"{group}.") for group in groups)
+
+
+def declared_type(key: str) -> Any:
+    """Return the type that validates a dotted key on its own, or ``None`` if no model here declares one."""
+    if isinstance(declaration := KEYS.get(key), Swept):
+        return declaration.values
+    fields, field = {name: field for model in _MODELS for name, field in model.model_fields.items()}, None
+    for name in key.split("."):
+        if (field := fields.get(name)) is None:
+            return None
+        fields = getattr(field.annotation, "model_fields", {})
+    return None if field is None or fields else Annotated[field.annotation, key, *field.metadata]
+
+
+def error_message(errors: pydantic.ValidationError, prefix: str = "") -> str:
+    """Word the first of pydantic's errors as a message that names the key by its whole dotted name.
+
+    ``prefix`` is the start of that name, if only a part of the keys was validated.
+    """
+    error = errors.errors()[0]
+    key = prefix + ".".join(map(str, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        return unknown_key(key)
+    if error["type"] != "value_error":
+        value = "" if error["type"] == "missing" else f"={error['input']}"
+        return f"{key}{value}: {error['msg']}"
+    return str(error["ctx"]["error"]).replace(key.rpartition(".")[2], key, 1)

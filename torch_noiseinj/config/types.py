@@ -12,6 +12,7 @@ from torch_noiseinj._util.checks import check_choice, check_count, check_number
 from torch_noiseinj.config.choices import choices_of
 
 TUNED = "tuned"
+IMPORT_ADVICE = ", or give a function's dotted name, such as torch.nn.functional.mish"
 MAX_POINTS = 100_000  # in one run; a larger grid is refused before it is built
 
 
@@ -78,7 +79,7 @@ def names(key: str, *more: str, importable: bool = False) -> BeforeValidator:
 
     def parse(value: Any, info: ValidationInfo) -> list[str]:
         chosen = _listed(key, value)
-        advice = ", or give a function's dotted name, such as torch.nn.functional.mish" if importable else ""
+        advice = IMPORT_ADVICE if importable else ""
         for name in chosen:
             if not (importable and is_dotted_name(name)):
                 check_choice(key, name, [*more, *choices_of(key), *(info.context or {}).get(key, ())], advice)

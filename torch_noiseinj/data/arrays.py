@@ -1,6 +1,8 @@
 """Samples that are arrays of any shape, images or texts: their data set, and their preprocessing."""
 
+import functools
 import hashlib
+import math
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -15,6 +17,7 @@ from PIL import Image
 from pydantic import Field
 from torch import Tensor
 
+from torch_noiseinj._util.checks import required
 from torch_noiseinj._util.schema import Model
 from torch_noiseinj._util.tensors import is_sparse, real_tensor
 from torch_noiseinj.config.data import SourceOptions
@@ -31,8 +34,10 @@ from torch_noiseinj.data.dataset import (
 )
 from torch_noiseinj.data.readers.folders import images_in
 from torch_noiseinj.data.readers.images import PixelRange, choose_pixel_range, is_image_file, read_new_images
+from torch_noiseinj.data.readers.on_disk import OnDisk
 from torch_noiseinj.data.sample_files import Labelled, Samples, inputs_in
 from torch_noiseinj.data.scaling import Scaling
+from torch_noiseinj.data.streaming import extremes, possible_counters_and_times, streamed_rows
 from torch_noiseinj.data.target import Target, describe_target, held_out_targets, target_of_array
 from torch_noiseinj.features import FEATURE_MAPS, Frozen, Identity
 from torch_noiseinj.samples.batches import (
@@ -47,9 +52,11 @@ from torch_noiseinj.samples.batches import (
 )
 from torch_noiseinj.samples.partitions import Units, units_of_groups
 from torch_noiseinj.samples.repeats import Comparable
+from torch_noiseinj.samples.repeats.sketches import comparable_sketches, sketched
 from torch_noiseinj.samples.sparse import as_sparse, entries, take
+from torch_noiseinj.samples.streamed import Rows, StreamedRows, a_few, held_if_small
 
-_FILES_AT_ONCE = 1024  # how many new images are read into memory together
+_VALUES_AT_ONCE = 2**24  # of new samples in files, which are read into memory together
 _SPREAD_ROWS = 1000  # the inputs' standard deviation is estimated from this many first samples
 _MAX_BYTE = 255
 
@@ -101,9 +108,28 @@ class ArrayReading(Model):
         rows, form = as_rows("x", x, keeps_integers=True)
         return (rows.float() / _MAX_BYTE, form._replace(dtype=torch.uint8)) if self.kind == "bytes" else (rows, form)
 
-    def select_columns(self, rows: Tensor) -> Tensor:
+    def rows_of(self, x: Any) -> tuple[Rows, Form]:
+        """Do what ``flattened`` does, but leave samples that are on disk there."""
+        if not isinstance(x, OnDisk):
+            return self.flattened(x)
+        if self.kind != "images" or x.dtype == np.uint8 or len(x.files) > 1:
+            return streamed_rows(x, self.flattened)
+        # The scale of an array's pixels must be decided once for all, and not by each piece.
+        low, (_, highest, are_whole) = 0.0, extremes(x)
+        high = _MAX_BYTE if are_whole and 1 < highest <= _MAX_BYTE else 1.0
+        if self.deep_range is not None and highest > _MAX_BYTE:
+            low, high = self.deep_range
+        return streamed_rows(x, lambda values: self.flattened((values - low) / (high - low)))
+
+    def select_columns(self, rows: Any) -> Any:
         """Return only the ``kept_columns`` of the rows, or all if none were left out."""
-        return rows if self.kept_columns is None else rows.to_dense()[:, self.kept_columns]
+        if self.kept_columns is None:
+            return rows
+        return (
+            rows.mapped(self.select_columns)
+            if isinstance(rows, StreamedRows)
+            else rows.to_dense()[:, self.kept_columns]
+        )
 
 
 class ArrayPreprocessing(Preprocessing):
@@ -113,8 +139,9 @@ class ArrayPreprocessing(Preprocessing):
     span: tuple[float, float] | None = None  # the lowest and the highest value in the training samples' rows
     scaling: Any = Field(exclude=True)  # a ``Scaling``, which a model's file holds as arrays
 
-    def encode(self, inputs: "ArrayInputs") -> Tensor:
-        return self.scaling.applied(inputs.rows)
+    def encode(self, inputs: "ArrayInputs") -> Rows:
+        rows = inputs.rows
+        return rows.mapped(self.scaling.applied) if isinstance(rows, StreamedRows) else self.scaling.applied(rows)
 
     def _encode_batch(self, x: Any, may_be_sparse: bool) -> Tensor:
         """Flatten and scale a batch of new samples, or a single one.
@@ -132,11 +159,10 @@ class ArrayPreprocessing(Preprocessing):
             warnings.warn(caution, stacklevel=4)
         return self.scaling.applied(rows if may_be_sparse else rows.to_dense())
 
-    def _image_batches(self, images: Sequence[Any]) -> list[Sequence[Any]]:
-        """Cut a list of images into batches that fit in memory. Refuse it if the model is not for images."""
-        if self.reading.kind != "images" or self.reading.shape is None:
-            raise ValueError("this model was not fitted on images; give it an NPY, NPZ or .pt file")
-        return [images[start : start + _FILES_AT_ONCE] for start in range(0, len(images), _FILES_AT_ONCE)]
+    def _batches(self, samples: Any) -> list[Any]:
+        """Cut a list of images, or an array that is mapped from a file, into batches that fit in memory."""
+        count = max(1, _VALUES_AT_ONCE // math.prod(self.reading.shape or ()))
+        return [samples[start : start + count] for start in range(0, len(samples), count)]
 
     def read(self, x: Any, keep: Sequence[str], options: Mapping[str, Any], may_be_sparse: bool) -> NewSamples:
         """Read and encode new samples: a batch, Pillow's images, a file of arrays, an image file or a folder."""
@@ -149,12 +175,15 @@ class ArrayPreprocessing(Preprocessing):
                 x, file_names = _image_files(path)
             else:
                 x = inputs_in(path, self.reading.first_index, self.reading.shape)
+        if isinstance(x, np.memmap) and x.ndim > 1 and x.size > _VALUES_AT_ONCE:
+            return NewSamples(self._encode_batch(batch, may_be_sparse) for batch in self._batches(x))
         if file_names is None and not (are_pillow_images(x) and self.reading.kind == "images"):
             return NewSamples([self._encode_batch(np.stack(x) if are_pillow_images(x) else x, may_be_sparse)])
-        shape, deep_range = self.reading.shape or (), self.reading.deep_range
+        if self.reading.kind != "images" or self.reading.shape is None:
+            raise ValueError("this model was not fitted on images; give it an NPY, NPZ or .pt file")
+        shape, deep_range = self.reading.shape, self.reading.deep_range
         batches = (
-            self._encode_batch(read_new_images(images, shape, deep_range), may_be_sparse)
-            for images in self._image_batches(x)
+            self._encode_batch(read_new_images(images, shape, deep_range), may_be_sparse) for images in self._batches(x)
         )
         return NewSamples(batches, None if file_names is None else pd.DataFrame({"file": file_names}))
 
@@ -163,7 +192,7 @@ class ArrayPreprocessing(Preprocessing):
 class ArrayInputs(Inputs):
     """Arrays, images or texts as flat rows, before they are scaled."""
 
-    rows: Tensor  # one flat row for each sample
+    rows: Rows  # one flat row for each sample
     sample_form: Form
     reading: ArrayReading
     time_column: int | None = None  # the column of ``rows`` with the times that they are split by, if any
@@ -180,32 +209,54 @@ class ArrayInputs(Inputs):
     def is_sparse(self) -> bool:
         return self.rows.is_sparse
 
+    @functools.cached_property
+    def examples(self) -> Tensor:
+        """All rows if they are in memory, and else a few of them."""
+        return a_few(self.rows) if isinstance(self.rows, StreamedRows) else self.rows
+
     @property
     def span(self) -> tuple[float, float] | None:
-        """The lowest and the highest value, or ``None`` unless the rows are dense and hold continuous values."""
+        """The lowest and the highest value of the ``examples``; ``None`` unless they are dense and continuous."""
         if self.is_sparse or not self.form.is_continuous:
             return None
-        return float(self.rows.min()), float(self.rows.max())
+        return float(self.examples.min()), float(self.examples.max())
+
+    def stays_on_disk(self, samples: int) -> bool:
+        return isinstance(self.rows, StreamedRows) and not self.rows.subset(slice(samples)).is_small
 
     def take(self, rows: np.ndarray) -> Self:
-        return replace(self, rows=take(self.rows, rows))
+        return replace(self, rows=held_if_small(take(self.rows, rows)))
 
     def learn(self, scaling: str) -> ArrayPreprocessing:
         learnt = Scaling.learn(self.rows, scaling, has_columns=len(self.form.shape) == 1)
         return ArrayPreprocessing(reading=self.reading, span=self.span, scaling=learnt)
 
+    @property
+    def _rows_without_times(self) -> Rows:
+        """The rows in which repeats are sought. A sample that comes again at another time is a repeat."""
+        if self.time_column is None or self.width == 1:
+            return self.rows
+        others = [column for column in range(self.width) if column != self.time_column]
+        return self.rows[:, others] if isinstance(self.rows, Tensor) else self.rows.mapped(lambda rows: rows[:, others])
+
+    @functools.cached_property
+    def _sketches(self) -> np.ndarray:
+        return sketched(self._rows_without_times, self._rows_without_times)
+
     def comparable(self, following: Self | None = None) -> Comparable:
-        """Return these samples, and then any ``following`` ones, for the search for repeats, without their times."""
-        rows = self.rows if following is None else torch.cat([self.rows, following.rows])
-        if self.form.is_text:
-            return Comparable.of(self.form.batch(rows))
-        if self.time_column is not None and self.width > 1:  # a sample that comes again at another time is a repeat
-            return Comparable.of(np.delete(rows.numpy(), self.time_column, 1))
-        return Comparable.of(rows)
+        """Return these samples, and then any ``following`` ones, for the search for repeats."""
+        parts = [part._rows_without_times for part in (self, following) if part is not None]
+        held = [part for part in parts if isinstance(part, Tensor)]
+        if len(held) < len(parts):
+            return comparable_sketches(np.vstack([self._sketches, *(sketched(part, parts[0]) for part in parts[1:])]))
+        rows = held[0] if following is None else torch.cat(held)
+        return Comparable.of(self.form.batch(rows) if self.form.is_text else rows)
 
     def numbers(self) -> np.ndarray:
-        """Return the rows as a NumPy matrix, which has no columns at all if they are sparse or texts."""
-        return np.empty((len(self.rows), 0)) if self.is_sparse or self.form.is_text else self.rows.numpy()
+        """Return the rows as a NumPy matrix, which has no columns at all if they are sparse, streamed or texts."""
+        if isinstance(self.rows, StreamedRows) or self.is_sparse or self.form.is_text:
+            return np.empty((len(self.rows), 0))
+        return self.rows.numpy()
 
 
 def _choose_reading(samples: Samples, options: SourceOptions) -> ArrayReading:
@@ -213,19 +264,19 @@ def _choose_reading(samples: Samples, options: SourceOptions) -> ArrayReading:
     x, deep_range = samples.train.x, samples.deep_range
     if options.data.name == "images":
         holds_integers = "int" in str(getattr(x, "dtype", ""))
-        if deep_range is None and holds_integers and _exceeds_a_byte(x):
-            deep_range = choose_pixel_range(*(float(extreme) for extreme in real_tensor("x", x).double().aminmax()))
+        if deep_range is None and holds_integers and not str(x.dtype).endswith("uint8") and len(x):
+            low, high = extremes(x)[:2] if isinstance(x, OnDisk) else map(float, real_tensor("x", x).double().aminmax())
+            deep_range = choose_pixel_range(low, high) if high > _MAX_BYTE else None
         return ArrayReading(kind="images", deep_range=deep_range)
     is_for_network = Frozen.name in options.features and options.data.scaling == "none"
-    return ArrayReading(
-        kind="bytes" if is_for_network and are_byte_images(x) else "arrays", first_index=samples.first_index
-    )
+    are_bytes = is_for_network and are_byte_images(a_few(x, 1) if isinstance(x, OnDisk) else x)
+    return ArrayReading(kind="bytes" if are_bytes else "arrays", first_index=samples.first_index)
 
 
 def _training_inputs(samples: Samples, options: SourceOptions) -> ArrayInputs:
     """Flatten the training samples into rows, and refuse too few of them, or a scaling that does not suit them."""
     reading, scaling = _choose_reading(samples, options), options.data.scaling
-    rows, form = reading.flattened(samples.train.x)
+    rows, form = reading.rows_of(samples.train.x)
     if rows.is_sparse and (options.features != [Identity.name] or scaling != "none"):
         raise ValueError("sparse inputs need features=identity and no scaling; or make them dense, with toarray()")
     if len(rows) < MIN_SAMPLES:
@@ -243,7 +294,9 @@ def _training_inputs(samples: Samples, options: SourceOptions) -> ArrayInputs:
 
 def _without_counters(inputs: ArrayInputs) -> tuple[ArrayInputs, list[str]]:
     """Drop the columns of a matrix that count its rows. Return the inputs, and a note if any were dropped."""
-    if not (counters := counter_columns(inputs.rows.numpy())):
+    values, columns = possible_counters_and_times(inputs.rows)
+    counters = [columns[found] for found in counter_columns(values)]
+    if not 0 < len(counters) < inputs.width:
         return inputs, []
     kept = [column for column in range(inputs.width) if column not in counters]
     reading = inputs.reading.model_copy(update={"kept_columns": kept})
@@ -255,7 +308,7 @@ def _without_counters(inputs: ArrayInputs) -> tuple[ArrayInputs, list[str]]:
 def _test_part(test: Labelled, inputs: ArrayInputs, target: Target, training_groups: Any) -> HeldOutPart:
     """Read a given test part as the training ``inputs`` were read, and check that its samples are like those."""
     try:
-        rows, form = inputs.reading.flattened(test.x)
+        rows, form = inputs.reading.rows_of(test.x)
         if form.is_text and inputs.form.is_text:
             rows = text_rows(test.x, inputs.width)
         elif form.is_text or form.shape != inputs.reading.shape:
@@ -266,24 +319,37 @@ def _test_part(test: Labelled, inputs: ArrayInputs, target: Target, training_gro
         y = held_out_targets(test.y, len(rows), target)
     except ValueError as error:
         raise ValueError(f"the test part: {error}") from None
-    test_inputs = replace(inputs, rows=inputs.reading.select_columns(rows).to(inputs.rows))
+    rows, dtype = inputs.reading.select_columns(rows), inputs.rows.dtype
+    test_inputs = replace(inputs, rows=rows.to(dtype) if torch.is_tensor(rows) else rows.mapped(lambda x: x.to(dtype)))
     if test.groups is None or training_groups is None:
         return HeldOutPart(test_inputs, y)
     return HeldOutPart(test_inputs, y, Units.of(test.groups), np.isin(test.groups, training_groups))
 
 
 def _digest(
-    inputs: ArrayInputs, target: Target, units: Units | None, test: HeldOutPart | None, stratifies: bool
+    samples: Samples,
+    inputs: ArrayInputs,
+    target: Target,
+    units: Units | None,
+    test: HeldOutPart | None,
+    stratifies: bool,
 ) -> str:
     """Return a short hash of the samples, their targets and units, any test part, and whether splits are stratified."""
 
-    def contents(rows: Tensor) -> list[np.ndarray]:
+    def contents(rows: Rows, given: Labelled | None) -> list[np.ndarray]:
+        if isinstance(rows, StreamedRows):
+            x = required("samples", given).x
+            return [np.array([x.checksum(), x.is_read_in_part, *rows.shape])]
         return [rows.indices().numpy(), rows.values().numpy()] if rows.is_sparse else [rows.numpy()]
 
     digest = hashlib.sha256(repr((inputs.form, target.classes, target.classes is None or not stratifies)).encode())
-    parts = [*contents(inputs.rows), target.y, *([] if units is None else [units.labels])]
+    parts = [*contents(inputs.rows, samples.train), target.y, *([] if units is None else [units.labels])]
     if test is not None:
-        parts += [*contents(test.inputs.rows), test.y, *([] if test.groups is None else [test.groups.labels])]
+        parts += [
+            *contents(test.inputs.rows, samples.test),
+            test.y,
+            *([] if test.groups is None else [test.groups.labels]),
+        ]
     for part in parts:
         digest.update(np.ascontiguousarray(part).data)
     return digest.hexdigest()[:DIGEST_LENGTH]
@@ -296,13 +362,14 @@ def _summary(inputs: ArrayInputs, samples: Samples, scaling: str) -> list[str]:
         too_long = sum(len(text) > LONGEST_TEXT for text in samples.train.x)
         on_length = f" Of {too_long:,}, only the first {LONGEST_TEXT:,} characters count." if too_long else ""
         return [f"{count:,} texts.{on_length}"]
-    low, high = map(float, entries(inputs.rows).aminmax())
+    low, high = map(float, entries(inputs.examples).aminmax())
     digits = next(
         (count for count in range(3, 17) if f"{low:.{count}g}" != f"{high:.{count}g}"), 3
     )  # to tell them apart
     noun = "samples" if reading.kind == "arrays" else "images"
     scaled = "" if scaling == "none" else ", to be standardised (data.scaling)"
-    lines = [f"{count:,} {noun} of shape {inputs.form.shape}, from {low:.{digits}g} to {high:.{digits}g}{scaled}."]
+    span = f"{'from about' if isinstance(inputs.rows, StreamedRows) else 'from'} {low:.{digits}g} to {high:.{digits}g}"
+    lines = [f"{count:,} {noun} of shape {inputs.form.shape}, {span}{scaled}."]
     if reading.kind == "bytes":
         lines.append("Your own code gets them as bytes. The strength of noise is a share of their range: 0.1 is 25.5.")
     if reading.deep_range is not None:
@@ -321,9 +388,12 @@ def _inspect_columns(
     notes: list[str] = []
     if not any(issubclass(FEATURE_MAPS[name], Frozen) for name in options.features):  # a network may well take IDs
         inputs, notes = _without_counters(inputs)
-    if units is None and options.data.split == "auto" and (column := time_column(inputs.rows.numpy())) is not None:
+    if units is not None or options.data.split != "auto":
+        return inputs, units, notes
+    values, columns = possible_counters_and_times(inputs.rows)
+    if (found := time_column(values)) is not None:
+        column, units = columns[found], Units.of(values[:, found], timed=True)
         inputs = replace(inputs, time_column=column)
-        units = Units.of(inputs.rows[:, column], timed=True)
         original_columns = inputs.reading.kept_columns or range(inputs.width)
         notes.append(time_note(f"column {original_columns[column] + 1}"))
     return inputs, units, notes
@@ -342,15 +412,16 @@ def array_dataset(samples: Samples, options: SourceOptions) -> Dataset:
     target = target_of_array(train.y, count, data.task, inputs.numbers)
     test = None if samples.test is None else _test_part(samples.test, inputs, target, train.groups)
     span = inputs.span
-    caution = scale_caution("the test samples", test.inputs.rows, span) if test and span else None
+    caution = scale_caution("the test samples", test.inputs.examples, span) if test and span else None
     return Dataset(
         inputs=inputs,
         target=target,
         units=units,
         test=test,
         sources=pd.Series(range(count), None if train.files is None else pd.Index(train.files, name="file")),
-        digest=_digest(inputs, target, units, test, data.stratify),
+        digest=_digest(samples, inputs, target, units, test, data.stratify),
         description=[*_summary(inputs, samples, data.scaling), *describe_target("Target", target, data.task), *notes],
         cautions=[caution] if caution else [],
-        spread=float(inputs.rows[:_SPREAD_ROWS].std()) if span and data.scaling == "none" else 1.0,
+        spread=float(inputs.examples[:_SPREAD_ROWS].std()) if span and data.scaling == "none" else 1.0,
+        is_read_in_part=isinstance(train.x, OnDisk) and train.x.is_read_in_part,
     )

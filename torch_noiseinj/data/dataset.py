@@ -19,6 +19,7 @@ from torch_noiseinj.data.target import Target
 from torch_noiseinj.samples.batches import Form
 from torch_noiseinj.samples.partitions import Units
 from torch_noiseinj.samples.repeats import Comparable
+from torch_noiseinj.samples.streamed import Rows
 
 DIGEST_LENGTH = 16  # how many hexadecimal digits of a hash identify the contents of a data set
 MIN_SAMPLES = 10  # that a run needs
@@ -35,7 +36,7 @@ class Preprocessing(Model, ABC):
     """How inputs become rows of numbers. It is learnt from training samples alone, and saved with a model."""
 
     @abstractmethod
-    def encode(self, inputs: Any) -> Tensor:
+    def encode(self, inputs: Any) -> Rows:
         """Encode a data set's ``Inputs`` as a matrix with one row for each sample."""
 
     @abstractmethod
@@ -63,8 +64,12 @@ class Inputs(ABC):
 
     @property
     def is_wide(self) -> bool:
-        """Whether they have too many columns for the baselines and the learning curves."""
+        """Whether they have too many columns for boosting and the learning curves."""
         return self.is_sparse
+
+    def stays_on_disk(self, samples: int) -> bool:
+        """Whether so many of these samples are too large to hold, and are read whenever they are needed."""
+        return False
 
     @abstractmethod
     def take(self, rows: np.ndarray) -> Self:
@@ -101,3 +106,4 @@ class Dataset:
     description: list[str]  # what was understood, in sentences for the user
     cautions: Sequence[str] = ()  # what looks like a mistake, but may be meant
     spread: float = 1.0  # the standard deviation of the encoded inputs, in the unit of noise
+    is_read_in_part: bool = False  # whether only the samples that a trial uses are ever read

@@ -8,12 +8,15 @@ import torch
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj._util.streams import Stream, numpy_stream
 from torch_noiseinj.config.data import SourceOptions
-from torch_noiseinj.data.dataset import Dataset, Preprocessing
+from torch_noiseinj.data.dataset import Dataset, Inputs, Preprocessing
 from torch_noiseinj.data.loading import load_arrays, load_bundled_table, load_table
 from torch_noiseinj.data.source import AllRows, Size, Split, register
 from torch_noiseinj.data.splits import MIN_TRAINING_ROWS, GivenTestPart, Partitioned
 from torch_noiseinj.data.target import class_numbers
 from torch_noiseinj.data.training_part import first_rows, with_noisy_values, with_wrong_classes
+from torch_noiseinj.samples.partitions import Units, with_repeats
+from torch_noiseinj.samples.repeats import find_repeats
+from torch_noiseinj.samples.streamed import Rows
 
 _KEPT_ROWS, _LABEL_NOISE = (Stream.SUBSAMPLE, 1), (Stream.TRAIN, 1)  # their random streams
 
@@ -37,8 +40,20 @@ class Given(Partitioned):
         self.is_wide = inputs.is_wide
         self.spread = dataset.spread
         self.sources = dataset.sources
-        test_part = test and GivenTestPart(test.y, inputs.comparable(test.inputs), test.groups, test.in_training_group)
-        split_notes = self.plan(inputs.comparable(), y, dataset.units, test_part)
+        seeks_repeats = options.data.repeats != "independent"
+        self._seeks_repeats_in_trials = seeks_repeats and dataset.is_read_in_part
+        self._rows_by_seed: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        compares_all = seeks_repeats and not dataset.is_read_in_part
+        joint_inputs = inputs.comparable(test.inputs) if test and compares_all else None
+        test_part = test and GivenTestPart(test.y, joint_inputs, test.groups, test.in_training_group)
+        split_notes = self.plan(inputs.comparable() if compares_all else None, y, dataset.units, test_part)
+        if self._seeks_repeats_in_trials:
+            self.repeats_digest = "-repeats-in-trials"
+            split_notes.append(
+                "Only the samples that a trial draws are read. Of those, it does not train on any that repeats one of "
+                "its test samples."
+            )
+        self.is_streamed = inputs.stays_on_disk(self.samples)
         self.digest = dataset.digest + self.repeats_digest
         self.description = [*dataset.description, *split_notes]
 
@@ -58,7 +73,37 @@ class Given(Partitioned):
             )
         return cautions
 
-    def _learn_and_encode(self, rows: np.ndarray) -> tuple[Preprocessing, torch.Tensor, torch.Tensor]:
+    @property
+    def _test_part(self) -> tuple[Inputs, Array]:
+        """The inputs and the targets among which the positions of test rows count."""
+        dataset = self.dataset
+        return (dataset.inputs, dataset.target.y) if dataset.test is None else (dataset.test.inputs, dataset.test.y)
+
+    def rows(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return a trial's rows. If repeats are sought only now, leave out the training rows that repeat a test row."""
+        if not self._seeks_repeats_in_trials:
+            return super().rows(seed)
+        if seed not in self._rows_by_seed:
+            (train, test), (test_inputs, y_test) = super().rows(seed), self._test_part
+            drawn = self.dataset.inputs.take(train).comparable(test_inputs.take(test))
+            y = np.concatenate([self.dataset.target.y[train], y_test[test]])
+            if (repeats := find_repeats(drawn, y, self.task == "classification")) is not None:
+                train = train[~np.isin(repeats[: len(train)], repeats[len(train) :])]
+            if len(train) < MIN_TRAINING_ROWS:
+                raise ValueError(
+                    "nearly all training samples of a trial repeat one of its test samples. If they repeat by design, "
+                    "set data.repeats=independent"
+                )
+            self._rows_by_seed[seed] = train, test
+        return self._rows_by_seed[seed]
+
+    def units_of(self, rows: np.ndarray) -> Units | None:
+        if not self._seeks_repeats_in_trials:
+            return super().units_of(rows)
+        drawn, y = self.dataset.inputs.take(rows).comparable(), self.dataset.target.y[rows]
+        return with_repeats(super().units_of(rows), find_repeats(drawn, y, self.task == "classification"))
+
+    def _learn_and_encode(self, rows: np.ndarray) -> tuple[Preprocessing, Rows, torch.Tensor]:
         """Learn the preprocessing from the samples at ``rows``, and return it with their encoded x and y."""
         inputs = self.dataset.inputs.take(rows)
         preprocessing = inputs.learn(self.options.data.scaling)
@@ -82,15 +127,13 @@ class Given(Partitioned):
 
     def split(self, seed: int, size: Size) -> Split:
         """Split the samples for this seed, and encode both parts with the statistics of the training part."""
-        dataset = self.dataset
         train, test = self.rows(seed)
         if (count := self.settings["train_samples"]) is not None:
             train = first_rows(train, count, self.strata, numpy_stream(seed, *_KEPT_ROWS))
         preprocessing, x, y = self._learn_and_encode(train)
         if self.settings["label_noise"]:
             y = torch.from_numpy(self._with_label_noise(y.numpy(), numpy_stream(seed, *_LABEL_NOISE)))
-        test_inputs = dataset.inputs if dataset.test is None else dataset.test.inputs
-        y_test = dataset.target.y if dataset.test is None else dataset.test.y
+        test_inputs, y_test = self._test_part
         x_test = preprocessing.encode(test_inputs.take(test))
         return Split(x, y, x_test, torch.from_numpy(y_test[test]), **self.relations(train, test))
 

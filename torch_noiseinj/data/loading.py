@@ -13,9 +13,11 @@ from torch_noiseinj.data.arrays import are_pillow_images, array_dataset
 from torch_noiseinj.data.dataset import Dataset
 from torch_noiseinj.data.readers.grids import cells_of
 from torch_noiseinj.data.readers.images import common_shape, read_images, read_new_images
+from torch_noiseinj.data.readers.on_disk import OnDisk
 from torch_noiseinj.data.readers.options import ReadRequest
 from torch_noiseinj.data.readers.table_files import format_of, read_table
 from torch_noiseinj.data.sample_files import Samples, read_samples
+from torch_noiseinj.data.streaming import held_or_streamed, loaded, raw_pieces
 from torch_noiseinj.data.tables import matrix_dataset, table_dataset
 
 
@@ -79,6 +81,8 @@ def _needs_a_table(x: Any, data: DataOptions) -> bool:
     """Return whether a matrix must be read as a table: keys name its columns, or it has missing values or text."""
     if any(map(data.is_set, COLUMN_KEYS)):
         return True
+    if isinstance(x, OnDisk):
+        return any(_needs_a_table(piece, data) for piece in raw_pieces(x))
     if torch.is_tensor(x):
         return bool(x.isnan().any())
     values = np.asarray(x)
@@ -98,7 +102,7 @@ def _with_pixels(samples: Samples, data: DataOptions) -> Samples:
 def load_arrays(options: SourceOptions, samples: Samples | None = None) -> Dataset:
     """Turn arrays or images into a data set. Unless ``samples`` are given, they are read from ``data.path``."""
     data = options.data
-    samples = samples or read_samples(options)
+    samples = samples or held_or_streamed(read_samples(options), data.max_rows)
     if are_pillow_images(samples.train.x):
         samples = _with_pixels(samples, data)
     parts = [part.x for part in (samples.train, samples.test) if part is not None]
@@ -108,5 +112,7 @@ def load_arrays(options: SourceOptions, samples: Samples | None = None) -> Datas
         return array_dataset(samples, options)
     _refuse_unused(data, (*samples.used_keys, *COLUMN_KEYS), has_test, "a matrix")
     if any(_needs_a_table(x, data) for x in parts):
-        return matrix_dataset(samples, options)
+        return matrix_dataset(
+            samples._replace(train=loaded(samples.train), test=samples.test and loaded(samples.test)), options
+        )
     return array_dataset(samples, options)

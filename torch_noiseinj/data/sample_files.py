@@ -5,15 +5,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from torch_noiseinj._util.tensors import is_sparse
 from torch_noiseinj.config.data import SourceOptions
 from torch_noiseinj.data.image_labels import LabelledFiles, find_label_table, label_by_folders, label_by_table
 from torch_noiseinj.data.readers.array_files import read_arrays
 from torch_noiseinj.data.readers.folders import TEST_NAMES, PartPaths, idx_parts, image_parts, images_in
-from torch_noiseinj.data.readers.images import PixelRange, common_shape, read_images, read_new_images
+from torch_noiseinj.data.readers.images import PixelRange, common_shape, deep_range_of, images_on_disk
 from torch_noiseinj.data.readers.libsvm import is_libsvm, read_libsvm
 from torch_noiseinj.data.readers.limits import MAX_CELLS
 from torch_noiseinj.data.readers.names import listed
+from torch_noiseinj.data.readers.on_disk import OnDisk
 from torch_noiseinj.data.readers.table_files import format_of
 from torch_noiseinj.features import Identity
 
@@ -121,6 +124,7 @@ def _read_file(path: Path, target: str | None, training: Samples | None = None) 
     if len(arrays) != 1:
         return _samples_in_arrays(arrays, target, path.name)
     (x,) = arrays.values()
+    x = OnDisk.of_npy(path) if isinstance(x, np.memmap) and x.ndim > 1 and x.size else x
     y, *_ = read_arrays(Path(target).expanduser() if target else _labels_beside(path)).values()
     return Samples(Labelled(x, y))
 
@@ -153,20 +157,20 @@ def _labelled_images(
 
 
 def _read_folders(parts: PartPaths, root: Path, options: SourceOptions) -> Samples:
-    """Read the labelled images of the training folder, and of the test part if that is a folder too, in one shape."""
+    """Find the labelled images of the training folder, and of any test folder, and choose one shape for them all."""
     (train, *tests), used_keys = _labelled_images(parts, root, options)
     used_keys = (*used_keys, "path", "test_path")
     options.data.refuse_unused((*used_keys, "test_fraction"), "a folder of images")  # before the slow reading
     shape, notes = common_shape(train.paths, options.data.image_size)
-    pixels, test = read_images(train.paths, shape), None
+    deep_range, test = deep_range_of(train.paths), None
     notes += train.notes
     for files in tests:
         notes += files.notes
         if files.paths:
-            test = Labelled(read_new_images(files.paths, shape, pixels.deep_range), files.labels, files.groups)
+            test = Labelled(images_on_disk(files.paths, shape, deep_range), files.labels, files.groups)
     names = [path.relative_to(parts.train).as_posix() for path in train.paths]
-    labelled = Labelled(pixels.values, train.labels, train.groups, names)
-    return Samples(labelled, test, tuple(notes), used_keys, pixels.deep_range)
+    labelled = Labelled(images_on_disk(train.paths, shape, deep_range), train.labels, train.groups, names)
+    return Samples(labelled, test, tuple(notes), used_keys, deep_range)
 
 
 def _locate_parts(path: Path, options: SourceOptions) -> tuple[PartPaths, list[str]]:
@@ -192,7 +196,7 @@ def _read_test_part(path: Path, training: Samples, options: SourceOptions) -> La
     try:
         if path.is_dir():
             files = label_by_folders(path)
-            return Labelled(read_new_images(files.paths, common_shape(files.paths, None)[0], None), files.labels)
+            return Labelled(images_on_disk(files.paths, common_shape(files.paths, None)[0], None), files.labels)
         samples = _read_file(path, None if target and Path(target).expanduser().is_file() else target, training)
     except ValueError as error:
         raise ValueError(f"the test part: {error}") from None

@@ -5,20 +5,37 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from torch_noiseinj.samples.streamed import Rows, StreamedRows, pieces
+
 ROUNDING = 1e-12  # float64 values that differ by less than this share of their size count as the same
 _ROUNDING_STEPS = 4  # in a lower precision, the same holds within this many machine epsilons
 _BLOCK_ENTRIES = 2**22  # how many entries are converted to float64 at once, which bounds the memory
 
 
+def _rounding(dtype: torch.dtype) -> float:
+    return max(ROUNDING, _ROUNDING_STEPS * torch.finfo(dtype).eps)
+
+
 def _moments(columns: Tensor) -> Tensor:
     """Return each column's mean and variance as two rows, ignoring NaN. Variation by rounding alone counts as 0."""
-    rounding = max(ROUNDING, _ROUNDING_STEPS * torch.finfo(columns.dtype).eps)
-    columns = columns.double()
+    rounding, columns = _rounding(columns.dtype), columns.double()
     mean = columns.nanmean(0).nan_to_num()
     deviations = (columns - mean).nan_to_num()
     variance = deviations.square().sum(0) / (~columns.isnan()).sum(0).clamp(min=1)
     varies = deviations.amax(0) - deviations.amin(0) > rounding * mean.abs()
     return torch.stack([mean, variance * varies])
+
+
+def _streamed_moments(rows: StreamedRows) -> Tensor:
+    """Return what ``_moments`` does, from one pass over rows that have no NaN."""
+    first = rows[:1][0].double()  # the sums are taken around it, so that a large mean costs no precision
+    total, squares, lowest, highest = first.new_zeros(4, len(first))
+    for piece in pieces(rows):
+        deviations = piece.double() - first
+        total, squares = total + deviations.sum(0), squares + deviations.square().sum(0)
+        lowest, highest = lowest.minimum(deviations.amin(0)), highest.maximum(deviations.amax(0))
+    mean, variance = first + total / len(rows), squares / len(rows) - (total / len(rows)).square()
+    return torch.stack([mean, variance * (highest - lowest > _rounding(rows.dtype) * mean.abs())])
 
 
 class Scaling(NamedTuple):
@@ -28,7 +45,7 @@ class Scaling(NamedTuple):
     gain: Tensor
 
     @classmethod
-    def learn(cls, rows: Tensor, mode: str, has_columns: bool = True) -> Self:
+    def learn(cls, rows: Rows, mode: str, has_columns: bool = True) -> Self:
         """Learn the scaling that ``data.scaling`` names. NaN marks a missing value, and a constant column becomes 0.
 
         ``has_columns`` is false for samples such as images. With a ``shared`` scaling those also get one mean for all
@@ -36,8 +53,11 @@ class Scaling(NamedTuple):
         """
         if mode == "none":
             return cls(*torch.tensor([0, 1], dtype=rows.dtype, device=rows.device))
-        blocks = rows.split(max(1, _BLOCK_ENTRIES // len(rows)), 1)
-        mean, variance = torch.cat([_moments(block) for block in blocks], 1)
+        if isinstance(rows, StreamedRows):
+            mean, variance = _streamed_moments(rows)
+        else:
+            blocks = rows.split(max(1, _BLOCK_ENTRIES // len(rows)), 1)
+            mean, variance = torch.cat([_moments(block) for block in blocks], 1)
         if mode == "shared" and not has_columns:
             mean, variance = mean.mean(), variance.mean() + mean.var(correction=0)
         reference_variance = {"each": variance, "shared": variance.mean(), "center": torch.ones_like(variance)}[mode]

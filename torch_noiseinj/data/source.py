@@ -15,6 +15,7 @@ from torch_noiseinj.data.dataset import Preprocessing
 from torch_noiseinj.metrics import Task
 from torch_noiseinj.samples.batches import Form
 from torch_noiseinj.samples.partitions import Units
+from torch_noiseinj.samples.streamed import Rows
 
 DEFAULT_WIDTH = 500  # the number of features, unless num_features is set
 
@@ -33,9 +34,9 @@ class Split(NamedTuple):
     The tensors are on the CPU, so that every device sees the same data. y is (samples, outputs), with classes as ±1.
     """
 
-    x: Tensor
+    x: Rows
     y: Tensor
-    x_test: Tensor
+    x_test: Rows
     y_test: Tensor
     direction: Tensor | None = None  # the teacher's vector
     units: Units | None = None  # the groups, times or repeats of the training rows
@@ -46,7 +47,7 @@ class Split(NamedTuple):
 class AllRows(NamedTuple):
     """Every sample, for fitting the saved model."""
 
-    x: Tensor
+    x: Rows
     y: Tensor
     classes: list[Any] | None
     preprocessing: Preprocessing  # which has made ``x``
@@ -74,8 +75,9 @@ class Source:
     inputs: int  # the number of input columns
     samples: int  # the number of training samples in a trial
     form: Form | None = None  # of a sample, if it is more than a row of numbers
-    is_wide = False  # too many columns for the baselines and the learning curves
+    is_wide = False  # too many columns for boosting and the learning curves
     is_sparse = False
+    is_streamed = False  # whether the training samples of a trial stay on disk
     outputs = 1  # columns of y
     spread = 1.0  # the standard deviation of the inputs, in the unit of noise
     overlap = 0.0  # test rows per training row, if the splits share their rows

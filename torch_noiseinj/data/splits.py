@@ -38,7 +38,7 @@ class GivenTestPart(NamedTuple):
     """What planning the splits needs to know about a test part that the user supplied."""
 
     y: Array
-    joint_inputs: Comparable  # the training inputs followed by the test inputs, to find repeats between them
+    joint_inputs: Comparable | None  # the training inputs followed by the test inputs, to find repeats between them
     groups: Units | None = None
     in_training_group: np.ndarray | None = None  # for each row, whether the training part has its group too
 
@@ -85,12 +85,12 @@ class Partitioned(Source):
         """Return each sample's class number if the splits are to be stratified, and otherwise ``None``."""
         return class_numbers(y) if self.options.data.stratify and self.task == "classification" else None
 
-    def _find_repeats(self, inputs: Comparable, y: Array) -> np.ndarray | None:
+    def _find_repeats(self, inputs: Comparable | None, y: Array) -> np.ndarray | None:
         """Return a number for each row that it shares with its repeats, or ``None`` if no rows count as repeats.
 
         A hash of these numbers is appended to ``repeats_digest``, because they change the splits.
         """
-        if self.options.data.repeats == "independent":
+        if inputs is None:
             return None
         repeats = find_repeats(inputs, y, self.task == "classification")
         if repeats is not None:
@@ -98,11 +98,12 @@ class Partitioned(Source):
             self.repeats_digest += f"-repeats{digest}"
         return repeats
 
-    def plan(self, inputs: Comparable, y: Array, units: Units | None, test: GivenTestPart | None) -> list[str]:
+    def plan(self, inputs: Comparable | None, y: Array, units: Units | None, test: GivenTestPart | None) -> list[str]:
         """Decide how the trials will split the samples, and return sentences that describe this to the user.
 
         The test part is ``test`` if the user gave one, the latest rows if ``units`` are times, and otherwise a random
-        choice of units. ``units`` are the samples' groups or times, if they have any.
+        choice of units. ``units`` are the samples' groups or times, if they have any. Without ``inputs``, no repeats
+        are sought.
         """
         self.outputs = y.shape[1]
         self.strata = self._strata(y)

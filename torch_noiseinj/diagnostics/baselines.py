@@ -3,11 +3,13 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 import torch
 from threadpoolctl import threadpool_limits
+from torch import Tensor
 
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj._util.threads import check_wanted
@@ -17,8 +19,10 @@ from torch_noiseinj.fit.selection.ridge_scale import typical_variance
 from torch_noiseinj.fit.sizes import FOLDS
 from torch_noiseinj.metrics import Task, class_index
 from torch_noiseinj.samples.partitions import Units
+from torch_noiseinj.samples.streamed import Rows
 
 _RIDGES = np.geomspace(1e-6, 100, 17)  # which the linear model tries, as multiples of the inputs' variance
+_SPARSE_TOLERANCE = 1e-3  # of the conjugate gradients that solve for bags of words
 _THREADS_FROM = 10**5  # input values; on fewer, boosting is faster on one thread
 _SMALL_BOOSTING = threading.Lock()
 _LEAST_PROBABILITY = 1e-15  # keeps the logits finite
@@ -27,32 +31,61 @@ _LEAST_PROBABILITY = 1e-15  # keeps the logits finite
 class BaselineData(NamedTuple):
     """The training samples on which a baseline is fitted, and the test inputs that it predicts."""
 
-    x: Array
+    x: Any  # an array, or for bags of words a sparse matrix of SciPy
     y: Array  # (samples, outputs), with classes as ±1
     weights: Array  # the sample weights, with the mean 1
-    x_test: Array
+    x_test: Any
     task: Task
     seed: int
     units: Units | None = None  # the groups, times or repeats of the training samples
 
 
+def as_matrix(parts: list[Rows], is_sparse: bool) -> Any:
+    """Stack rows of inputs as scikit-learn takes them: as an array, or as a sparse matrix of SciPy."""
+    if not is_sparse:
+        return np.concatenate([rows.to_dense().numpy() for rows in parts])
+    entries = torch.cat(
+        [(rows if isinstance(rows, Tensor) else rows.to_dense()).to_sparse() for rows in parts]
+    ).coalesce()
+    return scipy.sparse.csr_array((entries.values().numpy(), tuple(entries.indices().numpy())), entries.shape)
+
+
 def _constant(data: BaselineData) -> Array:
     """Predict the weighted mean of the training targets for every test sample. That picks the most common class."""
-    return np.tile(np.average(data.y, 0, data.weights), (len(data.x_test), 1))
+    return np.tile(np.average(data.y, 0, data.weights), (data.x_test.shape[0], 1))
+
+
+def _ridge_by_folds(data: BaselineData, alphas: Array, settings: dict[str, Any]) -> float:
+    """Return the best of scikit-learn's ``alphas``, by folds that keep groups, times and repeats whole.
+
+    One fit serves all of them, as if each had targets of its own. Bags of words are slow to fit, and get only one fold.
+    """
+    from sklearn.linear_model import Ridge  # slow to import
+
+    units, (samples, outputs) = data.units or Units(np.arange(len(data.y))), data.y.shape
+    folds, errors = Folds.of(units, min(FOLDS, units.size - units.timed), data.seed), np.zeros(len(alphas))
+    for fold in folds.scored[-1:] if scipy.sparse.issparse(data.x) else folds.scored:
+        seen, held_out = np.concatenate([folds.parts[part] for part in folds.seen(fold)]), folds.parts[fold]
+        model = Ridge(alphas.repeat(outputs), **settings)
+        model.fit(data.x[seen], np.tile(data.y[seen], len(alphas)), data.weights[seen])
+        residuals = model.predict(data.x[held_out]).reshape(-1, len(alphas), outputs) - data.y[held_out, None]
+        errors += data.weights[held_out] @ np.square(residuals).sum(-1) / samples
+    return float(alphas[errors.argmin()])
 
 
 def _linear(data: BaselineData) -> Array:
     """Predict the test samples by ridge regression on the inputs, with a cross-validated ridge."""
-    from sklearn.linear_model import RidgeCV  # slow to import
+    from sklearn.linear_model import Ridge, RidgeCV  # slow to import
 
-    settings = {}
-    if (units := data.units) is not None:  # leaving out single rows would leak, so use folds that keep units whole
-        folds = Folds.of(units, min(FOLDS, units.size - units.timed), data.seed)
-        splits = [(np.concatenate([folds.parts[part] for part in folds.seen(i)]), folds.parts[i]) for i in folds.scored]
-        settings = {"cv": splits, "scoring": "neg_mean_squared_error"}
-    alphas = len(data.x) * typical_variance(torch.from_numpy(data.x)) * _RIDGES
-    model = RidgeCV(alphas, **settings).fit(data.x, data.y, data.weights)
-    return model.predict(data.x_test).reshape(len(data.x_test), -1)
+    samples, settings = len(data.y), dict[str, Any](solver="svd")
+    if is_sparse := scipy.sparse.issparse(data.x):  # its entries are 0 and 1, or standardised
+        alphas, settings = samples * _RIDGES[2:-4:2], {"solver": "sparse_cg", "tol": _SPARSE_TOLERANCE}
+    else:
+        alphas = samples * typical_variance(torch.from_numpy(data.x)) * _RIDGES
+    # RidgeCV leaves out single rows, which would leak where rows belong together.
+    by_folds = is_sparse or data.units is not None
+    model = Ridge(_ridge_by_folds(data, alphas, settings), **settings) if by_folds else RidgeCV(alphas)
+    return model.fit(data.x, data.y, data.weights).predict(data.x_test).reshape(data.x_test.shape[0], -1)
 
 
 @contextlib.contextmanager
@@ -97,6 +130,11 @@ BASELINES: dict[str, Callable[[BaselineData], Array]] = dict(
 )
 
 
+def baselines_for(data: BaselineData) -> list[str]:
+    """Return the names of the baselines that suit the inputs. Boosting cannot take sparse ones."""
+    return [name for name, fit in BASELINES.items() if not (fit is _boosting and scipy.sparse.issparse(data.x))]
+
+
 def logits_of(name: str, outputs: torch.Tensor) -> torch.Tensor | None:
     """Convert the class outputs of the baseline ``name``, which are 2·probability - 1, to logits.
 
@@ -105,4 +143,4 @@ def logits_of(name: str, outputs: torch.Tensor) -> torch.Tensor | None:
     if name == "linear":
         return None
     probabilities = ((outputs + 1) / 2).clamp(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
-    return probabilities.logit() if outputs.shape[1] == 1 else probabilities.log()
+    return probabilities.logit() if outputs.shape[-1] == 1 else probabilities.log()

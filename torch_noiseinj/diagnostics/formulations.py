@@ -105,7 +105,7 @@ class GaussianDesign(LimitingDesign):
             p = draws(_draw_normal, mean, self.seed, (Stream.GAUSSIAN, 1), copies, samples, tiled=True)
             rows = torch.add(mean, p, alpha=mu.mu3_sq**0.5)
             if mu.mu1_copy:
-                z = draws(_draw_normal, self.x, self.seed, (Stream.COPIES,), copies, samples, tiled=False)
+                z = draws(_draw_normal, self.x[:0], self.seed, (Stream.COPIES,), copies, samples, tiled=False)
                 rows.add_(product(z.to(self.dtype), matrix), alpha=mu.mu1_copy)
             return rows
 

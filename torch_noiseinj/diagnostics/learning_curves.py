@@ -22,6 +22,7 @@ from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.scoring import HeldOut
 from torch_noiseinj.fit.solution import FitRequest
 from torch_noiseinj.metrics import SQUARED_ERROR, WRONG_CLASSES, class_index
+from torch_noiseinj.samples.sparse import take
 from torch_noiseinj.theory.covariances import Pool, Readouts, Scoring, readouts
 
 POOL_ROWS = 20_000  # the most training samples that stand for the population, and the most test samples
@@ -83,9 +84,12 @@ class _Curves:
     """Measures and predicts the test errors of ridge regression on any number of samples from the training set."""
 
     def __init__(self, design: Design, y: Tensor, test: HeldOut, copies: float, ridge: float, classifies: bool) -> None:
-        self.design, self.ridge = replace(design.in_float64(), x=design.x[:POOL_ROWS]), max(ridge, LEAST_RIDGE)
+        self.design, self.ridge = (
+            replace(design.in_float64(), x=take(design.x, slice(POOL_ROWS))),
+            max(ridge, LEAST_RIDGE),
+        )
         self.classifies, self.y_mean = classifies, y.mean(0)
-        self.y, self.test = y[:POOL_ROWS] - self.y_mean, HeldOut(test.x[:POOL_ROWS], test.y[:POOL_ROWS])
+        self.y, self.test = y[:POOL_ROWS] - self.y_mean, HeldOut(take(test.x, slice(POOL_ROWS)), test.y[:POOL_ROWS])
         # A network's features are costly. So its pool has only the copies that the trial has made, and fewer fits.
         self.most_copies = min(max(copies, 2), POOL_COPIES) if design.features.is_costly else POOL_COPIES
         self.repeats = 1 if design.features.is_costly and design.random else REPEATS
@@ -96,7 +100,7 @@ class _Curves:
         xx, xy, yy = _second_moments(test_sums.about(origin))
         self.scoring = Scoring(xx, xy, float(yy.trace()))
         self.class_rows = slice(None, None, math.ceil(len(self.test.y) / CLASS_ROWS))
-        self.class_features = _with_constant(self.design.clean(self.test.x[self.class_rows]), origin)
+        self.class_features = _with_constant(self.design.clean(take(self.test.x, self.class_rows)), origin)
 
     def measured(self, samples: int, copy_counts: list[float]) -> np.ndarray:
         """Fit on random draws of that many ``samples``, once for each number of augmented copies, and test the fits.

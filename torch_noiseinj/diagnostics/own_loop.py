@@ -238,7 +238,7 @@ def _check_stable(loop: Stability, lr: float) -> None:
 def _test_error(problem: LoopProblem, path: Trajectory, test: HeldOut, task: Task) -> Array:
     """Return the expected test error at each step of ``path``."""
     outputs, total = test.y.shape[1], np.zeros(len(path.train_error))
-    for x, y in zip(test.x.split(_TEST_ROWS), test.y.cpu().split(_TEST_ROWS), strict=True):
+    for x, y in zip(test.x[:].split(_TEST_ROWS), test.y.cpu().split(_TEST_ROWS), strict=True):
         features = problem.clean_features(x)
         if task == "classification" and outputs > 1:
             total += len(y) * expected_wrong_classes(path, features, class_index(y).numpy())

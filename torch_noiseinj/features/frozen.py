@@ -147,8 +147,8 @@ class Frozen(Fixed):
         network = Network(function if self.trained_state is None else _with_state(function, self.trained_state))
         if self.weights_hash is not None and network.weights_hash not in (None, self.weights_hash):
             raise ValueError(
-                f"{network.name} has other weights than when the model was fitted. Load the original weights into "
-                "it, or fit the model again"
+                f"{network.name} has other weights than when the model was fitted. Give it the original weights and "
+                "dtype, or fit the model again"
             )
         if self.response is not None and not network.responds_with(self.response, self.form):
             raise ValueError(

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import hashlib
 import math
 import re
 from collections.abc import Callable
@@ -17,13 +16,12 @@ from torch_noiseinj._util.devices import is_present
 from torch_noiseinj._util.hashing import short_hash
 from torch_noiseinj._util.modules import device_of, dtype_of, in_mode, module_of, name_of, seeded
 from torch_noiseinj._util.user_code import on_a_working_device, on_bytes
+from torch_noiseinj.features.cache import FeatureCache
 from torch_noiseinj.features.copies import DeviceCopies
 from torch_noiseinj.features.fingerprint import behaviour, state_hash
 from torch_noiseinj.samples.batches import Form, are_byte_images, as_images, as_rows, text_rows
 
 BATCH_SIZE = 128
-_CACHE_BYTES = 2**29  # the most that a network's cache of features may hold
-_CACHE_ENTRY_OVERHEAD = 300  # bytes that an entry is taken to need besides its features, as for its key
 _PROBE_ROWS = 8  # the number of samples on which a network is tried out
 _RESPONSE_SIZE = 64  # the most numbers that a saved model keeps to recognise its network
 _RESPONSE_TOLERANCE = 0.01  # relative; a GPU may round convolutions to three digits
@@ -96,8 +94,7 @@ class Network:
         self.name = f"the network {name_of(function)}"
         self._copies = copies or DeviceCopies()
         self._on_device: dict[torch.device, Callable[[Any], Any]] = {}
-        # Features by the hash of their input, from the least recently used on.
-        self._cache: collections.OrderedDict[bytes, np.ndarray] = collections.OrderedDict()
+        self._caches = collections.defaultdict[torch.device, FeatureCache](FeatureCache)
 
     @property
     def takes_integers(self) -> bool:
@@ -157,7 +154,7 @@ class Network:
         return on_bytes(run, batch, dtype_of(self.function)) if form.is_bytes else on_a_working_device(run, batch)
 
     def _checked_features(self, output: Any, samples: int) -> Tensor:
-        """Return the network's ``output`` as a tensor, if it is a finite matrix with a row for each of the samples."""
+        """Return the network's ``output`` as a tensor, if it is a matrix with a row for each of the samples."""
         features = torch.tensor(output) if isinstance(output, np.ndarray) else output
         if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != samples or not features.numel():
             actual = f"shape {tuple(features.shape)}" if isinstance(features, Tensor) else f"a {type(output).__name__}"
@@ -165,8 +162,6 @@ class Network:
                 f"{self.name} must return features of shape ({samples}, k) for {samples} samples, but returned "
                 f"{actual}. Wrap it in a function that pools, flattens or selects from its output"
             )
-        if not features.isfinite().all():
-            raise ValueError(f"{self.name} returned NaN or infinity. Check its weights and the scale of its inputs")
         return features
 
     def _batch_features(self, rows: Tensor, form: Form) -> Tensor:
@@ -182,32 +177,20 @@ class Network:
 
     def computed(self, rows: Tensor, form: Form) -> Tensor:
         """Compute the features of ``rows`` batch by batch, without the cache. They are on the device of ``rows``."""
-        return torch.cat([self._batch_features(batch, form).to(rows.device) for batch in rows.split(self.batch_size)])
+        batches = [self._batch_features(batch, form).to(rows.device) for batch in rows.split(self.batch_size)]
+        if not (features := torch.cat(batches)).isfinite().all():
+            raise ValueError(f"{self.name} returned NaN or infinity. Check its weights and the scale of its inputs")
+        return features
 
     def remembered(self, rows: Tensor, form: Form) -> Tensor:
-        """Return the features of ``rows``, in their dtype and on their device, computing only those not in the cache.
+        """Return the features of ``rows``, in their dtype and on their device, computing only those not seen before."""
 
-        The cache knows a row by its contents, so a sample or a copy that comes again costs almost nothing.
-        """
-        key_dtype = torch.float32 if form.is_continuous and form.dtype != torch.float64 else torch.float64
-        keys = [hashlib.sha256(row).digest() for row in rows.to("cpu", key_dtype).contiguous().numpy()]
-        uncached_rows = {key: index for index, key in enumerate(keys) if key not in self._cache}
-        if uncached_rows:
-            new_features = self.computed(rows[list(uncached_rows.values())], form)
-            new_features = new_features.to("cpu", torch.promote_types(new_features.dtype, torch.float32))
-            # Each row is copied, since a view would keep its whole batch in memory.
-            self._cache.update(zip(uncached_rows, map(np.copy, new_features.numpy()), strict=True))
-        features = np.stack([self._cache[key] for key in keys])
-        self._trim_cache(keys, features[0].nbytes)
-        return torch.from_numpy(features).to(rows)
+        def compute(positions: list[int]) -> Tensor:
+            features = self.computed(rows if len(positions) == len(rows) else rows[positions], form)
+            return features.to(torch.promote_types(features.dtype, torch.float32))
 
-    def _trim_cache(self, used_keys: list[bytes], row_bytes: int) -> None:
-        """Mark ``used_keys`` as just used, and drop the least recently used features until the cache fits its limit."""
-        for key in used_keys:
-            self._cache.move_to_end(key)
-        most_entries = _CACHE_BYTES // (row_bytes + _CACHE_ENTRY_OVERHEAD)
-        for _ in range(len(self._cache) - most_entries):
-            self._cache.popitem(last=False)
+        seen_as = torch.float32 if form.is_continuous and form.dtype != torch.float64 else torch.float64
+        return self._caches[rows.device].features(rows.detach().to(seen_as), compute).to(rows)
 
     def checked_width(self, rows: Tensor, form: Form) -> int:
         """Return the number of features, after checking that a sample's features depend on that sample alone.
@@ -217,8 +200,8 @@ class Network:
         rows = rows[:_PROBE_ROWS]
         half = (len(rows) + 1) // 2
         with seeded(rows.device, 0):
-            of_all = self._batch_features(rows, form)
-            of_half = self._batch_features(rows[:half], form)
+            of_all = self.computed(rows, form)
+            of_half = self.computed(rows[:half], form)
         if not is_close(of_half.double(), of_all[:half].double(), dtype_of(self.function) or torch.float32):
             raise ValueError(
                 f"{self.name} is random, or depends on the other samples of a batch: it gave the same samples "
@@ -238,7 +221,7 @@ class Network:
 
         Otherwise it is a summary of the features of the first few ``rows``.
         """
-        return self.weights_hash or behaviour(self._batch_features(rows[:_PROBE_ROWS], form))
+        return self.weights_hash or behaviour(self.computed(rows[:_PROBE_ROWS], form))
 
     def settings_fingerprint(self, rows: Tensor, form: Form) -> str:
         """Return text that changes with settings that are not weights, such as the slope of a LeakyReLU.
@@ -257,7 +240,7 @@ class Network:
         """
         rows = made_up_rows(form)
         try:
-            return thinned(self._batch_features(rows, form))
+            return thinned(self.computed(rows, form))
         except Exception:  # a user's code may refuse made-up inputs in any way
             return None
 

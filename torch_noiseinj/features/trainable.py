@@ -49,7 +49,7 @@ class TrainableNetwork:
     def frozen(self) -> Frozen:
         """Return the copy as frozen features again. They share its weights, and so hold only until its next step."""
         original = self.features.runner
-        self.module.zero_grad()
+        self.module.eval().zero_grad()
         network = Network(self.function, original.batch_size, original.device)
         return replace(self.features, network=network, is_trained=True)
 
@@ -75,7 +75,8 @@ def check_can_train(features: FeatureMap, rows: Tensor) -> None:
     if isinstance(features, Frozen):
         network = TrainableNetwork(features, rows.device)
         if reason := why_no_gradient(lambda: network(rows), network.parameters):
-            raise ValueError(f"{_CANNOT_TRAIN} {features.runner.name}, because {reason}")
+            on_one = " on batches of one sample (trainer.batch_size)" if len(rows) == 1 else ""
+            raise ValueError(f"{_CANNOT_TRAIN} {features.runner.name}{on_one}, because {reason}")
     elif isinstance(features, RandomLayer) and is_layer(features):
         values = torch.linspace(-4, 4, 80, device=rows.device).view(1, 8, 10).requires_grad_()
         if reason := why_no_gradient(lambda: features.activation(values), [values]):

@@ -68,5 +68,5 @@ def fit_logistic(
     solutions = solve_lbfgs(design, targets, requests, LOGISTIC, tolerance, check_count("max_passes", max_passes))
     last, path = solutions[-1], [shaped_readout(solution, shape) for solution in solutions]
     store_solution(model, last, shape, intercept)
-    approximate = requests[-1].copies == math.inf and is_approximate(LOGISTIC, design.augmentation)
+    approximate = requests[-1].copies == math.inf and is_approximate(LOGISTIC, design.augmentation, targets.y.shape[1])
     return LogisticResult(last.train_error, last.objective(requests[-1].ridge), last.solver, approximate, path)

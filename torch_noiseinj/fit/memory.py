@@ -9,7 +9,8 @@ from typing import NamedTuple
 import torch
 
 from torch_noiseinj._util.memory import check_memory
-from torch_noiseinj.fit.sizes import BLOCK, FOLDS, HELD_OUT_ROWS, MOST_EXACT_COPIES, MOST_ROWS, chunk_rows
+from torch_noiseinj.fit.sizes import BLOCK, FOLDS, HELD_OUT_ROWS, MOST_EXACT_COPIES, MOST_ROWS, chunk_rows, input_block
+from torch_noiseinj.samples.streamed import REMEMBERED_BYTES, Rows
 
 FLOAT64_BYTES = 8
 # L-BFGS keeps its rows between passes if they take at most this much, and otherwise makes them again in each pass.
@@ -18,11 +19,19 @@ LBFGS_KEPT_BYTES_IN_FOLDS = 2**31  # cross-validation passes over the rows hundr
 # Cross-validation keeps the averaged features of its held-out samples for all ridges if they take at most this much.
 AVERAGED_KEPT_BYTES = 2**28
 
+FULL_HESSIAN_SIZE = 6144  # the most rows of L-BFGS's Hessian; beyond them only its diagonal is used
+MOST_KEPT_BYTES, KEPT_FROM_WIDTH = 4e8, 1000  # of the rows that a closed-form fit may keep; see kept_rows.py
+
 # How many arrays of each kind exist at the same time:
 _CHOLESKY_MATRICES = 2.2  # the Gram matrix, its factor, and some work space
 _LIMIT_MATRICES = 7  # of width × width, for infinitely many copies
 _EIGEN_MATRICES = 5  # of width × width, for the eigendecomposition that predicts SGD's curves
 _CHUNK_ARRAYS = 3  # of a chunk's size, while its rows are drawn, perturbed and multiplied
+_BLOCK_ARRAYS = 6  # of a block of large samples, while it is read, perturbed and handed to a network
+_KERNEL_ARRAYS = 6  # of samples × (width + samples), in the dual form
+_CURVE_MATRICES = 22  # of width × width, for the learning curves
+_HESSIAN_MATRICES = 3  # the Hessian, its factor, and the next one while it is made
+_LBFGS_ARRAYS = 30  # of the weights: the history of steps and gradients, and the current ones
 _LEAVE_ONE_OUT_ARRAYS = 4  # of samples × width, for the rank-one form
 _PREDICTION_ARRAYS = 4  # of held-out outputs, while they are scored
 _READOUT_ARRAYS = 3  # of each readout, while it is solved and tested
@@ -41,30 +50,52 @@ class FitSize(NamedTuple):
     width: int  # features
     copies: float
     device: torch.device
+    has_matrix: bool = True  # whether the features have a random matrix of inputs × width
+    is_streamed: bool = False  # whether the samples stay on disk
+    is_wide: bool = False  # whether the fit and its tuning are in the dual form of closed_form/wide.py
+
+
+def _rows_bytes(size: FitSize) -> float:
+    """Estimate the memory of the samples, of the feature map, and of making one chunk of rows from them."""
+    rows, block = size.samples * size.copies, input_block(size.inputs)
+    if size.is_streamed or block < BLOCK:  # the inputs are perturbed one block at a time
+        chunks = _CHUNK_ARRAYS * min(chunk_rows(size.width, size.device), rows) * size.width
+        chunks += _BLOCK_ARRAYS * block * size.inputs
+    else:
+        chunks = _CHUNK_ARRAYS * min(chunk_rows(size.inputs, size.device), rows) * (size.width + size.inputs)
+    data = REMEMBERED_BYTES if size.is_streamed else FLOAT64_BYTES * size.samples * size.inputs
+    return data + FLOAT64_BYTES * (chunks + 2 * size.has_matrix * size.inputs * size.width)
 
 
 def closed_form_bytes(size: FitSize) -> float:
     """Estimate the peak memory of one closed-form fit."""
-    samples, inputs, width, copies, device = size
-    rows = samples * copies
-    if copies == math.inf:
-        matrices: float = _LIMIT_MATRICES * width**2
+    samples, width, rows = size.samples, size.width, size.samples * size.copies
+    if size.is_wide:
+        matrices: float = _KERNEL_ARRAYS * samples * (width + samples)
+    elif size.copies == math.inf:
+        matrices = _LIMIT_MATRICES * width**2
     elif rows >= width:
-        matrices = _CHOLESKY_MATRICES * width**2
+        may_keep_rows = width >= KEPT_FROM_WIDTH and FLOAT64_BYTES * rows * width <= MOST_KEPT_BYTES
+        matrices = _CHOLESKY_MATRICES * width**2 + may_keep_rows * rows * width
     else:  # the dual form holds all rows, and factorises their kernel matrix
         matrices = rows * width + _CHOLESKY_MATRICES * rows**2
-    chunks = _CHUNK_ARRAYS * min(chunk_rows(inputs, device), rows) * (width + inputs)
-    data, feature_map = samples * inputs, 2 * inputs * width
-    return FLOAT64_BYTES * (matrices + chunks + data + feature_map)
+    return FLOAT64_BYTES * matrices + _rows_bytes(size)
 
 
 def selection_bytes(size: FitSize, folds: int | None) -> float:
     """Estimate the peak memory of cross-validating closed-form fits. ``folds=None`` leaves one sample out."""
+    if size.is_wide:
+        return closed_form_bytes(size)
     block_of_copies = _CHUNK_ARRAYS * BLOCK * min(size.copies, MOST_EXACT_COPIES) * size.width
     features_of_samples = 0 if folds else _LEAVE_ONE_OUT_ARRAYS * min(size.samples, MOST_ROWS) * size.width
     gram_of_each_fold = (folds or FOLDS) * size.width**2  # leaving one out may have to fall back to folds
     one_fit = closed_form_bytes(size._replace(copies=math.inf))
     return one_fit + FLOAT64_BYTES * (block_of_copies + features_of_samples + gram_of_each_fold)
+
+
+def learning_curve_bytes(size: FitSize) -> float:
+    """Estimate the memory of predicting learning curves, which takes several matrices over the features."""
+    return FLOAT64_BYTES * _CURVE_MATRICES * size.width**2 + _rows_bytes(size)
 
 
 def held_out_bytes(size: FitSize, outputs: int, ridges: int) -> float:
@@ -90,15 +121,22 @@ def thread_bytes(size: FitSize) -> int:
     return FLOAT64_BYTES * _CHUNK_ARRAYS * (chunk + size.width**2)
 
 
-def lbfgs_rows_bytes(size: FitSize) -> float:
-    """Return the memory of L-BFGS's dense rows, if it keeps them all."""
-    rows_per_sample = 2 if size.copies == math.inf else size.copies  # the limit has a mean and a variance
-    return FLOAT64_BYTES * size.samples * rows_per_sample * size.width
+def lbfgs_bytes(size: FitSize, outputs: int, folds: int = 0, ridges: int = 1) -> float:
+    """Estimate the peak memory of L-BFGS on dense rows: for one fit, or for that many ``folds`` fitted together."""
+    rows = size.samples * (2 if size.copies == math.inf else size.copies)  # the limit has a mean and a variance
+    kept = FLOAT64_BYTES * rows * size.width
+    kept *= kept <= (LBFGS_KEPT_BYTES_IN_FOLDS if folds else LBFGS_KEPT_BYTES)
+    side = max((count for count in (size.width, outputs * size.width) if count <= FULL_HESSIAN_SIZE), default=0)
+    chunk = min(chunk_rows(size.inputs, size.device), rows)
+    hessian = _HESSIAN_MATRICES * side**2 + 2 * chunk * side
+    columns = max(folds, 1) * outputs  # of the weights, which the history and each ridge's minimiser hold
+    weights_and_outputs = columns * ((_LBFGS_ARRAYS + ridges) * size.width + _CHUNK_ARRAYS * chunk)
+    return kept + FLOAT64_BYTES * (hessian + weights_and_outputs) + _rows_bytes(size)
 
 
-def bytes_of_one_copy(x: torch.Tensor, width: int, dtype: torch.dtype, *, for_lbfgs: bool = False) -> int:
+def bytes_of_one_copy(x: Rows, width: int, dtype: torch.dtype, *, for_lbfgs: bool = False) -> int:
     """Return the memory of the features of one copy of all samples ``x``, which may be sparse."""
-    if x.is_sparse:
+    if isinstance(x, torch.Tensor) and x.is_sparse:
         return len(x.values()) * (_LBFGS_SPARSE_ENTRY_BYTES if for_lbfgs else _SGD_SPARSE_ENTRY_BYTES)
     return len(x) * width * dtype.itemsize
 

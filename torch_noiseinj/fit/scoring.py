@@ -12,6 +12,7 @@ from torch_noiseinj.augment import check_augmentation
 from torch_noiseinj.fit.averaging.held_out import HeldOutFeatures
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.metrics import Metric
+from torch_noiseinj.samples.streamed import Rows
 
 _ENTRIES = 2**25  # outputs that are held at once
 
@@ -19,7 +20,7 @@ _ENTRIES = 2**25  # outputs that are held at once
 class HeldOut(NamedTuple):
     """Test samples, with y as (samples, outputs)."""
 
-    x: Tensor
+    x: Rows
     y: Tensor
 
     def outputs(self, design: Design, readouts: Sequence[Tensor], test_copies: float = 0) -> Iterator[Tensor]:

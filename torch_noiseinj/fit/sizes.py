@@ -5,6 +5,7 @@ import torch
 # Consecutive samples share a random generator in blocks of this many. It decides which random numbers a seed gives, so
 # stored runs depend on it.
 BLOCK = 256
+_BLOCK_INPUTS = 2**23  # the most input values in a block, so that large samples share a generator in fewer rows
 CHUNK_ROWS = 6144  # smaller chunks lose time in handing the cores from torch to BLAS and back
 _CHUNK_INPUTS = 2**24  # the most input values in a chunk, so that large samples come in fewer rows
 _GPU_CHUNK_FACTOR = 4  # a chunk on a GPU is this many times as large
@@ -15,7 +16,17 @@ MOST_ROWS = 20_000  # with more samples, folds estimate as well as leaving one o
 MOST_EXACT_COPIES = 128  # exact leave-one-sample-out solves a system of this size for each sample and ridge
 
 
+def input_block(inputs: int) -> int:
+    """Return how many consecutive samples of that many ``inputs`` are perturbed together. It divides ``BLOCK``."""
+    return min(BLOCK, 2 ** max(0, (_BLOCK_INPUTS // inputs).bit_length() - 1))
+
+
 def chunk_rows(inputs: int, device: torch.device) -> int:
     """Return how many rows of features are made at once, for samples that each have ``inputs`` values."""
     rows = min(CHUNK_ROWS, max(BLOCK, _CHUNK_INPUTS // inputs))
     return rows if device.type == "cpu" else _GPU_CHUNK_FACTOR * rows
+
+
+def is_far_wider(width: int, samples: int) -> bool:
+    """Whether a dozen kernels over the samples, one for each ridge, cost less than one Gram matrix in the primal."""
+    return width >= 3 * samples

@@ -4,6 +4,7 @@ import math
 
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.fit.closed_form.path import has_closed_form, solve_path
+from torch_noiseinj.fit.closed_form.wide import is_wide
 from torch_noiseinj.fit.iterative.lbfgs import TOLERANCE, solve_lbfgs
 from torch_noiseinj.fit.memory import check_width_fits, closed_form_bytes
 from torch_noiseinj.fit.rows.design import Design
@@ -28,7 +29,8 @@ def solve(
     """
     if has_closed_form(design, loss):
         widest = max(requests)
-        size = design.narrowed(widest.width).size(design.distinct_copies(widest.copies))
+        narrowed = design.narrowed(widest.width)
+        size = narrowed.size(design.distinct_copies(widest.copies))._replace(is_wide=is_wide(narrowed, widest.copies))
         check_width_fits(closed_form_bytes(size), size)
         solutions = solve_path(design, targets, requests, limit_tolerance)
     else:

@@ -4,8 +4,6 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from torch import Tensor
-
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.augment import Augmentation, check_augmentation
 from torch_noiseinj.features import FeatureMap
@@ -18,6 +16,7 @@ from torch_noiseinj.fit.selection.search import Selection, select
 from torch_noiseinj.fit.solution import FitRequest, Solution, TrainingHistory
 from torch_noiseinj.fit.solver import ClosedForm, Solver
 from torch_noiseinj.losses import SQUARED, Loss
+from torch_noiseinj.samples.streamed import Rows
 
 
 class Candidates(NamedTuple):
@@ -31,7 +30,7 @@ class Candidates(NamedTuple):
     augmentations: Sequence[Augmentation | None]
     ridges: Sequence[float]
     validation: Validation | None = None
-    corrupted: Tensor | None = None  # the inputs from which held-out samples are predicted, if not the clean ones
+    corrupted: Rows | None = None  # the inputs from which held-out samples are predicted, if not the clean ones
     test_copies: float = 0  # over how many copies of those inputs the held-out predictions are averaged
 
 

@@ -81,7 +81,7 @@ def _check_augmentation(source: Source, procedure: Procedure, point: Point, augm
     needs_formula = not point.train_features and (procedure.validates(point) or not procedure.solver.draws_copies)
     if point.copies == math.inf and point.formulation == "augmented" and needs_formula:
         if loss is not SQUARED:
-            check_independent(loss, augmentation, is_linear, source.outputs)
+            check_independent(loss, augmentation, is_linear)
         check_has_limit(features, augmentation, is_linear)
 
 
@@ -108,7 +108,7 @@ def _check_gradients(source: Source, procedure: Procedure, points: list[Point]) 
     if examples.shape[1] != narrowest.input_dim and procedure.theory is not None:  # another panel's size
         examples = examples.new_ones(len(examples), narrowest.input_dim)
     design = procedure.design(narrowest, examples, 0)
-    check_can_train(design.features, design.x)
+    check_can_train(design.features, examples[: procedure.trainer.batch_size].to(procedure.device))
     if source.is_sparse:
         raise ValueError("train_features=true needs dense inputs, but these are sparse, as bags of words are")
     for point in {point.method: point for point in points if point.parameter is not None}.values():
@@ -126,7 +126,7 @@ def check_trials(config: Config, source: Source, procedure: Procedure, points: l
     if config.diagnostics.bias_variance and not any(point.loss == SQUARED.name for point in points):
         raise ValueError("bias_variance=true divides the squared error into its parts, so it needs loss=squared")
     if not source.is_sparse:
-        check_size(config, procedure, points, source.outputs)
+        check_size(config, source, procedure, points)
     if procedure.metric.needs_every_class:
         seeds = [trial_seed(config.schedule, index) for index in range(config.schedule.trials)]
         source.check_every_class(seeds, procedure.folds or FOLDS, f"metric={procedure.metric.name}")

@@ -1,6 +1,8 @@
 """A run from start to finish: plan it, predict, measure what is missing, and report."""
 
+import functools
 import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +13,7 @@ import torch
 from torch_noiseinj._util.devices import full_precision, resolve_device
 from torch_noiseinj._util.files import csv_text
 from torch_noiseinj._util.printing import warn
+from torch_noiseinj._util.threads import meanwhile
 from torch_noiseinj.config.points import Point
 from torch_noiseinj.config.run import Schedule
 from torch_noiseinj.data import Source
@@ -99,17 +102,26 @@ def measure(
         print(line)
     for caution in record.data.cautions:
         warn(caution)
-    record = with_predictions(record, procedure.theory)
     trials = Trials.of(source, procedure, config.diagnostics, record.points)
-    try:
-        with full_precision(procedure.device):
-            do_trials(store, record, trials, config.schedule, trial_memory(config, source, procedure, points))
-    except KeyboardInterrupt:
-        if publishes:
-            print("\nInterrupted: reporting the finished trials. The same command finishes the rest.", file=sys.stderr)
-            publish(store, record, commit=not record.outdated_by)
-        raise
-    return record
+    # The theory runs on the host, so a GPU need not wait for it. A user's code may not be safe in two threads, and a
+    # wrong key of a map should be refused before any trial.
+    overlaps = procedure.device.type != "cpu" and not (trials.has_user_code or config.reporting.map_cells)
+    make_predictions = functools.partial(with_predictions, record, procedure.theory)
+    # Two threads that change the warning filters can leave them mixed up, so they are restored.
+    with warnings.catch_warnings(), meanwhile(make_predictions, overlaps) as predicted:
+        if not overlaps:
+            predicted()
+        try:
+            with full_precision(procedure.device):
+                trial_bytes = trial_memory(config, source, procedure, points)
+                do_trials(store, record, trials, config.schedule, trial_bytes, predicted)
+        except KeyboardInterrupt:
+            if publishes:
+                message = "\nInterrupted: reporting the finished trials. The same command finishes the rest."
+                print(message, file=sys.stderr)
+                publish(store, predicted(), commit=not record.outdated_by)
+            raise
+        return predicted()
 
 
 def finish(experiment: Experiment, store: Store, record: RunRecord) -> float:

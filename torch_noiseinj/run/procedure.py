@@ -39,6 +39,7 @@ from torch_noiseinj.run.theory_at import Theory
 from torch_noiseinj.run.user_code import PassedObjects, UserObjects
 from torch_noiseinj.samples.batches import Form
 from torch_noiseinj.samples.partitions import Units
+from torch_noiseinj.samples.streamed import Rows
 from torch_noiseinj.store.configuration import Config
 
 _LEAST_RIDGE_TO_LEAVE_ONE_OUT = 1e-6  # below this, rounding can spoil the formula for leaving one sample out
@@ -176,7 +177,7 @@ class Procedure:
             return next(iter(self.user_objects.custom[condition.corruption].values()))
         return GaussianNoise(condition.test_std) if condition.test_std else None
 
-    def corrupted(self, design: Design, x: Tensor, condition: Condition, part: Stream) -> Tensor:
+    def corrupted(self, design: Design, x: Rows, condition: Condition, part: Stream) -> Rows:
         """Return the inputs ``x`` as the condition corrupts them.
 
         ``part`` says whether they are training or test inputs. Within a part, all strengths of noise scale one draw.
@@ -220,7 +221,7 @@ class Procedure:
         weights = balancing_weights(y, y.new_ones(len(y)))
         return weights / weights.mean()
 
-    def design(self, point: Point, x: Tensor, seed: int) -> Design:
+    def design(self, point: Point, x: Rows, seed: int) -> Design:
         """Return the inputs ``x`` with the point's feature map, drawn from the trial's seed, and no augmentation."""
         kind = FEATURE_MAPS[point.features]
         settings = {key: getattr(point, key) for key in kind.settings}

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 
 from torch_noiseinj._util.memory import capacity
 from torch_noiseinj._util.streams import Stream, derive_seed
-from torch_noiseinj._util.threads import side_by_side
+from torch_noiseinj._util.threads import meanwhile, side_by_side
 from torch_noiseinj.config.points import Point
 from torch_noiseinj.config.quantities import CONSTANT
 from torch_noiseinj.config.run import Schedule
@@ -73,17 +73,26 @@ def _announce(record: RunRecord, device: torch.device, tasks: list[_Task], total
         print(f"Those trials keep {kept} finished measurements, and only add what is new")
 
 
-def do_trials(store: Store, record: RunRecord, trials: Trials, schedule: Schedule, trial_bytes: float) -> None:
+def do_trials(
+    store: Store,
+    record: RunRecord,
+    trials: Trials,
+    schedule: Schedule,
+    trial_bytes: float,
+    with_predictions: Callable[[], RunRecord],
+) -> None:
     """Do those trials of this process's shard that the store lacks, and store each as soon as it is finished.
 
-    ``trial_bytes`` is about how much memory one trial takes. The reports are updated now and then along the way.
+    ``trial_bytes`` is about how much memory one trial takes. The reports are updated now and then along the way, from
+    the record that ``with_predictions`` returns.
     """
 
     @torch.no_grad()
     def do(task: _Task) -> tuple[int, dict[Point, Measurement], BaselineScores]:
         seed = trial_seed(schedule, task.trial)
-        measured = trials.for_trial(task.trial).measure(task.points, seed)
-        return task.trial, measured, trials.baselines(seed) if task.with_baselines else {}
+        fit_baselines = trials.baselines(seed) if task.with_baselines else dict
+        with meanwhile(fit_baselines, in_a_thread=device.type != "cpu") as baselines:  # the host would idle
+            return task.trial, trials.for_trial(task.trial).measure(task.points, seed), baselines()
 
     shard, device = range(schedule.shard, schedule.trials, schedule.shards), trials.procedure.device
     if not shard:
@@ -106,5 +115,5 @@ def do_trials(store: Store, record: RunRecord, trials: Trials, schedule: Schedul
             store.add(record, *result)
             progress.update()
             if time.monotonic() - reported > LIVE_SECONDS and progress.n < len(shard):
-                publish_live(store, record)
+                publish_live(store, with_predictions())
                 reported = time.monotonic()

@@ -1,14 +1,18 @@
 """Every score that a trial stores of one model's outputs on the test part."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.grouping import group_by
+from torch_noiseinj.config.points import Point
 from torch_noiseinj.config.quantities import quantity_of, without_block, without_repeats
 from torch_noiseinj.data import Split
 from torch_noiseinj.fit import Jackknife
+from torch_noiseinj.losses import LOSSES
 from torch_noiseinj.metrics import METRICS, Task
 from torch_noiseinj.samples.partitions import blocks_of_test_part
 
@@ -35,19 +39,31 @@ class Scorer:
             on_device, blocks = torch.from_numpy(rows).to(y.device), blocks_of_test_part(units.select(rows))
             self._new_rows = on_device, Jackknife(y[on_device], y.new_ones(len(rows)), blocks)
 
-    def scores(self, outputs: Tensor, logits: Tensor | None) -> dict[str, float]:
-        """Score a model's test outputs by every metric. Without ``logits``, those that need them are left out."""
-        by_quantity: dict[str, Tensor] = {}  # the score on all rows, and then without each block
+    def scores(self, outputs: Tensor, logits: Tensor | None) -> list[dict[str, float]]:
+        """Score the test outputs of several models, as (models, samples, outputs), by every metric.
+
+        Without ``logits``, the metrics that need them are left out. A GPU is waited for only once.
+        """
+        by_quantity: dict[str, Tensor] = {}  # each model's score on all rows, and then without each block
         for metric in self._metrics:
             quantity, scored = quantity_of(metric.name), logits if metric.needs_logits else outputs
             if scored is not None:
                 by_quantity[quantity] = self._all_rows.scores(metric, scored)
             if scored is not None and self._new_rows is not None:
                 rows, jackknife = self._new_rows
-                by_quantity[without_repeats(quantity)] = jackknife.scores(metric, scored[rows])
+                by_quantity[without_repeats(quantity)] = jackknife.scores(metric, scored[:, rows])
         names = [
             name
             for quantity, values in by_quantity.items()
-            for name in (quantity, *(without_block(quantity, block) for block in range(len(values) - 1)))
+            for name in (quantity, *(without_block(quantity, block) for block in range(values.shape[1] - 1)))
         ]
-        return defined(dict(zip(names, torch.cat(list(by_quantity.values())).tolist(), strict=True)))
+        table = torch.cat(list(by_quantity.values()), 1).tolist()
+        return [defined(dict(zip(names, values, strict=True))) for values in table]
+
+    def of_points(self, outputs: Mapping[Point, Tensor]) -> dict[Point, dict[str, float]]:
+        """Score the test ``outputs`` of many points together."""
+        scores: dict[Point, dict[str, float]] = {}
+        for are_logits, points in group_by(outputs, lambda point: LOSSES[point.loss].classifies).items():
+            stacked = torch.stack([outputs[point] for point in points])
+            scores.update(zip(points, self.scores(stacked, stacked if are_logits else None), strict=True))
+        return scores

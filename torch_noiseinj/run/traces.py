@@ -10,7 +10,8 @@ from torch import Tensor
 from torch_noiseinj.augment import check_augmentation
 from torch_noiseinj.config.points import SWEPT_KEYS, Point, default_value
 from torch_noiseinj.config.quantities import ERROR, TRAINING_CURVES
-from torch_noiseinj.data import Split
+from torch_noiseinj.config.run import Diagnostics
+from torch_noiseinj.data import Source, Split
 from torch_noiseinj.diagnostics import equivalence
 from torch_noiseinj.diagnostics.learning_curves import learning_curves
 from torch_noiseinj.diagnostics.sgd_curves import sgd_curves
@@ -21,8 +22,14 @@ from torch_noiseinj.fit.solution import TrainingHistory
 from torch_noiseinj.losses import SQUARED
 from torch_noiseinj.metrics import METRICS, Task
 from torch_noiseinj.run.procedure import width_of
+from torch_noiseinj.samples.sparse import take
 
 EQUIVALENCE_SAMPLES = 20_000  # fresh inputs on which the density of a model's outputs is measured
+
+
+def draws_curves(source: Source, diagnostics: Diagnostics) -> bool:
+    """Whether a run on this data has learning curves."""
+    return diagnostics.learning_curves and "learning_curves" in source.keys and not source.is_wide
 
 
 def has_curves(point: Point) -> bool:
@@ -65,7 +72,9 @@ class Tracer:
         descent = self.solver.options if isinstance(self.solver, SGDSolver) and has_curves(point) else None
         if descent is None and point not in self.with_learning_curves and not self.checks_equivalence:
             return {}
-        design = replace(self.design, x=self.design.x[training_rows], augmentation=check_augmentation(fit.augmentation))
+        design = replace(
+            self.design, x=take(self.design.x, training_rows), augmentation=check_augmentation(fit.augmentation)
+        )
         design, y = design.narrowed(width_of(point, design)), self.split.y[training_rows]
         distance = None
         traces: dict[str, Trace] = {}

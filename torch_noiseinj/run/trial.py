@@ -1,6 +1,7 @@
 """One trial: split → features of copies → select → fit → score. Its points share the split and the features."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -27,7 +28,7 @@ from torch_noiseinj.config.quantities import (
 from torch_noiseinj.config.run import Diagnostics
 from torch_noiseinj.data import Size, Source, Split
 from torch_noiseinj.data.synthetic import FUNCTION, Synthetic
-from torch_noiseinj.diagnostics.baselines import BASELINES, BaselineData, logits_of
+from torch_noiseinj.diagnostics.baselines import BASELINES, BaselineData, as_matrix, baselines_for, logits_of
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.features import FEATURE_MAPS
 from torch_noiseinj.fit import Design, Fit, HeldOut, SGDSolver, is_approximate
@@ -36,6 +37,7 @@ from torch_noiseinj.run import traces
 from torch_noiseinj.run.procedure import Procedure
 from torch_noiseinj.run.scorer import Scorer, defined
 from torch_noiseinj.samples.sparse import take
+from torch_noiseinj.samples.streamed import StreamedRows
 from torch_noiseinj.store.records import APPROXIMATE, Candidate, Measurement
 
 
@@ -48,12 +50,12 @@ def _feature_map_of(point: Point) -> tuple[Any, ...]:
 def _on_device(split: Split, device: torch.device) -> Split:
     """Check a split's shapes and values, and move it to the device, with its targets as (samples, outputs).
 
-    Everything becomes float64, except inputs that are sparse or float32 already, since images are large.
+    Everything becomes float64, except inputs that are sparse, streamed or float32 already, since images are large.
     """
 
-    def moved(name: str) -> Tensor:
+    def moved(name: str) -> Any:
         values = getattr(split, name)
-        if getattr(values, "is_sparse", False):
+        if isinstance(values, StreamedRows) or getattr(values, "is_sparse", False):
             return values.to(device)
         is_single = name.startswith("x") and getattr(values, "dtype", None) == torch.float32
         return check_finite(name, values.to(device)) if is_single else as_tensor(name, values, device)
@@ -117,7 +119,7 @@ class Trials:
         """Set up the trials of a run's points, and decide which of them get learning curves and baselines."""
         sizes = sorted(Size(point.input_dim, point.samples, point.samples_per_dim) for point in points)
         largest = {size.inputs: size for size in sizes}
-        has_curves = diagnostics.learning_curves and "learning_curves" in source.keys and not source.is_wide
+        has_curves = traces.draws_curves(source, diagnostics)
         last_of_method = {(point.method, point.condition): point for point in points if traces.has_curves(point)}
         with_curves = frozenset(last_of_method.values() if has_curves else ())
         has_baselines = diagnostics.baselines and "baselines" in source.keys
@@ -168,33 +170,39 @@ class Trials:
         """Draw the split of the trial with that seed, with the point's label noise and other settings of the data."""
         return _on_device(self.source.at(point.data_settings).split(seed, self.sizes[point.input_dim]), device)
 
-    def baselines(self, seed: int) -> dict[str, dict[str, float]]:
-        """Fit the reference models of a trial, once for each training part, and return their scores by condition."""
-        scores: dict[str, dict[str, float]] = {}
-        for points in group_by(self.with_baselines.values(), lambda p: (p.label_noise, p.train_samples)).values():
-            scores |= self._baselines_on_one_split(points, seed)
-        return scores
+    def baselines(self, seed: int) -> Callable[[], dict[str, dict[str, float]]]:
+        """Prepare the reference models of a trial, once for each training part.
 
-    def _baselines_on_one_split(self, points: list[Point], seed: int) -> dict[str, dict[str, float]]:
-        """Fit the reference models on the training part that the points share, and score them in each one's condition.
+        The result fits them, and returns their scores by condition. It needs neither a GPU nor any code of the user's,
+        so it may run in another thread.
+        """
+        groups = group_by(self.with_baselines.values(), lambda point: (point.label_noise, point.train_samples))
+        fits = [self._baselines_on_one_split(points, seed) for points in groups.values()]
+        return lambda: {key: scores for fit in fits for key, scores in fit().items()}
 
-        Texts, bags of words and IDs get only the constant prediction.
+    def _baselines_on_one_split(self, points: list[Point], seed: int) -> Callable[[], dict[str, dict[str, float]]]:
+        """Prepare the reference models on the training part that the points share, for each one's condition.
+
+        Texts and IDs get only the constant prediction, and bags of words no boosting.
         """
         split = self._split_for(points[0], seed, CPU)
-        if self.source.is_wide:  # the constant needs no inputs
-            split = split._replace(x=split.y * 0, x_test=split.y_test * 0)
-        x, y, weights = split.x.numpy(), split.y.numpy(), self.procedure.weights(split.y)
+        y, weights = split.y.numpy(), self.procedure.weights(split.y)
         sample_weights = np.ones(len(y)) if weights is None else weights.numpy()
-        designs = {point.condition: self.procedure.design(point, split.x[:1], seed) for point in points}
-        tests = [self._test_part(design, split, condition).x.cpu() for condition, design in designs.items()]
-        problem = BaselineData(x, y, sample_weights, torch.cat(tests).numpy(), self.source.task, seed, split.units)
+        designs = {point.condition: self.procedure.design(point, take(split.x, slice(1)), seed) for point in points}
+        tests = [self._test_part(design, split, condition).x.to(CPU) for condition, design in designs.items()]
+        x, x_test = (as_matrix(parts, self.source.is_wide) for parts in ([split.x], tests))
+        problem = BaselineData(x, y, sample_weights, x_test, self.source.task, seed, split.units)
         has_numbers = all(design.form is None or design.form.is_continuous for design in designs.values())
-        scores, scorer = {}, Scorer(split, self.source.task)
-        for name in BASELINES if has_numbers and not self.source.is_wide else [CONSTANT]:
-            by_condition = torch.from_numpy(BASELINES[name](problem)).double().chunk(len(tests))
-            for condition, outputs in zip(designs, by_condition, strict=True):
-                scores[condition.key(name)] = scorer.scores(outputs, logits_of(name, outputs))
-        return scores
+
+        def fit() -> dict[str, dict[str, float]]:
+            scores, scorer = {}, Scorer(split, self.source.task)
+            for name in baselines_for(problem) if has_numbers else [CONSTANT]:
+                outputs = torch.from_numpy(BASELINES[name](problem)).double().unflatten(0, (len(designs), -1))
+                for condition, found in zip(designs, scorer.scores(outputs, logits_of(name, outputs)), strict=True):
+                    scores[condition.key(name)] = found
+            return scores
+
+        return fit
 
     def _test_part(self, design: Design, split: Split, condition: Condition) -> HeldOut:
         """Return the split's test samples, with their inputs corrupted as the condition says."""
@@ -234,23 +242,23 @@ class Trials:
         )
         clean = _test_outputs(for_scoring, HeldOut(split.x_test, split.y_test), fits)
 
-        def scores_of(point: Point, outputs: Tensor) -> dict[str, float]:
-            return scorer.scores(outputs, logits=outputs if LOSSES[point.loss].classifies else None)
+        clean_scores = scorer.of_points(clean)
 
         measurements = {}
         for condition, group in group_by(fits, lambda point: point.condition).items():
-            test, outputs = self._test_part(design, split, condition), clean
+            test, outputs, test_scores = self._test_part(design, split, condition), clean, clean_scores
             if condition.is_corrupted:
                 outputs = _test_outputs(for_scoring, test, {point: fits[point] for point in group})
+                test_scores = scorer.of_points(outputs)
             refitted = {point: outputs[point] for point in group if self._has_bias_and_variance(point)}
             error_parts = self._error_parts(refitted, design, test) if refitted else {}
             for point in group:
                 fit = fits[point]
-                scores = defined({TRAIN_ERROR: fit.solution.train_error}) | scores_of(point, outputs[point])
+                scores = defined({TRAIN_ERROR: fit.solution.train_error}) | test_scores[point]
                 scores |= {} if fit.history is None else {LAST_STEP: fit.history.last_step}
                 scores |= error_parts.get(point, {})
                 if condition.is_corrupted:
-                    scores |= {on_clean(quantity): score for quantity, score in scores_of(point, clean[point]).items()}
+                    scores |= {on_clean(quantity): score for quantity, score in clean_scores[point].items()}
                 self._check_has_main_scores(point, scores)
                 fields = self._selection_fields(point, fit) | tracer.fields(
                     point, fit, self._training_rows(point), test
@@ -284,7 +292,9 @@ class Trials:
     def _solver_name(self, point: Point, fit: Fit) -> str:
         """Return the solver's name as a measurement records it, which says so if the objective was approximated."""
         is_limit = point.copies == math.inf and not self.procedure.draws_copies(point)
-        is_rough = is_limit and is_approximate(LOSSES[point.loss], check_augmentation(fit.augmentation))
+        is_rough = is_limit and is_approximate(
+            LOSSES[point.loss], check_augmentation(fit.augmentation), self.source.outputs
+        )
         return APPROXIMATE if is_rough else fit.solution.solver
 
     def _selection_fields(self, point: Point, fit: Fit) -> dict[str, Any]:

@@ -89,7 +89,7 @@ def _augmentation_fingerprint(design: Design, augmentation: Augmentation | None)
     """Apply an augmentation to a few samples with a fixed seed, and return a summary of what it made of them."""
     tried = replace(design, x=design.x[:_SAMPLES_FOR_AUGMENTATIONS], augmentation=augmentation)
     if augmentation is not None and augmentation.stage == "input":
-        rows = tried.perturbed(tried.x, augmentation, 0)
+        rows = tried.perturbed(tried.x, augmentation, 0).to_dense()
     else:
         rows = tried.materialised(1)
     return behaviour(rows) + (", called for each sample" if is_called_for_each_sample(augmentation) else "")
@@ -148,7 +148,7 @@ class UserObjects:
         for features, design in designs.items():
             device = design.x.device.type
             if (frozen := self.frozen.get(features)) is not None and frozen.network is not None:
-                prints[features] = frozen.network.fingerprint(design.x, frozen.form)
+                prints[features] = frozen.network.fingerprint(design.x.to_dense(), frozen.form)
                 rows = design.x[: 1 if isinstance(frozen, Pretrained) else None]  # its settings come with its weights
                 prints[f"{features} settings on {device}"] = frozen.network.settings_fingerprint(rows, frozen.form)
             for name, by_strength in self.custom.items():

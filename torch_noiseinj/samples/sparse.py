@@ -1,13 +1,14 @@
 """Sparse inputs, such as bags of words. They are held as coalesced COO tensors, whose entries lie in row order."""
 
 import warnings
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from torch_noiseinj._util.tensors import check_finite, real_tensor
+from torch_noiseinj.samples.streamed import Rows, Selection, StreamedRows
 
 
 def _coalesced_tensor(indices: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -41,8 +42,14 @@ def with_values(x: Tensor, values: Tensor) -> Tensor:
     return _coalesced_tensor(x.indices(), values, x.shape)
 
 
-def take(x: Tensor, rows: Tensor | np.ndarray | slice) -> Tensor:
-    """Return ``x[rows]``, for a dense tensor or a sparse one."""
+@overload
+def take(x: Tensor, rows: Selection) -> Tensor: ...
+@overload
+def take(x: StreamedRows, rows: Selection) -> StreamedRows: ...
+def take(x: Rows, rows: Selection) -> Rows:
+    """Return ``x[rows]``, for a dense tensor or a sparse one. Streamed rows are selected, but not read."""
+    if isinstance(x, StreamedRows):
+        return x.subset(rows)
     if not x.is_sparse:
         return x[rows]
     rows = torch.arange(len(x), device=x.device)[rows].contiguous()  # as searchsorted wants

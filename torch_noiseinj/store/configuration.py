@@ -15,7 +15,7 @@ from torch_noiseinj._util.schema import Model
 from torch_noiseinj._util.trees import Tree, flatten, merged
 from torch_noiseinj.augment import AUGMENTATIONS, Augmentation
 from torch_noiseinj.config.data import SourceOptions
-from torch_noiseinj.config.declared import KEYS, is_under, keys_where
+from torch_noiseinj.config.declared import KEYS, error_message, is_under, keys_where
 from torch_noiseinj.config.files import default_keys, default_of, defaults
 from torch_noiseinj.config.key import Swept
 from torch_noiseinj.config.mistyped import unknown_key
@@ -136,18 +136,6 @@ def _is_in_conf(key: str) -> bool:
     return True
 
 
-def _message(errors: pydantic.ValidationError) -> str:
-    """Word the first of pydantic's errors as a message that names the key by its whole dotted name."""
-    error = errors.errors()[0]
-    key = ".".join(map(str, error["loc"]))
-    if error["type"] == "extra_forbidden":
-        return unknown_key(key)
-    if error["type"] != "value_error":
-        value = "" if error["type"] == "missing" else f"={error['input']}"
-        return f"{key}{value}: {error['msg']}"
-    return str(error["ctx"]["error"]).replace(key.rpartition(".")[2], key, 1)
-
-
 def _check_names(config: Config) -> None:
     """Refuse a data source, a solver or a metric that does not exist."""
     check_choice("data.name", config.source.data.name, SOURCES)
@@ -221,7 +209,7 @@ def parse_config(keys: Mapping[str, Any], *, stored: bool = False) -> Config:
         try:
             groups[name] = group.model_validate(_keys_of(group, tree), context=context)
         except pydantic.ValidationError as errors:
-            raise ValueError(_message(errors)) from None
+            raise ValueError(error_message(errors)) from None
     config = Config(**groups)
     _check_names(config)
     if not stored:

@@ -6,16 +6,14 @@ from torch_noiseinj.samples.repeats.inputs import MOST_TABLE_COLUMNS
 from torch_noiseinj.samples.row_order import are_times, is_counter, orders_rows
 
 
-def _candidate_columns(matrix: np.ndarray) -> list[int]:
-    """Return the columns that may be a row counter or times: all, or in a wide matrix two at each end."""
-    columns = matrix.shape[1]
+def candidate_columns(columns: int) -> list[int]:
+    """Return those of a matrix's columns that may be a row counter or times: all, or in a wide one two at each end."""
     return list(range(columns)) if columns <= MOST_TABLE_COLUMNS else [0, 1, columns - 2, columns - 1]
 
 
 def counter_columns(matrix: np.ndarray) -> list[int]:
-    """Return the positions of the columns that count the rows, or none if every column does."""
-    counters = [column for column in _candidate_columns(matrix) if is_counter("", matrix[:, column])]
-    return counters if len(counters) < matrix.shape[1] else []
+    """Return the positions of the columns that count the rows."""
+    return [column for column in candidate_columns(matrix.shape[1]) if is_counter("", matrix[:, column])]
 
 
 def time_column(matrix: np.ndarray) -> int | None:
@@ -23,7 +21,7 @@ def time_column(matrix: np.ndarray) -> int | None:
     return next(
         (
             column
-            for column in _candidate_columns(matrix)
+            for column in candidate_columns(matrix.shape[1])
             if are_times("", matrix[:, column]) and orders_rows(matrix[:, column])
         ),
         None,

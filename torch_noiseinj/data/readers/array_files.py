@@ -32,7 +32,7 @@ def is_idx(path: Path) -> bool:
 
 
 def _check_fits_in_memory(size: int, path: Path) -> None:
-    check_memory(size, CPU, f"{path.name} is too large; save a part of it")
+    check_memory(size, CPU, f"{path.name} is too large; save its inputs as an NPY file, which is read piece by piece")
 
 
 def _read_idx(path: Path) -> dict[str, np.ndarray]:
@@ -83,9 +83,9 @@ def _read_matlab(path: Path) -> dict[str, Any]:
 
 
 def _read_numpy(path: Path) -> dict[str, np.ndarray]:
-    """Read the arrays in an NPZ file, or the one in an NPY file under the name x."""
+    """Read the arrays in an NPZ file, or map the one in an NPY file into memory, under the name x."""
     if path.suffix.lower() == ".npy":
-        return {"x": np.load(path, allow_pickle=False)}
+        return {"x": np.load(path, mmap_mode="r", allow_pickle=False)}
     with zipfile.ZipFile(path) as archive:
         _check_fits_in_memory(_MEMORY_PER_STORED_BYTE * sum(member.file_size for member in archive.infolist()), path)
     with np.load(path, allow_pickle=False) as stored:
@@ -114,7 +114,8 @@ def read_arrays(path: Path) -> dict[str, Any]:
             f"{path.name} is not an NPY, NPZ, .pt, safetensors, MATLAB, LIBSVM or IDX file; for a table, set data=table"
         )
     reader = _READERS.get(path.suffix.lower(), _read_idx)
-    _check_fits_in_memory(_MEMORY_PER_STORED_BYTE * path.stat().st_size, path)
+    if path.suffix.lower() != ".npy":
+        _check_fits_in_memory(_MEMORY_PER_STORED_BYTE * path.stat().st_size, path)
     try:
         return reader(path)
     except (*DAMAGE, IndexError, struct.error, safetensors.SafetensorError, scipy.io.matlab.MatReadError) as error:

@@ -12,12 +12,15 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import torch
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.memory import check_memory
+from torch_noiseinj._util.threads import in_parallel
 from torch_noiseinj.data.readers.array_files import BYTES_PER_ENTRY
 from torch_noiseinj.data.readers.names import listed
+from torch_noiseinj.data.readers.on_disk import OnDisk
 
 SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".avif"}
 LARGEST_SIDE = 224  # in pixels; larger images are scaled down to this, unless data.image_size is set
@@ -56,15 +59,28 @@ def _opened(source: ImageSource) -> Iterator[Image.Image]:
 
 
 def _map_images(sources: Sequence[ImageSource], work: Callable[[int, Image.Image], Value]) -> list[Value]:
-    """Return ``work(position, image)`` for every image. If some cannot be read, one error names them all."""
-    results, problems = [], {}
-    for index, source in enumerate(sources):
-        try:
-            with _opened(source) as image:
-                results.append(work(index, image))
-        except _IMAGE_ERRORS as error:
-            cause = "it is no image of a known kind" if isinstance(error, UnidentifiedImageError) else str(error)
-            problems[source if isinstance(source, Path) else Path(f"number {index}")] = cause
+    """Return ``work(position, image)`` for every image. If some cannot be read, one error names them all.
+
+    Files are decoded in several threads. Images that are open already are not, since they may share their file.
+    """
+    results: list[Any] = [None] * len(sources)
+    causes: dict[int, str] = {}
+
+    def do(positions: range) -> None:
+        for index in positions:
+            try:
+                with _opened(sources[index]) as image:
+                    results[index] = work(index, image)
+            except _IMAGE_ERRORS as error:
+                is_unknown = isinstance(error, UnidentifiedImageError)
+                causes[index] = "it is no image of a known kind" if is_unknown else str(error)
+
+    threads = torch.get_num_threads() if all(isinstance(source, Path) for source in sources) else 1
+    in_parallel(do, [range(first, len(sources), threads) for first in range(min(threads, len(sources)))])
+    problems = {
+        source if isinstance(source := sources[index], Path) else Path(f"number {index}"): cause
+        for index, cause in sorted(causes.items())
+    }
     if problems:
         (path, cause), *others = problems.items()
         more = f". Nor can {len(others)} more: {listed(other_path.name for other_path, _ in others)}" if others else ""
@@ -108,16 +124,21 @@ def _is_deep_grey(mode: str) -> bool:
     return mode == "F" or mode.startswith("I")
 
 
+def _deep_colour_mode(image: Image.Image) -> str | None:
+    """Return the mode in which a 16-bit colour file is stored, or ``None`` for any other image. Nothing is decoded."""
+    # A tile tells Pillow how to decode a region of the file. Its fourth entry is the raw mode, or begins with it.
+    tiles = getattr(image, "tile", [])
+    raw_mode = tiles and (tiles[0][3] if isinstance(tiles[0][3], str) else next(iter(tiles[0][3] or ()), None))
+    return raw_mode if isinstance(raw_mode, str) and raw_mode[:-1] in ("RGB;16", "RGBA;16", "RGBX;16") else None
+
+
 def _deep_colours(image: Image.Image) -> np.ndarray | None:
     """Return a 16-bit colour file's values as (channels, height, width), or ``None`` for any other image.
 
     Pillow keeps only the high byte of such a value. Decoding the file again in the other byte order gives the low one.
     """
-    path = getattr(getattr(image, "fp", None), "name", None)
-    # A tile tells Pillow how to decode a region of the file. Its fourth entry is the raw mode, or begins with it.
-    tiles = getattr(image, "tile", [])
-    raw_mode = tiles and (tiles[0][3] if isinstance(tiles[0][3], str) else next(iter(tiles[0][3] or ()), None))
-    if not (path and isinstance(raw_mode, str) and raw_mode[:-1] in ("RGB;16", "RGBA;16", "RGBX;16")):
+    path, tiles = getattr(getattr(image, "fp", None), "name", None), getattr(image, "tile", [])
+    if not (path and (raw_mode := _deep_colour_mode(image))):
         return None
     is_big_endian = raw_mode[-1] == "B" or (raw_mode[-1] == "N" and sys.byteorder == "big")
     swapped_mode = raw_mode[:-1] + ("L" if is_big_endian else "B")
@@ -214,3 +235,24 @@ def read_new_images(sources: Sequence[ImageSource], shape: Shape, deep_range: Pi
             stacklevel=2,
         )
     return np.stack(images)
+
+
+def deep_range_of(files: Sequence[Path]) -> PixelRange | None:
+    """Return the one scale for all files of more than 8 bits, or ``None`` if there are none. Only those are decoded."""
+
+    def extremes(_: int, image: Image.Image) -> PixelRange | None:
+        values = _deep_values(image)
+        return None if values is None else (float(values.min()), float(values.max()))
+
+    found = [extreme for extreme in _map_images(files, extremes) if extreme is not None]
+    return choose_pixel_range(float(np.min(found)), float(np.max(found))) if found else None
+
+
+def images_on_disk(files: Sequence[Path], shape: Shape, deep_range: PixelRange | None) -> OnDisk:
+    """Return the image files as an array that is decoded on demand: of bytes, or with a ``deep_range`` of floats."""
+
+    def read(positions: np.ndarray) -> np.ndarray:
+        values = read_new_images([files[position] for position in positions], shape, deep_range)
+        return values / np.float32(255) if deep_range is not None and values.dtype == np.uint8 else values
+
+    return OnDisk(read, (len(files), *shape), np.dtype(np.uint8 if deep_range is None else np.float32), files)

@@ -90,7 +90,7 @@ def mean_by_contents(design: Design, test_copies: float) -> Tensor:
     The result is dense or sparse, and does not depend on which of the two the samples are.
     """
     assert design.augmentation is not None
-    x = design.x
+    x = design.x if isinstance(design.x, Tensor) else design.x.to_dense()
     if test_copies == math.inf:
         return exact_mean(design, x)
     if type(design.features) is Identity and keeps_zeros(design.augmentation):

@@ -1,5 +1,6 @@
 """The features from which held-out samples are predicted, in a test or in cross-validation."""
 
+import functools
 import math
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,13 +19,14 @@ from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.draws import fresh_copies
 from torch_noiseinj.fit.rows.moments import is_linear
 from torch_noiseinj.fit.sizes import HELD_OUT_ROWS
-from torch_noiseinj.samples.sparse import with_values
+from torch_noiseinj.samples.sparse import take, with_values
+from torch_noiseinj.samples.streamed import Rows
 
 
 class HeldOutInputs(NamedTuple):
     """How cross-validation shows the held-out samples to a fit."""
 
-    corrupted: Tensor | None = None  # their inputs, if not the clean ones
+    corrupted: Rows | None = None  # their inputs, if not the clean ones
     test_copies: float = 0  # over how many copies of those inputs a prediction is averaged
 
 
@@ -36,7 +38,7 @@ def _mixes_samples(design: Design) -> bool:
 
 def _sparse_mean(design: Design, copies: int) -> Tensor:
     """Return the mean of that many ``copies`` of the design's sparse samples, in float64."""
-    assert design.augmentation is not None
+    assert design.augmentation is not None and isinstance(design.x, Tensor)
     values = design.x.values().double()
     perturb = fresh_copies(design.augmentation, torch_stream(values.device, design.seed, Stream.COPIES), None)
     total = torch.zeros_like(values)
@@ -48,7 +50,7 @@ def _sparse_mean(design: Design, copies: int) -> Tensor:
 
 def _dense_mean(design: Design, samples: slice, copies: int) -> Tensor:
     """Return the mean features of that many ``copies`` of some whole blocks of the design's samples, in float64."""
-    total = design.x.new_zeros(len(design.x[samples]), design.width, dtype=torch.float64)
+    total = design.x.new_zeros(len(take(design.x, samples)), design.width, dtype=torch.float64)
     for _, part, features in design.chunks(0, copies, samples):
         total[part.start - samples.start : part.stop - samples.start] += features.sum(0)
     return total.div_(copies)
@@ -62,7 +64,7 @@ class HeldOutFeatures:
     """
 
     def __init__(
-        self, design: Design, x: Tensor, test_copies: float, stream: tuple[int, ...], keeps: bool = False
+        self, design: Design, x: Rows, test_copies: float, stream: tuple[int, ...], keeps: bool = False
     ) -> None:
         features, augmentation = design.features, design.augmentation
         check_can_average(features, augmentation, test_copies, is_linear(features), x.is_sparse)
@@ -79,13 +81,13 @@ class HeldOutFeatures:
 
     def of(self, samples: slice) -> Tensor:
         """Return the features of these dense samples, in the design's dtype. The slice must hold whole blocks."""
-        design, x = self._design, self._design.x[samples]
+        design, x = self._design, take(self._design.x, samples)
         if self._kept is not None:
             return self._kept[samples]
         if not self._copies:
             return design.clean(x)
         if self._copies == math.inf:
-            means = exact_mean(design, x)
+            means = design.in_float64().of_each_row(x, functools.partial(exact_mean, design))
         elif _mixes_samples(design):  # a saved model sees one sample at a time, and the score must be that model's
             means = mean_by_contents(replace(design, x=x), self._copies)
         else:
@@ -99,7 +101,7 @@ class HeldOutFeatures:
             return self._kept
         if not self._copies:
             return design.clean(design.x)
-        if not design.is_sparse:
+        if not (isinstance(design.x, Tensor) and design.is_sparse):
             return torch.cat([self.of(samples) for samples in self._spans()])
         means = exact_mean(design, design.x) if self._copies == math.inf else _sparse_mean(design, int(self._copies))
         return means.to(design.dtype)

@@ -6,8 +6,10 @@ and ``spectral`` are the last resorts, and raise ``NumericalError`` instead.
 A *mask* is a (width, requests) matrix whose columns are 1 on the leading features that each request uses, and else 0.
 """
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -32,15 +34,32 @@ _ZERO_MARGIN = 32  # an eigenvalue or singular value below this many rounding er
 Solved = Iterator[tuple[FitRequest, Solution]]
 
 
-def factorise(matrix: Tensor, ridge: float) -> int:
+class _OnDevice(NamedTuple):
+    """A request's solution, whose training error has not been read from the device yet."""
+
+    request: FitRequest
+    weights: Tensor
+    intercept: Tensor
+    train_error: Tensor
+
+
+def _read_together(solutions: list[_OnDevice], solver: str) -> Solved:
+    """Yield the finished solutions, after waiting for a GPU only once for all their training errors."""
+    errors = torch.stack([solution.train_error for solution in solutions]).tolist() if solutions else []
+    for (request, weights, intercept, _), error in zip(solutions, errors, strict=True):
+        yield request, Solution(weights, intercept, error, solver)
+
+
+def factorise(matrix: Tensor, ridge: float) -> Tensor:
     """Overwrite ``matrix`` with the lower Cholesky factor of matrix + ridge·I.
 
-    Return 0 on success, and otherwise the size of the smallest leading block that is not positive definite.
+    Return 0 on success, and otherwise the size of the smallest leading block that is not positive definite. That number
+    stays on the device, so a caller who knows that it cannot fail does not wait for a GPU.
     """
     matrix.diagonal().add_(ridge)
     info = torch.empty((), dtype=torch.int32, device=matrix.device)
     torch.linalg.cholesky_ex(matrix.mT, upper=True, out=(matrix.mT, info))
-    return int(info)
+    return info
 
 
 def _solve_leading(factor: Tensor, rhs: Tensor, mask: Tensor) -> Tensor:
@@ -119,22 +138,38 @@ def primal(sums: Sums, requests: list[FitRequest], float64_bound: float = FLOAT6
     One factorisation for each ridge serves all widths: a leading block of the factor is the leading block's factor.
     """
     bound = float64_bound if sums.epsilon == EPSILON else FLOAT32_BOUND
-    for same_ridge in grouped(requests, "ridge"):
-        yield from _primal_at_one_ridge(sums, same_ridge, bound)
+    norm_and_energy = functools.cache(sums.norm_and_energy)
+
+    @functools.cache
+    def mask_of(widths: tuple[int, ...]) -> Tensor:
+        return (torch.arange(widths[-1], device=sums.gram.device)[:, None] < sums.gram.new_tensor(widths)).double()
+
+    def equations_of(width: int) -> NormalEquations:
+        return sums.normal_equations(width, norm_and_energy(width))
+
+    groups = grouped(requests, "ridge")
+    solved = [one for group in groups for one in _primal_at_one_ridge(sums, group, bound, equations_of, mask_of)]
+    return _read_together(solved, "cholesky")
 
 
-def _primal_at_one_ridge(sums: Sums, requests: list[FitRequest], bound: float) -> Solved:
+def _primal_at_one_ridge(
+    sums: Sums,
+    requests: list[FitRequest],
+    bound: float,
+    equations_of: Callable[[int], NormalEquations],
+    mask_of: Callable[[tuple[int, ...]], Tensor],
+) -> Iterator[_OnDevice]:
     """Solve ``requests`` of one ridge and ascending widths with one factor. Yield those within the error ``bound``."""
     widest, _, ridge = requests[-1]
-    equations = sums.normal_equations(widest)
-    if failed_width := factorise(equations.gram, ridge):
+    equations = equations_of(widest)
+    failure, may_fail = factorise(equations.gram, ridge), ridge <= equations.rounding / bound
+    if may_fail and (failed_width := int(failure)):
         del equations  # frees the matrix before the next one is made
         if narrower := [request for request in requests if request.width < failed_width]:
-            yield from _primal_at_one_ridge(sums, narrower, bound)
+            yield from _primal_at_one_ridge(sums, narrower, bound, equations_of, mask_of)
         return
     factor, rhs, outputs = equations.gram, equations.rhs, equations.rhs.shape[1]
-    widths = rhs.new_tensor([request.width for request in requests])
-    mask = (torch.arange(widest, device=rhs.device)[:, None] < widths).double()
+    mask = mask_of(tuple(request.width for request in requests))
     weights = _solve_leading(factor, rhs.repeat(1, len(requests)), mask.repeat_interleave(outputs, 1))
     if sums.kept_rows is None or sums.epsilon == EPSILON:
         accurate = _is_accurate(sums, factor, mask, ridge, equations.rounding, bound)
@@ -142,10 +177,10 @@ def _primal_at_one_ridge(sums: Sums, requests: list[FitRequest], bound: float) -
         accurate = _correct_on_kept_rows(weights, sums, equations, ridge, mask)
     weights = weights.reshape(widest, len(requests), outputs).transpose(0, 1)
     errors = (equations.energy - (weights * (rhs + ridge * weights)).sum((1, 2))).clamp(min=0) / 2
-    for request, w, error, is_accurate in zip(requests, weights, errors.tolist(), accurate, strict=True):
+    intercepts = equations.y_mean - equations.x_mean @ weights
+    for request, w, intercept, error, is_accurate in zip(requests, weights, intercepts, errors, accurate, strict=True):
         if is_accurate:
-            intercept = equations.y_mean - equations.x_mean @ w
-            yield request, Solution(w[: request.width].clone(), intercept, error, "cholesky")
+            yield _OnDevice(request, w[: request.width].clone(), intercept, error)
 
 
 def dual(design: Design, targets: Targets, requests: list[FitRequest]) -> Solved:
@@ -160,21 +195,27 @@ def dual(design: Design, targets: Targets, requests: list[FitRequest]) -> Solved
     rows = rows.sub_(x_mean).mul_(root_weights).flatten(0, 1)
     y = ((targets.y - y_mean) * root_weights).repeat(copies, 1)
     kernel, kernel_width, all_rows = rows.new_zeros(len(rows), len(rows)), 0, y.new_ones(len(y), 1)
+    safe_ridge, solved = EPSILON * float(torch.linalg.vector_norm(rows).square()) / FLOAT64_BOUND, []  # at every width
     for same_width in grouped(requests, "width"):
         width = same_width[0].width
         add_gram(kernel, rows[:, kernel_width:width].T.contiguous())
         kernel_width = width
         for request in same_width:
             factor = kernel.tril()
-            least = EPSILON * float(torch.linalg.matrix_norm(factor)) / FLOAT64_BOUND
-            if factorise(factor, request.ridge) or not all(
-                _is_well_conditioned(factor, all_rows, request.ridge, least)
-            ):
-                continue
+            if request.ridge > safe_ridge:
+                factorise(factor, request.ridge)
+            else:
+                least = EPSILON * float(torch.linalg.matrix_norm(factor)) / FLOAT64_BOUND
+                if (
+                    factorise(factor, request.ridge)
+                    or not _is_well_conditioned(factor, all_rows, request.ridge, least)[0]
+                ):
+                    continue
             coefficients = _solve_leading(factor, y, all_rows)
             w = rows[:, :width].T @ coefficients
-            error = float((request.ridge * coefficients).square().sum()) / 2  # the residuals are ridge·coefficients
-            yield request, Solution(w, y_mean - x_mean[:width] @ w, error, "dual")
+            error = (request.ridge * coefficients).square().sum() / 2  # the residuals are ridge·coefficients
+            solved.append(_OnDevice(request, w, y_mean - x_mean[:width] @ w, error))
+    return _read_together(solved, "dual")
 
 
 def _ill_conditioned(request: FitRequest, least_ridge: float) -> NumericalError:

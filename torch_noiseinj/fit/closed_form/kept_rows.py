@@ -9,11 +9,11 @@ from torch import Tensor
 
 from torch_noiseinj._util.memory import capacity
 from torch_noiseinj._util.threads import in_parallel
-from torch_noiseinj.fit.memory import bytes_of_one_copy
+from torch_noiseinj.fit.memory import MOST_KEPT_BYTES, bytes_of_one_copy
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.solution import FitRequest, grouped
 
-_MOST_BYTES, _MOST_MEMORY_FRACTION = 4e8, 1 / 16  # that the kept rows may take
+_MOST_MEMORY_FRACTION = 1 / 16  # that the kept rows may take
 _ROWS_PER_FEATURE = 4  # with fewer, the Gram matrix is often too ill-conditioned for float32
 _FEATURES_PER_COLUMN = 50  # correcting one column of weights costs about what float32 saves on this many features
 _LEAST_COLUMNS = 20  # correcting fewer columns at once costs as much as correcting this many
@@ -31,7 +31,7 @@ def is_worth_keeping(design: Design, requests: set[FitRequest], outputs: int) ->
     columns = sum(max(len(system) * outputs, _LEAST_COLUMNS) for system in systems)
     if design.width < _FEATURES_PER_COLUMN * columns or len(design.x) * copies < _ROWS_PER_FEATURE * design.width:
         return False
-    most_bytes = min(_MOST_BYTES, _MOST_MEMORY_FRACTION * capacity(design.x.device))
+    most_bytes = min(MOST_KEPT_BYTES, _MOST_MEMORY_FRACTION * capacity(design.x.device))
     return (
         least_ridge >= _LEAST_RIDGE and copies * bytes_of_one_copy(design.x, design.width, design.dtype) <= most_bytes
     )

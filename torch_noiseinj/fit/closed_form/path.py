@@ -8,9 +8,19 @@ import torch
 
 from torch_noiseinj._util.devices import full_precision
 from torch_noiseinj.errors import NumericalError, NumericalWarning
-from torch_noiseinj.fit.closed_form.factorisations import LAST_RESORT_BOUND, Solved, dual, orthogonal, primal, spectral
+from torch_noiseinj.fit.closed_form.factorisations import (
+    FLOAT64_BOUND,
+    LAST_RESORT_BOUND,
+    Solved,
+    dual,
+    orthogonal,
+    primal,
+    spectral,
+)
 from torch_noiseinj.fit.closed_form.kept_rows import is_worth_keeping
 from torch_noiseinj.fit.closed_form.sums import Sums
+from torch_noiseinj.fit.closed_form.wide import WideProblem, is_wide
+from torch_noiseinj.fit.memory import check_width_fits, closed_form_bytes
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.moments import DEFAULT_TOLERANCE
 from torch_noiseinj.fit.rows.targets import Targets
@@ -37,11 +47,25 @@ def solve_path(
     with full_precision(design.x.device), torch.no_grad():
         for sharing_rows in [finite] if design.nests else grouped(finite, "width"):
             solutions.update(_solve_finite(design, targets, set(sharing_rows)))
-        if infinite := sorted(set(requests) - finite):
-            sums = Sums.of(design.narrowed(infinite[-1].width), targets, math.inf, tolerance)
+        solutions.update(_solve_wide(design, targets, set(requests) - finite))
+        if infinite := sorted(set(requests) - finite - set(solutions)):
+            widest = design.narrowed(infinite[-1].width)
+            check_width_fits(closed_form_bytes(widest.size(math.inf)), widest.size(math.inf))
+            sums = Sums.of(widest, targets, math.inf, tolerance)
             solutions.update(zip(infinite, solve_sums(sums, infinite), strict=True))
     ordered = [solutions[request] for request in requests]
     return [solution._replace(intercept=solution.intercept + y_centre) for solution in ordered]
+
+
+def _solve_wide(design: Design, targets: Targets, requests: set[FitRequest]) -> Solved:
+    """Solve those requests for infinitely many copies that the dual form suits, and answers accurately."""
+    groups = grouped(requests, "width")
+    if len(groups) != 1 or not is_wide(narrowed := design.narrowed(groups[0][0].width), math.inf):
+        return  # in the primal form, several widths share their work
+    problem = WideProblem(narrowed, targets)
+    for request in requests:
+        if (kernel := problem.kernel(request.ridge, FLOAT64_BOUND)) is not None:
+            yield request, problem.solution(kernel)
 
 
 def solve_sums(sums: Sums, requests: list[FitRequest]) -> list[Solution]:

@@ -251,20 +251,31 @@ class Sums:
         gram = torch.addr(self.gram, self.cross[:, -1], shift).addr_(shift, cross[:, -1])
         return replace(self, gram=gram, cross=cross, origin=origin)
 
-    def normal_equations(self, width: int) -> NormalEquations:
-        """Return the least-squares problem on the first ``width`` features, in new tensors that may be overwritten."""
-        gram = (self.gram[:width, :width] / self.total_weight).tril_()
-        cross, target_gram = self.cross[:width] / self.total_weight, self.target_gram / self.total_weight
-        norm = float(torch.linalg.matrix_norm(gram))
-        if not norm < math.inf:
+    def _mean_gram(self, width: int) -> Tensor:
+        return (self.gram[:width, :width] / self.total_weight).tril_()
+
+    def norm_and_energy(self, width: int) -> tuple[float, float]:
+        """Return the norm of the mean Gram matrix of the first ``width`` features, and the targets' mean square."""
+        target_gram = self.target_gram / self.total_weight
+        energy = target_gram[:-1, :-1].trace() - self.intercept * target_gram[-1, :-1].square().sum()
+        numbers = torch.stack([torch.linalg.matrix_norm(self._mean_gram(width)), energy]).tolist()
+        if not numbers[0] < math.inf:
             raise ValueError(NOT_FINITE)
+        return numbers[0], numbers[1]
+
+    def normal_equations(self, width: int, norm_and_energy: tuple[float, float] | None = None) -> NormalEquations:
+        """Return the least-squares problem on the first ``width`` features, in new tensors that may be overwritten.
+
+        Giving the ``norm_and_energy``, if they are known already, spares the host a wait for a GPU.
+        """
+        (norm, energy), gram = norm_and_energy or self.norm_and_energy(width), self._mean_gram(width)
+        cross, target_gram = self.cross[:width] / self.total_weight, self.target_gram / self.total_weight
         if self.intercept:
             x_mean, y_mean = cross[:, -1], target_gram[-1, :-1]
             gram.addr_(x_mean, x_mean, alpha=-1)
         else:
             x_mean, y_mean = cross.new_zeros(width), cross.new_zeros(len(target_gram) - 1)
         rhs = cross[:, :-1] - torch.outer(x_mean, y_mean)
-        energy = float(target_gram[:-1, :-1].trace() - y_mean @ y_mean)
         if self.origin is not None:
             x_mean = x_mean + self.origin[:width]
         return NormalEquations(gram, rhs, energy, x_mean, y_mean, self.intercept, self.epsilon * norm)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from torch_noiseinj._util.checks import required
 from torch_noiseinj._util.grouping import group_by
@@ -33,6 +32,8 @@ from torch_noiseinj.fit.solution import Solution, TrainingHistory
 from torch_noiseinj.fit.training import Candidates, Fit
 from torch_noiseinj.losses import Loss
 from torch_noiseinj.samples.partitions import VALIDATION_PART, Units, divide
+from torch_noiseinj.samples.sparse import take
+from torch_noiseinj.samples.streamed import Rows
 
 NAME = "adam"  # as measurements record their solver
 _MOST_VALIDATION_ROWS = 2000  # about; more would cost time at every checkpoint, and hardly improve the choice
@@ -50,8 +51,9 @@ def validation_split(units: Units, seed: int) -> tuple[np.ndarray, np.ndarray]:
     parts = divide(units, min(count, units.size), numpy_stream(seed, Stream.FOLDS))
     if len(parts) < 2 or len(parts[-1]) < 2:
         raise ValueError(
-            f"train_features=true holds out a fifth of the training samples to choose on, but the {len(units.labels)} "
-            f"here are too few for that, or lie in too few {units.noun}"
+            "train_features=true validates on a fifth of the training samples, and so needs about 10 of them or more"
+            f"{'' if units.size == len(units.labels) else f', in several {units.noun}'}. A trial has "
+            f"{len(units.labels)}; give more samples, or lower data.test_fraction"
         )
     return np.sort(np.concatenate(parts[:-1])), np.sort(parts[-1])
 
@@ -76,7 +78,7 @@ class _Inputs(NamedTuple):
 class _Record:
     """What became of one candidate, at each checkpoint."""
 
-    inputs: dict[_Inputs, Tensor] = field(default_factory=dict)  # of the validation samples, for each job that has it
+    inputs: dict[_Inputs, Rows] = field(default_factory=dict)  # of the validation samples, for each job that has it
     scores: dict[_Inputs, list[Scored]] = field(default_factory=dict)
     train_errors: list[float] = field(default_factory=list)
     has_diverged: bool = False
@@ -116,7 +118,7 @@ class _Search:
         self.records: dict[Candidate, _Record] = {}
         self._final_models: dict[tuple[Candidate, int], TrainedModel | None] = {}
         for job in jobs:
-            x = (design.x if job.corrupted is None else job.corrupted)[self.judge.samples]
+            x = take(design.x if job.corrupted is None else job.corrupted, self.judge.samples)
             for _, candidate in _candidates(job):
                 self.records.setdefault(candidate, _Record()).inputs[_Inputs.of(job, candidate)] = x
 
@@ -128,7 +130,7 @@ class _Search:
 
     def train_candidates(self) -> None:
         """Train every candidate without the validation samples, and score it on those at each checkpoint."""
-        design, targets = replace(self.design, x=self.design.x[self.fitted]), self.targets.subset(self.fitted)
+        design, targets = replace(self.design, x=take(self.design.x, self.fitted)), self.targets.subset(self.fitted)
         everyone = list(self.records)
         for candidates in [[one] for one in everyone] if isinstance(design.features, Frozen) else [everyone]:
             with self._seeded():
@@ -169,9 +171,10 @@ class _Search:
         ]
         if not options:
             _, example = next(_candidates(job))
+            causes = "trainer.lr" if example.augmentation is None else "the strength or trainer.lr"
             raise NumericalError(
-                f"training diverged for every candidate of a method, such as {_describe(example)}. Lower trainer.lr, "
-                "or the method's strength, or scale the inputs"
+                f"training diverged for every candidate, starting with {_describe(example)}. Lower {causes}, or scale "
+                "the inputs"
             )
         return options
 

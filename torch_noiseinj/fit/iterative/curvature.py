@@ -9,8 +9,8 @@ from torch import Tensor
 from torch_noiseinj._util.products import add_gram
 from torch_noiseinj.fit.closed_form.factorisations import factorise
 from torch_noiseinj.fit.iterative.objective import Objective
+from torch_noiseinj.fit.memory import FULL_HESSIAN_SIZE
 
-FULL_SIZE = 6144  # the most rows of a Hessian; beyond them, as for sparse inputs, only its diagonal is used
 # A row with less than this fraction of the mean curvature is left out. Samples that are classified surely add little
 # to the Hessian, but cost as much as the others.
 _NEGLIGIBLE = 0.01
@@ -22,13 +22,18 @@ InverseHessian = Callable[[Tensor], Tensor]  # multiplies a gradient by the inve
 
 def has_full_hessian(objective: Objective) -> bool:
     """Whether a whole matrix over the features is affordable as the Hessian, and not only its diagonal."""
-    return objective.width <= FULL_SIZE and not objective.blocks.design.is_sparse
+    return objective.width <= FULL_HESSIAN_SIZE and not objective.blocks.design.is_sparse
 
 
 def has_softmax_hessian(objective: Objective) -> bool:
     """Whether the objective classifies more than two classes, and a Hessian over all their weights is affordable."""
-    outputs = objective.y.shape[1]
-    return objective.loss.classifies and has_full_hessian(objective) and 1 < outputs <= FULL_SIZE / objective.width
+    outputs, has_real_copies = objective.y.shape[1], not objective.blocks.is_limit
+    return (
+        objective.loss.classifies
+        and has_real_copies
+        and has_full_hessian(objective)
+        and 1 < outputs <= FULL_HESSIAN_SIZE / objective.width
+    )
 
 
 def _cholesky_solver(lower: Tensor, ridges: Tensor | float) -> Callable[[Tensor], Tensor]:

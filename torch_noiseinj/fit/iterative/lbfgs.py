@@ -23,7 +23,7 @@ from torch_noiseinj.fit.iterative.curvature import (
     has_softmax_hessian,
 )
 from torch_noiseinj.fit.iterative.objective import Objective
-from torch_noiseinj.fit.memory import LBFGS_KEPT_BYTES
+from torch_noiseinj.fit.memory import LBFGS_KEPT_BYTES, check_width_fits, lbfgs_bytes
 from torch_noiseinj.fit.rows.blocks import Blocks
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.moments import check_independent, is_linear
@@ -186,11 +186,11 @@ class RidgePath:
             new_value, new_gradient = self._evaluate(weights + step, ridge)
             rounding = _ROUNDING * self._value_at_zero.abs()
             accepted = new_value <= value - _SUFFICIENT_FALL * length * promised_fall + rounding
-            if accepted.any():
-                step = torch.where(accepted, step, 0)
-                history.add(step, torch.where(accepted, new_gradient - gradient, 0))
-                weights = weights + step
-                value, gradient = torch.where(accepted, new_value, value), torch.where(accepted, new_gradient, gradient)
+            # Nothing here asks which steps were accepted, since that would make the host wait for a GPU once more.
+            step = torch.where(accepted, step, 0)
+            history.add(step, torch.where(accepted, new_gradient - gradient, 0))
+            weights = weights + step
+            value, gradient = torch.where(accepted, new_value, value), torch.where(accepted, new_gradient, gradient)
             length = torch.where(accepted, (_STEP_GROWTH * length).clamp(max=1), length / _STEP_SHRINKAGE)
         raise self._not_converged(ridge)
 
@@ -265,7 +265,10 @@ def objective_of(
     The rows are kept in memory if they take at most ``kept_bytes``.
     """
     if copies == math.inf:
-        check_independent(loss, design.augmentation, is_linear(design.features), targets.y.shape[1])
+        check_independent(loss, design.augmentation, is_linear(design.features))
+    if not design.is_sparse:
+        size, problems = design.size(design.distinct_copies(copies)), sample_weights.shape[1]
+        check_width_fits(lbfgs_bytes(size, targets.y.shape[1], folds=problems if problems > 1 else 0), size)
     blocks = Blocks(design, copies, targets.intercept, kept_bytes)
     return Objective(blocks, targets.y, sample_weights, targets.intercept, loss)
 

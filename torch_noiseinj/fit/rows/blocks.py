@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_noiseinj._util.threads import check_wanted
 from torch_noiseinj.fit.memory import LBFGS_KEPT_BYTES, bytes_of_one_copy
 from torch_noiseinj.fit.rows.design import Design
-from torch_noiseinj.samples.sparse import compressed
+from torch_noiseinj.samples.sparse import compressed, take
 
 _SPARSE_ENTRIES = 2**21  # the most stored entries in a block of several sparse copies
 _CENTRE_SAMPLES = 256  # whose mean features serve as the centre, which need only be roughly right
@@ -54,6 +54,11 @@ class Block(NamedTuple):
         """Convert weights on the features to the equivalent weights on the entries that are perturbed."""
         return weights if self.mixing is None else self.mixing.times(weights)
 
+    def output_variances(self, squared_weights: Tensor) -> Tensor:
+        """Return, for each row, the sum over its perturbed entries of their variances times the ``squared_weights``."""
+        assert self.variances is not None
+        return self.variances.times(squared_weights)
+
     def summed_variances(self, factors: Tensor) -> Tensor:
         """Return, for each perturbed entry, the sum over the rows of its variance times the row's factor."""
         assert self.variances is not None
@@ -72,9 +77,9 @@ class Blocks:
         self.design = design = design.in_float64()
         self.centre = torch.zeros(design.width, dtype=design.dtype, device=design.x.device)
         if centres and not design.is_sparse:
-            self.centre = design.clean(design.x[:_CENTRE_SAMPLES]).mean(0)
-        self._is_limit = design.distinct_copies(copies) == math.inf
-        self.rows_per_sample = 1 if self._is_limit else int(design.distinct_copies(copies))
+            self.centre = design.clean(take(design.x, slice(_CENTRE_SAMPLES))).mean(0)
+        self.is_limit = design.distinct_copies(copies) == math.inf
+        self.rows_per_sample = 1 if self.is_limit else int(design.distinct_copies(copies))
         needed = self.rows_per_sample * bytes_of_one_copy(design.x, design.width, design.dtype, for_lbfgs=True)
         self._kept = list(self._make()) if needed <= kept_bytes else None
 
@@ -89,11 +94,11 @@ class Blocks:
     def _make(self) -> Iterator[Block]:
         """Compute the blocks from the design: moments for infinitely many copies, or else sparse or dense copies."""
         design, samples = self.design, torch.arange(len(self.design.x), device=self.design.x.device)
-        if self._is_limit:
+        if self.is_limit:
             for part, (means, variances, mixing) in design.independent_limit():
                 rows = Matrix(means if means.is_sparse else means - self.centre)
                 yield Block(samples[part], rows, Matrix(variances), None if mixing is None else Matrix(mixing))
-        elif design.is_sparse:
+        elif isinstance(design.x, Tensor) and design.is_sparse:
             copies_per_block = max(1, _SPARSE_ENTRIES // (len(design.x.values()) + 1))
             for first in range(0, self.rows_per_sample, copies_per_block):
                 copies = range(first, min(first + copies_per_block, self.rows_per_sample))

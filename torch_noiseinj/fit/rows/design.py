@@ -4,6 +4,7 @@ A ``Design`` gives its rows in chunks, for a subset of the samples, or for infin
 and ``Minibatches`` build on it, for the solvers that pass over the rows many times or draw them at random.
 """
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self, TypeVar
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.checks import required
 from torch_noiseinj._util.streams import Stream, torch_stream
 from torch_noiseinj._util.threads import check_wanted, in_parallel
 from torch_noiseinj.activations import ACTIVATIONS
@@ -21,9 +23,10 @@ from torch_noiseinj.fit.memory import FitSize
 from torch_noiseinj.fit.rows.draws import fresh_copies, perturbed_copies
 from torch_noiseinj.fit.rows.moments import CopyMoments, independent_moments, mean_features
 from torch_noiseinj.fit.rows.thread_slices import thread_slices
-from torch_noiseinj.fit.sizes import BLOCK, chunk_rows
+from torch_noiseinj.fit.sizes import BLOCK, chunk_rows, input_block
 from torch_noiseinj.samples.batches import Form
 from torch_noiseinj.samples.sparse import take, with_values
+from torch_noiseinj.samples.streamed import Rows, StreamedRows
 
 # On a single thread, wide features come in smaller chunks, which lose less time in getting fresh memory. Such a chunk
 # has about this many entries, but at least this many rows.
@@ -55,7 +58,8 @@ class _ThroughStages(Augmentation):
         """Compute the features of the inputs ``values``, and apply the augmentation at each of its stages."""
         design, perturb_at = self.design, staged(self.augmentation, len(values))
         x = perturb_at("input", values)
-        x = (x if design.form is None else design.form.rows(x, design.x)).to(design.dtype)
+        x = x if design.form is None else design.form.rows(x, design.x.new_zeros(0, dtype=design.dtype))
+        x = x.to(design.dtype)
         if self.augmentation is not None and "preactivation" in self.augmentation.stages:
             preactivations = perturb_at("preactivation", design.layer.preactivations(x))
             return perturb_at("features", design.layer.activation(preactivations))
@@ -69,7 +73,7 @@ class Design:
     ``x`` has a flat row for each sample. The same ``seed`` always gives the same copies.
     """
 
-    x: Tensor
+    x: Rows
     features: FeatureMap
     augmentation: Augmentation | None = None
     seed: int = 0
@@ -105,7 +109,8 @@ class Design:
         """
         is_built_in = is_layer(self.features) and self.layer.activation in ACTIVATIONS.values()
         is_entrywise = self.augmentation is None or acts_entrywise(self.augmentation)
-        return is_entrywise and (is_built_in or type(self.features) is Identity)
+        is_in_memory = isinstance(self.x, Tensor)  # streamed rows share what they remember
+        return is_in_memory and is_entrywise and (is_built_in or type(self.features) is Identity)
 
     @property
     def ternary(self) -> bool:
@@ -129,6 +134,12 @@ class Design:
         return "features" if self.augmentation is None else self.augmentation.stage
 
     @property
+    def _perturbs_block_by_block(self) -> bool:
+        """Whether the inputs are perturbed, and are so large that only one block of them is held at a time."""
+        are_large = isinstance(self.x, StreamedRows) or input_block(self.x.shape[1]) < BLOCK
+        return are_large and self._stage in ("input", SEVERAL)
+
+    @property
     def sample_shape(self) -> tuple[int, ...]:
         """The shape of one sample before it was flattened."""
         return self.x.shape[1:] if self.form is None else self.form.shape
@@ -139,7 +150,15 @@ class Design:
 
     def size(self, copies: float) -> FitSize:
         """Return the dimensions of a fit on that many ``copies``, from which its memory is estimated."""
-        return FitSize(len(self.x), self.x.shape[1], self.width, copies, self.x.device)
+        return FitSize(
+            len(self.x),
+            self.x.shape[1],
+            self.width,
+            copies,
+            self.x.device,
+            not isinstance(self.features, Fixed),
+            isinstance(self.x, StreamedRows),
+        )
 
     def narrowed(self, width: int) -> Self:
         """Return the design with only the first ``width`` features."""
@@ -152,29 +171,51 @@ class Design:
     def in_float64(self) -> Self:
         return replace(self, dtype=torch.float64)
 
-    def clean(self, x: Tensor) -> Tensor:
+    def of_each_row(self, x: Rows, compute: Callable[[Tensor], Tensor], name: str | None = None) -> Tensor:
+        """Return ``compute`` of the dense rows ``x``, which it gets a bounded number at a time.
+
+        Streamed rows remember the results for this feature map under ``name``, if there is one.
+        """
+        block_rows = input_block(x.shape[1])
+        step = chunk_rows(x.shape[1], x.device) if isinstance(x, Tensor) and block_rows == BLOCK else block_rows
+
+        def of_part(part: Rows) -> Tensor:
+            if isinstance(part, Tensor) or name is None:
+                return compute(part.to_dense().to(self.dtype))
+            return part.remembered(lambda: of_part(part.to_dense()), (self.features,), name, self.dtype)
+
+        results = [of_part(take(x, slice(start, start + step))) for start in range(0, max(len(x), 1), step)]
+        return results[0] if len(results) == 1 and isinstance(x, Tensor) else torch.cat(results)
+
+    def clean(self, x: Rows) -> Tensor:
         """Return the features of the inputs ``x`` without any augmentation. ``x`` may have leading axes.
 
         Sparse inputs are their own features.
         """
+        if isinstance(x, StreamedRows):
+            return self.of_each_row(x, self.features, "features")
         if x.is_sparse:
             return x.to(self.dtype)
-        parts = x.reshape(-1, x.shape[-1]).split(chunk_rows(x.shape[-1], x.device))
-        features = [self.features(part.to(self.dtype)) for part in parts]
-        return (features[0] if len(parts) == 1 else torch.cat(features)).reshape(*x.shape[:-1], -1)
+        return self.of_each_row(x.reshape(-1, x.shape[-1]), self.features).reshape(*x.shape[:-1], -1)
 
-    def perturbed(self, x: Tensor, augmentation: Augmentation | None, seed: int) -> Tensor:
+    def perturbed(self, x: Rows, augmentation: Augmentation | None, seed: int) -> Rows:
         """Return the inputs ``x``, each perturbed once by ``augmentation``, as when test samples are corrupted."""
         if augmentation is None:
             return x
-        return perturbed_copies(augmentation, x, seed, slice(0, 1), slice(0, len(x)), self.form)[0]
+
+        def perturb(rows: Tensor, samples: slice) -> Tensor:
+            return perturbed_copies(augmentation, rows, seed, slice(0, 1), samples, self.form)[0]
+
+        if isinstance(x, StreamedRows):
+            return x.mapped_in_blocks(perturb, input_block(x.shape[1]))
+        return perturb(x, slice(0, len(x)))
 
     def chunks(self, first: int, last: int, samples: slice = slice(None)) -> Iterator[Chunk]:
         """Yield the rows of copies ``first`` to ``last`` - 1, in chunks of a bounded size.
 
         ``samples`` restricts them to a slice of the samples, which must consist of whole blocks.
         """
-        rows = chunk_rows(self.x.shape[1], self.x.device)
+        rows = chunk_rows(self.width if self._perturbs_block_by_block else self.x.shape[1], self.x.device)
         if self.x.device.type == "cpu" and torch.get_num_threads() == 1:
             rows = min(rows, max(_ONE_THREAD_LEAST_ROWS, _ONE_THREAD_ENTRIES // self.width))
         copies_per_chunk = min(last - first, rows // min(len(self.x), BLOCK))
@@ -206,7 +247,7 @@ class Design:
 
     def materialised(self, copies: int) -> Tensor:
         """Return all rows at once, as (copies, samples, width)."""
-        rows = self.x.new_empty(copies, len(self.x), self.width, dtype=self.dtype)
+        rows = self.x.new_zeros(copies, len(self.x), self.width, dtype=self.dtype)
         for chunk in self.chunks(0, copies):
             rows[chunk.copies, chunk.samples] = chunk.features
         return rows
@@ -216,6 +257,7 @@ class Design:
 
         Only the stored entries are perturbed, so the augmentation must be one that leaves zeros as they are.
         """
+        assert isinstance(self.x, Tensor)
         check_keeps_zeros(self.augmentation)
         matrices = []
         for copy in copies:
@@ -245,7 +287,7 @@ class Design:
         span = len(self.x) if self.is_sparse else chunk_rows(max(self.x.shape[1], self.width), self.x.device)
         for start in range(0, len(self.x), span):
             samples = slice(start, start + span)
-            x = self.x if self.is_sparse else self.x[samples].double()
+            x = self.x if isinstance(self.x, Tensor) and self.is_sparse else self.x[samples].double()
             yield samples, independent_moments(x, self.sample_shape, self.features, self.augmentation)
 
     def copier(self, samples: slice) -> Copier:
@@ -253,19 +295,46 @@ class Design:
 
         The work that all copies share is done once, here. ``samples`` must consist of whole blocks.
         """
-        shared, augmentation = self.before_augmentation(self.x[samples]), self.applied_augmentation
+        if self._perturbs_block_by_block:
+            return functools.partial(self._copies_block_by_block, samples)
+        shared, augmentation = self.before_augmentation(take(self.x, samples)), self.applied_augmentation
         if augmentation is None:
             return lambda copies: shared.expand(copies.stop - copies.start, -1, -1)
         return lambda copies: self.after_augmentation(
             perturbed_copies(augmentation, shared, self.seed, copies, samples, self.form)
         )
 
-    def before_augmentation(self, x: Tensor) -> Tensor:
+    def _copies_block_by_block(self, samples: slice, copies: slice) -> Tensor:
+        """Return the same copies as ``copier`` would, while holding the inputs of only one block of the samples."""
+        step, (start, stop, _) = input_block(self.x.shape[1]), samples.indices(len(self.x))
+        blocks = [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
+        return torch.cat([self._copies_of_block(block, copies) for block in blocks], 1)
+
+    def _copies_of_block(self, block: slice, copies: slice) -> Tensor:
+        """Return the features of some copies of one block. Its inputs are read only if a copy is not remembered."""
+        x, augmentation = take(self.x, block), required("an augmentation", self.applied_augmentation)
+        inputs = functools.cache(lambda: x.to_dense().to(self.dtype))
+
+        def make(copy: int) -> Tensor:
+            check_wanted()
+            perturbed = perturbed_copies(augmentation, inputs(), self.seed, slice(copy, copy + 1), block, self.form)
+            return self.after_augmentation(perturbed)
+
+        def remembered(copy: int) -> Tensor:
+            if isinstance(x, Tensor):
+                return make(copy)
+            owners = self.features, self.augmentation
+            return x.remembered(lambda: make(copy), owners, self.dtype, self.seed, block.start, copy)
+
+        return torch.cat([remembered(copy) for copy in range(copies.start, copies.stop)])
+
+    def before_augmentation(self, x: Rows) -> Tensor:
         """Take the inputs ``x`` up to what the augmentation perturbs: the inputs, pre-activations or features."""
-        if self._stage == "features":
+        if self._stage == "features" or (self._stage == "preactivation" and isinstance(self.layer, Fixed)):
             return self.clean(x)
-        x = x.to(self.dtype)
-        return self.layer.preactivations(x) if self._stage == "preactivation" else x
+        if self._stage == "preactivation" and not x.is_sparse:
+            return self.of_each_row(x, self.layer.preactivations, "preactivations")
+        return (x.to_dense() if isinstance(x, StreamedRows) else x).to(self.dtype)
 
     def after_augmentation(self, values: Tensor) -> Tensor:
         """Take the perturbed ``values`` the rest of the way to features. It may overwrite them."""

@@ -8,14 +8,15 @@ import math
 from collections.abc import Callable, Iterator
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from torch_noiseinj._util.modules import in_mode, seeded
 from torch_noiseinj._util.streams import Stream, derive_seed, torch_stream
 from torch_noiseinj._util.user_code import inputs_given_as_bytes
 from torch_noiseinj.augment import Augmentation
 from torch_noiseinj.augment.base import acts_entrywise, same_batch
-from torch_noiseinj.fit.sizes import BLOCK
+from torch_noiseinj.augment.composed import OnInputs
+from torch_noiseinj.fit.sizes import BLOCK, input_block
 from torch_noiseinj.samples.batches import Form
 
 # These three, like BLOCK, decide which random numbers a seed gives, so stored runs depend on them.
@@ -26,16 +27,18 @@ _MOST_COLUMNS_IN_CELLS = 4 * _GPU_CELL[2]  # wider draws that need no tiles are 
 Draw = Callable[[tuple[int, ...], torch.device, torch.Generator], Tensor]  # as ``Augmentation.draw``
 
 
-def _seeded_blocks(seed: int, key: tuple[int, ...], copies: slice, samples: slice) -> Iterator[tuple[slice, int]]:
+def _seeded_blocks(
+    seed: int, key: tuple[int, ...], copies: slice, samples: slice, block_rows: int
+) -> Iterator[tuple[slice, int]]:
     """Yield, for each copy and each block of samples, the block's position within ``samples`` and its own seed.
 
     ``samples`` must start at the beginning of a block.
     """
     count = samples.stop - samples.start
     for copy in range(copies.start, copies.stop):
-        for start in range(0, count, BLOCK):
-            block = (samples.start + start) // BLOCK
-            yield slice(start, min(start + BLOCK, count)), derive_seed(seed, *key, copy, block)
+        for start in range(0, count, block_rows):
+            block = (samples.start + start) // block_rows
+            yield slice(start, min(start + block_rows, count)), derive_seed(seed, *key, copy, block)
 
 
 def _overlapped_cells(part: slice, cell_size: int) -> list[tuple[int, slice]]:
@@ -84,8 +87,15 @@ def draws(
         tiles = [draw((count, TILE), device, generator) for _ in range(math.ceil(columns / TILE))]
         return torch.cat(tiles, 1)[:, :columns]
 
-    blocks = [draw_block(rows, block_seed) for rows, block_seed in _seeded_blocks(seed, key, copies, samples)]
+    seeded_blocks = _seeded_blocks(seed, key, copies, samples, BLOCK if tiled else input_block(columns))
+    blocks = [draw_block(rows, block_seed) for rows, block_seed in seeded_blocks]
     return torch.cat(blocks).view(copies.stop - copies.start, samples.stop - samples.start, columns)
+
+
+def _is_built_in(augmentation: Augmentation) -> bool:
+    """Whether the augmentation, with all its parts, runs none of a user's code."""
+    parts = [part for part in augmentation.modules() if not isinstance(part, nn.ModuleList)]
+    return all(type(part).__module__.startswith("torch_noiseinj.") and not isinstance(part, OnInputs) for part in parts)
 
 
 def _call_module(augmentation: Augmentation, values: Tensor, seed: int, form: Form | None) -> Tensor:
@@ -99,9 +109,12 @@ def _call_module(augmentation: Augmentation, values: Tensor, seed: int, form: Fo
     are_bytes = form is not None and form.is_bytes
     with seeded(values.device, seed), in_mode(augmentation, training=True), inputs_given_as_bytes(are_bytes):
         result = augmentation.applied(batch)
-    if augmentation.stage == "whole":  # it returns features, which need not have the inputs' shape
-        return same_batch(augmentation.title, result, result).to(values)
-    result = same_batch(augmentation.title, batch, result)
+    returns_features = augmentation.stage == "whole"  # which need not have the inputs' shape
+    # The check makes the host wait for a GPU after every block. The package's own code needs none on continuous values.
+    if not (_is_built_in(augmentation) and (form is None or form.is_continuous)):
+        result = same_batch(augmentation.title, result if returns_features else batch, result)
+    if returns_features:
+        return result.to(values)
     return result if form is None else form.rows(result, values)
 
 
@@ -124,9 +137,10 @@ def perturbed_copies(
     if _can_draw_directly(augmentation, form):
         tiled = augmentation.stage != "input"
         return augmentation.perturb(values, draws(augmentation.draw, values, seed, key, copies, samples, tiled=tiled))
+    block_rows = input_block(values.shape[1]) if augmentation.stage in ("input", "whole") else BLOCK
     blocks = [
         _call_module(augmentation, values[rows], block_seed, form)
-        for rows, block_seed in _seeded_blocks(seed, key, copies, samples)
+        for rows, block_seed in _seeded_blocks(seed, key, copies, samples, block_rows)
     ]
     return torch.cat(blocks).view(copies.stop - copies.start, len(values), -1)
 

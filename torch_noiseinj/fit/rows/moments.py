@@ -20,6 +20,7 @@ from torch_noiseinj.features import FeatureMap, Identity, as_layer, check_is_lay
 from torch_noiseinj.fit.rows.mehler import NoiseCovariance
 from torch_noiseinj.losses import SQUARED, Loss
 from torch_noiseinj.samples.sparse import entries, with_values
+from torch_noiseinj.samples.streamed import Rows
 
 DEFAULT_TOLERANCE = 1e-6  # the relative error that is allowed in the covariance under input noise
 _SPAN_ENTRIES = 2**21  # the most inputs or features whose moments are computed at once
@@ -68,11 +69,11 @@ def has_limit(features: FeatureMap, augmentation: Augmentation) -> bool:
     return True
 
 
-def check_independent(loss: Loss, augmentation: Augmentation | None, linear: bool, outputs: int) -> None:
+def check_independent(loss: Loss, augmentation: Augmentation | None, linear: bool) -> None:
     """Raise ``ValueError`` unless L-BFGS can minimise ``loss`` on infinitely many copies.
 
-    It can if the entries of a copy are perturbed independently, and there are at most two classes. ``linear`` says
-    that the features are a linear function of the inputs.
+    It can if the entries of a copy are perturbed independently. ``linear`` says that the features are a linear
+    function of the inputs.
     """
     setting = f"copies=inf with loss={loss.name}"
     check_has_law(augmentation, setting)
@@ -81,13 +82,13 @@ def check_independent(loss: Loss, augmentation: Augmentation | None, linear: boo
             f"{setting} needs entries that are perturbed independently, which {augmentation.method} gives only in a "
             "linear model (features=identity). Use a finite number of copies"
         )
-    if augmentation is not None and loss.classifies and outputs > 1:
-        raise ValueError(f"{setting} is for two classes, but there are {outputs}. Use a finite number of copies")
 
 
-def is_approximate(loss: Loss, augmentation: Augmentation | None) -> bool:
-    """Whether a fit on infinitely many copies is only approximate, as it is for dropout under a non-squared loss."""
-    return loss is not SQUARED and augmentation is not None and drops(augmentation)
+def is_approximate(loss: Loss, augmentation: Augmentation | None, outputs: int) -> bool:
+    """Whether a fit on infinitely many copies is only approximate: under dropout or a softmax, unless it is squared."""
+    return (
+        loss is not SQUARED and augmentation is not None and (drops(augmentation) or (loss.classifies and outputs > 1))
+    )
 
 
 def dropout_moments(activation: Activation, law: Law, preactivations: Tensor) -> tuple[Tensor, Tensor]:
@@ -165,7 +166,7 @@ def _noise_covariance(
 
 
 def mean_features(
-    x: Tensor,
+    x: Rows,
     shape: tuple[int, ...],
     features: FeatureMap,
     augmentation: Augmentation,

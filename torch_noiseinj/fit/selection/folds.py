@@ -10,8 +10,9 @@ from torch import Tensor
 
 from torch_noiseinj._util.streams import Stream, derive_seed, numpy_stream
 from torch_noiseinj.fit.averaging.held_out import HeldOutFeatures
-from torch_noiseinj.fit.closed_form.path import has_closed_form, solve_sums
+from torch_noiseinj.fit.closed_form.path import has_closed_form, solve_path, solve_sums
 from torch_noiseinj.fit.closed_form.sums import Sums
+from torch_noiseinj.fit.closed_form.wide import is_wide
 from torch_noiseinj.fit.iterative.lbfgs import RidgePath, objective_of
 from torch_noiseinj.fit.memory import LBFGS_KEPT_BYTES_IN_FOLDS
 from torch_noiseinj.fit.rows.design import Design
@@ -21,6 +22,7 @@ from torch_noiseinj.fit.solution import FitRequest
 from torch_noiseinj.losses import SQUARED, Loss
 from torch_noiseinj.samples.partitions import Units, divide
 from torch_noiseinj.samples.sparse import take
+from torch_noiseinj.samples.streamed import Rows
 
 TOLERANCE = 1e-5  # of L-BFGS, which here only has to rank the candidates
 
@@ -76,6 +78,18 @@ def _closed_form_solver(
     return solve
 
 
+def _wide_solver(design: Design, targets: Targets, copies: float, members: list[Tensor], folds: Folds) -> _FoldSolver:
+    """Return a function that fits each fold on its own, in the dual form. The design must be one that ``is_wide``."""
+
+    def solve(fold: int, ridges: Sequence[float]) -> list[Tensor]:
+        seen = torch.cat([members[part] for part in folds.seen(fold)])
+        requests = [FitRequest(design.width, copies, ridge) for ridge in ridges]
+        solutions = solve_path(design.subset(seen, design.seed), targets.subset(seen), requests)
+        return [torch.cat([solution.weights, solution.intercept[None]]) for solution in solutions]
+
+    return solve
+
+
 def _lbfgs_solver(
     design: Design, targets: Targets, copies: float, members: list[Tensor], folds: Folds, loss: Loss
 ) -> _FoldSolver:
@@ -106,18 +120,20 @@ def by_folds(
     """
     design = design.in_float64()
     members = [torch.from_numpy(part).to(design.x.device) for part in folds.parts]
-    if has_closed_form(design, loss):
+    if has_closed_form(design, loss) and is_wide(design, copies):
+        solve = _wide_solver(design, targets, copies, members, folds)
+    elif has_closed_form(design, loss):
         solve = _closed_form_solver(design, targets, copies, members, folds, rough)
     else:
         solve = _lbfgs_solver(design, targets, copies, members, folds, loss)
 
-    def fresh_features(fold: int, x: Tensor | None, test_copies: float) -> HeldOutFeatures:
+    def fresh_features(fold: int, x: Rows | None, test_copies: float) -> HeldOutFeatures:
         inputs = take(design.x if x is None else x, members[fold])
         return HeldOutFeatures(design, inputs, test_copies, (Stream.FOLDS, fold), keeps=True)
 
     kept_features = functools.lru_cache(len(members))(fresh_features)  # further ridges ask for the same averages
 
-    def predict(ridges: Sequence[float], x: Tensor | None = None, test_copies: float = 0) -> Tensor:
+    def predict(ridges: Sequence[float], x: Rows | None = None, test_copies: float = 0) -> Tensor:
         features_of = kept_features if test_copies and design.random else fresh_features
         predictions = targets.y.new_zeros(len(targets.y), len(ridges), targets.y.shape[1])
         for fold in folds.scored:

@@ -11,6 +11,8 @@ from torch import Tensor
 
 from torch_noiseinj.metrics import Metric
 
+_ENTRIES_AT_ONCE = 2**21  # models × blocks × samples that are scored together
+
 
 class Jackknife:
     """Scores outputs against the targets ``y``: on all samples, and again without each of the ``blocks`` of samples.
@@ -33,15 +35,20 @@ class Jackknife:
         return totals[1:] / totals[0]
 
     def scores(self, metric: Metric, outputs: Tensor) -> Tensor:
-        """Return the score of ``outputs`` on all samples, followed by the score without each block.
+        """Score the ``outputs`` of several models, which are (models, samples, outputs). Each model gets a row.
 
-        Where the score is undefined without a block, as when that block holds all of a class, the score on all samples
-        takes its place.
+        A row has the score on all samples, followed by the score without each block. Where that is undefined, as when
+        a block holds all of a class, the score on all samples takes its place.
         """
-        if metric.takes_weight_matrix:
-            scores = torch.as_tensor(metric.function(outputs, self.y, self.weights), device=self.y.device)
+        if metric.is_batched:
+            parts = outputs.split(max(1, _ENTRIES_AT_ONCE // self.weights.numel()))
+            scores = torch.cat([torch.as_tensor(metric.function(part, self.y, self.weights)) for part in parts])
         else:
-            subsets = (torch.from_numpy(np.flatnonzero(kept)).to(self.y.device) for kept in self._kept)
-            values = [metric.function(outputs[rows], self.y[rows], self._sample_weights[rows]) for rows in subsets]
-            scores = self.y.new_tensor([float(value) for value in values])
-        return torch.where(scores.isfinite(), scores, scores[0])
+            subsets = [torch.from_numpy(np.flatnonzero(kept)).to(self.y.device) for kept in self._kept]
+            scores = self.y.new_tensor(
+                [
+                    [float(metric.function(model[rows], self.y[rows], self._sample_weights[rows])) for rows in subsets]
+                    for model in outputs
+                ]
+            )
+        return torch.where(scores.isfinite(), scores, scores[:, :1])

@@ -12,7 +12,7 @@ from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection.jackknife import Jackknife
 from torch_noiseinj.fit.selection.ridge_search import Scored
 from torch_noiseinj.losses import Loss
-from torch_noiseinj.metrics import Metric, weighted_mean
+from torch_noiseinj.metrics import Metric
 from torch_noiseinj.samples.partitions import Units, jackknife_blocks
 
 
@@ -47,9 +47,8 @@ class HeldOutJudge:
     def __call__(self, ridges: Sequence[float], outputs: Tensor) -> list[Scored]:
         """Score the candidates with these ``ridges`` by their ``outputs``: (candidates, samples, outputs)."""
         metric, jackknife = self.metric, self.jackknife
-        scores = torch.stack([jackknife.scores(metric, at_ridge) for at_ridge in self.loss.comparable(outputs)])
-        sample_losses = self.loss.value(outputs, jackknife.y)
-        losses = torch.stack([weighted_mean(at_ridge, jackknife.weights) for at_ridge in sample_losses])
+        scores = jackknife.scores(metric, self.loss.comparable(outputs))
+        losses = jackknife.weights @ self.loss.value(outputs, jackknife.y) / jackknife.weights.sum(1, keepdim=True)
         # One table for each ridge, so that all leave the device together. Its first row is for all samples, and the
         # others lack one block each. Its first column is the score, and the others are the losses of the outputs.
         tables = torch.cat([scores[..., None], losses], -1).cpu().numpy()

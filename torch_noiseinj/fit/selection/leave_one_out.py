@@ -28,11 +28,15 @@ from torch_noiseinj.augment import Augmentation
 from torch_noiseinj.augment.base import has_law
 from torch_noiseinj.fit.averaging.held_out import HeldOutFeatures
 from torch_noiseinj.fit.closed_form.diagonal_basis import DiagonalBases, DiagonalBasis
+from torch_noiseinj.fit.closed_form.factorisations import LAST_RESORT_BOUND
 from torch_noiseinj.fit.closed_form.sums import Sums
+from torch_noiseinj.fit.closed_form.wide import WideProblem
+from torch_noiseinj.fit.memory import check_width_fits, selection_bytes
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.sizes import BLOCK, MOST_EXACT_COPIES
 from torch_noiseinj.samples.partitions import Units
+from torch_noiseinj.samples.streamed import Rows
 
 FORMS = ("auto", "rank_one", "exact")
 MOST_REPEATS = 128  # the rank-one form solves a system of this size for each repeated sample and ridge
@@ -43,7 +47,7 @@ _CACHED_ENTRIES = 2**18  # of rows, which stay in the processor's cache while th
 
 
 class Predictor(Protocol):
-    def __call__(self, ridges: Sequence[float], x: Tensor | None = None, test_copies: float = 0) -> Tensor:
+    def __call__(self, ridges: Sequence[float], x: Rows | None = None, test_copies: float = 0) -> Tensor:
         """Return each sample's prediction by a fit that has not seen it, as (ridges, samples, outputs).
 
         With ``x``, the samples are predicted from those inputs, such as corrupted ones. With ``test_copies``, each
@@ -51,14 +55,14 @@ class Predictor(Protocol):
         """
 
 
-def _held_out_features(design: Design) -> Callable[[Tensor | None, float], HeldOutFeatures]:
+def _held_out_features(design: Design) -> Callable[[Rows | None, float], HeldOutFeatures]:
     """Return a function from a predictor's ``x`` and ``test_copies`` to the features that it predicts from.
 
     It remembers the last ones, since further ridges ask for them again.
     """
 
     @functools.lru_cache(1)
-    def features(x: Tensor | None, test_copies: float) -> HeldOutFeatures:
+    def features(x: Rows | None, test_copies: float) -> HeldOutFeatures:
         return HeldOutFeatures(design, design.x if x is None else x, test_copies, (Stream.TRAIN,), keeps=True)
 
     return features
@@ -95,12 +99,12 @@ def rank_one(
         return basis.rotated(mean_features)
 
     @functools.lru_cache(1)
-    def rotated_held_out(basis: DiagonalBasis, x: Tensor | None, test_copies: float) -> Tensor:
+    def rotated_held_out(basis: DiagonalBasis, x: Rows | None, test_copies: float) -> Tensor:
         if x is None and not design.random:
             return rotated_means(basis)
         return basis.rotated(held_out(x, test_copies).all())
 
-    def predict(ridges: Sequence[float], x: Tensor | None = None, test_copies: float = 0) -> Tensor:
+    def predict(ridges: Sequence[float], x: Rows | None = None, test_copies: float = 0) -> Tensor:
         sums.check_precise_enough(ridges)
         basis = bases.for_ridges(ridges)
         inverses, means, tested = (
@@ -127,6 +131,42 @@ def rank_one(
             on_tested = row_weights * (tested[rows] @ scaled + basis.intercept_term)
             corrections[rows, ridge] = on_tested @ _left_out_residuals(on_means, residuals[rows, ridge])
         return (outputs(tested) - corrections).transpose(0, 1) + y_centre
+
+    return predict
+
+
+def in_the_dual(design: Design, targets: Targets, copies: float, repeats: Units | None = None) -> Predictor:
+    """Return the same predictor as ``rank_one``, for a design that ``is_wide``, from a kernel over the samples.
+
+    A ridge that is too small for the kernel is left to ``rank_one``.
+    """
+    design = design.in_float64()
+    problem, held_out = WideProblem(design, targets), _held_out_features(design)
+    repeated_rows, constant = (
+        _repeated_rows(repeats, design.x.device),
+        float(targets.intercept) * problem.root_weights.T,
+    )
+
+    @functools.cache
+    def primal() -> Predictor:
+        check_width_fits(selection_bytes(design.size(copies), None), design.size(copies))
+        return rank_one(design, targets, copies, repeats=repeats)
+
+    def predict(ridges: Sequence[float], x: Rows | None = None, test_copies: float = 0) -> Tensor:
+        tested, predictions = held_out(x, test_copies).all() - problem.x_mean, []
+        for ridge in ridges:
+            if (kernel := problem.kernel(ridge, LAST_RESORT_BOUND)) is None:
+                return primal()(ridges, x, test_copies)
+            cross, residuals = tested @ kernel.scaled_rows.T, kernel.coefficients
+            influence = cross @ kernel.inverse + constant  # of each weighted target, on the output at each tested row
+            # The kernel's inverse is I minus the hat matrix.
+            corrections = (influence.diagonal() / kernel.inverse.diagonal())[:, None] * residuals
+            for rows in repeated_rows:
+                blocks = rows[:, :, None], rows[:, None, :]
+                left_out = torch.linalg.solve_ex(kernel.inverse[blocks], residuals[rows]).result
+                corrections[rows] = influence[blocks] @ left_out
+            predictions.append(cross @ residuals - corrections)
+        return torch.stack(predictions) + problem.y_mean
 
     return predict
 
@@ -161,7 +201,7 @@ def exact(design: Design, targets: Targets, copies: float) -> Predictor:
     samples_at_once = max(1, _CACHED_ENTRIES // (count * design.width)) if design.x.device.type == "cpu" else BLOCK
     held_out = _held_out_features(design)
 
-    def predict(ridges: Sequence[float], x: Tensor | None = None, test_copies: float = 0) -> Tensor:
+    def predict(ridges: Sequence[float], x: Rows | None = None, test_copies: float = 0) -> Tensor:
         basis = bases.for_ridges(ridges)
         inverses, features, predictions = basis.inverses(ridges), held_out(x, test_copies), []
         for start in range(0, len(design.x), BLOCK):

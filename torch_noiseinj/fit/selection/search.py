@@ -15,6 +15,7 @@ from torch_noiseinj.errors import NumericalError, NumericalWarning
 from torch_noiseinj.fit.averaging.held_out import HeldOutInputs
 from torch_noiseinj.fit.closed_form.path import has_closed_form
 from torch_noiseinj.fit.closed_form.sums import TooRoughError, can_be_rough
+from torch_noiseinj.fit.closed_form.wide import is_wide
 from torch_noiseinj.fit.memory import check_width_fits, selection_bytes
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.targets import Targets
@@ -27,6 +28,7 @@ from torch_noiseinj.fit.selection.ridge_search import Scored, best_of, beyond_th
 from torch_noiseinj.fit.sizes import FOLDS
 from torch_noiseinj.losses import SQUARED, Loss
 from torch_noiseinj.samples.partitions import LEAVE_ONE_OUT, Units
+from torch_noiseinj.samples.streamed import Rows
 
 
 class Selection(NamedTuple):
@@ -82,6 +84,8 @@ def _leave_one_out_scheme(targets: Targets, copies: float, ridges: Sequence[floa
     def predictor(design: Design, rough: bool) -> Predictor:
         if _leave_one_out_form(design, copies, ridges, validation) == "exact":
             return leave_one_out.exact(design, targets, copies)
+        if is_wide(design, copies):
+            return leave_one_out.in_the_dual(design, targets, copies, validation.units)
         return leave_one_out.rank_one(design, targets, copies, rough, validation.units)
 
     return _Scheme(LEAVE_ONE_OUT, predictor, np.arange(len(targets.y)))
@@ -91,7 +95,7 @@ def _predictor_with_fallback(scheme: _Scheme, design: Design, rough: bool) -> Pr
     """Return the scheme's predictor. If ``rough``, it uses float32 until a ridge is too small, and then float64."""
     current = scheme.predictor(design, rough)
 
-    def predict(ridges: Sequence[float], x: Tensor | None = None, test_copies: float = 0) -> Tensor:
+    def predict(ridges: Sequence[float], x: Rows | None = None, test_copies: float = 0) -> Tensor:
         nonlocal current
         try:
             return current(ridges, x, test_copies)
@@ -218,9 +222,10 @@ def select(
     closed form: for another loss, sparse inputs, groups or times, and where ``leave_one_out.usable_form`` finds none.
     """
     _check_enough_samples(len(design.x), validation)
-    if is_closed_form := has_closed_form(design, loss):
-        check_width_fits(selection_bytes(design.size(copies), validation.folds), design.size(copies))
     candidates = [replace(design, augmentation=check_augmentation(augmentation)) for augmentation in augmentations]
+    if is_closed_form := has_closed_form(design, loss):
+        size = design.size(copies)._replace(is_wide=all(is_wide(candidate, copies) for candidate in candidates))
+        check_width_fits(selection_bytes(size, validation.folds), size)
     cache = {} if plain_predictors is None else plain_predictors
 
     def predictor(scheme: _Scheme, candidate: Design) -> Predictor:

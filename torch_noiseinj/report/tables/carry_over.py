@@ -32,7 +32,7 @@ def _line(method: Counterparts, conclusion: Conclusion) -> CsvLine:
         "method": frozen.point.method,
         **_prefixed("frozen", _side_columns(frozen) | gain_columns(method.frozen_gain, frozen)),
         **_prefixed("trained", _side_columns(trained) | gain_columns(method.trained_gain, trained)),
-        **_prefixed("training", gain_columns(method.gain_of_training, trained)),
+        **_prefixed("over_frozen", gain_columns(method.gain_of_training, trained)),
         "carried_over": _CARRIED_OVER[conclusion],
         "metric": frozen.run.metric.name,
         "trials": len(frozen.trials.keys() & trained.trials.keys()),

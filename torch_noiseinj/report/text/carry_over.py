@@ -39,7 +39,7 @@ def conclusion_sentence(carry_over: CarryOver) -> str:
         case Conclusion.NO_INTERVALS:
             return "It takes at least two methods and two trials to tell whether the frozen verdict carries over."
         case Conclusion.NO_LEADS:
-            return "The frozen verdict carried over: no method clearly helps, with frozen or with trained features."
+            return "As far as these trials tell, the frozen verdict carried over: no method clearly helps either side."
         case Conclusion.CARRIED_OVER:
             return f"The frozen verdict carried over: {reasons}."
         case Conclusion.OVERTURNED:
@@ -49,6 +49,18 @@ def conclusion_sentence(carry_over: CarryOver) -> str:
                 f"These trials cannot tell whether the frozen verdict carried over: {reasons}, but the difference "
                 "between those gains is within the noise."
             )
+
+
+def _caveat(carry_overs: list[CarryOver]) -> str:
+    """Warn if the training may have been too poor to speak for trained features. The text is empty otherwise."""
+    if any(one.training_was_cut_short for one in carry_overs):
+        return "Training was still improving when it ended. Raise trainer.steps or trainer.lr before you rely on this."
+    if any(one.training_did_harm for one in carry_overs):
+        return (
+            "Where training made every method worse, either the samples are too few for it, or trainer.lr and "
+            "trainer.steps do not suit them. training.png shows which."
+        )
+    return ""
 
 
 def _cells(method: Counterparts) -> list[str]:
@@ -74,6 +86,7 @@ def carry_over_text(carry_overs: list[CarryOver]) -> str:
         return ""
     heading = "Frozen and trained features on the same samples, with paired 95% intervals (trained.csv has all):"
     if len(carry_overs) <= _MOST_TABLES:
-        return f"{heading}\n" + "\n\n".join(f"{_table(one)}\n{conclusion_sentence(one)}" for one in carry_overs)
+        tables = "\n\n".join(f"{_table(one)}\n{conclusion_sentence(one)}" for one in carry_overs)
+        return joined([heading, tables, _caveat(carry_overs)], "\n")
     lines = [f"{title_of(one.terms)}: {conclusion_sentence(one)}" for one in carry_overs[:MOST_LINES]]
-    return joined([heading, *lines, more_lines_note(len(carry_overs), "trained.csv")], "\n  ")
+    return joined([heading, *lines, more_lines_note(len(carry_overs), "trained.csv"), _caveat(carry_overs)], "\n  ")

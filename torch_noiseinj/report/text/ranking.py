@@ -4,6 +4,7 @@ from torch_noiseinj.analysis.gains import Gain
 from torch_noiseinj.analysis.ranking import Caveat, Outcome, Ranking
 from torch_noiseinj.analysis.rows import Row
 from torch_noiseinj.config.points import Point
+from torch_noiseinj.config.quantities import LAST_STEP
 from torch_noiseinj.report.labels import contender_name, joined, penalty_name, plain_name, ranking_title, row_note
 from torch_noiseinj.report.text.formatting import (
     MOST_LINES,
@@ -69,6 +70,7 @@ def _cells(row: Row, gain_over_plain: Gain) -> list[str]:
     return [
         f"{row.shown_level:.3g}{level_range}" if row.point.level_name else "",
         f"{row.ridge:.3g}",
+        f"{row.measured(LAST_STEP).mean:.0f}" if row.point.train_features and row.trials else "",
         number(row.predicted(quantity)),
         number(row.cross_validated),
         with_se(row.measured(quantity)),
@@ -84,6 +86,7 @@ def _header(point: Point) -> list[str]:
         "method",
         "strength",
         penalty_name(point),
+        "last step",
         "predicted",
         "estimated",
         "measured",

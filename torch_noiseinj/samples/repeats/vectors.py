@@ -29,7 +29,7 @@ def column_scales(numbers: np.ndarray) -> list[np.ndarray]:
     return [floored] if is_one_enough else [standardised, floored]
 
 
-def _random_projection(columns: int, rng: np.random.Generator) -> scipy.sparse.csr_array:
+def random_projection(columns: int, rng: np.random.Generator) -> scipy.sparse.csr_array:
     """Return a matrix that maps ``columns`` columns to at most ``_MOST_DIMENSIONS``, and nearly keeps distances.
 
     It adds each column, with a random sign, to one random dimension.
@@ -47,17 +47,17 @@ def as_vectors(inputs: Comparable, scales: np.ndarray) -> Tensor:
     """
     numbers, categories, sparse = inputs
     rng = np.random.default_rng(0)
-    projection = _random_projection(numbers.shape[1], rng)
+    projection = random_projection(numbers.shape[1], rng)
     chunk_rows = max(1, HELD_ENTRIES // max(1, numbers.shape[1]))
     chunks = (numbers[start : start + chunk_rows] for start in range(0, len(numbers), chunk_rows))
     parts = [np.vstack([(chunk - numbers[0]) / scales @ projection for chunk in chunks])]
-    parts += [_random_projection(codes.max() + 1, rng)[codes].toarray() for codes in categories.T]
+    parts += [random_projection(codes.max() + 1, rng)[codes].toarray() for codes in categories.T]
     if sparse.nnz:
         lengths = np.sqrt((sparse * sparse).sum(1)).clip(min=_SHORTEST_LENGTH)[:, None]
-        unit_vectors = (sparse @ _random_projection(sparse.shape[1], rng)).toarray() / lengths
+        unit_vectors = (sparse @ random_projection(sparse.shape[1], rng)).toarray() / lengths
         other_columns = max(1, numbers.shape[1] + categories.shape[1])
         parts.append(unit_vectors * other_columns**0.5)  # so that the words weigh as much as all other columns together
     vectors = np.hstack(parts)
     if vectors.shape[1] > 2 * _MOST_DIMENSIONS:
-        vectors = vectors @ _random_projection(vectors.shape[1], rng)
+        vectors = vectors @ random_projection(vectors.shape[1], rng)
     return torch.from_numpy(vectors - vectors.mean(0))

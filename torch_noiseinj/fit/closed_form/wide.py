@@ -1,0 +1,79 @@
+"""Ridge regression in the dual form, for far fewer samples than features, where a sample is a single row.
+
+That is so without augmentation. It is also so for infinitely many copies whose features are perturbed independently:
+the fit is then least squares on the mean features, with a penalty D + λ whose diagonal D holds their variances.
+
+With the weighted and centred mean features A, and P = (D + λ)⁻¹, the weights are PAᵀ(K + I)⁻¹y for the kernel
+K = APAᵀ. Each ridge costs samples²·features, and no matrix over the features is ever formed.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_noiseinj.augment.base import has_law
+from torch_noiseinj.features import Identity
+from torch_noiseinj.fit.closed_form.sums import EPSILON
+from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.sizes import is_far_wider
+from torch_noiseinj.fit.solution import Solution
+
+
+def is_wide(design: Design, copies: float) -> bool:
+    """Whether this module applies to the fit, and is clearly faster than the primal form."""
+    if design.is_sparse or type(design) is not Design or not is_far_wider(design.width, len(design.x)):
+        return False
+    if (augmentation := design.augmentation) is None:
+        return True
+    are_independent = augmentation.stage != "input" or type(design.features) is Identity
+    return copies == math.inf and has_law(augmentation) and are_independent
+
+
+class Kernel(NamedTuple):
+    """The dual problem at one ridge."""
+
+    scaled_rows: Tensor  # AP
+    inverse: Tensor  # of K + I. With an intercept, the direction of a constant is removed from it
+    coefficients: Tensor  # that inverse times the weighted targets, which equals the weighted residuals
+
+
+class WideProblem:
+    """The mean features and their variances, from which the fit at any ridge follows."""
+
+    def __init__(self, design: Design, targets: Targets) -> None:
+        design, sample_weights = design.in_float64(), targets.row_weights(1)
+        self.variances = targets.y.new_zeros(design.width)
+        if design.random:
+            parts = []
+            for samples, (means, variances, _) in design.independent_limit():
+                parts.append(means)
+                self.variances += sample_weights[samples] @ variances.expand(len(means), -1)
+        else:
+            parts = [design.clean(design.x)]
+        means, self.has_intercept = torch.cat(parts), targets.intercept
+        self.x_mean, self.y_mean = targets.centre(means), targets.centre(targets.y)
+        self.root_weights = sample_weights.sqrt()[:, None]
+        self.rows, self.y = (means - self.x_mean) * self.root_weights, (targets.y - self.y_mean) * self.root_weights
+
+    def kernel(self, ridge: float, bound: float) -> Kernel | None:
+        """Solve the dual problem, or return ``None`` if its relative rounding error could exceed the ``bound``."""
+        scaled_rows = self.rows / (self.variances + ridge)
+        matrix = scaled_rows @ self.rows.T
+        if not EPSILON * float(torch.linalg.matrix_norm(matrix)) <= bound:
+            return None
+        # The centred rows leave the direction of a constant with the eigenvalue 1, which would dwarf the rest of the
+        # inverse. So it gets a typical eigenvalue first, and is then subtracted without a loss of digits.
+        constant = float(self.has_intercept) * self.root_weights @ self.root_weights.T
+        typical = matrix.diagonal().mean()
+        matrix.diagonal().add_(1)
+        factor = torch.linalg.cholesky_ex(matrix + typical * constant).L
+        inverse = torch.cholesky_inverse(factor) - constant / (1 + typical)
+        return Kernel(scaled_rows, inverse, inverse @ self.y)
+
+    def solution(self, kernel: Kernel) -> Solution:
+        weights = kernel.scaled_rows.T @ kernel.coefficients
+        train_error = (kernel.coefficients.square().sum() + self.variances @ weights.square().sum(1)) / 2
+        return Solution(weights, self.y_mean - self.x_mean @ weights, float(train_error), "dual")
