@@ -16,27 +16,68 @@ class Minimum(NamedTuple):
     grid_values: Array  # the function's values on the whole grid, along a last axis
 
 
-def minimise(function: Callable[[Array], Array], grid: Array, halvings: int, starts: int = 1) -> Minimum:
+class _Brackets(NamedTuple):
+    """Three positions around each minimum, in ascending order along the first axis, with the function's values.
+
+    The middle one has the lowest value. At an end of the range, it coincides with its outer neighbour.
+    """
+
+    positions: Array
+    values: Array
+
+    def narrowed(self, tried: Array, found: Array) -> "_Brackets":
+        """Return the brackets once the function has been ``found`` at one more position inside each."""
+        is_left, is_lower = tried < self.positions[1], found < self.values[1]
+        is_outside = (tried < self.positions[0]) | (tried > self.positions[2])
+
+        def with_new(old: Array, new: Array) -> Array:
+            left, middle, right = old
+            if_lower = np.where(is_left, [left, new, middle], [middle, new, right])
+            if_higher = np.where(is_left, [new, middle, right], [left, middle, new])
+            return np.where(is_outside | (tried == self.positions[1]), old, np.where(is_lower, if_lower, if_higher))
+
+        return _Brackets(with_new(self.positions, tried), with_new(self.values, found))
+
+    @np.errstate(invalid="ignore", divide="ignore")
+    def vertices(self) -> Array:
+        """Return the lowest point of the parabola through each bracket, or else the middle of its wider side."""
+        (left, _, right), (left_rise, _, right_rise) = self.positions - self.positions[1], self.values - self.values[1]
+        offsets = (left**2 * right_rise - right**2 * left_rise) / (left * right_rise - right * left_rise) / 2
+        is_inside = (left < offsets) & (offsets < right)
+        return self.positions[1] + np.where(is_inside, offsets, np.where(-left > right, left, right) / 2)
+
+
+def minimise(
+    function: Callable[[Array], Array], grid: Array, halvings: int, starts: int = 1, parabolas: int = 0
+) -> Minimum:
     """Minimise a function of one variable between the ends of an evenly spaced ``grid``, for many problems at once.
 
     ``function`` takes positions along a last axis, and returns their values along that axis. Its other axes are the
     problems. The lowest ``starts`` local minima on the grid are refined ``halvings`` times: each time the step is
-    halved, and the position moves one step to the left or to the right if that lowers the value.
+    halved, and the position moves one step to the left or to the right if that lowers the value. Then the lowest
+    points of so many ``parabolas`` are tried, each of which gains more digits than a halving, at half its cost.
     """
     grid_values = function(grid)
     padded = np.pad(grid_values, [(0, 0)] * (grid_values.ndim - 1) + [(1, 1)], constant_values=np.inf)
     is_local_minimum = (grid_values <= padded[..., :-2]) & (grid_values <= padded[..., 2:])
     lowest = np.argsort(np.where(is_local_minimum, grid_values, np.inf), axis=-1, kind="stable")[..., :starts]
-    positions, values = grid[lowest], np.take_along_axis(grid_values, lowest, -1)
+    around = np.clip([lowest - 1, lowest, lowest + 1], 0, len(grid) - 1)
+    brackets = _Brackets(grid[around], np.take_along_axis(grid_values[None], around, -1))
 
     step = grid[1] - grid[0]
     for _ in range(halvings):
         step /= 2
-        neighbours = np.clip(np.concatenate([positions - step, positions + step], -1), grid[0], grid[-1])
-        neighbour_values = function(neighbours)
-        for side, side_values in zip(np.split(neighbours, 2, -1), np.split(neighbour_values, 2, -1), strict=True):
-            positions = np.where(side_values < values, side, positions)
-            values = np.minimum(side_values, values)
+        middles = brackets.positions[1]
+        neighbours = np.clip(np.concatenate([middles - step, middles + step], -1), grid[0], grid[-1])
+        for side in zip(np.split(neighbours, 2, -1), np.split(function(neighbours), 2, -1), strict=True):
+            brackets = brackets.narrowed(*side)
+    if parabolas:  # by now the best start is known
+        best_start = brackets.values[1].argmin(-1)[None, ..., None]
+        brackets = _Brackets(*(np.take_along_axis(array, best_start, -1) for array in brackets))
+    for _ in range(parabolas):
+        vertices = brackets.vertices()
+        brackets = brackets.narrowed(vertices, function(vertices))
 
+    (_, positions, _), (_, values, _) = brackets
     best_start = values.argmin(-1)[..., None]
     return Minimum(np.take_along_axis(positions, best_start, -1)[..., 0], values.min(-1), grid_values)

@@ -3,7 +3,7 @@
 import copy
 import functools
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -13,7 +13,8 @@ from torch import nn
 
 from torch_noiseinj._util.checks import Array, check_range
 from torch_noiseinj._util.overrides import class_of
-from torch_noiseinj.activations import Activation, Function
+from torch_noiseinj._util.threads import in_parallel
+from torch_noiseinj.activations import ACTIVATIONS, Activation, Function
 from torch_noiseinj.augment import Augmentation, Chain, check_augmentation
 from torch_noiseinj.augment.coverage import check_has_theory, parts_of
 from torch_noiseinj.teacher import Teacher
@@ -37,6 +38,7 @@ _ONLY_IN_THE_LIMIT = (
 _DOUBTFUL = f"the prediction is doubtful, since {FEW_LOUD_INPUTS}"
 
 _POINTS_PER_BATCH = 32  # that are searched together; more would not fit in the processor's cache
+_QUICK_POINTS_PER_BATCH = 160  # with fewer, the threads would mostly wait for Python's lock
 
 _STD_RANGE = (1e-3, 100)  # that is searched, if the strength has no upper bound
 _ODDS_RANGE = (1e-6, 999)  # the same for rate/(1 - rate), which gives rates from 0.000001 to 0.999
@@ -56,6 +58,7 @@ class _Search(NamedTuple):
     halvings: int  # how often a grid's step is halved around a minimum
     starts: int  # how many local minima in the strength are refined
     tie: float  # test errors this close count as equal
+    parabolas: int = 0  # how many follow the halvings
 
 
 # Each logistic prediction solves its own fixed point, which is slow, so that search is coarser.
@@ -63,6 +66,9 @@ _SEARCHES = {
     "squared": _Search(np.log(np.geomspace(1e-11, 1e8, 20)), slice(None), halvings=11, starts=2, tie=1e-7),
     "logistic": _Search(np.log(np.geomspace(1e-4, 1e3, 8)), slice(9, 22, 2), halvings=4, starts=1, tie=5e-5),
 }
+# For the many points of a map. Its errors differ from those of the search above by less than a tie.
+_QUICK_SEARCH = _Search(np.log(np.geomspace(1e-11, 1e8, 11)), slice(None), halvings=2, starts=2, tie=3e-6, parabolas=4)
+_QUICK_FROM = 200  # points
 
 
 @dataclass(frozen=True)
@@ -133,7 +139,8 @@ def _moments_at(activation: Activation, is_linear: bool, make: Maker, levels: An
 def _moments_spline(activation: Activation, is_linear: bool, make: Maker) -> BSpline:
     """Return a spline that interpolates the moments, as a function of the position on ``_strength_grid``.
 
-    It saves an integration for each strength that the search tries. The errors of the winner use the exact moments.
+    It saves an integration for each strength that the search tries. Except in the quick search, the errors of the
+    winner use the exact moments.
     """
     bound = _level_bound(make)
     grid = _strength_grid(bound)
@@ -142,47 +149,56 @@ def _moments_spline(activation: Activation, is_linear: bool, make: Maker) -> BSp
     return make_interp_spline(positions, np.transpose(exact_moments), k=5)
 
 
+def _interpolated_moments(setting: Setting, make: Maker, position: Array) -> ScaledMoments:
+    """Return the moments of a copy at positions on ``_strength_grid``, from their spline."""
+    spline = _moments_spline(setting.activation, setting.is_linear, make)
+    mu0, mu1_shared, mu1_copy, *variances, scaled_share = np.moveaxis(spline(position), -1, 0)
+    mu2_sq, mu3_sq = np.maximum(variances, 0)
+    return ScaledMoments(mu0, mu1_shared, mu1_copy, mu2_sq, mu3_sq, scaled_share.clip(0, 1))
+
+
 def _with_candidate_axis(setting: Setting) -> Setting:
     """Prepare a setting for a search: give its arrays a last axis for the candidates, and allow rough integration."""
     arrays = {name: getattr(setting, name)[..., None] for name in ARRAY_FIELDS}
     return replace(setting, rough=True, **arrays)
 
 
-def _search_log_ridge(setting: Setting, mu: ScaledMoments) -> Minimum:
+def _search_log_ridge(setting: Setting, mu: ScaledMoments, search: _Search) -> Minimum:
     """Minimise the predicted test error over the logarithm of the ridge, for copies with the moments ``mu``."""
-    search = _SEARCHES[setting.loss]
     setting = _with_candidate_axis(setting)
     mu = ScaledMoments(*(np.asarray(moment)[..., None] for moment in mu))
-    return minimise(lambda log_ridge: setting.test_error(mu, np.exp(log_ridge)), search.log_ridges, search.halvings)
+
+    def error_at(log_ridge: Array) -> Array:
+        return setting.test_error(mu, np.exp(log_ridge))
+
+    return minimise(error_at, search.log_ridges, search.halvings, parabolas=search.parabolas)
 
 
 def best_plain_error(setting: Setting) -> float:
     """Return the predicted test error without augmentation, at the best ridge. ``setting`` must be a single point."""
-    return float(_search_log_ridge(setting, setting.moments(None)).value)
+    return float(_search_log_ridge(setting, setting.moments(None), _SEARCHES[setting.loss]).value)
 
 
-def _best_strength(setting: Setting, make: Maker, ridge: Array | None) -> tuple[Array, Array, Notes]:
+def _best_strength(setting: Setting, make: Maker, ridge: Array | None, search: _Search) -> tuple[Array, Array, Notes]:
     """Find, for each point, the strength for ``make`` with the lowest predicted test error.
 
     If ``ridge`` is ``None``, each strength is judged at its best ridge. If 0 or strengths on the grid tie with the
     optimum, the weakest of them wins. Return the strengths, a mask of the points where no clearly different strength
     ties, and notes on strengths at an end of the range.
     """
-    search = _SEARCHES[setting.loss]
     bound = _level_bound(make)
     grid = _strength_grid(bound)[search.strengths]
-    spline = _moments_spline(setting.activation, setting.is_linear, make)
     setting = _with_candidate_axis(setting)
 
     def error_with(mu: ScaledMoments) -> Array:
-        return _search_log_ridge(setting, mu).value if ridge is None else setting.test_error(mu, ridge[..., None])
+        return (
+            _search_log_ridge(setting, mu, search).value if ridge is None else setting.test_error(mu, ridge[..., None])
+        )
 
     def error_at(position: Array) -> Array:
-        mu0, mu1_shared, mu1_copy, *variances, scaled_share = np.moveaxis(spline(position), -1, 0)
-        mu2_sq, mu3_sq = np.maximum(variances, 0)
-        return error_with(ScaledMoments(mu0, mu1_shared, mu1_copy, mu2_sq, mu3_sq, scaled_share.clip(0, 1)))
+        return error_with(_interpolated_moments(setting, make, position))
 
-    best = minimise(error_at, grid, search.halvings, search.starts)
+    best = minimise(error_at, grid, search.halvings, search.starts, search.parabolas)
     candidates = np.append(0, _strength_at(bound, grid))
     weakest = make(0.0)
     candidate_errors = np.concatenate([error_with(setting.moments(weakest)), best.grid_values], -1)
@@ -205,7 +221,7 @@ def _best_ridge(setting: Setting, mu: ScaledMoments) -> tuple[Array, Array, Note
     wins. Return the ridges, a mask of the points where the ridge makes any difference, and notes on those two cases.
     """
     search = _SEARCHES[setting.loss]
-    best = _search_log_ridge(setting, mu)
+    best = _search_log_ridge(setting, mu, search)
     smallest_ridge = 0.0 if setting.loss == "squared" else float(np.exp(search.log_ridges[0]).round(12))
     is_tied = best.grid_values <= best.value[:, None] + search.tie
     is_at_bottom = replace(setting, rough=True).test_error(mu, smallest_ridge) <= best.value + search.tie
@@ -239,12 +255,19 @@ def _held(setting: Setting, method: Maker | Augmentation | None, level: Any) -> 
     return _Held(parts_of(method)[0].level, setting.moments(method))
 
 
-def _moments_of(setting: Setting, method: Maker | _Held, level: Array) -> ScaledMoments:
+def _moments_of(setting: Setting, method: Maker | _Held, level: Array, search: _Search) -> ScaledMoments:
     """Return the moments of a copy under ``method``, whose strength, tuned or held, is ``level``."""
-    return method.mu if isinstance(method, _Held) else _moments_at(setting.activation, setting.is_linear, method, level)
+    if isinstance(method, _Held):
+        return method.mu
+    if search is not _QUICK_SEARCH:
+        return _moments_at(setting.activation, setting.is_linear, method, level)
+    position = -np.log(1 / np.where(level > 0, level, 0.5) - 1 / _level_bound(method))  # the inverse of _strength_at
+    at_zero = _moments_at(setting.activation, setting.is_linear, method, 0.0)
+    pairs = zip(_interpolated_moments(setting, method, position), at_zero, strict=True)
+    return ScaledMoments(*(np.where(level > 0, *pair) for pair in pairs))
 
 
-def _tune_points(setting: Setting, method: Maker | _Held, ridge: Array | None) -> Tuned:
+def _tune_points(setting: Setting, method: Maker | _Held, ridge: Array | None, search: _Search) -> Tuned:
     """Tune the strength unless it is held, and the ``ridge`` if it is ``None``, for each point of the ``setting``.
 
     All arrays are flat, with one entry for each point.
@@ -253,8 +276,8 @@ def _tune_points(setting: Setting, method: Maker | _Held, ridge: Array | None) -
     if isinstance(method, _Held):
         level, is_unique = method.level, np.ones(len(setting.copies), dtype=bool)
     else:
-        level, is_unique, notes = _best_strength(setting, method, ridge)
-    mu = _moments_of(setting, method, level)
+        level, is_unique, notes = _best_strength(setting, method, ridge, search)
+    mu = _moments_of(setting, method, level, search)
     if ridge is None:
         ridge, ridge_matters, ridge_notes = _best_ridge(setting, mu)
         is_unique &= ridge_matters
@@ -277,7 +300,7 @@ def _tune_points(setting: Setting, method: Maker | _Held, ridge: Array | None) -
     )
 
 
-def _tune_for_ordinary_sizes(setting: Setting, method: Maker | _Held, ridge: Array | None) -> Tuned:
+def _tune_for_ordinary_sizes(setting: Setting, method: Maker | _Held, ridge: Array | None, search: _Search) -> Tuned:
     """Tune for infinitely many samples, but where that optimum is clearly worse at 600 samples, take the one for 600.
 
     With infinitely many samples, the output's offset is fitted exactly however heavy the regularisation is. So the
@@ -285,15 +308,15 @@ def _tune_for_ordinary_sizes(setting: Setting, method: Maker | _Held, ridge: Arr
     errors that are returned are those for infinitely many samples.
     """
     ordinary_setting = replace(setting, samples=np.full_like(setting.samples, ORDINARY_SAMPLES))
-    for_limit = _tune_points(setting, method, ridge)
-    mu_for_limit = _moments_of(setting, method, for_limit.level)
+    for_limit = _tune_points(setting, method, ridge, search)
+    mu_for_limit = _moments_of(setting, method, for_limit.level, search)
     error_at_ordinary_size = ordinary_setting.test_error(mu_for_limit, for_limit.ridge)
     if (error_at_ordinary_size <= (1 + _TOLERATED_EXCESS) * for_limit.test_error).all():
         return for_limit
 
-    for_ordinary = _tune_points(ordinary_setting, method, ridge)
+    for_ordinary = _tune_points(ordinary_setting, method, ridge, search)
     limit_fails = error_at_ordinary_size > (1 + _TOLERATED_EXCESS) * for_ordinary.test_error
-    mu_for_ordinary = _moments_of(setting, method, for_ordinary.level)
+    mu_for_ordinary = _moments_of(setting, method, for_ordinary.level, search)
     train_error, test_error, *_ = setting.errors(mu_for_ordinary, for_ordinary.ridge)
     notes = ["; ".join(filter(None, [_ONLY_IN_THE_LIMIT, note])) for note in for_ordinary.note]
     fallback = replace(for_ordinary, train_error=train_error, test_error=test_error, note=np.array(notes))
@@ -318,13 +341,20 @@ def _tune_in_batches(setting: Setting, method: Maker | _Held, ridge: Any, *, siz
         return Tuned(*(np.empty(shape, field_type) for field_type in field_types))
 
     tune_batch = _tune_points if size_is_known else _tune_for_ordinary_sizes
-    batches = []
-    for start in range(0, points.shape[1], _POINTS_PER_BATCH):
-        setting_arrays, (ridges, *held) = np.split(points[:, start : start + _POINTS_PER_BATCH], [len(ARRAY_FIELDS)])
+    is_quick = setting.loss == "squared" and points.shape[1] >= _QUICK_FROM
+    search, count = (
+        (_QUICK_SEARCH, _QUICK_POINTS_PER_BATCH) if is_quick else (_SEARCHES[setting.loss], _POINTS_PER_BATCH)
+    )
+
+    def tune_from(start: int) -> Iterable[Any]:
+        setting_arrays, (ridges, *held) = np.split(points[:, start : start + count], [len(ARRAY_FIELDS)])
         batch = replace(setting, **dict(zip(ARRAY_FIELDS, setting_arrays, strict=True)))
         batch_method = _Held(held[0], ScaledMoments(*held[1:])) if held else method
-        tuned = tune_batch(batch, batch_method, None if ridge is None else ridges)
-        batches.append(vars(tuned).values())
+        return vars(tune_batch(batch, batch_method, None if ridge is None else ridges, search)).values()
+
+    starts = range(0, points.shape[1], count)
+    in_threads = is_quick and setting.activation in ACTIVATIONS.values()  # a user's function may not be safe in them
+    batches = in_parallel(tune_from, starts) if in_threads else list(map(tune_from, starts))
     return Tuned(*(scalar_or_array(np.concatenate(field).reshape(shape)) for field in zip(*batches, strict=True)))
 
 
@@ -369,7 +399,8 @@ def tune(
     ``copies`` is 20 by default as in a run, and not 1 as in ``predict``.
 
     The search covers ridges from 0 to 1e8, ``std`` up to 100 and rates up to 0.999. For the logistic loss it is
-    coarser, and covers ridges from 1e-4 to 1e3, ``std`` up to 24 and rates up to 0.987.
+    coarser, and covers ridges from 1e-4 to 1e3, ``std`` up to 24 and rates up to 0.987. For 200 points or more under
+    the squared loss it is quicker, and treats errors within 3e-6 as equal, instead of 1e-7.
 
     Give ``samples``, the size of your training set, if you know it. Without it, the errors are those for infinitely
     many samples, and the setting is one that is also good at 600 samples. ``samples=math.inf`` gives the optimum for

@@ -15,7 +15,8 @@ from torch_noiseinj.fit.memory import FULL_HESSIAN_SIZE
 # to the Hessian, but cost as much as the others.
 _NEGLIGIBLE = 0.01
 _LEAST_CURVATURE = 1e-9  # is added to a loss's curvature, so that there is a step even where the loss is flat
-_ROUNDING = 1e-11  # the diagonal grows by this fraction, which is more than centring or factorising takes away
+# The diagonal grows by this fraction, which is more than centring or factorising takes away; by whether rows are rough.
+_ROUNDING = {False: 1e-11, True: 1e-5}
 
 InverseHessian = Callable[[Tensor], Tensor]  # multiplies a gradient by the inverse of a Hessian
 
@@ -73,15 +74,15 @@ class SharedHessian(NamedTuple):
             if is_full:
                 curvatures = torch.where(curvatures > _NEGLIGIBLE * curvatures.mean(), curvatures, 0)
                 matters = curvatures[:, 0] > 0
-                add_gram(gram, block.rows.values[matters].mul_(curvatures[matters].sqrt()))
+                add_gram(gram, block.rows.values[matters].mul_(curvatures[matters].sqrt().to(block.rows.values)))
             else:
-                gram += (block.rows.values.square().t() @ curvatures)[:, 0]
+                gram += (block.rows.values.square().t() @ curvatures.to(block.rows.values.dtype))[:, 0]
             row_sum += block.rows.transposed_times(curvatures)[:, 0]
             total_curvature += curvatures.sum()
             if block.variances is not None:
                 variances = block.summed_variances(curvatures)[:, 0]
                 diagonal += variances if block.mixing is None else variances @ block.mixing.values.square()
-        diagonal *= 1 + _ROUNDING
+        diagonal *= 1 + _ROUNDING[objective.blocks.is_rough]
         if not objective.intercept:
             return cls(gram, torch.zeros_like(row_sum), None)
         centre = row_sum / total_curvature
@@ -97,7 +98,8 @@ class SharedHessian(NamedTuple):
 
     def inverse(self, ridge: float) -> InverseHessian:
         """Return a function that multiplies a gradient by the inverse of this Hessian plus the ``ridge``."""
-        ridge = ridge or _ROUNDING * float(self.diagonal.mean()) or 1.0  # without any, the matrix may be singular
+        if not ridge:  # without any, the matrix may be singular
+            ridge = _ROUNDING[False] * float(self.diagonal.mean()) or 1.0
         solve = _cholesky_solver(self.gram, ridge) if self.gram.ndim == 2 else None
 
         def apply(gradient: Tensor) -> Tensor:
@@ -130,7 +132,7 @@ class SoftmaxHessian(NamedTuple):
         for block in objective.blocks:
             rows = torch.nn.functional.pad(block.rows.values, (0, 1), value=float(objective.intercept))
             rows *= objective.row_weights[block.samples].mean(1, keepdim=True).sqrt()
-            probabilities = objective.outputs(block, weights).mean(1).softmax(-1)
+            probabilities = objective.outputs(block, weights).mean(1).softmax(-1).to(rows)
             add_gram(between_classes, (probabilities[:, :, None] * rows[:, None]).flatten(1))
             for gram, p in zip(within_class, probabilities.T, strict=True):
                 add_gram(gram, rows * (p * (1 - p) + _LEAST_CURVATURE**2).sqrt()[:, None])
@@ -139,7 +141,7 @@ class SoftmaxHessian(NamedTuple):
         by_class.diagonal(0, 0, 2).copy_(within_class.permute(1, 2, 0))
         # Moving all classes alike changes no loss, and no gradient points that way. Any curvature will do there.
         by_class.diagonal(0, 1, 3).add_(within_class.diagonal(0, 1, 2).amin(0) / classes)
-        lower.diagonal().mul_(1 + _ROUNDING)
+        lower.diagonal().mul_(1 + _ROUNDING[objective.blocks.is_rough])
         return cls(lower, classes)
 
     @property

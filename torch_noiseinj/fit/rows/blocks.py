@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.samples.sparse import compressed, take
 
 _SPARSE_ENTRIES = 2**21  # the most stored entries in a block of several sparse copies
+_MOST_ROUGH_OFFSET = 100  # standard deviations; a larger mean would leave float32 too few digits
 _CENTRE_SAMPLES = 256  # whose mean features serve as the centre, which need only be roughly right
 
 
@@ -28,15 +30,15 @@ class Matrix:
 
     def times(self, weights: Tensor) -> Tensor:
         """Return matrix @ weights: from (columns, ...) to (rows, ...)."""
-        flat = weights.flatten(1)
+        flat = weights.flatten(1).to(self.values.dtype)
         result = (flat.T @ self.values.T).T if self._compressed is None else self._compressed[0] @ flat
-        return result.contiguous().view(-1, *weights.shape[1:])
+        return result.to(weights.dtype).contiguous().view(-1, *weights.shape[1:])
 
     def transposed_times(self, by_row: Tensor) -> Tensor:
         """Return matrixᵀ @ by_row: from (rows, ...) to (columns, ...)."""
-        flat = by_row.flatten(1)
+        flat = by_row.flatten(1).to(self.values.dtype)
         result = (flat.T @ self.values).T if self._compressed is None else self._compressed[1] @ flat
-        return result.reshape(-1, *by_row.shape[1:])
+        return result.to(by_row.dtype).reshape(-1, *by_row.shape[1:])
 
 
 class Block(NamedTuple):
@@ -67,17 +69,25 @@ class Block(NamedTuple):
 
 
 class Blocks:
-    """All rows of a fit in float64, as an iterable of blocks that can be passed over any number of times.
+    """All rows of a fit, as an iterable of blocks that can be passed over any number of times.
 
     They are kept if they take at most ``kept_bytes``. If ``centres`` is true, the approximate mean ``centre`` is
-    subtracted from dense rows, so that a large mean costs no precision.
+    subtracted from dense rows, so that a large mean costs no precision. The rows are in float64, unless ``rough``
+    allows float32, in which a pass over them takes half the time.
     """
 
-    def __init__(self, design: Design, copies: float, centres: bool, kept_bytes: int = LBFGS_KEPT_BYTES) -> None:
-        self.design = design = design.in_float64()
+    def __init__(
+        self, design: Design, copies: float, centres: bool, kept_bytes: int = LBFGS_KEPT_BYTES, rough: bool = False
+    ) -> None:
+        design = design.in_float64()
         self.centre = torch.zeros(design.width, dtype=design.dtype, device=design.x.device)
         if centres and not design.is_sparse:
-            self.centre = design.clean(take(design.x, slice(_CENTRE_SAMPLES))).mean(0)
+            features = design.clean(take(design.x, slice(_CENTRE_SAMPLES)))
+            self.centre = features.mean(0)
+            rough = rough and bool((self.centre.abs() <= _MOST_ROUGH_OFFSET * features.std(0).max()).all())
+        if rough:
+            design, self.centre = replace(design, dtype=torch.float32), self.centre.float().double()
+        self.design, self.is_rough = design, rough
         self.is_limit = design.distinct_copies(copies) == math.inf
         self.rows_per_sample = 1 if self.is_limit else int(design.distinct_copies(copies))
         needed = self.rows_per_sample * bytes_of_one_copy(design.x, design.width, design.dtype, for_lbfgs=True)
@@ -105,4 +115,6 @@ class Blocks:
                 yield Block(samples.repeat(len(copies)), Matrix(design.sparse_copies(copies)))
         else:
             for _, part, features in design.chunks(0, self.rows_per_sample):
-                yield Block(samples[part].repeat(len(features)), Matrix((features - self.centre).flatten(0, 1)))
+                yield Block(
+                    samples[part].repeat(len(features)), Matrix((features - self.centre.to(features)).flatten(0, 1))
+                )

@@ -91,7 +91,7 @@ def _wide_solver(design: Design, targets: Targets, copies: float, members: list[
 
 
 def _lbfgs_solver(
-    design: Design, targets: Targets, copies: float, members: list[Tensor], folds: Folds, loss: Loss
+    design: Design, targets: Targets, copies: float, members: list[Tensor], folds: Folds, loss: Loss, rough: bool
 ) -> _FoldSolver:
     """Return a function that minimises a fold's loss by L-BFGS. ``members`` lists the samples of each part.
 
@@ -101,7 +101,7 @@ def _lbfgs_solver(
     for column, fold in zip(weights_by_fold.T, folds.scored, strict=True):
         seen = torch.cat([members[part] for part in folds.seen(fold)])
         column[seen] = targets.sample_weights[seen]
-    objective = objective_of(design, targets, copies, loss, weights_by_fold, LBFGS_KEPT_BYTES_IN_FOLDS)
+    objective = objective_of(design, targets, copies, loss, weights_by_fold, LBFGS_KEPT_BYTES_IN_FOLDS, rough)
     path = RidgePath(objective, TOLERANCE)
 
     def solve(fold: int, ridges: Sequence[float]) -> list[Tensor]:
@@ -116,7 +116,7 @@ def by_folds(
 ) -> Predictor:
     """Return a predictor that predicts each fold by a fit on the other folds. Samples that no fold scores get 0.
 
-    With ``rough``, the closed form makes its copies in float32.
+    With ``rough``, the copies are made in float32.
     """
     design = design.in_float64()
     members = [torch.from_numpy(part).to(design.x.device) for part in folds.parts]
@@ -125,7 +125,7 @@ def by_folds(
     elif has_closed_form(design, loss):
         solve = _closed_form_solver(design, targets, copies, members, folds, rough)
     else:
-        solve = _lbfgs_solver(design, targets, copies, members, folds, loss)
+        solve = _lbfgs_solver(design, targets, copies, members, folds, loss, rough)
 
     def fresh_features(fold: int, x: Rows | None, test_copies: float) -> HeldOutFeatures:
         inputs = take(design.x if x is None else x, members[fold])

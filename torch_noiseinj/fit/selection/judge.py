@@ -30,7 +30,7 @@ class Validation(NamedTuple):
     falls_back: bool = True
     rough: bool = False  # whether the copies may be made in float32
     ridge_unit: float = 1.0  # the variance of the features, which bounds the search for further ridges
-    patience: int | None = None  # for ascending strengths: how many in a row must be worse to end the search
+    patience: int | None = None  # how many ascending strengths, or ridges of L-BFGS, must be worse to end a search
 
 
 class HeldOutJudge:

@@ -33,6 +33,7 @@ class Scored(NamedTuple):
         return math.inf if math.isnan(self.score) else self.cost_sign * self.score
 
 
+Outcome = Scored | NumericalError | None  # of one ridge: its score, why it has none, or that it was not tried
 Judge = Callable[[Sequence[float], Tensor], list[Scored]]  # scores each of some ridges by its held-out predictions
 
 
@@ -60,6 +61,34 @@ def scored_ridges(predict: Predictor, judge: Judge, ridges: Sequence[float]) -> 
         if len(ridges) == 1:
             return [error]
     return [scored_ridges(predict, judge, [ridge])[0] for ridge in ridges]
+
+
+def has_passed_the_best(outcomes: Sequence[Outcome], patience: int) -> bool:
+    """Whether the last ``patience`` candidates lost to an earlier one, each with a higher loss than the last."""
+    scored = [outcome for outcome in outcomes if isinstance(outcome, Scored)]
+    if len(scored) <= patience:
+        return False
+    losses = [candidate.losses.mean() for candidate in scored[-patience - 1 :]]
+    return best_of(scored) < len(scored) - patience and bool((np.diff(losses) > 0).all())
+
+
+def ridges_around_the_best(
+    predict: Predictor, judge: Judge, ridges: Sequence[float], expected: float | None, patience: int
+) -> list[Outcome]:
+    """Try only as many of the ``ridges`` as it takes to find the best, where each of them costs a fit of its own.
+
+    The search starts a little above the ``expected`` best ridge, or else at the largest. It goes down, and then up,
+    until ``patience`` ridges in a row were worse than the best, with a rising loss.
+    """
+    descending = sorted(ridges, reverse=True)
+    start = 0 if expected is None else max(0, sum(ridge > expected for ridge in ridges) - patience)
+    outcomes: dict[float, Outcome] = {}
+    for way, remaining in ((descending, descending[start:]), (descending[::-1], descending[:start][::-1])):
+        for ridge in remaining:
+            if has_passed_the_best([outcomes.get(tried) for tried in way], patience):
+                break
+            (outcomes[ridge],) = scored_ridges(predict, judge, [ridge])
+    return [outcomes.get(ridge) for ridge in ridges]
 
 
 def _improves(new: Scored, old: Scored) -> bool:

@@ -24,7 +24,15 @@ from torch_noiseinj.fit.selection.folds import Folds, by_folds
 from torch_noiseinj.fit.selection.judge import HeldOutJudge, Validation
 from torch_noiseinj.fit.selection.leave_one_out import Predictor
 from torch_noiseinj.fit.selection.nested import NestedScore, nested_score
-from torch_noiseinj.fit.selection.ridge_search import Scored, best_of, beyond_the_ends, scored_ridges
+from torch_noiseinj.fit.selection.ridge_search import (
+    Outcome,
+    Scored,
+    best_of,
+    beyond_the_ends,
+    has_passed_the_best,
+    ridges_around_the_best,
+    scored_ridges,
+)
 from torch_noiseinj.fit.sizes import FOLDS
 from torch_noiseinj.losses import SQUARED, Loss
 from torch_noiseinj.samples.partitions import LEAVE_ONE_OUT, Units
@@ -38,7 +46,7 @@ class Selection(NamedTuple):
     ridge: float
     score: float  # of the chosen candidate. As the best of many it is too good, which ``nested`` is not
     nested: NestedScore
-    scores: Array  # (augmentations tried, ridges), with NaN for a candidate that dropped out
+    scores: Array  # (augmentations tried, ridges), with NaN for a candidate that dropped out or was not tried
     losses: Array  # (augmentations tried, ridges, outputs), with NaN in the same places
     nested_by_row: dict[int, NestedScore]  # of each augmentation that has a result, with its ridge tuned
     scheme: str  # how samples were held out, such as "5-fold by group"
@@ -123,11 +131,18 @@ class _Scoreboard:
     """Collects the held-out scores of one augmentation after another, at every ridge, and picks the best."""
 
     def __init__(
-        self, targets: Targets, ridges: Sequence[float], validation: Validation, scheme: _Scheme, loss: Loss, seed: int
+        self,
+        targets: Targets,
+        ridges: Sequence[float],
+        validation: Validation,
+        scheme: _Scheme,
+        loss: Loss,
+        seed: int,
+        each_ridge_costs: bool,
     ) -> None:
-        self.ridges, self.validation, self.scheme = ridges, validation, scheme
+        self.ridges, self.validation, self.scheme, self.each_ridge_costs = ridges, validation, scheme, each_ridge_costs
         self.judge = HeldOutJudge(targets, scheme.scored_samples, validation, loss, seed)
-        self.outcomes: list[list[Scored | NumericalError]] = []  # for each augmentation, at each of the listed ridges
+        self.outcomes: list[list[Outcome]] = []  # for each augmentation, at each of the listed ridges
         self.candidates: dict[int, list[Scored]] = {}  # by augmentation: those with a score, also beyond the list
 
     def _judge(self, ridges: Sequence[float], predictions: Tensor) -> list[Scored]:
@@ -146,17 +161,21 @@ class _Scoreboard:
         That holds once the last ``patience`` strengths lost to an earlier one, each with a higher loss than the last.
         """
         patience, finalists = self.validation.patience, self.finalists
-        if patience is None or len(finalists) <= patience or len(finalists) < len(self.outcomes):
+        if patience is None or len(finalists) < len(self.outcomes):
             return False
-        losses = [finalist.losses.mean() for finalist in finalists[-patience - 1 :]]
-        return best_of(finalists) < len(finalists) - patience and bool((np.diff(losses) > 0).all())
+        return has_passed_the_best(finalists, patience)
 
     def enter(self, predict: Predictor) -> None:
         """Score the next augmentation, whose held-out predictions come from ``predict``, at every ridge.
 
         A ridge that is too small raises its ``NumericalError`` if the caller can fall back to folds.
         """
-        outcomes = scored_ridges(predict, self._judge, self.ridges)
+        outcomes: list[Outcome]
+        if self.each_ridge_costs and (patience := self.validation.patience):
+            last_best = self.finalists[-1].ridge if self.candidates else None
+            outcomes = ridges_around_the_best(predict, self._judge, self.ridges, last_best, patience)
+        else:
+            outcomes = [*scored_ridges(predict, self._judge, self.ridges)]
         scored = [outcome for outcome in outcomes if isinstance(outcome, Scored)]
         errors = [outcome for outcome in outcomes if isinstance(outcome, NumericalError)]
         if errors and self.validation.falls_back and self.scheme.name == LEAVE_ONE_OUT:
@@ -229,15 +248,17 @@ def select(
     cache = {} if plain_predictors is None else plain_predictors
 
     def predictor(scheme: _Scheme, candidate: Design) -> Predictor:
-        if candidate.random or not is_closed_form:
-            is_rough = validation.rough and is_closed_form and can_be_rough(candidate, copies)
+        if candidate.random:
+            is_rough = validation.rough and not design.is_sparse and can_be_rough(candidate, copies)
             return _predictor_with_fallback(scheme, candidate, is_rough)
         if scheme.name not in cache:
             cache[scheme.name] = scheme.predictor(candidate, False)
         return cache[scheme.name]
 
     def compare_by(scheme: _Scheme) -> list[Selection]:
-        boards = [_Scoreboard(targets, ridges, validation, scheme, loss, design.seed) for _ in inputs]
+        boards = [
+            _Scoreboard(targets, ridges, validation, scheme, loss, design.seed, not is_closed_form) for _ in inputs
+        ]
         for candidate in candidates:
             if all(board.is_settled for board in boards):
                 break
