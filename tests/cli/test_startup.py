@@ -13,9 +13,12 @@ from omegaconf import OmegaConf
 import torch_noiseinj as ni
 from runs import TINY, noiseinj
 from torch_noiseinj.cli import overrides
+from torch_noiseinj.cli.bad_values import refuse_bad_values
 from torch_noiseinj.config import mistyped
+from torch_noiseinj.config.choices import BUILT_IN, choices_of
 from torch_noiseinj.config.files import CONF, augmentation_defaults
 from torch_noiseinj.config.mistyped import known_keys
+from torch_noiseinj.metrics import METRICS
 from torch_noiseinj.store import folder as store
 from torch_noiseinj.store import locking
 
@@ -28,6 +31,36 @@ def test_help_and_a_mistyped_key_need_no_torch(argument, expected):
     done = subprocess.run([sys.executable, "-c", program, argument], capture_output=True, text=True)
     assert expected in done.stdout + done.stderr
     assert "'hydra':" in done.stdout and "'torch':" not in done.stdout and "'pydantic':" not in done.stdout
+
+
+def test_a_bad_value_is_refused_without_torch():
+    program = "import atexit, sys; from torch_noiseinj.cli import main; atexit.register(print, sys.modules); main()"
+    done = subprocess.run([sys.executable, "-c", program, "activation=rleu"], capture_output=True, text=True)
+    assert "relu" in done.stderr and "'hydra':" in done.stdout and "'torch':" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    "argument",
+    [*(f"{key}=rleu" for key in BUILT_IN), "trials=-1", "copies=0", "ridge=[1,-1]", "dropout.rate=1", "dtype=half"],
+)
+def test_the_early_refusal_has_the_words_of_the_full_check(argument):
+    with pytest.raises(ValueError, match=argument.partition("=")[0].removesuffix("s")) as early:
+        refuse_bad_values([argument])
+    with pytest.raises(SystemExit) as full:
+        noiseinj(argument)
+    assert str(full.value) == f"error: {early.value}"
+
+
+def test_the_early_refusal_lets_every_choice_and_every_good_value_pass():
+    for key, names in BUILT_IN.items():
+        choices = [name for of_task in METRICS.values() for name in of_task] if key == "metric" else choices_of(key)
+        assert set(names) <= {"none", *choices}
+        for name in choices:
+            refuse_bad_values([f"{key}={name}"])
+    good = "copies=[1,inf]", "ridge=tuned", "noise.std=tuned", "activation=torch.tanh", "trials=${seed}", "seed=0,1"
+    refuse_bad_values(["trials=-1", *good])
+    with pytest.raises(ValueError, match="trials"):
+        refuse_bad_values([*good, "trials=-1"])
 
 
 def test_the_files_name_every_key():

@@ -126,7 +126,7 @@ def test_a_table_of_free_text_says_which_keys_work():
         run(*DATA)
     rows = run(*DATA, *shlex.split(re.search("bags of words, set (.*)", str(refusal.value))[1]))
     assert rows.loss.tolist() == ["logistic"] * 2 and (rows.test_error < 0.35).all()
-    assert table("out/baselines.csv").baseline.tolist() == ["constant"]
+    assert table("out/baselines.csv").baseline.tolist() == ["constant", "linear"]
 
 
 def test_words_take_the_squared_loss_many_classes_and_random_features(monkeypatch):
@@ -169,3 +169,11 @@ def test_texts_as_people_have_them():
     assert row.test_error < 0.04 and [len(each.words) for each in model.preprocessing.columns] == [6, 1]
     new = pd.DataFrame({"review": [hindi[1], np.nan, hindi[1]], "note": np.nan}, index=[10, 11, 12])
     assert model.predict_proba(new).index.tolist() == [10, 11, 12]
+
+
+def test_words_of_three_classes_take_infinitely_many_copies_and_have_a_linear_baseline():
+    topics = DENSE[:, :39].reshape(120, 3, 13).sum(2).argmax(1)
+    FRAME.assign(y=np.array(["art", "law", "sport"])[topics]).to_csv("t.csv", index=False)
+    rows = run(*WORDS, "loss=logistic", "copies=inf", "tuning.ridge=[0.001,0.01]")
+    constant, linear = table("out/baselines.csv").test_error
+    assert max(linear, *rows.test_error) < 0.7 * constant

@@ -12,13 +12,16 @@ from runs import TINY, noiseinj, run
 from simulated_gpu import simulated_gpu
 from torch_noiseinj._util import devices, memory
 from torch_noiseinj._util.devices import resolve_device
+from torch_noiseinj.augment import AUGMENTATIONS as AUGMENTATIONS_BY_NAME
 from torch_noiseinj.cli import job
 from torch_noiseinj.estimator import AugmentedRidgeRegressor
 from torch_noiseinj.fit.arguments import checked_design
+from torch_noiseinj.fit.iterative.lbfgs import RidgePath, objective_of
 from torch_noiseinj.fit.rows.draws import draws
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection.judge import Validation
 from torch_noiseinj.fit.selection.search import select
+from torch_noiseinj.losses import LOGISTIC
 from torch_noiseinj.metrics import SQUARED_ERROR
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -150,6 +153,46 @@ def test_more_copies_add_no_wait_and_masks_take_few_calls():
     )
     assert few == many
     assert launches["rand"] == 2
+
+
+@pytest.mark.parametrize(
+    "augmentation",
+    [AUGMENTATIONS_BY_NAME["half_noise"](0.5), ni.GaussianNoise(torch.linspace(0, 1, 16)), ni.Shift(1), ni.Flip()],
+    ids=["half_noise", "by_column", "shift", "flip"],
+)
+def test_no_augmentation_waits_more_often_than_plain_noise(augmentation):
+    def waits(augmentation):
+        x, y = problem(1500, 16)
+        with simulated_gpu() as gpu:
+            model = ni.FrozenFeatures(torch.nn.Flatten(), device="cuda")
+            ni.fit_ridge(model, x.view(-1, 1, 4, 4), y, augmentation=augmentation, copies=20)
+        return gpu.waits.total()
+
+    assert waits(augmentation) <= waits(ni.GaussianNoise(0.5)) + 1  # which is for moving the strengths to the device
+
+
+def test_a_trial_waits_as_seldom_for_many_points_as_for_few():
+    def counted(ridges):
+        with simulated_gpu() as gpu:
+            noiseinj(
+                "input_dim=40", "trials=1", "test_samples=200", "device=cuda", f"ridge={ridges}", f"out={len(ridges)}"
+            )
+        return gpu.launches.total(), gpu.waits.total()
+
+    (launches, few), (_, many) = counted("0.1"), counted("[0.1,0.3,1]")
+    assert launches < 900 and many == few < 40
+
+
+def test_lbfgs_waits_once_in_each_iteration():
+    x, y = problem(200, 30, outputs=1)
+    with simulated_gpu() as gpu:
+        design = checked_design(ni.FrozenFeatures(device="cuda"), x.relu().to_sparse(), None, 0)
+        targets = Targets(y.sign().to("cuda"))
+        path = RidgePath(objective_of(design, targets, 1, LOGISTIC, targets.sample_weights[:, None]))
+        before = gpu.waits.total()
+        path.at(1e-4)
+    assert path.passes > 15
+    assert gpu.waits.total() - before < 1.5 * path.passes  # the rest is for renewing the Hessian, and for the end
 
 
 def test_sgd_waits_only_at_the_steps_that_it_logs():

@@ -20,10 +20,12 @@ from torch_noiseinj.fit.closed_form import sums
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection.judge import Validation
 from torch_noiseinj.fit.selection.search import select
-from torch_noiseinj.metrics import SQUARED_ERROR
+from torch_noiseinj.losses import LOGISTIC
+from torch_noiseinj.metrics import METRICS, SQUARED_ERROR
 from torch_noiseinj.run import schedule
 from torch_noiseinj.run.trial import Trials
-from torch_noiseinj.theory.covariances import Pool, readouts
+from torch_noiseinj.theory.covariances import readouts
+from torch_noiseinj.theory.pools import FullMoments, Pool
 
 TABLE = ["data=diabetes", "num_features=30", "copies=3", "device=cpu"]
 
@@ -101,6 +103,22 @@ def test_tuning_in_float32_scores_as_float64_does(monkeypatch, folds, weights):
     np.testing.assert_array_equal(rough, fine)  # too small a ridge for float32
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_short_logistic_search_in_float32_chooses_as_the_whole_one_does(classes):
+    x, scores = problem(120, 5, outputs=classes)
+    noisy = scores + torch.tensor(np.random.default_rng(0).normal(size=scores.shape))
+    y = (2 * torch.eye(classes).double()[noisy.argmax(1)] - 1)[:, int(classes == 2) :]
+    design, metric = checked_design(ni.RandomFeatures(5, 30, seed=0), x, None, 0), METRICS["classification"]["log_loss"]
+    candidates, ridges = [None, ni.GaussianNoise(0.3), ni.GaussianNoise(1)], np.geomspace(1e-6, 100, 13).tolist()
+    (short,), (whole,) = (
+        select(design, Targets(y, None, True), candidates, ridges, 4, validation, LOGISTIC)
+        for validation in (Validation(metric, rough=True, patience=2), Validation(metric))
+    )
+    was_tried = ~np.isnan(short.scores)
+    assert (short.row, short.ridge) == (whole.row, whole.ridge) and was_tried.mean() < 0.7
+    np.testing.assert_allclose(short.scores[was_tried], whole.scores[was_tried], rtol=2e-3)
+
+
 def test_the_search_ends_two_strengths_past_the_best():
     candidates = [ni.GaussianNoise(std) for std in (0, 0.1, 0.25, 0.5, 1, 2, 4, 8)]
     short, whole = (tuned(candidates, [1e-4, 1e-2], patience=each) for each in (2, None))
@@ -134,5 +152,7 @@ def test_the_first_trials_have_learning_curves_and_the_others_can_get_them():
 
 def test_a_prediction_survives_an_indefinite_estimate():
     between, cross = np.diag([1, -0.3]), np.ones((2, 1))
-    found = readouts(Pool(between, 0.1 * np.eye(2), cross, np.eye(1), cross.T, np.eye(1)), 10**6, math.inf, np.zeros(2))
+    found = readouts(
+        Pool(FullMoments(between, 0.1 * np.eye(2)), cross, np.eye(1), cross.T, np.eye(1)), 10**6, math.inf, np.zeros(2)
+    )
     np.testing.assert_allclose(found.mean[:, 0], [1 / 1.1, -5], rtol=1e-4)

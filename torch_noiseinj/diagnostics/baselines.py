@@ -62,14 +62,14 @@ def _ridge_by_folds(data: BaselineData, alphas: Array, settings: dict[str, Any])
     """
     from sklearn.linear_model import Ridge  # slow to import
 
-    units, (samples, outputs) = data.units or Units(np.arange(len(data.y))), data.y.shape
+    units, outputs = data.units or Units(np.arange(len(data.y))), data.y.shape[1]
     folds, errors = Folds.of(units, min(FOLDS, units.size - units.timed), data.seed), np.zeros(len(alphas))
     for fold in folds.scored[-1:] if scipy.sparse.issparse(data.x) else folds.scored:
         seen, held_out = np.concatenate([folds.parts[part] for part in folds.seen(fold)]), folds.parts[fold]
         model = Ridge(alphas.repeat(outputs), **settings)
         model.fit(data.x[seen], np.tile(data.y[seen], len(alphas)), data.weights[seen])
         residuals = model.predict(data.x[held_out]).reshape(-1, len(alphas), outputs) - data.y[held_out, None]
-        errors += data.weights[held_out] @ np.square(residuals).sum(-1) / samples
+        errors += np.average(np.square(residuals).sum(-1), 0, data.weights[held_out])
     return float(alphas[errors.argmin()])
 
 

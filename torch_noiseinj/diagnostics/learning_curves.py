@@ -17,13 +17,16 @@ from torch_noiseinj.config.quantities import TEST_ERROR
 from torch_noiseinj.diagnostics.trace import Trace
 from torch_noiseinj.fit.closed_form.path import solve_path
 from torch_noiseinj.fit.closed_form.sums import Sums
+from torch_noiseinj.fit.closed_form.wide import WideProblem, is_wide
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.scoring import HeldOut
+from torch_noiseinj.fit.sizes import HELD_OUT_ROWS
 from torch_noiseinj.fit.solution import FitRequest
 from torch_noiseinj.metrics import SQUARED_ERROR, WRONG_CLASSES, class_index
 from torch_noiseinj.samples.sparse import take
-from torch_noiseinj.theory.covariances import Pool, Readouts, Scoring, readouts
+from torch_noiseinj.theory.covariances import Readouts, Scoring, readouts
+from torch_noiseinj.theory.pools import FullMoments, LowRankMoments, Pool
 
 POOL_ROWS = 20_000  # the most training samples that stand for the population, and the most test samples
 POOL_COPIES = 32  # of each of those training samples, from which the moments of a copy are estimated
@@ -77,7 +80,28 @@ def _pool(design: Design, y: Tensor, copies: int) -> tuple[Pool, Tensor | None]:
     xx_of_means, _, _ = _second_moments(of_means.about(origin))
     within = (xx - xx_of_means) * (copies / (copies - 1) if copies > 1 else 0)
     means = _with_constant(torch.cat(first_means)[:PAIRS], origin)
-    return Pool(xx - within, within, xy, yy, means, y[: len(means)].cpu().numpy()), origin
+    moments = FullMoments(xx - within, within if design.random else None)
+    return Pool(moments, xy, yy, means, y[: len(means)].cpu().numpy()), origin
+
+
+def _wide_pool(design: Design, y: Tensor) -> tuple[Pool, Tensor | None]:
+    """Return the exact moments of a design that ``is_wide`` at infinitely many copies, about the features' mean."""
+    problem, targets = WideProblem(design, Targets(y, intercept=True)), y.cpu().numpy()
+    means = _with_constant(problem.rows / problem.root_weights, None)
+    moments = LowRankMoments(means, np.append(problem.variances.cpu().numpy(), 0))
+    return Pool(moments, means.T @ targets / len(y), targets.T @ targets / len(y), means, targets), problem.x_mean
+
+
+def _scoring(design: Design, test: HeldOut, origin: Tensor | None) -> Scoring:
+    """Condense the test samples into no more rows than they have columns, by QR decompositions."""
+    rows = np.zeros((0, design.width + 1 + test.y.shape[1]))
+    for start in range(0, len(test.y), HELD_OUT_ROWS):
+        part = slice(start, start + HELD_OUT_ROWS)
+        features = _with_constant(design.clean(take(test.x, part)), origin)
+        rows = np.concatenate([rows, np.hstack([features, test.y[part].cpu().numpy()]) / math.sqrt(len(test.y))])
+        if len(rows) > rows.shape[1]:
+            rows = np.asarray(np.linalg.qr(rows, "r"))
+    return Scoring(rows[:, : design.width + 1], rows[:, design.width + 1 :])
 
 
 class _Curves:
@@ -93,12 +117,11 @@ class _Curves:
         # A network's features are costly. So its pool has only the copies that the trial has made, and fewer fits.
         self.most_copies = min(max(copies, 2), POOL_COPIES) if design.features.is_costly else POOL_COPIES
         self.repeats = 1 if design.features.is_costly and design.random else REPEATS
-        self.pool, origin = _pool(self.design, self.y, int(design.distinct_copies(self.most_copies)))
-
-        test_design = replace(self.design, x=self.test.x, augmentation=None)
-        test_sums = Sums.of(test_design, Targets(self.test.y - self.y_mean, intercept=True), 1)
-        xx, xy, yy = _second_moments(test_sums.about(origin))
-        self.scoring = Scoring(xx, xy, float(yy.trace()))
+        if is_wide(self.design, math.inf):
+            self.pool, origin = _wide_pool(self.design, self.y)
+        else:
+            self.pool, origin = _pool(self.design, self.y, int(design.distinct_copies(self.most_copies)))
+        self.scoring = _scoring(self.design, HeldOut(self.test.x, self.test.y - self.y_mean), origin)
         self.class_rows = slice(None, None, math.ceil(len(self.test.y) / CLASS_ROWS))
         self.class_features = _with_constant(self.design.clean(take(self.test.x, self.class_rows)), origin)
 
@@ -132,7 +155,7 @@ class _Curves:
         wrong_classes = math.nan
         if self.classifies:
             classes, offset = class_index(self.test.y[self.class_rows]).cpu().numpy(), self.y_mean.cpu().numpy()
-            wrong_classes = distribution.wrong_classes(self.pool, self.class_features, classes, offset)
+            wrong_classes = distribution.wrong_classes(self.class_features, classes, offset)
         return distribution.squared_error(self.scoring), wrong_classes
 
     def tails(self, distribution: Readouts) -> float:

@@ -83,8 +83,8 @@ def do_trials(
 ) -> None:
     """Do those trials of this process's shard that the store lacks, and store each as soon as it is finished.
 
-    ``trial_bytes`` is about how much memory one trial takes. The reports are updated now and then along the way, from
-    the record that ``with_predictions`` returns.
+    ``trial_bytes`` is about how much memory one trial takes. ``with_predictions`` returns the record with the
+    theory's predictions, which is stored with the first trial. The reports are updated now and then along the way.
     """
 
     @torch.no_grad()
@@ -112,7 +112,7 @@ def do_trials(
     reported = time.monotonic()
     with progress, contextlib.closing(results):
         for result in results:
-            store.add(record, *result)
+            store.add(with_predictions(), *result)
             progress.update()
             if time.monotonic() - reported > LIVE_SECONDS and progress.n < len(shard):
                 publish_live(store, with_predictions())

@@ -15,7 +15,8 @@ A prediction takes three steps. ``moments.py`` reduces the activation and the au
 ``saddle.py`` (squared loss) or ``logistic.py`` computes a few statistics of the fitted readout, by the averages in
 ``spectrum.py`` or ``unequal.py``. ``setting.py`` and ``labels.py`` turn the statistics into errors. ``tuning.py``,
 ``convergence.py`` and ``translation.py`` search over such predictions, and ``optimal.py`` bounds them from below.
-``covariances.py`` (real data) and ``descent.py`` (SGD) start from measured matrices instead of the five numbers.
+``covariances.py`` and ``pools.py`` (real data) and ``descent.py`` (SGD)
+start from measured matrices instead of the five numbers.
 """
 
 from torch_noiseinj.theory.convergence import copies_needed
