@@ -1,7 +1,7 @@
-"""Speed and memory, as ratios measured in one run. Name some sections, or none for all but the last two.
+"""Speed and memory, as ratios measured in one run. Name some sections, or none for all but the last four.
 
-runs     the default runs, as whole processes, against the release
-start    --help and a mistyped key against import torch
+runs     ordinary jobs as whole processes: time, peak memory and test errors
+start    --help, a mistyped key and a bad value against import torch
 tuning   the candidates of one split against scikit-learn's grid search
 sweep    20 widths against a ridge solver called once for each, and against the floor
 theory   a 10,000-point curve against the printed saddle; tuning; a 50 by 50 winner map
@@ -10,7 +10,9 @@ loo      exact leave-one-sample-out against refits, and the rank-one form agains
 logistic a path of 10 ridges against a loop over scikit-learn's; the theory's curves
 trained  39 candidates as one batched network against a loop over them
 scaling  time against copies and samples; peak memory against copies and at 16,000 features
-large    one split of a 100,000 by 100 table against the release
+growth   a whole trial at ten times the samples, and at ten times the classes
+images   a folder with 1.5 GB of pixels, and one with ten times as many
+release  the ordinary jobs against the last release
 figure   the paper's figure 1, as a whole process
 """
 
@@ -392,14 +394,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*")
     parser.add_argument("--device", choices=["cpu", "cuda"], help="default: each that there is")
-    parser.add_argument("--tables", type=Path, help="the folder with wine.csv and Auto.csv")
+    parser.add_argument("--tables", type=Path, help="the folder with wine.csv")
     options = parser.parse_args()
     usual: dict[str, Callable[[str], None]] = {
         "runs": partial(whole_runs.runs, tables=options.tables),
         **{each.__name__: each for each in (whole_runs.start, tuning, sweep, theory, limit, loo, logistic)},
         **{each.__name__: each for each in (trained, scaling)},
     }
-    sections = usual | {"large": whole_runs.large, "figure": whole_runs.figure}
+    sections = usual | {each.__name__: each for each in (whole_runs.growth, whole_runs.images, whole_runs.figure)}
+    sections["release"] = partial(whole_runs.release, tables=options.tables)
     names = options.sections or list(usual)
     if unknown := set(names) - set(sections):
         parser.error(f"unknown section {unknown.pop()}; choose from {', '.join(sections)}")

@@ -1,4 +1,4 @@
-"""The network of the manual's page on trained features. ``network._target_=scripts.small_network.make`` names it."""
+"""Small networks for the manual and the benchmark. ``network._target_=scripts.small_network.make`` names the first."""
 
 import torch
 from torch import nn
@@ -10,3 +10,10 @@ def make() -> nn.Module:
         torch.manual_seed(0)
         convolutions = nn.Conv2d(1, 8, 5, stride=2), nn.ReLU(), nn.Conv2d(8, 16, 3, stride=2), nn.ReLU()
         return nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(400, 128), nn.ReLU())
+
+
+def for_photos() -> nn.Module:
+    """Return one convolution with pooling, for colour images of any size, with the same weights every time."""
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        return nn.Sequential(nn.Conv2d(3, 8, 8, stride=8), nn.ReLU(), nn.AdaptiveAvgPool2d(4), nn.Flatten())

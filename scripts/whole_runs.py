@@ -1,80 +1,179 @@
-"""The benchmark's whole processes: runs beside the release's, and the command's start beside ``import torch``."""
+"""The benchmark's whole processes: their time and peak memory, some of them beside those of the last release."""
 
+import contextlib
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[1]
-RELEASE = "b509208"
+RELEASE = "5c3e85e"
 COMMAND = ["-m", "torch_noiseinj"]
-# The release refuses Auto.csv without the last two keys.
-TABLES = {"wine.csv": ["data.target=quality"], "Auto.csv": ["data.target=mpg", "data.missing=drop", "data.drop=[name]"]}
+WINNER_MAP = """
+import numpy as np, torch_noiseinj as ni
+grid = {"features_per_sample": np.geomspace(0.1, 10, 50), "samples_per_dim": np.geomspace(0.25, 16, 50)[:, None]}
+for method in (None, ni.GaussianNoise, ni.Dropout):
+    ni.theory.tune(method, activation="sign", teacher=ni.Teacher("sign"), copies=20, samples=600, **grid)
+"""
+# A child starts from its parent's peak memory, so this small process stands between the benchmark and the job.
+_WITH_PEAK = """
+import resource, subprocess, sys
+status = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+sys.exit(status)
+"""
 
 
-def seconds(arguments: list[str], code: Path = ROOT, fails: bool = False) -> tuple[float, str]:
-    """Of Python with the package in ``code``, in an empty folder. With them, the test errors that it left."""
+class Process(NamedTuple):
+    seconds: float
+    gigabytes: float  # of resident memory, at its peak
+    errors: str  # the mean test error of each method, if it wrote results
+
+
+def measured(arguments: list[str], code: Path = ROOT, fails: bool = False) -> Process:
+    """Run Python with these arguments in an empty folder, with the package that is in the folder ``code``."""
     environment = os.environ | {"PYTHONPATH": str(code), "PYTHONDONTWRITEBYTECODE": ""}
+    command = [sys.executable, "-S", "-c", _WITH_PEAK, sys.executable, *arguments]
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        done = subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, capture_output=True)
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
         elapsed = time.perf_counter() - start
         if bool(done.returncode) != fails:
-            sys.exit(done.stderr.decode())
+            sys.exit(done.stderr)
         tables = [pd.read_csv(path) for path in Path(folder).glob("runs/*/results.csv")]
-    return elapsed, ", ".join(f"{error:.4g}" for each in tables for error in each.groupby("method").test_error.mean())
+    errors = [
+        f"{name} {error:.4g}" for rows in tables for name, error in rows.groupby("method").test_error.mean().items()
+    ]
+    return Process(elapsed, int(done.stdout) / 1e9, ", ".join(errors))
 
 
-def _compare(name: str, keys: list[str], release: Path) -> None:
-    """Ours runs before and after the release, so that a slow spell of the machine decides no figure."""
-    (first, errors), (slow, old_errors), (second, _) = (seconds(COMMAND + keys, code) for code in (ROOT, release, ROOT))
-    fast = min(first, second)
-    print(f"| {name} | {fast:.1f} s | {slow:.1f} s | {slow / fast:.1f}× | {errors} | {old_errors} |", flush=True)
-
-
-def _against_release(commands: dict[str, list[str]]) -> None:
-    print("| default run | ours | release | speed-up | our errors: dropout, noise, none | the release's |")
-    print("|---" * 6 + "|")
-    with tempfile.TemporaryDirectory() as release:
+@contextlib.contextmanager
+def _release() -> Iterator[Path]:
+    """Give a folder with the code of the last release, already compiled."""
+    with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
-        subprocess.run(["tar", "-x", "-C", release], input=archive, check=True)
-        seconds([*COMMAND, "--help"], Path(release))  # which compiles its modules
-        for name, keys in commands.items():
-            _compare(name, keys, Path(release))
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
+        yield Path(folder)
+
+
+def _table(path: Path, rows: int, columns: int, classes: int = 0) -> list[str]:
+    """Write a table of Gaussian inputs, with values or that many ``classes`` as its target. Return its keys."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(x := rng.standard_normal((rows, columns))).add_prefix("x")
+    scores = x @ rng.standard_normal((columns, max(classes, 1))) / np.sqrt(columns)
+    scores += rng.standard_normal(scores.shape) / 2
+    frame["y"] = [f"class {label}" for label in scores.argmax(1)] if classes else scores[:, 0] + np.sin(2 * x[:, 0])
+    frame.to_parquet(path)
+    return ["data=table", f"data.path={path}", "data.target=y"]
+
+
+def _jobs(folder: Path, tables: Path | None, device: str) -> dict[str, list[str]]:
+    """Return Python's arguments for each ordinary job, by its name. The ``folder`` gets the data that they need."""
+    wide = _table(folder / "wide.parquet", 120, 2500)
+    keys = {
+        "default run": [],
+        "logistic, breast cancer": ["data=breast_cancer", "loss=logistic"],
+        "120 by 2,500": [*wide, "features=identity", "copies=inf", "methods=[none,noise,input_dropout]", "trials=3"],
+    }
+    if tables is None:
+        print("For the row of wine.csv, name its folder with --tables.\n")
+    else:
+        keys["wine.csv"] = ["data=table", f"data.path={(tables / 'wine.csv').resolve()}", "data.target=quality"]
+    jobs = {name: [*COMMAND, *of_job, f"device={device}"] for name, of_job in keys.items()}
+    return jobs | {"winner map": ["-c", WINNER_MAP]}
 
 
 def runs(device: str, tables: Path | None) -> None:
-    commands = {"synthetic": [f"device={device}"]}
-    if tables is None:
-        print(f"For the rows of {' and '.join(TABLES)}, name their folder with --tables.\n")
-    else:
-        for name, keys in TABLES.items():
-            commands[name] = ["data=table", f"data.path={(tables / name).resolve()}", *keys, f"device={device}"]
-    _against_release(commands)
-
-
-def large(device: str) -> None:
-    rng = np.random.default_rng(0)
-    frame = pd.DataFrame(rng.standard_normal((100_000, 100))).add_prefix("x")
-    frame["y"] = np.sin(frame.x0) + frame.x1 * frame.x2 + frame.x3 + rng.standard_normal(len(frame))
+    """Print the time, the peak memory and the test errors of some ordinary jobs."""
     with tempfile.TemporaryDirectory() as folder:
-        frame.to_parquet(path := Path(folder, "large.parquet"))
-        keys = ["data=table", f"data.path={path}", "data.target=y", "trials=1", f"device={device}"]
-        _against_release({"100,000 by 100, one split": keys})
+        jobs = _jobs(Path(folder), tables, device)
+        print("| job | time | peak memory | test errors |\n" + "|---" * 4 + "|")
+        for name, arguments in jobs.items():
+            job = measured(arguments)
+            print(f"| {name} | {job.seconds:.0f} s | {job.gigabytes:.2f} GB | {job.errors} |", flush=True)
+
+
+def release(device: str, tables: Path | None) -> None:
+    """Print the same jobs against the last release. Ours runs before and after it, so no slow spell decides a ratio."""
+    with tempfile.TemporaryDirectory() as folder, _release() as released:
+        jobs = _jobs(Path(folder), tables, device)
+        print("| job | ours | peak memory | release | speed-up | our errors | the release's |\n" + "|---" * 7 + "|")
+        for name, arguments in jobs.items():
+            before, old, after = (measured(arguments, code) for code in (ROOT, released, ROOT))
+            ours = min(before, after)
+            print(
+                f"| {name} | {ours.seconds:.1f} s | {ours.gigabytes:.2f} GB | {old.seconds:.1f} s "
+                f"| {old.seconds / ours.seconds:.1f}× | {ours.errors} | {old.errors} |",
+                flush=True,
+            )
+
+
+def _print_growth(what: str, usual: Process, tenfold: Process) -> None:
+    print(
+        f"| {what} | {usual.seconds:.0f} s | {usual.gigabytes:.2f} GB | {tenfold.seconds / usual.seconds:.1f}× "
+        f"| {tenfold.gigabytes / usual.gigabytes:.2f}× |",
+        flush=True,
+    )
+
+
+_GROWTH_HEADER = "| ten times | time before | memory before | time | memory |\n" + "|---" * 5 + "|"
+
+
+def growth(device: str) -> None:
+    """Print how one trial on a table of 30 inputs grows with ten times the samples, and ten times the classes."""
+    cases = {
+        "5,000 samples": [(5000, 0), (50_000, 0)],
+        "10 classes": [(4000, 10), (4000, 100)],
+    }
+    print(_GROWTH_HEADER)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, sizes in cases.items():
+            tables = (_table(Path(folder, "table.parquet"), rows, 30, classes) for rows, classes in sizes)
+            _print_growth(name, *(measured([*COMMAND, *keys, "trials=1", f"device={device}"]) for keys in tables))
+
+
+def _write_images(folder: Path, numbers: range) -> None:
+    """Write colour images of 224 by 224 pixels, each of 8 by 8 random patches. One class is redder than the other."""
+    for number in numbers:
+        patches = np.random.default_rng(number).integers(0, 235, (8, 8, 3), np.uint8)
+        patches[..., 0] += 20 * (number % 2)
+        (path := folder / f"class_{number % 2}" / f"{number}.jpg").parent.mkdir(exist_ok=True)
+        Image.fromarray(patches).resize((224, 224), Image.Resampling.NEAREST).save(path)
+
+
+def images(device: str) -> None:
+    """Print the time and memory of a trial with flips on 1.5 GB of pixels, and how both grow with ten times as many."""
+    network = ["features=network", "network._target_=scripts.small_network.for_photos"]
+    keys = [*network, "methods=[none,flip]", "flip.probability=0.5", "copies=2", "trials=1", f"device={device}"]
+    with tempfile.TemporaryDirectory() as folder:
+        command, jobs = [*COMMAND, "data=images", f"data.path={folder}", *keys], []
+        for numbers in (range(10_000), range(10_000, 100_000)):
+            _write_images(Path(folder), numbers)
+            jobs.append(measured(command))
+    print(_GROWTH_HEADER)
+    _print_growth("10,000 images", *jobs)
 
 
 def start(device: str) -> None:
-    cases = {"import torch": ["-c", "import torch"], "--help": [*COMMAND, "--help"], "trails=3": [*COMMAND, "trails=3"]}
-    rounds = [[seconds(each, fails=name == "trails=3")[0] for name, each in cases.items()] for _ in range(5)]
+    """Print the times of the help and of two refusals, against that of importing torch."""
+    refused = ["trails=3", "activation=rleu"]
+    cases = {"import torch": ["-c", "import torch"]} | {name: [*COMMAND, name] for name in ["--help", *refused]}
+    rounds = [[measured(each, fails=name in refused).seconds for name, each in cases.items()] for _ in range(5)]
     times = np.min(rounds, 0)
-    for name, each in zip(cases, times, strict=True):
-        print(f"{name}: {each:.2f} s, {each / times[0]:.2f}× import torch")
+    print("| command | time | over `import torch` |\n" + "|---" * 3 + "|")
+    for name, seconds in zip(cases, times, strict=True):
+        print(f"| `{name}` | {seconds:.2f} s | {seconds / times[0]:.2f} |")
 
 
 def figure(device: str) -> None:
-    print(f"figure 1, whole process: {seconds([*COMMAND, 'experiment=fig1', f'device={device}'])[0]:.0f} s")
+    """Print the time of the paper's figure 1."""
+    print(f"figure 1, whole process: {measured([*COMMAND, 'experiment=fig1', f'device={device}']).seconds:.0f} s")
