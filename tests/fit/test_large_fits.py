@@ -131,7 +131,7 @@ def test_constant_targets_need_one_correction(steps):
 
 
 def test_many_rows_are_not_kept(steps, monkeypatch):
-    monkeypatch.setattr(kept_rows, "_MOST_BYTES", 8 * 60 * 2000)
+    monkeypatch.setattr(kept_rows, "MOST_KEPT_BYTES", 8 * 60 * 2000)
     assert_least_squares(*setting(NOISE), [FitRequest(60, 3, 1e-3)])
     assert not steps
 

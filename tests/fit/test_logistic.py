@@ -95,9 +95,9 @@ def test_streamed_copies_and_a_diagonal_curvature_give_the_same_fit(monkeypatch)
         return chances(model(X))
 
     expected, make = fitted(), blocks.Blocks.__init__
-    monkeypatch.setattr(blocks.Blocks, "__init__", lambda *arguments: make(*arguments[:-1], 0))
+    monkeypatch.setattr(blocks.Blocks, "__init__", lambda *arguments: make(*arguments[:4], 0))
     np.testing.assert_allclose(fitted(), expected, atol=1e-5)
-    monkeypatch.setattr(curvature, "FULL_SIZE", 0)
+    monkeypatch.setattr(curvature, "FULL_HESSIAN_SIZE", 0)
     np.testing.assert_allclose(fitted(), expected, atol=2e-5)
 
 
@@ -158,7 +158,6 @@ def test_dropout_in_the_limit_minimises_the_gaussian_integral():
     ("changes", "message"),
     [
         ({"augmentation": ni.GaussianNoise(1), "copies": math.inf}, "noise gives only in a linear model"),
-        ({"augmentation": ni.Dropout(0.5), "copies": math.inf, "y": LABELS[3]}, "is for two classes"),
         ({"augmentation": torch.relu, "copies": math.inf}, "needs the law"),
         ({"y": SCORES[:, 0]}, "y must be labels"),
         ({"y": torch.eye(3)[LABELS[3]]}, "one label for each sample"),
@@ -253,7 +252,6 @@ def test_a_run_by_sgd_ends_near_the_minimum():
         (["loss=logistic", "ridge=0"], "needs a ridge above 0"),
         (["loss=logistic", "copies=inf"], "noise gives only in a linear model"),
         (["loss=logistic", "formulation=limiting"], "is for loss=squared"),
-        (["data=digits", "loss=logistic", "copies=inf", "methods=dropout"], "is for two classes"),
     ],
 )
 def test_a_run_that_cannot_work_is_refused_before_it_starts(settings, message):

@@ -55,7 +55,7 @@ def fit_logistic(
         y: Labels 0 and 1, or -1 and 1, for which the model then gives the log-odds of 1, as (n,); or labels from 0 to
             classes - 1, for which it gives logits, as (n, classes).
         copies: ``math.inf`` takes the output of a copy to be Gaussian, which is exact for noise and an approximation
-            for dropout. It needs two classes, and an augmentation after the inputs or a linear model.
+            for dropout. It needs an augmentation after the inputs or a linear model.
         ridge: One value, or a list that is solved with warm starts. The model gets the last.
         sample_weight: Weights of the samples in the mean.
         tolerance: The fit ends when one more step would lower the objective by less than this fraction of it.

@@ -89,6 +89,11 @@ class _History:
         curvature = _dot(step, gradient_change)
         self._entries.append((step, gradient_change, torch.where(curvature > 1e-300, 1 / curvature, 0)))
 
+    def forget_last(self) -> None:
+        """Forget the latest step, if any is remembered."""
+        if self._entries:
+            self._entries.pop()
+
     def direction(self, gradient: Tensor, inverse_hessian: InverseHessian) -> Tensor:
         """Return the quasi-Newton step, which is to be subtracted from the weights.
 
@@ -169,6 +174,7 @@ class RidgePath:
         softmax_from = first_pass + interval * classes**2 if has_softmax_hessian(self.objective) else math.inf
         value, gradient = self._evaluate(weights, ridge)
         length = torch.ones_like(value)  # of each problem's step, as a fraction of the quasi-Newton step
+        accepted = torch.ones_like(value, dtype=torch.bool)  # whether each problem's last step was
         while self.passes - first_pass < self.max_passes:
             if self._hessian_age >= 2 * interval:
                 is_softmax = self.passes >= softmax_from
@@ -178,10 +184,14 @@ class RidgePath:
 
             direction = history.direction(gradient, inverse)
             promised_fall, negligible = _dot(gradient, direction), self._negligible_fall(value, tolerance)
+            # Both answers are fetched together, so that the host waits for a GPU only once in an iteration.
+            has_moved, promises_little = torch.stack([accepted.any(), (promised_fall <= negligible).all()]).tolist()
+            if not has_moved:  # a step that no problem took tells nothing, and must not displace those that do
+                history.forget_last()
+                accepted = ~accepted
+                continue
             # A poor history can promise too little, so the Hessian alone must not promise far more.
-            if (promised_fall <= negligible).all() and (
-                _dot(gradient, inverse(gradient)) <= _HISTORY_DISTRUST * negligible
-            ).all():
+            if promises_little and (_dot(gradient, inverse(gradient)) <= _HISTORY_DISTRUST * negligible).all():
                 return weights - direction
             if ridge == 0:
                 self._check_not_separable(value)
@@ -190,7 +200,6 @@ class RidgePath:
             new_value, new_gradient = self._evaluate(weights + step, ridge)
             rounding = _ROUNDING * self._value_at_zero.abs()
             accepted = new_value <= value - _SUFFICIENT_FALL * length * promised_fall + rounding
-            # Nothing here asks which steps were accepted, since that would make the host wait for a GPU once more.
             step = torch.where(accepted, step, 0)
             history.add(step, torch.where(accepted, new_gradient - gradient, 0))
             weights = weights + step
