@@ -6,5 +6,5 @@ inputs: {spread: 100, alignment: [0, 2]}
 input_dim: 100
 samples_per_dim: 2
 features_per_sample: 1
-trials: 80
+trials: 40
 maps: 0
