@@ -21,7 +21,7 @@ from torch_noiseinj.store.folder import BaselineScores, Store
 from torch_noiseinj.store.records import Measurement, RunRecord
 
 LIVE_SECONDS = 60  # between updates of results.csv and TensorBoard during a run
-_SMALL_BYTES = 2**29  # a trial that needs more has products large enough for all cores
+_SMALL_BYTES = 2**30  # a trial that needs more has products large enough for all cores
 _SHARE_OF_MEMORY = 0.25  # that the trials may take together by their estimate, which is rough
 _GPU_WORKERS = 4  # while one trial's kernels run, the others make their data and launch theirs
 

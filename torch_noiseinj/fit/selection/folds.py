@@ -24,7 +24,7 @@ from torch_noiseinj.samples.partitions import Units, divide
 from torch_noiseinj.samples.sparse import take
 from torch_noiseinj.samples.streamed import Rows
 
-TOLERANCE = 1e-5  # of L-BFGS, which here only has to rank the candidates
+TOLERANCE = 1e-4  # of L-BFGS, which here only has to rank the candidates
 
 # Given a fold and some ridges, it returns each ridge's readout as (width + 1, outputs). The last row is the intercept.
 _FoldSolver = Callable[[int, Sequence[float]], list[Tensor]]
