@@ -1,6 +1,8 @@
-"""How much memory a device could give this process."""
+"""How much memory a device could give this process, and handing back what it no longer uses."""
 
 import contextlib
+import ctypes
+import platform
 from pathlib import Path
 
 import psutil
@@ -11,6 +13,7 @@ from torch_noiseinj.errors import TooLargeForMemoryError
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")  # lists the control groups that this process belongs to
 _USABLE_SHARE = 0.9  # of a device's capacity; larger work is refused
+_MOST_UNTRIMMED_BYTES = 2**27
 
 
 def _cgroup_limits() -> list[int]:
@@ -70,3 +73,26 @@ def check_memory(size: float, device: torch.device, advice: str) -> None:
         raise TooLargeForMemoryError(
             f"about {size / 1e9:,.1f} GB of memory are needed, but {device} has {total / 1e9:,.1f} GB: {advice}"
         )
+
+
+class HeapTrimmer:
+    """Hands freed memory back to the system, whenever it is called after the process has grown by some amount.
+
+    A pass over large inputs frees each block of them, and keeps a small result. With glibc's allocator, those results
+    lie between the freed blocks, which it then can neither reuse for aligned tensors nor return. The process would
+    grow as if it held all the inputs.
+    """
+
+    def __init__(self) -> None:
+        self._least_resident_bytes = 0  # since the last trim
+
+    def __call__(self) -> None:
+        process = psutil.Process()
+        resident_bytes = process.memory_info().rss
+        self._least_resident_bytes = min(self._least_resident_bytes, resident_bytes)
+        if resident_bytes > self._least_resident_bytes + _MOST_UNTRIMMED_BYTES and platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)
+            self._least_resident_bytes = process.memory_info().rss
+
+
+trim_heap = HeapTrimmer()

@@ -30,8 +30,10 @@ def _row_hashes(rows: Tensor) -> list[_Key]:
     """Hash each row by random linear combinations of its 32-bit words, in integers that wrap around."""
     words = rows.contiguous().view(torch.int32)
     multipliers, at_once = _multipliers(words.shape[1], rows.device), _WORDS_AT_ONCE.get(rows.device.type, 2**18)
-    hashes = [(part[:, None] * multipliers).sum(-1) for part in words.split(max(1, at_once // words.shape[1]))]
-    return list(map(tuple, torch.cat(hashes).tolist()))
+    hashes, step = multipliers.new_empty(len(words), _HASHES), max(1, at_once // words.shape[1])
+    for part, of_part in zip(words.split(step), hashes.split(step), strict=True):
+        torch.sum(part[:, None] * multipliers, -1, out=of_part)
+    return list(map(tuple, hashes.tolist()))
 
 
 class FeatureCache:

@@ -146,10 +146,13 @@ def as_images(name: str, x: Any) -> Tensor:
     normalised cause a warning.
     """
     values = channels_first(real_tensor(name, x))
-    images = check_finite(name, values.to(torch.float32, copy=True, memory_format=torch.contiguous_format))
+    images = values.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+    if values.dtype == torch.uint8:
+        return images.div_(255)
+    check_finite(name, images)
     is_whole = not values.is_floating_point() or not images.frac().any()
     largest = float(images.max()) if images.numel() else math.nan
-    if values.dtype == torch.uint8 or (is_whole and 1 < largest <= 255):
+    if is_whole and 1 < largest <= 255:
         images /= 255
     elif largest > _LARGEST_NOISY_PIXEL:
         raise ValueError(

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torch_noiseinj._util.devices import CPU
+from torch_noiseinj._util.memory import trim_heap
 
 MOST_HELD_BYTES = 2**28  # rows that take more than this are streamed
 REMEMBERED_BYTES = 2**27  # of features, which streamed rows keep so that a second pass need not read them again
@@ -52,6 +53,7 @@ class StreamedRows:
 
     def to_dense(self) -> Tensor:
         """Read all rows."""
+        trim_heap()
         return self._read(self._positions).to(self.device)
 
     def subset(self, rows: Selection) -> Self:

@@ -18,7 +18,11 @@ def sketched(rows: Rows, like: Rows) -> np.ndarray:
     examples = a_few(like, _ROWS_FOR_SCALES).numpy()
     scaling = scipy.sparse.diags_array(1 / column_scales(examples)[0])
     projection = (scaling @ random_projection(rows.shape[1], np.random.default_rng(0))).astype(np.float32)
-    return np.vstack([(piece.numpy() - examples[0]) @ projection for piece in pieces(rows)], dtype=np.float32)
+    sketches, start = np.empty((len(rows), projection.shape[1]), np.float32), 0
+    for piece in pieces(rows):
+        sketches[start : start + len(piece)] = (piece.numpy() - examples[0]) @ projection
+        start += len(piece)
+    return sketches
 
 
 def comparable_sketches(sketches: np.ndarray) -> Comparable:
