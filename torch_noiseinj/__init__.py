@@ -10,6 +10,7 @@ from torch_noiseinj.migrations.pickles import register_moved_modules
 if TYPE_CHECKING:
     from torch_noiseinj import theory
     from torch_noiseinj.augment import (
+        Augmentation,
         Chain,
         Dropout,
         FeatureNoise,
@@ -22,24 +23,29 @@ if TYPE_CHECKING:
         Shift,
         Sometimes,
     )
-    from torch_noiseinj.data.saved_model import load_model
+    from torch_noiseinj.data.saved_model import SavedModel, load_model
     from torch_noiseinj.diagnostics.equivalence import check_equivalence
     from torch_noiseinj.diagnostics.formulations import penalty_matrix, smoothed_activation
     from torch_noiseinj.diagnostics.own_loop import predict_sgd
     from torch_noiseinj.errors import AssumptionWarning, NumericalError, NumericalWarning
+    from torch_noiseinj.estimator import AugmentedLogisticClassifier, AugmentedRidgeClassifier, AugmentedRidgeRegressor
     from torch_noiseinj.fit.logistic import fit_logistic
     from torch_noiseinj.fit.ridge import augmented_features, fit_ridge
     from torch_noiseinj.fit.sgd import fit_sgd
     from torch_noiseinj.model import RandomFeatures
     from torch_noiseinj.probe import FrozenFeatures
     from torch_noiseinj.run.comparison import compare
-    from torch_noiseinj.run.result import load_run
+    from torch_noiseinj.run.result import Result, load_run
     from torch_noiseinj.teacher import Teacher
 
 register_moved_modules()
 
 __all__ = [
     "AssumptionWarning",
+    "Augmentation",
+    "AugmentedLogisticClassifier",
+    "AugmentedRidgeClassifier",
+    "AugmentedRidgeRegressor",
     "Chain",
     "Dropout",
     "FeatureNoise",
@@ -53,6 +59,8 @@ __all__ = [
     "NumericalWarning",
     "OnFeatures",
     "RandomFeatures",
+    "Result",
+    "SavedModel",
     "Shift",
     "Sometimes",
     "Teacher",
@@ -75,7 +83,13 @@ _MODULES = {
     **dict.fromkeys(("Chain", "Dropout", "FeatureNoise", "Flip", "GaussianNoise", "InputDropout"), "augment"),
     **dict.fromkeys(("InvertedDropout", "NoiseDropout", "OnFeatures", "Shift", "Sometimes"), "augment"),
     **dict.fromkeys(("AssumptionWarning", "NumericalError", "NumericalWarning"), "errors"),
+    **dict.fromkeys(
+        ("AugmentedLogisticClassifier", "AugmentedRidgeClassifier", "AugmentedRidgeRegressor"), "estimator"
+    ),
+    "Augmentation": "augment",
     "FrozenFeatures": "probe",
+    "Result": "run.result",
+    "SavedModel": "data.saved_model",
     "RandomFeatures": "model",
     "Teacher": "teacher",
     "augmented_features": "fit.ridge",

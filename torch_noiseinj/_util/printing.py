@@ -1,13 +1,16 @@
 """Printing that cannot end a run, even if the output's encoding lacks a character or its pipe is closed."""
 
 import contextlib
+import contextvars
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from typing import Any, TextIO
 
 # Hydra prints a line that begins like this before it re-raises a job's error, which the command reports itself.
 _HYDRA_ERROR_PREFACE = "Error executing job"
+_IS_VERBOSE = contextvars.ContextVar("is_verbose", default=True)
 
 
 class _ForgivingStream:
@@ -57,6 +60,29 @@ def drop_unread_output() -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
+@contextlib.contextmanager
+def verbosity(verbose: bool) -> Iterator[None]:
+    """Decide whether ``say`` and the progress bar print anything in this block."""
+    token = _IS_VERBOSE.set(verbose)
+    try:
+        yield
+    finally:
+        _IS_VERBOSE.reset(token)
+
+
+def is_verbose() -> bool:
+    return _IS_VERBOSE.get()
+
+
+def say(text: str) -> None:
+    """Tell the user what a run does or has found, unless they asked for silence."""
+    if is_verbose():
+        print(text)
+
+
 def warn(message: str) -> None:
-    """Print a warning to standard error, without going through the module ``warnings``."""
-    print(f"warning: {message}", file=sys.stderr)
+    """Print a warning to standard error. If the user asked for silence, issue it as a Python warning instead."""
+    if is_verbose():
+        print(f"warning: {message}", file=sys.stderr)
+    else:
+        warnings.warn(message, stacklevel=2)

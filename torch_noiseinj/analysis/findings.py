@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from torch_noiseinj._util.checks import required
 from torch_noiseinj.analysis import curves
 from torch_noiseinj.analysis.agreement import (
     Agreement,
@@ -30,7 +31,7 @@ from torch_noiseinj.analysis.recommendation import Recommendation, recommend
 from torch_noiseinj.analysis.rows import Row, make_rows
 from torch_noiseinj.config.points import Condition
 from torch_noiseinj.config.quantities import BIAS, TRAIN_ERROR, VARIANCE
-from torch_noiseinj.store.records import Results, RunRecord
+from torch_noiseinj.store.records import Results, RunRecord, TunedPrediction
 
 
 @dataclass
@@ -76,23 +77,19 @@ class Findings:
         return self.rows[0].table
 
     @property
+    def tuned_predictions(self) -> list[TunedPrediction]:
+        """For a run at a fixed ridge: what the theory expects of each method on one problem, once it is tuned."""
+        return required("predictions", self.run.predictions).tuned
+
+    @property
     def is_about_strengths(self) -> bool:
         """Whether the run compares only methods and their strengths on real data, where gains say more than errors."""
         return self.run.data.own_size and all(map(is_about_strengths, self.facets))
 
     @property
     def score(self) -> float:
-        """The one number that a sweeper such as Optuna gets: the best score of any point, by the run's metric.
-
-        It is the cross-validated or the test score, as the key ``objective`` says. Without trials it is predicted.
-        """
-        metric, best = self.run.metric, min(self.rows, key=lambda row: row.cost)
-        if not best.trials:
-            return float(np.fmin.reduce([row.limit(metric.quantity) for row in self.rows]))
-        if self.run.config.reporting.objective == "estimated":
-            lowest_cost = np.fmin.reduce([metric.cost(row.cross_validated) for row in self.rows])
-            return metric.cost(float(lowest_cost))  # the cost of a cost is the score again
-        return best.score
+        """What a sweeper gets."""
+        return objective_score(self.rows)
 
     @functools.cached_property
     def curves(self) -> CurveFindings:
@@ -116,6 +113,21 @@ class Findings:
             density_bins=check_densities(densities),
             learning_agreement=check_learning_curves(learning),
         )
+
+
+def objective_score(rows: list[Row]) -> float:
+    """Return the one number that a sweeper such as Optuna gets: the best score of any point, by the run's metric.
+
+    It is the cross-validated or the test score, as the key ``objective`` says. Without trials it is predicted.
+    """
+    run = rows[0].run
+    metric, best = run.metric, min(rows, key=lambda row: row.cost)
+    if not best.trials:
+        return float(np.fmin.reduce([row.limit(metric.quantity) for row in rows]))
+    if run.config.reporting.objective == "estimated":
+        lowest_cost = np.fmin.reduce([metric.cost(row.cross_validated) for row in rows])
+        return metric.cost(float(lowest_cost))  # the cost of a cost is the score again
+    return best.score
 
 
 def analyse(results: Results, *, always_rank: bool = False) -> Findings:

@@ -145,6 +145,12 @@ def verdict_among(rows: list[Row]) -> Verdict:
     return _decide(*_in_order(Contender(row, ()) for row in rows))
 
 
+def best_and_close(rows: list[Row]) -> tuple[Row, list[Row]]:
+    """Return the best of some rows on the same problem, and those others that the trials cannot tell from it."""
+    best, *others = (contender.row for contender in _in_order(Contender(row, ()) for row in rows)[0])
+    return best, [row for row in others if row.trials and not gain(best, row).low > 0]
+
+
 def _rank(facet: Facet, sizes: tuple[Term, ...], contenders: list[Contender]) -> Ranking:
     """Rank the contenders of one problem by their test scores."""
     ranked, plain = _in_order(contenders)

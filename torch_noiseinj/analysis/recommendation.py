@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.analysis.baselines import BaselineComparison, compare_with_baselines
+from torch_noiseinj.analysis.estimates import Estimate
 from torch_noiseinj.analysis.gains import Gain, validated_gain
 from torch_noiseinj.analysis.rows import Row, best_row, make_rows
 from torch_noiseinj.config.points import METHOD_KEYS, Condition, Point
+from torch_noiseinj.config.quantities import without_repeats
 from torch_noiseinj.store.records import Results
 
 
@@ -37,6 +39,12 @@ class Recommendation(NamedTuple):
     def is_advice(self) -> bool:
         """Whether the setting is really recommended. If not, it is only the one whose model the run saves."""
         return self.reason is not Reason.NOTHING_TO_RECOMMEND
+
+    @property
+    def expected_score(self) -> Estimate:
+        """The setting's test score, without those test rows that repeat training samples."""
+        quantity = self.row.run.metric.quantity
+        return self.row.measured(without_repeats(quantity) if self.row.run.data.repeated_test_rows else quantity)
 
     @property
     def point(self) -> Point:

@@ -13,7 +13,7 @@ from torch_noiseinj.analysis.layout import NO_AXIS, Term
 from torch_noiseinj.analysis.rows import Row
 from torch_noiseinj.config.points import Point
 from torch_noiseinj.store.pool import pooled
-from torch_noiseinj.store.sweep import Job, Sweep
+from torch_noiseinj.store.sweep import NAME, Job, Sweep
 
 _FEW_KEYS = 3  # if the variants differ in no more keys than this, they are named by all of them
 
@@ -56,15 +56,16 @@ def terms_of(job: Job, keys: Iterable[str]) -> tuple[Term, ...]:
 def _naming_keys(sweep: Sweep) -> list[str]:
     """Return the keys by which the variants are named. Of many, only those are kept that tell more variants apart.
 
-    Keys such as ``data.name`` come first, since other keys change along with them.
+    The data's name and keys such as ``teacher.name`` come first, since other keys change along with them.
     """
 
     def combinations(keys: list[str]) -> int:
         return len({tuple(map(job.keys.get, keys)) for job in sweep.jobs})
 
     naming_keys: list[str] = []
-    for key in sorted(sweep.variant_keys, key=lambda key: not key.endswith(".name")):
-        if len(sweep.variant_keys) <= _FEW_KEYS or combinations([*naming_keys, key]) > combinations(naming_keys):
+    are_few = len(sweep.variant_keys) <= _FEW_KEYS and NAME not in sweep.variant_keys
+    for key in sorted(sweep.variant_keys, key=lambda key: (key != NAME, not key.endswith(".name"))):
+        if are_few or combinations([*naming_keys, key]) > combinations(naming_keys):
             naming_keys.append(key)
     return naming_keys
 

@@ -21,6 +21,7 @@ from torch_noiseinj.run.experiment import run
 from torch_noiseinj.store.configuration import Config, parse_config
 from torch_noiseinj.store.identity import warn_of_keys_without_effect
 from torch_noiseinj.store.naming import RUNS
+from torch_noiseinj.store.records import SWEEPER
 from torch_noiseinj.store.resume import resumed
 
 
@@ -80,7 +81,7 @@ def _run_in_sweep(tree: Tree, job: HydraConf, fixed: Collection[str]) -> float:
 
 def _warn_of_search_on_test_part(config: Config, job: HydraConf) -> None:
     """Warn if a sweeper such as Optuna chooses settings by their test score on real data, which biases that score."""
-    is_search = job.runtime.choices["hydra/sweeper"] != "basic"
+    is_search = job.runtime.choices[SWEEPER] != "basic"
     if is_search and not config.is_synthetic and config.reporting.objective == "test":
         warn(
             "with objective=test the sweeper chooses by the test part, so the best score that it finds is too "
@@ -104,9 +105,11 @@ def _resumed_config(tree: Tree, job: HydraConf, fixed: Collection[str], sweep: P
 def _chosen_files(job: HydraConf) -> dict[str, str]:
     """Return the file that the job chose in each config group, such as {"experiment": "verdict"}.
 
-    Internal groups are left out, and so are ``teacher`` and ``data``, whose choice already shows in their keys.
+    ``teacher`` and ``data`` are left out, since their choice shows in their keys. Of Hydra's own groups, only a
+    sweeper that searches is kept.
     """
-    return {
+    is_search = job.mode == RunMode.MULTIRUN and job.runtime.choices[SWEEPER] != "basic"
+    return ({SWEEPER: str(job.runtime.choices[SWEEPER])} if is_search else {}) | {
         group: str(name)
         for group, name in job.runtime.choices.items()
         if name and not group.startswith("hydra/") and group not in ("teacher", "data", "registered")

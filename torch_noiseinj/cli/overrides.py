@@ -135,6 +135,8 @@ def prepare(arguments: list[str]) -> tuple[list[str], set[str]]:
     prepared: list[str] = []
     last_overrides: dict[str, Override] = {}  # by key; the last mention of a key is the one that counts
     for argument in overrides:
+        if argument in ("panels={}", "~panels"):  # Hydra would merge the first with an experiment's panels
+            argument = "panels=null"
         name, equals, value = argument.partition("=")
         if equals:
             key = _key_of(name)

@@ -1,13 +1,15 @@
-"""``noiseinj report`` and ``noiseinj predict``. Each imports what it needs once its arguments are understood."""
+"""``noiseinj report``, ``predict`` and ``keys``. Each imports what it needs once its arguments are understood."""
 
 import argparse
 import io
+import itertools
 import sys
+import textwrap
 from pathlib import Path
 
 from torch_noiseinj._util.printing import forgiving_output
 
-NAMES = ("report", "predict")
+NAMES = ("report", "predict", "keys")
 
 
 def _add_report_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +41,7 @@ def _add_predict_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    """Build the parser for the subcommands ``report`` and ``predict``."""
+    """Build the parser for the subcommands."""
     parser = argparse.ArgumentParser(prog="noiseinj")
     commands = parser.add_subparsers(dest="command")
     report = commands.add_parser(
@@ -50,6 +52,8 @@ def _parser() -> argparse.ArgumentParser:
         "predict", description="Predict each row of a table, or each sample or image, with a saved model."
     )
     _add_predict_arguments(predict)
+    keys = commands.add_parser("keys", description="Explain the keys of a run, with their defaults.")
+    keys.add_argument("word", nargs="?", default="", help="list only the keys that mention this word")
     return parser
 
 
@@ -91,10 +95,24 @@ def _predict(options: argparse.Namespace) -> None:
         write_atomically(options.out, text)
 
 
+@forgiving_output()
+def _keys(options: argparse.Namespace) -> None:
+    """Run ``noiseinj keys``: print each key with its default and its meaning."""
+    from torch_noiseinj.config.reference import key_references
+
+    references = [each for each in key_references() if options.word.lower() in f"{each.key} {each.meaning}".lower()]
+    if not references:
+        raise ValueError(f"no key mentions {options.word!r}; noiseinj keys lists them all")
+    for section, of_section in itertools.groupby(references, lambda each: each.section):
+        print(section)
+        for each in of_section:
+            remarks = [each.on_real_data and f"on real data {each.on_real_data}", each.takes_a_list * "takes a list"]
+            print(f"  {each.key}={each.default}" + "".join(f"  ({remark})" for remark in remarks if remark))
+            print(textwrap.indent(textwrap.fill(each.meaning.replace("`", ""), 94), " " * 6))
+        print()
+
+
 def run_subcommand(arguments: list[str]) -> None:
-    """Parse a command line that begins with ``report`` or ``predict``, and run that subcommand."""
+    """Parse a command line that begins with one of the ``NAMES``, and run that subcommand."""
     options = _parser().parse_args(arguments)
-    if options.command == "report":
-        _report(options)
-    else:
-        _predict(options)
+    {"report": _report, "predict": _predict, "keys": _keys}[options.command](options)

@@ -68,7 +68,6 @@ class Swept(Key):
     key: str = ""  # its dotted name in the configuration, if that is not the name of the point's field
     effect: Effect = Effect.POINTS
     role: Role = Role.MODEL
-    label: str = ""  # the heading of its column in a typeset table, if that is not its name
     theory_applies: bool = False  # at other values than its default
     always_named: bool = False  # in a run's title, even at its default
     is_axis: bool = False  # whether a chart can have it on its x axis

@@ -19,7 +19,7 @@ def unknown_key(key: str) -> str:
     """The message that refuses a key, with the nearest known one."""
     known = ["experiment", *known_keys()]
     close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1)
-    return f"unknown key {key}; " + (f"did you mean {close[0]}?" if close else "noiseinj --help lists the keys")
+    return f"unknown key {key}; " + (f"did you mean {close[0]}?" if close else "noiseinj keys lists the keys")
 
 
 def refuse_mistyped_keys(overrides: Sequence[str]) -> None:

@@ -106,7 +106,7 @@ class Point(Model):
     features: Annotated[str, _named("features")]
     # These two are None for features that have no use for them.
     activation: Annotated[str | None, _named("activation", importable=True, always_named=True)]
-    feature_matrix: Annotated[str | None, _named("feature_matrix", label="matrix")]
+    feature_matrix: Annotated[str | None, _named("feature_matrix")]
     bias_std: Annotated[float, Swept(values=Numbers)]
     loss: Annotated[str, _named("loss")]
     # If the features train too, ``ridge`` is their weight decay, and fresh draws make ``copies`` infinite.
@@ -129,7 +129,7 @@ class Point(Model):
     samples_per_dim: Annotated[float, _of_samples(Ratios, Role.SIZE, span=Span(0.25, 16, True))]
     features_per_sample: Annotated[float, _covered(Ratios, Role.SIZE, is_axis=True, span=Span(0.1, 10, True))]
     samples: int
-    num_features: Annotated[int, _covered(_Counts, Role.SIZE, label="width", span=Span(30, 3000, True, True))]
+    num_features: Annotated[int, _covered(_Counts, Role.SIZE, span=Span(30, 3000, True, True))]
     copies: Annotated[float, _covered(_Copies, Role.TREATMENT, is_axis=True, span=Span(1, 1000, True, True))]
     # The prediction is the mean output over so many perturbed copies of the test input. 0 takes the clean input.
     test_copies: Annotated[
@@ -226,11 +226,6 @@ FACET_FIELDS = ("panel", *MODEL_KEYS, *DATA_KEYS, *CONDITION_KEYS, "corruption")
 SETTING_FIELDS = ("method", "level", *SWEPT_KEYS, "samples", "panel", "corruption")
 # Points that differ in one of these were not measured on the same samples.
 SAMPLE_FIELDS = ("samples", *(name for name, key in SWEPT_KEYS.items() if key.changes_samples))
-
-
-def label_of(field: str) -> str:
-    """The heading of a field's column in a typeset table."""
-    return (field in SWEPT_KEYS and SWEPT_KEYS[field].label) or field.replace("_", " ")
 
 
 def key_of(field: str) -> str:

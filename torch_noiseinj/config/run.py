@@ -74,6 +74,7 @@ class Schedule(Model):
 class Reporting(Model):
     """Which reports are made, and how they look."""
 
+    name: Annotated[Annotated[str, BeforeValidator(str)] | None, Key(effect=Effect.REPORTS, text="name")]
     verdict: Annotated[bool, _REPORTS]
     copies_margin: Annotated[Annotated[float, Field(gt=0, allow_inf_nan=False)] | None, _REPORTS]
     maps: Annotated[Annotated[int, count_from(0), Field(le=_MOST_MAP_CELLS)] | None, _REPORTS]

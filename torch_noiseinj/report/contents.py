@@ -1,6 +1,6 @@
 """What a report holds, before it is written or shown."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,11 +12,12 @@ from torch_noiseinj.analysis.curves import Chart
 from torch_noiseinj.analysis.measurements import MeasurementTable
 from torch_noiseinj.report.figures import plots
 from torch_noiseinj.report.figures.charts import plot_of
+from torch_noiseinj.report.figures.panels import split_by_swept_keys
 from torch_noiseinj.report.figures.plots import Plot
 from torch_noiseinj.report.figures.style import STYLES, Style
 from torch_noiseinj.report.tables.charts import curve_lines, gain_lines
 from torch_noiseinj.report.tables.frames import CsvLine
-from torch_noiseinj.report.tables.typeset import TypesetTable
+from torch_noiseinj.report.tables.paper import Entry, paper_table
 from torch_noiseinj.report.tensorboard.events import Events
 
 
@@ -37,7 +38,8 @@ class Report:
     score: float  # what a sweeper gets
     text: str  # for the terminal
     measurements: list[MeasurementTable]  # one for a run, and one for each variant of a sweep
-    typeset_table: Callable[[], TypesetTable]
+    entries: Callable[[], list[Entry]]  # of the table for a paper
+    answer: str = ""  # the part of the text that says what was found, if the text has such a part
     tables: dict[str, list[CsvLine]] = field(default_factory=dict)  # the lines of each CSV file, by its stem
     files: dict[str, bytes] = field(default_factory=dict)
     events: Events = field(default_factory=Events)
@@ -55,11 +57,14 @@ class Report:
         self.files["summary.txt"] = f"{text}\n".encode()
         self.events.add_text("summary", text)
 
-    def add_charts(self, groups: dict[str, list[Chart]], title: str, trials: str, gains_lead: bool) -> None:
+    def add_charts(
+        self, groups: dict[str, list[Chart]], title: str, trials: str, gains_lead: bool, panel_keys: Sequence[str] = ()
+    ) -> None:
         """Add each named group of charts to TensorBoard, as a CSV file, and as a figure. Empty groups are skipped.
 
         ``title`` and the number of ``trials`` go above each figure. With ``gains_lead``, the group ``gains`` also makes
-        the main figure, in place of the group ``results``.
+        the main figure, in place of the group ``results``. In the figures, each value of the ``panel_keys``
+        gets a chart of its own.
         """
         figures = {name: charts for name, charts in groups.items() if charts}
         for name, charts in figures.items():
@@ -67,7 +72,8 @@ class Report:
                 self.events.add_chart(name, chart)
             if name != "results":  # results.csv has a line for each point instead
                 self.add_table(name, gain_lines(charts) if name == "gains" else curve_lines(charts))
-        self.plots |= {name: plot_of(charts, title, trials, groups["results"]) for name, charts in figures.items()}
+        panels = {name: split_by_swept_keys(charts, panel_keys) for name, charts in groups.items()}
+        self.plots |= {name: plot_of(panels[name], title, trials, panels["results"]) for name in figures}
         if gains_lead and "gains" in figures:
             self.plots["results"] = self.plots["gains"]
 
@@ -81,7 +87,7 @@ class Report:
 
     def draw(self, style_name: str) -> None:
         """Add the files that are slow to make: the tables for LaTeX and Markdown, the figures, and the maps."""
-        style, table = STYLES[style_name], self.typeset_table()
+        style, table = STYLES[style_name], paper_table(self.entries())
         self.files |= {"results.tex": table.latex().encode(), "results.md": table.markdown().encode()}
         with style.applied():
             for names in group_by(self.plots, lambda name: id(self.plots[name])).values():

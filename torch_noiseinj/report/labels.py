@@ -31,12 +31,15 @@ from torch_noiseinj.store.records import RunRecord
 _LOSS_UNITS = {"squared": "half the mean squared error", "logistic": "mean log-loss, in nats"}
 _UNREMARKABLE = (Term("test_copies", 0), Term("train_samples", ALL_ROWS))  # which a title leaves out
 _LONGEST_UNIT = 32  # letters; a longer unit is broken into lines on an axis
-# An axis that is not among these is labelled with its key.
+# An axis that is not among these is labelled with the words of its key.
 _AXIS_LABELS = {
     "features_per_sample": "features per sample, k/n",
-    "samples_per_dim": "samples per dimension, n/p",
+    "samples_per_dim": "samples per input, n/p",
+    "num_features": "features",
+    "input_dim": "inputs",
+    "test_std": "noise on the test inputs",
     "copies": "copies of each sample",
-    "test_copies": "test_copies: copies averaged at test time",
+    "test_copies": "copies averaged at test time",
     "train_samples": "training samples",
     "spread": "spread: largest / smallest input variance",
     "power": "power: decay of the input variances",
@@ -92,12 +95,14 @@ def condition_label(condition: Condition, run: RunRecord) -> str:
 
 def axis_label(axis: str) -> str:
     """Return the label of an axis along a point's field, or along any other key."""
-    return _AXIS_LABELS.get(axis, key_of(axis))
+    return _AXIS_LABELS.get(axis, key_of(axis).replace(".", " ").replace("_", " "))
 
 
 def plain_name(point: Point) -> str:
     """Return what the method ``none`` is called for a point's model."""
-    return "plain training" if point.train_features else "plain ridge"
+    if point.train_features:
+        return "plain training"
+    return {"squared": "plain ridge", "logistic": "plain logistic regression"}.get(point.loss, "plain model")
 
 
 def penalty_name(point: Point) -> str:
@@ -153,11 +158,6 @@ def chart_title(chart: Chart) -> str:
     return joined([terms_label(chart.data_terms), title_of(chart.terms)], ", ")
 
 
-def strength_label(points: Iterable[Point]) -> str:
-    """Return what the strength of these points is, such as ``noise std or dropout rate``; empty if they have none."""
-    return " or ".join(dict.fromkeys(f"{point.method} {point.level_name}" for point in points if point.level_name))
-
-
 def quantity_label(chart: Chart) -> str:
     """Return the label of a chart's y axis: its quantity and, on a second line, the unit."""
     run, quantity = chart.run, chart.quantity
@@ -167,8 +167,8 @@ def quantity_label(chart: Chart) -> str:
         return f"gain over {method_label(chart.compared_method, chart.points[0])}\n({run.metric.unit})"
     if quantity == NOISE_GAIN:
         rivals = {curve.series.method for curve in chart.curves}
-        rival = rivals.pop() if len(rivals) == 1 else "each dropout"
-        return f"gain of {chart.compared_method} over {rival}\n({run.metric.unit})"
+        rival = rivals.pop().replace("_", " ") if len(rivals) == 1 else "each dropout"
+        return f"gain of {chart.compared_method.replace('_', ' ')} over {rival}\n({run.metric.unit})"
     if quantity in (BIAS, VARIANCE):
         return f"{'squared bias' if quantity == BIAS else 'variance'}\n(part of the mean squared error)"
     if quantity == VALIDATION_SCORE:
@@ -191,14 +191,6 @@ def distance_label(curve: Curve, run: RunRecord) -> str:
     return f"distance {curve.distance:.3f}{by_sampling}"
 
 
-def legend_label(curve: Curve, chart: Chart) -> str:
-    """Return a curve's entry in a legend. A head-to-head curve names both sides, as in ``noise over dropout``."""
-    if curve.distance is not None:
-        return distance_label(curve, chart.run)
-    label = series_label(curve.series)
-    return f"{chart.compared_method} over {label}" if chart.quantity == NOISE_GAIN else label
-
-
 def approximation_note(row: Row) -> str:
     """Return a sentence that says that the row's infinitely many copies are approximate; empty if they are not."""
     if not row.is_approximate:
@@ -208,7 +200,7 @@ def approximation_note(row: Row) -> str:
 
 def row_note(row: Row) -> str:
     """Return the remarks on a row: those stored with its point and prediction, and where tuning hit a list's end."""
-    notes = [row.point.note, row.prediction.note]
+    notes = [row.point.note.replace("plain ridge", plain_name(row.point)), row.prediction.note]
     for value, key, is_custom in row.edge_choices:
         group = "trainer" if key == "weight_decay" else "tuning"
         candidates = f"the list of {key}" if is_custom else f"{group}.{key}"
@@ -218,36 +210,51 @@ def row_note(row: Row) -> str:
 
 def describe(*runs: RunRecord) -> str:
     """Return one line with the data and the settings that all points of all the runs have in common."""
-    first, *others = map(_shared_settings, runs)
-    return ", ".join(setting for setting in first if all(setting in other for other in others))
+    return terms_label(shared_settings(*runs))
 
 
-def data_settings(points: list[Point], fields: Iterable[str] = DATA_KEYS) -> list[str]:
-    """Return as ``key=value`` each of the ``fields`` that all points share, unless it has its default value."""
+def shared_settings(*runs: RunRecord) -> list[Term]:
+    """Return the data and the notable settings that all points of all the runs have in common."""
+    first, *others = map(_settings_of_run, runs)
+    return [setting for setting in first if all(setting in other for other in others)]
+
+
+def data_title(run: RunRecord) -> list[Term]:
+    """Return what a run's data is called, or its teacher."""
+    stored = [
+        Term(*part.partition("=")[::2]) for part in run.data.title.split(", ")
+    ]  # an older one has the label noise
+    if run.name is None:
+        return stored
+    return [Term("data", run.name), *(setting for setting in stored if setting.key != "data")]
+
+
+def data_settings(points: list[Point], fields: Iterable[str] = DATA_KEYS) -> list[Term]:
+    """Return each of the ``fields`` that all points share, unless it has its default value."""
     values = {field: {getattr(point, field) for point in points} for field in fields}
     shared = [Term(field, *values[field]) for field in values if len(values[field]) == 1]
-    return [term_label(term) for term in shared if term.value != default_value(term.key)]
+    return [term for term in shared if term.value != default_value(term.key)]
 
 
-def _shared_settings(run: RunRecord) -> list[str]:
-    """Return the title of the run's data, and as ``key=value`` each notable setting that all its points share."""
-    settings = [*run.data.title.split(", "), *data_settings(run.points)]  # an older title has the label noise too
+def _settings_of_run(run: RunRecord) -> list[Term]:
+    """Return the title of the run's data, and each notable setting that all its points share."""
+    settings = [*data_title(run), *data_settings(run.points)]
     for field in (*MODEL_KEYS, *CONDITION_KEYS, "input_dim"):
         values = {getattr(point, field) for point in run.points}
         is_always_named = field == "input_dim" or SWEPT_KEYS[field].always_named
         unremarkable = (None,) if is_always_named else (None, default_of(field))
         if len(values) == 1 and (value := values.pop()) not in unremarkable:
-            settings.append(term_label(Term(field, value)) if isinstance(value, bool) else f"{field}={value}")
+            settings.append(Term(field, value))
     if any(point.features == "pretrained" for point in run.points):
-        settings += [f"pretrained.{key}={value}" for key, value in run.config.user_code.pretrained if value]
+        settings += [Term(f"pretrained.{key}", value) for key, value in run.config.user_code.pretrained if value]
     for axis in AXES:
         if axis not in ("level", *DATA_KEYS) and not (axis == "samples_per_dim" and run.data.own_size):
             terms = {term(point, axis) for point in run.points if coordinate(point, axis) is not None}
             if len(terms) == 1 and terms.isdisjoint(_UNREMARKABLE):
-                settings.append(term_label(terms.pop()))
+                settings.append(terms.pop())
     if run.config.training.solver != default_of("solver"):
-        settings.append(f"solver={run.config.training.solver}")
-    return list(dict.fromkeys(settings))
+        settings.append(Term("solver", run.config.training.solver))
+    return list({setting.key: setting for setting in settings}.values())
 
 
 def count_range(counts: Iterable[int]) -> str:

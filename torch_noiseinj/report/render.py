@@ -4,18 +4,19 @@ from functools import partial
 
 from torch_noiseinj.analysis.findings import Findings, analyse
 from torch_noiseinj.analysis.winners import measured_winners
+from torch_noiseinj.report.captions import runs_caption
 from torch_noiseinj.report.contents import PendingMap, Report
 from torch_noiseinj.report.figures.maps import strength_map
 from torch_noiseinj.report.figures.robustness import robustness_plot
 from torch_noiseinj.report.figures.winner_map import winner_map
-from torch_noiseinj.report.labels import count_range, describe
+from torch_noiseinj.report.labels import count_range
 from torch_noiseinj.report.tables.carry_over import carry_over_lines
 from torch_noiseinj.report.tables.charts import robustness_lines, strength_map_lines, winner_map_lines
 from torch_noiseinj.report.tables.pairs import pair_line
-from torch_noiseinj.report.tables.results import baseline_lines, result_line, verdict_csv_lines
-from torch_noiseinj.report.tables.typeset import results_table
+from torch_noiseinj.report.tables.paper import entries_of
+from torch_noiseinj.report.tables.results import baseline_lines, recommendation_lines, result_line, verdict_csv_lines
 from torch_noiseinj.report.tensorboard.hparams import sessions
-from torch_noiseinj.report.text.closing import closing_text
+from torch_noiseinj.report.text.closing import answer_text, closing_text
 from torch_noiseinj.store.records import Results
 
 
@@ -26,7 +27,7 @@ def main_files(verdict: bool) -> list[str]:
 
 def _add_charts(report: Report, findings: Findings) -> None:
     """Add all charts of a run to its report. Those of the metrics that do not rank go only to TensorBoard."""
-    curves, title = findings.curves, describe(findings.run)
+    curves, title = findings.curves, runs_caption(findings.run)
     trials = count_range(len(row.trials) for row in findings.rows)
     groups = {
         **({"gains": findings.gain_charts} if findings.run.data.own_size else {}),  # there they come first
@@ -65,12 +66,14 @@ def render(results: Results) -> Report:
         score=findings.score,
         text=closing_text(findings),
         measurements=[findings.table],
-        typeset_table=partial(results_table, rows),
+        entries=partial(entries_of, rows, {}),
+        answer=answer_text(findings),
         maps=_pending_maps(findings),
     )
     report.add_table("results", [result_line(row) for row in rows])
     _add_charts(report, findings)
     report.add_table("verdict", verdict_csv_lines(findings))
+    report.add_table("recommendation", recommendation_lines(findings))
     report.add_table("pairs", [pair_line(pair) for pair in findings.pairs])
     report.add_table("trained", carry_over_lines(findings.carry_overs))
     report.add_table("baselines", baseline_lines(findings))

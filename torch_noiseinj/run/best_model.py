@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from torch_noiseinj._util.hashing import short_hash
 from torch_noiseinj._util.instantiation import TARGET, targets_in
 from torch_noiseinj._util.overrides import overridden
-from torch_noiseinj._util.printing import warn
+from torch_noiseinj._util.printing import say, warn
 from torch_noiseinj._util.streams import Stream, derive_seed
 from torch_noiseinj.analysis.recommendation import best_point
 from torch_noiseinj.augment import AUGMENTATIONS, Augmentation, Chain, check_augmentation
@@ -149,8 +149,8 @@ def _announce(saved: _Saved, point: Point, run: RunRecord) -> None:
         setting.append(f"for {condition_label(point.condition, run)}")
     rows = f"{'all ' if run.config.source.data.max_rows is None else ''}{training['rows']:,} rows"
     options = _options_for_user_code(saved.model, run)
-    print(f"Saved, refitted on {rows}: {joined(setting, ', ')}")
-    print(f"  noiseinj predict {' '.join([shlex.quote(str(saved.path)), 'NEW_DATA', *options])}")
+    say(f"Saved, refitted on {rows}: {joined(setting, ', ')}")
+    say(f"  noiseinj predict {' '.join([shlex.quote(str(saved.path)), 'NEW_DATA', *options])}")
     if ignored := training.get("never_predicted"):
         warn(
             f"the saved model never predicts {listed(ignored)}, even on its own rows. If every class matters, set "

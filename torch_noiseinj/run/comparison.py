@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 
 from torch_noiseinj._util.devices import full_precision
-from torch_noiseinj._util.printing import forgiving_output
+from torch_noiseinj._util.printing import forgiving_output, say, verbosity
 from torch_noiseinj._util.tensors import is_sparse
 from torch_noiseinj._util.trees import flatten, merged
 from torch_noiseinj.analysis.recommendation import best_point
@@ -81,7 +81,7 @@ def _custom_methods(augmentations: Mapping[str, Any]) -> tuple[Keys, dict[str, d
         level_name, objects[name] = family_of(augmentation)
         levels = list(objects[name])
         if any(getattr(part, "per_column", False) for part in objects[name][levels[0]].modules()):
-            print(f"{name} has an array of strengths, which means one for each column. To tune over them, pass a list.")
+            say(f"{name} has an array of strengths, which means one for each column. To tune over them, pass a list.")
         keys[name] = {} if level_name is None else {TUNE if len(levels) > 1 else SWEEP: {level_name: levels}}
     return keys, objects
 
@@ -114,6 +114,7 @@ def compare(
     test: Any = None,
     corruptions: Mapping[str, Any] | None = None,
     groups: Any = None,
+    verbose: bool = True,
     **keys: Any,
 ) -> Result:
     """Tune each method, train it on the same splits, and score it on held-out samples.
@@ -130,10 +131,26 @@ def compare(
         test: ``(x_test, y_test)``, a Dataset or a DataLoader, in place of random splits.
         corruptions: A dict from names to augmentations of the test inputs. Each is tuned for, and scored, apart.
         groups: A label for each sample. Those with the same one stay on one side of every split.
-        keys: Any other key of the command line, such as ``test_std=[0, 1]``, ``trials=5``, ``seed=0``, ``copies=8``,
+        verbose: ``False`` prints nothing, not even a progress bar. Cautions about the data stay in the result's text.
+        keys: Any other key of the command line, such as ``test_std=[0, 1]``, ``trials=5``, ``name="wine"``,
             ``data={"max_rows": 500}``, or ``out="runs/mine"`` to keep the run and its reports. ``activation`` may be
             a function. Without ``x``, ``teacher`` may be a name, a function or a ``Teacher``.
     """
+    with verbosity(verbose):
+        return _run(_experiment(x, y, methods, features, test, corruptions, groups, keys))
+
+
+def _experiment(
+    x: Any,
+    y: Any,
+    methods: Any,
+    features: Any,
+    test: Any,
+    corruptions: Mapping[str, Any] | None,
+    groups: Any,
+    keys: Keys,
+) -> Experiment:
+    """Check the arguments of ``compare``, and turn them into a run that is ready to start."""
     methods = [methods] if isinstance(methods, str) else methods
     user_methods, corruptions = _user_methods(methods), dict(corruptions or {})
     if shared := user_methods.keys() & corruptions.keys():
@@ -169,9 +186,13 @@ def compare(
     config = parse_config(merged(tree, keys))
     experiment = prepare(config, lambda: make_source(config.source), PassedObjects(objects, network, activations))
     warn_of_keys_without_effect(config, flatten(keys))
+    return experiment
 
+
+def _run(experiment: Experiment) -> Result:
+    """Do the trials in the folder ``out``, with its reports, or else in a temporary one without any."""
     with tempfile.TemporaryDirectory() as scratch:
-        out = config.schedule.out
+        out = experiment.config.schedule.out
         store = Store(Path(out or scratch).expanduser())
         record = measure(experiment, store, publishes=out is not None)
         if out is not None:

@@ -12,7 +12,7 @@ import torch
 
 from torch_noiseinj._util.devices import full_precision, resolve_device
 from torch_noiseinj._util.files import csv_text
-from torch_noiseinj._util.printing import warn
+from torch_noiseinj._util.printing import is_verbose, say, warn
 from torch_noiseinj._util.threads import meanwhile
 from torch_noiseinj.config.points import Point
 from torch_noiseinj.config.run import Schedule
@@ -99,8 +99,8 @@ def measure(
     record = new_record(config, source, procedure, points, store.folder)
     record = store.open(record.model_copy(update={"choices": choices or {}}), outputs)
     for line in record.data.description:
-        print(line)
-    for caution in record.data.cautions:
+        say(line)
+    for caution in record.data.cautions if is_verbose() else ():  # the closing text has them too
         warn(caution)
     trials = Trials.of(source, procedure, config.diagnostics, record.points)
     # The theory runs on the host, so a GPU need not wait for it. A user's code may not be safe in two threads, and a
@@ -135,7 +135,7 @@ def finish(experiment: Experiment, store: Store, record: RunRecord) -> float:
         depends_on = identity(config, source.digest, procedure.folds).fixed, source.description
         with full_precision(procedure.device), torch.no_grad():
             save_best_model(store, results, source, procedure, depends_on)
-    print(tensorboard_hint(store.folder, report))
+    say(tensorboard_hint(store.folder, report))
     return report.score
 
 
@@ -162,7 +162,7 @@ def report(folder: Path, style: str | None = None) -> None:
     store = Store(folder)
     record = store.load()
     written = publish(store, with_predictions(record), commit=False, style=style)
-    print(tensorboard_hint(folder, written))
+    say(tensorboard_hint(folder, written))
 
 
 def _write_splits(store: Store, source: Source, schedule: Schedule) -> None:

@@ -5,6 +5,7 @@ import numpy as np
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.analysis.layout import Series, is_logarithmic, make_facets
+from torch_noiseinj.analysis.rows import problem_of
 from torch_noiseinj.augment import check_augmentation, make_augmentation
 from torch_noiseinj.config.points import SWEPT_KEYS, Point
 from torch_noiseinj.config.quantities import BIAS, PREDICTED, TEST_ERROR, VARIANCE, on_clean
@@ -13,7 +14,8 @@ from torch_noiseinj.losses import SQUARED
 from torch_noiseinj.run.maps import predicted_maps
 from torch_noiseinj.run.theory_at import LIMIT, Changes, Theory, columns_of, kind_of_question, with_sizes
 from torch_noiseinj.run.traces import EQUIVALENCE_SAMPLES
-from torch_noiseinj.store.records import PointPrediction, PredictedCurve, Predictions, RunRecord
+from torch_noiseinj.store.coverage import theory_tunes
+from torch_noiseinj.store.records import PointPrediction, PredictedCurve, Predictions, RunRecord, TunedPrediction
 from torch_noiseinj.theory.convergence import copies_needed
 from torch_noiseinj.theory.logistic import LEAST_RIDGE
 
@@ -145,6 +147,36 @@ def _curves(run: RunRecord, theory: Theory) -> list[PredictedCurve]:
     return curves
 
 
+def _once_tuned(run: RunRecord, predictions: list[PointPrediction], theory: Theory) -> list[TunedPrediction]:
+    """Predict each method's test error with its strength and ridge tuned, for a run at a fixed ridge.
+
+    That is done for one problem, on which a method has the lowest predicted error. Tuning the logistic loss would take
+    too long.
+    """
+    if run.config.reporting.verdict or run.metric.quantity != TEST_ERROR or any(p.ridge_tuned for p in run.points):
+        return []
+    errors = {
+        point: prediction.finite[TEST_ERROR]
+        for point, prediction in zip(run.points, predictions, strict=True)
+        if prediction.finite and point.loss == SQUARED.name and point.formulation == "augmented"
+    }
+    best_first = sorted((point for point in errors if theory_tunes(run.config, point.setup)), key=errors.__getitem__)
+    best = next((point for point in best_first if point.method != "none"), None)
+    if best is None:
+        return []
+    rivals = [point for point in best_first if problem_of(point) == problem_of(best)]
+    rivals.sort(key=lambda point: (point.copies, point.test_copies) != (best.copies, best.test_copies))
+    by_method = {method: points[0] for method, points in group_by(rivals, lambda point: point.method).items()}
+    if "none" not in by_method:
+        return []
+    tuned = []
+    for method in filter(by_method.get, run.config.grid.all_values("methods")):
+        point = by_method[method].model_copy(update={"level_tuned": method != "none", "ridge_tuned": True})
+        (point,) = theory.with_best_values([point])
+        tuned.append(TunedPrediction(point=point, test_error=float(theory.predicted(point, {})[TEST_ERROR])))
+    return tuned
+
+
 def predict(run: RunRecord, theory: Theory | None) -> Predictions:
     """Return all that the theory says about a run. For given data there is no ``theory``, and it says nothing."""
     floor = sampling_distance(EQUIVALENCE_SAMPLES)
@@ -152,8 +184,10 @@ def predict(run: RunRecord, theory: Theory | None) -> Predictions:
         nothing = [PointPrediction()] * len(run.points)
         return Predictions(points=nothing, curves=[], strength_maps=[], winner_map=None, sampling_distance=floor)
     strength_maps, winner_map = predicted_maps(run.points, theory, run.config.reporting)
+    at_points = _at_points(run, theory)
     return Predictions(
-        points=_at_points(run, theory),
+        points=at_points,
+        tuned=_once_tuned(run, at_points, theory),
         curves=_curves(run, theory),
         strength_maps=strength_maps,
         winner_map=winner_map,

@@ -4,7 +4,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from torch_noiseinj._util.printing import warn
+from torch_noiseinj._util.printing import say, warn
 from torch_noiseinj.data.model_file import MODEL
 from torch_noiseinj.report.contents import Report
 from torch_noiseinj.report.render import render
@@ -49,10 +49,10 @@ def publish(store: Store, record: RunRecord, *, commit: bool = True, style: str 
         report = render(store.results(record))
         report.draw(style or record.config.reporting.style)
         replace_reports(store, report)
-    print(f"\n{report.text}\n\nResults and plots: {store.folder}")
+    say(f"\n{report.text}\n\nResults and plots: {store.folder}")
     if unused := store.count_beyond(record.config.schedule.trials):
         trials = record.config.schedule.trials
-        print(f"trials={trials} leaves {unused} stored trials out of the reports; raise trials to use them")
+        say(f"trials={trials} leaves {unused} stored trials out of the reports; raise trials to use them")
     return report
 
 

@@ -1,6 +1,7 @@
 """What a run found, for a script or a notebook."""
 
 import functools
+import html
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,9 +19,12 @@ from torch_noiseinj.report.figures.style import STYLES, TrueTypeFigure
 from torch_noiseinj.report.render import render
 from torch_noiseinj.report.sweep import render_sweep
 from torch_noiseinj.report.tables.frames import data_frame
+from torch_noiseinj.report.tables.paper import paper_table
 from torch_noiseinj.run.experiment import stored_results
 from torch_noiseinj.run.sweeps import is_one_run, read_sweep
 from torch_noiseinj.store.folder import Store
+
+Keys = str | Sequence[str] | None
 
 
 class Result:
@@ -35,9 +39,20 @@ class Result:
         self.tables = {name: data_frame(lines) for name, lines in report.tables.items()}
         self.table = self.tables["results"]
         self._plots = report.plots
-        self._typeset_table = report.typeset_table
+        self._entries = functools.cache(report.entries)
+        self._answer = report.answer
         self._measurement_tables = report.measurements
         self._make_best = make_best
+
+    @property
+    def recommendation(self) -> dict[str, Any] | None:
+        """The setting to use on real data, or ``None`` if nothing is recommended, as on synthetic data.
+
+        It has the ``method``, its strength as ``level``, the ``ridge``, the test ``score`` to expect with its standard
+        error ``score_se``, and the ``reason``. With several test conditions or data sets it is that of the first, and
+        ``tables["recommendation"]`` has all of them.
+        """
+        return self.tables["recommendation"].to_dict("records")[0] if "recommendation" in self.tables else None
 
     @functools.cached_property
     def measurements(self) -> pd.DataFrame:
@@ -69,13 +84,37 @@ class Result:
         self._plots[name].draw_into(places, STYLES[style])
         return next((axes.figure for axes in places if axes is not None), None)
 
-    def to_latex(self) -> str:
-        """Return what results.tex holds: the main numbers as a ``tabular`` for the package booktabs."""
-        return self._typeset_table().latex()
+    def to_latex(self, rows: Keys = None, columns: Keys = None, values: str | None = None) -> str:
+        """Return the results as a LaTeX ``tabular`` for the package booktabs.
 
-    def to_markdown(self) -> str:
-        """Return what results.md holds: the main numbers as a Markdown table."""
-        return self._typeset_table().markdown()
+        The best score on each problem is bold, and those that cannot be told from it are underlined. Without
+        arguments, it is the table in results.tex, which leaves out points if it must to fit a page.
+
+        Args:
+            rows: A key, or a list of keys, whose values make the table's lines. Keys are named as the columns of
+                ``table`` are, such as ``"features_per_sample"``, ``"activation"``, ``"name"`` or ``"method"``. Any
+                key that varies and is not named is added here, so no cell is an average over settings.
+            columns: The keys whose values make the columns; by default the method.
+            values: What the cells hold: ``"measured"``, ``"predicted"``, or the ``"gain"`` over the plain model.
+        """
+        return paper_table(self._entries(), rows, columns, values).latex()
+
+    def to_markdown(self, rows: Keys = None, columns: Keys = None, values: str | None = None) -> str:
+        """Return the same table as ``to_latex``, in Markdown. Italics take the place of underlining."""
+        return paper_table(self._entries(), rows, columns, values).markdown()
+
+    def _repr_html_(self) -> str:
+        """Show the result in a notebook: the answer, the table, and on a click the whole closing text."""
+        answer, verdict = (
+            f'<pre style="white-space: pre-wrap">{html.escape(text)}</pre>' for text in (self._answer, self.verdict)
+        )
+        table = paper_table(self._entries()).html()
+        body = (
+            f"{answer}{table}<details><summary>Details</summary>{verdict}</details>"
+            if self._answer
+            else table + verdict
+        )
+        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'  # the classes keep dollar signs as text
 
     def __repr__(self) -> str:
         return self.verdict

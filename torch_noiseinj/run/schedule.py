@@ -10,6 +10,7 @@ import torch
 from tqdm.auto import tqdm
 
 from torch_noiseinj._util.memory import capacity
+from torch_noiseinj._util.printing import is_verbose, say
 from torch_noiseinj._util.streams import Stream, derive_seed
 from torch_noiseinj._util.threads import meanwhile, side_by_side
 from torch_noiseinj.config.points import Point
@@ -68,9 +69,9 @@ def _unfinished(store: Store, record: RunRecord, trials: Trials, numbers: Iterab
 def _announce(record: RunRecord, device: torch.device, tasks: list[_Task], total: int) -> None:
     """Print how many points the run has, how many of its ``total`` trials are left, and what those keep."""
     points = "1 point" if len(record.points) == 1 else f"{len(record.points)} points"
-    print(f"{points} on {device} in {record.config.training.dtype}; {len(tasks)} of {total} trials to do")
+    say(f"{points} on {device} in {record.config.training.dtype}; {len(tasks)} of {total} trials to do")
     if kept := sum(len(record.points) - len(task.points) for task in tasks):
-        print(f"Those trials keep {kept} finished measurements, and only add what is new")
+        say(f"Those trials keep {kept} finished measurements, and only add what is new")
 
 
 def do_trials(
@@ -106,14 +107,21 @@ def do_trials(
 
     torch.linalg.cholesky_ex(torch.ones(1, 1, device=device))  # CUDA's linear algebra must be loaded by one thread
     pause = 0.1 if sys.stderr.isatty() else 30  # seconds between updates of the bar, each of which a log file keeps
-    progress = tqdm(desc="trials", total=len(shard), initial=len(shard) - len(missing), mininterval=pause, unit="trial")
+    progress = tqdm(
+        desc="trials",
+        total=len(shard),
+        initial=len(shard) - len(missing),
+        mininterval=pause,
+        unit="trial",
+        disable=not is_verbose(),
+    )
     tasks = _unfinished(store, record, trials, [task.trial for task in missing])
     results = side_by_side(do, tasks, workers(trials, trial_bytes, len(missing)))
     reported = time.monotonic()
     with progress, contextlib.closing(results):
-        for result in results:
+        for finished, result in enumerate(results, 1):
             store.add(with_predictions(), *result)
             progress.update()
-            if time.monotonic() - reported > LIVE_SECONDS and progress.n < len(shard):
+            if time.monotonic() - reported > LIVE_SECONDS and finished < len(missing):
                 publish_live(store, with_predictions())
                 reported = time.monotonic()

@@ -11,6 +11,7 @@ import pydantic
 from pydantic import Field, create_model
 
 from torch_noiseinj._util.checks import check_choice, check_number
+from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj._util.schema import Model
 from torch_noiseinj._util.trees import Tree, flatten, merged
 from torch_noiseinj.augment import AUGMENTATIONS, Augmentation
@@ -183,6 +184,37 @@ def _check_networks(config: Config) -> None:
             raise ValueError(f"the network {value} is used only with features={name}; set that, or leave it out")
 
 
+def _check_panels(config: Config) -> None:
+    """Refuse a key of a panel that the top level overrules, and panels that the top level has made the same."""
+    top = {key for key, value in flatten(config.grid.model_dump(exclude={"panels"})).items() if value is not None}
+    own = {
+        name: [key for key, value in flatten(panel.model_dump()).items() if value is not None]
+        for name, panel in config.grid.panels.items()
+    }
+    by_panel = config.grid.by_panel
+    for alike in group_by(own, lambda name: repr(by_panel[name])).values():
+        if len(alike) > 1 and (overruled := [key for key in own[alike[0]] if key in top]):
+            raise ValueError(
+                f"the panels {', '.join(alike)} would all be the same, because {overruled[0]} is set for every panel. "
+                f"For a run without panels, add panels=null. To change one panel, set panels.{alike[0]}.{overruled[0]}"
+            )
+    for name, keys in own.items():
+        for key in top.intersection(keys):
+            if not all(key in other_keys for other_keys in own.values()):
+                raise ValueError(f"panels.{name}.{key} has no effect unless {key}=null, and every panel has its own")
+
+
+def _without_panels(tree: Tree) -> Tree:
+    """Return the keys of a run with ``panels=null``. Those that an experiment left to its panels get their defaults."""
+    unset = [key for key, value in flatten(tree).items() if value is None]
+    is_synthetic = tree["data"]["name"] == "synthetic"
+    fallbacks = [key for key in unset if is_synthetic and _is_in_conf(key) and key != "panels"]
+    nested = (
+        functools.reduce(lambda value, name: {name: value}, key.split(".")[::-1], default_of(key)) for key in fallbacks
+    )
+    return merged(tree, *nested) | {"panels": {}}
+
+
 def _keys_of(group: Any, tree: Tree) -> Tree:
     """Return those of a run's keys that one of the groups in ``Config`` validates.
 
@@ -201,6 +233,8 @@ def parse_config(keys: Mapping[str, Any], *, stored: bool = False) -> Config:
     ``stored`` keys are not compared with today's defaults, which may have changed since they were stored.
     """
     tree, groups = merged(defaults(), keys), {}
+    if tree["panels"] is None:
+        tree = _without_panels(tree)
     for key in tree:
         if not any(key in group.model_fields for group in _GROUPS.values()):
             raise ValueError(unknown_key(key))
@@ -214,6 +248,7 @@ def parse_config(keys: Mapping[str, Any], *, stored: bool = False) -> Config:
     _check_names(config)
     if not stored:
         _check_source_keys(config)
+        _check_panels(config)
     if config.is_synthetic:
         _check_teacher(config)
     _check_networks(config)

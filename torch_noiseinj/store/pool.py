@@ -19,7 +19,8 @@ def _pooled_predictions(jobs: list[Job], positions: dict[Point, int]) -> Predict
         for curve in stored.curves:
             curves.append(curve.model_copy(update={"points": [new_positions[old] for old in curve.points]}))
     in_order = [by_position[position] for position in range(len(positions))]
-    return stored.model_copy(update={"points": in_order, "curves": curves, "strength_maps": [], "winner_map": None})
+    of_one_job: dict[str, object] = {"strength_maps": [], "winner_map": None, "tuned": []}
+    return stored.model_copy(update={"points": in_order, "curves": curves} | of_one_job)
 
 
 def _pooled_config(jobs: list[Job], trials: int) -> Config:

@@ -3,6 +3,7 @@
 import importlib.metadata
 import math
 import platform
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
 import torch
@@ -37,6 +38,7 @@ StoredConfig = Annotated[Config, PlainValidator(_as_config), PlainSerializer(Con
 
 # The solver that a measurement names if the loss over its infinitely many copies was only approximated.
 APPROXIMATE = "lbfgs, approximate"
+SWEEPER = "hydra/sweeper"  # among a run's choices, if a search made it
 
 
 class DataRecord(Model):
@@ -129,6 +131,13 @@ class WinnerMap(Model):
     input_dim: float = math.inf  # which gives each cell its number of samples; infinite for the paper's limit
 
 
+class TunedPrediction(Model):
+    """What the theory expects of a method once its strength and its ridge are tuned."""
+
+    point: Point  # with the tuned values
+    test_error: float
+
+
 class Predictions(Model):
     """Everything that the theory says about a run."""
 
@@ -137,6 +146,7 @@ class Predictions(Model):
     strength_maps: list[StrengthMap]
     winner_map: WinnerMap | None
     sampling_distance: float  # what the equivalence check finds for truly Gaussian values
+    tuned: list[TunedPrediction] = Field(default_factory=list)  # if the ridge is fixed: each method, on one problem
 
 
 class RunRecord(Model):
@@ -154,6 +164,13 @@ class RunRecord(Model):
     predictions: Predictions | None  # None until they are made; format 1 stored none
     # If the record stands for the pooled jobs of a sweep: all their seeds. Such a record is never stored.
     pooled_seeds: tuple[int, ...] = Field(default=(), exclude=True)
+
+    @property
+    def name(self) -> str | None:
+        """What the reports call the data: the key ``name``, or else its file's name. Synthetic data has no default."""
+        data = self.config.source.data
+        default = None if self.config.is_synthetic else Path(data.path or "").name or data.name
+        return self.config.reporting.name or default
 
     @property
     def metric(self) -> MetricRecord:

@@ -11,6 +11,7 @@ from torch_noiseinj.config.key import Effect
 from torch_noiseinj.store.identity import identity, with_top_level_names
 from torch_noiseinj.store.records import Results, RunRecord
 
+NAME = "name"
 _DIGEST = "data.digest"
 _OUTDATED = "outdated"  # trials of an earlier procedure are never pooled with today's
 # These are no keys that a user sets. They show a difference in the samples, the code or the procedure.
@@ -54,6 +55,7 @@ def _as_cell(value: Any) -> Any:
 def _all_keys(run: RunRecord) -> Tree:
     """Return everything in which a run can differ from another, by dotted keys, with values as a table shows them."""
     keys = run.choices | flatten(run.config.tree()) | {_DIGEST: run.data.digest, _OUTDATED: bool(run.outdated_by)}
+    keys[NAME] = run.name
     of_one_process = keys_with(Effect.PLACE)
     return {key: _as_cell(value) for key, value in keys.items() if key not in of_one_process}
 
@@ -81,6 +83,7 @@ def _effective_keys(runs: Iterable[RunRecord], samples_differ: bool) -> tuple[se
     identities = [identity(run.config, run.data.digest) for run in runs]
     effective = {key for of_run in identities for key in of_run.keys} - {"seed"}
     effective |= {"custom", "network", "pretrained", "metric"}  # an identity has these in another form, or not at all
+    effective.add(NAME)  # runs that the user has named differently are never averaged
     if samples_differ:  # the keys for reading act through the digest
         effective.add("data")
     return effective, with_top_level_names(key for of_run in identities for key in of_run.listed)
@@ -110,7 +113,7 @@ def sweep_of(runs: dict[str, Results]) -> Sweep:
     """Work out in which keys some runs differ, and return them as a sweep. ``runs`` is keyed by their folders."""
     all_keys = {folder: _all_keys(results.run) for folder, results in runs.items()}
     differing = _differing(list(all_keys.values()))
-    set_by_user = [key for key in differing if not is_under(key, _EVIDENCE)]
+    set_by_user = sorted((key for key in differing if not is_under(key, _EVIDENCE)), key=lambda key: key != NAME)
     effective, listable = _effective_keys((results.run for results in runs.values()), _DIGEST in differing)
     compared = [key for key in set_by_user if is_under(key, effective)]
     variant_keys = [key for key in compared if not is_under(key, listable)]
@@ -122,5 +125,7 @@ def sweep_of(runs: dict[str, Results]) -> Sweep:
     jobs = [Job(folder, {key: all_keys[folder].get(key) for key in shown}, runs[folder]) for folder in runs]
     jobs.sort(key=lambda job: [_sort_key(value) for value in job.keys.values()])
     of_samples = {_DIGEST, *keys_where(lambda key: key.changes_samples)}
+    if _DIGEST in differing:
+        of_samples.add(NAME)
     data_keys = [key for key in variant_keys if is_under(key, of_samples)]
     return Sweep(jobs, _dimensions(jobs, compared), variant_keys, data_keys)

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,18 +14,17 @@ from matplotlib.transforms import ScaledTranslation
 
 from torch_noiseinj.analysis.curves import DENSITY, GAIN, GAINS, NOISE_GAIN, Chart, Curve
 from torch_noiseinj.config.quantities import BIAS, TRAIN_ERROR, VARIANCE
-from torch_noiseinj.report.figures.plots import MOST_CHARTS, MOST_IN_LEGEND, ChartDrawer, Plot
-from torch_noiseinj.report.figures.style import Look, Style, finish_axes, literal, looks, neutral_looks, wrapped
-from torch_noiseinj.report.labels import (
-    axis_label,
-    chart_title,
-    label_parts,
-    legend_label,
-    plain_name,
-    quantity_label,
-    series_label,
-    strength_label,
+from torch_noiseinj.report.captions import (
+    chart_caption,
+    legend_caption,
+    method_caption,
+    series_caption,
+    strength_caption,
 )
+from torch_noiseinj.report.figures.panels import as_grid
+from torch_noiseinj.report.figures.plots import MOST_CHARTS, MOST_IN_GRID, MOST_IN_LEGEND, ChartDrawer, Plot
+from torch_noiseinj.report.figures.style import Look, Style, finish_axes, literal, looks, neutral_looks, wrapped
+from torch_noiseinj.report.labels import axis_label, quantity_label
 
 _FORMULATION_MARKERS = {"gaussian": "x", "limiting": "+"}
 _LETTERS_ALONG_AXIS = 60  # that the names of methods side by side share
@@ -41,11 +39,6 @@ _HEADROOM = 3  # the y axis ends at this many times the largest value, even if a
 _LOGARITHMIC_GAINS = 25
 _LEAST_SHARE_OF_HEIGHT = 0.15  # that the curves keep, when the axis is stretched down to the best possible error
 _BOUND_LINE: dict[str, Any] = {"color": "black", "ls": (0, (6, 2, 1, 2))}  # for that error
-
-
-def _for_style(label: str, chart: Chart, style: Style) -> str:
-    """Return the label of a chart's curve, with ``none`` spelled out in print, whose readers do not know the key."""
-    return re.sub(r"^none\b", plain_name(chart.points[0]), label) if style.is_paper else label
 
 
 def _thin_line(look: Look, style: Style) -> dict[str, Any]:
@@ -125,11 +118,10 @@ def _has_training_curves(chart: Chart) -> bool:
     return chart.axis == "step" and all(point.train_features for point in chart.points)
 
 
-def _name_curves_on_x_axis(axes: Axes, chart: Chart, style: Style) -> None:
+def _name_curves_on_x_axis(axes: Axes, chart: Chart) -> None:
     """Write each curve's name below it, in a chart whose curves are single values that stand side by side."""
     width = _LETTERS_ALONG_AXIS // min(len(chart.curves), 4)
-    names = ["\n".join(label_parts(*curve.series.identity)) for curve in chart.curves]
-    labels = [wrapped(_for_style(name, chart, style), width) for name in names]
+    labels = [wrapped(series_caption(curve.series, chart).replace(", ", "\n"), width) for curve in chart.curves]
     rotation = 90 if len(labels) > _MOST_UPRIGHT_NAMES else 0
     axes.set_xticks(range(len(labels)), labels, fontsize="small", rotation=rotation)
     axes.set_xlim(-0.6, len(labels) - 0.4)
@@ -175,7 +167,7 @@ def _draw_best_possible(axes: Axes, chart: Chart, style: Style) -> None:
     low, high = axes.get_ylim()
     is_logarithmic, notes = axes.get_yscale() == "log", []
     for curve in chart.best_possible:
-        lowest, label = min(curve.predicted), series_label(curve.series)
+        lowest, label = min(curve.predicted), series_caption(curve.series, chart)
         with np.errstate(divide="ignore"):
             bottom, start, top = np.log([lowest, low, high]) if is_logarithmic else (lowest, low, high)
         label += f": {lowest:.3g}" if curve.x is None else ""
@@ -238,7 +230,7 @@ def _name_sides(axes: Axes, chart: Chart) -> None:
     margin = 0.08 * (high - low)
     axes.set_ylim(*scale.inverted().transform(np.array([low - margin, high + margin])))
     options: dict[str, Any] = {"transform": axes.transAxes, "fontsize": "small", "color": "0.3", "ha": "right"}
-    axes.text(0.99, 0.99, literal(f"↑ {chart.compared_method} is better"), va="top", **options)
+    axes.text(0.99, 0.99, literal(f"↑ {method_caption(chart.compared_method)} is better"), va="top", **options)
     axes.text(0.99, 0.01, "↓ dropout is better", va="bottom", **options)
 
 
@@ -257,20 +249,19 @@ def _draw_chart(chart: Chart, peers: list[Curve], axes: Axes, style: Style) -> l
         else:
             draw = _draw_training_curve if _has_training_curves(chart) else _draw_curve
             options = draw(axes, curve, curve.x or [index], look, style)
-        label = _for_style(legend_label(curve, chart), chart, style)
-        entries.append(Line2D([], [], label=literal(label), **options))
+        entries.append(Line2D([], [], label=literal(legend_caption(curve, chart)), **options))
     if not has_x_axis:
-        _name_curves_on_x_axis(axes, chart, style)
+        _name_curves_on_x_axis(axes, chart)
     _scale_x_axis(axes, chart)
     _scale_y_axis(axes, chart)
     _draw_best_possible(axes, chart, style)
-    x_label = strength_label(chart.points) if chart.axis == "level" else axis_label(chart.axis)
+    x_label = strength_caption(chart.points) if chart.axis == "level" else axis_label(chart.axis)
     axes.set(xlabel=literal(x_label), ylabel=literal(quantity_label(chart)))
     if has_x_axis and (chart.quantity in GAINS or not any(map(_is_predicted, chart.curves))):
         _separate_intervals(axes)
     if chart.quantity == NOISE_GAIN:
         _name_sides(axes, chart)
-    finish_axes(axes, chart_title(chart), style)
+    finish_axes(axes, chart_caption(chart), style)
     return entries[:MOST_IN_LEGEND] if has_x_axis else []
 
 
@@ -322,11 +313,16 @@ def _peers(chart: Chart, shown: list[Chart], error_charts: Sequence[Chart]) -> l
 def plot_of(charts: list[Chart], title: str, trials: str, error_charts: Sequence[Chart] = ()) -> Plot:
     """Return the figure of the first few charts. If two quantities take turns, the second goes below the first.
 
-    The gain of a series gets the colour and the marker that the series has in ``error_charts``.
+    Charts for all combinations of two keys form a grid, with a row for each value of one and a column for each of the
+    other. The gain of a series gets the colour and the marker that the series has in ``error_charts``.
     """
-    shown = charts[:MOST_CHARTS]
+    shown, columns = charts[:MOST_CHARTS], None
+    if charts[0].axis != "samples" and (grid := as_grid(charts)) is not None:
+        shown, columns = grid
+        if len(shown) > MOST_CHARTS or len({chart.quantity for chart in shown}) > 2:
+            shown = [chart for chart in shown if chart.quantity == shown[0].quantity][:MOST_IN_GRID]
     quantities = [chart.quantity for chart in shown]
-    is_paired, columns = len(set(quantities)) == 2 and quantities == quantities[:2] * (len(shown) // 2), None
+    is_paired = len(set(quantities)) == 2 and quantities == quantities[:2] * (len(shown) // 2)
     if is_paired and shown[0].axis == "samples":  # learning curves, of which each test condition has two pairs
         columns = 4 if len(shown) % 8 == 0 else 2
     drawers: list[ChartDrawer] = [

@@ -3,12 +3,12 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from torch_noiseinj.analysis.layout import coordinate, term
-from torch_noiseinj.augment import AUGMENTATIONS
+from torch_noiseinj.analysis.layout import Term, coordinate, term
 from torch_noiseinj.config.points import CONDITION_KEYS, DATA_KEYS, METHOD_KEYS, Point
 from torch_noiseinj.config.quantities import TEST_ERROR
+from torch_noiseinj.report.captions import method_caption, strength_caption, term_caption, terms_caption
 from torch_noiseinj.report.figures.style import PAGE_WIDTH, Style, TrueTypeFigure, add_title
-from torch_noiseinj.report.labels import data_settings, term_label
+from torch_noiseinj.report.labels import data_settings, data_title
 from torch_noiseinj.store.records import RunRecord, StrengthMap
 
 # The colours of a strength map reach from the lowest error to this share above it, but at least this far.
@@ -25,13 +25,13 @@ def map_title(run: RunRecord, point: Point, axes: set[str], size_key: str, size:
         field for field in ("samples_per_dim", "features_per_sample", "copies", *METHOD_KEYS) if field not in axes
     ]
     settings = [
-        *run.data.title.split(", "),
+        *data_title(run),
         *data_settings([point], if_set),
-        f"features={point.features}" if point.activation is None else f"activation={point.activation}",
-        *(term_label(term(point, field)) for field in always if coordinate(point, field) is not None),
-        "in the limit of an infinite size" if np.isinf(size) else f"{size_key}={size:g}",
+        Term("features", point.features) if point.activation is None else Term("activation", point.activation),
+        *(term(point, field) for field in always if coordinate(point, field) is not None),
     ]
-    return ", ".join(dict.fromkeys(settings))
+    for_size = "in the limit of an infinite size" if np.isinf(size) else term_caption(Term(size_key, size))
+    return f"{terms_caption(dict.fromkeys(settings))}, {for_size}"
 
 
 def error_unit(run: RunRecord) -> str:
@@ -53,12 +53,11 @@ def strength_map(run: RunRecord, maps: list[StrengthMap], style: Style) -> Figur
     contours = np.linspace(lowest, lowest + max(_COLOUR_SHARE * lowest, _COLOUR_DISTANCE), _CONTOURS)
     all_axes = figure.subplots(1, len(maps), squeeze=False)[0]
     for axes, stored in zip(all_axes, maps, strict=True):
-        method = stored.point.method
         filled = axes.contourf(stored.levels, stored.ridges, stored.errors, contours, cmap="viridis_r", extend="max")
         star_ridge = max(stored.best_ridge, stored.ridges[0])  # an optimum below the map is marked at its edge
         axes.plot(stored.best_level, star_ridge, "*", ms=13, color="white", mec="black", clip_on=False)
-        axes.set(yscale="log", xlabel=f"{method} {AUGMENTATIONS[method].level_name}", ylabel="ridge")
-        axes.set_title(f"{method}: best {stored.best_error:.4f}, at the star")
+        axes.set(yscale="log", xlabel=strength_caption([stored.point]), ylabel="ridge")
+        axes.set_title(f"{method_caption(stored.point.method)}: best {stored.best_error:.4f}, at the star")
     figure.colorbar(filled, ax=all_axes, label=f"predicted test error\n({error_unit(run)})", format="%.3f")
     add_title(figure, map_title(run, maps[0].point, set(), "samples", maps[0].samples), style)
     return figure

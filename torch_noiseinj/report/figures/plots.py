@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -12,12 +13,14 @@ from matplotlib.lines import Line2D
 from torch_noiseinj.report.figures.style import COLUMN_WIDTH, PAGE_WIDTH, Style, TrueTypeFigure, add_title
 
 MOST_CHARTS = 12  # in one figure
+MOST_IN_GRID = 24  # if they are for all combinations of two keys
 MOST_IN_LEGEND = 16
 
 # The room that a legend takes, in inches. A letter's width and a line's height are for each point of the font's size.
 _SYMBOL_WIDTH = 0.5
 _LETTER_WIDTH = 1 / 145
 _LINE_HEIGHT = 1 / 55
+_LEGEND_MARGIN, _MOST_LEGEND_SHARE = 0.06, 0.8  # as shares of the height of axes that hold their legend
 
 ChartDrawer = Callable[[Axes, Style], list[Line2D]]  # it draws one chart, and returns the entries of its legend
 
@@ -81,7 +84,21 @@ class Plot(NamedTuple):
             raise ValueError(f"ax has {len(places)} axes, but this figure has only {len(self.drawers)} charts")
         for axes, draw in zip(places, self.drawers, strict=False):
             if axes is not None and (entries := draw(axes, style)):
-                axes.legend(handles=entries, frameon=False, fontsize="small")
+                _add_legend_above_the_data(axes, entries)
+
+
+def _add_legend_above_the_data(axes: Axes, entries: list[Line2D]) -> None:
+    """Put a legend into the axes, and raise their upper limit until the data lies below it.
+
+    Outside the axes, a legend might cover the caller's other charts, or be cut off.
+    """
+    legend = axes.legend(handles=entries, loc="upper left", frameon=False, fontsize="small")
+    share = min(
+        _LEGEND_MARGIN + legend.get_window_extent().height / axes.get_window_extent().height, _MOST_LEGEND_SHARE
+    )
+    scale = axes.yaxis.get_transform()
+    low, high = scale.transform(np.array(axes.get_ylim()))
+    axes.set_ylim(*scale.inverted().transform(np.array([low, low + (high - low) / (1 - share)])))
 
 
 def _appearance(entry: Line2D) -> Hashable:

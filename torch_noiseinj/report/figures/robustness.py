@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from torch_noiseinj.analysis.curves import RobustnessCharts
+from torch_noiseinj.report.captions import chart_caption, series_caption
 from torch_noiseinj.report.figures.charts import explain_symbols
 from torch_noiseinj.report.figures.plots import MOST_CHARTS, ChartDrawer, Plot
 from torch_noiseinj.report.figures.style import Style, finish_axes, literal, looks
-from torch_noiseinj.report.labels import chart_title, quantity_label, series_label
+from torch_noiseinj.report.labels import quantity_label
 
 
 def _draw_robustness(charts: RobustnessCharts, axes: Axes, style: Style) -> list[Line2D]:
@@ -27,9 +28,9 @@ def _draw_robustness(charts: RobustnessCharts, axes: Axes, style: Style) -> list
         axes.errorbar(x, y, y_se, x_se, capsize=2 * style.scale, lw=style.scale, **marks)
         line: dict[str, Any] = {"color": look.colour, "lw": 1.4 * style.scale, "ls": look.dashes}
         axes.plot(clean.predicted, corrupted.predicted, marker="x" if len(x) == 1 else "", **line)
-        entries.append(Line2D([], [], label=literal(series_label(corrupted.series)), **marks))
+        entries.append(Line2D([], [], label=literal(series_caption(corrupted.series, charts.corrupted)), **marks))
     axes.set(xlabel=f"clean {quantity_label(charts.clean)}", ylabel=f"corrupted {quantity_label(charts.corrupted)}")
-    finish_axes(axes, chart_title(charts.corrupted), style)
+    finish_axes(axes, chart_caption(charts.corrupted), style)
     return entries
 
 

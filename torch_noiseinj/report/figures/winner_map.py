@@ -27,9 +27,10 @@ from torch_noiseinj.analysis.winners import (
     unresolved_gaps,
 )
 from torch_noiseinj.config.points import SWEPT_KEYS
+from torch_noiseinj.report.captions import method_caption
 from torch_noiseinj.report.figures.maps import empty_figure, error_unit, map_title
 from torch_noiseinj.report.figures.style import Style, add_title, colour_of, literal, marker_of
-from torch_noiseinj.report.labels import axis_label, method_label
+from torch_noiseinj.report.labels import axis_label
 from torch_noiseinj.store.records import RunRecord, WinnerMap
 
 _PIXELS = 300  # along each side. The errors are interpolated to so many, which makes the regions' borders smooth
@@ -64,10 +65,8 @@ def _hatch_gaps(axes: Axes, stored: WinnerMap, gaps: NDArray[np.bool_]) -> None:
         axes.add_patch(Rectangle((stored.x[column], stored.y[line]), widths[column], heights[line], **_HATCHING))
 
 
-def _region_colours(methods: list[str], style: Style) -> list[Any]:
-    """Return a light shade of each method's colour or, in print, of grey."""
-    if style.is_paper:
-        return [str(shade) for shade in np.linspace(0.92, 0.5, len(methods))]
+def _region_colours(methods: list[str]) -> list[Any]:
+    """Return a light shade of each method's colour."""
     return [tuple(1 - _TINT + _TINT * np.array(to_rgb(colour_of(method)))) for method in methods]
 
 
@@ -76,7 +75,7 @@ def _name_regions(axes: Axes, x: Array, y: Array, winners: Winners, measured: li
     is_free = np.ones(winners.winner.shape, bool)
     for mark in measured:
         is_free[np.abs(y - mark.y).argmin(), np.abs(x - mark.x).argmin()] = False
-    for index, name in enumerate(["no prediction", *map(method_label, winners.methods)], NO_WINNER):
+    for index, name in enumerate(["no prediction", *map(method_caption, winners.methods)], NO_WINNER):
         if (region := winners.winner == index).mean() >= _NAMED_SHARE:
             # A name is wider than high, so a step upwards counts for more than one sideways.
             room = ndimage.distance_transform_edt(np.pad(region & is_free, 1), sampling=(2.5, 1))[1:-1, 1:-1]
@@ -88,7 +87,7 @@ def _marker_options(method: str, evidence: Evidence, style: Style) -> dict[str, 
     """Return Matplotlib's options for a measured winner: filled if it is clear, else hollow, or ``=`` for a tie."""
     if evidence is Evidence.ALL_PLAIN:
         return {"marker": "$=$", "ms": 10 * style.scale, "ls": "", "color": "black", "mew": 0.6}
-    colour, is_clear = "black" if style.is_paper else colour_of(method), evidence is Evidence.CLEAR
+    colour, is_clear = colour_of(method), evidence is Evidence.CLEAR
     fill = {"mfc": colour, "mec": "black", "mew": 0.6} if is_clear else {"mfc": "white", "mec": colour, "mew": 1.4}
     return {"marker": marker_of(method), "ms": 9 * style.scale, "ls": "", **fill}
 
@@ -96,10 +95,8 @@ def _marker_options(method: str, evidence: Evidence, style: Style) -> dict[str, 
 def _legend_entries(winners: Winners, measured: list[MeasuredWinner], has_gaps: bool, style: Style) -> list[Artist]:
     """Return an entry for each region on the map, for any hatched gaps, and for each kind of marker."""
     entries: list[Artist] = [
-        Patch(color=colour, label=literal(f"predicted: {method_label(method)}"))
-        for index, (method, colour) in enumerate(
-            zip(winners.methods, _region_colours(winners.methods, style), strict=True)
-        )
+        Patch(color=colour, label=literal(f"predicted: {method_caption(method)}"))
+        for index, (method, colour) in enumerate(zip(winners.methods, _region_colours(winners.methods), strict=True))
         if (winners.winner == index).any()
     ]
     if has_gaps:
@@ -107,7 +104,7 @@ def _legend_entries(winners: Winners, measured: list[MeasuredWinner], has_gaps: 
     kinds = {(mark.method, mark.evidence) for mark in measured}
     for evidence, method in itertools.product(Evidence, winners.methods):
         if (method, evidence) in kinds:
-            label = _MEASURED_LABELS[evidence].format(method=method_label(method))
+            label = _MEASURED_LABELS[evidence].format(method=method_caption(method))
             entries.append(Line2D([], [], label=literal(label), **_marker_options(method, evidence, style)))
     return entries
 
@@ -131,7 +128,7 @@ def winner_map(run: RunRecord, stored: WinnerMap, measured: list[MeasuredWinner]
     x, y = _pixel_places(stored.x_axis, stored.x), _pixel_places(stored.y_axis, stored.y)
     methods, errors = list(stored.errors), predicted_errors(stored)
     winners, gaps = pixel_winners(methods, errors, _PIXELS), unresolved_gaps(find_winners(methods, errors))
-    palette = ListedColormap(["white", *_region_colours(winners.methods, style)])
+    palette = ListedColormap(["white", *_region_colours(winners.methods)])
     left.pcolormesh(
         x, y, winners.winner, cmap=palette, vmin=NO_WINNER - 0.5, vmax=len(winners.methods) - 0.5, rasterized=True
     )

@@ -9,7 +9,7 @@ from torch_noiseinj.analysis.gains import Gain
 from torch_noiseinj.analysis.measurements import DISTANCE, estimated
 from torch_noiseinj.analysis.rows import Row
 from torch_noiseinj.config.declared import is_under
-from torch_noiseinj.config.points import DATA_KEYS, SWEPT_KEYS, key_of
+from torch_noiseinj.config.points import DATA_KEYS, MODEL_KEYS, SWEPT_KEYS, key_of
 from torch_noiseinj.config.quantities import (
     BIAS,
     LAST_STEP,
@@ -21,6 +21,7 @@ from torch_noiseinj.config.quantities import (
 )
 from torch_noiseinj.report.labels import approximation_note, contender_name, joined, ranking_title, row_note
 from torch_noiseinj.report.tables.frames import CsvLine
+from torch_noiseinj.report.text.advice import reason_text
 
 
 def gain_columns(gain: Gain, row: Row) -> CsvLine:
@@ -145,7 +146,8 @@ def result_line(row: Row) -> CsvLine:
         line[LAST_STEP] = row.rounded(row.measured(LAST_STEP).mean)
     # A sweep heads a key's column with its dotted name. So does a list, so that one script can read both.
     listed = [field for field in DATA_KEYS if len(run.config.grid.all_values(key_of(field))) > 1]
-    return line | {key_of(field): getattr(row.point, field) for field in listed}
+    line |= {key_of(field): getattr(row.point, field) for field in listed}
+    return line if run.name is None else line | {"name": run.name}
 
 
 def _ranked_columns(row: Row, gain_over_plain: Gain) -> CsvLine:
@@ -170,6 +172,20 @@ def verdict_csv_lines(findings: Findings) -> list[CsvLine]:
             line = {"problem": problem, "rank": rank, "method": contender_name(contender)}
             line |= _ranked_columns(contender.row, gain)
             lines.append(line | {"recommended": contender.row in recommended if recommended else None})
+    return lines
+
+
+def recommendation_lines(findings: Findings) -> list[CsvLine]:
+    """Return the lines of recommendation.csv: for each test condition, the setting to use and the score to expect."""
+    lines = []
+    for recommendation in findings.recommendations:
+        if recommendation.is_advice:
+            row, point, (score, se) = recommendation.row, recommendation.point, recommendation.expected_score
+            line: CsvLine = {"name": row.run.name, "method": point.method, "level": row.shown_level, "ridge": row.ridge}
+            line |= {field: getattr(point, field) for field in ("copies", "test_copies", "num_features", *MODEL_KEYS)}
+            line |= point.condition._asdict()
+            line |= {"metric": row.run.metric.name, "score": row.rounded(score), "score_se": row.rounded(se)}
+            lines.append(line | {"reason": reason_text(recommendation)})
     return lines
 
 

@@ -13,6 +13,7 @@ from torch_noiseinj.report.tables.results import (
     baseline_lines,
     gain_columns,
     point_columns,
+    recommendation_lines,
     result_line,
     seeds_cell,
     verdict_csv_lines,
@@ -63,12 +64,14 @@ def _difference_line(difference: Difference) -> CsvLine:
 def sweep_tables(findings: SweepFindings) -> dict[str, list[CsvLine]]:
     """Return the lines of a sweep's CSV reports, other than those of its charts, by the reports' names."""
     tables: dict[str, list[CsvLine]] = {
-        name: [] for name in ("results", "jobs", "differences", "verdict", "pairs", "trained", "baselines")
+        name: []
+        for name in ("results", "jobs", "differences", "verdict", "recommendation", "pairs", "trained", "baselines")
     }
     for variant in findings.variants:
         variant_keys = _key_columns({key: variant.jobs[0].keys[key] for key in findings.sweep.variant_keys})
         tables["results"] += [_keyed_result_line(keys, row) for keys, row in variant.rows_with_keys()]
         tables["verdict"] += [variant_keys | line for line in verdict_csv_lines(variant.findings)]
+        tables["recommendation"] += [variant_keys | line for line in recommendation_lines(variant.findings)]
         tables["pairs"] += [variant_keys | pair_line(pair) for pair in variant.findings.pairs]
         tables["trained"] += [variant_keys | line for line in carry_over_lines(variant.findings.carry_overs)]
         tables["baselines"] += [variant_keys | line for line in baseline_lines(variant.findings)]

@@ -1,56 +1,153 @@
-"""The results as a table for LaTeX and for Markdown. Text stays text in both."""
+"""A table as LaTeX, as Markdown and as HTML. Text stays text in all three."""
 
-import math
+import enum
+import html
+import itertools
 import re
-import statistics
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Self
 
 from tabulate import tabulate
-
-from torch_noiseinj.analysis.gains import NO_GAIN, gain
-from torch_noiseinj.analysis.layout import varying_fields
-from torch_noiseinj.analysis.rows import Row
-from torch_noiseinj.config.points import FACET_FIELDS, METHOD_KEYS, label_of
-from torch_noiseinj.report.labels import method_label
 
 # tabulate's own escaping would also hit the formulas, and it misses [ and *, which change the \\ before them.
 _LATEX_ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"[": "{[}", "*": "{*}", "`": r"\textasciigrave{}", '"': r"\texttt{\char34}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "∞": r"$\infty$"}
 )
-_SETTINGS = (*FACET_FIELDS, "samples", "num_features", "formulation")  # each gets a column if it varies
-_NO_SPREAD = 1e-6  # a standard error below this share of its score does not count towards the number of decimals
+TEXT_WIDTH = 345  # points, in LaTeX's class article. Conference styles have more
+# Widths in points, in Computer Modern at 10 points. A character that is not listed has the width of a digit.
+_DIGIT_WIDTH, _BOLD_FACTOR, _SCRIPT_FACTOR = 5.0, 1.15, 0.8
+_WIDTHS = dict.fromkeys(".,[]ijl", 2.8) | dict.fromkeys(" frst()", 3.9) | dict.fromkeys("bdhnpuk", 5.6)
+_WIDTHS |= dict.fromkeys("mw+-±∞%&ABCDEFGHKLMNOPQRSTUVWXYZ", 8.0)
+_COLUMN_GAP, _SMALL_COLUMN_GAP, _SMALL_FACTOR = 12, 6, 0.86  # the last two in the smaller font
+
+
+class Mark(enum.Enum):
+    """How a score stands among those that compete with it."""
+
+    BEST = "it is the best"
+    CLOSE = "it is not clearly worse than the best"
+
+
+_LATEX_MARKS = {None: "{}", Mark.BEST: r"\mathbf{{{}}}", Mark.CLOSE: r"\underline{{{}}}"}
+_MARKDOWN_MARKS = {None: "{}", Mark.BEST: "**{}**", Mark.CLOSE: "*{}*"}
+_HTML_MARKS = {None: "{}", Mark.BEST: "<b>{}</b>", Mark.CLOSE: "<u>{}</u>"}
+_MARKS_NOTE = (
+    "Bold: the best of the settings that compete on one problem. {}: not clearly worse than it (paired 95% interval)."
+)
 
 
 class NumberCell(str):
     """A cell of digits and signs, which is aligned to the right, and which LaTeX sets as a formula."""
 
+    mark: Mark | None = None
+
+    def marked(self, mark: Mark | None) -> Self:
+        """Give the cell a mark, and return it."""
+        self.mark = mark
+        return self
+
 
 class TypesetTable(NamedTuple):
-    """A table for a paper. Its cells are plain text or ``NumberCell``, and are not yet escaped."""
+    """A table for a paper. Its cells are plain text or ``NumberCell``, and are not yet escaped.
+
+    LaTeX breaks a heading where it has a line break.
+    """
 
     header: list[str]
     lines: list[list[str]]
+    # Lines above the header, with a heading for each column. Neighbours that share theirs get it once. The first line
+    # says what the numbers are. Only LaTeX shows it, since the other formats have the note below the table.
+    groups: tuple[list[str], ...] = ()
+    note: str = ""  # for the caption
+
+    @property
+    def _is_numeric(self) -> list[bool]:
+        """For each column, whether it holds numbers."""
+        return [any(isinstance(cell, NumberCell) for cell in column) for column in zip(*self.lines, strict=True)]
+
+    def _width(self, factor: float, gap: float) -> float:
+        """Estimate the width in LaTeX, in points, for a font of that relative size and a gap between columns."""
+        widths = [max(map(_cell_width, column)) for column in zip(self.header, *self.lines, strict=True)]
+        return factor * sum(widths) + gap * len(widths)
+
+    @property
+    def fits(self) -> bool:
+        """Whether LaTeX can set the table within the width of a page's text, in the smaller font if need be."""
+        return self._width(_SMALL_FACTOR, _SMALL_COLUMN_GAP) <= TEXT_WIDTH
+
+    def _caption(self, close_mark: str) -> str:
+        """Return the note, and the meaning of any marks. ``close_mark`` names how a format sets ``Mark.CLOSE``."""
+        has_marks = any(getattr(cell, "mark", None) for line in self.lines for cell in line)
+        return f"{self.note} {_MARKS_NOTE.format(close_mark) if has_marks else ''}".strip()
 
     def _formatted(self, table_format: str, escape: Callable[[str], str]) -> str:
-        """Escape every cell and lay the table out in one of tabulate's formats, with numbers to the right."""
-        columns = zip(*self.lines, strict=True)
-        alignments = ["right" if any(isinstance(cell, NumberCell) for cell in c) else "left" for c in columns]
-        header, *lines = (list(map(escape, line)) for line in (self.header, *self.lines))
+        """Escape every cell and lay the table out in one of tabulate's formats, under a single line of headings."""
+        header = [", ".join(filter(None, headings)) for headings in zip(*self.groups[1:], self.header, strict=True)]
+        header, *lines = (list(map(escape, line)) for line in (header, *self.lines))
+        alignments = ["right" if is_numeric else "left" for is_numeric in self._is_numeric]
         return tabulate(lines, header, table_format, colalign=alignments, disable_numparse=True) + "\n"
 
     def latex(self) -> str:
-        """Return the table as a ``tabular`` for the package booktabs."""
-        text = self._formatted("latex_raw", _latex_cell)
-        for rule in (r"\toprule", r"\midrule", r"\bottomrule"):  # tabulate's format for booktabs would escape again
-            text = text.replace(r"\hline", rule, 1)
-        return text
+        """Return the table as a ``tabular`` for the package booktabs, followed by a comment for its caption."""
+        alignments = ["r" if is_numeric else "l" for is_numeric in self._is_numeric]
+        lines = [rf"\begin{{tabular}}{{{''.join(alignments)}}}", r"\toprule"]
+        lines += [_latex_groups(self.groups[: level + 1]) for level in range(len(self.groups))]
+        lines += [_latex_line(map(_latex_heading, self.header, alignments)), r"\midrule"]
+        lines += [_latex_line(map(_latex_cell, line)) for line in self.lines]
+        lines += [r"\bottomrule", r"\end{tabular}"]
+        if self._width(1, _COLUMN_GAP) > TEXT_WIDTH:
+            lines = [rf"\begingroup\footnotesize\setlength{{\tabcolsep}}{{{_SMALL_COLUMN_GAP // 2}pt}}%", *lines]
+            lines[-1] += r"\endgroup"
+        if caption := self._caption("Underlined"):
+            lines.append(f"% For the caption: {_latex_cell(caption)}")
+        return "\n".join(lines) + "\n"
 
     def markdown(self) -> str:
-        return self._formatted("pipe", _markdown_cell)
+        caption = _markdown_cell(self._caption("Italic"))
+        return self._formatted("pipe", _markdown_cell) + (caption and f"\n{caption}\n")
+
+    def html(self) -> str:
+        return f"{self._formatted('unsafehtml', _html_cell)}<p>{html.escape(self._caption('Underlined'))}</p>"
+
+
+def _cell_width(cell: str) -> float:
+    """Estimate the width of a cell or a heading in LaTeX, in points."""
+
+    def width(text: str) -> float:
+        return sum(_WIDTHS.get(character, _DIGIT_WIDTH) for character in text)
+
+    if not isinstance(cell, NumberCell):
+        return max(map(width, cell.split("\n")))
+    mean, sign, standard_error = cell.partition(" ± ")
+    return (_BOLD_FACTOR if cell.mark is Mark.BEST else 1) * width(mean) + _SCRIPT_FACTOR * width(
+        sign[1:] + standard_error
+    )
+
+
+def _latex_line(cells: Iterable[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _latex_groups(groups: tuple[list[str], ...]) -> str:
+    """Return the last of these lines of headings, each over the columns that share it and the headings above it."""
+    cells, rules, first = [], [], 1
+    for (*_, heading), columns in itertools.groupby(zip(*groups, strict=True)):
+        count = len(list(columns))
+        cells.append(rf"\multicolumn{{{count}}}{{c}}{{{_latex_cell(heading)}}}")
+        if heading:
+            rules.append(rf"\cmidrule(lr){{{first}-{first + count - 1}}}")
+        first += count
+    return f"{_latex_line(cells)} {''.join(rules)}"
+
+
+def _latex_heading(heading: str, alignment: str) -> str:
+    """Return a column's heading as LaTeX, on as many lines as it has."""
+    lines = list(map(_latex_cell, heading.split("\n")))
+    stacked = r" \\ ".join(lines)
+    return stacked if len(lines) == 1 else rf"\begin{{tabular}}[b]{{@{{}}{alignment}@{{}}}}{stacked}\end{{tabular}}"
 
 
 def _latex_cell(cell: str) -> str:
@@ -58,95 +155,23 @@ def _latex_cell(cell: str) -> str:
     if not cell:
         return ""
     if isinstance(cell, NumberCell):
-        formula = re.sub(r"e\+?(-?)0*(\d+)", r"\\cdot 10^{\1\2}", cell)
-        formula = formula.replace("±", r"\pm").replace("inf", r"\infty").replace(" [", r"\;[")
-        return f"${formula}$"
+        formula = re.sub(r"e\+?(-?)0*(\d+)", r"\\cdot 10^{\1\2}", cell).replace(" [", r"\;[")
+        mean, _, standard_error = re.sub("inf|∞", r"\\infty", formula).partition(" ± ")
+        return (
+            f"${_LATEX_MARKS[cell.mark].format(mean)}"
+            + (standard_error and rf"\,{{\scriptstyle\pm {standard_error}}}")
+            + "$"
+        )
     escaped = " ".join(cell.split()).translate(_LATEX_ESCAPES)
     return re.sub("-(?=-)", "-{}", escaped)  # two hyphens would become a dash
 
 
 def _markdown_cell(cell: str) -> str:
     """Return a cell as Markdown: numbers as they are, and text on one line with every special character escaped."""
-    return cell if isinstance(cell, NumberCell) else re.sub(r"([\\`*_\[\]<>|~&$!])", r"\\\1", " ".join(cell.split()))
+    if isinstance(cell, NumberCell):
+        return _MARKDOWN_MARKS[cell.mark].format(cell)
+    return re.sub(r"([\\`*_\[\]<>|~&$!])", r"\\\1", " ".join(cell.split()))
 
 
-def _setting_cell(value: Any) -> str:
-    """Return the value of a setting as a cell. ``None`` and NaN give an empty one."""
-    if isinstance(value, str):
-        return value
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if not isinstance(value, int | float):
-        return "" if value is None else str(value)
-    if isinstance(value, int):
-        return NumberCell(value)
-    return NumberCell("" if math.isnan(value) else f"{value:.4g}")
-
-
-def _score_format(rows: list[Row]) -> str:
-    """Return a format such as ``.3f`` that shows two digits of a typical standard error, and three of a score."""
-    quantity = rows[0].run.metric.quantity
-    typical_score = statistics.median_high([abs(row.score) for row in rows if 0 < abs(row.score) < math.inf] or [1.0])
-    if not 1e-4 <= typical_score < 1e7:
-        return ".3e"
-    errors = [se for row in rows if (se := row.measured(quantity).se) > _NO_SPREAD * abs(row.score)]
-    resolution = min(typical_score / 100, statistics.median_high(errors) / 10) if errors else typical_score / 1000
-    return f".{max(0, -math.floor(math.log10(resolution)))}f"
-
-
-def _score_cells(row: Row, score_format: str) -> dict[str, str]:
-    """Return a row's measured score, its prediction and its gain over the baseline row, by their headings."""
-
-    def text(value: float, sign: str = "") -> str:
-        return "" if math.isnan(value) else format(value, f"{sign}z{score_format}")
-
-    metric = row.run.metric
-    cells = {f"test {metric.label}": " ± ".join(filter(None, map(text, row.measured(metric.quantity))))}
-    cells["predicted"] = text(row.predicted(metric.quantity))
-    if row.baseline is not None:
-        over_baseline = gain(row, row.baseline)
-        mean, low, high = (text(value, "+") for value in over_baseline)
-        interval = f" [{low}, {high}]" if low and over_baseline is not NO_GAIN else ""
-        has_trained_features = True in row.run.config.grid.all_values("train_features")
-        baseline = method_label(row.baseline.point.method)
-        cells[f"gain over {baseline.removesuffix(' ridge') if has_trained_features else baseline} [95%]"] = (
-            mean + interval
-        )
-    return {heading: NumberCell(cell) for heading, cell in cells.items()}
-
-
-def _method_settings(row: Row) -> dict[str, Any]:
-    """Return a row's method, its strength and, if its trials chose different strengths, their range."""
-    has_range = len(row.chosen_levels) > 1
-    return {
-        "method": method_label(row.point.method, row.point),
-        "strength": row.shown_level if row.point.level_name else None,
-        "strength range": NumberCell("[{:.4g}, {:.4g}]".format(*row.level_range)) if has_range else None,
-    }
-
-
-def results_table(rows: list[Row], swept_keys: list[dict[str, Any]] | None = None) -> TypesetTable:
-    """Return a table with a line for each row, without empty columns and settings that all rows share.
-
-    For a sweep, ``swept_keys`` has the first columns of each line.
-    """
-    fields = varying_fields([row.point for row in rows], _SETTINGS)
-    augmented = [row.point for row in rows if row.point.method != "none"]
-    treatments = [*METHOD_KEYS, *varying_fields(augmented, ("copies", "test_copies"))]
-    shows_ridge = len({row.point.ridge for row in rows}) > 1 or any(row.point.ridge_tuned for row in rows)
-    shows_trials = len({len(row.trials) for row in rows}) > 1
-    score_format, lines = _score_format(rows), []
-    for row, keys in zip(rows, swept_keys or [{}] * len(rows), strict=True):
-        settings = {
-            **keys,
-            **{label_of(field): getattr(row.point, field) for field in fields},
-            **_method_settings(row),
-            **{label_of(field): getattr(row.point, field) for field in treatments},
-            "ridge": row.ridge if shows_ridge else None,
-            "trials": len(row.trials) if shows_trials else None,
-        }
-        setting_cells = {heading: _setting_cell(value) for heading, value in settings.items()}
-        lines.append(setting_cells | _score_cells(row, score_format))
-    headings = dict.fromkeys(heading for line in lines for heading in line)
-    header = [heading for heading in headings if any(line.get(heading) for line in lines)]
-    return TypesetTable(header, [[line.get(heading, "") for heading in header] for line in lines])
+def _html_cell(cell: str) -> str:
+    return _HTML_MARKS[getattr(cell, "mark", None)].format(html.escape(" ".join(cell.split())))

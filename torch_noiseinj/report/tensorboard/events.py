@@ -1,7 +1,8 @@
 """What TensorBoard shows of the charts.
 
-Each series has an ``empirical`` and a ``theory`` run with the same tags, which Time Series overlays. A colour belongs
-to a run, so the former also holds a copy of its prediction, and the printed address lists only those runs.
+Each series has an ``empirical`` and a ``theory`` run with the same tags, which Time Series overlays. The tab Custom
+Scalars can draw only one kind of line, and gives each run one colour. So there a method has a single run, in which the
+line is the prediction and the band is the measurement. The printed address lists only those runs.
 """
 
 import io
@@ -10,6 +11,7 @@ import re
 import urllib.parse
 import zlib
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -20,8 +22,9 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.custom_scalar import layout_pb2, metadata
 from torch.utils.tensorboard import summary
 
-from torch_noiseinj.analysis.curves import BEST_POSSIBLE, Chart, Curve
-from torch_noiseinj.report.labels import chart_title, joined, series_label
+from torch_noiseinj.analysis.curves import BEST_POSSIBLE, GAINS, Chart, Curve
+from torch_noiseinj.report.captions import chart_caption, key_caption
+from torch_noiseinj.report.labels import chart_title, joined, quantity_label, series_label
 from torch_noiseinj.report.tensorboard.event_files import Summaries, write_runs
 from torch_noiseinj.report.tensorboard.hparams import Session, session_runs
 
@@ -30,16 +33,18 @@ MOST_SERIES = 100  # with the sessions, their files must stay below the usual li
 _COLOURS = 7  # that TensorBoard has for its runs
 _LONGEST_FOLDER_NAME = 150  # bytes, which leaves room for a checksum within the usual limit of 255
 _WHOLE_NUMBER_AXES = ("step", "copies", "test_copies", "samples", "train_samples", "input_dim")
+_STANDARD_ERRORS = 2  # on each side of a mean. The band of a single one would hide under its line
+_VALIDATED = "cross_validated_"
 _RGBA = 4  # TensorBoard's number for that colour space
 
 Scalars = list[tuple[float, float, float]]  # x, value and half the band's width; on the same step, the later one wins
-BandTags = tuple[str, str, str]  # those of a value, and of the lower and the upper end of its band
 
 
 class _StepScale(NamedTuple):
     """How places on an x axis become TensorBoard's steps, which are integers."""
 
     tag_ending: str  # which tells the reader about the scale
+    caption: str  # the same for a chart's title
     factor: int
     is_logarithmic: bool = False
 
@@ -50,19 +55,30 @@ class _StepScale(NamedTuple):
 def _step_scale(axis: str, x: list[float]) -> _StepScale:
     """Choose a scale on which the ascending places ``x`` along ``axis`` fall on different integer steps."""
     if not x:
-        return _StepScale("", 0)
+        return _StepScale("", "", 0)
     if axis in _WHOLE_NUMBER_AXES:
-        return _StepScale(f"_vs_{axis}", 1)
+        return _StepScale(f"_vs_{axis}", f" by {key_caption(axis)}", 1)
     if axis == "ridge":
-        return _StepScale("_vs_log10_ridge_x1000", 1000, is_logarithmic=True)
+        return _StepScale("_vs_log10_ridge_x1000", " by 1000 × log₁₀ ridge", 1000, is_logarithmic=True)
     smallest_gap = np.diff(x).min(initial=1)
     decimals = math.ceil(-math.log10(smallest_gap) - 1e-9)  # a rounding error must not add a decimal
     factor = 10 ** min(9, max(3, decimals))
-    return _StepScale(f"_vs_{axis}_x{factor}", factor)
+    return _StepScale(f"_vs_{axis}_x{factor}", f" by {factor} × {key_caption(axis)}", factor)
 
 
-def _band_tags(tag: str) -> BandTags:
-    return tag, f"standard_error_band/{tag}/lower", f"standard_error_band/{tag}/upper"
+def _band_tags(tag: str) -> dict[str, str]:
+    """Return the tags of the line and of the band's ends that Custom Scalars draws for the values under ``tag``."""
+    return {part: f"with_band/{tag}/{part}" for part in ("value", "lower", "upper")}
+
+
+def _title(chart: Chart, scale: _StepScale) -> str:
+    """Return a chart's title in Custom Scalars, such as ``relu: test error by copies``."""
+    if chart.quantity.endswith(GAINS):
+        quantity = quantity_label(replace(chart, quantity=chart.quantity.removeprefix(_VALIDATED))).partition("\n")[0]
+        quantity = f"cross-validated {quantity}" if chart.quantity.startswith(_VALIDATED) else quantity
+    else:
+        quantity = chart.quantity.replace("train_", "training ").replace("_", " ")
+    return joined([chart_caption(chart), quantity + scale.caption], ": ")
 
 
 def _folder_name(label: str) -> str:
@@ -90,18 +106,26 @@ def _scalars_by_run(curve: Curve, chart_x: list[float]) -> dict[str, Scalars]:
     return scalars
 
 
-def _scalar_summaries(scalars: Scalars, tags: BandTags, scale: _StepScale) -> Summaries:
-    """Return the values and their bands in the order of their steps, without those that TensorBoard cannot draw."""
+def _summaries(values: Iterable[tuple[float, dict[str, float]]], scale: _StepScale) -> Summaries:
+    """Return the values of some tags at each x, in the order of their steps, as far as TensorBoard can draw them."""
     by_step = {
-        scale.step(x): (value, 0 if math.isnan(half_width) else half_width)
-        for x, value, half_width in scalars
-        if math.isfinite(value) and not (scale.is_logarithmic and x == 0)
+        scale.step(x): by_tag
+        for x, by_tag in values
+        if all(map(math.isfinite, by_tag.values())) and not (scale.is_logarithmic and x == 0)
     }
-    summaries = []
-    for step, (value, half_width) in sorted(by_step.items()):
-        by_tag = dict(zip(tags, (value, value - half_width, value + half_width), strict=True))
-        summaries.append((step, Summary(value=[{"tag": tag, "simple_value": by_tag[tag]} for tag in by_tag])))
-    return summaries
+    return [
+        (step, Summary(value=[{"tag": tag, "simple_value": value} for tag, value in by_tag.items()]))
+        for step, by_tag in sorted(by_step.items())
+    ]
+
+
+def _line_and_band(line: Scalars, band: Scalars, tag: str, band_factor: float) -> list[tuple[float, dict[str, float]]]:
+    """Return the tags' values for a ``line``, and for a ``band`` that reaches that many times its half-widths."""
+    tags, values = _band_tags(tag), []
+    for (x, on_line, _), (_, centre, half_width) in zip(line, band, strict=True):
+        reach = 0 if math.isnan(half_width) else band_factor * half_width
+        values.append((x, {tags["value"]: on_line, tags["lower"]: centre - reach, tags["upper"]: centre + reach}))
+    return values
 
 
 class Events:
@@ -112,7 +136,7 @@ class Events:
         self._runs: dict[str, Summaries] = defaultdict(list)
         self._series: set[str] = set()  # the folders of the series that have runs
         self._images_and_texts: list[Summary] = []
-        self._layout: dict[str, list[layout_pb2.Chart]] = defaultdict(list)  # of the tab Custom Scalars, by category
+        self._layout: dict[str, list[layout_pb2.Chart]] = defaultdict(list)  # of the tab Custom Scalars, by heading
 
     def _admit(self, series_folder: str) -> bool:
         """Return whether a series may have runs. Only the first ``MOST_SERIES`` that ask are admitted."""
@@ -120,41 +144,49 @@ class Events:
             self._series.add(series_folder)
         return series_folder in self._series
 
-    def _add_curve(self, curve: Curve, chart_x: list[float], tag: str, scale: _StepScale) -> list[BandTags]:
-        """Add a curve's values to the runs of its series, and return the tags that got any."""
+    def _add_curve(self, curve: Curve, chart: Chart, tag: str, scale: _StepScale) -> str | None:
+        """Add a curve's values to the runs of its series. Return what its line in Custom Scalars is, if it has one."""
         folder = _folder_name(series_label(curve.series))
         if not self._admit(folder):
-            return []
-        scalars, tags, used_tags = _scalars_by_run(curve, chart_x), _band_tags(tag), []
-        summaries = {run: _scalar_summaries(values, tags, scale) for run, values in scalars.items()}
-        for run in filter(summaries.get, summaries):
-            self._runs[f"{folder}/{run}"] += summaries[run]
-            used_tags.append(tags)
-        if summaries["empirical"]:
-            # The copy of the prediction is only at the measured places: TensorBoard would crop a finer curve's peak.
-            prediction = scalars.get("theory_finite", scalars["theory"])[-len(scalars["empirical"]) :]
-            without_band = (f"with_prediction/{tag}",) * 3
-            if copied := _scalar_summaries(prediction, without_band, scale):
-                self._runs[f"{folder}/empirical"] += copied
-                used_tags.append(without_band)
-        return used_tags
+            return None
+        scalars, line_kind = _scalars_by_run(curve, chart.x), None
+        measured = scalars["empirical"]
+        # Only the prediction at the measured places: a line needs the steps of its band.
+        predicted = scalars.get("theory_finite", scalars["theory"])[-len(measured) :]
+        has_band = all(half_width >= 0 for _, _, half_width in measured)  # a single trial has none
+        has_theory = all(math.isfinite(value) for _, value, _ in predicted)
+        band_factor = 1 if chart.quantity.endswith(GAINS) else _STANDARD_ERRORS
+        for run, values in scalars.items():
+            if not (summaries := _summaries(((x, {tag: value}) for x, value, _ in values), scale)):
+                continue
+            is_line_predicted = run != "empirical" or (has_band and has_theory)
+            line = predicted if run == "empirical" and is_line_predicted else values
+            self._runs[f"{folder}/{run}"] += summaries + _summaries(
+                _line_and_band(line, values, tag, band_factor), scale
+            )
+            line_kind = line_kind or ("theory" if is_line_predicted else "measured")
+        return line_kind
 
     def add_chart(self, category: str, chart: Chart) -> None:
         """Add a chart's curves as scalars, and a chart of them under ``category`` in the tab Custom Scalars."""
-        chart_x = chart.x
-        scale = _step_scale(chart.axis, chart_x)
+        scale = _step_scale(chart.axis, chart.x)
         name = joined([chart_title(chart), chart.quantity + scale.tag_ending], "/")
         tag = f"{category}/{re.sub(r'[^A-Za-z0-9_./-]+', '_', name)}"
-        used_tags: list[BandTags] = []
-        for curve in (*chart.curves, *chart.best_possible):
-            used_tags += self._add_curve(curve, chart_x, tag, scale)
-        if used_tags:  # a chart with bands takes exact tags, not patterns
-            bands = [
-                {"value": value, "lower": lower, "upper": upper} for value, lower, upper in dict.fromkeys(used_tags)
-            ]
-            self._layout[category].append(layout_pb2.Chart(title=name, margin={"series": bands}))
+        line_kinds = {self._add_curve(curve, chart, tag, scale) for curve in chart.curves} - {None}
+        for curve in chart.best_possible:
+            self._add_curve(curve, chart, tag, scale)
+        if line_kinds:  # every run has all three of a chart's tags or none, or else TensorBoard complains
+            lines = "theory where it applies, else measured" if len(line_kinds) > 1 else line_kinds.pop()
+            band = "95% interval" if chart.quantity.endswith(GAINS) else f"± {_STANDARD_ERRORS} standard errors"
+            has_band = any(half_width >= 0 for curve in chart.curves for _, half_width in curve.measured)
+            heading = (
+                f"{category.replace('_', ' ').capitalize()}. Line: {lines}." + has_band * f" Band: measured, {band}."
+            )
+            self._layout[heading].append(
+                layout_pb2.Chart(title=_title(chart, scale), margin={"series": [_band_tags(tag)]})
+            )
         if validated := [curve.validated for curve in chart.curves if curve.validated is not None]:
-            self.add_chart(category, replace(chart, quantity=f"cross_validated_{chart.quantity}", curves=validated))
+            self.add_chart(category, replace(chart, quantity=_VALIDATED + chart.quantity, curves=validated))
 
     def add_image(self, name: str, png: bytes) -> None:
         width, height = Image.open(io.BytesIO(png)).size

@@ -17,7 +17,8 @@ from torch_noiseinj.report.tables.results import result_line
 from torch_noiseinj.report.tensorboard.event_files import Summaries
 
 MOST_SESSIONS = 300  # each has a file, which TensorBoard holds open
-_OPENING_SETTINGS = 5  # the tab opens with this many settings, and prefers those that are declared to differ
+# Time Series sorts its groups of tags by name, and opens the first two. This one comes after those with curves.
+_GROUP = "top_setting"
 _COLUMNS = (*SETTING_FIELDS, "solver", "data", "input_dim")  # of results.csv, which a session has as its settings
 
 
@@ -35,12 +36,14 @@ def _session(best: Row, swept_keys: dict[str, Any]) -> Session:
     settings = swept_keys | {key_of(column): line[column] for column in _COLUMNS}
     settings = run.data.settings | settings | {"copies": f"{best.point.copies:g}"}  # as text, since it can be infinite
     settings = {key: value for key, value in settings.items() if not pd.isna(value) and value != ""}
+    if run.name is not None:
+        settings["name"] = run.name
     settings["train_features"] = str(best.point.train_features).lower()
     if run.config.user_code.corruptions:  # sessions with the same settings would be shown as one
         settings["corruption"] = best.point.corruption or "(clean)"
     scores = [run.metric.quantity, f"{TEST_ERROR}_theory", *(metric.quantity for metric in run.metrics), TRAIN_ERROR]
     scores += [quantity for quantity in (BIAS, VARIANCE) if quantity in line]
-    return Session(best, settings, {f"best/{score}": line[score] for score in scores if math.isfinite(line[score])})
+    return Session(best, settings, {f"{_GROUP}/{score}": line[score] for score in scores if math.isfinite(line[score])})
 
 
 def sessions(rows: list[Row], swept_keys: dict[str, Any]) -> list[Session]:
@@ -55,25 +58,16 @@ def _plugin_summary(tag: str, **plugin_data: Any) -> Summary:
     return Summary(value=[Summary.Value(tag=tag, metadata=summary_metadata)])
 
 
-def _declare_columns(values: dict[str, list[Any]], text_keys: set[str], shown: list[Session]) -> dict[str, Any]:
-    """Describe the tab's columns to TensorBoard: each setting with its type and whether it varies, and each metric."""
-    opening_keys = [key for key in values if len(set(values[key])) > 1][:_OPENING_SETTINGS]
-    types = {key: "DATA_TYPE_STRING" if key in text_keys else "DATA_TYPE_FLOAT64" for key in values}
-    metrics = dict.fromkeys(name for session in shown for name in session.metrics)
-    return {
-        "hparam_infos": [{"name": key, "type": types[key], "differs": key in opening_keys} for key in values],
-        "metric_infos": [{"name": {"tag": name}} for name in metrics],
-    }
-
-
 def session_runs(all_sessions: list[Session]) -> dict[str, Summaries]:
-    """Return the TensorBoard runs of the best sessions, by name. A setting is text in all of them if it is in one."""
+    """Return the TensorBoard runs of the best sessions, by name. A setting is text in all of them if it is in one.
+
+    The tab's columns are not declared. TensorBoard would use only the first declaration that it finds under its
+    ``--logdir``, whereas without one it gathers the columns from all sessions.
+    """
     shown = sorted(all_sessions, key=lambda session: session.best.cost)[:MOST_SESSIONS]
     keys = dict.fromkeys(key for session in all_sessions for key in session.settings)
     values = {key: [session.settings[key] for session in shown if key in session.settings] for key in keys}
     text_keys = {key for key in keys if any(isinstance(value, str) or math.isinf(value) for value in values[key])}
-    columns = _declare_columns(values, text_keys, shown)
-    experiment = _plugin_summary(metadata.EXPERIMENT_TAG, experiment=columns)
     runs = {}
     for session in shown:
         settings = {key: str(value) if key in text_keys else value for key, value in session.settings.items()}
@@ -81,7 +75,7 @@ def session_runs(all_sessions: list[Session]) -> dict[str, Summaries]:
         start = _plugin_summary(metadata.SESSION_START_INFO_TAG, session_start_info={"hparams": typed})
         scalars = [summary.scalar(tag, value) for tag, value in session.metrics.items()]
         # TensorBoard keeps a run's first settings for ever, so new ones need a run of a new name.
-        checksum = zlib.crc32(repr((settings, columns)).encode())
-        name = f"report/best/{session.best.point.method}/{checksum:08x}"
-        runs[name] = [(0, part) for part in (experiment, start, *scalars)]
+        checksum = zlib.crc32(repr(settings).encode())
+        name = f"hparams/{session.best.point.method} {checksum:08x}"
+        runs[name] = [(0, part) for part in (start, *scalars)]
     return runs

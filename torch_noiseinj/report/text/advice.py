@@ -7,7 +7,7 @@ from torch_noiseinj.analysis.recommendation import Reason, Recommendation
 from torch_noiseinj.analysis.rows import Row
 from torch_noiseinj.config.points import METHOD_KEYS, MODEL_KEYS, key_of
 from torch_noiseinj.report.labels import condition_label, joined, method_at, penalty_name, plain_name, term_label
-from torch_noiseinj.report.text.formatting import gain_text, number
+from torch_noiseinj.report.text.formatting import gain_text, number, with_se
 
 _LEADS = {
     LeadOverConstant.NONE: "No method is better than a constant, so this run has found no useful model.",
@@ -35,7 +35,7 @@ def baseline_text(comparison: BaselineComparison) -> str:
     where = condition and f", for {condition}"
     scores = ", ".join(f"{baseline.name} {number(baseline.scores[quantity].mean)}" for baseline in comparison.baselines)
     lines = [
-        f"Baselines on the same splits{where}: {scores}; the best method above has {number(best.score)}.",
+        f"Baselines on the same splits{where}: {scores}; the best method has {number(best.score)}.",
         _LEADS[comparison.lead_over_constant],
     ]
     if comparison.clearly_better:
@@ -43,7 +43,7 @@ def baseline_text(comparison: BaselineComparison) -> str:
     return joined(lines, "\n")
 
 
-def _reason_text(recommendation: Recommendation) -> str:
+def reason_text(recommendation: Recommendation) -> str:
     """Say why a setting is recommended, with the cross-validated gain over plain ridge if that decided."""
     point = recommendation.row.point
     plain, how = plain_name(point), "validation" if point.train_features else "cross-validation"
@@ -91,11 +91,19 @@ def _training_text(recommendation: Recommendation) -> str:
     )
 
 
+def _expectation_text(recommendation: Recommendation) -> str:
+    """Say which score to expect of the recommended setting on new samples; empty if it could not be measured."""
+    metric, score = recommendation.row.run.metric, with_se(recommendation.expected_score)
+    return score and f"Expected {metric.label} on new samples: {score} ({metric.unit})."
+
+
 def recommendation_text(recommendation: Recommendation, rows: list[Row]) -> str:
-    """Say which setting is recommended among the run's ``rows``, and on a second line why."""
+    """Say which setting is recommended among the run's ``rows``, which score to expect of it, and why it was chosen."""
     condition = condition_label(recommendation.row.point.condition, recommendation.row.run)
     where = condition and f" for {condition}"
     if not recommendation.is_advice:
         return f"Nothing is recommended{where}, since no method has found more than a constant."
     advice = f"Recommended{where}: {_setting_text(recommendation, rows)}."
-    return joined([advice, _training_text(recommendation), _reason_text(recommendation)], "\n  ")
+    return joined(
+        [advice, _expectation_text(recommendation), _training_text(recommendation), reason_text(recommendation)], "\n  "
+    )

@@ -18,7 +18,7 @@ from torch_noiseinj.analysis.agreement import (
 from torch_noiseinj.analysis.findings import CurveFindings, Findings
 from torch_noiseinj.analysis.rows import PlacedRow, Row
 from torch_noiseinj.config.quantities import PREDICTED, TEST_ERROR
-from torch_noiseinj.report.labels import chart_title, distance_label, joined, point_name, series_label
+from torch_noiseinj.report.labels import chart_title, distance_label, joined, point_name
 from torch_noiseinj.report.text.formatting import MOST_NAMED, number, with_se
 
 _TOLERANCE = f"{ALLOWED_STANDARD_ERRORS} standard errors + {ALLOWED_SHARE:.0%} + {ALLOWED_DISTANCE}"
@@ -114,24 +114,19 @@ def _density_text(curves: CurveFindings) -> str:
     return "\n".join([*lines, _tally_text(curves.density_bins, "density bins", _missed_bin)])
 
 
-def _gap_text(gap: LargestGap | None, plural: str) -> str:
-    """Say how far some curves, which are called ``plural``, are at most from their predictions, and where."""
+def _gap_text(gap: LargestGap | None, subject: str, start: str) -> str:
+    """Say how far the prediction of the ``subject`` is off at most. ``start`` words where the comparison starts."""
     if gap is None:
         return ""
-    chart, value = gap.value.chart, gap.value
-    place = f"{chart.quantity} at {chart.axis} {value.x:g}"
-    where = joined([chart_title(chart), series_label(value.curve.series), place], ", ")
-    return (
-        f"The predicted {plural} are within {value.gap:.1%} of the measured ones from {chart.axis} {gap.start} on "
-        f"(most at {where})."
-    )
+    return f"{subject} is at most {gap.value.gap:.1%} off the measured one, {start.format(gap.start)}."
 
 
 def _learning_text(agreement: LearningAgreement) -> str:
     """Say how far the learning curves are from their predictions, and warn if heavy tails are the likely cause."""
+    start = "with {} or more training samples"
     lines = [
-        _gap_text(agreement.squared_error, "learning curves against the samples"),
-        _gap_text(agreement.wrong_classes, "shares of wrong classes against the samples"),
+        _gap_text(agreement.squared_error, "In the learning curves, the predicted squared error", start),
+        _gap_text(agreement.wrong_classes, "The predicted share of wrong classes", start),
     ]
     if agreement.heavy_tails is not None:
         lines.append(
@@ -144,4 +139,5 @@ def _learning_text(agreement: LearningAgreement) -> str:
 
 def curve_paragraphs(curves: CurveFindings) -> list[str]:
     """Return a paragraph each on how the densities, the SGD curves and the learning curves agree with the theory."""
-    return [_density_text(curves), _gap_text(curves.sgd_gap, "SGD curves"), _learning_text(curves.learning_agreement)]
+    sgd = _gap_text(curves.sgd_gap, "In the curves of SGD, the predicted error", "from step {} on")
+    return [_density_text(curves), sgd, _learning_text(curves.learning_agreement)]

@@ -7,6 +7,7 @@ from torch_noiseinj.report.text.advice import baseline_text, recommendation_text
 from torch_noiseinj.report.text.agreement import agreement_text, curve_paragraphs, missing_predictions
 from torch_noiseinj.report.text.bias_variance import bias_variance_text
 from torch_noiseinj.report.text.carry_over import carry_over_text
+from torch_noiseinj.report.text.conclusion import conclusion_text
 from torch_noiseinj.report.text.duels import duels_text
 from torch_noiseinj.report.text.ranking import ranking_text, verdict_lines
 from torch_noiseinj.report.text.scores import score_tables, scores_without_repeats
@@ -54,28 +55,58 @@ def _warnings(run: RunRecord) -> list[str]:
     return warnings
 
 
-def closing_text(findings: Findings, *, in_sweep: bool = False) -> str:
-    """Put a run's findings into words: its scores or rankings, the theory, the baselines and the recommendation.
+def _paragraphs(paragraphs: list[str]) -> str:
+    return joined((paragraph.strip() for paragraph in paragraphs), "\n\n")
 
-    ``in_sweep`` gives the shorter text for a variant of a sweep, which leaves out the diagnostic curves.
+
+def _advice(findings: Findings) -> str:
+    """Return the recommendations, how noise did against dropout, and all that should temper one's trust in them."""
+    recommendations = (
+        recommendation_text(recommendation, findings.rows) for recommendation in findings.recommendations
+    )
+    return _paragraphs(
+        [
+            "\n".join(recommendations),
+            # A ranking and a conclusion have caveats of their own.
+            duels_text(findings.duels, with_caveat=not (findings.rankings or findings.tuned_predictions)),
+            *map(baseline_text, findings.baselines.values()),
+            scores_without_repeats(findings),
+            *_warnings(findings.run),
+        ]
+    )
+
+
+def answer_text(findings: Findings) -> str:
+    """Return the part of the closing text that says what the run found; empty if no part of it sums the run up."""
+    if findings.recommendations:
+        return _advice(findings)
+    return verdict_lines(findings.rankings) or conclusion_text(findings)
+
+
+def closing_text(findings: Findings, *, in_sweep: bool = False) -> str:
+    """Put a run's findings into words.
+
+    On real data, the recommendation comes first, and the evidence for it follows. On synthetic data, the scores and
+    their agreement with the theory come first, and the conclusion last. ``in_sweep`` gives the shorter text for a
+    variant of a sweep, which leaves out the diagnostic curves.
     """
     rows, rankings = findings.rows, findings.rankings
     contested = [ranking for ranking in rankings if len(ranking.contenders) > 1]
     prints_rankings = (bool(contested) and len(rankings) <= _MOST_RANKINGS) if in_sweep else bool(rankings)
-    paragraphs = [
-        _heading(findings.results),
-        "" if prints_rankings else score_tables(findings),
-        agreement_text(findings),
-        "" if prints_rankings else missing_predictions(rows),  # a ranking has these among its notes
-        joined(dict.fromkeys(map(approximation_note, rows)), " "),
-        *([] if in_sweep else curve_paragraphs(findings.curves)),
-        *(map(ranking_text, rankings) if prints_rankings else [verdict_lines(contested)]),
-        duels_text(findings.duels, with_caveat=not rankings),  # a ranking has its own
-        carry_over_text(findings.carry_overs),
-        bias_variance_text(findings),
-        *map(baseline_text, findings.baselines.values()),
-        scores_without_repeats(findings),
-        *_warnings(findings.run),
-        "\n".join(recommendation_text(recommendation, rows) for recommendation in findings.recommendations),
-    ]
-    return joined((paragraph.strip() for paragraph in paragraphs), "\n\n")
+    advice = _advice(findings)
+    return _paragraphs(
+        [
+            advice if findings.recommendations else "",
+            _heading(findings.results),
+            "" if prints_rankings else score_tables(findings),
+            agreement_text(findings),
+            "" if prints_rankings else missing_predictions(rows),  # a ranking has these among its notes
+            *(map(ranking_text, rankings) if prints_rankings else [verdict_lines(contested)]),
+            "" if findings.recommendations else advice,
+            carry_over_text(findings.carry_overs),
+            bias_variance_text(findings),
+            joined(dict.fromkeys(map(approximation_note, rows)), " "),
+            *([] if in_sweep else curve_paragraphs(findings.curves)),
+            "" if rankings else conclusion_text(findings),
+        ]
+    )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 from tabulate import simple_separated_format, tabulate
 
 from torch_noiseinj.analysis.estimates import Estimate
@@ -61,3 +62,8 @@ def aligned_table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
 def more_lines_note(count: int, file: str) -> str:
     """Return a note on how many of ``count`` lines are only in ``file``; empty if all of them are printed."""
     return f"({count - MOST_LINES} more are in {file})" if count > MOST_LINES else ""
+
+
+def evenly_spread(count: int, most: int) -> list[int]:
+    """Return at most ``most`` evenly spread positions among ``count``, including the first and the last."""
+    return np.unique(np.linspace(0, count - 1, most).round().astype(int)).tolist()

@@ -19,8 +19,8 @@ from torch_noiseinj.report.text.formatting import (
 _MOST_RIVALS = 4  # that a sentence names
 _CAVEATS = {
     None: "",
-    Caveat.FIXED_RIDGE: "The ridge was fixed, and tuned plain ridge may do as well: set ridge=tuned.",
-    Caveat.NO_PLAIN: "Plain ridge may do as well: add none to methods.",
+    Caveat.FIXED_RIDGE: "The ridge was fixed, and with a tuned one the plain model may do as well: set ridge=tuned.",
+    Caveat.NO_PLAIN: "The plain model may do as well: add none to methods.",
 }
 
 
@@ -81,7 +81,7 @@ def _cells(row: Row, gain_over_plain: Gain) -> list[str]:
 
 def _header(point: Point) -> list[str]:
     """Return the headings of the table that ranks the methods of a point's model."""
-    over_plain = f"gain over {'plain' if point.train_features else 'ridge'} [95%]"
+    over_plain = f"gain over {'ridge' if plain_name(point) == 'plain ridge' else 'plain'} [95%]"
     return [
         "method",
         "strength",

@@ -1,12 +1,17 @@
 """The printed tables of a run's scores."""
 
-import numpy as np
-
 from torch_noiseinj.analysis.findings import Findings
 from torch_noiseinj.analysis.rows import Row, placed_rows
 from torch_noiseinj.config.quantities import without_repeats
 from torch_noiseinj.report.labels import joined, point_name, series_label, title_of
-from torch_noiseinj.report.text.formatting import MOST_LINES, aligned_table, more_lines_note, number, with_se
+from torch_noiseinj.report.text.formatting import (
+    MOST_LINES,
+    aligned_table,
+    evenly_spread,
+    more_lines_note,
+    number,
+    with_se,
+)
 
 _MOST_POINTS = 2 * MOST_LINES  # in all tables together
 
@@ -22,11 +27,6 @@ def _score_cells(row: Row) -> list[str]:
     ]
 
 
-def _evenly_spread(count: int, most: int) -> list[int]:
-    """Return at most ``most`` evenly spread positions among ``count``, including the first and the last."""
-    return np.unique(np.linspace(0, count - 1, most).round().astype(int)).tolist()
-
-
 def score_tables(findings: Findings) -> str:
     """Return a table of scores for each facet. Of a long series, it shows only some evenly spread points."""
     per_series = max(2, MOST_LINES // sum(len(facet.series) for facet in findings.facets))
@@ -34,7 +34,7 @@ def score_tables(findings: Findings) -> str:
     for facet in findings.facets:
         lines, baseline_methods = [], set()
         for series in facet.series:
-            for index in _evenly_spread(len(series.points), per_series)[: _MOST_POINTS - shown]:
+            for index in evenly_spread(len(series.points), per_series)[: _MOST_POINTS - shown]:
                 row = findings.rows[series.points[index]]
                 if row.baseline is not None:
                     baseline_methods.add(row.baseline.point.method)
@@ -57,7 +57,7 @@ def scores_without_repeats(findings: Findings) -> str:
         return ""
     heading = (
         f"Of the {data.test_rows:,} test rows, {data.repeated_test_rows:,} repeat a training sample or are in the same "
-        "group as one, so the scores above are too good for new samples."
+        "group as one, so the scores on all test rows are too good for new samples."
     )
     quantities = metric.quantity, without_repeats(metric.quantity)
     lines = [

@@ -1,0 +1,339 @@
+"""The results as a table for a paper: which keys make its lines and its columns, and what its cells say."""
+
+import functools
+import math
+import statistics
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from torch_noiseinj._util.checks import check_choice
+from torch_noiseinj._util.grouping import group_by
+from torch_noiseinj.analysis.gains import NO_GAIN, gain
+from torch_noiseinj.analysis.layout import AXES, Term, coordinate, term
+from torch_noiseinj.analysis.ranking import best_and_close
+from torch_noiseinj.analysis.rows import Row, best_row, problem_of
+from torch_noiseinj.config.points import FACET_FIELDS, METHOD_KEYS, field_of
+from torch_noiseinj.report.captions import key_caption, method_caption, setting_caption, term_caption, value_caption
+from torch_noiseinj.report.labels import count_range, joined
+from torch_noiseinj.report.tables.typeset import Mark, NumberCell, TypesetTable
+from torch_noiseinj.report.text.formatting import evenly_spread
+
+MOST_LINES = 40  # that fit on a page with a caption
+VALUES = ("measured", "predicted", "gain")
+_HEADING_LETTERS = 12  # on one line of a heading
+_NO_SPREAD = 1e-6  # a standard error below this share of its score does not count towards the number of decimals
+_TREATMENTS = ("level", *METHOD_KEYS, "copies", "test_copies", "ridge")
+_ALIASES = {"methods": "method", "strength": "level", "teacher.name": "teacher", "data.name": "data"}
+
+Place = tuple[Any, ...]  # the values of some keys. None stands for a key that does not apply, and matches any value
+
+
+class Entry(NamedTuple):
+    """A row of the results, with all keys by which a table can place it."""
+
+    row: Row
+    settings: dict[str, Any]
+    mark: Mark | None
+
+    def place(self, keys: Iterable[str]) -> Place:
+        return tuple(map(self.settings.get, keys))
+
+
+def _settings(row: Row, swept: dict[str, Any]) -> dict[str, Any]:
+    """Return a row's value of each key. Of keys that say the same, the one that a table should show comes first."""
+    point, run = row.point, row.run
+    settings = {_ALIASES.get(key, key): value for key, value in swept.items()}
+    settings |= {field: getattr(point, field) for field in FACET_FIELDS if field != "panel"}
+    sizes = "train_samples" if run.data.own_size else "samples_per_dim", "features_per_sample"
+    settings |= dict(term(point, size) for size in sizes)
+    settings |= {field: coordinate(point, field) for field in _TREATMENTS}
+    settings["method"] = point.method, point.formulation
+    fields = "formulation", "input_dim", "samples", "num_features", "features_per_sample", "panel"
+    others = {field: getattr(point, field) for field in fields}
+    others |= {"name": run.name, "data": run.config.source.data.name, "teacher": run.data.settings.get("teacher.name")}
+    return settings | {key: value for key, value in others.items() if key not in settings}
+
+
+def entries_of(rows: list[Row], swept: dict[str, Any]) -> list[Entry]:
+    """Return the entries for the rows of a run, or of a sweep's variant with the keys ``swept``."""
+    marks: dict[Row, Mark] = {}
+    for rivals in group_by(rows, lambda row: problem_of(row.point)).values():
+        if len(rivals) > 1 and not any(math.isnan(row.score) for row in rivals):
+            best, close = best_and_close(rivals)
+            marks |= {best: Mark.BEST} | dict.fromkeys(close, Mark.CLOSE)
+    return [Entry(row, _settings(row, swept), marks.get(row)) for row in rows]
+
+
+def _checked_keys(argument: str, keys: str | Sequence[str] | None, entries: list[Entry]) -> list[str]:
+    """Return the keys that a caller named as the table knows them, or raise an error that lists the possible ones."""
+    known = dict.fromkeys(key for entry in entries for key in entry.settings)
+    strengths = {f"{entry.row.point.method}.{entry.row.point.level_name}": "level" for entry in entries}
+    names = [keys] if isinstance(keys, str) else keys or []
+    fields = [(strengths | _ALIASES).get(name, field_of(name)) for name in names]
+    for field in fields:
+        check_choice(f"key in {argument}", field, known)
+    return fields
+
+
+def _further_keys(entries: list[Entry], used: list[str]) -> list[str]:
+    """Return the keys that it takes, besides those ``used``, to tell all entries apart."""
+
+    def count(keys: list[str]) -> int:
+        return len({entry.place(keys) for entry in entries})
+
+    further: list[str] = []
+    told_apart = count(used)
+    for key in dict.fromkeys(key for entry in entries for key in entry.settings):
+        if told_apart < len(entries) and (with_key := count([*used, *further, key])) > told_apart:
+            further, told_apart = [*further, key], with_key
+    return further
+
+
+def _matching(place: Place, gaps: set[tuple[bool, ...]]) -> list[Place]:
+    """Return the place, and those that equal it except for lacking keys. ``gaps`` says which keys can be lacking."""
+    with_gaps = (tuple(None if is_gap else value for value, is_gap in zip(place, gap, strict=True)) for gap in gaps)
+    return sorted({place, *with_gaps}, key=lambda other: other.count(None))
+
+
+def _places(entries: list[Entry], keys: list[str]) -> dict[Place, list[Place]]:
+    """Return the table's lines, or its columns, in their order. Each has the places of the entries that belong in it.
+
+    Plain ridge has no number of copies, for example, so it stands in the line of every number of copies.
+    """
+    places = list(dict.fromkeys(entry.place(keys) for entry in entries))
+    gaps = {tuple(value is None for value in place) for place in places}
+    matches = {place: _matching(place, gaps) for place in places}
+    covered = {other for place in places for other in matches[place][1:]}
+    orders = [list(dict.fromkeys(values)) for values in zip(*places, strict=True)]
+    orders = [sorted(order) if all(isinstance(value, int | float) for value in order) else order for order in orders]
+    ranks = [{value: rank for rank, value in enumerate(order)} for order in orders]
+    places.sort(key=lambda place: [rank[value] for rank, value in zip(ranks, place, strict=True)])
+    return {place: matches[place] for place in places if place not in covered}
+
+
+def _thinned(entries: list[Entry], keys: list[str]) -> list[Entry]:
+    """Leave out entries until the lines for these ``keys`` fit on a page.
+
+    The numeric key with the most values loses some, evenly, but keeps its ends and the value of the best entry.
+    """
+    best = best_row(entry.row for entry in entries)
+    best_settings = next(entry.settings for entry in entries if entry.row is best)
+    numeric = [key for key in keys if key in (*AXES, "num_features")]
+    while (count := len(lines := _places(entries, keys))) > MOST_LINES:
+        values = {
+            key: sorted({v for e in entries if isinstance(v := e.settings.get(key), int | float)}) for key in numeric
+        }
+        key = max(numeric, key=lambda key: len(values[key]), default=None)
+        if key is None or len(values[key]) <= 3:
+            kept_places = {place for matches in list(lines.values())[:MOST_LINES] for place in matches}
+            return [entry for entry in entries if entry.place(keys) in kept_places]
+        most = min(max(2, len(values[key]) * MOST_LINES // count), len(values[key]) - 2)
+        kept = {values[key][index] for index in evenly_spread(len(values[key]), most)} | {best_settings.get(key)}
+        dropped = set(values[key]) - kept
+        entries = [entry for entry in entries if entry.settings.get(key) not in dropped]
+    return entries
+
+
+def _score_formats(entries: list[Entry], error_digits: int) -> dict[int, str]:
+    """Return a format such as ``.3f`` for each run's scores, by the ``id`` of its record.
+
+    It shows three digits of a typical score, and ``error_digits`` of a typical standard error.
+    """
+    formats = {}
+    for run, rows in group_by((entry.row for entry in entries), lambda row: id(row.run)).items():
+        quantity = rows[0].run.metric.quantity
+        score = statistics.median_high([abs(row.score) for row in rows if 0 < abs(row.score) < math.inf] or [1.0])
+        errors = [se for row in rows if (se := row.measured(quantity).se) > _NO_SPREAD * abs(row.score)]
+        resolution = (
+            min(score / 100, statistics.median_high(errors) / 10 ** (error_digits - 1)) if errors else score / 1000
+        )
+        formats[run] = f".{max(0, -math.floor(math.log10(resolution)))}f" if 1e-4 <= score < 1e7 else ".2e"
+    return formats
+
+
+def _number_cell(entry: Entry, values: str, score_format: str, with_spread: bool = True) -> NumberCell:
+    """Return one of the ``VALUES`` of an entry. ``with_spread`` adds its standard error or its interval."""
+
+    def text(value: float, sign: str = "") -> str:
+        return "" if math.isnan(value) else format(value, f"{sign}z{score_format}")
+
+    row, quantity = entry.row, entry.row.run.metric.quantity
+    if values == "gain":
+        over_baseline = None if row.baseline is None else gain(row, row.baseline)
+        mean, low, high = (text(value, "+") for value in over_baseline or (math.nan,) * 3)
+        return NumberCell(f"{mean} [{low}, {high}]" if low and with_spread and over_baseline is not NO_GAIN else mean)
+    is_ranked = values == ("measured" if row.trials else "predicted")
+    numbers = row.measured(quantity)[: 1 + with_spread] if values == "measured" else [row.predicted(quantity)]
+    return NumberCell(joined(map(text, numbers), " ± ")).marked(entry.mark if is_ranked else None)
+
+
+def _method_name(entries: list[Entry], with_strength: bool) -> str:
+    """Return the name of the method that these entries share, with its strength if they share a fixed one."""
+    point = entries[0].row.point
+    names = {method_caption(point.method, entry.row.point) for entry in entries}
+    has_one_strength = len({coordinate(entry.row.point, "level") for entry in entries}) == 1
+    is_fixed = point.level_name and not point.level_tuned
+    terms = [term(point, "level")] if with_strength and has_one_strength and is_fixed else []
+    return setting_caption(names.pop() if len(names) == 1 else "plain model", point.formulation, terms)
+
+
+def _setting_cell(value: Any) -> str:
+    """Return the value of a key as a cell. ``None`` and NaN give an empty one."""
+    if value is None or value != value:
+        return ""
+    return NumberCell(value_caption(value)) if type(value) in (int, float) else value_caption(value)
+
+
+def _heading(text: str) -> str:
+    """Break a heading into short lines, first at its commas."""
+    parts = text.replace(", ", ",\n").split("\n")
+    return "\n".join(
+        textwrap.fill(part, _HEADING_LETTERS, break_long_words=False, break_on_hyphens=False) for part in parts
+    )
+
+
+def _quantity(entries: list[Entry], values: str) -> str:
+    """Return what one of the ``VALUES`` is called, such as ``test error``."""
+    rows = [entry.row for entry in entries]
+    if values == "gain":
+        baselines = {method_caption(row.baseline.point.method, row.baseline.point) for row in rows if row.baseline}
+        return f"gain over {baselines.pop() if len(baselines) == 1 else 'the plain model'}"
+    metrics = {row.run.metric.label for row in rows}
+    return f"{'predicted ' * (values == 'predicted')}test {metrics.pop() if len(metrics) == 1 else 'score'}"
+
+
+def _note(entries: list[Entry], values: str, with_spread: bool, left_out: int) -> str:
+    """Return the sentences for a table's caption. ``left_out`` counts the points that had no room."""
+    units = dict.fromkeys(entry.row.run.metric.unit for entry in entries)
+    text = f"{_quantity(entries, values).capitalize()} ({' or '.join(units)})"
+    if values != "predicted":
+        spread = "with its paired 95% interval" if values == "gain" else "and its standard error"
+        text += joined(
+            [f": the mean of {count_range(len(e.row.trials) for e in entries)} trials", with_spread * spread], " "
+        )
+    return f"{text}." + (f" {left_out} more points are in results.csv." if left_out else "")
+
+
+class _Layout(NamedTuple):
+    """Some entries, and the keys that place them in a table's lines and columns."""
+
+    entries: list[Entry]
+    line_keys: list[str]
+    column_keys: list[str]
+    left_out: int  # entries that had no room
+
+    def _method_names(self, with_strength: bool) -> dict[Any, str]:
+        by_method = group_by(self.entries, lambda entry: entry.settings["method"])
+        return {method: _method_name(entries, with_strength) for method, entries in by_method.items()}
+
+    def _key_cells(self, line: Place, method_names: dict[Any, str]) -> list[str]:
+        pairs = zip(self.line_keys, line, strict=True)
+        return [method_names[value] if key == "method" else _setting_cell(value) for key, value in pairs]
+
+    def with_one_value(self, values: str, with_spread: bool = True) -> TypesetTable:
+        """Return the table in which each cell has the same one of the ``VALUES``, for another entry."""
+        entries, line_keys, column_keys, left_out = self
+        names = self._method_names(with_strength="level" not in (*line_keys, *column_keys))
+        formats = _score_formats(entries, error_digits=2 if values == "gain" else 1)
+        by_place = {(entry.place(line_keys), entry.place(column_keys)): entry for entry in entries}
+
+        def cell(lines: list[Place], columns: list[Place]) -> str:
+            entry = next(filter(None, (by_place.get((line, column)) for line in lines for column in columns)), None)
+            return _number_cell(entry, values, formats[id(entry.row.run)], with_spread) if entry else ""
+
+        lines = _places(entries, line_keys)
+        scores = {
+            column: [cell(line_matches, matches) for line_matches in lines.values()]
+            for column, matches in _places(entries, column_keys).items()
+        }
+        scores = {column: cells for column, cells in scores.items() if any(cells)}
+        if not scores:
+            raise ValueError(f'this result has nothing to show for values="{values}"')
+
+        def caption(key: str, value: Any) -> str:
+            return "" if value is None else names[value] if key == "method" else term_caption(Term(key, value))
+
+        *groups, header = [
+            [_quantity(entries, values)] * len(scores),
+            *([caption(key, column[level]) for column in scores] for level, key in enumerate(column_keys)),
+        ]
+        return TypesetTable(
+            list(map(_heading, [*map(key_caption, line_keys), *header])),
+            [[*self._key_cells(line, names), *cells] for line, *cells in zip(lines, *scores.values(), strict=True)],
+            tuple([""] * len(line_keys) + headings for headings in groups),
+            _note(entries, values, with_spread, left_out),
+        )
+
+    def with_details(self, without: Sequence[str] = ()) -> TypesetTable:
+        """Return the table with a line for each entry: its strength, its ridge, its scores and its gain."""
+        entries, names, formats = self.entries, self._method_names(False), _score_formats(self.entries, 2)
+        shows_ridge = any(entry.row.point.ridge_tuned for entry in entries)
+        measured, over_baseline = _quantity(entries, "measured"), f"{_quantity(entries, 'gain')} [95%]"
+        lines = []
+        for entry in entries:
+            row, score_format = entry.row, formats[id(entry.row.run)]
+            cells = self._key_cells(entry.place(self.line_keys), names)
+            line = dict(zip(map(key_caption, self.line_keys), cells, strict=True))
+            line["strength"] = _setting_cell(row.shown_level if row.point.level_name else None)
+            if len(row.chosen_levels) > 1:
+                line["strength range"] = NumberCell("[{:.4g}, {:.4g}]".format(*row.level_range))
+            lines.append(
+                {"strength range": ""}
+                | line
+                | ({"ridge": NumberCell(f"{row.ridge:.3g}")} if shows_ridge else {})
+                | {
+                    heading: _number_cell(entry, values, score_format)
+                    for heading, values in zip((measured, "predicted", over_baseline), VALUES, strict=True)
+                }
+            )
+        headings = dict.fromkeys([*map(key_caption, self.line_keys), "strength", *lines[0]])
+        header = [name for name in headings if name not in without and any(line[name] for line in lines)]
+        values = "measured" if measured in header else "predicted"
+        note = _note(entries, values, True, self.left_out)
+        return TypesetTable(list(map(_heading, header)), [[line[name] for name in header] for line in lines], (), note)
+
+
+def _layout(entries: list[Entry], line_keys: list[str], column_keys: list[str], fits_a_page: bool) -> _Layout:
+    """Add the keys to the lines that it takes to give each entry a cell of its own."""
+    further = _further_keys(entries, list(dict.fromkeys([*line_keys, *column_keys, "method"])))
+    has_method = "method" in (*line_keys, *column_keys)
+    problem_keys, treatments = ([key for key in further if (key in _TREATMENTS) == side] for side in (False, True))
+    line_keys = [*line_keys, *problem_keys, *([] if has_method else ["method"]), *treatments]
+    shown = _thinned(entries, line_keys) if fits_a_page else entries
+    return _Layout(shown, line_keys, column_keys, len(entries) - len(shown))
+
+
+def paper_table(
+    entries: list[Entry],
+    rows: str | Sequence[str] | None = None,
+    columns: str | Sequence[str] | None = None,
+    values: str | None = None,
+) -> TypesetTable:
+    """Return the table of the entries. ``Result.to_latex`` describes the arguments.
+
+    Without ``rows`` and ``columns``, it is the most detailed one that fits a page.
+    """
+    line_keys, column_keys = _checked_keys("rows", rows, entries), _checked_keys("columns", columns, entries)
+    if len({*line_keys, *column_keys}) < len(line_keys) + len(column_keys):
+        raise ValueError(f"rows={rows!r} and columns={columns!r} name the same key twice")
+    shown = values or ("measured" if any(entry.row.trials for entry in entries) else "predicted")
+    check_choice("values", shown, VALUES)
+    if columns is None and "method" not in line_keys:
+        column_keys = ["method"]
+    is_default = rows is None and columns is None
+    layout = _layout(entries, line_keys, column_keys, fits_a_page=is_default)
+    has_scores = any(not math.isnan(entry.row.score) for entry in entries)
+    if not is_default:
+        return layout.with_one_value(shown) if column_keys or values else layout.with_details()
+
+    by_entry = _layout(entries, [], [], fits_a_page=True)
+    detailed = [functools.partial(by_entry.with_details, without) for without in ((), ("strength range",))]
+    compact = [functools.partial(layout.with_one_value, shown, with_spread) for with_spread in (True, False)]
+    is_one_problem = len({(id(entry.row.run), problem_of(entry.row.point)) for entry in entries}) == 1
+    if not has_scores:  # as after an interruption before the first trial
+        return by_entry.with_details()
+    for make_table in detailed + compact if is_one_problem and not values and not by_entry.left_out else compact:
+        if (table := make_table()).fits:
+            return table
+    return by_entry.with_one_value(shown)
