@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-# docs/tables.md says where each file comes from.
+# docs/findings/public-tables.md says where each file comes from.
 TABLES = {
     "penguins.csv": "data.target=species",
     "wisc.csv": "data.target=diagnosis",

@@ -307,7 +307,7 @@ def test_log_writes_the_curves_that_there_are():
 
 
 def test_the_manuals_loop_follows_its_prediction():
-    page = (Path(__file__).parents[2] / "docs/own-loop.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/how-to/own-loop.md").read_text()
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
     measured, predicted = logged("runs/loop"), logged("runs/predicted")
     assert measured.keys() == predicted.keys() == {"train_error", "test_error"}

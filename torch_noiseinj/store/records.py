@@ -1,4 +1,4 @@
-"""What a run folder stores. docs/outputs.md describes the format."""
+"""What a run folder stores. docs/reference/outputs.md describes the format."""
 
 import importlib.metadata
 import math

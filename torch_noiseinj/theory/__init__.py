@@ -1,7 +1,7 @@
 """The errors that theory predicts, computed from a setting alone. Nothing here trains a model or imports the fits.
 
 The source is Dhifallah and Lu, "On the Inherent Regularization Effects of Noise Injection During Training" (ICML 2021).
-Equation numbers refer to that paper, and docs/theory.md states the formulas. The modules share these symbols:
+Equation numbers refer to that paper, and docs/reference/theory.md states the formulas. The modules share these symbols:
 
     p, n, k    the number of inputs, of training samples and of features
     α, η, δ    the ratios n/p (``samples_per_dim``), k/n (``features_per_sample``) and k/p

@@ -7,7 +7,7 @@ Two matrices describe the features of a copy. Each is linear in FᵀF, and is wr
 
 The five unknowns (``_Unknowns``) determine the fitted readout w, and so the distribution of the margins y·wᵀx on the
 training copies. Averages of the loss's derivatives over those margins must give the same five numbers back.
-docs/theory.md states the equations, and ``logistic_margins.py`` computes the margins.
+docs/reference/theory.md states the equations, and ``logistic_margins.py`` computes the margins.
 """
 
 import functools

@@ -5,7 +5,7 @@ score's variance that the learner leaves unexplained, and ρ the inputs' shares 
 
     e = mean(ρ / (1 + ρ·q̂))
 
-where q̂, the information that the labels give about one weight, itself depends on e. docs/theory.md has more.
+where q̂, the information that the labels give about one weight, itself depends on e. docs/reference/theory.md has more.
 """
 
 import math

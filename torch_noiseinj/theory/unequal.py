@@ -2,7 +2,7 @@
 
 Each average is a sum over the inputs of a smooth function of log s. Some sums weigh the inputs equally, and the others
 by their shares of the teacher's signal. A Gauss rule for each of the two weightings stands in for the inputs, so the
-cost does not grow with their number. docs/theory.md has the formulas.
+cost does not grow with their number. docs/reference/theory.md has the formulas.
 """
 
 import functools

@@ -8,7 +8,7 @@ from scipy.special import softmax
 from torch_noiseinj._util.checks import Array, check_choice, check_count, check_range
 
 FEATURES = ("random", "identity")  # the feature maps that the theory covers
-# Below this effective dimension, predictions for relu features can be over 15% too high (see docs/theory.md).
+# Below this effective dimension, predictions for relu features can be over 15% too high (see docs/reference/theory.md).
 LEAST_EFFECTIVE_DIM = 40
 FEW_LOUD_INPUTS = "a few inputs hold too much of the variance for the theory of random features"
 _ROUNDING = 1e-6  # variances that differ by this share count as equal, and so do their mean and 1; float32 is finer
