@@ -68,7 +68,7 @@ def events(folder):
 def hparams(folder):
     """The settings of each line in the HParams tab."""
     found = []
-    for path in Path(folder).glob("report/best/*/*"):
+    for path in Path(folder).glob("hparams/*"):
         content = EventAccumulator(str(path)).Reload().PluginTagToContent("hparams")["_hparams_/session_start_info"]
         settings = HParamsPluginData.FromString(content).session_start_info.hparams
         found.append({key: getattr(value, value.WhichOneof("kind")) for key, value in settings.items()})

@@ -18,9 +18,9 @@ def test_the_clean_and_the_corrupted_error_of_a_method_stay_apart():
     assert expected["squashed"] > 2 * expected["(clean)"]
 
     folder = Path("out/tensorboard")
-    scalars = [events(path)["."] for path in folder.glob("report/best/*/*")]
+    scalars = [events(path)["."] for path in folder.glob("hparams/*")]
     shown = {
-        settings["corruption"]: session["best/test_error"][0][1]
+        settings["corruption"]: session["top_setting/test_error"][0][1]
         for settings, session in zip(hparams(folder), scalars, strict=True)
     }
     assert shown == pytest.approx(expected)

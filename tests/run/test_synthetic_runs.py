@@ -139,7 +139,7 @@ def test_hparams_follow_the_best_point_as_trials_are_added():
         best = rows.loc[rows.test_error.fillna(rows.test_error_theory).idxmin()]
         (folder,) = Path("out/tensorboard/report/best/noise").iterdir()
         assert [each["num_features"] for each in hparams("out/tensorboard")] == [best.num_features]
-        assert events(folder)["."]["best/test_error_theory"] == [(0, pytest.approx(best.test_error_theory))]
+        assert events(folder)["."]["top_setting/test_error_theory"] == [(0, pytest.approx(best.test_error_theory))]
         seen.add(best.num_features)
     assert len(seen) > 1
 
