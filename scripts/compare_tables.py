@@ -48,7 +48,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/tables"))
     parser.add_argument("--splits", type=int, default=20)
     options = parser.parse_args()
-    lines = ["| table | method | estimated | had | minus plain ridge, paired |", "|---" * 5 + "|"]
+    lines = ["| table | method | estimated error | test error | minus plain ridge, paired |", "|---" * 5 + "|"]
     for name in ("digits", "breast_cancer", "diabetes"):
         arguments = [f"data={name}", f"trials={options.splits}", "baselines=false", f"out={options.out / name}"]
         subprocess.run([sys.executable, "-m", "torch_noiseinj", *arguments], check=True)

@@ -312,6 +312,7 @@ class _AugmentedClassifier(ClassifierMixin, _Augmented):
         return check_range("class_weight", compute_class_weight(self.class_weight, classes=self.classes_, y=y))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Choose from any lists by cross-validation, and fit on all samples. ``groups`` are held out whole."""
         X, y = self._checked(X, y)
         check_classification_targets(y)
         self.classes_, index = np.unique(y, return_inverse=True)
@@ -344,5 +345,6 @@ class AugmentedLogisticClassifier(_AugmentedClassifier):
         return np.log(self.predict_proba(X))
 
     def predict_proba(self, X: Any) -> Array:
+        """Return each sample's probabilities, with a column for each of ``classes_``."""
         outputs = self._outputs(X)
         return probabilities(torch.from_numpy(outputs).view(len(outputs), -1)).numpy()

@@ -102,7 +102,7 @@ def test_settings_with_other_seeds_are_paired_on_the_shared_ones(finished):
     shutil.rmtree(job_folders("dropout", "tanh")[1])
     result = ni.load_run("out")
     pairs = result.tables["differences"]
-    assert set(pairs.trials) == {3, 6} and "trials" in result.to_markdown().splitlines()[0]
+    assert set(pairs.trials) == {3, 6} and "the mean of 3 to 6 trials" in result.to_markdown()
     np.testing.assert_allclose(pairs.gain, pairs.reference_score - pairs.score, atol=1e-7)
     assert not findings_of("out").has_every_seed_everywhere and set(result.table.trials) == {3, 6}
 
@@ -215,6 +215,11 @@ def test_optuna_searches_by_cross_validation(capsys):
     best, row = OmegaConf.load(path), rows.loc[rows.test_error_estimated.idxmin()]
     assert len(rows) == 3 and "chooses by the test part" not in capsys.readouterr().err
     assert (best.best_value, best.best_params["noise.std"]) == pytest.approx((row.test_error_estimated, row.level))
+    (axes,) = ni.load_run("out").plot("search").axes
+    jobs, star = (np.array(sorted(line.get_xydata().tolist())) for line in axes.lines)
+    np.testing.assert_allclose(jobs, rows.sort_values("level")[["level", "test_error_estimated"]], rtol=1e-6)
+    np.testing.assert_allclose(star, [[row.level, row.test_error_estimated]], rtol=1e-6)
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("noise std", "cross-validated error")
     noiseinj("-m", *search, "hydra.sweeper.n_trials=1", *REAL, "noise.std=interval(0.01,1)", "objective=test")
     assert "chooses by the test part" in capsys.readouterr().err
     with pytest.raises(SystemExit, match="objective=estimated is the cross-validated score"):

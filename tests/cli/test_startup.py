@@ -24,7 +24,8 @@ from torch_noiseinj.store import locking
 
 
 @pytest.mark.parametrize(
-    ("argument", "expected"), [("--help", "half_noise"), ("trails=3", "mean trials"), ("noise.sd=1", "mean noise.std")]
+    ("argument", "expected"),
+    [("--help", "noiseinj keys"), ("trails=3", "mean trials"), ("noise.sd=1", "mean noise.std")],
 )
 def test_help_and_a_mistyped_key_need_no_torch(argument, expected):
     program = "import atexit, sys; from torch_noiseinj.cli import main; atexit.register(print, sys.modules); main()"

@@ -67,6 +67,7 @@ def assert_same_tables(found, expected):
             assert not ((redrawn.gain_low > stored.gain) | (redrawn.gain_high < stored.gain)).any()
             for end in ("gain_low", "gain_high"):
                 stored[end] = stored[end].mask(claimed_certainty, redrawn[end])
+            redrawn["method"] = redrawn.method.str.replace("logistic regression", "ridge")  # as they called it
         pd.testing.assert_frame_equal(redrawn, stored, rtol=1e-6)
 
 

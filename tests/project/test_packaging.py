@@ -5,7 +5,7 @@ import sys
 import zipfile
 from pathlib import Path
 
-from runs import TINY, run
+from runs import TINY, run, table
 
 ROOT = Path(__file__).parents[2]
 
@@ -39,3 +39,13 @@ def test_the_wheel_runs_the_same_job_outside_the_checkout():
     subprocess.run([sys.executable, "-c", program, *TINY, "out=installed"], check=True, env=environment)
     run(*TINY)
     assert Path("installed/results.csv").read_text() == Path("out/results.csv").read_text()
+
+
+@pytest.mark.slow
+def test_the_last_commit_installs_from_its_git_url_and_runs_outside_the_checkout():
+    install = ["pip", "install", "--no-deps", "--no-build-isolation", "--target", "site", f"git+{ROOT.as_uri()}"]
+    subprocess.run([sys.executable, "-m", *install], check=True)
+    environment = os.environ | {"PYTHONPATH": str(Path("site").resolve())}
+    subprocess.run(["site/bin/noiseinj", *TINY, "out=installed"], check=True, env=environment)
+    keys = subprocess.run(["site/bin/noiseinj", "keys"], check=True, env=environment, capture_output=True, text=True)
+    assert len(table("installed/results.csv")) == 9 and "teacher.flip_prob" in keys.stdout

@@ -47,7 +47,10 @@ def test_a_key_of_the_data_has_a_chart_for_each_value_unless_it_is_the_axis():
     keys = *TINY, "trials=0", "methods=none", "teacher.flip_prob=[0,0.1]"
     run(*keys)
     run(*keys, "x_axis=teacher.flip_prob", out="asked")
-    assert [axes.get_title() for axes in ni.load_run("out").plot().axes[::2]] == ["flip_prob=0", "flip_prob=0.1"]
+    assert [axes.get_title() for axes in ni.load_run("out").plot().axes[::2]] == [
+        "label flip rate 0",
+        "label flip rate 0.1",
+    ]
     assert [axes.get_xlabel() for axes in ni.load_run("asked").plot().axes] == [FLIP_LABEL] * 2
 
 
@@ -68,7 +71,7 @@ def test_the_bias_and_the_variance_are_reported_beside_their_predictions():
         drawn = np.concatenate([bars.lines[0].get_ydata() for bars in axes.containers])
         np.testing.assert_allclose(drawn.astype(float), rows[quantity], rtol=1e-6)
         predicted = [
-            value for _, value in logged[f"with_prediction/bias_variance/{quantity}_vs_features_per_sample_x1000"]
+            value for _, value in logged[f"with_band/bias_variance/{quantity}_vs_features_per_sample_x1000/value"]
         ]
         np.testing.assert_allclose(predicted, rows[f"{quantity}_theory_finite"][3:], rtol=0.01, atol=1e-4)
     assert "against plain ridge" in result.verdict and "variance" in result.verdict
@@ -165,7 +168,7 @@ def test_each_training_size_has_its_own_charts_and_a_series_keeps_its_look():
     run(*REAL, "methods=[none,noise]", "noise.std=0.5", "verdict=true", *lists)
     result = ni.load_run("out")
     errors, gains = result.plot("results"), result.plot("gains")
-    assert [axes.get_title() for axes in gains.axes] == ["train_samples=30", "train_samples=100"]
+    assert [axes.get_title() for axes in gains.axes] == ["30 training samples", "100 training samples"]
     assert [len(axes.containers) for axes in errors.axes] == [3] * 4
     assert legend_looks(gains).items() < legend_looks(errors).items()
 

@@ -29,10 +29,10 @@ def test_compare_gives_the_numbers_of_the_command_line(name):
     keys = ["data.path=t.csv", "data.target=y"] if name == "table" else ["data.path=t.npz", "data.scaling=each"]
     keys += [f"{key}={value}" for key, value in QUICK.items()]
     expected = run(f"data={name}", *keys, "num_features=20", "methods=[none,noise]", "tuning.std=[0.25,1]", "seed=3")
-    before = set(Path().rglob("*"))
+    before, file = set(Path().rglob("*")), keys[0].partition("=")[2]
     for methods, tuning in [({"noise": ni.GaussianNoise([0.25, 1])}, {}), (["noise"], {"std": np.array([0.25, 1])})]:
         samples = (frame, "y") if name == "table" else (X, Y)
-        result = ni.compare(*samples, methods, num_features=20, seed=3, tuning=tuning, **QUICK)
+        result = ni.compare(*samples, methods, num_features=20, seed=3, tuning=tuning, name=file, **QUICK)
         pd.testing.assert_frame_equal(result.table.drop(columns="note"), expected.drop(columns="note"))
     assert set(Path().rglob("*")) == before
     assert ni.load_run("out").table.equals(expected)
@@ -60,7 +60,7 @@ def test_a_network_a_dataset_a_function_and_a_corruption(capsys):
     with pytest.raises(ValueError, match="Give it again"):
         ni.load_run("out").best.predict(IMAGES)
     (legend,) = result.plot("robustness").legends
-    assert [text.get_text().split()[0] for text in legend.texts] == ["none", *methods]
+    assert [text.get_text().split(",")[0] for text in legend.texts] == ["plain ridge", *methods]
     assert len(result.plot().axes) == 4
 
 

@@ -123,10 +123,12 @@ def test_tensorboard_has_theory_mean_and_band_in_one_chart(capsys):
     assert len(predicted) > 100
     reader = EventAccumulator("out/tensorboard/none/empirical").Reload()
     layout = Layout.FromString(reader.Tensors("custom_scalars__config__")[0].tensor_proto.string_val[0])
-    series, beside = layout.category[0].chart[0].margin.series
-    assert [step for step, _ in measured[beside.value]] == [500, 1000, 2000]  # in the same run, and so the same colour
-    np.testing.assert_allclose([value for _, value in measured[beside.value]], rows.test_error_theory_finite, rtol=0.01)
-    for name, side in ((series.lower, -1), (series.value, 0), (series.upper, 1)):
+    (series,), chart = layout.category[0].chart[0].margin.series, layout.category[0].chart[0]
+    assert layout.category[0].title == "Results. Line: theory. Band: measured, ± 2 standard errors."
+    assert chart.title == "test error by 1000 × features per sample"
+    assert [step for step, _ in measured[series.value]] == [500, 1000, 2000]  # in the same run, and so the same colour
+    np.testing.assert_allclose([value for _, value in measured[series.value]], rows.test_error_theory_finite, rtol=0.01)
+    for name, side in ((series.lower, -2), (tag, 0), (series.upper, 2)):
         values = measured[name]  # the page looks a margin chart's tags up literally
         np.testing.assert_allclose([v for _, v in values], rows.test_error + side * rows.test_error_se, rtol=1e-6)
     assert "smoothing=0" in capsys.readouterr().out
@@ -137,7 +139,7 @@ def test_hparams_follow_the_best_point_as_trials_are_added():
     for trials in (0, 1, 2, 6):
         rows = run(*TINY, "methods=noise", "features_per_sample=lin:0.6:1.4:9", f"trials={trials}")
         best = rows.loc[rows.test_error.fillna(rows.test_error_theory).idxmin()]
-        (folder,) = Path("out/tensorboard/report/best/noise").iterdir()
+        (folder,) = Path("out/tensorboard/hparams").glob("noise *")
         assert [each["num_features"] for each in hparams("out/tensorboard")] == [best.num_features]
         assert events(folder)["."]["top_setting/test_error_theory"] == [(0, pytest.approx(best.test_error_theory))]
         seen.add(best.num_features)

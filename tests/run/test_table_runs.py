@@ -195,7 +195,9 @@ def test_learning_curves_on_digits_are_predicted_within_15_percent():
 def test_the_summary_keeps_its_digits_in_any_unit_of_the_target(frame, unit):
     frame.assign(y=frame.y * unit).to_csv("ma table é.csv", index=False)
     run(*OWN, "learning_curves=false")
-    printed = [float(mean) for mean in re.findall(r"(\S+) ± \d", Path("out/summary.txt").read_text("utf-8"))]
+    _expected, *printed = [
+        float(mean) for mean in re.findall(r"(\S+) ± \d", Path("out/summary.txt").read_text("utf-8"))
+    ]
     errors = table("out/verdict.csv").test_error
     rounding = np.where(errors.between(0.01, 10), 5e-5, 5e-5 * errors)  # four decimals, or five significant digits
     assert len(printed) == len(errors) == 3

@@ -37,7 +37,7 @@ def records(folder="out"):
     "command",
     [
         [*TINY, "teacher=relu", "teacher.noise_std=0.2", "seed=3", "copies=[2,inf]", "verdict=true", "x_axis=copies"],
-        ["experiment=fig4", "input_dim=6", "test_samples=50", "trials=2", "copies=2", "features_per_sample=1"],
+        ["experiment=fig4", "input_dim=6", "test_samples=50", "trials=2", "copies=2"],
         [*HOUSES, "ridge=0.1"],
     ],
     ids=["synthetic", "panels", "table"],

@@ -7,7 +7,7 @@ import numpy as np
 from torch_noiseinj.analysis.curves import Chart, charts_with_both_predictions
 from torch_noiseinj.analysis.differences import Difference, KeyEffect, jobs_by_setting, key_effects, paired_differences
 from torch_noiseinj.analysis.findings import Findings, objective_score
-from torch_noiseinj.analysis.rows import Row, make_rows
+from torch_noiseinj.analysis.rows import Row, best_row, make_rows
 from torch_noiseinj.analysis.variants import Variant, numeric_axis, side_by_side, variants_of
 from torch_noiseinj.augment import AUGMENTATIONS
 from torch_noiseinj.config.points import key_of
@@ -23,6 +23,7 @@ class Search(NamedTuple):
     values: dict[str, list[Any]]  # of each searched key, in each job
     scores: list[float]  # that the sweeper got
     metric: MetricRecord
+    rows: list[Row]  # the best of each job
     kind: str  # of those scores: "test", "cross-validated" or "predicted"
 
     @property
@@ -105,7 +106,13 @@ def _search(sweep: Sweep, job_rows: list[tuple[Job, list[Row]]]) -> Search | Non
         return None
     kind = "cross-validated" if runs[0].config.reporting.objective == "estimated" else "test"
     values = {key: [job.keys[key] for job in sweep.jobs] for key in keys}
-    return Search(values, scores, runs[0].metric, kind if runs[0].config.schedule.trials else "predicted")
+    return Search(
+        values,
+        scores,
+        runs[0].metric,
+        [best_row(rows) for _, rows in job_rows],
+        kind if runs[0].config.schedule.trials else "predicted",
+    )
 
 
 def analyse_sweep(sweep: Sweep) -> SweepFindings:

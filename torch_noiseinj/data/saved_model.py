@@ -141,6 +141,7 @@ class SavedModel:
         return pack(ModelContents(**vars(self)))
 
     def save(self, path: str | Path) -> None:
+        """Write the model to a file that ``load_model`` opens."""
         write_atomically(Path(path), self.packed())
 
     def with_network(self, network: Any) -> Self:

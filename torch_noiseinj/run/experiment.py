@@ -32,7 +32,7 @@ from torch_noiseinj.run.schedule import do_trials, trial_seed
 from torch_noiseinj.run.theory_at import Theory
 from torch_noiseinj.run.trial import Trials
 from torch_noiseinj.run.user_code import PassedObjects, function_fingerprint
-from torch_noiseinj.store.configuration import Config
+from torch_noiseinj.store.configuration import Config, check_panels
 from torch_noiseinj.store.folder import Store
 from torch_noiseinj.store.identity import Work, identity
 from torch_noiseinj.store.naming import RUNS, default_folder
@@ -95,6 +95,8 @@ def measure(
     files that the command chose, such as its experiment.
     """
     config, source, procedure, points = experiment
+    if config.grid.panels and store.work() is None:  # a stored run with such panels may still be continued
+        check_panels(config)
     outputs = main_files(config.reporting.verdict) + ([MODEL] if source.saves_model else [])
     record = new_record(config, source, procedure, points, store.folder)
     record = store.open(record.model_copy(update={"choices": choices or {}}), outputs)

@@ -184,8 +184,8 @@ def _check_networks(config: Config) -> None:
             raise ValueError(f"the network {value} is used only with features={name}; set that, or leave it out")
 
 
-def _check_panels(config: Config) -> None:
-    """Refuse a key of a panel that the top level overrules, and panels that the top level has made the same."""
+def check_panels(config: Config) -> None:
+    """Refuse panels that are the same because a key at the top level overrules what told them apart."""
     top = {key for key, value in flatten(config.grid.model_dump(exclude={"panels"})).items() if value is not None}
     own = {
         name: [key for key, value in flatten(panel.model_dump()).items() if value is not None]
@@ -198,10 +198,6 @@ def _check_panels(config: Config) -> None:
                 f"the panels {', '.join(alike)} would all be the same, because {overruled[0]} is set for every panel. "
                 f"For a run without panels, add panels=null. To change one panel, set panels.{alike[0]}.{overruled[0]}"
             )
-    for name, keys in own.items():
-        for key in top.intersection(keys):
-            if not all(key in other_keys for other_keys in own.values()):
-                raise ValueError(f"panels.{name}.{key} has no effect unless {key}=null, and every panel has its own")
 
 
 def _without_panels(tree: Tree) -> Tree:
@@ -248,7 +244,6 @@ def parse_config(keys: Mapping[str, Any], *, stored: bool = False) -> Config:
     _check_names(config)
     if not stored:
         _check_source_keys(config)
-        _check_panels(config)
     if config.is_synthetic:
         _check_teacher(config)
     _check_networks(config)

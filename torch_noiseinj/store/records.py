@@ -89,7 +89,7 @@ class PointPrediction(Model):
 
     scores: dict[str, float] = Field(default_factory=dict)  # in the paper's limit
     finite: dict[str, float] = Field(default_factory=dict)  # at the point's own size
-    doubtful: bool = False  # whether the point is so near a peak of the error that the prediction may be off
+    doubtful: bool = False  # whether the error depends so much on the problem's size that the prediction may be off
     copies_needed: float | None = None  # to come close to the error of infinitely many copies
     best_possible: float | None = None  # the lowest test error that any method can reach on this data, if it is known
     note: str = ""

@@ -2,8 +2,8 @@
 
 ``Iterate`` carries those moments through one step of ``torch.optim.SGD``. ``trajectory`` follows the package's own
 SGD: from w = 0 with a constant step, with or without momentum and averaging, on batches drawn with replacement. It
-takes the gradient noise to be that of Gaussian features, and uncorrelated between eigendirections. docs/reference/theory.md
-states the recursion.
+takes the gradient noise to be that of Gaussian features, and uncorrelated between eigendirections.
+docs/reference/theory.md states the recursion.
 """
 
 from collections.abc import Callable, Sequence

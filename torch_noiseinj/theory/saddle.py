@@ -165,7 +165,8 @@ def solve_squared(
         return from_teacher(matrix) + offset_gain * averages.second(matrix, identity)
 
     # A new sample's residuals have two mean squares: that of their mean over the copies, and that of their scatter (E1
-    # and E2 in docs/reference/theory.md). Both add noise to the readout, which in turn enlarges them, so they solve a 2×2 system.
+    # and E2 in docs/reference/theory.md). Both add noise to the readout, which in turn enlarges them, so they solve a
+    # 2×2 system.
     offset_error = (label_mean - mu.mu0 * sum_mean) ** 2
     explained = 2 * label_slope * mu.mu1_shared * overlap
     error_without_noise = np.maximum(label_square - label_mean**2 + offset_error - explained + from_signal(s), 0)

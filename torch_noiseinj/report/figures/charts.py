@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
 from torch_noiseinj.analysis.curves import DENSITY, GAIN, GAINS, NOISE_GAIN, Chart, Curve
@@ -23,7 +23,16 @@ from torch_noiseinj.report.captions import (
 )
 from torch_noiseinj.report.figures.panels import as_grid
 from torch_noiseinj.report.figures.plots import MOST_CHARTS, MOST_IN_GRID, MOST_IN_LEGEND, ChartDrawer, Plot
-from torch_noiseinj.report.figures.style import Look, Style, finish_axes, literal, looks, neutral_looks, wrapped
+from torch_noiseinj.report.figures.style import (
+    Look,
+    Style,
+    finish_axes,
+    literal,
+    looks,
+    make_x_logarithmic,
+    neutral_looks,
+    wrapped,
+)
 from torch_noiseinj.report.labels import axis_label, quantity_label
 
 _FORMULATION_MARKERS = {"gaussian": "x", "limiting": "+"}
@@ -133,11 +142,7 @@ def _scale_x_axis(axes: Axes, chart: Chart) -> None:
     if chart.logarithmic and x[0] == 0:
         axes.set_xscale("symlog", linthresh=x[1])
     elif chart.logarithmic:
-        axes.set_xscale("log")
-        if x[-1] < 100 * x[0]:  # less than two decades have too few powers of ten for ticks
-            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-            axes.xaxis.set_major_formatter("{x:g}")
-            axes.xaxis.set_minor_formatter(NullFormatter())
+        make_x_logarithmic(axes, x[0], x[-1])
     elif len(x) > 1 and x[-1] - x[0] >= 1 and all(value % 1 == 0 for value in x):
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
 
@@ -183,7 +188,7 @@ def _draw_best_possible(axes: Axes, chart: Chart, style: Style) -> None:
         is_at_right_end = curve.x is not None and place[0] == curve.x[-1]
         alignment: dict[str, Any] = {"ha": "right" if is_at_right_end else "left", "va": "top", "fontsize": "small"}
         axes.annotate(label, place, (0, -2), xycoords=coordinates, textcoords="offset points", **alignment)
-        end = bottom - 0.09 * (top - bottom)  # which leaves room for the label
+        end = bottom - (0.16 if style.is_paper else 0.09) * (top - bottom)  # which leaves room for the label
         axes.set_ylim(min(axes.get_ylim()[0], math.exp(end) if is_logarithmic else end), high)
     if notes:
         axes.text(

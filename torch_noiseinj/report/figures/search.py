@@ -10,7 +10,7 @@ from torch_noiseinj.analysis.layout import is_logarithmic
 from torch_noiseinj.analysis.sweep import Search
 from torch_noiseinj.report.captions import key_caption, value_caption
 from torch_noiseinj.report.figures.plots import MOST_CHARTS, ChartDrawer, Plot
-from torch_noiseinj.report.figures.style import Style, colour_of, finish_axes, literal
+from torch_noiseinj.report.figures.style import Style, colour_of, finish_axes, literal, make_x_logarithmic
 
 
 def _draw_scores(search: Search, key: str, axes: Axes, style: Style) -> list[Line2D]:
@@ -20,7 +20,7 @@ def _draw_scores(search: Search, key: str, axes: Axes, style: Style) -> list[Lin
         values = [literal(value_caption(value)) for value in values]
         axes.margins(x=0.2)
     elif min(values) > 0 and is_logarithmic(key, sorted(set(values))):
-        axes.set_xscale("log")
+        make_x_logarithmic(axes, min(values), max(values))
     marks: dict[str, Any] = {"ls": "", "marker": "o", "ms": 4.5 * style.scale, "mfc": "white", "mew": style.scale}
     entries = axes.plot(values, search.scores, label="a job", color=colour_of("none"), **marks)
     best = values[search.best], search.scores[search.best]

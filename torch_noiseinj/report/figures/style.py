@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from torch_noiseinj.analysis.curves import Curve
 from torch_noiseinj.augment import METHODS
@@ -120,6 +121,15 @@ def neutral_looks(curves: list[Curve]) -> list[Look]:
     choices = map(Look, itertools.cycle(_NEUTRAL_COLOURS), itertools.cycle(_NEUTRAL_MARKERS), itertools.cycle(_DASHES))
     by_family = dict(zip(dict.fromkeys(curve.family for curve in curves), choices, strict=False))
     return [by_family[curve.family] for curve in curves]
+
+
+def make_x_logarithmic(axes: Axes, low: float, high: float) -> None:
+    """Give the axes a logarithmic x axis, with ticks that suit values from ``low`` to ``high``."""
+    axes.set_xscale("log")
+    if high < 100 * low:  # less than two decades have too few powers of ten for ticks
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter(NullFormatter())
 
 
 def finish_axes(axes: Axes, title: str, style: Style) -> None:

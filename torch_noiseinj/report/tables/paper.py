@@ -24,6 +24,7 @@ VALUES = ("measured", "predicted", "gain")
 _HEADING_LETTERS = 12  # on one line of a heading
 _NO_SPREAD = 1e-6  # a standard error below this share of its score does not count towards the number of decimals
 _TREATMENTS = ("level", *METHOD_KEYS, "copies", "test_copies", "ridge")
+_DISPENSABLE = (), ("strength range",), ("strength range", "predicted")  # columns to leave out until a table fits
 _ALIASES = {"methods": "method", "strength": "level", "teacher.name": "teacher", "data.name": "data"}
 
 Place = tuple[Any, ...]  # the values of some keys. None stands for a key that does not apply, and matches any value
@@ -260,7 +261,11 @@ class _Layout(NamedTuple):
         ]
         return TypesetTable(
             list(map(_heading, [*map(key_caption, line_keys), *header])),
-            [[*self._key_cells(line, names), *cells] for line, *cells in zip(lines, *scores.values(), strict=True)],
+            [
+                [*self._key_cells(line, names), *cells]
+                for line, *cells in zip(lines, *scores.values(), strict=True)
+                if any(cells)
+            ],
             tuple([""] * len(line_keys) + headings for headings in groups),
             _note(entries, values, with_spread, left_out),
         )
@@ -328,7 +333,7 @@ def paper_table(
         return layout.with_one_value(shown) if column_keys or values else layout.with_details()
 
     by_entry = _layout(entries, [], [], fits_a_page=True)
-    detailed = [functools.partial(by_entry.with_details, without) for without in ((), ("strength range",))]
+    detailed = [functools.partial(by_entry.with_details, without) for without in _DISPENSABLE]
     compact = [functools.partial(layout.with_one_value, shown, with_spread) for with_spread in (True, False)]
     is_one_problem = len({(id(entry.row.run), problem_of(entry.row.point)) for entry in entries}) == 1
     if not has_scores:  # as after an interruption before the first trial

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch_noiseinj.analysis.differences import KeyEffect
 from torch_noiseinj.analysis.rows import best_row
-from torch_noiseinj.analysis.sweep import SweepFindings
+from torch_noiseinj.analysis.sweep import Search, SweepFindings
 from torch_noiseinj.analysis.variants import Variant
 from torch_noiseinj.report.labels import joined, terms_label
 from torch_noiseinj.report.text.closing import closing_text
@@ -87,10 +87,23 @@ def _effects_text(effects: list[KeyEffect]) -> str:
     return "\n".join(lines)
 
 
+def _search_text(search: Search) -> str:
+    """Say which job of a search got the best score, and what it scored on the test part."""
+    keys = ", ".join(f"{key}={values[search.best]}" for key, values in search.values.items())
+    text = f"The best job has {keys}. Its {search.kind} {search.metric.label} is {number(search.scores[search.best])}."
+    if search.kind == "cross-validated":
+        test_score = with_se(search.rows[search.best].measured(search.metric.quantity))
+        text += f"\nThe best of many estimates is too good, so quote its test {search.metric.label}: {test_score}."
+    return f"{text}\nsearch.png has the score against each searched key, and summary.txt the rankings."
+
+
 def sweep_text(findings: SweepFindings) -> SweepText:
     """Put a sweep's findings into words: those of each variant, an overview of the variants, and the paired gains."""
     heading, variants = _heading(findings), findings.variants
     in_full = list(map(_variant_text, variants))
     printed = in_full if len(variants) <= _MOST_IN_FULL else ["summary.txt has the findings for each line below."]
     ending = [_overview(variants) if len(variants) > 1 else "", _effects_text(findings.effects)]
-    return SweepText(joined([heading, *printed, *ending], "\n\n"), joined([heading, *in_full, *ending], "\n\n"))
+    if findings.search is not None:
+        heading = f"{heading}\n{_search_text(findings.search)}"
+    summary = joined([heading, *in_full, *ending], "\n\n")
+    return SweepText(heading if findings.search else joined([heading, *printed, *ending], "\n\n"), summary)

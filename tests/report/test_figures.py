@@ -1,24 +1,21 @@
-"""Figures and tables for a paper."""
+"""Figures for a paper."""
 
 import io
 import re
-import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from markdown_it import MarkdownIt
+from matplotlib.colors import rgb_to_hsv, to_rgb
 from matplotlib.figure import Figure
 from scipy import stats
 
 import torch_noiseinj as ni
 from runs import TINY, noiseinj, run, stored, table
-from torch_noiseinj.report.tables.typeset import NumberCell, TypesetTable
-from torch_noiseinj.report.text.formatting import aligned_table
+from torch_noiseinj.report.figures.style import STYLES
+from torch_noiseinj.report.render import render
 
 REAL = "data=diabetes", "num_features=30", "copies=3", "trials=4", "learning_curves=false", "baselines=false"
-AWKWARD = [r"\input{x}", "50% & $5_a^2$ ~#", "[1]", "*a* `b` <i>c</i> | d", 'Łódź--"x"', "![x](y) &amp;"]
 
 
 def labels(figure):
@@ -107,54 +104,47 @@ def test_plot_draws_into_the_callers_axes(finished):
         result.plot(ax=[left] * 3)
 
 
-def cells(markdown):
-    """As a Markdown reader sees them. Anything but plain text fails."""
-    tokens = [each for each in MarkdownIt().enable("table").parse(markdown) if each.type == "inline"]
-    assert {child.type for each in tokens for child in each.children} == {"text"}
-    return ["".join(child.content for child in each.children) for each in tokens]
-
-
-def test_the_tables_hold_the_results(finished):
-    finished(*TINY)
+def test_two_swept_keys_are_the_rows_and_the_columns_and_are_named_in_words():
+    noiseinj("-m", *TINY, "trials=0", "ridge=0.01,0.1,1", "teacher.flip_prob=0,0.1", "out=out")
     result = ni.load_run("out")
-    assert (result.to_latex(), result.to_markdown()) == tuple(
-        Path(f"out/results.{k}").read_text() for k in ("tex", "md")
-    )
-    header, *lines = np.reshape(cells(result.to_markdown()), (10, -1)).tolist()
-    for line, row in zip(lines, result.table.itertuples(), strict=True):
-        numbers = [float(each) for each in line[header.index("test error")].split("±")]
-        assert numbers == pytest.approx([row.test_error, row.test_error_se], abs=5.1e-4)
-        assert " \\pm ".join(line[header.index("test error")].split(" ± ")) in result.to_latex()
+    figure = result.plot()
+    places = {axes.get_title(): axes.get_subplotspec().get_geometry()[:3] for axes in figure.axes}
+    assert places == {
+        f"label flip rate {flips}, ridge {ridge}": (2, 3, 3 * row + column)
+        for row, flips in enumerate([0, 0.1])
+        for column, ridge in enumerate([0.01, 0.1, 1])
+    }
+    assert [text.get_text() for text in figure.legends[0].texts] == [
+        "plain ridge",
+        "noise, std 0.5",
+        "dropout, rate 0.3",
+    ]
+    assert not re.search(r"\w[_.][a-z]|\w=", figure.get_suptitle())
+    expected = result.table.query("method == 'none' and ridge == 1 and flip_prob == 0").test_error_theory_finite
+    x, y = figure.axes[2].lines[0].get_data()
+    np.testing.assert_allclose(np.interp([0.5, 1, 2], x, y), expected, rtol=0.01)
 
 
-def test_text_stays_text_in_markdown():
-    assert cells(TypesetTable(["a|b"], [[each] for each in AWKWARD]).markdown()) == ["a|b", *AWKWARD]
-
-
-def test_text_that_looks_like_a_number_or_a_rule_stays_text():
-    names = ["007", "1e3", "nan", "True", r"\hline"]
-    typeset = TypesetTable(["name"], [[name] for name in names])
-    assert cells(typeset.markdown()) == ["name", *names]
-    assert all(name in typeset.latex() for name in (*names[:-1], r"\textbackslash{}hline", r"\bottomrule"))
-    assert aligned_table(["name"], typeset.lines).split() == ["name", *names]
-
-
-def test_text_stays_text_in_latex():
-    latex = (
-        TypesetTable(["name"], [[each] for each in AWKWARD]).latex().split("midrule\n")[1].splitlines()[: len(AWKWARD)]
-    )
-    for line in latex:
-        assert not re.search(r"[\\$%&#_^~<>|]|^[\[*]", re.sub(r"\\text[a-z]+|\\char|\\[&%$#_{}]| \\\\$", "", line))
-    assert r"$1.5\cdot 10^{-7} \pm \infty$" in TypesetTable(["x"], [[NumberCell("1.5e-07 ± inf")]]).latex()
-
-
-@pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs LaTeX and Poppler")
-def test_the_latex_compiles(finished):
+def test_a_legend_in_the_callers_axes_covers_no_data(finished):
     finished(*TINY)
-    body = TypesetTable(["name"], [[each] for each in AWKWARD]).latex() + r"\input{out/results.tex}"
-    Path("a.tex").write_text(
-        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
+    axes = Figure(figsize=(3, 2)).subplots()
+    ni.load_run("out").plot(ax=axes)
+    highest = max(
+        np.nanmax(axes.transData.transform(line.get_xydata())[:, 1])
+        for line in axes.lines
+        if "best" not in line.get_label()
     )
-    subprocess.run(["pdflatex", "-halt-on-error", "-no-shell-escape", "a.tex"], check=True, stdin=subprocess.DEVNULL)
-    text = subprocess.run(["pdftotext", "a.pdf", "-"], capture_output=True, text=True, check=True).stdout
-    assert all(part in text for part in (r"\input{x}", "50% & $5", "<i>c</i> | d", "plain ridge"))
+    assert highest < axes.get_legend().get_window_extent().y0
+
+
+def test_the_winner_map_has_the_colours_of_the_other_figures():
+    run(*TINY, "trials=0", "maps=3", "activation=sign")
+    report, style = render(stored()), STYLES["paper"]
+    line = next(
+        each for each in report.plots["results"].figure(style).legends[0].get_lines() if "noise" in each.get_label()
+    )
+    region = next(
+        each for each in report.maps["winner_map"].figure(style).legends[0].get_patches() if "noise" in each.get_label()
+    )
+    hues = [rgb_to_hsv(to_rgb(colour))[0] for colour in (line.get_color(), region.get_facecolor())]
+    assert hues[0] == pytest.approx(hues[1])
