@@ -5,6 +5,8 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
 from runs import TINY, run, table
 
 ROOT = Path(__file__).parents[2]

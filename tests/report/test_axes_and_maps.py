@@ -70,9 +70,8 @@ def test_the_bias_and_the_variance_are_reported_beside_their_predictions():
     for axes, quantity in zip(result.plot("bias_variance").axes, ("bias", "variance"), strict=True):
         drawn = np.concatenate([bars.lines[0].get_ydata() for bars in axes.containers])
         np.testing.assert_allclose(drawn.astype(float), rows[quantity], rtol=1e-6)
-        predicted = [
-            value for _, value in logged[f"with_band/bias_variance/{quantity}_vs_features_per_sample_x1000/value"]
-        ]
+        tag = f"with_band/bias_variance/{quantity}_vs_features_per_sample_x1000"
+        predicted = np.mean([logged[f"{tag}/lower"], logged[f"{tag}/upper"]], 0)[:, 1]
         np.testing.assert_allclose(predicted, rows[f"{quantity}_theory_finite"][3:], rtol=0.01, atol=1e-4)
     assert "against plain ridge" in result.verdict and "variance" in result.verdict
 

@@ -124,13 +124,16 @@ def test_tensorboard_has_theory_mean_and_band_in_one_chart(capsys):
     reader = EventAccumulator("out/tensorboard/none/empirical").Reload()
     layout = Layout.FromString(reader.Tensors("custom_scalars__config__")[0].tensor_proto.string_val[0])
     (series,), chart = layout.category[0].chart[0].margin.series, layout.category[0].chart[0]
-    assert layout.category[0].title == "Results. Line: theory. Band: measured, ± 2 standard errors."
+    assert layout.category[0].title == "Results. Line with squares: measured. Shaded band: theory."
     assert chart.title == "test error by 1000 × features per sample"
     assert [step for step, _ in measured[series.value]] == [500, 1000, 2000]  # in the same run, and so the same colour
-    np.testing.assert_allclose([value for _, value in measured[series.value]], rows.test_error_theory_finite, rtol=0.01)
-    for name, side in ((series.lower, -2), (tag, 0), (series.upper, 2)):
-        values = measured[name]  # the page looks a margin chart's tags up literally
-        np.testing.assert_allclose([v for _, v in values], rows.test_error + side * rows.test_error_se, rtol=1e-6)
+    # The page looks a margin chart's tags up literally.
+    line, lower, upper = (np.array(measured[name])[:, 1] for name in (series.value, series.lower, series.upper))
+    np.testing.assert_allclose(line, rows.test_error, rtol=1e-6)
+    np.testing.assert_allclose((lower + upper) / 2, rows.test_error_theory_finite, rtol=0.01)
+    np.testing.assert_allclose(
+        (upper - lower) / 2, 3 * rows.test_error_se + 0.03 * (lower + upper) / 2 + 0.001, rtol=1e-4
+    )
     assert "smoothing=0" in capsys.readouterr().out
 
 

@@ -27,12 +27,16 @@ _HEAVY_TAILS = 0.08  # the share of the variance at 1% of the samples; Gaussian 
 Checked = TypeVar("Checked")
 
 
+def allowed_gap(standard_error: float, predicted: float) -> float:
+    """Return how far a mean with this standard error may lie from its prediction, and still agree with it."""
+    return ALLOWED_STANDARD_ERRORS * standard_error + ALLOWED_SHARE * abs(predicted) + ALLOWED_DISTANCE
+
+
 def agrees(measured: Estimate, predicted: float) -> bool | None:
     """Return whether a measurement agrees with its prediction; ``None`` without a prediction or a standard error."""
     if math.isnan(measured.se) or math.isnan(predicted):
         return None
-    tolerance = ALLOWED_STANDARD_ERRORS * measured.se + ALLOWED_SHARE * abs(predicted) + ALLOWED_DISTANCE
-    return math.isfinite(predicted) and abs(measured.mean - predicted) <= tolerance
+    return math.isfinite(predicted) and abs(measured.mean - predicted) <= allowed_gap(measured.se, predicted)
 
 
 def quantity_agrees(row: Row, quantity: str) -> bool | None:

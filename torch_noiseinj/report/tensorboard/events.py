@@ -2,7 +2,8 @@
 
 Each series has an ``empirical`` and a ``theory`` run with the same tags, which Time Series overlays. The tab Custom
 Scalars can draw only one kind of line, and gives each run one colour. So there a method has a single run, in which the
-line is the prediction and the band is the measurement. The printed address lists only those runs.
+line with its squares is the measurement, and a shaded band is the prediction. The printed address lists only those
+runs.
 """
 
 import io
@@ -22,7 +23,9 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.custom_scalar import layout_pb2, metadata
 from torch.utils.tensorboard import summary
 
+from torch_noiseinj.analysis.agreement import allowed_gap
 from torch_noiseinj.analysis.curves import BEST_POSSIBLE, GAINS, Chart, Curve
+from torch_noiseinj.config.quantities import TRAIN_ERROR
 from torch_noiseinj.report.captions import chart_caption, key_caption
 from torch_noiseinj.report.labels import chart_title, joined, quantity_label, series_label
 from torch_noiseinj.report.tensorboard.event_files import Summaries, write_runs
@@ -33,7 +36,6 @@ MOST_SERIES = 100  # with the sessions, their files must stay below the usual li
 _COLOURS = 7  # that TensorBoard has for its runs
 _LONGEST_FOLDER_NAME = 150  # bytes, which leaves room for a checksum within the usual limit of 255
 _WHOLE_NUMBER_AXES = ("step", "copies", "test_copies", "samples", "train_samples", "input_dim")
-_STANDARD_ERRORS = 2  # on each side of a mean. The band of a single one would hide under its line
 _VALIDATED = "cross_validated_"
 _RGBA = 4  # TensorBoard's number for that colour space
 
@@ -119,13 +121,46 @@ def _summaries(values: Iterable[tuple[float, dict[str, float]]], scale: _StepSca
     ]
 
 
-def _line_and_band(line: Scalars, band: Scalars, tag: str, band_factor: float) -> list[tuple[float, dict[str, float]]]:
-    """Return the tags' values for a ``line``, and for a ``band`` that reaches that many times its half-widths."""
+def _theory_band(measured: Scalars, predicted: Scalars, is_gain: bool) -> Scalars:
+    """Return a band around the predictions, within which a measurement agrees with them.
+
+    A band of one standard error would mostly hide under the line. A gain's band is as wide as its 95% interval.
+    """
+    band = []
+    for (x, _, error_bar), (_, value, _) in zip(measured, predicted, strict=True):
+        error_bar = 0 if math.isnan(error_bar) else error_bar
+        band.append((x, value, error_bar if is_gain and error_bar else allowed_gap(error_bar, value)))
+    return band
+
+
+def _line_and_band(line: Scalars, band: Scalars, tag: str) -> list[tuple[float, dict[str, float]]]:
+    """Return the values of the three tags that Custom Scalars draws as a ``line`` and a ``band``."""
     tags, values = _band_tags(tag), []
     for (x, on_line, _), (_, centre, half_width) in zip(line, band, strict=True):
-        reach = 0 if math.isnan(half_width) else band_factor * half_width
+        reach = 0 if math.isnan(half_width) else half_width
         values.append((x, {tags["value"]: on_line, tags["lower"]: centre - reach, tags["upper"]: centre + reach}))
     return values
+
+
+def _heading(category: str, chart: Chart) -> str:
+    """Return the heading under which a chart stands in Custom Scalars, which says what its lines and bands are."""
+    measured = [curve for curve in chart.curves if any(math.isfinite(mean) for mean, _ in curve.measured)]
+    error_bar = "95% interval" if chart.quantity.endswith(GAINS) else "standard error"
+    predicted = sum(map(_has_theory, measured))
+    band = (
+        f"its {error_bar}"
+        if not predicted
+        else "theory"
+        if predicted == len(measured)
+        else f"theory, or else the {error_bar}"
+    )
+    legend = f"Line with squares: measured. Shaded band: {band}." if measured else "Line: theory."
+    is_training_error = category == "results" and chart.quantity == TRAIN_ERROR  # so that test errors come first
+    return f"{'Training error' if is_training_error else category.replace('_', ' ').capitalize()}. {legend}"
+
+
+def _has_theory(curve: Curve) -> bool:
+    return all(map(math.isfinite, curve.predicted))
 
 
 class Events:
@@ -144,54 +179,42 @@ class Events:
             self._series.add(series_folder)
         return series_folder in self._series
 
-    def _add_curve(self, curve: Curve, chart: Chart, tag: str, scale: _StepScale) -> str | None:
-        """Add a curve's values to the runs of its series. Return what its line in Custom Scalars is, if it has one."""
+    def _add_curve(self, curve: Curve, chart: Chart, tag: str, scale: _StepScale) -> bool:
+        """Add a curve's values to the runs of its series, and return whether it had any."""
         folder = _folder_name(series_label(curve.series))
         if not self._admit(folder):
-            return None
-        scalars, line_kind = _scalars_by_run(curve, chart.x), None
-        measured = scalars["empirical"]
-        # Only the prediction at the measured places: a line needs the steps of its band.
-        predicted = scalars.get("theory_finite", scalars["theory"])[-len(measured) :]
-        has_band = all(half_width >= 0 for _, _, half_width in measured)  # a single trial has none
-        has_theory = all(math.isfinite(value) for _, value, _ in predicted)
-        band_factor = 1 if chart.quantity.endswith(GAINS) else _STANDARD_ERRORS
+            return False
+        scalars, has_values = _scalars_by_run(curve, chart.x), False
         for run, values in scalars.items():
             if not (summaries := _summaries(((x, {tag: value}) for x, value, _ in values), scale)):
                 continue
-            is_line_predicted = run != "empirical" or (has_band and has_theory)
-            line = predicted if run == "empirical" and is_line_predicted else values
-            self._runs[f"{folder}/{run}"] += summaries + _summaries(
-                _line_and_band(line, values, tag, band_factor), scale
-            )
-            line_kind = line_kind or ("theory" if is_line_predicted else "measured")
-        return line_kind
+            band, has_values = values, True
+            if run == "empirical" and _has_theory(curve):  # only at the measured places: a band needs its line's steps
+                predicted = scalars.get("theory_finite", scalars["theory"])[-len(values) :]
+                band = _theory_band(values, predicted, chart.quantity.endswith(GAINS))
+            with_band = _summaries(_line_and_band(values, band, tag), scale)
+            if len(chart.x) < 2:  # at a single step, the band would have no width
+                with_band += [(step + 1, summary) for step, summary in with_band]
+            self._runs[f"{folder}/{run}"] += summaries + with_band
+        return has_values
 
     def add_chart(self, category: str, chart: Chart) -> None:
         """Add a chart's curves as scalars, and a chart of them under ``category`` in the tab Custom Scalars."""
         scale = _step_scale(chart.axis, chart.x)
         name = joined([chart_title(chart), chart.quantity + scale.tag_ending], "/")
         tag = f"{category}/{re.sub(r'[^A-Za-z0-9_./-]+', '_', name)}"
-        line_kinds = {self._add_curve(curve, chart, tag, scale) for curve in chart.curves} - {None}
-        for curve in chart.best_possible:
-            self._add_curve(curve, chart, tag, scale)
-        if line_kinds:  # every run has all three of a chart's tags or none, or else TensorBoard complains
-            lines = "theory where it applies, else measured" if len(line_kinds) > 1 else line_kinds.pop()
-            band = "95% interval" if chart.quantity.endswith(GAINS) else f"± {_STANDARD_ERRORS} standard errors"
-            has_band = any(half_width >= 0 for curve in chart.curves for _, half_width in curve.measured)
-            heading = (
-                f"{category.replace('_', ' ').capitalize()}. Line: {lines}." + has_band * f" Band: measured, {band}."
-            )
-            self._layout[heading].append(
-                layout_pb2.Chart(title=_title(chart, scale), margin={"series": [_band_tags(tag)]})
-            )
+        has_values = [self._add_curve(curve, chart, tag, scale) for curve in (*chart.curves, *chart.best_possible)]
+        if any(has_values):  # every run has all three of a chart's tags or none, or else TensorBoard complains
+            margin = {"series": [_band_tags(tag)]}
+            self._layout[_heading(category, chart)].append(layout_pb2.Chart(title=_title(chart, scale), margin=margin))
         if validated := [curve.validated for curve in chart.curves if curve.validated is not None]:
             self.add_chart(category, replace(chart, quantity=_VALIDATED + chart.quantity, curves=validated))
 
     def add_image(self, name: str, png: bytes) -> None:
         width, height = Image.open(io.BytesIO(png)).size
+        # Time Series sorts by tag, so this name puts the images after the curves.
         image = Summary.Image(height=height, width=width, colorspace=_RGBA, encoded_image_string=png)
-        self._images_and_texts.append(Summary(value=[Summary.Value(tag=f"figures/{name}", image=image)]))
+        self._images_and_texts.append(Summary(value=[Summary.Value(tag=f"with_true_axes/{name}", image=image)]))
 
     def add_text(self, name: str, text: str) -> None:
         code_block = "\n".join(f"    {line}" for line in text.splitlines())  # so that Markdown leaves it alone
