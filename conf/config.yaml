@@ -170,8 +170,8 @@ data:
   group: null
   # A column of times. The latest rows are then the test part.
   time: null
-  # Each trial draws this many rows, with each class's share, and splits those. With a test part of your own, all of
-  # them are trained on.
+  # Each trial uses a random subsample of this many rows, in which the classes keep their shares. It is then split into
+  # a training and a test part, unless you have given a test part of your own.
   max_rows: null
   # The most rows that a trial tests on.
   max_test_rows: null
@@ -267,8 +267,8 @@ style: screen
 x_axis: null
 # Whether the methods are ranked, with a sentence on which of them wins.
 verdict: false
-# With null, the "copies needed" of a ranking keep 90% of the gain over tuned plain ridge. With a number, they come
-# within that share of the error at infinitely many copies.
+# A ranking says how many copies each method needs. With null, that is enough copies to get 90% of the gain of infinitely
+# many. With a number such as 0.01, it is enough to come within that share of their error.
 copies_margin: null
 # The number of cells along each side of the theory's two maps, from 2 to 200, or 0 for no maps. null is 15 if
 # `map_axes` is set, and else 0.
@@ -338,7 +338,7 @@ hydra:
         out=null                       the run's folder; by default one under runs/
         style=screen                   or paper, for the figures
 
-      A strength or the ridge can be "tuned". On real data they all are, and there are 10 trials.
+      Set a strength or the ridge to "tuned" to let the run choose it. On real data that is the default.
       Most of these keys also take a list, as in 'copies=[4,20]', or a grid, as in ridge=log:1e-4:1:5.
 
       To list all keys with their meanings, run: noiseinj keys

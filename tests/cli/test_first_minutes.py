@@ -55,11 +55,19 @@ def test_a_logistic_model_is_not_called_ridge():
 def test_an_override_that_panels_would_swallow_is_refused():
     with pytest.raises(SystemExit, match=r"a, c, d would all be the same.*panels=null"):
         run(*FIGURE_6, "activation=gelu")
-    with pytest.raises(SystemExit, match=r"panels\.a\.ridge has no effect"):
-        run(*FIGURE_6, "+panels.a.ridge=1")
-    with pytest.raises(SystemExit, match=r"panels\.a\.copies has no effect"):
-        run(*FIGURE_6, "copies=10", "panels.a.copies=5")
-    rows = run(*FIGURE_6, "panels.a.activation=gelu")
+
+
+def test_a_key_of_one_panel_wins_over_the_top_level():
+    keys = "panels.a.activation=gelu", "panels.a.ridge=1", "panels.b.noise.std=0.2", "copies=10", "panels.c.copies=5"
+    for command in ([*FIGURE_6, *keys], [*FIGURE_6, *keys], []):  # a new run, the same again, and resuming it
+        rows = run(*command)
+        noise = rows.query("method == 'noise' and formulation == 'augmented'")
+        assert noise[["ridge", "level", "copies"]].values.tolist() == [
+            [1, 1, 10],
+            [1e-4, 0.2, 10],
+            [1e-4, 1, 5],
+            [1e-4, 1, 10],
+        ]
     assert rows.groupby("panel").activation.first().tolist() == ["gelu", "erf", "relu", "sign"]
 
 

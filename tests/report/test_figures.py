@@ -119,6 +119,7 @@ def test_two_swept_keys_are_the_rows_and_the_columns_and_are_named_in_words():
         "noise, std 0.5",
         "dropout, rate 0.3",
     ]
+    assert len({axes.get_ylim() for axes in figure.axes}) == 1
     assert not re.search(r"\w[_.][a-z]|\w=", figure.get_suptitle())
     expected = result.table.query("method == 'none' and ridge == 1 and flip_prob == 0").test_error_theory_finite
     x, y = figure.axes[2].lines[0].get_data()
@@ -148,3 +149,10 @@ def test_the_winner_map_has_the_colours_of_the_other_figures():
     )
     hues = [rgb_to_hsv(to_rgb(colour))[0] for colour in (line.get_color(), region.get_facecolor())]
     assert hues[0] == pytest.approx(hues[1])
+
+
+def test_the_x_axis_counts_features_if_the_user_did():
+    run(*TINY, "num_features=[10,30]")
+    axes = ni.load_run("out").plot().axes[0]
+    assert (axes.get_xlabel(), axes.containers[0].lines[0].get_xdata().tolist()) == ("features", [10, 30])
+    assert axes.lines[0].get_xdata()[[0, -1]].tolist() == pytest.approx([10, 30])

@@ -19,3 +19,9 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Tree:
 def merged(*trees: Mapping[str, Any]) -> Tree:
     """Return a new nested dict, in which the later ones override the earlier ones at any depth."""
     return dict(mergedeep.merge({}, *trees))
+
+
+def nested(key: str, value: Any) -> Tree:
+    """Return the tree that has only this value, under a dotted key."""
+    group, _, rest = key.partition(".")
+    return {group: nested(rest, value) if rest else value}

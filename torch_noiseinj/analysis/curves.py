@@ -130,7 +130,7 @@ def _best_possible_curves(facet: Facet, rows: list[Row], fine: list[PredictedCur
         known = [error for error in errors if error is not None]
         terms = (term(rows[series.points[0]].point, "samples_per_dim"),) if names_size else ()
         if len(known) == len(errors) and terms not in curves:
-            x, known = (series.x, known) if len(set(known)) > 1 else (None, known[:1])
+            x, known = (series.x, known) if np.ptp(known) > _SAME_DISTANCE else (None, known[:1])
             smooth = (stored.x, stored.best_possible) if x and stored and stored.best_possible else None
             not_measured = [Estimate(math.nan, math.nan)] * len(known)
             curves[terms] = Curve(Series(BEST_POSSIBLE, "augmented", terms, [], x), x, not_measured, known, smooth)

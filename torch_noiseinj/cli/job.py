@@ -21,6 +21,7 @@ from torch_noiseinj.run.experiment import run
 from torch_noiseinj.store.configuration import Config, parse_config
 from torch_noiseinj.store.identity import warn_of_keys_without_effect
 from torch_noiseinj.store.naming import RUNS
+from torch_noiseinj.store.panels import with_own_panel_keys
 from torch_noiseinj.store.records import SWEEPER
 from torch_noiseinj.store.resume import resumed
 
@@ -99,17 +100,7 @@ def _resumed_config(tree: Tree, job: HydraConf, fixed: Collection[str], sweep: P
         # Jobs that differ in a whole file, such as experiment=a,b, are not expected to resemble each other.
         sweeps_over_files = not groups.isdisjoint(overrides.swept_keys(job_overrides, fixed))
         tree = resumed(tree, lambda: given_keys(job_overrides, groups), None if sweeps_over_files else sweep)
-    _refuse_overruled_panel_keys(tree, overrides.swept_keys(list(job.overrides.task), ()))
-    return parse_config(tree)
-
-
-def _refuse_overruled_panel_keys(tree: Tree, typed_keys: Collection[str]) -> None:
-    """Refuse a key that the command sets for one panel, if the top level sets it for all of them."""
-    values = flatten(tree)
-    for key in typed_keys:
-        group, *rest = key.split(".", 2)
-        if group == "panels" and len(rest) == 2 and values.get(key) is not None and values.get(rest[1]) is not None:
-            raise ValueError(f"{key} has no effect unless {rest[1]}=null, and every panel has its own")
+    return parse_config(with_own_panel_keys(tree, overrides.swept_keys(list(job.overrides.task), ())))
 
 
 def _chosen_files(job: HydraConf) -> dict[str, str]:

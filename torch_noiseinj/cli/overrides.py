@@ -137,6 +137,8 @@ def prepare(arguments: list[str]) -> tuple[list[str], set[str]]:
     for argument in overrides:
         if argument in ("panels={}", "~panels"):  # Hydra would merge the first with an experiment's panels
             argument = "panels=null"
+        if argument.startswith("panels."):  # so that a panel can get a key which it does not have yet
+            argument = f"++{argument}"
         name, equals, value = argument.partition("=")
         if equals:
             key = _key_of(name)

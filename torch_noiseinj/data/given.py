@@ -50,8 +50,8 @@ class Given(Partitioned):
         if self._seeks_repeats_in_trials:
             self.repeats_digest = "-repeats-in-trials"
             split_notes.append(
-                "Only the samples that a trial draws are read. Of those, it does not train on any that repeats one of "
-                "its test samples."
+                "A trial reads only the samples that it draws. If a training sample repeats one of its test samples, "
+                "that training sample is left out."
             )
         self.is_streamed = inputs.stays_on_disk(self.samples)
         self.digest = dataset.digest + self.repeats_digest

@@ -153,7 +153,7 @@ class Partitioned(Source):
                 f"data.max_rows leaves {self.samples} rows for training, but at least {MIN_TRAINING_ROWS} are needed. "
                 "Raise data.max_rows"
             )
-        return [f"Each trial draws {self.samples:,} training rows of its own (data.max_rows)."]
+        return [f"Each trial draws {self.samples:,} training rows of its own, besides its test rows (data.max_rows)."]
 
     def _repeats_note(self, repeats: np.ndarray) -> str:
         """Return the note that says how many rows are distinct samples, and how the splits treat their repeats."""

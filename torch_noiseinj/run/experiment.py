@@ -32,11 +32,12 @@ from torch_noiseinj.run.schedule import do_trials, trial_seed
 from torch_noiseinj.run.theory_at import Theory
 from torch_noiseinj.run.trial import Trials
 from torch_noiseinj.run.user_code import PassedObjects, function_fingerprint
-from torch_noiseinj.store.configuration import Config, check_panels
+from torch_noiseinj.store.configuration import Config
 from torch_noiseinj.store.folder import Store
 from torch_noiseinj.store.identity import Work, identity
 from torch_noiseinj.store.naming import RUNS, default_folder
 from torch_noiseinj.store.outputs import SPLITS
+from torch_noiseinj.store.panels import check_panels
 from torch_noiseinj.store.records import Results, RunRecord
 
 

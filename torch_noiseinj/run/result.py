@@ -49,10 +49,12 @@ class Result:
         """The setting to use on real data, or ``None`` if nothing is recommended, as on synthetic data.
 
         It has the ``method``, its strength as ``level``, the ``ridge``, the test ``score`` to expect with its standard
-        error ``score_se``, and the ``reason``. With several test conditions or data sets it is that of the first, and
-        ``tables["recommendation"]`` has all of them.
+        error ``score_se`` if there are several trials, and the ``reason``. With several test conditions or data
+        sets it is that of the first, and ``tables["recommendation"]`` has all of them.
         """
-        return self.tables["recommendation"].to_dict("records")[0] if "recommendation" in self.tables else None
+        if "recommendation" not in self.tables:
+            return None
+        return self.tables["recommendation"].head(1).dropna(axis=1).to_dict("records")[0]
 
     @functools.cached_property
     def measurements(self) -> pd.DataFrame:
@@ -143,7 +145,9 @@ def load_run(
     If the saved model needs a ``network``, an ``activation`` or an ``augmentation`` of your own, pass it as in
     ``load_model`` to use the result's ``best``.
     """
-    paths = [folder] if isinstance(folder, str | os.PathLike) else folder
+    paths = [folder] if isinstance(folder, str | os.PathLike | Result) else folder
+    if any(isinstance(path, Result) for path in paths):
+        raise ValueError("load_run takes the folders of runs, not results. Give each call of compare a folder as out")
     folders = [Path(path).expanduser() for path in paths]
     if not is_one_run(folders):
         return Result(render_sweep(read_sweep(folders)), _refuse_model_of_sweep)

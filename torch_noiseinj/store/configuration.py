@@ -11,9 +11,8 @@ import pydantic
 from pydantic import Field, create_model
 
 from torch_noiseinj._util.checks import check_choice, check_number
-from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj._util.schema import Model
-from torch_noiseinj._util.trees import Tree, flatten, merged
+from torch_noiseinj._util.trees import Tree, flatten, merged, nested
 from torch_noiseinj.augment import AUGMENTATIONS, Augmentation
 from torch_noiseinj.config.data import SourceOptions
 from torch_noiseinj.config.declared import KEYS, error_message, is_under, keys_where
@@ -184,31 +183,12 @@ def _check_networks(config: Config) -> None:
             raise ValueError(f"the network {value} is used only with features={name}; set that, or leave it out")
 
 
-def check_panels(config: Config) -> None:
-    """Refuse panels that are the same because a key at the top level overrules what told them apart."""
-    top = {key for key, value in flatten(config.grid.model_dump(exclude={"panels"})).items() if value is not None}
-    own = {
-        name: [key for key, value in flatten(panel.model_dump()).items() if value is not None]
-        for name, panel in config.grid.panels.items()
-    }
-    by_panel = config.grid.by_panel
-    for alike in group_by(own, lambda name: repr(by_panel[name])).values():
-        if len(alike) > 1 and (overruled := [key for key in own[alike[0]] if key in top]):
-            raise ValueError(
-                f"the panels {', '.join(alike)} would all be the same, because {overruled[0]} is set for every panel. "
-                f"For a run without panels, add panels=null. To change one panel, set panels.{alike[0]}.{overruled[0]}"
-            )
-
-
 def _without_panels(tree: Tree) -> Tree:
     """Return the keys of a run with ``panels=null``. Those that an experiment left to its panels get their defaults."""
     unset = [key for key, value in flatten(tree).items() if value is None]
     is_synthetic = tree["data"]["name"] == "synthetic"
     fallbacks = [key for key in unset if is_synthetic and _is_in_conf(key) and key != "panels"]
-    nested = (
-        functools.reduce(lambda value, name: {name: value}, key.split(".")[::-1], default_of(key)) for key in fallbacks
-    )
-    return merged(tree, *nested) | {"panels": {}}
+    return merged(tree, *(nested(key, default_of(key)) for key in fallbacks)) | {"panels": {}}
 
 
 def _keys_of(group: Any, tree: Tree) -> Tree:

@@ -104,14 +104,14 @@ def describe_columns(table: UnderstoodTable) -> str:
     fields_by_kind = group_by(fields, lambda field: field.kind)
     if "text" in fields_by_kind:
         return f"{rows:,} rows; the network reads the text in {fields[0].name!r}, and no other column."
-    parts = [f"{len(fields_by_kind.get('number', []))} of numbers"]
+    parts = [f"{len(fields_by_kind['number'])} of numbers"] if "number" in fields_by_kind else []
     if "date" in fields_by_kind:
         parts.append(f"{len(fields_by_kind['date'])} of dates")
     if names := [field.name for field in fields_by_kind.get("category", [])]:
         parts.append(f"{len(names)} of text, one-hot encoded ({listed(names)})")
     if names := [field.name for field in fields_by_kind.get("words", [])]:
         parts.append(f"{len(names)} of free text, as bags of words ({listed(names)})")
-    return f"{rows:,} rows, {len(fields)} input columns: {', '.join(parts)}."
+    return f"{rows:,} rows, {len(fields)} input column{'s' * (len(fields) > 1)}: {', '.join(parts)}."
 
 
 def _column_notes(decisions: dict[str, Decision]) -> list[str]:

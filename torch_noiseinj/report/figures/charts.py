@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
 from torch_noiseinj.analysis.curves import DENSITY, GAIN, GAINS, NOISE_GAIN, Chart, Curve
+from torch_noiseinj.config.points import MODEL_KEYS
 from torch_noiseinj.config.quantities import BIAS, TRAIN_ERROR, VARIANCE
 from torch_noiseinj.report.captions import (
     chart_caption,
@@ -21,7 +22,7 @@ from torch_noiseinj.report.captions import (
     series_caption,
     strength_caption,
 )
-from torch_noiseinj.report.figures.panels import as_grid
+from torch_noiseinj.report.figures.panels import along_widths, as_grid
 from torch_noiseinj.report.figures.plots import MOST_CHARTS, MOST_IN_GRID, MOST_IN_LEGEND, ChartDrawer, Plot
 from torch_noiseinj.report.figures.style import (
     Look,
@@ -330,7 +331,11 @@ def plot_of(charts: list[Chart], title: str, trials: str, error_charts: Sequence
     is_paired = len(set(quantities)) == 2 and quantities == quantities[:2] * (len(shown) // 2)
     if is_paired and shown[0].axis == "samples":  # learning curves, of which each test condition has two pairs
         columns = 4 if len(shown) % 8 == 0 else 2
+    has_same_data = len({(chart.run.name, chart.run.data.title, chart.run.metric.unit) for chart in shown}) == 1
+    compares_models = all(chart.run.data.own_size and dict(chart.terms).keys() & MODEL_KEYS for chart in shown)
+    is_grid = columns is not None and shown[0].axis != "samples"
+    shares_y = has_same_data and (is_grid or compares_models) and (is_paired or len(set(quantities)) == 1)
     drawers: list[ChartDrawer] = [
-        functools.partial(_draw_chart, chart, _peers(chart, shown, error_charts)) for chart in shown
+        functools.partial(_draw_chart, along_widths(chart), _peers(chart, shown, error_charts)) for chart in shown
     ]
-    return Plot(f"{title}\n{explain_symbols(charts, trials)}", drawers, is_paired, columns)
+    return Plot(f"{title}\n{explain_symbols(charts, trials)}", drawers, is_paired, columns, shares_y)

@@ -1,4 +1,4 @@
-"""Two keys as the rows and the columns of a figure's charts."""
+"""Arranging charts for a figure: two keys as its rows and its columns, and the x axis in the user's own unit."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -75,3 +75,22 @@ def as_grid(charts: list[Chart]) -> tuple[list[Chart], int] | None:
         return None
     order = sorted(range(len(charts)), key=places.__getitem__)
     return [charts[index] for index in order], columns
+
+
+def _stretched(curve: Curve, factor: float) -> Curve:
+    """Return the curve with all its places on the x axis multiplied by ``factor``."""
+    x = curve.x and [round(factor * place, 6) for place in curve.x]
+    smooth = curve.smooth and ([factor * place for place in curve.smooth[0]], curve.smooth[1])
+    return replace(curve, x=x, smooth=smooth, limit=curve.limit and _stretched(curve.limit, factor))
+
+
+def along_widths(chart: Chart) -> Chart:
+    """Return a chart along the features per sample as one along their number, if that is what the user has set."""
+    points = chart.run.points
+    samples = {point.samples for point in points}
+    if chart.axis != "features_per_sample" or len(samples) > 1 or not all(point.fixed_width for point in points):
+        return chart
+    curves, bounds = (
+        [_stretched(curve, min(samples)) for curve in part] for part in (chart.curves, chart.best_possible)
+    )
+    return replace(chart, axis="num_features", curves=curves, best_possible=bounds)

@@ -32,6 +32,7 @@ class Plot(NamedTuple):
     drawers: list[ChartDrawer]
     is_paired: bool = False  # whether every second chart belongs below the one before it
     columns: int | None = None  # None leaves their number to the number of charts
+    shares_y: bool = False  # whether charts of the same quantity get the same y axis
 
     @property
     def _stack_height(self) -> int:
@@ -74,6 +75,9 @@ class Plot(NamedTuple):
                     axes.set_ylabel("")  # the chart to its left has the same label
                 if (index + 1) % self._stack_height == 0:  # a pair has one legend, below its lower chart
                     legends[axes], stack_entries = list(stack_entries.values()), {}
+            if self.shares_y:
+                for first in range(self._stack_height):
+                    _share_y_limits(figure.axes[first :: self._stack_height])
             _add_legends(figure, legends, style)
             add_title(figure, self.title, style)
         return figure
@@ -85,6 +89,14 @@ class Plot(NamedTuple):
         for axes, draw in zip(places, self.drawers, strict=False):
             if axes is not None and (entries := draw(axes, style)):
                 _add_legend_above_the_data(axes, entries)
+
+
+def _share_y_limits(all_axes: list[Axes]) -> None:
+    """Give the axes one range that covers them all, unless some have a logarithmic scale that others lack."""
+    if {axes.get_yscale() for axes in all_axes} in ({"linear"}, {"log"}):
+        limits = [axes.get_ylim() for axes in all_axes]
+        for axes in all_axes:
+            axes.set_ylim(np.min(limits), np.max(limits))
 
 
 def _add_legend_above_the_data(axes: Axes, entries: list[Line2D]) -> None:
@@ -124,6 +136,7 @@ def _add_legends(figure: Figure, legends: dict[Axes, list[Line2D]], style: Style
         return
     if _can_share_a_legend(all_entries):
         by_label = {str(entry.get_label()): entry for entry in all_entries}
+        by_label |= {str(entry.get_label()): entry for entry in all_entries if entry.get_linestyle() != "None"}
         column_width = _SYMBOL_WIDTH + max(map(len, by_label)) * style.font * _LETTER_WIDTH
         columns = max(1, int(figure.get_figwidth() / column_width))
         figure.legend(handles=list(by_label.values()), loc="outside lower center", ncols=columns, columnspacing=1)

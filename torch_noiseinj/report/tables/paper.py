@@ -206,8 +206,10 @@ def _quantity(entries: list[Entry], values: str) -> str:
 
 def _note(entries: list[Entry], values: str, with_spread: bool, left_out: int) -> str:
     """Return the sentences for a table's caption. ``left_out`` counts the points that had no room."""
-    units = dict.fromkeys(entry.row.run.metric.unit for entry in entries)
-    text = f"{_quantity(entries, values).capitalize()} ({' or '.join(units)})"
+    by_unit = group_by((entry.row.run for entry in entries), lambda run: run.metric.unit)
+    names = {unit: ", ".join(dict.fromkeys(run.name for run in runs if run.name)) for unit, runs in by_unit.items()}
+    units = [joined([unit, names[unit]], " for ") for unit in names] if len(names) > 1 else list(names)
+    text = f"{_quantity(entries, values).capitalize()} ({'; '.join(units)})"
     if values != "predicted":
         spread = "with its paired 95% interval" if values == "gain" else "and its standard error"
         text += joined(

@@ -1,12 +1,23 @@
 """The comparison with the baselines and the recommendation, in words."""
 
+import math
+
 from torch_noiseinj._util.checks import required
 from torch_noiseinj.analysis.baselines import BaselineComparison, LeadOverConstant
 from torch_noiseinj.analysis.layout import Term
 from torch_noiseinj.analysis.recommendation import Reason, Recommendation
 from torch_noiseinj.analysis.rows import Row
 from torch_noiseinj.config.points import METHOD_KEYS, MODEL_KEYS, key_of
-from torch_noiseinj.report.labels import condition_label, joined, method_at, penalty_name, plain_name, term_label
+from torch_noiseinj.config.quantities import TEST_ERROR
+from torch_noiseinj.report.labels import (
+    condition_label,
+    joined,
+    method_at,
+    penalty_name,
+    plain_name,
+    term_label,
+    terms_label,
+)
 from torch_noiseinj.report.text.formatting import gain_text, number, with_se
 
 _LEADS = {
@@ -22,7 +33,7 @@ _LEADS = {
 _REASONS_WITHOUT_GAIN = {
     Reason.PLAIN_NOT_RUN: "It is the best by {how}, but {plain} (none) was not run.",
     Reason.ONLY_PLAIN_RUN: "",
-    Reason.ALL_CHOSE_ZERO: "For every method, the median strength chosen is 0.",
+    Reason.ALL_CHOSE_ZERO: "No method helped: in at least half of the trials, each did best at strength 0.",
     Reason.NO_USEFUL_MODEL: "No method is recommended over it, since none has found more than a constant.",
 }
 
@@ -43,6 +54,13 @@ def baseline_text(comparison: BaselineComparison) -> str:
     return joined(lines, "\n")
 
 
+def _challenger_name(challenger: Row, recommended: Row) -> str:
+    """Name a method with those settings of its model in which it differs from the recommended one."""
+    values = {key: getattr(challenger.point, key) for key in (*MODEL_KEYS, "num_features")}
+    terms = [Term(key, value) for key, value in values.items() if value not in (None, getattr(recommended.point, key))]
+    return joined([challenger.point.method, terms_label(terms)], " with ")
+
+
 def reason_text(recommendation: Recommendation) -> str:
     """Say why a setting is recommended, with the cross-validated gain over plain ridge if that decided."""
     point = recommendation.row.point
@@ -55,11 +73,11 @@ def reason_text(recommendation: Recommendation) -> str:
         text = f"By {how} it beats {plain} by {gain}."
     else:
         text = (
-            f"No other method is clearly better by {how}, in which the test rows have no say: "
-            f"{challenger.point.method} gains {gain}."
+            f"No other method is clearly better by {how} on the training rows. The best one with a strength above 0 is "
+            f"{_challenger_name(challenger, recommendation.row)}, whose gain is {gain}."
         )
     if recommendation.comparisons > 1:
-        text += f" That interval allows for comparing {recommendation.comparisons} settings with {plain}."
+        text += f" That interval is widened, since {recommendation.comparisons} settings were compared with {plain}."
     return text
 
 
@@ -93,8 +111,12 @@ def _training_text(recommendation: Recommendation) -> str:
 
 def _expectation_text(recommendation: Recommendation) -> str:
     """Say which score to expect of the recommended setting on new samples; empty if it could not be measured."""
-    metric, score = recommendation.row.run.metric, with_se(recommendation.expected_score)
-    return score and f"Expected {metric.label} on new samples: {score} ({metric.unit})."
+    run, score = recommendation.row.run, recommendation.expected_score
+    if math.isnan(score.mean):
+        return ""
+    is_squared = run.data.task == "regression" and run.metric.quantity == TEST_ERROR
+    root = f"; its root is {number(math.sqrt(score.mean))}" if is_squared else ""
+    return f"Expected {run.metric.label} on new samples: {with_se(score)} ({run.metric.unit}{root})."
 
 
 def recommendation_text(recommendation: Recommendation, rows: list[Row]) -> str:

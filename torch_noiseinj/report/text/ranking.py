@@ -30,10 +30,11 @@ def _unclear_sentence(ranking: Ranking) -> str:
     best, rivals = contender_name(verdict.best), list(map(contender_name, verdict.rivals))
     if len(rivals) > _MOST_RIVALS + 1:
         rivals[_MOST_RIVALS:] = [f"{len(rivals) - _MOST_RIVALS} others"]
-    text = f"There is no clear difference between {best} and {' or '.join(rivals)}"
+    text = f"There is no clear difference between {best} and {'either ' * (len(rivals) > 1)}{' or '.join(rivals)}"
     if verdict.clear_gain_over_plain is not None and ranking.plain is not None:
         lead = gain_text(verdict.clear_gain_over_plain, verdict.best.row)
         text += f", but {best} beats {contender_name(ranking.plain)} by {lead}"
+        text += ", by an interval that is widened because several methods could have led"
     return f"{text}."
 
 
@@ -45,7 +46,7 @@ def verdict_sentence(ranking: Ranking) -> str:
         case Outcome.ONLY_ONE:
             return f"Only {best} was run."
         case Outcome.ALL_PLAIN:
-            return f"There is no clear difference: every method is {best} at its best."
+            return f"There is no clear difference: every method did best at strength 0, where it is {best}."
         case Outcome.NO_TRIALS:
             return "No trial has finished."
         case Outcome.SINGLE_TRIAL:

@@ -59,8 +59,13 @@ def _overview(variants: list[Variant]) -> str:
     for variant in variants[:MOST_LINES]:
         best, quantity = best_row(variant.findings.rows), variant.findings.run.metric.quantity
         scores = [with_se(best.measured(quantity)), number(best.predicted(quantity)), number(best.cross_validated)]
-        lines.append([terms_label(variant.terms), best.point.method, quantity.replace("_", " "), *scores])
-    table = aligned_table(["at its best point", "method", "metric", "measured", "predicted", "estimated"], lines)
+        advised = dict.fromkeys(each.point.method for each in variant.findings.recommendations if each.is_advice)
+        lines.append(
+            [terms_label(variant.terms), best.point.method, quantity.replace("_", " "), *scores, ", ".join(advised)]
+        )
+    table = aligned_table(
+        ["at its best point", "method", "metric", "measured", "predicted", "estimated", "recommended"], lines
+    )
     return joined([table, more_lines_note(len(variants), "results.csv")], "\n")
 
 
