@@ -11,6 +11,7 @@ from PIL import Image
 
 from runs import run
 from torch_noiseinj.report.figures import plots
+from torch_noiseinj.run.theory_at import Theory
 from torch_noiseinj.run.trial import Trials
 
 # The tests run in parallel processes, where thread pools only get in each other's way.
@@ -41,6 +42,25 @@ def skip_rendering(request, monkeypatch):
 def compose_once(monkeypatch):
     """Hydra composes each command an extra time to read hydra.mode, which is a third of a tiny run."""
     monkeypatch.setattr(Hydra, "get_mode", lambda *_, **__: None)
+
+
+_TUNED_POINTS = {}
+
+
+@pytest.fixture(autouse=True)
+def tune_once(monkeypatch):
+    """Many tests run the same tiny problem, and the theory's tuning of it is a fifth of such a run."""
+    tune = Theory.with_best_values
+
+    def remembered(self, points):
+        if self.activations or self.teacher.function is not None:
+            return tune(self, points)
+        key = self.teacher.name, *points
+        if key not in _TUNED_POINTS:
+            _TUNED_POINTS[key] = tune(self, points)
+        return list(_TUNED_POINTS[key])
+
+    monkeypatch.setattr(Theory, "with_best_values", remembered)
 
 
 @pytest.fixture(scope="session")
