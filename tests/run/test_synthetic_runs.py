@@ -187,10 +187,11 @@ def test_the_robustness_experiment_runs_without_its_network():
     ],
 )
 def test_every_experiment_runs_at_a_tiny_size(name):
-    inputs = 100 if name == "contest" else 8  # unequal variances have no prediction with fewer
+    inputs = 100 if name in ("contest", "trained") else 8  # unequal variances have no prediction with fewer
     rows = run(f"experiment={name}", f"input_dim={inputs}", "trials=2", "test_samples=50", "maps=0")
     assert set(rows.input_dim) == {inputs} and not Path("out/winner_map.csv").exists()
-    assert np.isfinite(rows[["train_error", "test_error", "test_error_theory"]]).all(axis=None)
+    assert np.isfinite(rows[["train_error", "test_error"]]).all(axis=None)
+    assert (rows.test_error_theory.isna() == rows.train_features).all()
 
 
 @pytest.mark.slow
