@@ -80,6 +80,11 @@ def _without_duplicates_of_plain(ranked: list[Contender], has_plain: bool) -> li
     return distinct
 
 
+def _is_close(best: Row, rival: Row) -> bool:
+    """Whether the trials cannot tell a rival from the best row. That includes a gain without an interval."""
+    return not gain(best, rival).low > 0
+
+
 def _decide(ranked: list[Contender], plain: Contender | None) -> Verdict:
     """Decide whether the first of the ``ranked`` contenders is a clear winner.
 
@@ -98,7 +103,7 @@ def _decide(ranked: list[Contender], plain: Contender | None) -> Verdict:
     if len(best.row.trials) == 1:
         return Verdict(Outcome.SINGLE_TRIAL, best)
     lead = gain(best.row, runner_up.row)
-    close = tuple(rival for rival in rivals if not gain(best.row, rival.row).low > 0)  # which includes NaN
+    close = tuple(rival for rival in rivals if _is_close(best.row, rival.row))
     if not close:
         return Verdict(Outcome.WINNER, best, (runner_up,), lead)
     if plain is not None and plain is not best and plain not in close:
@@ -148,7 +153,7 @@ def verdict_among(rows: list[Row]) -> Verdict:
 def best_and_close(rows: list[Row]) -> tuple[Row, list[Row]]:
     """Return the best of some rows on the same problem, and those others that the trials cannot tell from it."""
     best, *others = (contender.row for contender in _in_order(Contender(row, ()) for row in rows)[0])
-    return best, [row for row in others if row.trials and not gain(best, row).low > 0]
+    return best, [row for row in others if row.trials and _is_close(best, row)]
 
 
 def _rank(facet: Facet, sizes: tuple[Term, ...], contenders: list[Contender]) -> Ranking:

@@ -101,8 +101,10 @@ def _search(sweep: Sweep, job_rows: list[tuple[Job, list[Row]]]) -> Search | Non
     """Return the sweep as a search, if a sweeper other than Hydra's basic one chose its jobs."""
     runs = [job.results.run for job in sweep.jobs]
     keys = [key for dimension in sweep.dimensions for key in dimension]
+    if not keys or not all(SWEEPER in run.choices for run in runs):
+        return None
     scores = [objective_score(rows) for _, rows in job_rows]
-    if not keys or not all(SWEEPER in run.choices for run in runs) or np.isnan(scores).all():
+    if np.isnan(scores).all():
         return None
     kind = "cross-validated" if runs[0].config.reporting.objective == "estimated" else "test"
     values = {key: [job.keys[key] for job in sweep.jobs] for key in keys}

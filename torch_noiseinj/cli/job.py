@@ -80,10 +80,14 @@ def _run_in_sweep(tree: Tree, job: HydraConf, fixed: Collection[str]) -> float:
         raise
 
 
+def _is_search(job: HydraConf) -> bool:
+    """Whether a sweeper such as Optuna chooses the jobs, rather than Hydra's basic one."""
+    return job.mode == RunMode.MULTIRUN and job.runtime.choices[SWEEPER] != "basic"
+
+
 def _warn_of_search_on_test_part(config: Config, job: HydraConf) -> None:
     """Warn if a sweeper such as Optuna chooses settings by their test score on real data, which biases that score."""
-    is_search = job.runtime.choices[SWEEPER] != "basic"
-    if is_search and not config.is_synthetic and config.reporting.objective == "test":
+    if _is_search(job) and not config.is_synthetic and config.reporting.objective == "test":
         warn(
             "with objective=test the sweeper chooses by the test part, so the best score that it finds is too "
             "optimistic. With objective=estimated it chooses by cross-validation"
@@ -109,8 +113,8 @@ def _chosen_files(job: HydraConf) -> dict[str, str]:
     ``teacher`` and ``data`` are left out, since their choice shows in their keys. Of Hydra's own groups, only a
     sweeper that searches is kept.
     """
-    is_search = job.mode == RunMode.MULTIRUN and job.runtime.choices[SWEEPER] != "basic"
-    return ({SWEEPER: str(job.runtime.choices[SWEEPER])} if is_search else {}) | {
+    sweeper = {SWEEPER: str(job.runtime.choices[SWEEPER])} if _is_search(job) else {}
+    return sweeper | {
         group: str(name)
         for group, name in job.runtime.choices.items()
         if name and not group.startswith("hydra/") and group not in ("teacher", "data", "registered")

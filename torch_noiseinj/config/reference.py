@@ -64,13 +64,13 @@ def _file_choices() -> list[KeyReference]:
 
 def key_references() -> list[KeyReference]:
     """Return every key that a user can set, section by section."""
-    methods = {name for name, keys in defaults().items() if name not in ("data", "tuning") and isinstance(keys, dict)}
+    strength_names = defaults()["tuning"]  # which has a list of candidates for each kind of strength
     for_a_table, references = flatten(default_keys("table")), _file_choices()
     keys = [*_commented_keys("config.yaml"), *_commented_keys("teacher/sign.yaml", "Synthetic data", "teacher")]
     sections = list(dict.fromkeys(section for section, _, _ in keys))
     for section, key, meaning in sorted(keys, key=lambda each: sections.index(each[0])):
         group, _, name = key.partition(".")
-        is_strength = group in methods and name in defaults()["tuning"] and group not in KEYS
+        is_strength = name in strength_names and group not in KEYS
         takes_a_list = is_strength or key == "methods" or isinstance(KEYS.get(key), Swept)
         default, real = default_of(key), for_a_table.get(key)
         on_real_data = "" if real in (default, None) else typed(real)

@@ -11,7 +11,7 @@ from torch_noiseinj.analysis.curves import DENSITY, NOISE_GAIN, Chart, Curve
 from torch_noiseinj.analysis.layout import Series, Term
 from torch_noiseinj.augment import METHODS
 from torch_noiseinj.config.points import Point, field_of
-from torch_noiseinj.report.labels import distance_label, joined, plain_name, shared_settings
+from torch_noiseinj.report.labels import distance_label, joined, method_label, shared_settings
 from torch_noiseinj.store.records import RunRecord
 
 # What a key is called, where its own words would not do.
@@ -60,11 +60,10 @@ def value_caption(value: Any) -> str:
 
 def method_caption(method: str, point: Point | None = None) -> str:
     """Return a method's name in words, for the model of ``point``. A user's own method keeps its name."""
-    if method == "none":
-        return "plain ridge" if point is None else plain_name(point)
     if method == "noise_dropout":
         return "noise and dropout"
-    return method.replace("_", " ") if method in METHODS else method
+    label = method_label(method, point)
+    return label.replace("_", " ") if method in METHODS else label
 
 
 def term_caption(term: Term) -> str:

@@ -221,9 +221,8 @@ def shared_settings(*runs: RunRecord) -> list[Term]:
 
 def data_title(run: RunRecord) -> list[Term]:
     """Return what a run's data is called, or its teacher."""
-    stored = [
-        Term(*part.partition("=")[::2]) for part in run.data.title.split(", ")
-    ]  # an older one has the label noise
+    # The title of a run from an earlier release has the label noise too.
+    stored = [Term(*part.partition("=")[::2]) for part in run.data.title.split(", ")]
     if run.name is None:
         return stored
     return [Term("data", run.name), *(setting for setting in stored if setting.key != "data")]

@@ -67,7 +67,7 @@ def render(results: Results) -> Report:
         text=closing_text(findings),
         measurements=[findings.table],
         entries=partial(entries_of, rows, {}),
-        answer=answer_text(findings),
+        answer=partial(answer_text, findings),
         maps=_pending_maps(findings),
     )
     report.add_table("results", [result_line(row) for row in rows])

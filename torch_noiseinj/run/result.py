@@ -107,19 +107,19 @@ class Result:
 
     def _repr_html_(self) -> str:
         """Show the result in a notebook: the answer, the table, and on a click the whole closing text."""
-        answer, verdict = (
-            f'<pre style="white-space: pre-wrap">{html.escape(text)}</pre>' for text in (self._answer, self.verdict)
-        )
-        table = paper_table(self._entries()).html()
-        body = (
-            f"{answer}{table}<details><summary>Details</summary>{verdict}</details>"
-            if self._answer
-            else table + verdict
-        )
+        answer, table, verdict = self._answer(), paper_table(self._entries()).html(), _preformatted(self.verdict)
+        body = table + verdict
+        if answer:
+            body = f"{_preformatted(answer)}{table}<details><summary>Details</summary>{verdict}</details>"
         return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'  # the classes keep dollar signs as text
 
     def __repr__(self) -> str:
         return self.verdict
+
+
+def _preformatted(text: str) -> str:
+    """Return text as HTML that keeps its spaces and line breaks."""
+    return f'<pre style="white-space: pre-wrap">{html.escape(text)}</pre>'
 
 
 def _saved_model(folder: Path, **user_code: Any) -> Any:

@@ -180,13 +180,8 @@ def identity(config: Config, digest: str | None, folds: int | None = None) -> Ru
 def keys_without_effect(config: Config, set_keys: Iterable[str]) -> list[str]:
     """Return the ``set_keys`` that are for a method, a feature map, a solver or data that the run does not have."""
     effective = identity(config, None).keys | keys_with(Effect.EXTRAS, Effect.SCHEDULE, Effect.REPORTS, Effect.PLACE)
-    effective |= {
-        "copies",
-        "metric",
-        "tuning.leave_one_out",
-        "tuning.patience",
-        "panels",
-    }  # harmless where they do not apply
+    # These are harmless where they do not apply.
+    effective |= {"copies", "metric", "tuning.leave_one_out", "tuning.patience", "panels"}
     if all(issubclass(FEATURE_MAPS[name], Fixed) for name in config.grid.all_values("features")):
         effective -= {"num_features", "features_per_sample"}
     if not config.is_synthetic:

@@ -174,7 +174,7 @@ class RidgePath:
         softmax_from = first_pass + interval * classes**2 if has_softmax_hessian(self.objective) else math.inf
         value, gradient = self._evaluate(weights, ridge)
         length = torch.ones_like(value)  # of each problem's step, as a fraction of the quasi-Newton step
-        accepted = torch.ones_like(value, dtype=torch.bool)  # whether each problem's last step was
+        accepted = torch.ones_like(value, dtype=torch.bool)  # whether each problem took its last step
         while self.passes - first_pass < self.max_passes:
             if self._hessian_age >= 2 * interval:
                 is_softmax = self.passes >= softmax_from

@@ -323,7 +323,8 @@ def plot_of(charts: list[Chart], title: str, trials: str, error_charts: Sequence
     other. The gain of a series gets the colour and the marker that the series has in ``error_charts``.
     """
     shown, columns = charts[:MOST_CHARTS], None
-    if charts[0].axis != "samples" and (grid := as_grid(charts)) is not None:
+    grid = None if charts[0].axis == "samples" else as_grid(charts)  # learning curves have a layout of their own
+    if grid is not None:
         shown, columns = grid
         if len(shown) > MOST_CHARTS or len({chart.quantity for chart in shown}) > 2:
             shown = [chart for chart in shown if chart.quantity == shown[0].quantity][:MOST_IN_GRID]
@@ -333,8 +334,7 @@ def plot_of(charts: list[Chart], title: str, trials: str, error_charts: Sequence
         columns = 4 if len(shown) % 8 == 0 else 2
     has_same_data = len({(chart.run.name, chart.run.data.title, chart.run.metric.unit) for chart in shown}) == 1
     compares_models = all(chart.run.data.own_size and dict(chart.terms).keys() & MODEL_KEYS for chart in shown)
-    is_grid = columns is not None and shown[0].axis != "samples"
-    shares_y = has_same_data and (is_grid or compares_models) and (is_paired or len(set(quantities)) == 1)
+    shares_y = has_same_data and (grid is not None or compares_models) and (is_paired or len(set(quantities)) == 1)
     drawers: list[ChartDrawer] = [
         functools.partial(_draw_chart, along_widths(chart), _peers(chart, shown, error_charts)) for chart in shown
     ]

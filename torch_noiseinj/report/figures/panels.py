@@ -51,7 +51,7 @@ def _split_by(chart: Chart, key: str) -> list[Chart]:
 
 
 def split_by_swept_keys(charts: list[Chart], keys: Iterable[str]) -> list[Chart]:
-    """Give each value of these swept keys a chart of its own, where it has only curves of its own so far."""
+    """Split each chart whose curves differ in one of these swept keys into a chart for each value of the key."""
     for key in keys:
         charts = [part for chart in charts for part in _split_by(chart, key)]
     return charts

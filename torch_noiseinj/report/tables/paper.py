@@ -1,6 +1,5 @@
 """The results as a table for a paper: which keys make its lines and its columns, and what its cells say."""
 
-import functools
 import math
 import statistics
 import textwrap
@@ -235,7 +234,7 @@ class _Layout(NamedTuple):
         return [method_names[value] if key == "method" else _setting_cell(value) for key, value in pairs]
 
     def with_one_value(self, values: str, with_spread: bool = True) -> TypesetTable:
-        """Return the table in which each cell has the same one of the ``VALUES``, for another entry."""
+        """Return the table whose cells each show one entry, by its measured score, its prediction or its gain."""
         entries, line_keys, column_keys, left_out = self
         names = self._method_names(with_strength="level" not in (*line_keys, *column_keys))
         formats = _score_formats(entries, error_digits=2 if values == "gain" else 1)
@@ -311,6 +310,23 @@ def _layout(entries: list[Entry], line_keys: list[str], column_keys: list[str], 
     return _Layout(shown, line_keys, column_keys, len(entries) - len(shown))
 
 
+def _table_that_fits(entries: list[Entry], values: str, may_be_detailed: bool) -> TypesetTable:
+    """Return the most detailed table that fits a page: a line for each entry, or else a column for each method."""
+    by_entry = _layout(entries, [], [], fits_a_page=True)
+    if all(math.isnan(entry.row.score) for entry in entries):  # as after an interruption before the first trial
+        return by_entry.with_details()
+    is_one_problem = len({(id(entry.row.run), problem_of(entry.row.point)) for entry in entries}) == 1
+    if may_be_detailed and is_one_problem and not by_entry.left_out:
+        for without in _DISPENSABLE:
+            if (table := by_entry.with_details(without)).fits:
+                return table
+    by_method = _layout(entries, [], ["method"], fits_a_page=True)
+    for with_spread in (True, False):
+        if (table := by_method.with_one_value(values, with_spread)).fits:
+            return table
+    return by_entry.with_one_value(values)
+
+
 def paper_table(
     entries: list[Entry],
     rows: str | Sequence[str] | None = None,
@@ -326,21 +342,9 @@ def paper_table(
         raise ValueError(f"rows={rows!r} and columns={columns!r} name the same key twice")
     shown = values or ("measured" if any(entry.row.trials for entry in entries) else "predicted")
     check_choice("values", shown, VALUES)
+    if rows is None and columns is None:
+        return _table_that_fits(entries, shown, may_be_detailed=not values)
     if columns is None and "method" not in line_keys:
         column_keys = ["method"]
-    is_default = rows is None and columns is None
-    layout = _layout(entries, line_keys, column_keys, fits_a_page=is_default)
-    has_scores = any(not math.isnan(entry.row.score) for entry in entries)
-    if not is_default:
-        return layout.with_one_value(shown) if column_keys or values else layout.with_details()
-
-    by_entry = _layout(entries, [], [], fits_a_page=True)
-    detailed = [functools.partial(by_entry.with_details, without) for without in _DISPENSABLE]
-    compact = [functools.partial(layout.with_one_value, shown, with_spread) for with_spread in (True, False)]
-    is_one_problem = len({(id(entry.row.run), problem_of(entry.row.point)) for entry in entries}) == 1
-    if not has_scores:  # as after an interruption before the first trial
-        return by_entry.with_details()
-    for make_table in detailed + compact if is_one_problem and not values and not by_entry.left_out else compact:
-        if (table := make_table()).fits:
-            return table
-    return by_entry.with_one_value(shown)
+    layout = _layout(entries, line_keys, column_keys, fits_a_page=False)
+    return layout.with_one_value(shown) if column_keys or values else layout.with_details()

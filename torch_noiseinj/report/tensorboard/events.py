@@ -147,13 +147,10 @@ def _heading(category: str, chart: Chart) -> str:
     measured = [curve for curve in chart.curves if any(math.isfinite(mean) for mean, _ in curve.measured)]
     error_bar = "95% interval" if chart.quantity.endswith(GAINS) else "standard error"
     predicted = sum(map(_has_theory, measured))
-    band = (
-        f"its {error_bar}"
-        if not predicted
-        else "theory"
-        if predicted == len(measured)
-        else f"theory, or else the {error_bar}"
-    )
+    if not predicted:
+        band = f"its {error_bar}"
+    else:
+        band = "theory" if predicted == len(measured) else f"theory, or else the {error_bar}"
     legend = f"Line with squares: measured. Shaded band: {band}." if measured else "Line: theory."
     is_training_error = category == "results" and chart.quantity == TRAIN_ERROR  # so that test errors come first
     return f"{'Training error' if is_training_error else category.replace('_', ' ').capitalize()}. {legend}"
@@ -179,31 +176,33 @@ class Events:
             self._series.add(series_folder)
         return series_folder in self._series
 
-    def _add_curve(self, curve: Curve, chart: Chart, tag: str, scale: _StepScale) -> bool:
+    def _add_curve(self, curve: Curve, chart_x: list[float], is_gain: bool, tag: str, scale: _StepScale) -> bool:
         """Add a curve's values to the runs of its series, and return whether it had any."""
         folder = _folder_name(series_label(curve.series))
         if not self._admit(folder):
             return False
-        scalars, has_values = _scalars_by_run(curve, chart.x), False
+        scalars, has_values = _scalars_by_run(curve, chart_x), False
         for run, values in scalars.items():
             if not (summaries := _summaries(((x, {tag: value}) for x, value, _ in values), scale)):
                 continue
             band, has_values = values, True
             if run == "empirical" and _has_theory(curve):  # only at the measured places: a band needs its line's steps
                 predicted = scalars.get("theory_finite", scalars["theory"])[-len(values) :]
-                band = _theory_band(values, predicted, chart.quantity.endswith(GAINS))
+                band = _theory_band(values, predicted, is_gain)
             with_band = _summaries(_line_and_band(values, band, tag), scale)
-            if len(chart.x) < 2:  # at a single step, the band would have no width
+            if len(chart_x) < 2:  # at a single step, the band would have no width
                 with_band += [(step + 1, summary) for step, summary in with_band]
             self._runs[f"{folder}/{run}"] += summaries + with_band
         return has_values
 
     def add_chart(self, category: str, chart: Chart) -> None:
         """Add a chart's curves as scalars, and a chart of them under ``category`` in the tab Custom Scalars."""
-        scale = _step_scale(chart.axis, chart.x)
+        chart_x, is_gain = chart.x, chart.quantity.endswith(GAINS)
+        scale = _step_scale(chart.axis, chart_x)
         name = joined([chart_title(chart), chart.quantity + scale.tag_ending], "/")
         tag = f"{category}/{re.sub(r'[^A-Za-z0-9_./-]+', '_', name)}"
-        has_values = [self._add_curve(curve, chart, tag, scale) for curve in (*chart.curves, *chart.best_possible)]
+        curves = *chart.curves, *chart.best_possible
+        has_values = [self._add_curve(curve, chart_x, is_gain, tag, scale) for curve in curves]
         if any(has_values):  # every run has all three of a chart's tags or none, or else TensorBoard complains
             margin = {"series": [_band_tags(tag)]}
             self._layout[_heading(category, chart)].append(layout_pb2.Chart(title=_title(chart, scale), margin=margin))
