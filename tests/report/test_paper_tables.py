@@ -109,6 +109,13 @@ def test_plain_ridge_stands_in_the_line_of_each_number_of_copies():
     assert [numbers(line["plain ridge"])[0] for line in lines] == pytest.approx(expected, abs=1e-4)
 
 
+def test_the_kind_of_features_and_their_number_each_get_a_column():
+    rows = run("trials=0", "methods=[none,noise]", "features=[random,identity]", "num_features=[10,20]")
+    lines = grid(ni.load_run("out").to_markdown(columns=[]))
+    expected = list(zip(rows.features, rows.num_features, strict=True))
+    assert [(line["feature map"], int(line["features"])) for line in lines] == expected
+
+
 def test_a_long_list_is_thinned_to_fit_a_page_unless_the_rows_are_chosen():
     rows = run("trials=0", "methods=[none,noise]", "features_per_sample=lin:0.1:5:99")
     text = Path("out/results.md").read_text()

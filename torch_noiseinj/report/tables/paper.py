@@ -185,6 +185,11 @@ def _setting_cell(value: Any) -> str:
     return NumberCell(value_caption(value)) if type(value) in (int, float) else value_caption(value)
 
 
+def _key_heading(key: str) -> str:
+    """Return the heading of a key's column. That of ``features`` must differ from that of their number."""
+    return "feature map" if key == "features" else key_caption(key)
+
+
 def _heading(text: str) -> str:
     """Break a heading into short lines, first at its commas."""
     parts = text.replace(", ", ",\n").split("\n")
@@ -261,7 +266,7 @@ class _Layout(NamedTuple):
             *([caption(key, column[level]) for column in scores] for level, key in enumerate(column_keys)),
         ]
         return TypesetTable(
-            list(map(_heading, [*map(key_caption, line_keys), *header])),
+            list(map(_heading, [*map(_key_heading, line_keys), *header])),
             [
                 [*self._key_cells(line, names), *cells]
                 for line, *cells in zip(lines, *scores.values(), strict=True)
@@ -275,29 +280,21 @@ class _Layout(NamedTuple):
         """Return the table with a line for each entry: its strength, its ridge, its scores and its gain."""
         entries, names, formats = self.entries, self._method_names(False), _score_formats(self.entries, 2)
         shows_ridge = any(entry.row.point.ridge_tuned for entry in entries)
-        measured, over_baseline = _quantity(entries, "measured"), f"{_quantity(entries, 'gain')} [95%]"
         lines = []
         for entry in entries:
-            row, score_format = entry.row, formats[id(entry.row.run)]
-            cells = self._key_cells(entry.place(self.line_keys), names)
-            line = dict(zip(map(key_caption, self.line_keys), cells, strict=True))
-            line["strength"] = _setting_cell(row.shown_level if row.point.level_name else None)
-            if len(row.chosen_levels) > 1:
-                line["strength range"] = NumberCell("[{:.4g}, {:.4g}]".format(*row.level_range))
-            lines.append(
-                {"strength range": ""}
-                | line
-                | ({"ridge": NumberCell(f"{row.ridge:.3g}")} if shows_ridge else {})
-                | {
-                    heading: _number_cell(entry, values, score_format)
-                    for heading, values in zip((measured, "predicted", over_baseline), VALUES, strict=True)
-                }
-            )
-        headings = dict.fromkeys([*map(key_caption, self.line_keys), "strength", *lines[0]])
-        header = [name for name in headings if name not in without and any(line[name] for line in lines)]
-        values = "measured" if measured in header else "predicted"
-        note = _note(entries, values, True, self.left_out)
-        return TypesetTable(list(map(_heading, header)), [[line[name] for name in header] for line in lines], (), note)
+            row, key_cells = entry.row, self._key_cells(entry.place(self.line_keys), names)
+            line = dict(zip(self.line_keys, key_cells, strict=True))  # by key, since two keys may have the same heading
+            line["level"] = _setting_cell(row.shown_level if row.point.level_name else None)
+            has_range = len(row.chosen_levels) > 1
+            line["strength range"] = NumberCell("[{:.4g}, {:.4g}]".format(*row.level_range)) if has_range else ""
+            if shows_ridge:
+                line["ridge"] = NumberCell(f"{row.ridge:.3g}")
+            lines.append(line | {values: _number_cell(entry, values, formats[id(row.run)]) for values in VALUES})
+        keys = [key for key in lines[0] if key not in without and any(line[key] for line in lines)]
+        headings = {"measured": _quantity(entries, "measured"), "gain": f"{_quantity(entries, 'gain')} [95%]"}
+        header = [_heading(headings.get(key) or _key_heading(key)) for key in keys]
+        note = _note(entries, "measured" if "measured" in keys else "predicted", True, self.left_out)
+        return TypesetTable(header, [[line[key] for key in keys] for line in lines], (), note)
 
 
 def _layout(entries: list[Entry], line_keys: list[str], column_keys: list[str], fits_a_page: bool) -> _Layout:
