@@ -43,10 +43,10 @@ shift:
 flip:
   # The probability of mirroring an image from left to right.
   probability: tuned
-# How many perturbed copies of each sample are trained on. `inf` is the limit of infinitely many.
+# How many perturbed copies of each sample are trained on. At most a million, or `inf` for the limit of infinitely many.
 copies: 20
 # A prediction is the mean over this many perturbed copies of the test input. 0 takes the clean input, and `inf` the
-# exact mean.
+# exact mean. Any other number is at most a million.
 test_copies: 0
 # The weight λ of the penalty ½λ‖w‖² on the readout, or `tuned`. 0 gives the solution of least norm.
 ridge: 1e-3
@@ -148,7 +148,8 @@ data:
   # Further marks of a missing value, such as `-999`.
   missing_values: []
   # `each` gives every column of numbers the variance 1. `shared` gives them one scale, for columns of one unit. `center`
-  # only subtracts their means. `none` leaves them as they are, and is the default for arrays and images.
+  # only subtracts their means. `none` leaves them as they are. For arrays the default is null, which is `each` for a
+  # matrix, unless it is sparse or a network reads it, and else `none`. For images it is `none`.
   scaling: each
   # For a folder of images: they are scaled and cropped to this side in pixels. Without it, mixed or large sizes get
   # their median, up to 224.
@@ -162,9 +163,11 @@ data:
   test_path: null
   # Whether both parts get the same share of each class.
   stratify: true
-  # `auto` looks for times or subjects to split by, and `random` does not.
+  # `random` takes the rows for independent. `ordered` says that they are in the order of time, and tests on the last
+  # ones. `auto` splits by dates or patients, and else at random; it stops and asks if related rows would mislead that.
   split: auto
-  # `auto` keeps repeated samples on one side of every split. `independent` takes every row for a sample of its own.
+  # `auto` keeps repeated samples on one side of every split. `same_inputs` adds the rows that have the same inputs but
+  # targets of their own. `independent` takes every row for a sample of its own.
   repeats: auto
   # A column of groups, such as patients. Each group stays on one side of every split.
   group: null
@@ -213,7 +216,7 @@ tuning:
 # copies, or on fresh ones at `copies=inf`.
 solver: closed_form
 sgd:
-  # The number of steps. null doubles them until the objective changes by less than 0.1%.
+  # The number of steps, at most 1e9. null doubles them until the objective changes by less than 0.1%.
   steps: null
   # The number of copies in a batch.
   batch_size: 256
@@ -224,7 +227,7 @@ sgd:
   # Whether a running average of the weights is scored, rather than the last weights.
   average: true
 trainer:
-  # Where the features train too: the number of steps of Adam. null is 30 epochs, and at least 500 steps.
+  # Where the features train too: the number of steps of Adam, at most 1e9. null is 30 epochs, and at least 500 steps.
   steps: null
   # The number of samples in a batch.
   batch_size: 64
@@ -242,7 +245,8 @@ device: auto
 
 ## The run
 
-# How often the experiment is repeated, each time with another split or draw of the data. 0 gives the theory alone.
+# How often the experiment is repeated, each time with another split or draw of the data. At most a million. 0 gives
+# the theory alone.
 trials: 20
 # It fixes the data, the random features and the copies. A CPU and a GPU draw the same data and features, but other copies.
 seed: 0

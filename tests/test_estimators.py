@@ -141,3 +141,11 @@ def test_what_would_be_ignored_or_misread_is_refused():
     fitted = regressor(features="identity").fit(np.tile(X[:, None, :4], (1, 2, 1)).reshape(-1, 1, 2, 4), Y)
     with pytest.raises(ValueError, match="those of the fit had"):
         fitted.predict(np.zeros((3, 1, 4, 2)))
+
+
+@pytest.mark.parametrize("kind", [AugmentedRidgeRegressor, AugmentedRidgeClassifier])
+def test_tensors_in_bfloat16_or_with_gradients_are_taken_as_their_values(kind):
+    x, y = torch.tensor(X).bfloat16().requires_grad_(), torch.tensor(Y).sign().bfloat16()
+    plain_x, plain_y = x.detach().float().numpy(), y.float().numpy()
+    expected = kind(30, copies=2, random_state=0).fit(plain_x, plain_y).predict(plain_x)
+    np.testing.assert_array_equal(kind(30, copies=2, random_state=0).fit(x, y).predict(x), expected)

@@ -203,3 +203,12 @@ def test_baselines_can_be_switched_on_and_off_and_name_a_better_model(measured, 
 def test_a_metric_or_a_weight_that_does_not_apply_is_refused(arguments, message):
     with pytest.raises(SystemExit, match=message):
         noiseinj(*arguments.split())
+
+
+def test_r2_leaves_out_an_output_that_is_constant():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(80, 3))
+    y = x[:, :2] + rng.normal(size=(80, 2))
+    keys = {"features": "identity", "metric": "r2", "trials": 2, "learning_curves": False}
+    with_it, without = (ni.compare(x, each, ["none"], **keys).table for each in (np.c_[y, np.full(80, 0.7)], y))
+    assert with_it.test_r2[0] == pytest.approx(without.test_r2[0])

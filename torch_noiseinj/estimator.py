@@ -12,9 +12,16 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from torch_noiseinj._util.checks import Array, check_choice, check_copies, check_count, check_range, number_list, single
+from torch_noiseinj._util.checks import (
+    Array,
+    check_choice,
+    check_count,
+    check_drawn_copies,
+    check_range,
+    number_list,
+)
 from torch_noiseinj._util.devices import resolve_device
-from torch_noiseinj._util.tensors import as_tensor, is_sparse, sample_weights
+from torch_noiseinj._util.tensors import as_numpy_if_tensor, as_tensor, is_sparse, sample_weights
 from torch_noiseinj.activations import Function
 from torch_noiseinj.augment import Augmentation, check_augmentation, make_augmentation
 from torch_noiseinj.augment.family import family_of
@@ -67,8 +74,9 @@ class _Augmented(BaseEstimator):
             not apply: for the logistic loss, sparse inputs, and the ``groups`` of ``fit``, which stay together.
         leave_one_out: Its form: ``"exact"``, the faster ``"rank_one"``, or ``"auto"`` for the latter only where it is
             accurate.
-        repeats: With ``"auto"``, samples that repeat more often than chance explains, as after oversampling, are held
-            out together. ``"independent"`` takes every row for a sample of its own.
+        repeats: With ``"auto"``, exact and near duplicates, as after oversampling, are held out together.
+            ``"same_inputs"`` adds the rows that have the same inputs but targets of their own. ``"independent"`` takes
+            every row for a sample of its own. Other related rows stay together only if ``groups`` says so.
         random_state: Fixes F, b, the copies and the folds.
         device: Where to fit: ``"cpu"``, ``"cuda"`` or ``"auto"``. The fitted readout lives on the CPU, but a network
             still runs on that device if it is there.
@@ -124,6 +132,7 @@ class _Augmented(BaseEstimator):
 
         If the features are a network, ``x`` may also be texts.
         """
+        x, y = as_numpy_if_tensor(x), as_numpy_if_tensor(y)
         if not isinstance(self.features, str) and are_texts(x):
             return np.array(x, object) if isinstance(y, str) else (np.array(x, object), np.asarray(y))
         if is_sparse(x) and self.features != "identity":
@@ -162,7 +171,6 @@ class _Augmented(BaseEstimator):
     def _validation(self, metric: Metric, weights: torch.Tensor, units: Units | None) -> Validation:
         """Check the parameters of cross-validation, and return how candidates are compared. Many samples get folds."""
         check_choice("leave_one_out", self.leave_one_out, leave_one_out.FORMS)
-        check_choice("repeats", self.repeats, ["auto", "independent"])
         folds = None if self.folds is None else check_count("folds", self.folds, least=2)
         has_groups = units is not None and not units.are_repeats
         if not has_groups and self.leave_one_out != "exact" and len(weights) > MOST_ROWS:
@@ -221,7 +229,7 @@ class _Augmented(BaseEstimator):
         which counts in the fit but not in the held-out error. Samples of weight 0 are dropped.
         """
         levels, augmentations, has_levels = self._augmentations()
-        ridges, copies = number_list("ridge", self.ridge), single("copies", check_copies(self.copies))
+        ridges, copies = number_list("ridge", self.ridge), check_drawn_copies(self.copies)
         test_copies = check_test_copies(self.test_copies)
         device, metric_weights = resolve_device(self.device), sample_weights(sample_weight, len(y))
         fit_weights = metric_weights if class_weights is None else metric_weights * class_weights
@@ -231,9 +239,10 @@ class _Augmented(BaseEstimator):
         x, y = x[kept], y[kept]
 
         is_tuned = has_levels or np.ndim(self.ridge) > 0
-        if is_tuned and self.repeats == "auto":
+        check_choice("repeats", self.repeats, ["auto", "same_inputs", "independent"])
+        if is_tuned and self.repeats != "independent":
             repeats = find_repeats(Comparable.of(x), y.reshape(len(y), -1), metric.task == "classification")
-            units = with_repeats(units, repeats)
+            units = with_repeats(units, repeats.kept_together(self.repeats))
         validation = self._validation(metric, as_tensor("sample_weight", metric_weights[kept], device), units)
 
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))

@@ -127,13 +127,13 @@ def _squared_error(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
 
 
 def _r2(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-    """Return the weighted R², averaged over the outputs. It is NaN if the targets of an output are all the same."""
+    """Return the weighted R², averaged over the outputs whose targets vary. It is NaN if none does."""
     centred = (y - y.mean(0)).T  # so that a large mean costs no precision
     mean_square = _mean_over_samples(centred.square(), weights)
     variance = mean_square - _mean_over_samples(centred, weights).square()
     is_constant = variance <= _ROUNDING * mean_square
     squared_error = _mean_over_samples((outputs - y).square().mT, weights)
-    return (1 - squared_error / variance.masked_fill(is_constant, math.nan)).mean(-weights.ndim)
+    return (1 - squared_error / variance.masked_fill(is_constant, math.nan)).nanmean(-weights.ndim)
 
 
 def _absolute_error(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:

@@ -2,5 +2,5 @@
 defaults: [table, _self_]
 data:
   name: arrays
-  scaling: none
+  scaling: null  # a matrix is standardised, and other arrays are not
 baselines: false  # boosting is slow on many inputs

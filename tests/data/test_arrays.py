@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.io
 import torch
 from PIL import Image
 from sklearn.linear_model import Ridge
 
 import torch_noiseinj as ni
-from runs import noiseinj, run, source_of, table
+from runs import dataset, noiseinj, run, source_of, table
 from torch_noiseinj._util.trees import merged
 from torch_noiseinj.config.files import default_keys
 from torch_noiseinj.data.given import Images
@@ -115,7 +116,7 @@ def test_image_files_are_read_as_they_look():
     ],
 )
 def test_targets_are_classes_or_values(y, classes):
-    assert target_of_array(y, 300, "auto", lambda: np.empty((300, 0))).classes == classes
+    assert target_of_array(y, 300, "auto", lambda: np.empty((300, 0)), has_test=False).classes == classes
 
 
 def test_the_model_of_an_image_run_predicts_new_images(files, capsys):
@@ -202,3 +203,44 @@ def test_what_cannot_be_read_is_named(arguments, message, files):
     with pytest.raises(SystemExit, match=message):
         run(*arguments.split(), *QUICK)
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("shape", "features", "scaling"), [((4,), "random", "each"), ((4,), "identity", "each"), ((2, 2), "random", "none")]
+)
+def test_a_file_of_arrays_is_scaled_as_compare_scales_them(shape, features, scaling, capsys):
+    x = np.random.default_rng(0).normal(size=(80, 4))
+    y, x = x[:, 0] > 0, (x * [1e-4, 1e4, 1, 1]).reshape(80, *shape)
+    np.savez("a.npz", x=x, y=y)
+    command = ["data=arrays", "data.path=a.npz", "methods=none", f"features={features}", *QUICK]
+    keys = {"features": features, "trials": 2, "learning_curves": False, "num_features": 20}
+    error = run(*command).test_error[0]
+    assert error == pytest.approx(ni.compare(x, y, ["none"], **keys).table.test_error[0])
+    assert (error < 0.2) == (scaling == "each") and source_of().options.data.scaling == scaling
+    assert run(*command, "data.scaling=none", out="unscaled").test_error[0] > 0.3
+    capsys.readouterr()
+    assert run(*command, "trials=3").trials[0] == 3
+    run(*command, "seed=1", out="out/beside")
+    assert "data.scaling" not in capsys.readouterr().err
+
+
+def test_the_arrays_of_a_matlab_file_are_read_though_it_holds_an_object():
+    scipy.io.savemat("a.mat", {"X": X.reshape(36, -1), "y": Y}, do_compression=False)
+
+    def element(kind, contents):
+        return struct.pack("<II", kind, len(contents)) + contents + bytes(-len(contents) % 8)
+
+    # A variable of MATLAB's class 17, in which it stores objects such as strings and tables.
+    inner = element(6, struct.pack("<II", 13, 0)) + element(5, struct.pack("<ii", 1, 1)) + element(1, b"")
+    names = b"".join(element(1, name) for name in (b"note", b"MCOS", b"string"))
+    opaque = element(6, struct.pack("<II", 17, 0)) + names + element(14, inner + element(6, struct.pack("<I", 1)))
+    with open("a.mat", "ab") as file:
+        file.write(element(14, opaque))
+    assert any(isinstance(each, scipy.io.matlab.MatlabOpaque) for each in scipy.io.loadmat("a.mat").values())
+    assert dataset("arrays", path="a.mat").inputs.rows.tolist() == X.reshape(36, -1).tolist()
+    assert dataset("table", path="a.mat").inputs.frame.shape == (36, 48)
+
+
+def test_avif_images_are_read():
+    Image.fromarray(np.full((8, 6), 200, np.uint8)).save("a.avif")
+    np.testing.assert_allclose(read_images([Path("a.avif")], (1, 8, 6)).values, 200, atol=2)

@@ -196,7 +196,7 @@ def test_a_visible_sheet_goes_before_a_hidden_one(state):
 
 @pytest.mark.parametrize("style", ["[h]:mm:ss", "h:mm"])
 def test_durations_above_a_day_are_numbers(style):
-    hours = np.arange(40) * 2.0 + 1
+    hours = np.arange(40) ** 2 / 4 + 1
 
     def add(book):
         book.active["E1"] = "took"
@@ -264,3 +264,30 @@ def test_running_out_of_memory_is_said_in_words(error, monkeypatch):
     monkeypatch.setattr(cli.command, "_hydra", fail)
     with pytest.raises(SystemExit, match="error: the memory ran out"):
         noiseinj()
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_model_reads_files_in_the_encoding_of_its_table_and_in_utf_8(encoding):
+    frame = FRAME.assign(note=np.where(FRAME.y == "up", "thé", "café"), a=0).rename(columns={"b": "größe"})
+    for name in (encoding, "utf-8", "cp850"):
+        frame.to_csv(f"{name}.csv", index=False, encoding=name)
+    run(*FIT, f"data.path={encoding}.csv", "data.target=y", f"data.encoding={encoding}")
+    model = ni.load_model("out")
+    for name, options in ((encoding, {}), ("utf-8", {}), ("cp850", {"encoding": "cp850"})):
+        assert model.predict(f"{name}.csv", **options).tolist() == frame.y.tolist()
+    with pytest.raises(ValueError, match="not text in the encoding utf-8"):
+        model.predict(f"{encoding}.csv", encoding="utf-8")
+
+
+def test_a_model_reads_the_sheet_that_it_was_fitted_on_if_the_file_has_it():
+    with pd.ExcelWriter("both.xlsx") as writer:
+        FRAME[:12].to_excel(writer, sheet_name="draft", index=False)
+        FRAME.to_excel(writer, sheet_name="final", index=False)
+    FRAME[:5].to_excel("new.xlsx", index=False)
+    run(*FIT, "data.path=both.xlsx", "data.target=y", "data.sheet=final")
+    predict = ni.load_model("out").predict
+    assert (len(predict("both.xlsx")), len(predict("both.xlsx", sheet="draft")), len(predict("new.xlsx"))) == (
+        40,
+        12,
+        5,
+    )

@@ -56,17 +56,17 @@ def test_the_stored_splits_rebuild_each_trial():
         assert (test.y == "rare").sum() in (2, 3)
 
 
-@pytest.mark.parametrize("keys", [["data.group=subject"], [], ["data.drop=[subject]"]], ids=str)
-def test_the_rows_of_a_subject_stay_together_whether_or_not_the_user_names_them(keys, capsys):
-    frame = subjects(jitter=0.7)
+@pytest.mark.parametrize("keys", [["data.group=patient"], [], ["data.drop=[patient]"]], ids=str)
+def test_the_rows_of_a_patient_stay_together_whether_or_not_the_user_names_them(keys, capsys):
+    frame = subjects(jitter=0.7).rename(columns={"subject": "patient"})
     frame.to_csv("t.csv", index=False)
     (row,) = run(*RUN, "num_features=200", "baselines=true", *keys).itertuples()
     assert row.input_dim == (8 if keys else 108)
     assert row.test_error == pytest.approx(0.5, abs=3 * 0.5 / math.sqrt(50))
     assert row.test_error_estimated == pytest.approx(0.5, abs=3 * 0.5 / math.sqrt(75))
     printed = capsys.readouterr().out
-    assert "5-fold by group" in printed and ("data.split=random" in printed) == ("data.group=subject" not in keys)
-    assert (table("out/splits.csv").groupby(frame.subject)[["trial_0", "trial_1"]].nunique() == 1).all(axis=None)
+    assert "5-fold by group" in printed and ("data.split=random" in printed) == ("data.group=patient" not in keys)
+    assert (table("out/splits.csv").groupby(frame.patient)[["trial_0", "trial_1"]].nunique() == 1).all(axis=None)
 
 
 def test_a_random_split_of_subjects_can_be_asked_for():
@@ -121,9 +121,9 @@ def test_a_run_with_a_test_file_resumes_only_on_the_same_rows(tmp_path, monkeypa
     assert stored(".").finished == 3
 
 
-@pytest.mark.parametrize("keys", [["data.group=subject"], []], ids=str)
+@pytest.mark.parametrize("keys", [["data.group=patient"], []], ids=str)
 def test_a_test_file_is_also_scored_without_the_groups_that_training_has(keys, capsys):
-    frame = subjects(30, jitter=2)
+    frame = subjects(30, jitter=2).rename(columns={"subject": "patient"})
     frame[:98].to_csv("t.csv", index=False)
     frame[98:].to_csv("test.csv", index=False)
     whole = run(*WITH_TEST, *keys)
@@ -132,14 +132,12 @@ def test_a_test_file_is_also_scored_without_the_groups_that_training_has(keys, c
     assert whole.test_error_without_repeats[0] == run(*WITH_TEST, *keys, out="new").test_error[0]
 
 
-def test_a_few_subjects_or_unordered_dates_get_a_hint(capsys):
-    days = np.random.default_rng(0).permutation(pd.date_range("2024-01-01", periods=40))
-    frame = subjects(8, jitter=2).assign(day=days)
+def test_a_test_file_of_nothing_but_repeats_is_told_so(capsys):
+    frame = subjects(8, jitter=2)
     frame.to_csv("t.csv", index=False)
     frame.assign(y=frame.y + ".").to_csv("test.csv", index=False)
     run(*WITH_TEST)
     printed = capsys.readouterr().out
-    assert "'subject'. To score on new ones, set data.group" in printed and "'day'. To score on the future" in printed
     assert "Of the 40 test rows, 40 repeat" in printed and "too few to give a test error without them" in printed
 
 

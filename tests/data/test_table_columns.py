@@ -227,7 +227,11 @@ def test_ids_are_left_out_with_the_key_that_keeps_them(name, cells, key):
 
 @pytest.mark.parametrize(
     ("name", "cells"),
-    [("year", range(1950, 2010)), ("paid", RNG.permutation(999)[:ROWS]), ("index", RNG.normal(size=ROWS))],
+    [
+        ("year", 1950 + np.arange(ROWS) // 2 + np.arange(ROWS) % 2),
+        ("paid", RNG.permutation(999)[:ROWS]),
+        ("index", RNG.normal(size=ROWS)),
+    ],
 )
 def test_quantities_are_not_taken_for_ids(name, cells):
     np.testing.assert_allclose(column(list(cells), name)[0], list(cells))

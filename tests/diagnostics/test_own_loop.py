@@ -280,7 +280,8 @@ def test_bad_arguments_are_refused(change, message):
         ni.predict_sgd(**{"model": random_features(), "x": x, "y": y} | SETTINGS | change)
 
 
-def test_a_size_that_cannot_fit_is_refused():
+def test_a_size_that_cannot_fit_is_refused(monkeypatch):
+    monkeypatch.setattr("torch_noiseinj._util.checks.MOST_DRAWN_COPIES", 10**12)
     with pytest.raises(MemoryError, match="fixed copies"):
         ni.predict_sgd(random_features(), *samples(20), augmentation=stretch, copies=10**12, **SETTINGS)
 

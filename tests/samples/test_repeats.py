@@ -41,7 +41,7 @@ def repeated(samples, copies, inputs=10, jitter=0.0, seed=0):
 
 def found(x, y, classifies=True):
     targets = class_targets(y, y.max() + 1) if classifies else y[:, None]
-    return find_repeats(Comparable.of(x), targets, classifies)
+    return find_repeats(Comparable.of(x), targets, classifies).duplicates
 
 
 def stay_together(labels, origin):
@@ -106,7 +106,7 @@ def test_copies_that_differ_in_a_bookkeeping_column_are_repeats(copied, differin
     added = {"days": days, "sine": np.sin(days), "cosine": np.cos(days)} if differing == "date" else {}
     frame = frame.assign(source=rng.choice([*"abc"], 600), **added)
     labels = find_repeats(Comparable.of_table(frame, ["text"] * (copied == "text")), class_targets(y, 2), True)
-    assert stay_together(labels, origin)
+    assert stay_together(labels.duplicates, origin)
 
 
 def test_copies_are_found_within_a_few_regimes_and_in_a_jittered_rare_class():
@@ -160,6 +160,46 @@ def ordinary_data():
 @pytest.mark.parametrize(("x", "y"), list(ordinary_data()))
 def test_what_repeats_by_chance_or_by_design_is_not_grouped(x, y):
     assert found(x, y) is None
+
+
+def shops(kind):
+    """Ten sales in each of 80 shops, whose inputs describe the shop."""
+    rng, shop = np.random.default_rng(0), np.random.default_rng(1).permutation(800) % 80
+    one_hot = np.c_[np.eye(80)[shop], np.eye(16)[shop // 5]]
+    described = rng.normal(size=(80, 6))[shop]
+    x = {
+        "shop and region": one_hot,
+        "shop, region and a measurement": np.c_[one_hot, rng.normal(size=800)],
+        "attributes": described,
+        "attributes and a measurement": np.c_[described, rng.normal(size=800) / 3],
+    }[kind]
+    return x, rng.normal(size=80)[shop] + 0.1 * rng.normal(size=800), shop
+
+
+@pytest.mark.parametrize(
+    "kind", ["shop and region", "shop, region and a measurement", "attributes", "attributes and a measurement"]
+)
+def test_rows_with_the_same_inputs_and_their_own_targets_are_no_repeats(kind):
+    x, y, shop = shops(kind)
+    assert found(x, y, classifies=False) is None
+    noisy_classes = (y > 0) ^ (np.random.default_rng(2).random(800) < 0.15)
+    assert found(x, noisy_classes.astype(int)) is None
+    if "region" in kind:  # a region follows from its shop, and so is no evidence of copying
+        assert found(x, shop % 2) is None
+
+
+def test_an_estimator_holds_out_rows_with_the_same_inputs_together_only_if_told_to():
+    x, y, shop = shops("attributes")
+    model = AugmentedRidgeRegressor(200, method="none", ridge=np.geomspace(1e-6, 100, 9), random_state=0)
+    assert model.fit(x, y).score(x, y) > 0.98 and model.cv_error_ < 0.02
+    assert model.fit(x, y, groups=shop).cv_error_ > 0.7 * y.var()
+    assert model.set_params(repeats="same_inputs").fit(x, y).cv_error_ > 0.7 * y.var()
+
+
+def test_near_duplicates_are_repeats_even_if_their_targets_differ():
+    x, _, origin = repeated(100, 3, jitter=0.02)
+    rng = np.random.default_rng(0)
+    assert stay_together(found(x, rng.normal(size=100)[origin] + 0.1 * rng.normal(size=300), False), origin)
 
 
 def test_a_table_of_a_few_settings_is_learnt_exactly():

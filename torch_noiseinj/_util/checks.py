@@ -15,6 +15,7 @@ Array = NDArray[np.float64]
 Value = TypeVar("Value")
 
 _LARGEST_COUNT = 1e18  # a little below the limit of a 64-bit integer, and far beyond any memory
+MOST_DRAWN_COPIES = 10**6  # of one sample; their mean is then within a thousandth of its limit
 
 
 def check_choice(name: str, value: Any, choices: Iterable[str], advice: str = "") -> None:
@@ -53,6 +54,19 @@ def check_copies(value: Any, name: str = "copies") -> Array:
     if not valid.all():
         raise ValueError(f"{name} must be a whole number from 1 up, or inf, got {array[~valid].flat[0]:g}")
     return array
+
+
+def check_limit(name: str, count: float, limit: int) -> float:
+    """Return a ``count`` of things to do, after refusing one above the ``limit``. Infinity has formulas of its own."""
+    if limit < count < math.inf:
+        advice = "; for infinitely many, use inf" if name.endswith("copies") else ""
+        raise ValueError(f"{name}={count:.15g} is above the limit of {limit:,}{advice}")
+    return count
+
+
+def check_drawn_copies(value: Any) -> float:
+    """Return one number of copies that a fit is to draw: a positive whole number within the limit, or infinity."""
+    return check_limit("copies", single("copies", check_copies(value)), MOST_DRAWN_COPIES)
 
 
 def single(name: str, array: Array | float) -> float:

@@ -17,6 +17,13 @@ def is_sparse(x: Any) -> bool:
     return scipy.sparse.issparse(x) or (isinstance(x, torch.Tensor) and x.layout != torch.strided)
 
 
+def as_numpy_if_tensor(values: Any) -> Any:
+    """Return a dense tensor as an array, and anything else as it is. bfloat16, which NumPy lacks, becomes float32."""
+    if not isinstance(values, torch.Tensor) or is_sparse(values):
+        return values
+    return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+
+
 def real_tensor(name: str, values: Any) -> torch.Tensor:
     """Return a tensor, an array or a list as a detached tensor. Sparse, complex and non-numeric input is refused.
 

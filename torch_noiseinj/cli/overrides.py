@@ -28,7 +28,10 @@ _LIST_ITEM = re.compile(r"""\s*('[^']*'|"[^"]*"|[^\[\],]+)""")  # quoted, or up 
 # These keys do not change what a trial measures, so they do not affect the name of a sweep's folder.
 _UNNAMED_KEYS = keys_where(lambda key: key.text == "path") | keys_with(Effect.SCHEDULE, Effect.REPORTS, Effect.PLACE)
 _LONGEST_FOLDER_NAME = 120  # characters, before a hash is appended
-_ADD_CALLBACK = "++hydra.callbacks.noiseinj._target_=torch_noiseinj.cli.launches.Launches"
+_ADD_CALLBACKS = (
+    "++hydra.callbacks.noiseinj._target_=torch_noiseinj.cli.launches.Launches",
+    "++hydra.callbacks.noiseinj_questions._target_=torch_noiseinj.cli.questions.AskBeforeSweep",
+)
 _LAUNCH_TIME = "${now:%Y-%m-%d_%H-%M-%S_%f}"  # which Hydra resolves
 
 
@@ -127,7 +130,7 @@ def prepare(arguments: list[str]) -> tuple[list[str], set[str]]:
     """Rewrite a command line for Hydra. Return the new arguments, and the overridden keys that are not swept.
 
     Paths and column names are quoted, so that they are taken as typed. A multirun also gets overrides for the folder of
-    its logs, for the number of joblib's workers, and for the callback that collects its jobs' notes.
+    its logs, for the number of joblib's workers, and for the callbacks that check its data and collect its jobs' notes.
     """
     multirun = is_multirun(arguments)
     overrides, flags = _split_off_flags(arguments)
@@ -149,7 +152,7 @@ def prepare(arguments: list[str]) -> tuple[list[str], set[str]]:
         prepared.append(argument)
     if multirun:
         jobs = math.prod(map(_value_count, last_overrides.values()))
-        prepared += [*_joblib_worker_overrides(arguments, jobs), _ADD_CALLBACK]
+        prepared += [*_joblib_worker_overrides(arguments, jobs), *_ADD_CALLBACKS]
     fixed = {key for key, override in last_overrides.items() if not override.is_sweep_override()}
     return [*prepared, *flags], fixed  # argparse needs the overrides in one stretch, with no flag between them
 

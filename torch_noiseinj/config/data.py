@@ -1,7 +1,7 @@
 """The keys that say where the samples come from, and how they are read and split."""
 
 from collections.abc import Collection
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -58,7 +58,7 @@ class DataOptions(FileOptions):
     numeric: Annotated[NameList, _encoding(only_for=_COLUMNS, text="list")]
     missing: Annotated[Literal["impute", "error", "drop"], _reading()]
     missing_values: Annotated[NameList, _reading(only_for=_COLUMNS, text="list")]
-    scaling: Annotated[Literal["each", "shared", "center", "none"], Key(elsewhere="ignored")]
+    scaling: Annotated[Literal["each", "shared", "center", "none"] | None, Key(elsewhere="ignored")]
     test_fraction: Annotated[
         float,
         Field(gt=0, lt=1),
@@ -66,8 +66,8 @@ class DataOptions(FileOptions):
     ]
     test_path: Annotated[str | None, _reading(only_for=_FILES, elsewhere="refused", text="path")]
     stratify: Annotated[bool, _reading()]
-    split: Annotated[Literal["auto", "random"], _reading()]
-    repeats: Annotated[Literal["auto", "independent"], _reading()]
+    split: Annotated[Literal["auto", "random", "ordered"], _reading()]
+    repeats: Annotated[Literal["auto", "same_inputs", "independent"], _reading()]
     group: Annotated[str | None, _reading(only_for=_COLUMNS, elsewhere="refused", text="name")]
     time: Annotated[str | None, _reading(only_for=_COLUMNS, elsewhere="refused", text="name")]
     text: Annotated[NameList, _encoding(only_for="tables", elsewhere="refused", text="list")]
@@ -107,3 +107,8 @@ class SourceOptions(Model):
     test_samples: Annotated[Count, Key(changes_samples=True, elsewhere="ignored")]
     # How texts and bytes are read depends on the features. The points declare this key, and the grid stores it.
     features: NameList = Field(exclude=True)
+
+    def with_default_scaling(self, scaling: str | None) -> Self:
+        """Return these options with that ``data.scaling``, unless the user has chosen one."""
+        data = self.data.model_copy(update={"scaling": self.data.scaling or scaling})
+        return self.model_copy(update={"data": data})

@@ -21,11 +21,12 @@ from torch_noiseinj._util.checks import required
 from torch_noiseinj._util.schema import Model
 from torch_noiseinj._util.tensors import is_sparse, real_tensor
 from torch_noiseinj.config.data import SourceOptions
-from torch_noiseinj.data.columns.matrices import counter_columns, time_column
-from torch_noiseinj.data.columns.units import time_note
+from torch_noiseinj.data.columns.decide import AS_ROW_NUMBERS
+from torch_noiseinj.data.counters import needless_counters
 from torch_noiseinj.data.dataset import (
     DIGEST_LENGTH,
     MIN_SAMPLES,
+    MIN_SAMPLES_WITH_TEST_PART,
     Dataset,
     HeldOutPart,
     Inputs,
@@ -34,10 +35,11 @@ from torch_noiseinj.data.dataset import (
 )
 from torch_noiseinj.data.readers.folders import images_in
 from torch_noiseinj.data.readers.images import PixelRange, choose_pixel_range, is_image_file, read_new_images
+from torch_noiseinj.data.readers.names import listed, positional_name
 from torch_noiseinj.data.readers.on_disk import OnDisk
 from torch_noiseinj.data.sample_files import Labelled, Samples, inputs_in
 from torch_noiseinj.data.scaling import Scaling
-from torch_noiseinj.data.streaming import extremes, possible_counters_and_times, streamed_rows
+from torch_noiseinj.data.streaming import extremes, possible_counters, streamed_rows
 from torch_noiseinj.data.target import Target, describe_target, held_out_targets, target_of_array
 from torch_noiseinj.features import FEATURE_MAPS, Frozen, Identity
 from torch_noiseinj.samples.batches import (
@@ -53,6 +55,7 @@ from torch_noiseinj.samples.batches import (
 from torch_noiseinj.samples.partitions import Units, units_of_groups
 from torch_noiseinj.samples.repeats import Comparable
 from torch_noiseinj.samples.repeats.sketches import comparable_sketches, sketched
+from torch_noiseinj.samples.row_order import is_certain_counter
 from torch_noiseinj.samples.sparse import as_sparse, entries, take
 from torch_noiseinj.samples.streamed import Rows, StreamedRows, a_few, held_if_small
 
@@ -195,7 +198,6 @@ class ArrayInputs(Inputs):
     rows: Rows  # one flat row for each sample
     sample_form: Form
     reading: ArrayReading
-    time_column: int | None = None  # the column of ``rows`` with the times that they are split by, if any
 
     @property
     def width(self) -> int:
@@ -227,25 +229,26 @@ class ArrayInputs(Inputs):
     def take(self, rows: np.ndarray) -> Self:
         return replace(self, rows=held_if_small(take(self.rows, rows)))
 
+    def without(self, names: Sequence[str]) -> Self:
+        if not names:
+            return self
+        originals = self.reading.kept_columns or range(self.width)
+        places = [place for place, column in enumerate(originals) if positional_name(column + 1) not in names]
+        rows = self.rows[:, places] if isinstance(self.rows, Tensor) else self.rows.mapped(lambda x: x[:, places])
+        reading = self.reading.model_copy(update={"kept_columns": [originals[place] for place in places]})
+        return replace(self, rows=rows, sample_form=self.form._replace(shape=(len(places),)), reading=reading)
+
     def learn(self, scaling: str) -> ArrayPreprocessing:
         learnt = Scaling.learn(self.rows, scaling, has_columns=len(self.form.shape) == 1)
         return ArrayPreprocessing(reading=self.reading, span=self.span, scaling=learnt)
 
-    @property
-    def _rows_without_times(self) -> Rows:
-        """The rows in which repeats are sought. A sample that comes again at another time is a repeat."""
-        if self.time_column is None or self.width == 1:
-            return self.rows
-        others = [column for column in range(self.width) if column != self.time_column]
-        return self.rows[:, others] if isinstance(self.rows, Tensor) else self.rows.mapped(lambda rows: rows[:, others])
-
     @functools.cached_property
     def _sketches(self) -> np.ndarray:
-        return sketched(self._rows_without_times, self._rows_without_times)
+        return sketched(self.rows, self.rows)
 
     def comparable(self, following: Self | None = None) -> Comparable:
         """Return these samples, and then any ``following`` ones, for the search for repeats."""
-        parts = [part._rows_without_times for part in (self, following) if part is not None]
+        parts = [part.rows for part in (self, following) if part is not None]
         held = [part for part in parts if isinstance(part, Tensor)]
         if len(held) < len(parts):
             return comparable_sketches(np.vstack([self._sketches, *(sketched(part, parts[0]) for part in parts[1:])]))
@@ -279,8 +282,8 @@ def _training_inputs(samples: Samples, options: SourceOptions) -> ArrayInputs:
     rows, form = reading.rows_of(samples.train.x)
     if rows.is_sparse and (options.features != [Identity.name] or scaling != "none"):
         raise ValueError("sparse inputs need features=identity and no scaling; or make them dense, with toarray()")
-    if len(rows) < MIN_SAMPLES:
-        raise ValueError(f"there are {len(rows)} samples, but a run needs at least {MIN_SAMPLES}")
+    if len(rows) < (fewest := MIN_SAMPLES if samples.test is None else MIN_SAMPLES_WITH_TEST_PART):
+        raise ValueError(f"there are {len(rows)} samples, but a run needs at least {fewest}")
     if scaling != "none" and form.is_text:
         raise ValueError(f"data.scaling={scaling} is not for text; set data.scaling=none")
     if scaling != "none" and not form.is_continuous:
@@ -292,17 +295,21 @@ def _training_inputs(samples: Samples, options: SourceOptions) -> ArrayInputs:
     return ArrayInputs(rows, form, reading.model_copy(update={"shape": None if form.is_text else form.shape}))
 
 
-def _without_counters(inputs: ArrayInputs) -> tuple[ArrayInputs, list[str]]:
+def _without_counters(
+    inputs: ArrayInputs, target: Target, units: Units | None, options: SourceOptions
+) -> tuple[ArrayInputs, list[str]]:
     """Drop the columns of a matrix that count its rows. Return the inputs, and a note if any were dropped."""
-    values, columns = possible_counters_and_times(inputs.rows)
-    counters = [columns[found] for found in counter_columns(values)]
-    if not 0 < len(counters) < inputs.width:
+    is_dense_matrix = len(inputs.form.shape) == 1 and not (inputs.form.is_text or inputs.is_sparse)
+    is_for_network = any(issubclass(FEATURE_MAPS[name], Frozen) for name in options.features)  # which may take IDs
+    if is_for_network or not is_dense_matrix:
         return inputs, []
-    kept = [column for column in range(inputs.width) if column not in counters]
-    reading = inputs.reading.model_copy(update={"kept_columns": kept})
-    positions = ", ".join(str(column + 1) for column in counters)
-    note = f"Left out, as row numbers (data.numeric keeps a column): column {positions}, counted from 1."
-    return ArrayInputs(reading.select_columns(inputs.rows), inputs.form._replace(shape=(len(kept),)), reading), [note]
+    columns = possible_counters(inputs.rows)
+    counters = [name for name, values in columns.items() if is_certain_counter(name, values)]
+    if len(counters) == inputs.width:
+        return inputs, []
+    doubtful = {name: values for name, values in columns.items() if name not in counters}
+    counters += needless_counters(inputs.without(counters), doubtful, target, units, options.data)
+    return inputs.without(counters), [f"Left out, {AS_ROW_NUMBERS}: {listed(counters)}."] if counters else []
 
 
 def _test_part(test: Labelled, inputs: ArrayInputs, target: Target, training_groups: Any) -> HeldOutPart:
@@ -378,38 +385,15 @@ def _summary(inputs: ArrayInputs, samples: Samples, scaling: str) -> list[str]:
     return lines
 
 
-def _inspect_columns(
-    inputs: ArrayInputs, units: Units | None, options: SourceOptions
-) -> tuple[ArrayInputs, Units | None, list[str]]:
-    """Drop a matrix's row counters and, unless it has ``units`` already, look for a column of times to split by.
-
-    Return the inputs, the units, and notes on what was found.
-    """
-    notes: list[str] = []
-    if not any(issubclass(FEATURE_MAPS[name], Frozen) for name in options.features):  # a network may well take IDs
-        inputs, notes = _without_counters(inputs)
-    if units is not None or options.data.split != "auto":
-        return inputs, units, notes
-    values, columns = possible_counters_and_times(inputs.rows)
-    if (found := time_column(values)) is not None:
-        column, units = columns[found], Units.of(values[:, found], timed=True)
-        inputs = replace(inputs, time_column=column)
-        original_columns = inputs.reading.kept_columns or range(inputs.width)
-        notes.append(time_note(f"column {original_columns[column] + 1}"))
-    return inputs, units, notes
-
-
 def array_dataset(samples: Samples, options: SourceOptions) -> Dataset:
     """Check samples that are arrays, images or texts, and return their data set."""
-    data, train = options.data, samples.train
+    data, train, scaling = options.data, samples.train, required("data.scaling", options.data.scaling)
     inputs, notes = _training_inputs(samples, options), list(samples.notes)
     count = len(inputs.rows)
     units = None if train.groups is None else units_of_groups(train.groups, count)
-    is_dense_matrix = len(inputs.form.shape) == 1 and not (inputs.form.is_text or inputs.is_sparse)
-    if is_dense_matrix:
-        inputs, units, column_notes = _inspect_columns(inputs, units, options)
-        notes += column_notes
-    target = target_of_array(train.y, count, data.task, inputs.numbers)
+    target = target_of_array(train.y, count, data.task, inputs.numbers, has_test=samples.test is not None)
+    inputs, counter_notes = _without_counters(inputs, target, units, options)
+    notes += counter_notes
     test = None if samples.test is None else _test_part(samples.test, inputs, target, train.groups)
     span = inputs.span
     caution = scale_caution("the test samples", test.inputs.examples, span) if test and span else None
@@ -419,9 +403,10 @@ def array_dataset(samples: Samples, options: SourceOptions) -> Dataset:
         units=units,
         test=test,
         sources=pd.Series(range(count), None if train.files is None else pd.Index(train.files, name="file")),
+        scaling=scaling,
         digest=_digest(samples, inputs, target, units, test, data.stratify),
-        description=[*_summary(inputs, samples, data.scaling), *describe_target("Target", target, data.task), *notes],
+        description=[*_summary(inputs, samples, scaling), *describe_target("Target", target, data.task), *notes],
         cautions=[caution] if caution else [],
-        spread=float(inputs.examples[:_SPREAD_ROWS].std()) if span and data.scaling == "none" else 1.0,
+        spread=float(inputs.examples[:_SPREAD_ROWS].std()) if span and scaling == "none" else 1.0,
         is_read_in_part=isinstance(train.x, OnDisk) and train.x.is_read_in_part,
     )

@@ -6,7 +6,7 @@ classes, the scaling, the splits and the saved model.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -22,7 +22,8 @@ from torch_noiseinj.samples.repeats import Comparable
 from torch_noiseinj.samples.streamed import Rows
 
 DIGEST_LENGTH = 16  # how many hexadecimal digits of a hash identify the contents of a data set
-MIN_SAMPLES = 10  # that a run needs
+MIN_SAMPLES = 10  # that a run needs in order to split them, or to cross-validate
+MIN_SAMPLES_WITH_TEST_PART = 2
 
 
 class NewSamples(NamedTuple):
@@ -76,6 +77,10 @@ class Inputs(ABC):
         """Return the inputs of the samples at those positions."""
 
     @abstractmethod
+    def without(self, names: Sequence[str]) -> Self:
+        """Return these inputs without some columns of numbers. Those of a matrix are "column 1", "column 2", ..."""
+
+    @abstractmethod
     def learn(self, scaling: str) -> Preprocessing:
         """Learn the preprocessing from these samples. ``scaling`` is the key ``data.scaling``."""
 
@@ -102,8 +107,13 @@ class Dataset:
     units: Units | None  # the samples' groups or times
     test: HeldOutPart | None
     sources: pd.Series  # each sample's position in what the user gave, by the line, row or file that names it there
+    scaling: str  # the key ``data.scaling``, or what suits these inputs if that is null
     digest: str  # identifies the contents, whatever file they came from
     description: list[str]  # what was understood, in sentences for the user
     cautions: Sequence[str] = ()  # what looks like a mistake, but may be meant
     spread: float = 1.0  # the standard deviation of the encoded inputs, in the unit of noise
     is_read_in_part: bool = False  # whether only the samples that a trial uses are ever read
+    # The columns by which rows may be related, though nothing is certain enough to split by them. The first have a
+    # label for each sample, and the second a time.
+    possible_groups: Mapping[str, np.ndarray] = field(default_factory=dict)
+    unordered_dates: Mapping[str, np.ndarray] = field(default_factory=dict)

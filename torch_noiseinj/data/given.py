@@ -1,24 +1,46 @@
 """The sources whose samples were given, in files or in memory. They differ only in how they load their data set."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
+import pandas as pd
 import torch
 
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj._util.streams import Stream, numpy_stream
 from torch_noiseinj.config.data import SourceOptions
-from torch_noiseinj.data.dataset import Dataset, Inputs, Preprocessing
+from torch_noiseinj.data.dataset import MIN_SAMPLES, Dataset, Inputs, Preprocessing
 from torch_noiseinj.data.loading import load_arrays, load_bundled_table, load_table
+from torch_noiseinj.data.related_rows import ask_if_rows_are_related
 from torch_noiseinj.data.source import AllRows, Size, Split, register
 from torch_noiseinj.data.splits import MIN_TRAINING_ROWS, GivenTestPart, Partitioned
 from torch_noiseinj.data.target import class_numbers
 from torch_noiseinj.data.training_part import first_rows, with_noisy_values, with_wrong_classes
+from torch_noiseinj.samples.interpolation import has_interpolated_rows
 from torch_noiseinj.samples.partitions import Units, with_repeats
-from torch_noiseinj.samples.repeats import find_repeats
+from torch_noiseinj.samples.repeats import Comparable, Repeats, find_repeats
 from torch_noiseinj.samples.streamed import Rows
 
 _KEPT_ROWS, _LABEL_NOISE = (Stream.SUBSAMPLE, 1), (Stream.TRAIN, 1)  # their random streams
+
+
+def _in_order_of_time(dataset: Dataset) -> Dataset:
+    """Return the data set as ``data.split=ordered`` reads it: each row is later than the one before it.
+
+    Dates that order the rows take precedence. In data that is sorted by class, each class has a time of its own, since
+    the last rows would otherwise be of a class that the model has never seen.
+    """
+    if dataset.units is not None:
+        if dataset.units.timed:
+            return dataset
+        raise ValueError("data.split=ordered cannot be combined with groups; leave out one of the two")
+    times, notes = pd.Series(range(len(dataset.target.y))), []
+    if dataset.target.is_sorted_by_class:
+        times = times.groupby(dataset.target.class_numbers).rank(pct=True)
+        notes = ["The rows are sorted by class, so the last rows of each class count as the latest."]
+    units, description = Units.of(times, timed=True), [*dataset.description, *notes]
+    return replace(dataset, units=units, digest=f"{dataset.digest}-ordered", description=description)
 
 
 class Given(Partitioned):
@@ -28,25 +50,29 @@ class Given(Partitioned):
 
     def __init__(self, options: SourceOptions, dataset: Dataset | None = None) -> None:
         """Load the data set, unless ``dataset`` gives one that is already in memory, and plan its splits."""
-        super().__init__(options)
-        self.dataset = dataset = dataset or self.load(options)
+        dataset = dataset or self.load(options)
+        super().__init__(options.with_default_scaling(dataset.scaling))
+        self.dataset = dataset = _in_order_of_time(dataset) if options.data.split == "ordered" else dataset
         inputs, test = dataset.inputs, dataset.test
         y, classes = dataset.target
         self.task = "regression" if classes is None else "classification"
         self.class_names = None if classes is None else list(map(str, classes))
+        self.can_cross_validate = len(y) >= max(MIN_SAMPLES, 2 * len(classes or ()))
         self.inputs = inputs.width
         self.form = inputs.form
         self.is_sparse = inputs.is_sparse
         self.is_wide = inputs.is_wide
         self.spread = dataset.spread
         self.sources = dataset.sources
-        seeks_repeats = options.data.repeats != "independent"
-        self._seeks_repeats_in_trials = seeks_repeats and dataset.is_read_in_part
+        self._seeks_repeats_in_trials = options.data.repeats != "independent" and dataset.is_read_in_part
         self._rows_by_seed: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-        compares_all = seeks_repeats and not dataset.is_read_in_part
-        joint_inputs = inputs.comparable(test.inputs) if test and compares_all else None
-        test_part = test and GivenTestPart(test.y, joint_inputs, test.groups, test.in_training_group)
-        split_notes = self.plan(inputs.comparable() if compares_all else None, y, dataset.units, test_part)
+        self._cautions = list(dataset.cautions)
+        repeats = joint_repeats = None
+        if options.data.repeats != "independent" and not dataset.is_read_in_part:
+            repeats, joint_repeats = self._search_for_repeats()
+        ask_if_rows_are_related(dataset, repeats, options.data)
+        test_part = test and GivenTestPart(test.y, joint_repeats, test.groups, test.in_training_group)
+        split_notes = self.plan(repeats, y, dataset.units, test_part)
         if self._seeks_repeats_in_trials:
             self.repeats_digest = "-repeats-in-trials"
             split_notes.append(
@@ -62,9 +88,38 @@ class Given(Partitioned):
         """Read the data set that the options name."""
         raise NotImplementedError
 
+    def _search_for_repeats(self) -> tuple[Repeats, Repeats | None]:
+        """Return the repeats among the training samples, and among those followed by any given test part.
+
+        Interpolated rows are refused if they could be tested on. If they are only trained on, they get a caution.
+        """
+        dataset, test, classifies = self.dataset, self.dataset.test, self.task == "classification"
+        training, y = dataset.inputs.comparable(), dataset.target.y
+        joint = training if test is None else dataset.inputs.comparable(test.inputs)
+        if has_interpolated_rows(joint.numbers, first_row=0 if test is None else len(y)):
+            raise ValueError(
+                f"many {'rows' if test is None else 'test rows'} lie exactly between two other rows, as SMOTE makes "
+                "them. They give away each other's targets, so the error would be far too low. Use the data from "
+                "before that step, and for unequal classes set class_weight=balanced. If the rows were really measured "
+                "so, set data.repeats=independent"
+            )
+        if test is None:
+            return find_repeats(training, y, classifies), None
+        if has_interpolated_rows(training.numbers):
+            self._cautions.append(
+                "many training rows lie exactly between two others, as SMOTE makes them. The test scores hold, but "
+                "cross-validation is misled, and so are the tuning and the recommendation. Use the original rows with "
+                "class_weight=balanced instead"
+            )
+        return find_repeats(training, y, classifies), find_repeats(joint, np.concatenate([y, test.y]), classifies)
+
+    def _repeats_among(self, drawn: Comparable, y: Array) -> np.ndarray | None:
+        """Return a label for each of the samples that one trial has ``drawn``, which it shares with its repeats."""
+        return find_repeats(drawn, y, self.task == "classification").kept_together(self.options.data.repeats)
+
     def cautions(self) -> list[str]:
         """Return the data set's warnings, and one more if a given test part has only a single class."""
-        cautions, test = list(self.dataset.cautions), self.dataset.test
+        cautions, test = list(self._cautions), self.dataset.test
         if test is not None and self.class_names and len(present := set(class_numbers(test.y))) == 1:
             label = self.class_names[present.pop()]
             cautions.append(
@@ -87,7 +142,7 @@ class Given(Partitioned):
             (train, test), (test_inputs, y_test) = super().rows(seed), self._test_part
             drawn = self.dataset.inputs.take(train).comparable(test_inputs.take(test))
             y = np.concatenate([self.dataset.target.y[train], y_test[test]])
-            if (repeats := find_repeats(drawn, y, self.task == "classification")) is not None:
+            if (repeats := self._repeats_among(drawn, y)) is not None:
                 train = train[~np.isin(repeats[: len(train)], repeats[len(train) :])]
             if len(train) < MIN_TRAINING_ROWS:
                 raise ValueError(
@@ -101,12 +156,12 @@ class Given(Partitioned):
         if not self._seeks_repeats_in_trials:
             return super().units_of(rows)
         drawn, y = self.dataset.inputs.take(rows).comparable(), self.dataset.target.y[rows]
-        return with_repeats(super().units_of(rows), find_repeats(drawn, y, self.task == "classification"))
+        return with_repeats(super().units_of(rows), self._repeats_among(drawn, y))
 
     def _learn_and_encode(self, rows: np.ndarray) -> tuple[Preprocessing, Rows, torch.Tensor]:
         """Learn the preprocessing from the samples at ``rows``, and return it with their encoded x and y."""
         inputs = self.dataset.inputs.take(rows)
-        preprocessing = inputs.learn(self.options.data.scaling)
+        preprocessing = inputs.learn(self.dataset.scaling)
         return preprocessing, preprocessing.encode(inputs), torch.from_numpy(self.dataset.target.y[rows])
 
     def check_settings(self) -> None:

@@ -19,6 +19,7 @@ from torch_noiseinj.data.readers.table_files import format_of, read_table
 from torch_noiseinj.data.sample_files import Samples, read_samples
 from torch_noiseinj.data.streaming import held_or_streamed, loaded, raw_pieces
 from torch_noiseinj.data.tables import matrix_dataset, table_dataset
+from torch_noiseinj.features import FEATURE_MAPS, Frozen
 
 
 class Frames(NamedTuple):
@@ -107,7 +108,10 @@ def load_arrays(options: SourceOptions, samples: Samples | None = None) -> Datas
         samples = _with_pixels(samples, data)
     parts = [part.x for part in (samples.train, samples.test) if part is not None]
     has_test = samples.test is not None
-    if data.name == "images" or not all(map(_is_matrix, parts)):
+    is_matrix = data.name != "images" and all(map(_is_matrix, parts))
+    is_for_network = any(issubclass(FEATURE_MAPS[name], Frozen) for name in options.features)
+    options = options.with_default_scaling("each" if is_matrix and not is_for_network else "none")
+    if not is_matrix:
         _refuse_unused(data, samples.used_keys, has_test, "these samples")
         return array_dataset(samples, options)
     _refuse_unused(data, (*samples.used_keys, *COLUMN_KEYS), has_test, "a matrix")

@@ -33,6 +33,7 @@ class Labelled(NamedTuple):
     y: Any
     groups: Any = None
     files: list[str] | None = None  # the names of the images
+    are_classes: bool = False  # whether ``y`` is known to number classes, since a Dataset has names for them
 
 
 class Samples(NamedTuple):
@@ -131,7 +132,7 @@ def _read_file(path: Path, target: str | None, training: Samples | None = None) 
 
 def _dense_if_needed(part: Labelled, options: SourceOptions) -> Labelled:
     """Make sparse inputs dense, unless they are too large or go unscaled to a linear model, which can take them."""
-    may_stay_sparse = options.features == [Identity.name] and options.data.scaling == "none"
+    may_stay_sparse = options.features == [Identity.name] and options.data.scaling in (None, "none")
     if is_sparse(part.x) and not may_stay_sparse and part.x.shape[0] * part.x.shape[1] <= MAX_CELLS:
         return part._replace(x=part.x.toarray())
     return part

@@ -87,6 +87,7 @@ class Source:
     rows_per_unit = 1.0  # in the test part, the mean size of a group, or of a sample with its repeats
     most_repeats = 1  # the number of rows of the most repeated sample
     has_groups_or_times = False
+    can_cross_validate = True  # which takes some samples, and two of a class
     digest: str | None = None  # a hash of the samples, if the keys alone do not determine them
     path: Path | None = None
     test_path: Path | None = None

@@ -26,7 +26,7 @@ from torch_noiseinj.samples.partitions import (
     random_split,
     with_repeats,
 )
-from torch_noiseinj.samples.repeats import Comparable, find_repeats
+from torch_noiseinj.samples.repeats import Repeats
 
 MIN_TRAINING_ROWS = 5
 _MIN_TRAINING_UNITS = 2  # cross-validation fits on one and scores another
@@ -38,7 +38,7 @@ class GivenTestPart(NamedTuple):
     """What planning the splits needs to know about a test part that the user supplied."""
 
     y: Array
-    joint_inputs: Comparable | None  # the training inputs followed by the test inputs, to find repeats between them
+    joint_repeats: Repeats | None  # among the training samples followed by the test samples
     groups: Units | None = None
     in_training_group: np.ndarray | None = None  # for each row, whether the training part has its group too
 
@@ -77,6 +77,11 @@ class Partitioned(Source):
         self.path, self.test_path = (None if path is None else Path(path).expanduser() for path in paths)
 
     @property
+    def _time_key(self) -> str:
+        """The key by which messages refer to a split by time."""
+        return "data.split" if self.options.data.split == "ordered" else "data.time"
+
+    @property
     def _how_to_split_at_random(self) -> str:
         """The advice, for messages, on how to get a random split in place of one by time."""
         return "set data.split=random" + (" and leave out data.time" if self.options.data.time else "")
@@ -85,25 +90,23 @@ class Partitioned(Source):
         """Return each sample's class number if the splits are to be stratified, and otherwise ``None``."""
         return class_numbers(y) if self.options.data.stratify and self.task == "classification" else None
 
-    def _find_repeats(self, inputs: Comparable | None, y: Array) -> np.ndarray | None:
+    def _kept_together(self, repeats: Repeats | None) -> np.ndarray | None:
         """Return a number for each row that it shares with its repeats, or ``None`` if no rows count as repeats.
 
         A hash of these numbers is appended to ``repeats_digest``, because they change the splits.
         """
-        if inputs is None:
-            return None
-        repeats = find_repeats(inputs, y, self.task == "classification")
-        if repeats is not None:
-            digest = hashlib.sha256(repeats.astype("<i8").tobytes()).hexdigest()[:8]
+        labels = repeats and repeats.kept_together(self.options.data.repeats)
+        if labels is not None:
+            digest = hashlib.sha256(labels.astype("<i8").tobytes()).hexdigest()[:8]
             self.repeats_digest += f"-repeats{digest}"
-        return repeats
+        return labels
 
-    def plan(self, inputs: Comparable | None, y: Array, units: Units | None, test: GivenTestPart | None) -> list[str]:
+    def plan(self, found: Repeats | None, y: Array, units: Units | None, test: GivenTestPart | None) -> list[str]:
         """Decide how the trials will split the samples, and return sentences that describe this to the user.
 
         The test part is ``test`` if the user gave one, the latest rows if ``units`` are times, and otherwise a random
-        choice of units. ``units`` are the samples' groups or times, if they have any. Without ``inputs``, no repeats
-        are sought.
+        choice of units. ``units`` are the samples' groups or times, if they have any. ``found`` has their repeats, if
+        those were sought.
         """
         self.outputs = y.shape[1]
         self.strata = self._strata(y)
@@ -111,7 +114,7 @@ class Partitioned(Source):
         self._test_targets = y if test is None else test.y
         self._has_given_test = test is not None
         self.repeats_digest = ""
-        repeats = self._find_repeats(inputs, y)
+        repeats = self._kept_together(found)
         self._set_units(with_repeats(units, repeats), len(y))
 
         # Each kind of split below changes those of these defaults that concern it.
@@ -192,7 +195,7 @@ class Partitioned(Source):
         """
         training_rows, test_rows = len(self._targets), len(test.y)
         is_seen_in_training = np.zeros(test_rows, bool) if test.in_training_group is None else test.in_training_group
-        repeats = self._find_repeats(test.joint_inputs, np.concatenate([self._targets, test.y]))
+        repeats = self._kept_together(test.joint_repeats)
         if repeats is not None:
             repeats, training_repeats = repeats[training_rows:], repeats[:training_rows]
             is_seen_in_training = is_seen_in_training | np.isin(repeats, training_repeats)
@@ -220,7 +223,7 @@ class Partitioned(Source):
         ):
             besides = f", besides {late_rows - test_rows} that repeat earlier ones" if late_rows > test_rows else ""
             raise ValueError(
-                f"data.time: with {units.size} different times, data.test_fraction leaves {test_rows} of the "
+                f"{self._time_key}: with {units.size} different times, data.test_fraction leaves {test_rows} of the "
                 f"{row_count} rows for testing{besides}. Testing needs {_MIN_TEST_ROWS} rows, and training needs "
                 f"{MIN_TRAINING_ROWS} rows from {_MIN_TRAINING_UNITS} different times. Change data.test_fraction, or "
                 f"for a random split, {self._how_to_split_at_random}"
@@ -228,7 +231,9 @@ class Partitioned(Source):
         self._rows_before_test = np.flatnonzero(~is_late)
         self._fix_test(np.flatnonzero(is_test), self._drawn_share * test_rows, self.strata)
         subset = "" if self.test_rows == late_rows else f"{self.test_rows:,} of "
-        note = f"Every trial tests on {subset}the latest {late_rows:,} rows, and tunes in time order (data.time)."
+        note = (
+            f"Every trial tests on {subset}the latest {late_rows:,} rows, and tunes in time order ({self._time_key})."
+        )
         return training_rows, [note]
 
     def _plan_at_random(self) -> tuple[int, list[str]]:

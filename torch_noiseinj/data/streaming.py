@@ -10,16 +10,16 @@ from torch import Tensor
 
 from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.memory import check_memory
-from torch_noiseinj.data.columns.matrices import candidate_columns
+from torch_noiseinj.data.readers.names import positional_name
 from torch_noiseinj.data.readers.on_disk import OnDisk
 from torch_noiseinj.data.sample_files import Labelled, Samples
 from torch_noiseinj.samples import streamed
 from torch_noiseinj.samples.batches import Form
+from torch_noiseinj.samples.repeats.inputs import MOST_TABLE_COLUMNS
 from torch_noiseinj.samples.streamed import Rows, StreamedRows, a_few, pieces
 
 _MOST_DRAWN_SHARE = 0.5  # if data.max_rows draws more of the samples than this, all of them are read
 _PIECE_ENTRIES = 2**22
-_LEAST_TIME = 1e8  # a column of fractions can hold times only as seconds since 1970, which are larger than this
 _COPIES_WHILE_LOADED = 3  # of samples that are read whole: as they are stored, as floats, and in a trial's split
 
 
@@ -76,15 +76,16 @@ def streamed_rows(x: OnDisk, flattened: Callable[[np.ndarray], tuple[Tensor, For
     return StreamedRows(lambda positions: read(positions)[0], len(x), example.shape[1], example.dtype), form
 
 
-def possible_counters_and_times(rows: Rows) -> tuple[np.ndarray, list[int]]:
-    """Return those columns of a matrix that could count its rows or hold times, and their positions.
+def possible_counters(rows: Rows) -> dict[str, np.ndarray]:
+    """Return by their names those columns of a matrix that could count its rows.
 
-    Of a matrix that is in memory, all columns are returned.
+    In a wide matrix, those are two at each end. Of a streamed one, only columns of whole numbers are read.
     """
+    width = rows.shape[1]
+    columns = list(range(width)) if width <= MOST_TABLE_COLUMNS else [0, 1, width - 2, width - 1]
     if isinstance(rows, Tensor):
-        return rows.numpy(), list(range(rows.shape[1]))
-    examples = a_few(rows)
-    is_possible = ~examples.frac().any(0) | (examples.amin(0) > _LEAST_TIME)
-    columns = [column for column in candidate_columns(rows.shape[1]) if is_possible[column]]
+        return {positional_name(column + 1): rows.numpy()[:, column] for column in columns}
+    has_fractions = a_few(rows).frac().any(0)
+    columns = [column for column in columns if not has_fractions[column]]
     values = torch.cat([piece[:, columns] for piece in pieces(rows)]) if columns else torch.empty(len(rows), 0)
-    return values.numpy(), columns
+    return {positional_name(column + 1): each for column, each in zip(columns, values.numpy().T, strict=True)}

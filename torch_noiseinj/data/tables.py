@@ -23,6 +23,7 @@ from torch_noiseinj.data.columns.held_out import TrainingTable, read_test_rows
 from torch_noiseinj.data.columns.new_rows import inputs_of, kept_columns, read_new_rows
 from torch_noiseinj.data.columns.understand import UnderstoodTable, describe_columns, no_inputs_error, understand
 from torch_noiseinj.data.columns.words import MIN_TEXTS_PER_WORD, bag_of_words_overrides, learn_words
+from torch_noiseinj.data.counters import needless_counters
 from torch_noiseinj.data.dataset import DIGEST_LENGTH, Dataset, HeldOutPart, Inputs, NewSamples, Preprocessing
 from torch_noiseinj.data.readers.array_files import is_array_file
 from torch_noiseinj.data.readers.cells import has_number_dtype
@@ -146,6 +147,11 @@ class TableInputs(Inputs):
     def take(self, rows: np.ndarray) -> Self:
         return replace(self, frame=self.frame.iloc[rows])
 
+    def without(self, names: Sequence[str]) -> Self:
+        fields = [field for field in self.reading.fields if field.name not in names]
+        reading = self.reading.model_copy(update={"fields": fields})
+        return replace(self, frame=self.frame.drop(columns=list(names)), reading=reading)
+
     def learn(self, scaling: str) -> TablePreprocessing:
         """Learn from these rows how to encode each column: its scaling, its categories or its words."""
         if self.text_width is not None:
@@ -257,13 +263,25 @@ def _assemble_dataset(
         units=units,
         test=test,
         sources=table.sources,
+        scaling=options.data.scaling or "each",
         digest=_dataset_digest(inputs, target, units, test, options.data.stratify),
         description=[*description, *_text_notes(inputs, target.classes)],
+        possible_groups=table.possible_groups,
+        unordered_dates=table.unordered_dates,
     )
 
 
 def _numeric_inputs(table: UnderstoodTable) -> np.ndarray:
     return table.inputs.select_dtypes("number").to_numpy()
+
+
+def _without_counters(
+    table: UnderstoodTable, target: Target, units: Units | None, options: SourceOptions
+) -> UnderstoodTable:
+    """Return the table without the columns that look like row counters, and that a model can spare."""
+    columns = {name: table.inputs[name].to_numpy() for name in table.undeclared_numbers}
+    inputs = _table_inputs(table, options)
+    return table.without_counters(needless_counters(inputs, columns, target, units, options.data))
 
 
 def table_dataset(
@@ -277,16 +295,18 @@ def table_dataset(
     are_networks = [issubclass(FEATURE_MAPS[name], Frozen) for name in options.features]
     if data.text and any(are_networks) and not all(are_networks):
         raise ValueError("data.text cannot serve a network and bags of words in one run; set features to only one kind")
-    table = understand(cells, request, data, has_target=True, for_network=any(are_networks))
+    table = understand(cells, request, data, has_target=True, has_test=test is not None, for_network=any(are_networks))
     target_column = table.target
     assert target_column is not None
     values, labels = (
         None if series is None else series.to_numpy() for series in (target_column.numbers, target_column.labels)
     )
     name = f"data.target: column {target_column.values.name!r}"
-    target = decide_target(values, labels, data.task, lambda: _numeric_inputs(table), name)
+    target = decide_target(values, labels, data.task, lambda: _numeric_inputs(table), name, has_test=test is not None)
     if not table.fields:
         raise no_inputs_error(table, target.classes)
+    units = _units_of(table.groups_or_times)
+    table = _without_counters(table, target, units, options)
     inputs, held_out = _table_inputs(table, options), None
     if test is not None:
         test_rows = read_test_rows(test, TrainingTable(table, target_column.field(target.classes)), data)
@@ -294,8 +314,8 @@ def table_dataset(
         held_out = HeldOutPart(
             replace(inputs, frame=test_rows.inputs), test_rows.y, test_rows.groups, test_rows.in_training_group
         )
-        table = table._replace(notes=[*table.notes, *test_rows.notes])
-    return _assemble_dataset(table, inputs, target, _units_of(table.groups_or_times), held_out, options)
+        table = table._replace(row_notes=[*table.row_notes, *test_rows.notes])
+    return _assemble_dataset(table, inputs, target, units, held_out, options)
 
 
 def _matrix_test_part(
@@ -321,23 +341,24 @@ def matrix_dataset(samples: Samples, options: SourceOptions) -> Dataset:
         data = data.model_copy(update={"split": "random"})  # do not look for other groups or times
     cells = cells_of(matrix_frame(train.x))._replace(has_header=False)
     row_count = len(cells.frame)
-    table = understand(cells, ReadRequest(data, anchor="1", prefix="data."), data, has_target=False, for_network=False)
+    request, has_test = ReadRequest(data, anchor="1", prefix="data."), samples.test is not None
+    table = understand(cells, request, data, has_target=False, has_test=has_test, for_network=False)
 
     # The targets and the groups come apart from the table, and still include the rows that it has left out.
     kept_rows = table.sources.to_numpy()
     numbers_of_all_rows = pd.DataFrame(_numeric_inputs(table), kept_rows).reindex(range(row_count))
-    target = target_of_array(train.y, row_count, data.task, numbers_of_all_rows.to_numpy)
+    target = target_of_array(train.y, row_count, data.task, numbers_of_all_rows.to_numpy, has_test=has_test)
     target = target._replace(y=target.y[kept_rows])
     if not table.fields:
         raise no_inputs_error(table, target.classes)
 
-    inputs = _table_inputs(table, options)
-    held_out, notes = None, [*samples.notes, *table.notes]
-    if samples.test is not None:
-        held_out, test_notes = _matrix_test_part(samples.test, table, inputs, target, data)
-        notes += test_notes
     if train.groups is None:
         units = _units_of(table.groups_or_times)
     else:
         units = units_of_groups(train.groups, row_count).select(kept_rows)
-    return _assemble_dataset(table._replace(notes=notes), inputs, target, units, held_out, options)
+    table = _without_counters(table._replace(file_notes=[*samples.notes, *table.file_notes]), target, units, options)
+    inputs, held_out = _table_inputs(table, options), None
+    if samples.test is not None:
+        held_out, test_notes = _matrix_test_part(samples.test, table, inputs, target, data)
+        table = table._replace(row_notes=[*table.row_notes, *test_notes])
+    return _assemble_dataset(table, inputs, target, units, held_out, options)

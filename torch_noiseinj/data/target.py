@@ -10,9 +10,10 @@ from scipy.special import betainc
 
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj._util.devices import CPU
-from torch_noiseinj._util.tensors import as_tensor
+from torch_noiseinj._util.tensors import as_numpy_if_tensor, as_tensor
 from torch_noiseinj.data.readers.names import listed
 from torch_noiseinj.metrics import class_index, class_targets
+from torch_noiseinj.samples.row_order import is_monotonic
 
 MAX_CLASSES = 1000
 FEW_CLASSES = 20  # whole numbers with at most so many values are classes, whatever else they look like
@@ -37,6 +38,16 @@ class Target(NamedTuple):
     y: Array  # (samples, outputs): the values, or ±1 for the classes
     classes: list[Any] | None  # the labels of the classes, in order; None for regression
 
+    @property
+    def class_numbers(self) -> np.ndarray | None:
+        """Each sample's class as a number from 0; ``None`` for regression."""
+        return None if self.classes is None else class_numbers(self.y)
+
+    @property
+    def is_sorted_by_class(self) -> bool:
+        """Whether there are classes, and the samples of each follow each other in one stretch."""
+        return self.classes is not None and int(np.count_nonzero(np.diff(class_numbers(self.y)))) < len(self.classes)
+
 
 def _has_trend(values: np.ndarray, inputs: np.ndarray) -> bool:
     """Return whether the average of some input rises or falls with the target's ``values``.
@@ -44,6 +55,8 @@ def _has_trend(values: np.ndarray, inputs: np.ndarray) -> bool:
     That suggests a quantity, since the numbers of classes are in no meaningful order.
     """
     inputs = inputs[:, :: 1 + inputs.shape[1] // _MAX_TREND_COLUMNS]
+    if is_monotonic(values):  # in a file that is sorted by class, a row counter rises with the class numbers
+        inputs = inputs[:, [not is_monotonic(column) for column in inputs.T]]
     averages = pd.DataFrame(inputs).groupby(values).mean()
     with np.errstate(invalid="ignore", divide="ignore"):  # for a constant input
         explained = float(averages.corrwith(averages.index.to_series()).pow(2).max())
@@ -52,20 +65,28 @@ def _has_trend(values: np.ndarray, inputs: np.ndarray) -> bool:
     return bool(explained > _TREND_R2 and by_chance < _TREND_P_VALUE)
 
 
-def _are_class_numbers(values: np.ndarray, numeric_inputs: Callable[[], np.ndarray]) -> bool:
+def _are_class_numbers(values: np.ndarray, numeric_inputs: Callable[[], np.ndarray], has_test: bool) -> bool:
     """Whether numbers stand for classes, rather than for a quantity.
 
-    A few whole numbers do. Many do if they count from 0 or 1 with hardly a gap, unless they behave like a count or a
+    A few whole numbers do, if each has several samples. Many do if they count from 0 or 1 with hardly a gap, and so do
+    numbers with equally few samples each, as in few-shot data. But these two kinds must not behave like a count or a
     score: then the largest values are rare, or the inputs follow them.
     """
     distinct, counts = np.unique(values, return_counts=True)
-    if (distinct % 1).any() or len(distinct) > max(2, min(MAX_CLASSES, len(values) / _MIN_CLASS_SIZE)):
+    if (distinct % 1).any() or len(distinct) > MAX_CLASSES:
         return False
-    if len(distinct) <= FEW_CLASSES:
+    are_few, have_many_samples = len(distinct) <= FEW_CLASSES, counts.mean() >= _MIN_CLASS_SIZE
+    if len(distinct) <= 2 or (are_few and have_many_samples):
         return True
     counts_up = distinct[0] in (0, 1) and len(distinct) >= _MIN_COVERAGE * (distinct[-1] - distinct[0] + 1)
-    largest_are_rare = counts[-len(counts) // _TAIL_PARTS :].mean() < counts.mean() / _TAIL_RARITY
-    return bool(counts_up and not largest_are_rare and not _has_trend(values, numeric_inputs()))
+    if have_many_samples:
+        largest_are_rare = counts[-len(counts) // _TAIL_PARTS :].mean() < counts.mean() / _TAIL_RARITY
+        could_be_classes = counts_up and not largest_are_rare
+    elif counts.max() == 1:  # a class of one sample could not be split
+        could_be_classes = counts_up and has_test
+    else:
+        could_be_classes = counts.min() == counts.max() and (are_few or counts_up)
+    return bool(could_be_classes and not _has_trend(values, numeric_inputs()))
 
 
 def _sorted_classes(labels: np.ndarray) -> list[Any]:
@@ -76,25 +97,34 @@ def _sorted_classes(labels: np.ndarray) -> list[Any]:
 
 
 def decide_target(
-    values: np.ndarray | None, labels: np.ndarray | None, task: str, numeric_inputs: Callable[[], np.ndarray], name: str
+    values: np.ndarray | None,
+    labels: np.ndarray | None,
+    task: str,
+    numeric_inputs: Callable[[], np.ndarray],
+    name: str,
+    *,
+    has_test: bool,
 ) -> Target:
     """Decide between regression on ``values`` and classification by ``labels``, and encode the target for it.
 
     Both are the same target, and either is ``None`` if it cannot be read that way. ``task`` is the key ``data.task``.
     ``numeric_inputs`` is called only if the inputs must settle the question. ``name`` is what messages call the target.
+    ``has_test`` says whether the user has given a test part, so that a class may have a single training sample.
     """
     targets = np.asarray(labels if values is None else values)
     if len(pd.unique(targets.ravel())) < 2:
         only_value = targets.ravel()[:1].tolist()[0]
         raise ValueError(f"{name} has a single class or value, {only_value!r}, so there is nothing to learn")
     may_be_classes = labels is not None and task != "regression"
-    if not may_be_classes or (values is not None and task == "auto" and not _are_class_numbers(values, numeric_inputs)):
+    if may_be_classes and values is not None and task == "auto":
+        may_be_classes = _are_class_numbers(values, numeric_inputs, has_test)
+    if not may_be_classes:
         return Target(as_tensor(name, targets, CPU).reshape(len(targets), -1).numpy(), None)
     classes = _sorted_classes(np.asarray(labels))
-    if len(classes) > min(MAX_CLASSES, len(targets) / 2):
+    if len(classes) > min(MAX_CLASSES, len(targets) / (1 if has_test else 2)):
         raise ValueError(
-            f"{name} has {len(classes):,} different values in {len(targets):,} rows, like an ID or free text (the "
-            f"limit is {MAX_CLASSES:,}, and half the rows). It cannot be a class; check data.target and data.task"
+            f"{name} has {len(classes):,} different values in {len(targets):,} rows, like an ID or free text, so check "
+            f"data.target. The limit is {MAX_CLASSES:,} classes, and without a test part half the rows"
         )
     return Target(class_targets(pd.Index(classes).get_indexer(labels), len(classes)), classes)
 
@@ -104,9 +134,7 @@ def _as_target_array(y: Any, samples: int, takes_one_hot: bool) -> np.ndarray:
 
     With ``takes_one_hot``, one-hot rows become class numbers.
     """
-    if torch.is_tensor(y):
-        y = y.detach().cpu().to(torch.float32 if y.dtype == torch.bfloat16 else y.dtype)
-    y = np.asarray(y)
+    y = np.asarray(as_numpy_if_tensor(y))
     y = y.astype(str) if y.dtype.kind == "S" else y
     if y.ndim not in (1, 2) or len(y) != samples:
         raise ValueError(f"there are {samples:,} samples, but their targets have the shape {y.shape}")
@@ -119,13 +147,17 @@ def _as_target_array(y: Any, samples: int, takes_one_hot: bool) -> np.ndarray:
     return y.argmax(1) if is_one_hot and takes_one_hot else y
 
 
-def target_of_array(y: Any, samples: int, task: str, numeric_inputs: Callable[[], np.ndarray]) -> Target:
+def target_of_array(
+    y: Any, samples: int, task: str, numeric_inputs: Callable[[], np.ndarray], *, has_test: bool
+) -> Target:
     """Return the ``Target`` for an array, a tensor or a list with one entry for each sample."""
     labels = _as_target_array(y, samples, task != "regression")
     if labels.ndim == 2 and task == "classification":
         raise ValueError("classification needs one label for each sample, or one-hot rows")
     values = labels if labels.dtype.kind in "iuf" else None
-    return decide_target(values, labels if labels.ndim == 1 else None, task, numeric_inputs, "the target")
+    return decide_target(
+        values, labels if labels.ndim == 1 else None, task, numeric_inputs, "the target", has_test=has_test
+    )
 
 
 def check_not_hidden(targets: pd.Series, classes: list[Any] | None) -> None:

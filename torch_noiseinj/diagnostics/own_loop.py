@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_noiseinj._util.checks import Array, check_choice, check_copies, check_count, check_number, single
+from torch_noiseinj._util.checks import Array, check_choice, check_count, check_drawn_copies, check_number
 from torch_noiseinj._util.devices import CPU, full_precision
 from torch_noiseinj._util.memory import check_memory
 from torch_noiseinj._util.tensors import is_sparse
@@ -123,7 +123,7 @@ def predict_sgd(
         seed: Fixes the copies that are drawn.
     """
     lr, ridge = check_number("lr", lr, positive=True), check_number("ridge", ridge)
-    momentum, copies = check_number("momentum", momentum, below=1), single("copies", check_copies(copies))
+    momentum, copies = check_number("momentum", momentum, below=1), check_drawn_copies(copies)
     logged_steps = _logged_steps(check_count("steps", steps))
     _check_dense(x)
     design = checked_design(model, x, augmentation, seed).in_float64()

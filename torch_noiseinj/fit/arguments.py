@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_noiseinj._util.checks import check_copies, check_count, number_list, single
+from torch_noiseinj._util.checks import check_count, check_drawn_copies, number_list
 from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.tensors import as_tensor, sample_weights
 from torch_noiseinj.augment import check_augmentation
@@ -90,7 +90,7 @@ def checked_labels(
 
 def checked_requests(design: Design, copies: Any, ridge: Any) -> list[FitRequest]:
     """Check a user's ``copies`` and ``ridge``, which may be a list. Return one request for each ridge."""
-    copies = single("copies", check_copies(copies))
+    copies = check_drawn_copies(copies)
     return [FitRequest(design.width, copies, value) for value in number_list("ridge", ridge)]
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from torch_noiseinj._util.checks import check_choice, check_copies, check_number, single
+from torch_noiseinj._util.checks import check_choice, check_drawn_copies, check_number
 from torch_noiseinj.config.training import Training
 from torch_noiseinj.fit.arguments import ReadoutModel, checked_design, checked_labels, checked_targets, store_solution
 from torch_noiseinj.fit.iterative.descent import TOLERANCE, OptimizerFactory, SGDOptions, descend
@@ -71,7 +71,7 @@ def fit_sgd(
     check_choice("loss", loss, LOSSES)
     check_y = checked_labels if LOSSES[loss].classifies else checked_targets
     targets, shape = check_y(design, y, intercept, sample_weight)
-    copies, ridge = single("copies", check_copies(copies)), check_number("ridge", ridge)
+    copies, ridge = check_drawn_copies(copies), check_number("ridge", ridge)
     if optimizer is not None and not callable(optimizer):
         raise ValueError(
             "optimizer must be a function that makes an optimiser from a list of parameters, such as "

@@ -40,6 +40,7 @@ class Report:
     measurements: list[MeasurementTable]  # one for a run, and one for each variant of a sweep
     entries: Callable[[], list[Entry]]  # of the table for a paper
     answer: Callable[[], str] = str  # gives the part of the text that says what was found, which a notebook shows first
+    data_notes: list[str] = field(default_factory=list)  # what was decided about the user's data
     tables: dict[str, list[CsvLine]] = field(default_factory=dict)  # the lines of each CSV file, by its stem
     files: dict[str, bytes] = field(default_factory=dict)
     events: Events = field(default_factory=Events)

@@ -68,6 +68,7 @@ def render(results: Results) -> Report:
         measurements=[findings.table],
         entries=partial(entries_of, rows, {}),
         answer=partial(answer_text, findings),
+        data_notes=run.data.description,
         maps=_pending_maps(findings),
     )
     report.add_table("results", [result_line(row) for row in rows])

@@ -45,6 +45,7 @@ def render_sweep(sweep: Sweep) -> Report:
         text=text.printed,
         measurements=[variant.findings.table for variant in variants],
         entries=partial(_entries, variants),
+        data_notes=list(dict.fromkeys(note for variant in variants for note in variant.findings.run.data.description)),
     )
     for name, lines in sweep_tables(findings).items():
         report.add_table(name, lines)

@@ -9,6 +9,7 @@ from torch_noiseinj.augment import AUGMENTATIONS, Augmentation
 from torch_noiseinj.augment.base import SEVERAL, check_keeps_zeros
 from torch_noiseinj.config.points import MODEL_KEYS, Point
 from torch_noiseinj.data import Source
+from torch_noiseinj.data.dataset import MIN_SAMPLES
 from torch_noiseinj.features import FEATURE_MAPS, Frozen, check_preactivations
 from torch_noiseinj.features.trainable import check_can_train
 from torch_noiseinj.fit import FOLDS, check_can_average, check_has_limit, check_independent
@@ -89,6 +90,13 @@ def _check_trainable(source: Source, procedure: Procedure, point: Point) -> None
     """Refuse a point whose settings contradict each other or the data."""
     _check_inputs(procedure, point)
     _check_objective(procedure, point)
+    if procedure.validates(point) and not source.can_cross_validate:
+        raise ValueError(
+            f"{point.samples} training samples are too few to tune on: cross-validation needs {MIN_SAMPLES}, and two "
+            "for each class. Give the ridge and each method's strength as numbers, as in ridge=1 noise.std=0.5"
+            + ", and leave the features frozen"
+            * point.train_features
+        )
     if source.is_sparse and point.condition.is_corrupted:
         raise ValueError(
             "test_std and corruptions would fill in the zeros of sparse inputs, such as bags of words; leave them out"

@@ -18,6 +18,7 @@ from torch_noiseinj.analysis.recommendation import best_point
 from torch_noiseinj.augment.family import family_of
 from torch_noiseinj.config.user_code import SWEEP, TUNE
 from torch_noiseinj.data.saved_model import SavedModel
+from torch_noiseinj.errors import AmbiguousDataError
 from torch_noiseinj.features.network import Network
 from torch_noiseinj.model import RandomFeatures
 from torch_noiseinj.probe import FrozenFeatures
@@ -131,13 +132,17 @@ def compare(
         test: ``(x_test, y_test)``, a Dataset or a DataLoader, in place of random splits.
         corruptions: A dict from names to augmentations of the test inputs. Each is tuned for, and scored, apart.
         groups: A label for each sample. Those with the same one stay on one side of every split.
-        verbose: ``False`` prints nothing, not even a progress bar. Cautions about the data stay in the result's text.
+        verbose: ``False`` prints nothing, not even a progress bar. Notes on the data stay in the result's text.
         keys: Any other key of the command line, such as ``test_std=[0, 1]``, ``trials=5``, ``name="wine"``,
             ``data={"max_rows": 500}``, or ``out="runs/mine"`` to keep the run and its reports. ``activation`` may be
             a function. Without ``x``, ``teacher`` may be a name, a function or a ``Teacher``.
     """
     with verbosity(verbose):
-        return _run(_experiment(x, y, methods, features, test, corruptions, groups, keys))
+        try:
+            experiment = _experiment(x, y, methods, features, test, corruptions, groups, keys)
+        except AmbiguousDataError as question:
+            raise question.for_python() from None
+        return _run(experiment)
 
 
 def _experiment(
@@ -179,6 +184,8 @@ def _experiment(
             tree, make_source = table_source(train, test, keys.get("data", {}))
         else:
             tree, make_source = array_source(train, test, name, network, keys.get("data", {}).get("name"))
+        if train.are_classes:
+            tree = merged(tree, {"data": {"task": "classification"}})
     custom, objects = _custom_methods(user_methods | corruptions)
     tree |= {"features": name, "custom": custom, "corruptions": list(corruptions)}
     if methods is not None:

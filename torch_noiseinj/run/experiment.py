@@ -75,6 +75,7 @@ def prepare(
     """
     resolve_device(config.schedule.device)  # refuse a wrong device before a large table is read
     source = config.source_kind(config.source) if make_source is None else make_source()
+    config = replace(config, source=source.options)  # in which the source has filled in what was left to it
     procedure = Procedure.of(config, source, passed)
     points = make_points(config, source, procedure)
     if config.schedule.trials:

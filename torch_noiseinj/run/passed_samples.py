@@ -49,13 +49,15 @@ def train_and_test(x: Any, y: Any, test: Any, groups: Any) -> tuple[Labelled, La
         x, y, numbering = items_of(x)
     if y is None:
         raise ValueError("compare needs the targets y, or a Dataset that has them")
+    are_classes = numbering is not None and bool(np.isin(y, list(numbering.values())).all())
     if isinstance(test, Dataset | DataLoader):
         test = items_of(test, numbering)[:2]
     elif isinstance(test, pd.DataFrame) and isinstance(y, str):
         test = test, y
     elif test is not None and not (isinstance(test, list | tuple) and len(test) == 2):
         raise ValueError("test must be a pair (x_test, y_test), or a Dataset")
-    return Labelled(*map(_on_cpu, (x, y, groups))), test and Labelled(*map(_on_cpu, test))
+    train = Labelled(*map(_on_cpu, (x, y, groups)))._replace(are_classes=are_classes)
+    return train, test and Labelled(*map(_on_cpu, test))
 
 
 def _frame(part: Labelled, target: str) -> pd.DataFrame:
@@ -124,7 +126,7 @@ def array_source(
     if is_sparse(x):
         keys |= _FOR_SPARSE_INPUTS
     elif len(shape) == 1 and features in ("random", "identity"):  # a matrix gets the defaults of a table
-        keys = merged(keys, {"data": {"scaling": "each"}, "baselines": True})
+        keys = keys | {"baselines": True}
     elif not shape:
         keys["methods"] = ["none", "inverted_dropout", "feature_noise"]
     return keys, lambda options: kind(options, load_arrays(options, Samples(train, test)))

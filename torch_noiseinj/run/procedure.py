@@ -80,7 +80,8 @@ class Procedure:
     balances_classes: bool
     tuning: Tuning
     folds: int | None  # None leaves one sample out, or takes as many folds as the groups or times allow
-    theory: Theory | None  # None for given data, on which cross-validation estimates even the fixed points
+    theory: Theory | None  # None for given data
+    estimates_errors: bool  # whether even the fixed points are cross-validated, as they are on given data
     solver: Solver  # of the points whose features stay frozen
     trainer: TrainerOptions  # of those whose features train
     user_objects: UserObjects
@@ -102,6 +103,7 @@ class Procedure:
             tuning=training.tuning,
             folds=training.tuning.folds,
             theory=Theory(source.clean_teacher, user_objects.activations) if isinstance(source, Synthetic) else None,
+            estimates_errors=source.can_cross_validate and not isinstance(source, Synthetic),
             solver=SOLVERS[training.solver].configured(training),
             trainer=training.trainer,
             user_objects=user_objects,
@@ -133,7 +135,7 @@ class Procedure:
 
     def validates(self, point: Point) -> bool:
         """Whether the trials cross-validate this point: to tune it, or to estimate its error on real data."""
-        return self.theory is None or point.level is None or point.ridge is None or point.train_features
+        return self.estimates_errors or point.level is None or point.ridge is None or point.train_features
 
     def draws_copies(self, point: Point) -> bool:
         """Whether a point's final fit draws its copies as it goes, so that ``copies=inf`` needs no formula."""

@@ -30,12 +30,16 @@ Keys = str | Sequence[str] | None
 class Result:
     """The findings of a run or a sweep: as text, data frames, figures and tables for a paper, and as its best model.
 
-    ``verdict`` is the closing text, and ``table`` is a data frame with the columns of results.csv. ``tables`` has a
-    data frame for every CSV report by its name, such as ``"verdict"``, ``"pairs"`` or ``"learning_curves"``.
+    ``verdict`` is the closing text, followed by the ``data_notes``: the sentences that say what the run decided about
+    your data, such as which columns it left out and how it split the rows. ``table`` is a data frame with the columns
+    of results.csv. ``tables`` has a data frame for every CSV report by its name, such as ``"verdict"``, ``"pairs"`` or
+    ``"learning_curves"``.
     """
 
     def __init__(self, report: Report, make_best: Callable[[], Any]) -> None:
-        self.verdict = report.text
+        self.data_notes = list(report.data_notes)
+        on_data = "\n  ".join(["\n\nHow the data was read and split:", *self.data_notes]) if self.data_notes else ""
+        self.verdict = report.text + on_data
         self.tables = {name: data_frame(lines) for name, lines in report.tables.items()}
         self.table = self.tables["results"]
         self._plots = report.plots

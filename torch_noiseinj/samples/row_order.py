@@ -1,4 +1,4 @@
-"""Recognising the columns of numbers that give a row's position: row counters, and the times of a series.
+"""Recognising the columns of numbers that give a row's position: row counters, and dates.
 
 A counter gives away the target of a file that is sorted by its target, so it must not be an input. In a series,
 neighbouring rows resemble each other, so a random split would test the model on what it has nearly seen.
@@ -10,29 +10,24 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtr
 
-# Names such as "row", "sample_no" or "invoice number".
-_COUNTER_NAME = re.compile(
-    r"(?i)(?:(?:sample|row|record|obs|observation|case|item|entry|seq|serial|line)[\W_]*(?:no|nr|num|number|#)?"
-    r"|(?:.*[\W_])?(?:no|nr|num|number|counter))\.?"
+# Names such as "id", "user_id", "customerID", "index", "row number" and "No."
+_ID_NAME = re.compile(
+    r"(?i:(?:.*[\W_])?(?:id|uuid|guid)|id[\W_].*|index|idx|row ?_?(?:names?|number|num)?|#)|[Nn]o\.?|.*[a-z]I[dD]"
 )
-# Quantities that a table may well step through, one row for each value.
-_QUANTITY_NAME = re.compile(
-    r"(?i)(?:.*[\W_])?(?:year|yr|age|temp|temperature|dose|pressure|depth|height|distance|angle|speed|voltage|wavelength"
-    r"|frequency|concentration|price|size)(?:[\W_].*)?"
+# Names such as "record" or "sample_no", under which a counter is no measurement.
+_ROW_NAME = re.compile(
+    r"(?i)(?:sample|record|obs|observation|case|item|entry|seq|serial|line)[\W_]*(?:no|nr|num|number|#)?\.?"
 )
+_BLANK_NAME = re.compile(r"(?i)unnamed:? \d+.*")  # as pandas and the readers here write it
+_POSITION_NAME = re.compile(r"column \d+")  # of a column in a matrix, or in a file without a header
 _DATE_NAME = re.compile(r"(?i)(?:.*[\W_])?(?:date|datetime|timestamp|unix\w*)(?:[\W_].*)?|.*_at")
-_CLOCK_NAME = re.compile(r"(?i)time|ts|epoch")  # it may also name a duration, such as how long a patient survived
-_YEARS = 1700, 2050  # numbers in this range may be years
-_LONGEST_UNNAMED_SERIES = 10 * 365 * 86400  # seconds; a sorted column that spreads further may as well be a revenue
-_UNIX_SECONDS = 6e8, 4.2e9  # the years 1989 to 2103
-_TICKS_PER_SECOND = 1, 1e3, 1e6, 1e9  # Unix times come in seconds, or in milli-, micro- or nanoseconds
+_YEARS = 1700, 2050  # the range in which the first four digits of a number may be a year
 
 _LEAST_TIME_STEPS = 5  # fewer may be in order by chance, and are too few for folds
 # A column is still in order if at most this share of its steps go the other way, and if coin flips would give so few
 # with less than this chance.
 _MOST_REVERSED_SHARE, _ORDER_SIGNIFICANCE = 0.25, 1e-4
 _NEARLY_ALL = 0.9  # of a column's steps
-_STEP_TOLERANCE = 0.01  # relative; steps that differ by less count as equal
 
 _EXACT_INTEGERS = 2**53  # float64 holds every whole number below this
 _WIDEST_COUNTER_GAP = 3  # the median step between a counter's values may be so large, since rows may have been deleted
@@ -67,42 +62,16 @@ def _are_compact_dates(values: np.ndarray) -> bool:
     return False
 
 
-def _are_evenly_spaced(values: np.ndarray) -> bool:
-    """Return whether nearly all steps between the sorted, distinct values are equal, as for a sensor's readings."""
-    steps = np.diff(np.unique(values))
-    return len(steps) > 0 and np.isclose(steps, np.median(steps), rtol=_STEP_TOLERANCE).mean() >= _NEARLY_ALL
-
-
-def _are_unix_times(name: str, values: np.ndarray) -> bool:
-    """Return whether the column ``name`` holds Unix timestamps, in seconds or in milli-, micro- or nanoseconds.
-
-    The values must lie in a plausible range of years. If the name does not suggest a time, they must also span less
-    than ten years or be evenly spaced, and must not step by 1, as serial numbers do.
-    """
-    low, high = _UNIX_SECONDS
-    tick_rates = [rate for rate in _TICKS_PER_SECOND if low * rate < values.min() and values.max() < high * rate]
-    if not tick_rates or values.min() == values.max():
-        return False
-    if _DATE_NAME.fullmatch(name) or _CLOCK_NAME.fullmatch(name):
-        return True
-    is_plausible = np.ptp(values) < _LONGEST_UNNAMED_SERIES * tick_rates[0] or _are_evenly_spaced(values)
-    return bool(is_plausible and np.median(np.diff(np.unique(values))) != 1)
-
-
-def are_times(name: str, values: np.ndarray) -> bool:
-    """Return whether a column of numbers holds times, judged by its name or its values. No value may be missing."""
-    if not len(values):
-        return False
-    is_named = _DATE_NAME.fullmatch(name) or (_CLOCK_NAME.fullmatch(name) and _are_evenly_spaced(values))
-    return bool(is_named) or _are_unix_times(name, values) or _are_compact_dates(values)
-
-
-def _are_years_dates_or_quantities(name: str, values: np.ndarray) -> bool:
-    """Return whether a column of whole numbers holds years, dates or times, or has the name of a measured quantity."""
-    are_years = _YEARS[0] <= values.min() and values.max() <= _YEARS[1]
-    return bool(
-        are_years or _QUANTITY_NAME.fullmatch(name) or _are_unix_times(name, values) or _are_compact_dates(values)
+def are_dates_as_numbers(name: str, values: np.ndarray) -> bool:
+    """Return whether a column of numbers holds dates, by a name such as ``timestamp`` or by values such as 20140819."""
+    return (
+        len(values) > 0 and not has_id_name(name) and (bool(_DATE_NAME.fullmatch(name)) or _are_compact_dates(values))
     )
+
+
+def has_id_name(name: str) -> bool:
+    """Return whether a column's name is one that IDs have, such as "id", "user_id" or "row number"."""
+    return bool(_ID_NAME.fullmatch(name))
 
 
 def _are_dense_without_ties(distinct: np.ndarray, rows: int, is_in_order: bool) -> bool:
@@ -119,20 +88,35 @@ def _are_dense_without_ties(distinct: np.ndarray, rows: int, is_in_order: bool) 
     return bool(typical_gap <= _WIDEST_COUNTER_GAP and lacks_ties)
 
 
-def is_counter(name: str, values: np.ndarray) -> bool:
-    """Return whether the column ``name`` just numbers the rows. No value may be missing.
+def looks_like_counter(values: np.ndarray) -> bool:
+    """Return whether a column's values could just number the rows. No value may be missing.
 
-    A counter may start anywhere, have gaps, run backwards or have been shuffled. Years, dates and named quantities are
-    no counters, even if each value has one row.
+    A counter may start anywhere, have gaps, run backwards or have been shuffled. A swept input looks the same.
     """
     distinct = np.unique(values)
     if len(distinct) < 3 or (distinct % 1).any() or abs(distinct).max() >= _EXACT_INTEGERS:
         return False
-    is_in_order = orders_rows(values)
-    if _COUNTER_NAME.fullmatch(name):
-        counts_up = (np.diff(values) == 1).mean() >= _NEARLY_ALL  # it may restart, as where files were joined
-        if counts_up or (is_in_order and len(distinct) == len(values)):
-            return True
-    if _are_years_dates_or_quantities(name, values):
+    return _are_dense_without_ties(distinct, len(values), orders_rows(values))
+
+
+def is_certain_counter(name: str, values: np.ndarray) -> bool:
+    """Return whether the column ``name`` surely just identifies the rows. No value may be missing.
+
+    It does if it has mostly distinct whole numbers under the name of an ID or a blank one, or if it counts under a name
+    such as "record". Where no column has a name, it must count in ones.
+    """
+    distinct, steps = np.unique(values), np.diff(values)
+    if len(distinct) < 2 or (distinct % 1).any():
         return False
-    return _are_dense_without_ties(distinct, len(values), is_in_order)
+    if _POSITION_NAME.fullmatch(name):
+        return looks_like_counter(values) and bool(np.median(np.diff(distinct)) == 1)
+    if _ROW_NAME.fullmatch(name):
+        counts_up = (steps == 1).mean() >= _NEARLY_ALL  # it may start anew, as where files were joined
+        return bool(counts_up or (steps > 0).all()) or looks_like_counter(values)
+    return (has_id_name(name) or bool(_BLANK_NAME.fullmatch(name))) and len(distinct) > len(values) / 2
+
+
+def is_monotonic(values: np.ndarray) -> bool:
+    """Return whether a column's values never fall down the rows, or never rise."""
+    steps = np.diff(values)
+    return bool((steps >= 0).all() or (steps <= 0).all())

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import pydantic
 from pydantic import Field, create_model
 
-from torch_noiseinj._util.checks import check_choice, check_number
+from torch_noiseinj._util.checks import MOST_DRAWN_COPIES, check_choice, check_limit, check_number
 from torch_noiseinj._util.schema import Model
 from torch_noiseinj._util.trees import Tree, flatten, merged, nested
 from torch_noiseinj.augment import AUGMENTATIONS, Augmentation
@@ -29,6 +29,8 @@ from torch_noiseinj.data.synthetic import FUNCTION, built_in_teacher, with_label
 from torch_noiseinj.diagnostics import formulations  # noqa: F401 (it registers the values of its key)
 from torch_noiseinj.fit import SOLVERS
 from torch_noiseinj.metrics import METRICS
+
+_MOST_TRIALS, _MOST_STEPS = 10**6, 10**9
 
 
 def level_key(method: str) -> str:
@@ -175,6 +177,17 @@ def _check_source_keys(config: Config) -> None:
             raise ValueError(f"{name} can only be changed for {able}, not for data={config.source.data.name}{advice}")
 
 
+def _check_limits(config: Config) -> None:
+    """Refuse counts that are far above any real use, with which the run would never end."""
+    check_limit("trials", config.schedule.trials, _MOST_TRIALS)
+    for key, steps in (("sgd.steps", config.training.sgd.steps), ("trainer.steps", config.training.trainer.steps)):
+        check_limit(key, steps or 0, _MOST_STEPS)
+    if config.schedule.trials:  # the theory alone takes any number of copies
+        for key in ("copies", "test_copies"):
+            for copies in config.grid.all_values(key):
+                check_limit(key, copies, MOST_DRAWN_COPIES)
+
+
 def _check_networks(config: Config) -> None:
     """Refuse a network that is named but would go unused, because ``features`` does not ask for it."""
     networks = {"pretrained": config.user_code.pretrained.name, "network": config.user_code.network.get("_target_")}
@@ -224,6 +237,7 @@ def parse_config(keys: Mapping[str, Any], *, stored: bool = False) -> Config:
     _check_names(config)
     if not stored:
         _check_source_keys(config)
+        _check_limits(config)
     if config.is_synthetic:
         _check_teacher(config)
     _check_networks(config)

@@ -25,6 +25,7 @@ from torch_noiseinj.store.coverage import theory_tunes
 CONTENTS = "data.path (its contents)"  # how messages call the digest of the samples
 # Why a change that looks like growth cannot keep the finished work, by how its key starts.
 _REASONS = {
+    CONTENTS: "The samples have changed, or a key for reading them, or the way in which this release splits them",
     "tuning.folds": (
         "All points share one kind of cross-validation. Folds are needed by another loss, by words, by a ridge "
         "below 1e-6, and where the exact form of leaving one sample out meets repeated samples or over 128 copies"

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,12 @@ def _without(tree: Mapping[str, Any], keys: Collection[str], prefix: str = "") -
     }
 
 
+def _as_if_beside(tree: Tree, stored: Config) -> Config:
+    """Validate a command's keys. A scaling that it leaves to the data is taken to come out as in the ``stored`` run."""
+    config = parse_config(tree)
+    return replace(config, source=config.source.with_default_scaling(stored.source.data.scaling))
+
+
 def _spells_out_the_run(tree: Tree, set_keys: Collection[str], stored: Config) -> bool:
     """Whether a command is the stored run's whole command again, rather than a short one that only continues it.
 
@@ -33,7 +40,7 @@ def _spells_out_the_run(tree: Tree, set_keys: Collection[str], stored: Config) -
     Such a command also chooses its reports anew, since leaving out ``verdict=true``, say, is then meant.
     """
     try:
-        on_its_own = identity(parse_config(tree), None)
+        on_its_own = identity(_as_if_beside(tree, stored), None)
     except ValueError:  # it is incomplete without the stored keys
         return False
     return on_its_own == identity(stored, None) and not on_its_own.keys.isdisjoint(set_keys)
@@ -74,7 +81,7 @@ def _warn_of_neighbour(tree: Tree, given_keys: Callable[[], Collection[str]], fo
     if (neighbour := _first_run_in(folder)) is None:
         return
     store, stored = neighbour
-    ours, theirs = flatten(parse_config(tree).tree()), flatten(stored.tree())
+    ours, theirs = flatten(_as_if_beside(tree, stored).tree()), flatten(stored.tree())
     unset = (identity(stored, None).keys & ours.keys() & theirs.keys()) - set(given_keys())
     if keys := sorted(key for key in unset if ours[key] != theirs[key]):
         warn(

@@ -1,9 +1,7 @@
 """What each column of a table is: numbers, dates, categories, or something to leave out."""
 
-import re
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from torch_noiseinj.data.columns.dates import are_dates, parts_that_vary
@@ -11,8 +9,7 @@ from torch_noiseinj.data.columns.encoding import is_constant
 from torch_noiseinj.data.columns.fields import RARE, ColumnParser, Field, date_inputs, first_input
 from torch_noiseinj.data.readers.cells import MISSING_WORDS, as_text, describe_first_cell, is_missing
 from torch_noiseinj.data.readers.names import listed
-from torch_noiseinj.samples.repeats.exact import FEW_SETTINGS
-from torch_noiseinj.samples.row_order import are_times, is_counter
+from torch_noiseinj.samples.row_order import has_id_name, is_certain_counter
 
 MAX_CATEGORIES = 200
 # A category is rare if it has fewer than RARE_ROWS rows, and at most RARE_SHARE of all rows.
@@ -22,20 +19,15 @@ FEW_VALUES = 10  # a column with at most this many distinct values is no ID, and
 _NUMBERS_PER_MISTAKE = 9  # with this many numbers for each other cell, those others are taken for mistakes
 _FEW_STRAY_WORDS = 3  # so few distinct words among many distinct numbers are taken for mistakes, however frequent
 _SPACES_IN_FREE_TEXT = 3  # on average for a cell; with fewer, the column may as well hold names or IDs
-_SMALLEST_LIKELY_ID = 10**4  # a first column of distinct whole numbers, all at least this large, may be IDs
 _SHOWN_SPELLINGS = 4  # in the note on merged spellings
 # Ends the message about a cell that does not fit its column.
 _ADVICE = (
     "Correct it, or list it in data.missing_values, or set data.decimal, or list the column in data.categorical or "
     "data.drop"
 )
-# Column names such as "id", "user_id", "customerID", "index", "row number" and "No."
-_ID_NAME = re.compile(
-    r"(?i:(?:.*[\W_])?(?:id|uuid|guid)|id[\W_].*|index|idx|row ?_?(?:names?|number|num)?|#)|[Nn]o\.?|.*[a-z]I[dD]"
-)
 AS_FREE_TEXT = "as free text (data.text makes bags of words of a column)"
 _CONSTANT = "Constant, and so without an effect"
-_UNNAMED = re.compile(r"(?i)unnamed:? \d+.*")
+AS_ROW_NUMBERS = "as IDs or row numbers (data.numeric keeps a column)"
 
 
 class Decision(NamedTuple):
@@ -132,45 +124,16 @@ def _decide_categories(cells: pd.Series, exact: bool, notes: list[str]) -> Decis
     return Decision(field, {name: text}, notes)
 
 
-def has_id_name(name: str) -> bool:
-    """Return whether a column's name is one that IDs have, such as "id", "user_id" or "row number"."""
-    return bool(_ID_NAME.fullmatch(name))
-
-
-def _is_id(parser: ColumnParser, name: str, numbers: pd.Series) -> bool:
-    """Return whether a column of numbers identifies the rows, rather than measuring something.
-
-    It does if it counts the rows, or if it has mostly distinct whole numbers and either no name or that of an ID.
-    """
-    values = numbers.dropna().to_numpy()
-    if (values % 1 != 0).any():
-        return False
-    distinct = len(np.unique(values))
-    if is_counter(name, values) or (distinct > len(values) / 2 and (has_id_name(name) or _UNNAMED.fullmatch(name))):
-        return True
-    # Rows may have been copied after they were counted. In a table of a few settings, equal rows are no copies.
-    may_be_copied = FEW_SETTINGS < distinct < len(values) and is_counter(name, pd.unique(values))
-    return may_be_copied and is_counter(name, numbers[~parser.is_copied_row].dropna().to_numpy())
-
-
 def _decide_identifiers(parser: ColumnParser, name: str, numbers: pd.Series) -> Decision | None:
     """Leave out a column of IDs, or make categories of a column of codes. Return ``None`` for ordinary numbers."""
-    if _is_id(parser, name, numbers):
-        return left_out("as IDs or row numbers (data.numeric keeps a column)")
+    if is_certain_counter(name, numbers.dropna().to_numpy()):
+        return left_out(AS_ROW_NUMBERS)
     cells = parser.frame[name]
     if not (has_codes(cells, numbers) or (_are_whole(numbers) and has_id_name(name))):
         return None
     note = "Read as codes, and so as categories (data.numeric reads numbers)"
     decision = _decide_categories(cells, exact=False, notes=[note])
     return decision if decision.field else left_out("as codes that differ in most rows (data.numeric keeps a column)")
-
-
-def _may_be_ids(parser: ColumnParser, name: str, numbers: pd.Series) -> bool:
-    """Return whether this is the table's first column and holds large, distinct whole numbers that are not times."""
-    if name != parser.frame.columns[0] or not _are_whole(numbers):
-        return False
-    are_large_and_distinct = numbers.min() >= _SMALLEST_LIKELY_ID and numbers.is_unique
-    return are_large_and_distinct and not are_times(name, numbers.dropna().to_numpy())
 
 
 def _decide_numbers(parser: ColumnParser, name: str, declared: bool) -> Decision:
@@ -183,11 +146,8 @@ def _decide_numbers(parser: ColumnParser, name: str, declared: bool) -> Decision
         return left_out("as empty")
     notes = []
     is_duration = parser.frame[name].dtype.kind == "m"
-    if not (declared or unit or is_duration):
-        if decision := _decide_identifiers(parser, name, numbers):
-            return decision
-        if _may_be_ids(parser, name, numbers):
-            notes.append("Kept as numbers, but may be IDs (data.drop leaves a column out)")
+    if not (declared or unit or is_duration) and (decision := _decide_identifiers(parser, name, numbers)):
+        return decision
     if unit:
         notes.append("Read as percentages, so that 5% is 0.05" if unit == "%" else f"Read as amounts in {unit!r}")
     if mark == "," and parser.amounts(name).digits.str.contains("[.,]").any():

@@ -63,11 +63,6 @@ class ColumnParser:
         return self._amounts[name, unit]
 
     @functools.cached_property
-    def is_copied_row(self) -> pd.Series:
-        """A mask of the rows that equal an earlier one in every cell."""
-        return self.frame.astype(str).duplicated()
-
-    @functools.cached_property
     def _has_decimal_commas(self) -> bool:
         """Whether some cell of the table is a number only if the comma marks decimals."""
         not_plain = (name for name in self._number_columns if self.plain_numbers(name) is None)

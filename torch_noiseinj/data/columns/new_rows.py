@@ -118,6 +118,21 @@ def _with_model_names(cells: Cells, request: ReadRequest, target: str | None) ->
     )
 
 
+def _read_file(path: Path, request: ReadRequest) -> Cells:
+    """Read a file of new rows. Unless the user names an encoding, it is in UTF-8 or in that of the model's own table.
+
+    UTF-8 comes first, because an encoding such as cp1252 would read it without an error, and garble its accents.
+    """
+    remembered = request.layout and request.layout.encoding
+    try:
+        return read_table(path, request)
+    except ValueError as error:
+        is_named = "encoding" in request.options.model_fields_set
+        if is_named or not (remembered and isinstance(error.__cause__, UnicodeError)):
+            raise
+    return read_table(path, request._replace(options=request.options.model_copy(update={"encoding": remembered})))
+
+
 def read_new_rows(
     table: pd.DataFrame | str | Path,
     request: ReadRequest,
@@ -129,7 +144,7 @@ def read_new_rows(
     if isinstance(table, pd.DataFrame):
         cells = _with_model_names(cells_of(table), request, target)
     elif isinstance(table, str | os.PathLike):
-        cells = _with_model_names(read_table(Path(table).expanduser(), request), request, target)
+        cells = _with_model_names(_read_file(Path(table).expanduser(), request), request, target)
         if cells.has_header or request.options.header is None:
             cells = _without_heading(cells, fields, missing_values)
     else:

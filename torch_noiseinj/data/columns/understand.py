@@ -3,33 +3,36 @@
 import json
 import shlex
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.config.data import DataOptions
-from torch_noiseinj.data.columns.decide import AS_FREE_TEXT, Decision, decide_column, left_out
+from torch_noiseinj.data.columns.decide import AS_FREE_TEXT, AS_ROW_NUMBERS, Decision, decide_column, left_out
 from torch_noiseinj.data.columns.fields import ColumnParser, Field, first_input
 from torch_noiseinj.data.columns.problems import Problems
 from torch_noiseinj.data.columns.roles import Roles, find_roles
 from torch_noiseinj.data.columns.target import TargetColumn, read_target
 from torch_noiseinj.data.columns.units import (
-    DetectedUnits,
     find_subjects,
     find_times,
+    possible_groups,
     read_groups,
     read_times,
-    split_hints,
+    unordered_dates,
 )
 from torch_noiseinj.data.columns.words import bag_of_words_overrides
-from torch_noiseinj.data.dataset import MIN_SAMPLES
+from torch_noiseinj.data.dataset import MIN_SAMPLES, MIN_SAMPLES_WITH_TEST_PART
 from torch_noiseinj.data.readers.cells import as_text, describe_first_cell, mask_missing_values
 from torch_noiseinj.data.readers.grids import Cells
 from torch_noiseinj.data.readers.limits import check_cells
 from torch_noiseinj.data.readers.margins import without_margins
 from torch_noiseinj.data.readers.names import listed, normalize_name
 from torch_noiseinj.data.readers.options import ReadRequest, TableLayout
+
+_INDEX = "the index"  # what messages call a data frame's index of dates
 
 
 class UnderstoodTable(NamedTuple):
@@ -41,7 +44,21 @@ class UnderstoodTable(NamedTuple):
     decisions: dict[str, Decision]  # for each column that could have been an input
     layout: TableLayout
     sources: pd.Series  # each row's position among all rows of the file, indexed by its line or row number
-    notes: list[str]  # sentences that tell the user what was decided
+    file_notes: list[str]  # sentences that tell the user how the file and the target were read
+    row_notes: list[str]  # and what was decided about the rows
+    possible_groups: dict[str, np.ndarray]  # these two are as in a ``Dataset``
+    unordered_dates: dict[str, np.ndarray]
+    undeclared_numbers: list[str]  # the inputs of plain numbers that no key names
+
+    @property
+    def notes(self) -> list[str]:
+        """All sentences that tell the user what was decided."""
+        return [*self.file_notes, *_column_notes(self.decisions), *self.row_notes]
+
+    def without_counters(self, names: list[str]) -> Self:
+        """Return this table with those columns of numbers left out, as row counters."""
+        decisions = self.decisions | {name: left_out(AS_ROW_NUMBERS) for name in names}
+        return self._replace(inputs=self.inputs.drop(columns=names), decisions=decisions)
 
     @property
     def fields(self) -> list[Field]:
@@ -140,34 +157,18 @@ def no_inputs_error(table: UnderstoodTable, classes: list[Any] | None) -> ValueE
     return ValueError(" ".join([f"the table has no input column{besides}.{header}", *advice]))
 
 
-def _detect_units(cells: Cells, parser: ColumnParser, target: str | None) -> DetectedUnits | None:
-    """Look for a column to split the rows by: times that order them, or else subjects such as patients.
+def _parsers_of_all_columns(cells: Cells, parser: ColumnParser, target: str | None) -> dict[str, ColumnParser]:
+    """Return a parser for each column that may say which rows belong together.
 
-    Besides the columns of the ``parser``, the search covers the dropped columns and a data frame's index of dates.
+    Besides the columns of the ``parser``, those are the dropped ones and a data frame's index of dates.
     """
     dropped = cells.frame.drop(columns=list(parser.frame))
     if cells.index_dates is not None:
-        dropped = dropped.assign(**{"the index": cells.index_dates})
+        dropped = dropped.assign(**{_INDEX: cells.index_dates})
     parser_of_dropped = ColumnParser(cells._replace(frame=dropped), parser.request, number_columns=[])
     parsers = dict.fromkeys(parser.frame, parser) | dict.fromkeys(dropped, parser_of_dropped)
     parsers.pop(target, None)
-    return find_times(parsers) or find_subjects(parsers)
-
-
-def _automatic_split(
-    cells: Cells, parser: ColumnParser, target: str | None, decisions: dict[str, Decision]
-) -> tuple[pd.Series | None, list[str]]:
-    """Return the times or subjects that ``data.split=auto`` splits by, if there are any, and notes for the user.
-
-    The notes also point to other columns that the user may want to split by.
-    """
-    detected = _detect_units(cells, parser, target)
-    columns = {name: parser.frame[name] for name in decisions}
-    fields = [decision.field for decision in decisions.values() if decision.field]
-    if detected is None:
-        return None, split_hints(columns, fields, split_by=None)
-    hints = split_hints(columns, fields, split_by=detected.groups_or_times.name)
-    return detected.groups_or_times, [detected.note, *hints]
+    return parsers
 
 
 def _decide_inputs(
@@ -263,23 +264,25 @@ def _parse_columns(
     return _ParsedColumns(target, decisions, groups_or_times)
 
 
-def _layout_of(cells: Cells) -> TableLayout:
+def _layout_of(cells: Cells, options: DataOptions) -> TableLayout:
     return TableLayout(
         names=list(cells.frame),
         has_header=cells.has_header,
         delimiter=cells.delimiter,
         has_line_breaks=cells.has_line_breaks,
+        encoding=options.encoding if options.is_set("encoding") else None,
+        sheet=options.sheet,
     )
 
 
 def understand(
-    cells: Cells, request: ReadRequest, options: DataOptions, *, has_target: bool, for_network: bool
+    cells: Cells, request: ReadRequest, options: DataOptions, *, has_target: bool, has_test: bool, for_network: bool
 ) -> UnderstoodTable:
     """Turn the cells of a training table into inputs and a target, and keep the rows that can be used.
 
     The problems of all columns are raised together, as one ``ValueError``. With ``has_target``, the target is the
     column ``request.anchor``. With ``for_network``, the column of ``data.text`` stays text for a network to read;
-    otherwise it becomes a bag of words.
+    otherwise it becomes a bag of words. ``has_test`` says whether the user has given a test part.
     """
     positions = pd.Series(range(len(cells.frame)), cells.frame.index)
     if has_target:
@@ -296,30 +299,36 @@ def understand(
     target, decisions, groups_or_times = _parse_columns(cells, parser, roles, options, for_network, problems)
     problems.raise_if_any()
 
-    split_notes: list[str] = []
-    if groups_or_times is None and options.split == "auto":
-        groups_or_times, split_notes = _automatic_split(cells, parser, roles.target, decisions)
+    split_notes, groups, dates = [], {}, {}
+    if groups_or_times is None and options.split != "random":
+        parsers = _parsers_of_all_columns(cells, parser, roles.target)
+        subjects = find_subjects(parsers) if options.split == "auto" else None
+        if detected := subjects or find_times(parsers):
+            groups_or_times, split_notes = detected.groups_or_times, [detected.note]
+        if subjects is None and options.split == "auto":
+            parsers.pop(_INDEX, None)  # since no key could name it
+            groups, dates = possible_groups(parsers), {} if detected else unordered_dates(parsers)
 
     inputs = {name: column for decision in decisions.values() for name, column in decision.inputs.items()}
     is_usable, row_notes = usable_rows(frame.index, target and target.values, groups_or_times, inputs, options.missing)
-    if is_usable.sum() < MIN_SAMPLES:
+    if is_usable.sum() < (fewest := MIN_SAMPLES_WITH_TEST_PART if has_test else MIN_SAMPLES):
         raise ValueError(
-            f"the table has {is_usable.sum()} usable rows of {len(is_usable)}, but needs at least {MIN_SAMPLES}"
+            f"the table has {is_usable.sum()} usable rows of {len(is_usable)}, but needs at least {fewest}"
         )
     return UnderstoodTable(
         inputs=pd.DataFrame(inputs, frame.index)[is_usable],
         target=target and target.of_rows(is_usable),
         groups_or_times=None if groups_or_times is None else groups_or_times[is_usable],
         decisions=decisions,
-        layout=_layout_of(cells),
+        layout=_layout_of(cells, options),
         sources=positions[is_usable.index[is_usable]],
-        notes=[
-            *_header_notes(cells, request, roles.target),
-            *cells.notes,
-            *([] if target is None else target.notes),
-            *_column_notes(decisions),
-            *marker_notes,
-            *split_notes,
-            *row_notes,
+        file_notes=[*_header_notes(cells, request, roles.target), *cells.notes, *(target.notes if target else [])],
+        row_notes=[*marker_notes, *split_notes, *row_notes],
+        possible_groups={name: labels[is_usable] for name, labels in groups.items()},
+        unordered_dates={name: times[is_usable] for name, times in dates.items()},
+        undeclared_numbers=[
+            name
+            for name, (field, _, _) in decisions.items()
+            if field and field.kind == "number" and not field.unit and name not in {*roles.numeric, roles.time}
         ],
     )

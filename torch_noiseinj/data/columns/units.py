@@ -5,21 +5,30 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from torch_noiseinj.data.columns.dates import DATE_PARTS, are_dates
-from torch_noiseinj.data.columns.decide import are_numbers, has_id_name
-from torch_noiseinj.data.columns.fields import ColumnParser, Field
+from torch_noiseinj.data.columns.decide import are_numbers
+from torch_noiseinj.data.columns.fields import ColumnParser
 from torch_noiseinj.data.readers.cells import as_text
 from torch_noiseinj.data.readers.names import normalize_name
-from torch_noiseinj.samples.row_order import are_times, orders_rows
+from torch_noiseinj.samples.row_order import are_dates_as_numbers, has_id_name, orders_rows
 
 _ADVICE = "data.time needs dates or numbers. Correct it, or list it in data.missing_values"
-_SUBJECT_NAME = re.compile(
+# Names that leave no doubt that the rows of one value must stay together, such as "patient" or "subject_id".
+_CERTAIN_SUBJECT_NAME = re.compile(
+    r"(?i)(?:patient|participant)[\W_]*(?:id|no|num|number)?|subj(?:ect)?[\W_]*(?:id|no|num|number)"
+)
+# Under these names, and under those of IDs, a column is tested as groups however few values it has.
+_POSSIBLE_SUBJECT_NAME = re.compile(
     r"(?i)(?:subj(?:ect)?|patient|participant|person|speaker|user|customer|animal|session)[\W_]*(?:id|no|num|number)?"
 )
-_MIN_SUBJECTS = 10  # fewer are more likely categories, such as the subjects of a school
-_MAX_SUBJECT_SHARE = 0.2  # of the rows; a larger one is more likely a placeholder, such as "guest"
+_MIN_SUBJECTS = 10  # with fewer, a test part would have too few to be chosen without asking
+_MIN_POSSIBLE_GROUPS = 15  # under any other name, a column with fewer values is taken for an ordinary input
+_MIN_ROWS_PER_VALUE = 1.5  # on average, in a column that is tested as groups
+_MAX_SUBJECT_SHARE = 0.2  # of the rows; a larger one is more likely a placeholder, such as "guest" or 0
+_PILED_UP = 3  # times the rows of a typical value
 _QUARTER_OR_WEEK = r"([12]\d{3})[- ]?[QqWw](\d\d?)"  # such as 2014Q3 or 2014-W07
 _SAMPLED_CELLS = 200  # how many cells are looked at to tell whether a column may hold dates
 _DIGITS_BASE = 100  # joins the parts of a time into one number that sorts alike: 2014, 8 and 19 become 20140819
@@ -49,11 +58,18 @@ def fill_missing_groups(groups: pd.Series, part: str) -> pd.Series:
     return groups.fillna(pd.Series([f"({part} row {row})" for row in groups.index], groups.index))
 
 
+def _are_quarters_or_weeks(cells: pd.Series) -> bool:
+    first_cells = cells.dropna().head(_SAMPLED_CELLS)
+    return len(first_cells) > 0 and bool(as_text(first_cells).str.fullmatch(_QUARTER_OR_WEEK).all())
+
+
 def read_times(parser: ColumnParser, name: str) -> pd.Series:
     """Parse the column of ``data.time`` as numbers. Dates become days since 1970."""
     cells = parser.frame[name]
     if parser.plain_numbers(name) is None and are_dates(cells):
         return DATE_PARTS["days"](parser.dates(name, _ADVICE)[0]).rename(name)
+    if _are_quarters_or_weeks(cells):
+        return (as_text(cells).str.extract(_QUARTER_OR_WEEK).astype(float) @ [_DIGITS_BASE, 1]).rename(name)
     if not are_numbers(parser, name):
         raise ValueError(
             f"data.time needs dates or numbers, but column {name!r} begins with {as_text(cells).iloc[0]!r}"
@@ -64,22 +80,12 @@ def read_times(parser: ColumnParser, name: str) -> pd.Series:
 def _times_in(parser: ColumnParser, name: str) -> pd.Series | None:
     """Return a column as numbers that sort by time, or ``None`` if it does not look like times."""
     if (numbers := parser.plain_numbers(name)) is not None:
-        return numbers if not has_id_name(name) and are_times(name, numbers.dropna().to_numpy()) else None
+        return numbers if are_dates_as_numbers(name, numbers.dropna().to_numpy()) else None
     first_cells = parser.frame[name].dropna().head(_SAMPLED_CELLS)
-    if len(first_cells) and as_text(first_cells).str.fullmatch(_QUARTER_OR_WEEK).all():
-        return as_text(parser.frame[name]).str.extract(_QUARTER_OR_WEEK).astype(float) @ [_DIGITS_BASE, 1]
-    if are_dates(first_cells):
+    if are_dates(first_cells) or _are_quarters_or_weeks(first_cells):
         with contextlib.suppress(ValueError):  # if the column is an input, reading it as one has said what is wrong
             return read_times(parser, name)
     return None
-
-
-def time_note(column: str) -> str:
-    """Return the note that the rows are split by the times in ``column``, which the user did not ask for."""
-    return (
-        f"The rows are in the order of the times in {column}, so they are split by time. For a random split, set "
-        "data.split=random."
-    )
 
 
 def _columns_of_times(parsers: dict[str, ColumnParser]) -> Iterator[tuple[str, pd.Series]]:
@@ -109,7 +115,11 @@ def find_times(parsers: dict[str, ColumnParser]) -> DetectedUnits | None:
     """
     for name, times in _columns_of_times(parsers):
         if times.count() > len(times) / 2 and orders_rows(times.dropna().to_numpy()):
-            return DetectedUnits(times.ffill().bfill().rename(name), time_note(repr(name)))
+            note = (
+                f"The rows are in the order of the times in {name!r}, so they are split by time. For a random split, "
+                "set data.split=random."
+            )
+            return DetectedUnits(times.ffill().bfill().rename(name), note)
     return None
 
 
@@ -118,7 +128,7 @@ def find_subjects(parsers: dict[str, ColumnParser]) -> DetectedUnits | None:
 
     ``parsers`` has the parser of each column to search. The result is ``None`` if no column qualifies.
     """
-    for name in filter(_SUBJECT_NAME.fullmatch, parsers):
+    for name in filter(_CERTAIN_SUBJECT_NAME.fullmatch, parsers):
         groups = read_groups(parsers[name].frame[name])
         counts = groups.value_counts()
         if len(counts) >= _MIN_SUBJECTS and 1 < counts.max() <= _MAX_SUBJECT_SHARE * len(groups):
@@ -130,15 +140,38 @@ def find_subjects(parsers: dict[str, ColumnParser]) -> DetectedUnits | None:
     return None
 
 
-def split_hints(columns: dict[str, pd.Series], fields: list[Field], split_by: object) -> list[str]:
-    """Return notes that suggest a split by subject or by date, where only the user can tell if that is right.
+def _as_groups(parser: ColumnParser, name: str) -> np.ndarray | None:
+    """Return a label for each row if a column of text or of whole numbers could name groups, and otherwise ``None``.
 
-    ``split_by`` is the name of the column that the rows are already split by, if any.
+    A row without a value, or with a placeholder, gets a label of its own.
     """
-    subjects = [name for name, cells in columns.items() if _SUBJECT_NAME.fullmatch(name) and cells.duplicated().any()]
-    subjects = [name for name in subjects if name != split_by]
-    dates = [field.name for field in fields if field.kind == "date" and split_by is None]
-    return [
-        *(f"Rows share a value of {name!r}. To score on new ones, set data.group to it." for name in subjects[:1]),
-        *(f"Rows have a date, {name!r}. To score on the future, set data.time to it." for name in dates[:1]),
-    ]
+    numbers = parser.plain_numbers(name)
+    if numbers is not None and (numbers.dropna() % 1).any():
+        return None
+    labels, values = pd.factorize(read_groups(parser.frame[name]) if numbers is None else numbers)
+    has_telling_name = _POSSIBLE_SUBJECT_NAME.fullmatch(name) or has_id_name(name)
+    if len(values) < (2 if has_telling_name else _MIN_POSSIBLE_GROUPS):
+        return None
+    sizes = np.bincount(labels[labels >= 0])
+    is_placeholder = (sizes > _MAX_SUBJECT_SHARE * len(labels)) & (len(values) >= _MIN_POSSIBLE_GROUPS)
+    if numbers is not None and not has_telling_name:  # a measurement piles up at values such as 0, and an ID does not
+        is_placeholder |= sizes > _PILED_UP * np.median(sizes)
+    is_alone = (labels < 0) | is_placeholder[labels]
+    if is_alone.all() or (~is_alone).sum() < _MIN_ROWS_PER_VALUE * len(np.unique(labels[~is_alone])):
+        return None
+    return np.where(is_alone, len(values) + np.arange(len(labels)), labels)
+
+
+def possible_groups(parsers: dict[str, ColumnParser]) -> dict[str, np.ndarray]:
+    """Return a label for each row, for each of the columns that could name groups such as subjects or places."""
+    return {name: labels for name, parser in parsers.items() if (labels := _as_groups(parser, name)) is not None}
+
+
+def unordered_dates(parsers: dict[str, ColumnParser]) -> dict[str, np.ndarray]:
+    """Return as numbers the columns of dates that ``data.time`` could name, in a table that no dates order."""
+    found = {name: _times_in(parser, name) for name, parser in parsers.items()}
+    return {
+        name: times.ffill().bfill().to_numpy()
+        for name, times in found.items()
+        if times is not None and times.count() > len(times) / 2 and times.nunique() >= _MIN_POSSIBLE_GROUPS
+    }

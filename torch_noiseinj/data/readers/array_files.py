@@ -1,5 +1,6 @@
 """The named arrays in a file: NPY, NPZ, torch's own, safetensors, MATLAB's, or IDX."""
 
+import contextlib
 import gzip
 import math
 import pickle
@@ -17,6 +18,7 @@ import torch
 from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.files import DAMAGE
 from torch_noiseinj._util.memory import check_memory
+from torch_noiseinj._util.tensors import as_numpy_if_tensor
 
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}  # NumPy's type for each type code
 # A pixel is held once as a byte, and in float32 three times: among all rows, in a split, and with the test's noise.
@@ -47,14 +49,7 @@ def _read_idx(path: Path) -> dict[str, np.ndarray]:
 
 
 def _as_arrays(tensors: dict[str, Any]) -> dict[str, np.ndarray]:
-    """Convert tensors to NumPy arrays. bfloat16, which NumPy lacks, becomes float32."""
-    floats = {
-        name: tensor.float() for name, tensor in tensors.items() if getattr(tensor, "dtype", None) == torch.bfloat16
-    }
-    return {
-        name: np.asarray(tensor.detach() if torch.is_tensor(tensor) else tensor)
-        for name, tensor in (tensors | floats).items()
-    }
+    return {name: np.asarray(as_numpy_if_tensor(tensor)) for name, tensor in tensors.items()}
 
 
 def _read_torch(path: Path) -> dict[str, np.ndarray]:
@@ -73,13 +68,18 @@ def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
 
 
 def _read_matlab(path: Path) -> dict[str, Any]:
-    """Read the arrays in a MATLAB file, without its scalars. A single row or column becomes a vector."""
+    """Read the arrays in a MATLAB file, without its scalars and objects. A single row or column becomes a vector."""
     if scipy.io.matlab.matfile_version(path)[0] == 2:
         raise ValueError("it is in MATLAB's format 7.3; save it again with the option -v7")
-    dense_entries = sum(math.prod(shape) for _, shape, kind in scipy.io.whosmat(path) if kind != "sparse")
-    _check_fits_in_memory(_MEMORY_PER_MATLAB_ENTRY * dense_entries, path)
+    with contextlib.suppress(TypeError):  # SciPy cannot list a file with an object in it, but can read its arrays
+        dense_entries = sum(math.prod(shape) for _, shape, kind in scipy.io.whosmat(path) if kind != "sparse")
+        _check_fits_in_memory(_MEMORY_PER_MATLAB_ENTRY * dense_entries, path)
     stored = scipy.io.loadmat(path, simplify_cells=True)
-    return {name: array for name, array in stored.items() if not name.startswith("__") and np.ndim(array) > 0}
+    return {
+        name: array
+        for name, array in stored.items()
+        if not name.startswith("__") and np.ndim(array) > 0 and not isinstance(array, scipy.io.matlab.MatlabOpaque)
+    }
 
 
 def _read_numpy(path: Path) -> dict[str, np.ndarray]:

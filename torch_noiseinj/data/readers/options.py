@@ -13,6 +13,8 @@ class TableLayout(Model):
     has_header: bool = True
     delimiter: str | None = None
     has_line_breaks: bool = False  # in some of its cells
+    encoding: str | None = None  # these two if the user named them
+    sheet: str | None = None
 
 
 class ReadRequest(NamedTuple):

@@ -67,9 +67,12 @@ def _first_rows(values: SheetValues) -> list[TextRow]:
 def _choose_sheet(book: Any, request: ReadRequest) -> Any:
     """Return the sheet that the user named, or else the best one that has cells.
 
-    Visible sheets are preferred, and among those the first whose header has the column ``request.anchor``.
+    For new rows, that is the one which the model was fitted on, if the file has its name. Otherwise visible sheets are
+    preferred, and among those the first whose header has the column ``request.anchor``.
     """
     sheets, sheet_name = book.worksheets, request.options.sheet
+    if sheet_name is None and request.layout is not None and request.layout.sheet in book.sheetnames:
+        sheet_name = request.layout.sheet
     if sheet_name is not None:
         names = [sheet.title for sheet in sheets]
         if sheet_name not in names:

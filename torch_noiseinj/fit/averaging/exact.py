@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.checks import MOST_DRAWN_COPIES, check_limit
 from torch_noiseinj._util.overrides import overridden
 from torch_noiseinj.augment import Augmentation, Chain, check_augmentation
 from torch_noiseinj.augment.base import acts_entrywise, drops, why_no_law
@@ -23,7 +24,7 @@ def check_test_copies(value: Any) -> float:
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not is_number or not (value == math.inf or (value >= 0 and float(value).is_integer())):
         raise ValueError(f"test_copies must be a whole number from 0 up, or inf, got {value!r}")
-    return float(value)
+    return check_limit("test_copies", float(value), MOST_DRAWN_COPIES)
 
 
 def _parts(augmentation: Augmentation) -> list[Augmentation]:

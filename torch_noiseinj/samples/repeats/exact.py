@@ -23,7 +23,8 @@ _SIGNIFICANCE = 1e-3  # equal rows count as repeats if chance would give so many
 _COMMON_SETTING = 1.5
 _NEGLIGIBLE = 1e-9  # a chance, or an expected number of equal rows, that is as good as zero
 _LEAST_IDENTIFYING_COLUMNS = 3  # the fewest many-valued columns that are trusted to tell samples apart
-_DIFFERING_TARGETS = 0.2  # the targets of partial duplicates may differ this share as often as those of random pairs
+_DIFFERING_TARGETS = 0.2  # the targets of duplicates may differ this share as often as those of random pairs
+_FEW_MISTAKES = 5  # and so many may differ in any case
 _FINE = 0.1  # a target is finely measured if its values fill less than this share of their grid
 
 
@@ -184,20 +185,27 @@ def _identifying_parts(inputs: Comparable) -> Iterator[Comparable]:
             yield nothing._replace(numbers=numbers[:, most_typical])
 
 
-def partial_duplicates(
-    inputs: Comparable, first_equal: np.ndarray, y: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _targets_agree(first: np.ndarray, second: np.ndarray, y: np.ndarray) -> bool:
+    """Return whether the rows ``first`` and ``second`` differ in their targets far less often than random pairs do."""
+    shuffled_y = y[np.random.default_rng(0).permutation(len(y))]
+    return bool((y[first] != y[second]).any(1).mean() <= _DIFFERING_TARGETS * (y != shuffled_y).any(1).mean())
+
+
+def have_own_targets(pairs: np.ndarray, y: np.ndarray) -> bool:
+    """Return whether pairs of rows, given as (2, pairs), differ in their targets too often to be copies."""
+    first, second = pairs
+    return (y[first] != y[second]).any(1).sum() > _FEW_MISTAKES and not _targets_agree(first, second, y)
+
+
+def partial_duplicates(inputs: Comparable, first_equal: np.ndarray, y: np.ndarray) -> Iterator[np.ndarray]:
     """Yield the rows that duplicate an earlier row in all but a few columns, such as the record's date or source.
 
-    Each result is two arrays of indices: the duplicates, and their originals. ``first_equal`` is what ``equal_rows``
+    Each result is two rows of indices: the duplicates, and their originals. ``first_equal`` is what ``equal_rows``
     returns. Rows also share many columns where tables were joined, as the sales of one shop do. So rows count as
     duplicates only if their targets ``y`` mostly agree too.
     """
-    shuffled_y = y[np.random.default_rng(0).permutation(len(y))]
-    differ_by_chance = (y != shuffled_y).any(1).mean()
     for part in _identifying_parts(inputs):
         first_in_part = equal_rows(part)
         (rows,) = np.nonzero(is_beyond_chance(part, first_in_part) & (first_in_part != first_equal))
-        originals = first_in_part[rows]
-        if len(rows) and (y[rows] != y[originals]).any(1).mean() <= _DIFFERING_TARGETS * differ_by_chance:
-            yield rows, originals
+        if len(rows) and _targets_agree(rows, first_in_part[rows], y):
+            yield np.array([rows, first_in_part[rows]])

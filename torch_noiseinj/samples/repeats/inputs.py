@@ -12,6 +12,7 @@ from torch import Tensor
 from torch_noiseinj.samples.batches import are_texts
 
 MOST_TABLE_COLUMNS = 512  # a wider matrix holds pixels, embeddings or words, and no one-hot encoded categories
+_MANY_CATEGORIES = 10  # a column with more may well name places or things, which other columns describe
 _WORD_COLUMNS = 2**16  # the number of columns into which words are hashed
 
 
@@ -71,6 +72,30 @@ class Comparable(NamedTuple):
     def with_numbers(self, columns: np.ndarray) -> "Comparable":
         """Return these samples with further numeric ``columns`` appended."""
         return self._replace(numbers=np.hstack([self.numbers, columns]))
+
+    def without_implied_categories(self) -> "Comparable":
+        """Return these samples without each column of categories that another one implies, as a city implies its state.
+
+        Such a column makes no two rows more alike, but it makes their likeness seem too unlikely for chance.
+        """
+        is_kept = np.ones(self.categories.shape[1], bool)
+        for column, codes in enumerate(self.categories.T):
+            if is_kept[column] and codes.max() >= _MANY_CATEGORIES:
+                _, first_rows, value_numbers = np.unique(codes, return_index=True, return_inverse=True)
+                is_kept &= (self.categories != self.categories[first_rows[value_numbers]]).any(0)
+                is_kept[column] = True
+        return self._replace(categories=self.categories[:, is_kept])
+
+    def have_most_values_in_common(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Return, for each pair of the rows ``first`` and ``second``, whether at least half of their cells are equal.
+
+        The sparse part counts as one cell. Of very many columns of numbers, only some are looked at.
+        """
+        numbers = self.numbers[:, :: 1 + self.numbers.shape[1] // MOST_TABLE_COLUMNS]
+        are_equal = [column[first] == column[second] for column in (*numbers.T, *self.categories.T)]
+        if self.sparse.nnz:
+            are_equal.append((self.sparse[first] != self.sparse[second]).sum(1) == 0)
+        return 2 * sum(are_equal, np.zeros(len(first), int)) >= len(are_equal)
 
     def shuffled(self, rng: np.random.Generator) -> "Comparable":
         """Return these samples with each column shuffled separately, so that rows are alike only by chance."""

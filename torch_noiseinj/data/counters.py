@@ -1,0 +1,91 @@
+"""Deciding about the columns that look like row counters, but may be inputs that were swept.
+
+A counter gives away the target of a file that is sorted by it, while a swept input is needed to predict it. The two
+look alike. So such a column is left out if a quick model does as well without it, and otherwise the user is asked.
+"""
+
+import functools
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from torch_noiseinj.config.data import DataOptions
+from torch_noiseinj.data.dataset import Inputs
+from torch_noiseinj.data.readers.names import listed
+from torch_noiseinj.data.target import Target
+from torch_noiseinj.errors import AmbiguousDataError, Reading
+from torch_noiseinj.samples.partitions import Units
+from torch_noiseinj.samples.quick_model import MOST_ROWS, NOTICEABLE, QuickModel, consecutive_blocks, subsample_of_sets
+from torch_noiseinj.samples.repeats.exact import FEW_SETTINGS, equal_rows
+from torch_noiseinj.samples.row_order import are_dates_as_numbers, is_monotonic, looks_like_counter
+
+_IN_ORDER_BY_CHANCE = 10  # in one of many columns, so many values may happen to be sorted
+
+
+def _is_suspect(name: str, values: np.ndarray, target: Target, distinct_rows: Callable[[], np.ndarray]) -> bool:
+    """Return whether a column of numbers may tell no more than a row's place in the file."""
+    present = values[~np.isnan(values)]
+    if are_dates_as_numbers(name, present):
+        return False
+    distinct = np.unique(present)
+    if looks_like_counter(present):
+        return True
+    # In a file that is sorted by class, any column that keeps rising gives the class away, be it a clock or an ID.
+    if (
+        len(distinct) > max(len(values) / 2, _IN_ORDER_BY_CHANCE)
+        and is_monotonic(present)
+        and target.is_sorted_by_class
+    ):
+        return True
+    # Rows may have been copied after they were counted. In a table of a few settings, equal rows are no copies.
+    may_be_copied = FEW_SETTINGS < len(distinct) < len(present) and looks_like_counter(distinct)
+    return may_be_copied and looks_like_counter((once := values[distinct_rows()])[~np.isnan(once)])
+
+
+def _question(names: list[str], with_them: str, without: str, data: DataOptions) -> AmbiguousDataError:
+    """Return the error that asks what the columns ``names`` are, given the shares that a model explains."""
+    it, it_is = ("it", "it is") if len(names) == 1 else ("them", "they are")
+    readings = [
+        Reading(f"If {it_is} measured or set, and known for new samples", {"numeric": [*data.numeric, *names]}),
+        Reading(f"If {it_is} only there to number the rows", {"drop": [*data.drop, *names]}),
+    ]
+    if len(names) == 1 and not (data.group or data.time):
+        readings.append(Reading("If it is the time, and you want to predict the future", {"time": names[0]}))
+    return AmbiguousDataError(
+        f"{listed(names)} may only number the rows, and so give away their order. A quick model explains {with_them} "
+        f"of the target with {it}, and {without} without {it}.",
+        readings,
+    )
+
+
+def needless_counters(
+    inputs: Inputs, columns: Mapping[str, np.ndarray], target: Target, units: Units | None, data: DataOptions
+) -> list[str]:
+    """Return the names of those ``columns`` of the inputs that look like row counters, and that the model can spare.
+
+    If it needs them, this raises a question, unless the split is by time, which a counter cannot mislead.
+    """
+    first_equal = functools.cache(lambda: equal_rows(inputs.comparable()))
+    suspects = [
+        name for name, values in columns.items() if _is_suspect(name, values, target, lambda: np.unique(first_equal()))
+    ]
+    if not suspects or len(suspects) == inputs.width:  # a model must have some input
+        return []
+
+    is_by_time = data.split == "ordered" or (units is not None and units.timed)
+    if is_by_time:
+        sets = consecutive_blocks(np.arange(len(target.y)) if units is None else units.labels, target.class_numbers)
+    else:
+        sets = first_equal() if units is None else units.labels
+    rows = subsample_of_sets(sets, MOST_ROWS)
+    if len(np.unique(sets[rows])) < 2:  # planning the splits will refuse that
+        return suspects
+    with_them, without = (
+        QuickModel(each.take(rows).comparable(), target.y[rows]).held_out(sets[rows])
+        for each in (inputs, inputs.without(suspects))
+    )
+    if not without.is_clearly_above(with_them, NOTICEABLE):
+        return suspects
+    if is_by_time and not target.is_sorted_by_class:
+        return []
+    raise _question(suspects, with_them.percentage, without.percentage, data)
