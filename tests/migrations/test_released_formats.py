@@ -1,8 +1,8 @@
 """What released versions wrote. Never regenerate it: add a new folder for each format.
 
-``format1`` was written by commit b509208, and ``format2`` by 5c3e85e. A ``runs.json`` gives each run's command, and the
-name of its default folder unless that command has another result today. Between them the runs draw from every random
-stream, and cross the edges of the blocks of samples and features.
+``format1`` was written by commit b509208, ``format2`` by 5c3e85e, and ``format3`` by c91a82b. A ``runs.json`` gives each
+run's command, and the name of its default folder unless that command has another result today. Between them the runs
+draw from every random stream, and cross the edges of the blocks of samples and features.
 """
 
 import json
@@ -45,6 +45,8 @@ OUTDATED = [
     if folder.parent.name in ("format1", "format2")
     and (is_on_given_data(folder) or "teacher.noise_std" in RUNS[folder]["command"])
 ]
+# The commands of these mean something else today: the rows are split, or scaled, in another way.
+READ_OTHERWISE = [STORED / "format3/shops", STORED / "format3/matrix"]
 REPORTS = "*.csv", "summary.txt"
 
 
@@ -74,7 +76,8 @@ def assert_same_tables(found, expected):
 def copy_data():
     for data in ("format1/houses.csv", "format1/untidy.csv", "format2/reviews.csv", "format2/images.npz"):
         shutil.copy(STORED / data, ".")
-    shutil.copy(STORED / "format3/visits.csv", ".")
+    for data in ("visits.csv", "shops.csv", "matrix.npz"):
+        shutil.copy(STORED / "format3" / data, ".")
 
 
 def records_in(folder):
@@ -90,7 +93,7 @@ def test_a_stored_run_opens_whole(folder):
     assert ("an earlier release made its trials" in Path("out/summary.txt").read_text()) == may_be_too_good
 
 
-@each_of([folder for folder in RUNS if folder not in OUTDATED])
+@each_of([folder for folder in RUNS if folder not in OUTDATED + READ_OTHERWISE])
 def test_a_stored_run_resumes_to_the_same_numbers(folder):
     name, command = RUNS[folder]["default_folder"], RUNS[folder]["command"].split()
     out = Path("runs", name or "named")
@@ -117,6 +120,27 @@ def test_a_run_of_an_earlier_procedure_refuses_to_grow(folder):
         ):
             noiseinj(change, "out=out")
     assert records_in("out") == before
+
+
+def test_a_run_whose_rows_are_now_split_otherwise_grows_only_with_its_old_split():
+    folder = STORED / "format3/shops"
+    shutil.copytree(folder, "out", ignore=shutil.ignore_patterns(*REPORTS, "000001.json"))
+    copy_data()
+    before = records_in("out")
+    for keys, message in (([], "data.repeats=same_inputs"), (["data.split=random"], "this release splits them")):
+        with pytest.raises(SystemExit, match=message):
+            noiseinj("out=out", *keys)
+    assert records_in("out") == before
+    noiseinj("out=out", "data.repeats=same_inputs")
+    assert_same_tables("out", folder)
+
+
+def test_a_run_on_an_unscaled_matrix_stays_unscaled():
+    folder = STORED / "format3/matrix"
+    shutil.copytree(folder, "out", ignore=shutil.ignore_patterns(*REPORTS, "000001.json"))
+    copy_data()
+    noiseinj(*RUNS[folder]["command"].split(), "out=out")
+    assert_same_tables("out", folder)
 
 
 @pytest.mark.parametrize("name", ["table", "words"])
@@ -226,6 +250,9 @@ def test_a_pickle_of_every_public_object_loads(objects):
     assert all(
         each is getattr(ni, each.__name__, None) or hasattr(ni.theory, each.__name__) for each in stored["functions"]
     )
+    assert all(map(repr, stored.values()))
+    for name in {"averaging_model", "trained_model"} & stored.keys():
+        assert stored[name].predict(np.zeros((2, 4))).shape == (2,)
     if "augmentations" in stored:
         assert stored["augmentations"](torch.ones(40, 1, 4, 4)).std() > 0
         assert stored["frozen"](np.ones((2, 3))).shape == stored["logistic"].predict(np.ones((2, 3))).shape == (2,)

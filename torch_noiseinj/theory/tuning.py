@@ -88,8 +88,8 @@ class Tuned:
     at_boundary: Any
     unique: Any
     note: Any
-    copies: Any
-    samples: Any
+    copies: Any = None  # these two are None in a pickle from before they were recorded
+    samples: Any = None
 
 
 class _Held(NamedTuple):
