@@ -147,7 +147,7 @@ def test_a_series_without_dates_is_asked_about_and_then_tested_on_its_end(way_in
 def test_an_ordered_run_is_another_run_than_a_random_one():
     x = walks().to_numpy()
     ni.compare(x[:, :5], x[:, 5], data={"split": "random"}, out="out", **QUICK)
-    with pytest.raises(ValueError, match="data.split was random, is now ordered"):
+    with pytest.raises(ValueError, match=r"data.split was random, is now ordered"):
         ni.compare(x[:, :5], x[:, 5], data={"split": "ordered"}, out="out", **QUICK)
     with pytest.raises(ValueError, match="ordered cannot be combined with groups"):
         ni.compare(x[:, :5], x[:, 5], groups=np.arange(300) // 5, data={"split": "ordered"}, **QUICK)

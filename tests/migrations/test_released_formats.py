@@ -1,8 +1,8 @@
 """What released versions wrote. Never regenerate it: add a new folder for each format.
 
-``format1`` was written by commit b509208, ``format2`` by 5c3e85e, and ``format3`` by c91a82b. A ``runs.json`` gives each
-run's command, and the name of its default folder unless that command has another result today. Between them the runs
-draw from every random stream, and cross the edges of the blocks of samples and features.
+``format1`` was written by commit b509208, ``format2`` by 5c3e85e, and ``format3`` by c91a82b. A ``runs.json`` gives
+each run's command, and the name of its default folder unless that command has another result today. Between them the
+runs draw from every random stream, and cross the edges of the blocks of samples and features.
 """
 
 import json
