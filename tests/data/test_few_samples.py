@@ -29,6 +29,13 @@ def test_equally_few_samples_of_each_number_are_classes(ways, count, has_counter
     assert target_of_array(y, len(y), "auto", lambda: x, has_test=False).classes == list(range(ways))
 
 
+def test_few_shot_classes_may_differ_in_size_or_be_drawn_from_a_larger_set():
+    x, y = shots(30, 4)
+    drawn = np.sort(np.random.default_rng(0).choice(1000, 30, replace=False))[y]
+    for inputs, labels in ((x, drawn), (x[2:], y[2:])):
+        assert len(target_of_array(labels, len(labels), "auto", inputs.copy, has_test=False).classes) == 30
+
+
 @pytest.mark.parametrize("case", ["replicated doses", "unequal counts", "ranks", "prices twice"])
 def test_other_whole_numbers_with_few_samples_are_values(case):
     rng = np.random.default_rng(0)
@@ -46,7 +53,7 @@ def test_a_dataset_that_names_its_classes_is_classified_whatever_their_sizes():
     class Named(torch.utils.data.TensorDataset):
         classes = [*"abcdefghijkl"]
 
-    x, y = (torch.tensor(each[2:]) for each in shots(12, 4))
+    x, y = (torch.tensor(each[3:]) for each in shots(12, 4))
     assert "classification into 12" in ni.compare(Named(x, y), methods=["none"], **QUICK).verdict
     for as_values in (torch.utils.data.TensorDataset(x, y), Named(x, y + 0.5)):
         assert "Target: regression" in ni.compare(as_values, methods=["none"], **QUICK).verdict

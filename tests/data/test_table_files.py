@@ -332,7 +332,7 @@ def test_size_limits(monkeypatch, limit):
         ([0, 1, 2], "regression", None),
         ([0.5, 1.5], "auto", None),
         ([0.5, 1.5], "classification", ["0.5", "1.5"]),
-        (range(14), "auto", None),
+        (range(17), "auto", None),
         (["yes", "none"], "auto", ["none", "yes"]),
         (["<=50K", ">50K"], "auto", ["<=50K", ">50K"]),
         (["class 1", "class 2"], "auto", ["class 1", "class 2"]),

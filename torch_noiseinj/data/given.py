@@ -146,8 +146,8 @@ class Given(Partitioned):
                 train = train[~np.isin(repeats[: len(train)], repeats[len(train) :])]
             if len(train) < MIN_TRAINING_ROWS:
                 raise ValueError(
-                    "nearly all training samples of a trial repeat one of its test samples. If they repeat by design, "
-                    "set data.repeats=independent"
+                    "nearly all training samples of a trial repeat one of its test samples. If future samples will "
+                    "repeat these too, set data.repeats=independent"
                 )
             self._rows_by_seed[seed] = train, test
         return self._rows_by_seed[seed]

@@ -96,7 +96,9 @@ def _by_order(dataset: Dataset, date_column: str | None) -> _Relation:
     target = dataset.target
     if date_column is None:
         places, which_rows = np.arange(len(target.y)), "The order of the rows matters: neighbouring rows"
-        keys = Reading("If their order is that of time, or of subjects that will not come again", {"split": "ordered"})
+        keys = Reading(
+            "To predict for later rows, or for new subjects whose groups you cannot give", {"split": "ordered"}
+        )
     else:
         places = dataset.unordered_dates[date_column].argsort(kind="stable").argsort()
         which_rows = f"Rows that are close in {date_column!r}"
@@ -108,7 +110,7 @@ def _by_order(dataset: Dataset, date_column: str | None) -> _Relation:
         blocks,
         f"{which_rows} resemble each other.",
         ("rows between those that it knows", "a new stretch of rows"),
-        [keys, Reading("If new samples will lie among the known ones", {"split": "random"})],
+        [keys, Reading("If new samples will come from the same times, subjects or settings", {"split": "random"})],
         drawn_together=places // _STRETCH,
         is_scored=(blocks > 0) & (blocks < blocks.max()) if is_sorted else None,
     )
@@ -186,10 +188,10 @@ def ask_if_rows_are_related(dataset: Dataset, repeats: Repeats | None, data: Dat
             continue
         together, apart = errors
         if together.model.mean() > _PREFERENCE * largest_error:
-            known, new = relation.known_and_new
+            (known, new), ratio = relation.known_and_new, together.model.mean() / apart.model.mean()
             finding = (
                 f"{relation.finding} A quick model explains {apart.percentage} of the target for {known}, and "
-                f"{together.percentage} for {new}."
+                f"{together.percentage} for {new}, where its error is {ratio:,.1f} times as large."
             )
             question, largest_error = AmbiguousDataError(finding, relation.readings), together.model.mean()
     if question is not None:

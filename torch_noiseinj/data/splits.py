@@ -31,7 +31,7 @@ from torch_noiseinj.samples.repeats import Repeats
 MIN_TRAINING_ROWS = 5
 _MIN_TRAINING_UNITS = 2  # cross-validation fits on one and scores another
 _MIN_TEST_ROWS = 2
-_IF_BY_DESIGN = "If they repeat by design, set data.repeats=independent"
+_IF_BY_DESIGN = "If future samples will repeat these too, set data.repeats=independent"
 
 
 class GivenTestPart(NamedTuple):

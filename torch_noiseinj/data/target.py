@@ -65,28 +65,33 @@ def _has_trend(values: np.ndarray, inputs: np.ndarray) -> bool:
     return bool(explained > _TREND_R2 and by_chance < _TREND_P_VALUE)
 
 
+def _look_like_class_numbers(distinct: np.ndarray, counts: np.ndarray, has_test: bool) -> bool:
+    """Return whether ``distinct`` whole numbers, with those ``counts`` of samples, are spread as classes would be."""
+    has_few_gaps = len(distinct) >= _MIN_COVERAGE * (distinct[-1] - distinct[0] + 1)
+    counts_up = has_few_gaps and distinct[0] in (0, 1)
+    if counts.max() == 1:  # a class of one sample could not be split
+        return bool(counts_up and has_test)
+    if counts.min() == counts.max():  # as in few-shot data, whose classes may have been drawn from a larger set
+        are_drawn = not has_few_gaps and distinct[0] >= 0 and distinct[-1] <= MAX_CLASSES
+        return bool(counts_up or are_drawn or len(distinct) <= FEW_CLASSES)
+    if counts.mean() < _MIN_CLASS_SIZE:  # so few samples of a quantity would be spread less evenly
+        return bool(counts_up and counts.min() > 1 and counts.max() <= 2 * counts.min())
+    largest_are_rare = counts[-len(counts) // _TAIL_PARTS :].mean() < counts.mean() / _TAIL_RARITY
+    return bool(counts_up and not largest_are_rare)
+
+
 def _are_class_numbers(values: np.ndarray, numeric_inputs: Callable[[], np.ndarray], has_test: bool) -> bool:
     """Whether numbers stand for classes, rather than for a quantity.
 
-    A few whole numbers do, if each has several samples. Many do if they count from 0 or 1 with hardly a gap, and so do
-    numbers with equally few samples each, as in few-shot data. But these two kinds must not behave like a count or a
-    score: then the largest values are rare, or the inputs follow them.
+    A few whole numbers do, if each has several samples. Others do if they look like the numbers of classes, and if no
+    input rises or falls with them, as it would with a count or a score.
     """
     distinct, counts = np.unique(values, return_counts=True)
     if (distinct % 1).any() or len(distinct) > MAX_CLASSES:
         return False
-    are_few, have_many_samples = len(distinct) <= FEW_CLASSES, counts.mean() >= _MIN_CLASS_SIZE
-    if len(distinct) <= 2 or (are_few and have_many_samples):
+    if len(distinct) <= 2 or (len(distinct) <= FEW_CLASSES and counts.mean() >= _MIN_CLASS_SIZE):
         return True
-    counts_up = distinct[0] in (0, 1) and len(distinct) >= _MIN_COVERAGE * (distinct[-1] - distinct[0] + 1)
-    if have_many_samples:
-        largest_are_rare = counts[-len(counts) // _TAIL_PARTS :].mean() < counts.mean() / _TAIL_RARITY
-        could_be_classes = counts_up and not largest_are_rare
-    elif counts.max() == 1:  # a class of one sample could not be split
-        could_be_classes = counts_up and has_test
-    else:
-        could_be_classes = counts.min() == counts.max() and (are_few or counts_up)
-    return bool(could_be_classes and not _has_trend(values, numeric_inputs()))
+    return _look_like_class_numbers(distinct, counts, has_test) and not _has_trend(values, numeric_inputs())
 
 
 def _sorted_classes(labels: np.ndarray) -> list[Any]:
