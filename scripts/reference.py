@@ -23,7 +23,7 @@ A key that is marked ▸ takes one value or a list, and a numeric one also a gri
 default is given, it holds on real data."""
 _PYTHON_INTRODUCTION = """\
 These are all the public names, with `import torch_noiseinj as ni`. The estimators can also be imported from
-`torch_noiseinj.estimator`, and `load_model` from `torch_noiseinj.tables`. All other modules are internal.
+`torch_noiseinj.estimator`. All other modules are internal.
 [Using Python](../how-to/python.md) has examples."""
 # A class's other methods are internal, or come from PyTorch or scikit-learn.
 _MEMBERS = {

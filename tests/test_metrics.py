@@ -16,12 +16,12 @@ from sklearn.linear_model import RidgeClassifier, RidgeCV
 import torch_noiseinj as ni
 from oracles import distance
 from runs import noiseinj, run, source_of, stored, table
+from torch_noiseinj import load_model
 from torch_noiseinj._util.streams import Stream, derive_seed
 from torch_noiseinj.data import Size
 from torch_noiseinj.estimator import AugmentedRidgeClassifier
 from torch_noiseinj.fit.selection.jackknife import Jackknife
 from torch_noiseinj.metrics import METRICS, class_targets
-from torch_noiseinj.tables import load_model
 
 RUN = ["data=table", "data.path=t.csv", "data.target=y", "num_features=20", "methods=none", "learning_curves=false"]
 RUN += ["trials=2", "device=cpu"]

@@ -8,14 +8,13 @@ from sklearn.datasets import load_breast_cancer
 
 import torch_noiseinj as ni
 from runs import run, stored, table
-from torch_noiseinj import cli
+from torch_noiseinj import cli, load_model
 from torch_noiseinj.analysis.estimates import estimate
 from torch_noiseinj.analysis.findings import analyse
 from torch_noiseinj.analysis.gains import validated_gain
 from torch_noiseinj.analysis.ranking import Caveat, Outcome
 from torch_noiseinj.analysis.recommendation import Reason
 from torch_noiseinj.analysis.rows import make_rows
-from torch_noiseinj.tables import load_model
 
 RUN = ["data=table", "data.path=t.csv", "data.target=y", "methods=[none,noise]", "copies=4", "trials=3", "device=cpu"]
 RUN += ["learning_curves=false", "baselines=false"]

@@ -15,8 +15,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from runs import dataset, noiseinj, run, source_of, table
+from torch_noiseinj import load_model
 from torch_noiseinj.data import Size
-from torch_noiseinj.tables import load_model
 
 ROWS = 60
 RNG = np.random.default_rng(0)

@@ -18,8 +18,8 @@ from sklearn.base import clone
 
 import torch_noiseinj as ni
 from runs import noiseinj, table
+from torch_noiseinj import load_model
 from torch_noiseinj.config.mistyped import known_keys
-from torch_noiseinj.tables import load_model
 
 STORED = Path(__file__).parents[1] / "stored"
 RUNS = {

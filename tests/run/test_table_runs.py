@@ -12,9 +12,9 @@ from sklearn.preprocessing import StandardScaler
 
 import torch_noiseinj as ni
 from runs import events, noiseinj, run, source_of, stored, table
+from torch_noiseinj import load_model
 from torch_noiseinj._util.streams import Stream, derive_seed
 from torch_noiseinj.data.columns.encoding import encode, learn_columns
-from torch_noiseinj.tables import load_model
 
 SMALL = "num_features=20", "copies=3", "trials=2", "tuning.std=[0,0.3]", "tuning.rate=[0,0.1]", "device=cpu"
 OWN = "data=table", "data.path=ma table é.csv", "data.target=y", *SMALL

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from runs import TINY, events, noiseinj, run, table
+from torch_noiseinj import load_model
 from torch_noiseinj.run import schedule, theory_at
-from torch_noiseinj.tables import load_model
 from torch_noiseinj.theory.prediction import Setting
 
 STORED = Path(__file__).parents[1] / "stored/format1"

@@ -15,6 +15,7 @@ _MODEL = "data.saved_model.SavedModel"
 
 # For each module that is gone, the present place of each name that pickles look for in it.
 MOVED: dict[str, dict[str, str]] = {
+    "tables": {},
     "tables.saved": {"TableModel": _MODEL, "Metadata": _RECORD},
     "tables.encoding": {"Column": _RECORD},
     "comparison": {"compare": "run.comparison.compare"},
