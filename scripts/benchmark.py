@@ -48,13 +48,13 @@ from torch_noiseinj.augment import AUGMENTATIONS, Augmentation
 from torch_noiseinj.augment.base import has_law
 from torch_noiseinj.features import as_layer
 from torch_noiseinj.fit.arguments import checked_design
+from torch_noiseinj.fit.averaging.held_out import HeldOut
 from torch_noiseinj.fit.closed_form.path import solve_path
 from torch_noiseinj.fit.end_to_end.descent import Budget, Descent, batches
 from torch_noiseinj.fit.end_to_end.learners import Candidate
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.draws import draws
 from torch_noiseinj.fit.rows.targets import Targets
-from torch_noiseinj.fit.scoring import HeldOut
 from torch_noiseinj.fit.selection import leave_one_out
 from torch_noiseinj.fit.selection.judge import Validation
 from torch_noiseinj.fit.selection.search import select
@@ -97,7 +97,7 @@ def product_rate(dtype: torch.dtype, device: str) -> float:
 def ours(design: Design, y: Tensor, test: HeldOut) -> list[float]:
     """Fit all widths with this package, in one pass. Return each width's share of wrong test classes."""
     solutions = solve_path(design, Targets(y), [FitRequest(width, COPIES, RIDGE) for width in WIDTHS])
-    return [error for (error,) in test.scores(design, [WRONG_CLASSES], [each.weights for each in solutions])]
+    return test.scores(design, WRONG_CLASSES, [each.weights for each in solutions])
 
 
 def peer(design: Design, augmentation: Augmentation, y: Tensor, test: HeldOut) -> tuple[list[float], float]:
@@ -260,7 +260,7 @@ def tuning(device: str) -> None:
     ridges, targets = np.geomspace(1e-4, 100, 13).tolist(), Targets(y, None, True)
 
     def search(patience: int | None) -> list[tuple[int, float]]:
-        validation = Validation(SQUARED_ERROR, rough=True, patience=patience)
+        validation = Validation(SQUARED_ERROR, in_float32=True, patience=patience)
         return [select(design, targets, each, ridges, COPIES, validation)[0][:2] for each in methods]
 
     def report(name: str, seconds: float, choices: list[tuple[int, float]]) -> None:

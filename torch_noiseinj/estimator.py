@@ -1,6 +1,7 @@
 """scikit-learn estimators. They validate, and delegate to the package's own fits."""
 
 import copy
+import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
@@ -27,18 +28,16 @@ from torch_noiseinj.augment import Augmentation, check_augmentation, make_augmen
 from torch_noiseinj.augment.family import family_of
 from torch_noiseinj.fit.arguments import ReadoutModel, checked_design
 from torch_noiseinj.fit.averaging.by_contents import Averaging
-from torch_noiseinj.fit.averaging.exact import check_can_average, check_test_copies
+from torch_noiseinj.fit.averaging.exact import check_test_copies
 from torch_noiseinj.fit.averaging.held_out import HeldOutInputs
 from torch_noiseinj.fit.memory import FitSize, check_width_fits, closed_form_bytes
 from torch_noiseinj.fit.rows.design import Design
-from torch_noiseinj.fit.rows.moments import is_linear
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection import leave_one_out
 from torch_noiseinj.fit.selection.judge import Validation
-from torch_noiseinj.fit.selection.search import select
-from torch_noiseinj.fit.sizes import FOLDS, MOST_ROWS
-from torch_noiseinj.fit.solver import ClosedForm
-from torch_noiseinj.fit.training import Candidates, train
+from torch_noiseinj.fit.selection.search import Selection
+from torch_noiseinj.fit.sizes import MOST_ROWS
+from torch_noiseinj.fit.solver import Candidates, ClosedForm, Fit
 from torch_noiseinj.losses import LOGISTIC, SQUARED, Loss, probabilities
 from torch_noiseinj.metrics import SQUARED_ERROR, WRONG_CLASSES, Metric, class_index, class_targets
 from torch_noiseinj.model import RandomFeatures
@@ -49,7 +48,7 @@ from torch_noiseinj.samples.repeats import Comparable, find_repeats
 
 __all__ = ["AugmentedLogisticClassifier", "AugmentedRidgeClassifier", "AugmentedRidgeRegressor"]
 
-_TOLERANCE = 1e-18  # of L-BFGS; scikit-learn expects equivalent fits to agree to seven digits
+_SOLVER = ClosedForm(tolerance=1e-18)  # scikit-learn expects equivalent fits to agree to seven digits
 _PREDICTED_AT_ONCE = 4096  # samples, which bounds the memory of their features
 
 
@@ -172,45 +171,47 @@ class _Augmented(BaseEstimator):
         """Check the parameters of cross-validation, and return how candidates are compared. Many samples get folds."""
         check_choice("leave_one_out", self.leave_one_out, leave_one_out.FORMS)
         folds = None if self.folds is None else check_count("folds", self.folds, least=2)
-        has_groups = units is not None and not units.are_repeats
-        if not has_groups and self.leave_one_out != "exact" and len(weights) > MOST_ROWS:
-            folds = folds or FOLDS
-        return Validation(metric, folds, weights, units, self.leave_one_out)
+        most_samples = math.inf if self.leave_one_out == "exact" else MOST_ROWS
+        return Validation(metric, folds, weights, units, self.leave_one_out, most_samples=most_samples)
 
-    def _choose(self, design: Design, targets: Targets, job: Candidates, per_output: bool) -> tuple[int, Array]:
-        """Cross-validate the job's candidates, if it has a ``validation``, and set the ``cv_`` attributes.
+    def _units(self, x: Array, y: Array, groups: Units | None, metric: Metric) -> Units | None:
+        """Return which samples cross-validation must hold out together: their ``groups``, joined with their repeats."""
+        if self.repeats == "independent":
+            return groups
+        repeats = find_repeats(Comparable.of(x), y.reshape(len(y), -1), metric.task == "classification")
+        return with_repeats(groups, repeats.kept_together(self.repeats))
 
-        Return the position of the chosen strength, and the ridge of each output. Those differ only with ``per_output``.
-        """
+    def _record_selection(self, chosen: Selection | None, units: Units | None) -> None:
+        """Set the attributes that describe the cross-validation. They are ``None`` if there was none."""
         self.cv_error_ = self.cv_errors_ = self.cv_scheme_ = self.nested_cv_error_ = None
-        if job.validation is None:
-            return 0, np.full(targets.y.shape[1], job.ridges[0])
-        inputs = [HeldOutInputs(test_copies=job.test_copies)]
-        (chosen,) = select(
-            design, targets, job.augmentations, job.ridges, job.copies, job.validation, self._loss, inputs
-        )
-        self.cv_error_, self.cv_errors_, self.cv_scheme_ = chosen.score, chosen.scores, chosen.scheme
-        if job.validation.units is not None and job.validation.units.are_repeats:
-            self.cv_scheme_ = f"{chosen.scheme}, over {job.validation.units.size} samples with their repeats"
-        if not per_output:
-            self.nested_cv_error_ = chosen.nested.score
-            return chosen.row, np.full(targets.y.shape[1], chosen.ridge)
+        if chosen is not None:
+            self.cv_error_, self.cv_errors_, self.nested_cv_error_ = chosen.score, chosen.scores, chosen.nested.score
+            self.cv_scheme_ = chosen.scheme
+            if units is not None and units.are_repeats:
+                self.cv_scheme_ += f", over {units.size} samples with their repeats"
+
+    def _refit_each_output(self, design: Design, targets: Targets, job: Candidates, chosen: Selection) -> list[Fit]:
+        """Return a fit for each output, at the ridge that suits it best and at the strength that suits all of them."""
         squared_errors = np.nan_to_num(2 * chosen.losses, nan=np.inf)  # as (strengths, ridges, outputs)
         at_best_ridges = squared_errors.min(1).mean(1)
-        index = int(at_best_ridges.argmin())
-        self.cv_error_ = float(at_best_ridges[index])
-        return index, np.array(job.ridges)[squared_errors[index].argmin(0)]
+        strength = int(at_best_ridges.argmin())
+        self.cv_error_, self.nested_cv_error_ = float(at_best_ridges[strength]), None
+        ridges = [job.ridges[position] for position in squared_errors[strength].argmin(0)]
+        fixed = job._replace(augmentations=[job.augmentations[strength]], validation=None)
+        jobs = {ridge: fixed._replace(ridges=[ridge]) for ridge in ridges}
+        fits = dict(zip(jobs, _SOLVER.train(design, targets, list(jobs.values())), strict=True))
+        return [fits[ridge] for ridge in ridges]
 
-    def _fit_outputs(
-        self, design: Design, targets: Targets, copies: float, augmentation: Augmentation | None, ridges: Array
-    ) -> tuple[torch.Tensor, list[float]]:
-        """Fit each output at its own ridge. Return the weights as (features, outputs), and each output's intercept."""
-        distinct_ridges, job_of_output = np.unique(ridges, return_inverse=True)
-        jobs = [Candidates(design.width, copies, [augmentation], [ridge]) for ridge in distinct_ridges.tolist()]
-        fits = train(design, targets, jobs, self._loss, ClosedForm(_TOLERANCE))
-        solutions = [fits[job].solution for job in job_of_output]
-        weights = torch.stack([solution.weights[:, output] for output, solution in enumerate(solutions)], 1)
-        return weights, [float(solution.intercept[output]) for output, solution in enumerate(solutions)]
+    def _keep_model(self, model: ReadoutModel, fit_of_output: list[Fit], output_shape: tuple[int, ...]) -> None:
+        """Give the model each output's readout from that output's fit, and set ``model_`` and ``intercept_``."""
+        solutions = [fit.solution for fit in fit_of_output]
+        readout = torch.stack([solution.weights[:, output] for output, solution in enumerate(solutions)], 1)
+        intercepts = [float(solution.intercept[output]) for output, solution in enumerate(solutions)]
+        model.set_readout(readout.view(-1, *output_shape))
+        if isinstance(model, FrozenFeatures):
+            model.network_device = readout.device
+        self.model_ = model.cpu().eval().requires_grad_(False)
+        self.intercept_ = np.reshape(intercepts, output_shape)[()]
 
     def _fit(
         self,
@@ -230,7 +231,7 @@ class _Augmented(BaseEstimator):
         """
         levels, augmentations, has_levels = self._augmentations()
         ridges, copies = number_list("ridge", self.ridge), check_drawn_copies(self.copies)
-        test_copies = check_test_copies(self.test_copies)
+        inputs = HeldOutInputs(test_copies=check_test_copies(self.test_copies))
         device, metric_weights = resolve_device(self.device), sample_weights(sample_weight, len(y))
         fit_weights = metric_weights if class_weights is None else metric_weights * class_weights
         if not (kept := fit_weights > 0).any():
@@ -240,36 +241,32 @@ class _Augmented(BaseEstimator):
 
         is_tuned = has_levels or np.ndim(self.ridge) > 0
         check_choice("repeats", self.repeats, ["auto", "same_inputs", "independent"])
-        if is_tuned and self.repeats != "independent":
-            repeats = find_repeats(Comparable.of(x), y.reshape(len(y), -1), metric.task == "classification")
-            units = with_repeats(units, repeats.kept_together(self.repeats))
+        units = self._units(x, y, units, metric) if is_tuned else units
         validation = self._validation(metric, as_tensor("sample_weight", metric_weights[kept], device), units)
 
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         model = self._model(x, seed, device)
         design = checked_design(model, x, None, seed)
         for augmentation in map(check_augmentation, augmentations):
-            check_can_average(design.features, augmentation, test_copies, is_linear(design.features), design.is_sparse)
+            inputs.check(design, augmentation)
         is_weighted = sample_weight is not None or class_weights is not None
         weights = as_tensor("sample_weight", fit_weights[kept], device) if is_weighted else None
         targets = Targets(as_tensor("y", y, device).reshape(len(y), -1), weights, bool(self.fit_intercept))
-        job = Candidates(
-            design.width, copies, augmentations, ridges, validation if is_tuned else None, None, test_copies
-        )
-        index, output_ridges = self._choose(design, targets, job, per_output)
-        readout, intercepts = self._fit_outputs(design, targets, copies, augmentations[index], output_ridges)
+        job = Candidates(design.width, copies, augmentations, ridges, validation if is_tuned else None, inputs)
+        (fit,) = _SOLVER.train(design, targets, [job], self._loss)
+        self._record_selection(fit.selection, units)
+        fit_of_output = [fit] * targets.y.shape[1]
+        if per_output and fit.selection is not None:
+            fit_of_output = self._refit_each_output(design, targets, job, fit.selection)
 
-        model.set_readout(readout.view(-1, *y.shape[1:]))
-        if isinstance(model, FrozenFeatures):
-            model.network_device = device
-        self.model_, self.seed_ = model.cpu().eval().requires_grad_(False), seed
-        self.intercept_ = np.reshape(intercepts, y.shape[1:])[()]
-        self._sample_shape = x.shape[1:]
-        self.level_, self._averaging = levels[index], None
-        if test_copies and (chosen := check_augmentation(augmentations[index])) is not None:
+        self._keep_model(model, fit_of_output, y.shape[1:])
+        self.seed_, self._sample_shape = seed, x.shape[1:]
+        self.level_ = levels[augmentations.index(fit_of_output[0].augmentation)]
+        self.ridge_ = np.reshape([each.ridge for each in fit_of_output], y.shape[1:])[()] if per_output else fit.ridge
+        self._averaging = None
+        if inputs.test_copies and (chosen := check_augmentation(fit_of_output[0].augmentation)) is not None:
             # A copy, so that later changes to the user's object do not reach the fitted model.
-            self._averaging = Averaging(copy.deepcopy(chosen), test_copies, seed, design.form)
-        self.ridge_ = output_ridges.reshape(y.shape[1:])[()] if per_output else float(output_ridges[0])
+            self._averaging = Averaging(copy.deepcopy(chosen), inputs.test_copies, seed, design.form)
         return self
 
     def _batch_outputs(self, x: Any) -> torch.Tensor:

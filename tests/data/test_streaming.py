@@ -14,7 +14,8 @@ import torch_noiseinj as ni
 from runs import dataset, noiseinj, run, source_of, table
 from torch_noiseinj.data.readers import images
 from torch_noiseinj.features import Identity
-from torch_noiseinj.fit import Design, sizes
+from torch_noiseinj.fit import sizes
+from torch_noiseinj.fit.rows.design import design_of
 from torch_noiseinj.samples import streamed
 
 RNG = np.random.default_rng(0)
@@ -93,7 +94,7 @@ def test_streamed_samples_give_the_numbers_of_samples_in_memory(stream, monkeypa
 def test_a_second_pass_over_the_same_copies_reads_no_file(stream, decoded):
     stream()
     x = dataset("images", path=folder()[1].partition("=")[2]).inputs
-    design = Design(x.rows, Identity(108), ni.Flip(), form=x.form)
+    design = design_of(x.rows, Identity(108), ni.Flip(), form=x.form)
     first = design.materialised(3), design.clean(x.rows)
     reads = decoded.total()
     assert all(map(torch.equal, first, (design.materialised(3), design.clean(x.rows))))

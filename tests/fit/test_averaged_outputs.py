@@ -16,12 +16,14 @@ from oracles import AUGMENTATIONS, distance, problem
 from torch_noiseinj._util.modules import name_of
 from torch_noiseinj._util.streams import Stream, derive_seed
 from torch_noiseinj.estimator import AugmentedLogisticClassifier, AugmentedRidgeClassifier, AugmentedRidgeRegressor
-from torch_noiseinj.fit import Candidates, HeldOut, Targets, Validation, train
 from torch_noiseinj.fit.arguments import checked_design
 from torch_noiseinj.fit.averaging.by_contents import Averaging
-from torch_noiseinj.fit.averaging.held_out import HeldOutFeatures
+from torch_noiseinj.fit.averaging.held_out import HeldOutInputs
+from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection import leave_one_out
 from torch_noiseinj.fit.selection.folds import Folds, by_folds
+from torch_noiseinj.fit.selection.judge import Validation
+from torch_noiseinj.fit.solver import Candidates, ClosedForm
 from torch_noiseinj.losses import LOGISTIC
 from torch_noiseinj.metrics import SQUARED_ERROR, WRONG_CLASSES
 from torch_noiseinj.samples.partitions import Units
@@ -46,7 +48,7 @@ def layer(width=6, activation="sigmoid"):
 
 def averaged(design, x, test_copies):
     """The averaged features of ``x``, as the outputs of the identity matrix."""
-    (outputs,) = HeldOut(x, torch.zeros(len(x), design.width)).outputs(design, [torch.eye(design.width)], test_copies)
+    (outputs,) = HeldOutInputs(x, test_copies).outputs(design, [torch.eye(design.width)])
     return outputs
 
 
@@ -85,7 +87,7 @@ def test_the_test_copies_are_not_the_training_copies_and_follow_the_seed():
     x, _ = problem(300, 4)
     design = checked_design(ni.FrozenFeatures(), x, NOISE, 0)
     in_training, in_test = design.materialised(1)[0] - x, averaged(design, x, 1) - x
-    in_validation = HeldOutFeatures(design, x, 1, (Stream.TRAIN,)).all() - x
+    in_validation = HeldOutInputs(x, 1).features(design, (Stream.TRAIN,)).all() - x
     correlations = torch.corrcoef(torch.stack([in_training, in_test, in_validation]).flatten(1))
     assert correlations.triu(1).abs().max() < 4 / math.sqrt(x.numel())
     assert torch.equal(averaged(design, x, 3), averaged(design, x, 3))
@@ -101,11 +103,11 @@ def test_without_an_augmentation_the_prediction_is_the_clean_one(augmentation):
 
 @pytest.mark.parametrize("augmentation", [*AUGMENTATIONS, BOTH, ni.OnFeatures(jitter)], ids=name_of)
 def test_a_result_does_not_depend_on_the_other_widths(augmentation):
-    x, y = problem(300, 4, 1)
-    design, test = checked_design(layer(140), x, augmentation, 0), HeldOut(x, y)
+    x, _ = problem(300, 4)
+    design, test = checked_design(layer(140), x, augmentation, 0), HeldOutInputs(x, 2)
     readouts = [torch.randn(width, 1, generator=torch.Generator().manual_seed(0)) for width in (5, 140, 130)]
-    for readout, together in zip(readouts, test.outputs(design, readouts, 2), strict=True):
-        (alone,) = test.outputs(design.narrowed(len(readout)), [readout], 2)
+    for readout, together in zip(readouts, test.outputs(design, readouts), strict=True):
+        (alone,) = test.outputs(design.narrowed(len(readout)), [readout])
         assert distance(together, alone) < 1e-12
 
 
@@ -141,13 +143,13 @@ def test_sparse_inputs_are_averaged_in_their_stored_entries():
 def test_leaving_one_out_equals_refits_that_predict_from_fresh_copies(augmentation, corrupted, test_copies):
     x, y = problem(270, 4, 2)
     design, targets = checked_design(layer(), x, augmentation, 2), Targets(y, None, True)
-    inputs, rows = x + 0.3 if corrupted else None, design.materialised(2)
+    inputs, rows = HeldOutInputs(x + 0.3 if corrupted else None, test_copies), design.materialised(2)
     seed = derive_seed(2, Stream.TEST_COPIES, Stream.TRAIN)
     shown = replace(design, x=x + 0.3 * corrupted, seed=seed)
     tested = shown.materialised(3).mean(0) if test_copies == 3 else averaged(design, shown.x, math.inf)
-    exact = leave_one_out.exact(design, targets, 2)([1e-3], inputs, test_copies)[0]
+    exact = leave_one_out.exact(design, targets, 2)([1e-3], inputs)[0]
     pairs = Units(np.arange(270) // 2, are_repeats=True)
-    rank_one = leave_one_out.rank_one(design, targets, 2, repeats=pairs)([1e-3], inputs, test_copies)[0]
+    rank_one = leave_one_out.rank_one(design, targets, 2, repeats=pairs)([1e-3], inputs)[0]
     scatter = (rows - rows.mean(0)).flatten(0, 1) / math.sqrt(2)
     for i in (0, 101, 269):
         others = np.arange(270) != i
@@ -167,8 +169,8 @@ def test_folds_equal_refits_that_predict_from_fresh_copies(logistic):
     y, folds = y.sign(), Folds.of(Units(np.arange(45)), 3, 0)
     design, corrupted = checked_design(layer(), x, NOISE, 2), x + 0.3
     predict = by_folds(design, Targets(y, None, True), 2, folds, *[LOGISTIC][:logistic])
-    found = predict([1e-2], corrupted, 3)[0]
-    assert distance(predict([1e-2], corrupted, 3)[0], found) < 1e-12 < distance(predict([1e-2], corrupted)[0], found)
+    found, again, unaveraged = (predict([1e-2], HeldOutInputs(corrupted, copies))[0] for copies in (3, 3, 0))
+    assert distance(again, found) < 1e-12 < distance(unaveraged, found)
     rows = design.materialised(2)
     if not logistic:  # the closed form draws the training copies of each fold apart
         for fold, part in enumerate(map(torch.from_numpy, folds.parts)):
@@ -188,10 +190,12 @@ def test_jobs_that_share_their_fits_choose_as_they_would_alone(settings):
     x, y = problem(40, 4, 1)
     design, validation = checked_design(layer(20), x, None, 0), Validation(SQUARED_ERROR, **settings)
     plain = Candidates(20, 3, [None, NOISE], [1e-3, 1], validation)
-    jobs = [plain._replace(corrupted=c, test_copies=t) for c in (None, x + 0.3) for t in (0, 2, math.inf)]
-    together = [fit.selection.scores for fit in train(design, Targets(y), jobs)]
+    jobs = [plain._replace(inputs=HeldOutInputs(c, t)) for c in (None, x + 0.3) for t in (0, 2, math.inf)]
+    together = [fit.selection.scores for fit in ClosedForm().train(design, Targets(y), jobs)]
     for job, scores in zip(jobs, together, strict=True):
-        np.testing.assert_allclose(train(design, Targets(y), [job])[0].selection.scores, scores, rtol=1e-10)
+        np.testing.assert_allclose(
+            ClosedForm().train(design, Targets(y), [job])[0].selection.scores, scores, rtol=1e-10
+        )
     assert len({scores[0, 0] for scores in together}) == 2 and len({scores[1, 0] for scores in together}) == 6
 
 
@@ -200,8 +204,9 @@ def test_jobs_that_share_their_fits_choose_as_they_would_alone(settings):
 def test_random_labels_are_predicted_no_better_than_by_chance(settings, test_copies):
     x, _ = problem(200, 4)
     y = torch.tensor(np.random.default_rng(1).choice([-1.0, 1.0], (200, 1)))
-    job = Candidates(300, 4, [ni.GaussianNoise(0.01)], [1e-5], Validation(WRONG_CLASSES, **settings), None, test_copies)
-    (fit,) = train(checked_design(layer(300, "sign"), x, None, 0), Targets(y), [job])
+    validation, inputs = Validation(WRONG_CLASSES, **settings), HeldOutInputs(test_copies=test_copies)
+    job = Candidates(300, 4, [ni.GaussianNoise(0.01)], [1e-5], validation, inputs)
+    (fit,) = ClosedForm().train(checked_design(layer(300, "sign"), x, None, 0), Targets(y), [job])
     assert fit.solution.train_error < 0.1  # the fit knows the labels by heart
     assert abs(fit.selection.score - 0.5) < 3 * math.sqrt(2 * 0.25 / 200)
 

@@ -85,10 +85,12 @@ def test_folds_equal_scikit_learns_refits(x):
 
 @every_input
 def test_tuning_in_float32_scores_as_float64_does(monkeypatch, x):
-    monkeypatch.setattr(sums, "_ROUGH_FROM", 0)
+    monkeypatch.setattr(sums, "_FLOAT32_FROM", 0)
     rough, precise = (
-        select(*setting(x), [ni.GaussianNoise(0.01)], RIDGES, 4, Validation(SQUARED_ERROR, rough=is_rough))[0].scores
-        for is_rough in (True, False)
+        select(*setting(x), [ni.GaussianNoise(0.01)], RIDGES, 4, Validation(SQUARED_ERROR, in_float32=in_float32))[
+            0
+        ].scores
+        for in_float32 in (True, False)
     )
     np.testing.assert_allclose(rough, precise, rtol=1e-3)
 

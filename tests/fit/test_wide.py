@@ -10,9 +10,9 @@ import torch_noiseinj as ni
 from oracles import distance, problem
 from torch_noiseinj.diagnostics import learning_curves as curves
 from torch_noiseinj.fit.arguments import checked_design
+from torch_noiseinj.fit.averaging.held_out import HeldOut
 from torch_noiseinj.fit.closed_form.path import solve_path
 from torch_noiseinj.fit.rows.targets import Targets
-from torch_noiseinj.fit.scoring import HeldOut
 from torch_noiseinj.fit.selection import leave_one_out
 from torch_noiseinj.fit.solution import FitRequest
 from torch_noiseinj.samples.partitions import Units

@@ -11,6 +11,7 @@ import torch_noiseinj as ni
 from oracles import problem
 from runs import TINY, events, run, table
 from torch_noiseinj.fit.arguments import checked_design
+from torch_noiseinj.fit.averaging.held_out import HeldOutInputs
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection import leave_one_out
 from torch_noiseinj.fit.selection.folds import Folds, by_folds
@@ -58,9 +59,9 @@ def test_held_out_samples_are_predicted_from_their_corrupted_inputs_by_clean_fit
     (x, y), corrupted = problem(12, 3, 1), problem(12, 3, seed=1)[0]
     design, targets = checked_design(ni.FrozenFeatures(), x, None, 0), Targets(y, None, True)
     if scheme == "folds":
-        found = by_folds(design, targets, 1, Folds.of(Units(np.arange(12)), 12, 0))([1 / 11], corrupted)
+        found = by_folds(design, targets, 1, Folds.of(Units(np.arange(12)), 12, 0))([1 / 11], HeldOutInputs(corrupted))
     else:
-        found = getattr(leave_one_out, scheme)(design, targets, 1)([1 / 12], corrupted)
+        found = getattr(leave_one_out, scheme)(design, targets, 1)([1 / 12], HeldOutInputs(corrupted))
     fits = [Ridge(1).fit(x[torch.arange(12) != i], y[torch.arange(12) != i]) for i in range(12)]
     np.testing.assert_allclose(found.ravel(), [fit.predict(corrupted[i, None]).item() for i, fit in enumerate(fits)])
 

@@ -95,11 +95,13 @@ def tuned(augmentations, ridges, weights=None, **validation):
 @pytest.mark.parametrize("folds", [None, 3])
 @pytest.mark.parametrize("weights", [None, torch.linspace(0.1, 3, 120).double()], ids=["equal", "weighted"])
 def test_tuning_in_float32_scores_as_float64_does(monkeypatch, folds, weights):
-    monkeypatch.setattr(sums, "_ROUGH_FROM", 0)
+    monkeypatch.setattr(sums, "_FLOAT32_FROM", 0)
     candidates = [ni.GaussianNoise(0.1), ni.GaussianNoise(2), ni.Dropout(0.5)]
-    rough, fine = (tuned(candidates, [1e-4, 1], weights, folds=folds, rough=each).scores for each in (True, False))
+    rough, fine = (tuned(candidates, [1e-4, 1], weights, folds=folds, in_float32=each).scores for each in (True, False))
     assert 0 < np.abs(rough / fine - 1).max() < 1e-4
-    rough, fine = (tuned(candidates[1:], [1e-9], weights, folds=folds, rough=each).scores for each in (True, False))
+    rough, fine = (
+        tuned(candidates[1:], [1e-9], weights, folds=folds, in_float32=each).scores for each in (True, False)
+    )
     np.testing.assert_array_equal(rough, fine)  # too small a ridge for float32
 
 
@@ -112,7 +114,7 @@ def test_the_short_logistic_search_in_float32_chooses_as_the_whole_one_does(clas
     candidates, ridges = [None, ni.GaussianNoise(0.3), ni.GaussianNoise(1)], np.geomspace(1e-6, 100, 13).tolist()
     (short,), (whole,) = (
         select(design, Targets(y, None, True), candidates, ridges, 4, validation, LOGISTIC)
-        for validation in (Validation(metric, rough=True, patience=2), Validation(metric))
+        for validation in (Validation(metric, in_float32=True, patience=2), Validation(metric))
     )
     was_tried = ~np.isnan(short.scores)
     assert (short.row, short.ridge) == (whole.row, whole.ridge) and was_tried.mean() < 0.7

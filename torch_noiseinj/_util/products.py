@@ -22,8 +22,8 @@ _FAST_INT8 = hasattr(torch, "_int_mm") and getattr(torch.cpu, "get_capabilities"
 
 
 def _is_large_on_cpu(rows: Tensor, columns: int) -> bool:
-    """Whether ``rows`` times a matrix of that many ``columns`` is a CPU product that is worth handing to NumPy."""
-    return rows.device.type == "cpu" and rows.numel() * columns >= _TILED_FROM
+    """Whether ``rows`` times a matrix of that many ``columns`` is a dense CPU product large enough for NumPy."""
+    return rows.device.type == "cpu" and rows.layout == torch.strided and rows.numel() * columns >= _TILED_FROM
 
 
 def _tile_size(device: torch.device) -> int:

@@ -199,6 +199,25 @@ class Augmentation(nn.Module):
         return f"{self.level_name}={self.level}"
 
 
+class InputsToFeatures(Augmentation):
+    """An augmentation together with the model that it acts in, as one step from inputs to perturbed features."""
+
+    stage = "whole"
+    level_name = "level"
+
+    def __init__(self, compute: Callable[[Any], Tensor], title: str) -> None:
+        super().__init__(1.0)
+        # A function, and not submodules, so that train() and eval() on this module do not reach the model.
+        self._compute, self._title = compute, title
+
+    @property
+    def title(self) -> str:
+        return self._title
+
+    def forward(self, values: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        return self._compute(values)
+
+
 def drawn_by(generator: torch.Generator | None) -> dict[str, Any]:
     """Return the keyword arguments that make a function such as ``torch.rand`` use this ``generator``, if there is one.
 
@@ -340,15 +359,22 @@ def drops(augmentation: Augmentation) -> bool:
     return is_input_dropout or augmentation.law(0.5).drop > 0  # any strength above 0 would tell
 
 
-def check_keeps_zeros(augmentation: Augmentation | None, has_limit: bool = True) -> None:
-    """Raise ``ValueError`` unless the augmentation is sure to leave zeros at zero, as sparse inputs need.
+def keeps_zeros(augmentation: Augmentation) -> bool:
+    """Whether the augmentation is sure to leave zeros at zero, so that only the other entries need copies."""
+    return acts_entrywise(augmentation) and drops(augmentation)
+
+
+def would_fill_in_zeros(augmentation: Augmentation, has_limit: bool) -> str:
+    """Return the message that refuses the augmentation for sparse inputs.
 
     ``has_limit`` says that the caller supports ``copies=inf``, which draws no copies, so the message can suggest that.
     """
-    if augmentation is None or (acts_entrywise(augmentation) and drops(augmentation)):
-        return
     name = getattr(augmentation, "method", augmentation.title)
     or_limit = ", or copies=inf" if has_limit and has_law(augmentation) else ""
-    raise ValueError(
-        f"{name} may fill in the zeros of sparse inputs, which would make them dense. Use input_dropout{or_limit}"
-    )
+    return f"{name} may fill in the zeros of sparse inputs, which would make them dense. Use input_dropout{or_limit}"
+
+
+def check_keeps_zeros(augmentation: Augmentation | None, has_limit: bool = True) -> None:
+    """Raise ``ValueError`` unless the augmentation is sure to leave zeros at zero, as sparse inputs need."""
+    if augmentation is not None and not keeps_zeros(augmentation):
+        raise ValueError(would_fill_in_zeros(augmentation, has_limit))

@@ -69,6 +69,8 @@ class Swept(Key):
     effect: Effect = Effect.POINTS
     role: Role = Role.MODEL
     theory_applies: bool = False  # at other values than its default
+    theory_has_limits: bool = False  # if it applies: whether that is only for some values, or with some other keys
+    counts_copies: bool = False  # then it has a limit, and no effect in a run that perturbs nothing
     always_named: bool = False  # in a run's title, even at its default
     is_axis: bool = False  # whether a chart can have it on its x axis
     span: Span | None = None  # the range that a map from the theory covers along it, if it can be a map's axis

@@ -58,6 +58,11 @@ def _covered(values: Any, role: Role, **traits: Any) -> Swept:
     return Swept(values=values, role=role, theory_applies=True, **traits)
 
 
+def _of_copies(values: Any, **traits: Any) -> Swept:
+    """Declare a swept key that counts perturbed copies of a sample."""
+    return _covered(values, Role.TREATMENT, is_axis=True, counts_copies=True, **traits)
+
+
 class Condition(NamedTuple):
     """What is done to a trial's samples: to its test inputs, and on given data to its training part.
 
@@ -103,19 +108,21 @@ class Point(Model):
     method: str
     level: float | None  # the method's strength
     formulation: Annotated[str, _named("formulation", role=Role.TREATMENT, elsewhere="refused")]
-    features: Annotated[str, _named("features")]
+    features: Annotated[str, _named("features", theory_has_limits=True)]
     # These two are None for features that have no use for them.
     activation: Annotated[str | None, _named("activation", importable=True, always_named=True)]
     feature_matrix: Annotated[str | None, _named("feature_matrix")]
     bias_std: Annotated[float, Swept(values=Numbers)]
-    loss: Annotated[str, _named("loss")]
+    loss: Annotated[str, _named("loss", theory_has_limits=True)]
     # If the features train too, ``ridge`` is their weight decay, and fresh draws make ``copies`` infinite.
     train_features: Annotated[bool, Swept(values=Switches)]
     input_dim: int
     # The variances of synthetic inputs, where the teacher's signal lies among them, and the noise on its labels.
     # On data that has no use for one of these keys, a point has the value given here, whatever conf/ says.
-    spread: Annotated[float, _of_samples(_list_of(_spread), key="inputs.spread", span=Span(1, 1000, True))] = 1.0
-    power: Annotated[float, _of_samples(Numbers, key="inputs.power", span=Span(0, 1))] = 0.0
+    spread: Annotated[
+        float, _of_samples(_list_of(_spread), key="inputs.spread", span=Span(1, 1000, True), theory_has_limits=True)
+    ] = 1.0
+    power: Annotated[float, _of_samples(Numbers, key="inputs.power", span=Span(0, 1), theory_has_limits=True)] = 0.0
     alignment: Annotated[float, _of_samples(_list_of(_finite), key="inputs.alignment", span=Span(-0.5, 2.5))] = 1.0
     flip_prob: Annotated[
         float, _of_samples(Numbers, key="teacher.flip_prob", span=Span(0, 0.4), instead="set label_noise")
@@ -130,10 +137,10 @@ class Point(Model):
     features_per_sample: Annotated[float, _covered(Ratios, Role.SIZE, is_axis=True, span=Span(0.1, 10, True))]
     samples: int
     num_features: Annotated[int, _covered(_Counts, Role.SIZE, span=Span(30, 3000, True, True))]
-    copies: Annotated[float, _covered(_Copies, Role.TREATMENT, is_axis=True, span=Span(1, 1000, True, True))]
+    copies: Annotated[float, _of_copies(_Copies, span=Span(1, 1000, True, True))]
     # The prediction is the mean output over so many perturbed copies of the test input. 0 takes the clean input.
     test_copies: Annotated[
-        float, _covered(_list_of(_test_copies, True), Role.TREATMENT, is_axis=True, span=Span(0, 64, False, True))
+        float, _of_copies(_list_of(_test_copies, True), span=Span(0, 64, False, True), theory_has_limits=True)
     ]
     # The rate of the dropout that follows the noise. The method's ``level`` is the noise's std.
     dropout_rate: Annotated[
@@ -150,7 +157,7 @@ class Point(Model):
     level_tuned: bool
     ridge_tuned: bool
     fixed_width: bool  # num_features was given, rather than features_per_sample
-    test_std: Annotated[float, _covered(Numbers, Role.CONDITION, span=Span(0, 2))]
+    test_std: Annotated[float, _covered(Numbers, Role.CONDITION, span=Span(0, 2), theory_has_limits=True)]
     corruption: str = ""
     parameter: str | None = None  # of a custom method, the one that is its level; "" if it has none
     plain_at_zero: bool = True  # whether level 0 changes nothing
@@ -198,6 +205,11 @@ class Point(Model):
         return choices_of("methods")[self.method].level_name
 
     @property
+    def averages_predictions(self) -> bool:
+        """Whether it predicts by a mean over perturbed copies of the test input."""
+        return self.test_copies > 0
+
+    @property
     def tuned(self) -> bool:
         """Whether its strength or its ridge was set to ``tuned``."""
         return self.level_tuned or self.ridge_tuned
@@ -217,9 +229,10 @@ METHOD_KEYS = {name: key for name, key in SWEPT_KEYS.items() if key.only_for_met
 AXIS_FIELDS = ("level", *(name for name, key in SWEPT_KEYS.items() if key.is_axis))
 # The fields that decide whether the theory covers a point.
 THEORY_KEYS = (
-    *("features", "loss", "input_dim", "spread", "power", "test_copies", "test_std"),
-    *(name for name, key in SWEPT_KEYS.items() if not key.theory_applies),
+    "input_dim",
+    *(name for name, key in SWEPT_KEYS.items() if key.theory_has_limits or not key.theory_applies),
 )
+COPIES_KEYS = tuple(name for name, key in SWEPT_KEYS.items() if key.counts_copies)
 # The fields in which points differ whose methods are not compared with each other. Each combination has its own charts.
 FACET_FIELDS = ("panel", *MODEL_KEYS, *DATA_KEYS, *CONDITION_KEYS, "corruption")
 # The fields that together tell any two points of a run apart.

@@ -1,6 +1,7 @@
 """The keys that say how each point is tuned and fitted."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator
 
@@ -26,7 +27,7 @@ class SGD(Model):
 
 
 class TrainerOptions(Model):
-    """The group ``trainer``, which says how points with ``train_features=true`` are trained."""
+    """The group ``trainer``, which says how the features are trained, where they are."""
 
     steps: Count | None
     batch_size: Count
@@ -35,15 +36,44 @@ class TrainerOptions(Model):
     dtype: Literal["float64", "float32"]
 
 
+class WhatIsTuned(NamedTuple):
+    """What is tuned for one method, and how the samples are held out."""
+
+    ridge: bool
+    strength: str | None  # the name of the list of strengths that is searched, such as "std"
+    folds: int | None  # None where one sample is left out, and where groups or times decide the number
+
+
+class OnlyIf(NamedTuple):
+    """Declares that a key of ``tuning`` has an effect only in some cases. A key without this always has one."""
+
+    applies: Callable[[WhatIsTuned], bool]
+
+
+_IF_RIDGE_IS_TUNED = OnlyIf(lambda tuned: tuned.ridge)
+
+
 class Tuning(Model):
     """The group ``tuning``. The augmentations add their lists of strengths to it, such as ``std``."""
 
-    ridge: Annotated[list[float] | Literal["auto"], BeforeValidator(_ridge_candidates)]
-    extend_ridge: bool
-    leave_one_out: Literal["auto", "rank_one", "exact"]
+    ridge: Annotated[list[float] | Literal["auto"], BeforeValidator(_ridge_candidates), _IF_RIDGE_IS_TUNED]
+    extend_ridge: Annotated[bool, _IF_RIDGE_IS_TUNED]
+    leave_one_out: Annotated[Literal["auto", "rank_one", "exact"], OnlyIf(lambda tuned: tuned.folds is None)]
     folds: Annotated[int, count_from(2)] | None
-    patience: Count | None
+    patience: Annotated[Count | None, OnlyIf(lambda tuned: tuned.ridge and tuned.strength is not None)]
     dtype: Literal["float64", "float32"]
+
+    def strengths_in_effect(self, tuned: WhatIsTuned) -> dict[str, Any]:
+        """Return the key of the strengths that are searched, with its value; or nothing if the strength is fixed."""
+        return {} if tuned.strength is None else {f"tuning.{tuned.strength}": getattr(self, tuned.strength)}
+
+    def keys_in_effect(self, tuned: WhatIsTuned) -> dict[str, Any]:
+        """Return those of these keys that steer one method's cross-validation, with the values that it uses."""
+        keys = self.strengths_in_effect(tuned)
+        for name, field in Tuning.model_fields.items():
+            if all(note.applies(tuned) for note in field.metadata if isinstance(note, OnlyIf)):
+                keys[f"tuning.{name}"] = getattr(self, name)
+        return keys | {"tuning.folds": tuned.folds}
 
 
 class Training(Model):

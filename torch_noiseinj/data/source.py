@@ -12,10 +12,12 @@ from torch import Tensor
 from torch_noiseinj.config.data import SourceOptions
 from torch_noiseinj.config.points import DATA_KEYS, default_value
 from torch_noiseinj.data.dataset import Preprocessing
+from torch_noiseinj.fit.rows.design import Design, SparseDesign, StreamedDesign
 from torch_noiseinj.metrics import Task
 from torch_noiseinj.samples.batches import Form
 from torch_noiseinj.samples.partitions import Units
 from torch_noiseinj.samples.streamed import Rows
+from torch_noiseinj.teacher import Teacher
 
 DEFAULT_WIDTH = 500  # the number of features, unless num_features is set
 
@@ -78,6 +80,7 @@ class Source:
     is_wide = False  # too many columns for boosting and the learning curves
     is_sparse = False
     is_streamed = False  # whether the training samples of a trial stay on disk
+    clean_teacher: Teacher | None = None  # of Gaussian data that the theory describes, without its label noise
     outputs = 1  # columns of y
     spread = 1.0  # the standard deviation of the inputs, in the unit of noise
     overlap = 0.0  # test rows per training row, if the splits share their rows
@@ -119,6 +122,15 @@ class Source:
     def split(self, seed: int, size: Size) -> Split:
         """Return the training and the test part of the trial with this seed."""
         raise NotImplementedError
+
+    def second_split(self, seed: int, size: Size) -> Split:
+        """Return the trial's split with another training part. A source with the key ``bias_variance`` defines this."""
+        raise NotImplementedError
+
+    @property
+    def design_kind(self) -> type[Design]:
+        """The kind of design that its training samples need."""
+        return SparseDesign if self.is_sparse else StreamedDesign if self.is_streamed else Design
 
     def cautions(self) -> list[str]:
         """Return a warning for each thing in the samples that looks like a mistake, but may be meant."""

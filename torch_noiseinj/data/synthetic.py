@@ -55,6 +55,7 @@ class Synthetic(Source):
     intercept = False
     default_width = None
     decimals = 14
+    clean_teacher: Teacher
 
     def __init__(self, options: SourceOptions, teacher: Teacher | None = None) -> None:
         """Make the teacher that the options name, unless a caller in Python passes one."""

@@ -16,7 +16,6 @@ from torch_noiseinj._util.threads import check_wanted
 from torch_noiseinj.config.quantities import BASELINE_NAMES
 from torch_noiseinj.fit.selection.folds import Folds
 from torch_noiseinj.fit.selection.ridge_scale import typical_variance
-from torch_noiseinj.fit.sizes import FOLDS
 from torch_noiseinj.metrics import Task, class_index
 from torch_noiseinj.samples.partitions import Units
 from torch_noiseinj.samples.streamed import Rows
@@ -63,7 +62,7 @@ def _ridge_by_folds(data: BaselineData, alphas: Array, settings: dict[str, Any])
     from sklearn.linear_model import Ridge  # slow to import
 
     units, outputs = data.units or Units(np.arange(len(data.y))), data.y.shape[1]
-    folds, errors = Folds.of(units, min(FOLDS, units.size - units.timed), data.seed), np.zeros(len(alphas))
+    folds, errors = Folds.of(units, None, data.seed), np.zeros(len(alphas))
     for fold in folds.scored[-1:] if scipy.sparse.issparse(data.x) else folds.scored:
         seen, held_out = np.concatenate([folds.parts[part] for part in folds.seen(fold)]), folds.parts[fold]
         model = Ridge(alphas.repeat(outputs), **settings)

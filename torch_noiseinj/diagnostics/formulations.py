@@ -53,6 +53,8 @@ def penalty_matrix(model: RandomFeatures, augmentation: Augmentation | None) -> 
 class LimitingDesign(Design):
     """The paper's equation 14, which replaces infinitely many copies by the features σ̂(xF) and the penalty ½wᵀRw."""
 
+    has_real_copies = False
+
     @property
     def layer(self) -> RandomLayer:
         return as_layer(self.features, "this formulation")
@@ -73,8 +75,7 @@ class LimitingDesign(Design):
         sample weight is added to ``covariance``. R is in closed form, and so needs no ``tolerance``.
         """
         covariance += sample_weights.sum() * _penalty(self.layer.matrix, self.mu)
-        for start in range(0, len(self.x), _SAMPLES_AT_ONCE):
-            samples = slice(start, min(start + _SAMPLES_AT_ONCE, len(self.x)))
+        for samples in self.spans(_SAMPLES_AT_ONCE):
             yield samples, self.mean(samples)
 
 
@@ -87,7 +88,7 @@ class GaussianDesign(LimitingDesign):
     """
 
     @property
-    def ternary(self) -> bool:
+    def has_ternary_rows(self) -> bool:
         return False
 
     def mean(self, samples: slice) -> Tensor:

@@ -5,7 +5,6 @@ rows with replacement. Both sides are scored on the held-out rows.
 """
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -15,12 +14,12 @@ from torch_noiseinj._util.products import symmetrised
 from torch_noiseinj._util.streams import Stream, derive_seed, numpy_stream
 from torch_noiseinj.config.quantities import TEST_ERROR
 from torch_noiseinj.diagnostics.trace import Trace
+from torch_noiseinj.fit.averaging.held_out import HeldOut, HeldOutInputs
 from torch_noiseinj.fit.closed_form.path import solve_path
 from torch_noiseinj.fit.closed_form.sums import Sums
 from torch_noiseinj.fit.closed_form.wide import WideProblem, is_wide
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.targets import Targets
-from torch_noiseinj.fit.scoring import HeldOut
 from torch_noiseinj.fit.sizes import HELD_OUT_ROWS
 from torch_noiseinj.fit.solution import FitRequest
 from torch_noiseinj.metrics import SQUARED_ERROR, WRONG_CLASSES, class_index
@@ -70,7 +69,7 @@ def _pool(design: Design, y: Tensor, copies: int) -> tuple[Pool, Tensor | None]:
         if chunk.copies.start == 0:
             total = torch.zeros_like(chunk.features[:1])
         total += chunk.features.sum(0)
-        of_copies.add(chunk.features, targets.subset(chunk.samples), design.ternary)
+        of_copies.add(chunk.features, targets.subset(chunk.samples), design.has_ternary_rows)
         if chunk.copies.stop == copies:
             of_means.add(total / copies, targets.subset(chunk.samples))
             if chunk.samples.start < PAIRS:
@@ -80,7 +79,7 @@ def _pool(design: Design, y: Tensor, copies: int) -> tuple[Pool, Tensor | None]:
     xx_of_means, _, _ = _second_moments(of_means.about(origin))
     within = (xx - xx_of_means) * (copies / (copies - 1) if copies > 1 else 0)
     means = _with_constant(torch.cat(first_means)[:PAIRS], origin)
-    moments = FullMoments(xx - within, within if design.random else None)
+    moments = FullMoments(xx - within, within if design.is_augmented else None)
     return Pool(moments, xy, yy, means, y[: len(means)].cpu().numpy()), origin
 
 
@@ -108,15 +107,12 @@ class _Curves:
     """Measures and predicts the test errors of ridge regression on any number of samples from the training set."""
 
     def __init__(self, design: Design, y: Tensor, test: HeldOut, copies: float, ridge: float, classifies: bool) -> None:
-        self.design, self.ridge = (
-            replace(design.in_float64(), x=take(design.x, slice(POOL_ROWS))),
-            max(ridge, LEAST_RIDGE),
-        )
+        self.design, self.ridge = design.in_float64().subset(slice(POOL_ROWS)), max(ridge, LEAST_RIDGE)
         self.classifies, self.y_mean = classifies, y.mean(0)
         self.y, self.test = y[:POOL_ROWS] - self.y_mean, HeldOut(take(test.x, slice(POOL_ROWS)), test.y[:POOL_ROWS])
         # A network's features are costly. So its pool has only the copies that the trial has made, and fewer fits.
         self.most_copies = min(max(copies, 2), POOL_COPIES) if design.features.is_costly else POOL_COPIES
-        self.repeats = 1 if design.features.is_costly and design.random else REPEATS
+        self.repeats = 1 if design.features.is_costly and design.is_augmented else REPEATS
         if is_wide(self.design, math.inf):
             self.pool, origin = _wide_pool(self.design, self.y)
         else:
@@ -138,7 +134,7 @@ class _Curves:
             drawn = torch.from_numpy(numpy_stream(seed).integers(len(self.y), size=samples)).to(self.y.device)
             solutions += solve_path(design.subset(drawn, seed), Targets(self.y[drawn], intercept=True), requests)
         y, weights, rows = self.test.y, self.y.new_ones(len(self.test.y)), self.class_rows
-        all_outputs = self.test.outputs(design, [solution.weights for solution in solutions])
+        all_outputs = HeldOutInputs(self.test.x).outputs(design, [solution.weights for solution in solutions])
         for solution, outputs in zip(solutions, all_outputs, strict=True):
             outputs = outputs + solution.intercept + self.y_mean
             wrong_classes = WRONG_CLASSES.function(outputs[rows], y[rows], weights[rows])
@@ -196,6 +192,6 @@ def learning_curves(
 
     fixed_samples = min(COPIES_AT, available)
     copy_counts: list[float] = [count for count in COPIES if count <= curves.most_copies]
-    distinct_counts: list[float] = copy_counts if design.random else [1]  # without augmentation the curve is flat
+    distinct_counts: list[float] = copy_counts if design.is_augmented else [1]  # without augmentation the curve is flat
     by_copies = [curves.readouts(fixed_samples, count) for count in distinct_counts]
     return sample_traces | traces("copies", copy_counts, curves.measured(fixed_samples, distinct_counts), by_copies)

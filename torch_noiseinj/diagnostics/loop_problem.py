@@ -1,4 +1,4 @@
-"""The least-squares problem that a user's training loop solves, as the numbers from which the theory predicts it."""
+"""The least-squares problem that SGD solves, as the numbers from which the theory predicts it."""
 
 import math
 from typing import NamedTuple
@@ -55,7 +55,7 @@ def _normal_equations(design: Design, y: Tensor, copies: float, intercept: bool)
     if copies == math.inf and design.augmentation is not None and not has_limit(design.features, design.augmentation):
         # A user's augmentation is called once for each copy and block of samples, so repeating a few saves time.
         samples = torch.arange(len(y), device=y.device).repeat(max(1, BLOCK // len(y)))
-        design, y = design.subset(samples, design.seed), y[samples]
+        design, y = design.subset(samples), y[samples]
         copies = math.ceil(_GRAM_ROWS / len(y))
     sums = Sums.of(design, Targets(y), copies)
     equations = sums.normal_equations(design.width)
@@ -67,11 +67,21 @@ def _normal_equations(design: Design, y: Tensor, copies: float, intercept: bool)
     return symmetrised(gram), rhs
 
 
-def loop_problem(design: Design, y: Tensor, copies: float, intercept: bool) -> LoopProblem:
+def least_squares_of(design: Design, y: Tensor, copies: float, intercept: bool) -> tuple[LeastSquares, Tensor]:
     """Describe least squares on that many ``copies`` of the ``design``'s samples, whose targets are ``y``.
 
-    Directions in which the features never vary from zero are left out, since SGD does not move in them.
+    Return the problem in the eigenbasis of its Gram matrix, and that basis as (features, eigendirections). Directions
+    in which the features never vary from zero are left out, since SGD does not move in them.
     """
+    gram, rhs = _normal_equations(design, y, copies, intercept)
+    curvature, basis = torch.linalg.eigh(gram)
+    moves = curvature > EPSILON * curvature[-1]
+    curvature, basis, energy = curvature[moves], basis[:, moves], y.square().mean(0)[:, None]
+    return LeastSquares(*(values.cpu().numpy() for values in (curvature, rhs.T @ basis, energy))), basis
+
+
+def loop_problem(design: Design, y: Tensor, copies: float, intercept: bool) -> LoopProblem:
+    """Return the problem of ``least_squares_of``, together with the noise of its gradients on random batches."""
     copies = design.distinct_copies(copies)
     are_fresh = copies == math.inf
     drawn_copies = 2 * math.ceil(_NOISE_PAIRS / len(y)) if are_fresh else int(copies)
@@ -79,16 +89,10 @@ def loop_problem(design: Design, y: Tensor, copies: float, intercept: bool) -> L
     for device in {CPU, y.device}:
         check_memory(needed, device, "predict_sgd needs fewer features, samples or fixed copies")
 
-    gram, rhs = _normal_equations(design, y, copies, intercept)
-    curvature, basis = torch.linalg.eigh(gram)
-    moves = curvature > EPSILON * curvature[-1]
-    if not moves.any():
+    least_squares, basis = least_squares_of(design, y, copies, intercept)
+    if not len(least_squares.curvature):
         raise ValueError("all features are zero, so SGD cannot move the readout; check the inputs and the activation")
-    curvature, basis = curvature[moves], basis[:, moves]
-    energy = y.square().mean(0)[:, None]
-    least_squares = LeastSquares(*(values.cpu().numpy() for values in (curvature, rhs.T @ basis, energy)))
-
-    rows = _in_basis(design.materialised(drawn_copies).flatten(0, 1), basis)
+    rows = _in_basis(design.stacked(drawn_copies), basis)
     first, second = (rows[: len(rows) // 2], rows[len(rows) // 2 :]) if are_fresh else (rows, None)
     noise = GradientNoise(first, second, y.T.repeat(1, len(first) // len(y)).cpu().numpy())
     return LoopProblem(least_squares, noise, design, basis)

@@ -12,13 +12,13 @@ from torch import Tensor
 from torch_noiseinj._util.checks import Array, check_choice, check_count, check_drawn_copies, check_number
 from torch_noiseinj._util.devices import CPU, full_precision
 from torch_noiseinj._util.memory import check_memory
-from torch_noiseinj._util.tensors import is_sparse
 from torch_noiseinj.config.quantities import TEST_ERROR, TRAIN_ERROR
 from torch_noiseinj.diagnostics.loop_problem import LoopProblem, loop_problem
 from torch_noiseinj.errors import AssumptionWarning, NumericalError
 from torch_noiseinj.fit.arguments import ReadoutModel, checked_design, checked_targets
+from torch_noiseinj.fit.averaging.held_out import HeldOut
 from torch_noiseinj.fit.memory import FLOAT64_BYTES
-from torch_noiseinj.fit.scoring import HeldOut
+from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.metrics import METRICS, Task, class_index
 from torch_noiseinj.theory.descent import Trajectory, expected_test_error, expected_wrong_classes
 from torch_noiseinj.theory.epochs import Batches, epoch_trajectory, stability
@@ -125,8 +125,7 @@ def predict_sgd(
     lr, ridge = check_number("lr", lr, positive=True), check_number("ridge", ridge)
     momentum, copies = check_number("momentum", momentum, below=1), check_drawn_copies(copies)
     logged_steps = _logged_steps(check_count("steps", steps))
-    _check_dense(x)
-    design = checked_design(model, x, augmentation, seed).in_float64()
+    design = _dense_design(model, x, augmentation, seed)
     y = checked_targets(design, y)[0].y
     held_out = None if test is None else _checked_test(model, test, design.width, y.shape[1])
     task = _checked_task(task, [y] if held_out is None else [y, held_out.y])
@@ -153,12 +152,15 @@ def _logged_steps(last: int) -> np.ndarray:
     return np.union1d(np.arange(stride, last + 1, stride), np.geomspace(1, last, _EARLY_POINTS).round().astype(int))
 
 
-def _check_dense(x: Any) -> None:
-    if is_sparse(x):
+def _dense_design(model: ReadoutModel, x: Any, augmentation: Any, seed: int) -> Design:
+    """Check a user's inputs, which must be dense, and return their design in float64."""
+    design = checked_design(model, x, augmentation, seed)
+    if not design.has_dense_rows:
         raise ValueError(
             "predict_sgd needs dense inputs, as it takes memory in the square of their width. Convert them with "
             "toarray() or to_dense()"
         )
+    return design.in_float64()
 
 
 def _checked_test(model: ReadoutModel, test: Any, width: int, outputs: int) -> HeldOut:
@@ -166,8 +168,7 @@ def _checked_test(model: ReadoutModel, test: Any, width: int, outputs: int) -> H
     if not isinstance(test, tuple | list) or len(test) != 2:
         raise ValueError(f"test must be a pair (x_test, y_test) or None, got {type(test).__name__}")
     try:
-        _check_dense(test[0])
-        design = checked_design(model, test[0], None, 0)
+        design = _dense_design(model, test[0], None, 0)
         y = checked_targets(design, test[1])[0].y
     except ValueError as error:
         raise ValueError(f"in test, {error}") from error

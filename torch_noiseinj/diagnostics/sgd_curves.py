@@ -2,45 +2,24 @@
 
 import math
 
-import torch
 from torch import Tensor
 
-from torch_noiseinj._util.products import symmetrised
+from torch_noiseinj._util.checks import required
 from torch_noiseinj.config.quantities import TEST_ERROR, TRAIN_ERROR
+from torch_noiseinj.diagnostics.loop_problem import least_squares_of
 from torch_noiseinj.diagnostics.trace import Trace
+from torch_noiseinj.fit.averaging.held_out import HeldOut
 from torch_noiseinj.fit.closed_form.path import solve_path
-from torch_noiseinj.fit.closed_form.sums import Sums
 from torch_noiseinj.fit.iterative.descent import SGDOptions
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.moments import has_limit
 from torch_noiseinj.fit.rows.targets import Targets
-from torch_noiseinj.fit.scoring import HeldOut
-from torch_noiseinj.fit.solution import Descent, FitRequest
-from torch_noiseinj.fit.training import Fit
+from torch_noiseinj.fit.solution import FitRequest
+from torch_noiseinj.fit.solver import Fit
 from torch_noiseinj.metrics import Metric
-from torch_noiseinj.theory.descent import Trajectory, expected_test_error, trajectory
+from torch_noiseinj.theory.descent import expected_test_error, trajectory
 
 STAND_IN_COPIES = 256  # for the closed form and the prediction, where infinitely many have no exact form
-
-
-def _predicted_trajectory(
-    design: Design, y: Tensor, copies: float, ridge: float, descent: Descent, options: SGDOptions
-) -> tuple[Trajectory, Tensor]:
-    """Predict SGD's weights at the steps of ``descent``. Return them, and the Gram eigenbasis that they are in."""
-    equations = Sums.of(design, Targets(y), copies).normal_equations(design.width)
-    curvatures, basis = torch.linalg.eigh(symmetrised(equations.gram))
-    predicted = trajectory(
-        curvatures.clamp(min=0).cpu().numpy(),
-        (basis.T @ equations.rhs)[:, 0].cpu().numpy(),
-        equations.energy,
-        descent.steps,
-        ridge=ridge,
-        lr=descent.lr,
-        batch_size=options.batch_size,
-        momentum=options.momentum,
-        averaging_rate=options.averaging_rate,
-    )
-    return predicted, basis
 
 
 def sgd_curves(
@@ -50,15 +29,25 @@ def sgd_curves(
 
     Each trace has the measured errors, the theory's prediction of them, and the error of the closed form.
     """
-    descent = fit.solution.descent
-    assert descent is not None
+    descent = required("a descent", fit.solution.descent)
     if copies == math.inf and design.augmentation is not None and not has_limit(design.features, design.augmentation):
         copies = STAND_IN_COPIES
     design = design.in_float64()
     (exact,) = solve_path(design, Targets(y), [FitRequest(design.width, copies, fit.ridge)])
-    *errors, exact_error = (score for (score,) in test.scores(design, [error], [*descent.weights, exact.weights]))
+    *errors, exact_error = test.scores(design, error, [*descent.weights, exact.weights])
 
-    predicted, basis = _predicted_trajectory(design, y, copies, fit.ridge, descent, options)
+    problem, basis = least_squares_of(design, y, copies, intercept=False)
+    predicted = trajectory(
+        problem.curvature,
+        problem.rhs[0],
+        problem.energy.item(),
+        descent.steps,
+        ridge=fit.ridge,
+        lr=descent.lr,
+        batch_size=options.batch_size,
+        momentum=options.momentum,
+        averaging_rate=options.averaging_rate,
+    )
     features = (design.clean(test.x) @ basis).cpu().numpy()
     expected = expected_test_error(predicted, features, test.y[:, 0].cpu().numpy(), error.task == "classification")
     steps: list[float] = [*descent.steps]

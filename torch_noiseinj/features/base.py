@@ -43,7 +43,7 @@ class FeatureMap:
         raise NotImplementedError
 
     @classmethod
-    def nests(cls) -> bool:
+    def can_be_narrowed(cls) -> bool:
         """Return whether narrower maps of this class can be cut from one wide map, instead of being drawn separately.
 
         That needs ``narrowed``. A subclass that changes ``draw`` or ``__call__`` must define it anew.

@@ -11,7 +11,7 @@ from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.tensors import as_tensor, sample_weights
 from torch_noiseinj.augment import check_augmentation
 from torch_noiseinj.fit.models import features_of, frozen_features_of
-from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.design import Design, design_of
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.solution import FitRequest, Solution
 from torch_noiseinj.metrics import class_targets
@@ -37,7 +37,7 @@ def checked_design(model: ReadoutModel, x: Any, augmentation: Any, seed: int, in
     augmentation, seed = check_augmentation(augmentation), check_count("seed", seed, least=0)
     if isinstance(model, FrozenFeatures):
         rows, form = model.rows_of(x)
-        return Design(rows, frozen_features_of(model, rows, form), augmentation, seed, dtype, form)
+        return design_of(rows, frozen_features_of(model, rows, form), augmentation, seed, dtype, form)
     x = as_tensor("x", x, device)
     needs_flattening = x.ndim > 2 and x.shape[-1] != model.in_features  # as images do
     if not (x.ndim == 2 or needs_flattening) or x.shape[1:].numel() != model.in_features or not len(x):

@@ -10,7 +10,7 @@ import torch
 
 from torch_noiseinj._util.memory import check_memory
 from torch_noiseinj.fit.sizes import BLOCK, FOLDS, HELD_OUT_ROWS, MOST_EXACT_COPIES, MOST_ROWS, chunk_rows, input_block
-from torch_noiseinj.samples.streamed import REMEMBERED_BYTES, Rows
+from torch_noiseinj.samples.streamed import REMEMBERED_BYTES
 
 FLOAT64_BYTES = 8
 # L-BFGS keeps its rows between passes if they take at most this much, and otherwise makes them again in each pass.
@@ -39,8 +39,8 @@ _READOUT_ARRAYS = 3  # of each readout, while it is solved and tested
 _ADAM_ARRAYS = 5  # of each weight: itself, its gradient while it is summed, and Adam's two moments
 _BATCH_ARRAYS = 8  # of a batch's values, at each stage of the forward and of the backward pass
 
-_LBFGS_SPARSE_ENTRY_BYTES = 56  # an entry's value and indices, in the three layouts that L-BFGS holds
-_SGD_SPARSE_ENTRY_BYTES = 24  # an entry's value, row and column
+LBFGS_SPARSE_ENTRY_BYTES = 56  # an entry's value and indices, in the three layouts that L-BFGS holds
+SPARSE_ENTRY_BYTES = 24  # an entry's value, row and column
 
 
 class FitSize(NamedTuple):
@@ -137,13 +137,6 @@ def lbfgs_bytes(size: FitSize, outputs: int, folds: int = 0, ridges: int = 1) ->
     columns = max(folds, 1) * outputs  # of the weights, which the history and each ridge's minimiser hold
     weights_and_outputs = columns * ((_LBFGS_ARRAYS + ridges) * size.width + _CHUNK_ARRAYS * chunk)
     return kept + FLOAT64_BYTES * (hessian + weights_and_outputs) + _rows_bytes(size)
-
-
-def bytes_of_one_copy(x: Rows, width: int, dtype: torch.dtype, *, for_lbfgs: bool = False) -> int:
-    """Return the memory of the features of one copy of all samples ``x``, which may be sparse."""
-    if isinstance(x, torch.Tensor) and x.is_sparse:
-        return len(x.values()) * (_LBFGS_SPARSE_ENTRY_BYTES if for_lbfgs else _SGD_SPARSE_ENTRY_BYTES)
-    return len(x) * width * dtype.itemsize
 
 
 def sgd_bytes(size: FitSize, test_samples: int) -> float:

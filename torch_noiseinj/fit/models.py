@@ -19,6 +19,7 @@ from torch_noiseinj._util.modules import in_mode, seeded
 from torch_noiseinj._util.overrides import overridden
 from torch_noiseinj.activations import get_activation
 from torch_noiseinj.augment import Augmentation
+from torch_noiseinj.augment.base import InputsToFeatures
 from torch_noiseinj.errors import AssumptionWarning
 from torch_noiseinj.features.base import FeatureMap
 from torch_noiseinj.features.frozen import Frozen, Identity
@@ -53,26 +54,6 @@ class OwnFeatures(FeatureMap):
     @property
     def description(self) -> str:
         return f"{type(self.model).__name__}, which overrides features"
-
-
-class ThroughModel(Augmentation):
-    """Lets a model's overridden ``features`` apply an augmentation. Calling it takes inputs to perturbed features."""
-
-    stage = "whole"
-    level_name = "level"
-
-    def __init__(self, model: RandomFeatures, augmentation: Augmentation) -> None:
-        super().__init__(1.0)
-        self._title = f"{augmentation.title} in {type(model).__name__}, which overrides features,"
-        # A closure, and not submodules, so that train() and eval() on this module do not reach the model.
-        self.features = lambda x: _own_features(model, x, augmentation)
-
-    @property
-    def title(self) -> str:
-        return self._title
-
-    def forward(self, values: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        return self.features(values)
 
 
 def _call_in_fit_mode(
@@ -188,7 +169,8 @@ def features_of(
     features = _own_features(model, x)
     _check_rows_are_independent(model, x, features)
     if augmentation is not None and _applies_augmentation(model, x, augmentation):
-        augmentation = ThroughModel(model, augmentation)
+        title, applied = f"{augmentation.title} in {type(model).__name__}, which overrides features,", augmentation
+        augmentation = InputsToFeatures(lambda batch: _own_features(model, batch, applied), title)
     return OwnFeatures(model, features.shape[1], x.shape[1:]), augmentation
 
 

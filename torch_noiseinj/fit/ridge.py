@@ -17,9 +17,9 @@ from torch_noiseinj.fit.arguments import (
     shaped_readout,
     store_solution,
 )
-from torch_noiseinj.fit.memory import bytes_of_one_copy
 from torch_noiseinj.fit.rows.moments import DEFAULT_TOLERANCE
-from torch_noiseinj.fit.solve import solve
+from torch_noiseinj.fit.solver import ClosedForm
+from torch_noiseinj.losses import SQUARED
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def fit_ridge(
     targets, shape = checked_targets(design, y, intercept, sample_weight)
     requests = checked_requests(design, copies, ridge)
     tolerance = check_number("tolerance", tolerance, positive=True, below=1)
-    solutions = solve(design, targets, requests, limit_tolerance=tolerance)
+    solutions = ClosedForm(limit_tolerance=tolerance).solve(design, targets, requests, SQUARED)
     last, path = solutions[-1], [shaped_readout(solution, shape) for solution in solutions]
     store_solution(model, last, shape, intercept)
     return RidgeResult(last.train_error, last.objective(requests[-1].ridge), last.solver, path)
@@ -86,9 +86,6 @@ def augmented_features(
     """Return the features, as (copies, samples, num_features), on which the fits train for the same seed."""
     design = checked_design(model, x, augmentation, seed)
     copies = check_count("copies", copies)
-    if design.is_sparse:
-        return torch.stack([design.sparse_copies([copy]) for copy in range(copies)])
-    needed = copies * bytes_of_one_copy(design.x, design.width, design.dtype)
-    check_memory(needed, design.x.device, f"lower copies={copies}")
+    check_memory(copies * design.bytes_of_one_copy(), design.x.device, f"lower copies={copies}")
     with full_precision(design.x.device), torch.no_grad():
         return design.materialised(copies)

@@ -10,11 +10,12 @@ from torch_noiseinj._util.checks import check_choice, check_drawn_copies, check_
 from torch_noiseinj.config.training import Training
 from torch_noiseinj.fit.arguments import ReadoutModel, checked_design, checked_labels, checked_targets, store_solution
 from torch_noiseinj.fit.iterative.descent import TOLERANCE, OptimizerFactory, SGDOptions, descend
+from torch_noiseinj.fit.memory import sgd_bytes
 from torch_noiseinj.fit.ridge import FitResult
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.solution import Descent, FitRequest, Solution
-from torch_noiseinj.fit.solver import Solver, register
+from torch_noiseinj.fit.solver import Solver, Workload, register
 from torch_noiseinj.losses import LOSSES, SQUARED, Loss
 
 
@@ -103,6 +104,9 @@ class SGDSolver(Solver):
     @classmethod
     def configured(cls, training: Training) -> Self:
         return cls(SGDOptions(**training.sgd.model_dump()))
+
+    def peak_bytes(self, work: Workload) -> float:
+        return super().peak_bytes(work) + sgd_bytes(work.size, work.test_samples)
 
     def solve(self, design: Design, targets: Targets, requests: list[FitRequest], loss: Loss) -> list[Solution]:
         return [self._solve_one(design, targets, request, loss) for request in requests]

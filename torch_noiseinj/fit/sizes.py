@@ -25,8 +25,3 @@ def chunk_rows(inputs: int, device: torch.device) -> int:
     """Return how many rows of features are made at once, for samples that each have ``inputs`` values."""
     rows = min(CHUNK_ROWS, max(BLOCK, _CHUNK_INPUTS // inputs))
     return rows if device.type == "cpu" else _GPU_CHUNK_FACTOR * rows
-
-
-def is_far_wider(width: int, samples: int) -> bool:
-    """Whether a dozen kernels over the samples, one for each ridge, cost less than one Gram matrix in the primal."""
-    return width >= 3 * samples

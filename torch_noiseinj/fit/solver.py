@@ -1,30 +1,198 @@
-"""What a solver is: the way from the rows and the targets to a readout. The key ``solver`` chooses one by its name."""
+"""What a solver is: the way from the rows and the targets to a tuned readout. The key ``solver`` chooses one by name.
 
-from dataclasses import dataclass
-from typing import ClassVar, Self, TypeVar
+A run's trials, its saved model and the estimators all tune and fit through ``Solver.train``. A solver also says what it
+can fit, how much memory that takes, and which keys change its results.
+"""
 
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
+
+from torch_noiseinj._util.grouping import group_by
+from torch_noiseinj.augment import Augmentation, check_augmentation
 from torch_noiseinj.config.choices import choices_of
-from torch_noiseinj.config.training import Training
-from torch_noiseinj.fit.iterative.lbfgs import TOLERANCE
+from torch_noiseinj.config.points import Point
+from torch_noiseinj.config.training import Training, WhatIsTuned
+from torch_noiseinj.errors import NumericalError
+from torch_noiseinj.features import FeatureMap
+from torch_noiseinj.fit import memory
+from torch_noiseinj.fit.averaging.held_out import CLEAN, HeldOutInputs
+from torch_noiseinj.fit.closed_form.path import has_closed_form, solve_path
+from torch_noiseinj.fit.closed_form.wide import is_wide
+from torch_noiseinj.fit.iterative.lbfgs import TOLERANCE, solve_lbfgs
 from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.moments import DEFAULT_TOLERANCE
 from torch_noiseinj.fit.rows.targets import Targets
-from torch_noiseinj.fit.solution import FitRequest, Solution
-from torch_noiseinj.fit.solve import solve
-from torch_noiseinj.losses import Loss
+from torch_noiseinj.fit.selection.judge import Validation
+from torch_noiseinj.fit.selection.leave_one_out import Predictor
+from torch_noiseinj.fit.selection.search import Selection, select
+from torch_noiseinj.fit.sizes import FOLDS
+from torch_noiseinj.fit.solution import FitRequest, Solution, TrainingHistory
+from torch_noiseinj.losses import SQUARED, Loss
+from torch_noiseinj.samples.streamed import Rows
+
+
+class Candidates(NamedTuple):
+    """One readout to train, with the augmentations and the ridges to choose from.
+
+    Without ``validation`` nothing is chosen, so there must be exactly one of each.
+    """
+
+    width: int
+    copies: float
+    augmentations: Sequence[Augmentation | None]
+    ridges: Sequence[float]
+    validation: Validation | None = None
+    inputs: HeldOutInputs = CLEAN  # from which held-out samples are predicted
+
+
+class Fit(NamedTuple):
+    """A trained readout, with the augmentation and the ridge that it used, and how they were chosen."""
+
+    job: Candidates
+    augmentation: Augmentation | None
+    ridge: float
+    selection: Selection | None
+    solution: Solution
+    features: FeatureMap | None = None  # if they were trained too; the readout then belongs to these
+    history: TrainingHistory | None = None  # of that training
+
+    def design_from(self, design: Design) -> Design:
+        """Return the ``design`` that this fit was given, with the chosen augmentation and any trained features."""
+        features = self.features or design.features
+        return replace(design, features=features, augmentation=check_augmentation(self.augmentation))
+
+    def inputs_for(self, x: Rows) -> HeldOutInputs:
+        """Return the new inputs ``x`` as this fit predicts from them: averaged, if it was tuned to be."""
+        return self.job.inputs._replace(x=x).under(check_augmentation(self.augmentation))
+
+
+class Workload(NamedTuple):
+    """What a solver needs to know in order to estimate its memory for one point of a run."""
+
+    size: memory.FitSize
+    outputs: int
+    loss: Loss
+    ridges: int  # that are tried
+    is_validated: bool
+    folds: int | None
+    count_augmentations: Callable[[], int]  # that the point's panel tries, over all its methods
+    test_samples: int  # that are generated
+
+
+def _cross_validate(design: Design, targets: Targets, jobs: Sequence[Candidates], loss: Loss) -> dict[int, Selection]:
+    """Cross-validate each job that has a ``validation``, and return the selections by the job's position.
+
+    Jobs that differ only in their held-out ``inputs`` share all their fits. Consecutive jobs with
+    the same width and the same held-out samples share their fit of plain ridge.
+    """
+
+    def fits_of(position: int) -> Hashable:
+        job = jobs[position]
+        return job.width, job.copies, tuple(job.augmentations), tuple(job.ridges), id(job.validation)
+
+    selections: dict[int, Selection] = {}
+    last_plain_fit, plain_predictors = None, dict[str, Predictor]()
+    for positions in group_by(range(len(jobs)), fits_of).values():
+        width, copies, augmentations, ridges, validation, _ = jobs[positions[0]]
+        if validation is None:
+            continue
+        plain_fit = width, validation.folds, id(validation.units), validation.form
+        if plain_fit != last_plain_fit:
+            last_plain_fit, plain_predictors = plain_fit, {}
+        inputs = [jobs[position].inputs for position in positions]
+        narrowed = design.narrowed(width)
+        chosen = select(narrowed, targets, augmentations, ridges, copies, validation, loss, inputs, plain_predictors)
+        selections.update(zip(positions, chosen, strict=True))
+    return selections
+
+
+def _augmentation_and_ridge(job: Candidates, selection: Selection | None) -> tuple[Augmentation | None, float]:
+    """Return what ``selection`` chose for the job; without a selection, the job's only augmentation and ridge."""
+    if selection is None:
+        (augmentation,), (ridge,) = job.augmentations, job.ridges
+        return augmentation, ridge
+    return job.augmentations[selection.row], selection.ridge
 
 
 class Solver:
-    """The base class of the solvers that a run can choose. A subclass sets ``name`` and defines ``solve``."""
+    """The base class of the solvers. A subclass sets ``name`` and defines ``solve``, or else all of ``train``."""
 
     name: ClassVar[str]
     # Whether it trains on copies that it draws as it goes. Then ``copies=inf`` means fresh copies, which any
     # augmentation can give; but it cannot train on the theory's stand-ins for copies.
     draws_copies: ClassVar[bool] = False
+    # Whether it tunes by cross-validation, with the formulas for frozen features. If not, it holds out a part itself.
+    cross_validates: ClassVar[bool] = True
+    own_settings: ClassVar[Mapping[str, list[Any]]] = {}  # the swept keys that it sets itself, whatever a run lists
 
     @classmethod
     def configured(cls, training: Training) -> Self:
         """Make the solver from a run's ``training`` settings. Its own keys are in the group that has its name."""
         return cls()
+
+    def ridge_candidates(self, training: Training) -> list[float] | Literal["auto"]:
+        """Return the ridges among which it chooses where the ridge is tuned."""
+        return training.tuning.ridge
+
+    def tuning_keys(self, training: Training, tuned: WhatIsTuned) -> dict[str, Any]:
+        """Return the keys that steer its tuning, with their values."""
+        return training.tuning.keys_in_effect(tuned)
+
+    def check_settings(self, point: Point, ridges: Sequence[float]) -> None:
+        """Refuse a point whose loss, formulation, copies and ``ridges`` this solver cannot combine."""
+        if self.draws_copies and point.formulation != "augmented":
+            raise ValueError(
+                f"solver={self.name} trains on real copies, so it cannot have formulation={point.formulation}. "
+                "Leave one of the two keys out"
+            )
+        if point.loss == SQUARED.name:
+            return
+        if min(ridges) == 0:
+            raise ValueError(f"loss={point.loss} needs a ridge above 0, without which its minimum may not exist")
+        if point.formulation == "limiting":
+            raise ValueError(
+                f"formulation=limiting is for loss=squared, not for loss={point.loss}; leave one of them out"
+            )
+        if point.copies == math.inf and point.formulation != "augmented":
+            raise ValueError(f"formulation={point.formulation} with loss={point.loss} needs a finite number of copies")
+
+    def check_model(
+        self, kind: type[Design], examples: Callable[[], Design], own_methods: Mapping[str, list[Augmentation | None]]
+    ) -> None:
+        """Refuse features, a ``kind`` of inputs, or augmentations of the user's own that this solver cannot train with.
+
+        ``examples`` gives the design of a few samples, on which they can be tried.
+        """
+
+    def peak_bytes(self, work: Workload) -> float:
+        """Estimate the peak memory of tuning and fitting one point."""
+        if work.loss is not SQUARED:
+            folds = (work.folds or FOLDS) if work.is_validated else 0
+            fitting = memory.lbfgs_bytes(work.size, work.outputs, folds, work.ridges)
+        elif work.is_validated:
+            fitting = memory.selection_bytes(work.size, work.folds)
+        else:
+            fitting = memory.closed_form_bytes(work.size)
+        return fitting + memory.held_out_bytes(work.size, work.outputs, work.ridges)
+
+    def train(self, design: Design, targets: Targets, jobs: Sequence[Candidates], loss: Loss = SQUARED) -> list[Fit]:
+        """For each job, choose an augmentation and a ridge by cross-validation, and then fit a readout on all samples.
+
+        The augmentation of ``design`` itself is ignored. Jobs that end with the same augmentation object share one pass
+        over the rows.
+        """
+        selections = _cross_validate(design, targets.checked(), jobs, loss)
+        choices = [_augmentation_and_ridge(job, selections.get(position)) for position, job in enumerate(jobs)]
+        augmentations = [check_augmentation(augmentation) for augmentation, _ in choices]
+        requests = [FitRequest(job.width, job.copies, ridge) for job, (_, ridge) in zip(jobs, choices, strict=True)]
+        solutions: dict[int, Solution] = {}
+        for augmentation, positions in group_by(range(len(jobs)), augmentations.__getitem__).items():
+            augmented = replace(design, augmentation=augmentation)
+            solved = self.solve(augmented, targets, [requests[position] for position in positions], loss)
+            solutions.update(zip(positions, solved, strict=True))
+        return [Fit(job, *choices[at], selections.get(at), solutions[at]) for at, job in enumerate(jobs)]
 
     def solve(self, design: Design, targets: Targets, requests: list[FitRequest], loss: Loss) -> list[Solution]:
         """Fit a readout for each request, and return them in order. They share the design, and may share their work."""
@@ -45,11 +213,23 @@ def register(solver_class: SolverClass) -> SolverClass:
 @register
 @dataclass(frozen=True)
 class ClosedForm(Solver):
-    """Finds the exact minimum: by the closed form where there is one, and else by L-BFGS to the ``tolerance``."""
+    """Finds the exact minimum: in closed form for dense least squares, and otherwise by L-BFGS."""
 
     name = "closed_form"
 
-    tolerance: float = TOLERANCE
+    tolerance: float = TOLERANCE  # of L-BFGS
+    limit_tolerance: float = DEFAULT_TOLERANCE  # the relative error in the covariance of infinitely many noisy copies
 
     def solve(self, design: Design, targets: Targets, requests: list[FitRequest], loss: Loss) -> list[Solution]:
-        return solve(design, targets, requests, loss, self.tolerance)
+        if has_closed_form(design, loss):
+            widest = max(requests)
+            narrowed = design.narrowed(widest.width)
+            size = narrowed.size(design.distinct_copies(widest.copies))
+            size = size._replace(is_wide=is_wide(narrowed, widest.copies))
+            memory.check_width_fits(memory.closed_form_bytes(size), size)
+            solutions = solve_path(design, targets, requests, self.limit_tolerance)
+        else:
+            solutions = solve_lbfgs(design, targets, requests, loss, self.tolerance)
+        if not all(math.isfinite(solution.train_error) for solution in solutions):
+            raise NumericalError("the training error overflows; scale the inputs and the targets down")
+        return solutions

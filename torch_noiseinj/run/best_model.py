@@ -2,7 +2,6 @@
 
 import contextlib
 import shlex
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from torch_noiseinj._util.overrides import overridden
 from torch_noiseinj._util.printing import say, warn
 from torch_noiseinj._util.streams import Stream, derive_seed
 from torch_noiseinj.analysis.recommendation import best_point
-from torch_noiseinj.augment import AUGMENTATIONS, Augmentation, Chain, check_augmentation
+from torch_noiseinj.augment import AUGMENTATIONS, Augmentation, Chain
 from torch_noiseinj.config.points import Point
 from torch_noiseinj.config.user_code import UserCode
 from torch_noiseinj.data import Source
@@ -21,8 +20,8 @@ from torch_noiseinj.data.readers.names import listed
 from torch_noiseinj.data.saved_averaging import BuiltIn, SavedAveraging
 from torch_noiseinj.data.saved_model import SavedModel, load_model
 from torch_noiseinj.features.saved_activation import name_to_import
-from torch_noiseinj.fit import Design, HeldOut
 from torch_noiseinj.fit.averaging.by_contents import Averaging
+from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.losses import LOSSES
 from torch_noiseinj.metrics import class_index
 from torch_noiseinj.report.labels import condition_label, joined, method_at, penalty_name
@@ -95,8 +94,7 @@ def fit_model(
     x, y, classes, preprocessing, units = source.all_rows(seed)
     design = procedure.design(point, x, seed)
     (fit,) = procedure.train(design, y, [point], units)
-    level, design = procedure.level_of(point, fit), replace(design, augmentation=check_augmentation(fit.augmentation))
-    design = replace(design, features=fit.features or design.features)
+    level, design = procedure.level_of(point, fit), fit.design_from(design)
     estimate = None if fit.selection is None else fit.selection.score
     training = origin | {
         "level": level,
@@ -105,7 +103,7 @@ def fit_model(
         "rows": len(x),
     }
     if classes is not None:
-        (outputs,) = HeldOut(design.x, y.to(design.x.device)).outputs(design, [fit.solution.weights], point.test_copies)
+        (outputs,) = fit.inputs_for(design.x).outputs(design, [fit.solution.weights])
         predicted = set(class_index(outputs + fit.solution.intercept).tolist())
         training["never_predicted"] = [str(name) for index, name in enumerate(classes) if index not in predicted]
     weights, intercept = fit.solution.weights.cpu().numpy(), fit.solution.intercept.cpu().numpy()

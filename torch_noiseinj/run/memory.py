@@ -1,8 +1,7 @@
 """How much memory a trial takes, and refusing one that cannot fit. ``fit/memory.py`` has the terms for the fits."""
 
+import functools
 import math
-
-import torch
 
 from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.memory import check_memory
@@ -12,8 +11,9 @@ from torch_noiseinj.data import Source
 from torch_noiseinj.features import FEATURE_MAPS, Fixed, Frozen, Identity
 from torch_noiseinj.features.cache import CACHE_BYTES
 from torch_noiseinj.fit import memory
-from torch_noiseinj.fit.sizes import FOLDS, is_far_wider
-from torch_noiseinj.losses import SQUARED
+from torch_noiseinj.fit.closed_form.wide import suits_dual_form
+from torch_noiseinj.fit.solver import Workload
+from torch_noiseinj.losses import LOSSES
 from torch_noiseinj.run.procedure import Procedure
 from torch_noiseinj.run.traces import draws_curves, has_curves
 from torch_noiseinj.store.configuration import Config
@@ -33,7 +33,7 @@ def _data_bytes(config: Config, source: Source, point: Point) -> float:
 
     Streamed inputs take none, unless the baselines read them.
     """
-    if source.is_streamed and not config.diagnostics.baselines:
+    if not source.design_kind.holds_samples and not config.diagnostics.baselines:
         return 0
     test_rows = _test_samples(config) if config.is_synthetic else source.test_rows
     copies = _COPIES_OF_THE_DATA + point.condition.is_corrupted
@@ -41,47 +41,48 @@ def _data_bytes(config: Config, source: Source, point: Point) -> float:
 
 
 def _fit_size(point: Point, source: Source, procedure: Procedure) -> memory.FitSize:
-    copies, has_matrix = (
-        1 if point.method == "none" else point.copies,
-        not issubclass(FEATURE_MAPS[point.features], Fixed),
+    """Return the dimensions of the point's fits."""
+    features = FEATURE_MAPS[point.features]
+    size = memory.FitSize(
+        point.samples,
+        point.input_dim,
+        point.num_features,
+        copies=1 if point.method == "none" else point.copies,
+        device=procedure.device,
+        has_matrix=not issubclass(features, Fixed),
+        is_streamed=not source.design_kind.holds_samples,
     )
-    is_wide = is_far_wider(point.num_features, point.samples) and point.formulation == "augmented"
-    if point.method != "none":
-        is_wide = is_wide and copies == math.inf and point.features == Identity.name
-    sizes = point.samples, point.input_dim, point.num_features, copies
-    return memory.FitSize(*sizes, procedure.device, has_matrix, source.is_streamed, is_wide)
+    in_dual_form = all(suits_dual_form(size, features, each) for each in procedure.augmentations(point))
+    return size._replace(is_wide=in_dual_form and point.formulation == "augmented")
 
 
-def _trained_bytes(config: Config, procedure: Procedure, point: Point, size: memory.FitSize, outputs: int) -> float:
-    """Estimate the memory of the batched network that a trained point is part of, with the other methods' candidates.
-
-    What a user's network needs for its gradients is not known.
-    """
-    if issubclass(FEATURE_MAPS[point.features], Fixed):
-        return 0
-    lists, options, augmentations = config.grid.by_panel[point.panel], procedure.trainer, 1
+def _count_augmentations(config: Config, procedure: Procedure, point: Point) -> int:
+    """Count the strengths of all methods in the point's panel, and one more for training without augmentation."""
+    lists, count = config.grid.by_panel[point.panel], 1
     for method in set(lists["methods"]) - {"none"}:
         for level in config.levels(lists, method) or ():
-            augmentations += len(procedure.strengths_to_try(method)) if level == TUNED else 1
-    candidates, dtype = augmentations * len(options.weight_decay), getattr(torch, options.dtype)
-    return memory.end_to_end_bytes(size, outputs, options.batch_size, candidates, dtype)
+            count += len(procedure.strengths_to_try(method)) if level == TUNED else 1
+    return count
 
 
 def _fit_bytes(config: Config, source: Source, procedure: Procedure, point: Point) -> float:
-    """Estimate the peak memory of tuning and fitting one point, and of its learning curves."""
-    size, outputs = _fit_size(point, source, procedure), source.outputs
-    if point.train_features:
-        return _trained_bytes(config, procedure, point, size, outputs)
-    is_tuned, ridges = procedure.validates(point), len(procedure.ridges(point))
-    if point.loss != SQUARED.name:
-        fit = memory.lbfgs_bytes(size, outputs, (procedure.folds or FOLDS) if is_tuned else 0, ridges)
-    else:
-        fit = memory.selection_bytes(size, procedure.folds) if is_tuned else memory.closed_form_bytes(size)
+    """Estimate the peak memory of tuning and fitting one point, of averaging its predictions, and of its curves."""
+    work = Workload(
+        size=_fit_size(point, source, procedure),
+        outputs=source.outputs,
+        loss=LOSSES[point.loss],
+        ridges=len(procedure.ridges(point)),
+        is_validated=procedure.validates(point),
+        folds=procedure.folds,
+        count_augmentations=functools.partial(_count_augmentations, config, procedure, point),
+        test_samples=_test_samples(config),
+    )
+    peak = procedure.solver_of(point).peak_bytes(work)
     if draws_curves(source, config.diagnostics) and has_curves(point):
-        fit = max(fit, memory.learning_curve_bytes(size))
-    sgd = memory.sgd_bytes(size, _test_samples(config)) if procedure.solver.draws_copies else 0
-    averaging = memory.averaging_bytes(size, is_tuned) if point.test_copies and point.method != "none" else 0
-    return fit + memory.held_out_bytes(size, outputs, ridges) + sgd + averaging
+        peak = max(peak, memory.learning_curve_bytes(work.size))
+    if point.averages_predictions:
+        peak += memory.averaging_bytes(work.size, work.is_validated)
+    return peak
 
 
 def _point_bytes(config: Config, source: Source, procedure: Procedure, point: Point) -> float:
@@ -104,7 +105,7 @@ def trial_memory(config: Config, source: Source, procedure: Procedure, points: l
 
     It is infinite for sparse inputs, whose size is not estimated, and for a run without trials.
     """
-    if source.is_sparse or not config.schedule.trials:
+    if not source.design_kind.has_dense_rows or not config.schedule.trials:
         return math.inf
     return _peak(config, source, procedure, points)[1]
 
@@ -116,11 +117,15 @@ def _what_to_lower(config: Config, procedure: Procedure, point: Point) -> list[s
     else:
         width = "num_features" if point.fixed_width else "features_per_sample"
     data_keys = [key for key in _KEYS_OF_THE_DATA_SIZE if key in config.source_kind.keys]
-    return [width, *data_keys, *(["copies"] if procedure.solver.draws_copies else [])]
+    solver = procedure.solver_of(point)
+    stores_copies = solver.draws_copies and "copies" not in solver.own_settings
+    return [width, *data_keys, *(["copies"] if stores_copies else [])]
 
 
 def check_size(config: Config, source: Source, procedure: Procedure, points: list[Point]) -> None:
     """Raise ``MemoryError``, which names the settings to lower, if a trial of these points cannot fit in memory."""
+    if not source.design_kind.has_dense_rows:  # the size of sparse inputs is not estimated
+        return
     largest, peak_bytes = _peak(config, source, procedure, points)
     classes = f" for {source.outputs} classes" if source.outputs > 1 else ""
     advice = (

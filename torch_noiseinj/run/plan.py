@@ -74,13 +74,8 @@ def _method_variants(config: Config, lists: Fields, method: str) -> Iterator[Fie
         yield variant | {"plain_at_zero": not any(variant[name] for name in settings)}
 
 
-def _treatments(config: Config, procedure: Procedure, lists: Fields, trains_features: bool) -> Iterator[Fields]:
-    """Yield each combination of a method, a formulation, a strength, a number of copies and a ridge.
-
-    Features that train get fresh copies at every step, and always have their weight decay tuned.
-    """
-    if trains_features:
-        lists = lists | {"copies": [math.inf], "ridge": [TUNED]}
+def _treatments(config: Config, procedure: Procedure, lists: Fields) -> Iterator[Fields]:
+    """Yield each combination of a method, a formulation, a strength, a number of copies and a ridge."""
     for method, formulation in itertools.product(_values(lists, "methods"), _values(lists, "formulation")):
         levels, copies = [0.0], [1.0]
         if method != "none":
@@ -133,7 +128,7 @@ def _points(config: Config, source: Source, procedure: Procedure) -> Iterator[Po
     for panel, lists in config.grid.by_panel.items():
         problems = itertools.product(_combinations(lists, data_keys), _models(lists), _conditions(config, lists))
         for data, model, condition in problems:
-            for treatment in _treatments(config, procedure, lists, model["train_features"]):
+            for treatment in _treatments(config, procedure, {**lists, **config.solver_of(model).own_settings}):
                 for size in _sizes(lists, source, procedure, model["features"]):
                     yield Point(panel=panel, **data, **model, **condition, **treatment, **size)
 
@@ -145,7 +140,8 @@ def _check_theory(config: Config, theory: Theory | None, point: Point) -> None:
         raise ValueError(f"trials=0, the theory alone, does not apply here: {reason}")
     if config.schedule.trials == 0 and config.training.metric != ERROR:
         raise ValueError(f"trials=0 gives the theory alone, which does not predict metric={config.training.metric}")
-    is_as_in_paper = point.features != Identity.name and (point.spread, point.power, point.test_copies) == (1, 0, 0)
+    has_equal_variances = (point.spread, point.power) == (1, 0)
+    is_as_in_paper = point.features != Identity.name and has_equal_variances and not point.averages_predictions
     if not reason and (point.method_settings or not is_as_in_paper):
         reason = "it needs the paper's setting: random features, equal variances, one augmentation and test_copies=0"
     if reason and point.formulation != "augmented":
@@ -174,6 +170,6 @@ def make_points(config: Config, source: Source, procedure: Procedure) -> list[Po
         raise ValueError(f"the lists and grids multiply to more than the limit of {MAX_POINTS:,} points; shorten some")
     for point in {point.values((*DATA_KEYS, "train_samples")): point for point in points}.values():
         source.at(point.data_settings).check_settings()
-    for group in group_by(points, lambda point: (point.setup, point.formulation, point.test_copies > 0)).values():
+    for group in group_by(points, lambda point: (point.setup, point.formulation, point.averages_predictions)).values():
         _check_theory(config, procedure.theory, group[0])
     return points if procedure.theory is None else _tuned_by_theory(config, procedure.theory, points)

@@ -12,28 +12,19 @@ from torch_noiseinj._util.devices import resolve_device
 from torch_noiseinj._util.streams import Stream, derive_seed
 from torch_noiseinj.augment import AUGMENTATIONS, Augmentation, GaussianNoise, make_augmentation
 from torch_noiseinj.config.points import Condition, Point
-from torch_noiseinj.config.training import TrainerOptions, Tuning
+from torch_noiseinj.config.training import Tuning
 from torch_noiseinj.data import Source
-from torch_noiseinj.data.synthetic import Synthetic
 from torch_noiseinj.diagnostics.formulations import FORMULATIONS
 from torch_noiseinj.features import FEATURE_MAPS, FeatureMap, Identity
-from torch_noiseinj.fit import (
-    FOLDS,
-    MOST_ROWS,
-    RELATIVE_RIDGES,
-    SOLVERS,
-    Candidates,
-    Design,
-    Fit,
-    Solver,
-    Targets,
-    Validation,
-    ridge_unit,
-    train,
-    train_end_to_end,
-    usable_form,
-)
-from torch_noiseinj.losses import LOSSES, SQUARED
+from torch_noiseinj.fit.averaging.held_out import HeldOutInputs
+from torch_noiseinj.fit.closed_form.path import has_closed_form
+from torch_noiseinj.fit.rows.design import Design, design_of
+from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.selection.judge import Validation
+from torch_noiseinj.fit.selection.ridge_scale import RELATIVE_RIDGES, ridge_unit
+from torch_noiseinj.fit.sizes import FOLDS, MOST_ROWS
+from torch_noiseinj.fit.solver import Candidates, Fit, Solver
+from torch_noiseinj.losses import LOSSES
 from torch_noiseinj.metrics import METRICS, Metric, Task, balancing_weights
 from torch_noiseinj.run.theory_at import Theory
 from torch_noiseinj.run.user_code import PassedObjects, UserObjects
@@ -73,17 +64,13 @@ def _check_suits_task(config: Config, task: Task) -> None:
 class Procedure:
     """The settings and the objects with which every point of a run is tuned and fitted."""
 
+    config: Config
     device: torch.device
-    dtype: torch.dtype
     intercept: bool
     metric: Metric
-    balances_classes: bool
-    tuning: Tuning
     folds: int | None  # None leaves one sample out, or takes as many folds as the groups or times allow
     theory: Theory | None  # None for given data
     estimates_errors: bool  # whether even the fixed points are cross-validated, as they are on given data
-    solver: Solver  # of the points whose features stay frozen
-    trainer: TrainerOptions  # of those whose features train
     user_objects: UserObjects
     form: Form | None  # of the source's samples
 
@@ -91,24 +78,26 @@ class Procedure:
     def of(cls, config: Config, source: Source, passed: PassedObjects | None = None) -> Self:
         """Set up the procedure that a configuration asks for on this data, and build the user's own objects."""
         _check_suits_task(config, source.task)
-        training, metrics = config.training, METRICS[source.task]
         device = resolve_device(config.schedule.device)
-        user_objects = UserObjects.of(config, source, passed, device)
+        user_objects, teacher = UserObjects.of(config, source, passed, device), source.clean_teacher
         return cls(
+            config=config,
             device=device,
-            dtype=getattr(torch, training.dtype),
             intercept=source.intercept,
-            metric=metrics[training.metric],
-            balances_classes=training.class_weight == "balanced",
-            tuning=training.tuning,
-            folds=training.tuning.folds,
-            theory=Theory(source.clean_teacher, user_objects.activations) if isinstance(source, Synthetic) else None,
-            estimates_errors=source.can_cross_validate and not isinstance(source, Synthetic),
-            solver=SOLVERS[training.solver].configured(training),
-            trainer=training.trainer,
+            metric=METRICS[source.task][config.training.metric],
+            folds=config.training.tuning.folds,
+            theory=None if teacher is None else Theory(teacher, user_objects.activations),
+            estimates_errors=teacher is None and source.can_cross_validate,
             user_objects=user_objects,
             form=source.form,
         )
+
+    @property
+    def tuning(self) -> Tuning:
+        return self.config.training.tuning
+
+    def solver_of(self, point: Point) -> Solver:
+        return self.config.solver_of(vars(point))
 
     def with_shared_folds(self, source: Source, points: list[Point]) -> Self:
         """Return the procedure with k-fold cross-validation for all points, if any of them cannot leave one sample out.
@@ -117,29 +106,24 @@ class Procedure:
         """
         if self.folds or source.has_groups_or_times:
             return self
-        validated = (point for point in points if self.validates(point) and not point.train_features)
-        needs_folds = any(source.is_sparse or self._needs_folds(point, source.most_repeats) for point in validated)
-        return replace(self, folds=FOLDS) if needs_folds else self
-
-    def _needs_folds(self, point: Point, most_repeats: int) -> bool:
-        """Whether no formula for leaving one sample out applies to the point, so that it needs k folds instead."""
-        if (
-            point.samples > MOST_ROWS
-            or point.loss != SQUARED.name
-            or max(self.ridges(point)) < _LEAST_RIDGE_TO_LEAVE_ONE_OUT
-        ):
-            return True
-        augmentations = (self.augmentation(point, level) for level in self.levels(point))
         form = self.tuning.leave_one_out
-        return not all(usable_form(form, candidate, point.copies, most_repeats) for candidate in augmentations)
+        validation = Validation(
+            self.metric, form=form, most_samples=MOST_ROWS, least_ridge=_LEAST_RIDGE_TO_LEAVE_ONE_OUT
+        )
+        for point in filter(self.cross_validates, points):
+            is_closed_form = has_closed_form(source.design_kind, LOSSES[point.loss])
+            candidates = self.augmentations(point), point.copies, self.ridges(point)
+            if validation.needs_folds(is_closed_form, point.samples, source.most_repeats, *candidates):
+                return replace(self, folds=FOLDS)
+        return self
 
     def validates(self, point: Point) -> bool:
-        """Whether the trials cross-validate this point: to tune it, or to estimate its error on real data."""
-        return self.estimates_errors or point.level is None or point.ridge is None or point.train_features
+        """Whether the trials score this point on held-out training samples: to tune it, or to estimate its error."""
+        return self.estimates_errors or point.level is None or point.ridge is None
 
-    def draws_copies(self, point: Point) -> bool:
-        """Whether a point's final fit draws its copies as it goes, so that ``copies=inf`` needs no formula."""
-        return point.train_features or self.solver.draws_copies
+    def cross_validates(self, point: Point) -> bool:
+        """Whether they do so by the formulas of cross-validation."""
+        return self.validates(point) and self.solver_of(point).cross_validates
 
     def levels(self, point: Point) -> list[float]:
         """Return the strengths to try for a point: its own, or the candidates if cross-validation chooses it."""
@@ -173,6 +157,10 @@ class Procedure:
             return None
         return make_augmentation(point.method, level, **point.method_settings)
 
+    def augmentations(self, point: Point) -> list[Augmentation | None]:
+        """Return a point's augmentation at each of the strengths to try."""
+        return [self.augmentation(point, level) for level in self.levels(point)]
+
     def corruption(self, condition: Condition) -> Augmentation | None:
         """Return what is applied to the test inputs under a condition, or ``None`` if they stay clean."""
         if condition.corruption:
@@ -184,7 +172,9 @@ class Procedure:
 
         ``part`` says whether they are training or test inputs. Within a part, all strengths of noise scale one draw.
         """
-        return design.perturbed(x, self.corruption(condition), derive_seed(design.seed, Stream.CORRUPTION, part))
+        if (corruption := self.corruption(condition)) is None:
+            return x
+        return design.on(x).corrupted(corruption, derive_seed(design.seed, Stream.CORRUPTION, part))
 
     def fixed_features(self, name: str, inputs: int) -> FeatureMap | None:
         """Return the feature map of that name if all trials share it, or ``None`` if each draws its own."""
@@ -207,18 +197,17 @@ class Procedure:
         """
         if point.ridge is not None:
             return [point.ridge]
-        if point.train_features:
-            return self.trainer.weight_decay
-        if self.tuning.ridge == "auto":
+        candidates = self.solver_of(point).ridge_candidates(self.config.training)
+        if candidates == "auto":
             return [float(f"{unit * multiple:.12g}") for multiple in RELATIVE_RIDGES]
-        return self.tuning.ridge
+        return candidates
 
     def weights(self, y: Tensor) -> Tensor | None:
         """Return sample weights of mean 1 that balance the classes, or ``None`` without ``class_weight=balanced``.
 
         They act only in the fit. The metrics do not use them.
         """
-        if not self.balances_classes:
+        if self.config.training.class_weight is None:
             return None
         weights = balancing_weights(y, y.new_ones(len(y)))
         return weights / weights.mean()
@@ -236,7 +225,8 @@ class Procedure:
             raise ValueError(
                 f"features={kind.name} was asked for {point.num_features} features, but drew {features.width}"
             )
-        return Design(x.to(self.device), features.to(self.device), None, seed, self.dtype, self.form_for(kind.name))
+        dtype, form = getattr(torch, self.config.training.dtype), self.form_for(kind.name)
+        return design_of(x.to(self.device), features.to(self.device), None, seed, dtype, form)
 
     def train(self, design: Design, y: Tensor, points: list[Point], units: Units | None = None) -> list[Fit]:
         """Tune and fit several points at once, and return a fit for each.
@@ -253,11 +243,9 @@ class Procedure:
                 built[key] = self.augmentation(point, level)
             return built[key]
 
-        y = y.to(self.device)
-        scales_ridges = self.tuning.ridge == "auto" and any(
-            point.ridge is None and not point.train_features for point in points
-        )
-        unit = ridge_unit(design) if scales_ridges else 1.0
+        y, solver = y.to(self.device), self.solver_of(points[0])
+        has_relative_ridges = solver.ridge_candidates(self.config.training) == "auto"
+        unit = ridge_unit(design) if has_relative_ridges and any(point.ridge is None for point in points) else 1.0
         validation = Validation(
             self.metric,
             self.folds,
@@ -267,24 +255,20 @@ class Procedure:
             extends=self.tuning.extend_ridge,
             falls_back=False,
             ridge_unit=unit,
-            rough=self.tuning.dtype == "float32",
+            in_float32=self.tuning.dtype == "float32",
         )
         impatient = validation._replace(patience=self.tuning.patience)
         conditions = {point.condition for point in points if point.condition.is_corrupted and self.validates(point)}
         corrupted = {condition: self.corrupted(design, design.x, condition, Stream.TRAIN) for condition in conditions}
-        jobs = [
-            Candidates(
-                width_of(point, design),
-                point.copies,
-                [augmentation(point, level) for level in self.levels(point)],
-                self.ridges(point, unit),
-                (impatient if self._may_end_early(point) else validation) if self.validates(point) else None,
-                corrupted.get(point.condition),
-                point.test_copies,
-            )
-            for point in points
-        ]
-        targets, loss = Targets(y, self.weights(y), self.intercept), LOSSES[points[0].loss]
-        if points[0].train_features:
-            return train_end_to_end(design, targets, jobs, loss, self.trainer)
-        return train(FORMULATIONS[points[0].formulation](**vars(design)), targets, jobs, loss, self.solver)
+
+        def job_of(point: Point) -> Candidates:
+            augmentations = [augmentation(point, level) for level in self.levels(point)]
+            job = Candidates(width_of(point, design), point.copies, augmentations, self.ridges(point, unit))
+            if self.validates(point):
+                job = job._replace(validation=impatient if self._may_end_early(point) else validation)
+            return job._replace(inputs=HeldOutInputs(corrupted.get(point.condition), point.test_copies))
+
+        stand_in = FORMULATIONS[points[0].formulation]
+        rows = design if stand_in.has_real_copies else stand_in(**vars(design))
+        targets = Targets(y, self.weights(y), self.intercept)
+        return solver.train(rows, targets, list(map(job_of, points)), LOSSES[points[0].loss])

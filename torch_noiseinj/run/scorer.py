@@ -11,7 +11,7 @@ from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.config.points import Point
 from torch_noiseinj.config.quantities import quantity_of, without_block, without_repeats
 from torch_noiseinj.data import Split
-from torch_noiseinj.fit import Jackknife
+from torch_noiseinj.fit.selection.jackknife import Jackknife
 from torch_noiseinj.losses import LOSSES
 from torch_noiseinj.metrics import METRICS, Task
 from torch_noiseinj.samples.partitions import blocks_of_test_part

@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
 
-from torch_noiseinj.augment import check_augmentation
 from torch_noiseinj.config.points import SWEPT_KEYS, Point, default_value
 from torch_noiseinj.config.quantities import ERROR, TRAINING_CURVES
 from torch_noiseinj.config.run import Diagnostics
@@ -17,12 +16,14 @@ from torch_noiseinj.diagnostics.learning_curves import learning_curves
 from torch_noiseinj.diagnostics.sgd_curves import sgd_curves
 from torch_noiseinj.diagnostics.trace import Trace
 from torch_noiseinj.features import feature_settings
-from torch_noiseinj.fit import Design, Fit, HeldOut, SGDSolver, Solver
+from torch_noiseinj.fit.averaging.held_out import HeldOut
+from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.sgd import SGDSolver
 from torch_noiseinj.fit.solution import TrainingHistory
+from torch_noiseinj.fit.solver import Fit
 from torch_noiseinj.losses import SQUARED
-from torch_noiseinj.metrics import METRICS, Task
-from torch_noiseinj.run.procedure import width_of
-from torch_noiseinj.samples.sparse import take
+from torch_noiseinj.metrics import METRICS
+from torch_noiseinj.run.procedure import Procedure, width_of
 
 EQUIVALENCE_SAMPLES = 20_000  # fresh inputs on which the density of a model's outputs is measured
 
@@ -40,7 +41,7 @@ def has_curves(point: Point) -> bool:
     """
     unknown = [name for name, key in SWEPT_KEYS.items() if not (key.theory_applies or name in feature_settings())]
     is_usual = all(getattr(point, name) == default_value(name) for name in unknown)
-    return is_usual and point.loss == SQUARED.name and not point.test_copies
+    return is_usual and point.loss == SQUARED.name and not point.averages_predictions
 
 
 def _training_curves(history: TrainingHistory) -> dict[str, Trace]:
@@ -59,8 +60,7 @@ class Tracer:
 
     design: Design
     split: Split
-    task: Task
-    solver: Solver
+    procedure: Procedure
     with_learning_curves: frozenset[Point]
     checks_equivalence: bool
     _learning_curves: dict[Hashable, dict[str, Trace]] = field(default_factory=dict)
@@ -69,17 +69,17 @@ class Tracer:
         """Return a measurement's ``traces`` and ``distance`` for a fitted point, or nothing if none are wanted."""
         if fit.history is not None:
             return {"traces": _training_curves(fit.history)}
-        descent = self.solver.options if isinstance(self.solver, SGDSolver) and has_curves(point) else None
-        if descent is None and point not in self.with_learning_curves and not self.checks_equivalence:
+        solver = self.procedure.solver_of(point)
+        sgd_options = solver.options if isinstance(solver, SGDSolver) and has_curves(point) else None
+        if sgd_options is None and point not in self.with_learning_curves and not self.checks_equivalence:
             return {}
-        design = replace(
-            self.design, x=take(self.design.x, training_rows), augmentation=check_augmentation(fit.augmentation)
-        )
+        design = fit.design_from(self.design.subset(training_rows))
         design, y = design.narrowed(width_of(point, design)), self.split.y[training_rows]
         distance = None
         traces: dict[str, Trace] = {}
-        if descent is not None:
-            traces |= sgd_curves(design, y, point.copies, fit, descent, test, METRICS[self.task][ERROR])
+        if sgd_options is not None:
+            error = METRICS[self.procedure.metric.task][ERROR]
+            traces |= sgd_curves(design, y, point.copies, fit, sgd_options, test, error)
         if point in self.with_learning_curves:
             traces |= self._learning_curves_of(point, fit, design, y, test)
         if self.checks_equivalence and self.split.direction is not None:
@@ -93,9 +93,10 @@ class Tracer:
 
     def _learning_curves_of(self, point: Point, fit: Fit, design: Design, y: Tensor, test: HeldOut) -> dict[str, Trace]:
         """Return a point's learning curves. Methods that were tuned to strength 0 share those of plain ridge."""
-        augmented_point = point if design.random else None
+        augmented_point = point if design.is_augmented else None
         key = point.condition, len(y), design.width, fit.ridge, augmented_point
         if key not in self._learning_curves:
-            copies, counts_classes = point.copies if design.random else 1, self.task == "classification"
+            copies = design.distinct_copies(point.copies)
+            counts_classes = self.procedure.metric.task == "classification"
             self._learning_curves[key] = learning_curves(design, y, test, copies, fit.ridge, counts_classes)
         return self._learning_curves[key]

@@ -1,7 +1,7 @@
 """One trial: split → features of copies → select → fit → score. Its points share the split and the features."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,8 +12,8 @@ from torch import Tensor
 from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj._util.streams import Stream, derive_seed
-from torch_noiseinj._util.tensors import as_tensor, check_finite
-from torch_noiseinj.augment import Augmentation, check_augmentation
+from torch_noiseinj._util.tensors import as_tensor
+from torch_noiseinj.augment import check_augmentation
 from torch_noiseinj.config.points import DATA_KEYS, MODEL_KEYS, Condition, Point
 from torch_noiseinj.config.quantities import (
     BIAS,
@@ -27,40 +27,33 @@ from torch_noiseinj.config.quantities import (
 )
 from torch_noiseinj.config.run import Diagnostics
 from torch_noiseinj.data import Size, Source, Split
-from torch_noiseinj.data.synthetic import FUNCTION, Synthetic
+from torch_noiseinj.data.synthetic import FUNCTION
 from torch_noiseinj.diagnostics.baselines import BASELINES, BaselineData, as_matrix, baselines_for, logits_of
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.features import FEATURE_MAPS
-from torch_noiseinj.fit import Design, Fit, HeldOut, SGDSolver, is_approximate
+from torch_noiseinj.fit.averaging.held_out import HeldOut
+from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.moments import is_approximate
+from torch_noiseinj.fit.solver import Fit
 from torch_noiseinj.losses import LOSSES, SQUARED
 from torch_noiseinj.run import traces
 from torch_noiseinj.run.procedure import Procedure
 from torch_noiseinj.run.scorer import Scorer, defined
-from torch_noiseinj.samples.sparse import take
-from torch_noiseinj.samples.streamed import StreamedRows
+from torch_noiseinj.samples.sparse import checked_rows, take
+from torch_noiseinj.samples.streamed import Rows
 from torch_noiseinj.store.records import APPROXIMATE, Candidate, Measurement
 
 
 def _feature_map_of(point: Point) -> tuple[Any, ...]:
     """Return a key that is equal for those points which can share one drawn feature map within a trial."""
     kind = FEATURE_MAPS[point.features]
-    return point.features, *point.values(kind.settings), None if kind.nests() else point.num_features
+    return point.features, *point.values(kind.settings), None if kind.can_be_narrowed() else point.num_features
 
 
 def _on_device(split: Split, device: torch.device) -> Split:
-    """Check a split's shapes and values, and move it to the device, with its targets as (samples, outputs).
-
-    Everything becomes float64, except inputs that are sparse, streamed or float32 already, since images are large.
-    """
-
-    def moved(name: str) -> Any:
-        values = getattr(split, name)
-        if isinstance(values, StreamedRows) or getattr(values, "is_sparse", False):
-            return values.to(device)
-        is_single = name.startswith("x") and getattr(values, "dtype", None) == torch.float32
-        return check_finite(name, values.to(device)) if is_single else as_tensor(name, values, device)
-
-    x, y, x_test, y_test = map(moved, Split._fields[:4])
+    """Check a split's shapes and values, and move it to the device, with float64 targets as (samples, outputs)."""
+    x, x_test = checked_rows("x", split.x, device), checked_rows("x_test", split.x_test, device)
+    y, y_test = as_tensor("y", split.y, device), as_tensor("y_test", split.y_test, device)
     if not (x.ndim == 2 and x.shape[1:] == x_test.shape[1:] and len(x) == len(y) and len(x_test) == len(y_test)):
         shapes = ", ".join(str(tuple(part.shape)) for part in (x, y, x_test, y_test))
         raise ValueError(
@@ -71,21 +64,24 @@ def _on_device(split: Split, device: torch.device) -> Split:
     return split._replace(x=x, y=y, x_test=x_test, y_test=y_test, direction=direction)
 
 
-def _test_outputs(design: Design, test: HeldOut, fits: dict[Point, Fit]) -> dict[Point, Tensor]:
-    """Return the outputs of each point's fit for the test samples, averaged over its ``test_copies``.
+def _test_outputs(design: Design, x_test: Rows, fits: dict[Point, Fit]) -> dict[Point, Tensor]:
+    """Return the outputs of each point's fit for the test inputs.
 
     Points that predict from the same inputs through the same features share one pass over them.
     """
+    if any(fit.solution.descent for fit in fits.values()):
+        design = design.in_float64()  # as the curves of a descent are, whose last value must equal the final score
 
-    def pass_of(point: Point) -> tuple[Augmentation | None, float, int]:
-        return fits[point].augmentation if point.test_copies else None, point.test_copies, id(fits[point].features)
+    def pass_of(point: Point) -> Hashable:
+        fit = fits[point]
+        averaging = (fit.augmentation, point.test_copies) if point.averages_predictions else None
+        return averaging, id(fit.features)
 
     outputs = {}
-    for (augmentation, test_copies, _), group in group_by(fits, pass_of).items():
-        solutions = [fits[point].solution for point in group]
-        features = fits[group[0]].features or design.features
-        augmented = replace(design, features=features, augmentation=check_augmentation(augmentation))
-        without_intercepts = test.outputs(augmented, [solution.weights for solution in solutions], test_copies)
+    for group in group_by(fits, pass_of).values():
+        first, solutions = fits[group[0]], [fits[point].solution for point in group]
+        readouts = [solution.weights for solution in solutions]
+        without_intercepts = first.inputs_for(x_test).outputs(first.design_from(design), readouts)
         for point, solution, values in zip(group, solutions, without_intercepts, strict=True):
             outputs[point] = LOSSES[point.loss].comparable(values + solution.intercept)
     return outputs
@@ -225,7 +221,7 @@ class Trials:
         for group in groups.values():
             rows = self._training_rows(group[0])
             units = None if split.units is None else split.units.select(rows)
-            trained = self.procedure.train(replace(design, x=take(design.x, rows)), split.y[rows], group, units)
+            trained = self.procedure.train(design.subset(rows), split.y[rows], group, units)
             fits.update(zip(group, trained, strict=True))
         return fits
 
@@ -233,37 +229,29 @@ class Trials:
         """Tune, fit and score points that share a feature map. It is drawn once, for the widest of them."""
         design = self.procedure.design(max(points, key=lambda point: point.num_features), split.x, seed)
         fits = self._train(points, design, split)
-
-        # SGD's curves are computed in float64, and their last value must equal the final score.
-        for_scoring = design.in_float64() if isinstance(self.procedure.solver, SGDSolver) else design
         scorer = Scorer(split, self.source.task)
-        tracer = traces.Tracer(
-            design, split, self.source.task, self.procedure.solver, self.with_curves, self.equivalence
-        )
-        clean = _test_outputs(for_scoring, HeldOut(split.x_test, split.y_test), fits)
-
-        clean_scores = scorer.of_points(clean)
+        tracer = traces.Tracer(design, split, self.procedure, self.with_curves, self.equivalence)
+        clean_outputs = _test_outputs(design, split.x_test, fits)
+        clean_scores = scorer.of_points(clean_outputs)
 
         measurements = {}
         for condition, group in group_by(fits, lambda point: point.condition).items():
-            test, outputs, test_scores = self._test_part(design, split, condition), clean, clean_scores
+            test, outputs, scores = self._test_part(design, split, condition), clean_outputs, clean_scores
             if condition.is_corrupted:
-                outputs = _test_outputs(for_scoring, test, {point: fits[point] for point in group})
-                test_scores = scorer.of_points(outputs)
-            refitted = {point: outputs[point] for point in group if self._has_bias_and_variance(point)}
-            error_parts = self._error_parts(refitted, design, test) if refitted else {}
+                outputs = _test_outputs(design, test.x, {point: fits[point] for point in group})
+                scores = scorer.of_points(outputs)
+                for point in group:
+                    scores[point] |= {on_clean(quantity): score for quantity, score in clean_scores[point].items()}
+            to_refit = {point: outputs[point] for point in group if self._has_bias_and_variance(point)}
+            error_parts = self._error_parts(to_refit, design, test) if to_refit else {}
             for point in group:
-                fit = fits[point]
-                scores = defined({TRAIN_ERROR: fit.solution.train_error}) | test_scores[point]
-                scores |= {} if fit.history is None else {LAST_STEP: fit.history.last_step}
-                scores |= error_parts.get(point, {})
-                if condition.is_corrupted:
-                    scores |= {on_clean(quantity): score for quantity, score in clean_scores[point].items()}
-                self._check_has_main_scores(point, scores)
-                fields = self._selection_fields(point, fit) | tracer.fields(
-                    point, fit, self._training_rows(point), test
+                all_scores = self._checked_scores(point, fits[point], scores[point] | error_parts.get(point, {}))
+                measurements[point] = Measurement(
+                    scores=all_scores,
+                    solver=self._solver_name(point, fits[point]),
+                    **self._selection_fields(point, fits[point]),
+                    **tracer.fields(point, fits[point], self._training_rows(point), test),
                 )
-                measurements[point] = Measurement(scores=scores, solver=self._solver_name(point, fit), **fields)
         return {point: measurements[point] for point in fits}
 
     def _error_parts(
@@ -275,27 +263,32 @@ class Trials:
         """
         first = next(iter(outputs))
         source = self.source.at(first.data_settings)
-        assert isinstance(source, Synthetic)
         second = _on_device(source.second_split(design.seed, self.sizes[first.input_dim]), self.procedure.device)
         design = replace(design, x=second.x, seed=derive_seed(design.seed, Stream.TRIAL))
-        other_outputs = _test_outputs(design, test, self._train(list(outputs), design, second))
+        other_outputs = _test_outputs(design, test.x, self._train(list(outputs), design, second))
         return {point: _bias_and_variance(outputs[point], other_outputs[point], second.y_test) for point in outputs}
 
-    def _check_has_main_scores(self, point: Point, scores: dict[str, float]) -> None:
-        """Raise if the training error, the test error or the run's metric is missing because it was not finite."""
+    def _checked_scores(self, point: Point, fit: Fit, test_scores: dict[str, float]) -> dict[str, float]:
+        """Return the ``test_scores`` together with those of the training.
+
+        Raise if the training error, the test error or the run's metric is missing because it was not finite.
+        """
+        scores = defined({TRAIN_ERROR: fit.solution.train_error}) | test_scores
+        if fit.history is not None:
+            scores[LAST_STEP] = fit.history.last_step
         if lacking := {*PREDICTED, quantity_of(self.procedure.metric.name)} - scores.keys():
             raise NumericalError(
                 f"{min(lacking)} is undefined or overflows for method {point.method} on this data. Look for huge "
                 "values in the data, or choose another metric"
             )
+        return scores
 
     def _solver_name(self, point: Point, fit: Fit) -> str:
         """Return the solver's name as a measurement records it, which says so if the objective was approximated."""
-        is_limit = point.copies == math.inf and not self.procedure.draws_copies(point)
-        is_rough = is_limit and is_approximate(
-            LOSSES[point.loss], check_augmentation(fit.augmentation), self.source.outputs
-        )
-        return APPROXIMATE if is_rough else fit.solution.solver
+        is_limit = point.copies == math.inf and not self.procedure.solver_of(point).draws_copies
+        if is_limit and is_approximate(LOSSES[point.loss], check_augmentation(fit.augmentation), self.source.outputs):
+            return APPROXIMATE
+        return fit.solution.solver
 
     def _selection_fields(self, point: Point, fit: Fit) -> dict[str, Any]:
         """Return the fields of a measurement that tell what cross-validation chose and estimated, if there was one."""

@@ -22,7 +22,7 @@ from torch_noiseinj.features import FEATURE_MAPS, Frozen, Pretrained
 from torch_noiseinj.features.encoders import load_encoder
 from torch_noiseinj.features.fingerprint import behaviour
 from torch_noiseinj.features.network import Network
-from torch_noiseinj.fit import Design
+from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.samples.batches import Form
 from torch_noiseinj.samples.sparse import take
 from torch_noiseinj.store.configuration import Config
@@ -87,9 +87,9 @@ def check_elementwise(key: str, function: Callable[[Tensor], Tensor]) -> None:
 
 def _augmentation_fingerprint(design: Design, augmentation: Augmentation | None) -> str:
     """Apply an augmentation to a few samples with a fixed seed, and return a summary of what it made of them."""
-    tried = replace(design, x=design.x[:_SAMPLES_FOR_AUGMENTATIONS], augmentation=augmentation)
+    tried = replace(design.subset(slice(_SAMPLES_FOR_AUGMENTATIONS)), augmentation=augmentation)
     if augmentation is not None and augmentation.stage == "input":
-        rows = tried.perturbed(tried.x, augmentation, 0).to_dense()
+        rows = tried.corrupted(augmentation, 0).to_dense()
     else:
         rows = tried.materialised(1)
     return behaviour(rows) + (", called for each sample" if is_called_for_each_sample(augmentation) else "")

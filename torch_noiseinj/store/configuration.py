@@ -19,7 +19,7 @@ from torch_noiseinj.config.declared import KEYS, error_message, is_under, keys_w
 from torch_noiseinj.config.files import default_keys, default_of, defaults
 from torch_noiseinj.config.key import Swept
 from torch_noiseinj.config.mistyped import unknown_key
-from torch_noiseinj.config.points import SWEPT_KEYS, key_of
+from torch_noiseinj.config.points import COPIES_KEYS, SWEPT_KEYS, key_of
 from torch_noiseinj.config.run import Diagnostics, Layout, Reporting, Schedule
 from torch_noiseinj.config.training import Training, Tuning
 from torch_noiseinj.config.types import Tunable, is_dotted_name, names, numbers
@@ -27,7 +27,8 @@ from torch_noiseinj.config.user_code import UserCode
 from torch_noiseinj.data import SOURCES, Source
 from torch_noiseinj.data.synthetic import FUNCTION, built_in_teacher, with_label_noise
 from torch_noiseinj.diagnostics import formulations  # noqa: F401 (it registers the values of its key)
-from torch_noiseinj.fit import SOLVERS
+from torch_noiseinj.fit import solver_for
+from torch_noiseinj.fit.solver import SOLVERS, Solver
 from torch_noiseinj.metrics import METRICS
 
 _MOST_TRIALS, _MOST_STEPS = 10**6, 10**9
@@ -99,6 +100,14 @@ class Config:
         """The strengths of a method in one panel's ``lists``. A custom method replaces a built-in one of its name."""
         custom = self.user_code.entries().get(method)
         return lists[level_key(method)] if custom is None else custom.levels
+
+    def solver_of(self, model: Mapping[str, Any]) -> Solver:
+        """Return the solver for a model, which is given by the fields of a point."""
+        return solver_for(self.training, model["train_features"])
+
+    def solvers_in(self, lists: Tree) -> list[Solver]:
+        """Return the solvers of one panel's ``lists``."""
+        return [solver_for(self.training, trains) for trains in lists["train_features"] or [False]]
 
     @property
     def source_kind(self) -> type[Source]:
@@ -183,7 +192,7 @@ def _check_limits(config: Config) -> None:
     for key, steps in (("sgd.steps", config.training.sgd.steps), ("trainer.steps", config.training.trainer.steps)):
         check_limit(key, steps or 0, _MOST_STEPS)
     if config.schedule.trials:  # the theory alone takes any number of copies
-        for key in ("copies", "test_copies"):
+        for key in COPIES_KEYS:
             for copies in config.grid.all_values(key):
                 check_limit(key, copies, MOST_DRAWN_COPIES)
 

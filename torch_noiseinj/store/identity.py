@@ -14,11 +14,12 @@ from torch_noiseinj._util.trees import Tree, flatten
 from torch_noiseinj.augment import AUGMENTATIONS
 from torch_noiseinj.config.declared import KEYS, is_under, keys_with
 from torch_noiseinj.config.key import Effect
-from torch_noiseinj.config.points import METHOD_KEYS, SWEPT_KEYS, THEORY_KEYS, Setup, key_of
+from torch_noiseinj.config.points import COPIES_KEYS, METHOD_KEYS, SWEPT_KEYS, THEORY_KEYS, Setup, key_of
+from torch_noiseinj.config.training import WhatIsTuned
 from torch_noiseinj.config.types import TUNED
 from torch_noiseinj.config.user_code import SWEEP
 from torch_noiseinj.features import FEATURE_MAPS, Fixed, Frozen, Pretrained, feature_settings
-from torch_noiseinj.fit import SOLVERS
+from torch_noiseinj.fit.solver import SOLVERS
 from torch_noiseinj.store.configuration import Config, keys_of_other_sources, level_key
 from torch_noiseinj.store.coverage import theory_tunes
 
@@ -105,9 +106,8 @@ def _listed_keys(config: Config, lists: Tree) -> dict[str, list[Any]]:
     unused = feature_settings() - {key for name in lists["features"] or () for key in FEATURE_MAPS[name].settings}
     unused.add("features_per_sample" if lists["num_features"] else "num_features")
     if not methods or lists["formulation"] == ["limiting"]:
-        unused |= {"copies", "test_copies"}
-    if lists["train_features"] == [True]:
-        unused |= {"copies", "ridge"}
+        unused |= set(COPIES_KEYS)
+    unused |= set.intersection(*(set(solver.own_settings) for solver in config.solvers_in(lists)))
     unused |= {field for field, key in METHOD_KEYS.items() if key.only_for_method not in methods}
     strengths = [level_key(method) for method in methods if method not in config.user_code.custom]
     keys = ["methods", *(key_of(field) for field in SWEPT_KEYS if field not in unused), *strengths]
@@ -119,39 +119,23 @@ def _listed_keys(config: Config, lists: Tree) -> dict[str, list[Any]]:
     return listed
 
 
-def _trainer_keys(config: Config, method: str, tunes_level: bool) -> Tree:
-    """Return the keys that steer the training of a method whose features train too, with their values."""
-    keys = flatten({"trainer": config.training.trainer.model_dump(), "metric": config.training.metric})
-    if tunes_level and method not in config.user_code.custom:
-        name = AUGMENTATIONS[method].level_name
-        keys[f"tuning.{name}"] = getattr(config.training.tuning, name)
-    return keys
-
-
 def _tuning_keys_of(config: Config, lists: Tree, setup: Setup, folds: int | None) -> Tree:
-    """Return the keys that steer the cross-validation of one model and method in a panel, with their values.
+    """Return the keys that steer the tuning of one model and method in a panel, with their values.
 
     Where the theory does the tuning, only the metric matters; where nothing is tuned or estimated, no key does.
     """
-    tunes_ridge = TUNED in (lists["ridge"] or ())
+    solver, metric = config.solver_of(dict(setup.model)), {"metric": config.training.metric}
+    tunes_ridge = TUNED in (solver.own_settings.get("ridge") or lists["ridge"] or ())
     tunes_level = setup.method != "none" and TUNED in (config.levels(lists, setup.method) or ())
-    if dict(setup.model)["train_features"]:
-        return _trainer_keys(config, setup.method, tunes_level)
-    is_tuned = tunes_ridge or tunes_level
+    if config.is_synthetic and not (tunes_ridge or tunes_level):
+        return {}
     # Whether the theory covers a user's teacher is known only once it is imported, so its tuning keys always count.
-    is_left_to_theory = theory_tunes(config, setup) and config.source.teacher.function is None
-    if config.is_synthetic and (not is_tuned or is_left_to_theory):
-        return {"metric": config.training.metric} if is_tuned else {}
-
-    names, tuning = ["dtype"], config.training.tuning
-    if tunes_ridge:
-        names += ["ridge", "extend_ridge"]
-    if tunes_level and setup.method not in config.user_code.custom:
-        names += [AUGMENTATIONS[setup.method].level_name, *(["patience"] if tunes_ridge else [])]
-    if (folds := folds or tuning.folds) is None:
-        names.append("leave_one_out")
-    keys = {f"tuning.{name}": getattr(tuning, name) for name in names}
-    return keys | {"metric": config.training.metric, "tuning.folds": folds}
+    if theory_tunes(config, setup) and config.source.teacher.function is None:
+        return metric
+    searches_a_list = tunes_level and setup.method not in config.user_code.custom
+    strength = AUGMENTATIONS[setup.method].level_name if searches_a_list else None
+    tuned = WhatIsTuned(tunes_ridge, strength, folds or config.training.tuning.folds)
+    return metric | solver.tuning_keys(config.training, tuned)
 
 
 def _tuning_keys(config: Config, lists: Tree, folds: int | None) -> Tree:

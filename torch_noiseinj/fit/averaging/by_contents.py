@@ -15,9 +15,10 @@ import torch
 from torch import Tensor
 
 from torch_noiseinj.augment import Augmentation
+from torch_noiseinj.augment.base import keeps_zeros
 from torch_noiseinj.features import FeatureMap, Identity
-from torch_noiseinj.fit.averaging.exact import exact_mean, keeps_zeros
-from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.averaging.exact import exact_mean
+from torch_noiseinj.fit.rows.design import Design, design_of
 from torch_noiseinj.fit.rows.draws import fresh_copies
 from torch_noiseinj.samples.batches import Form, text_length, text_rows
 from torch_noiseinj.samples.sparse import take, with_values
@@ -76,12 +77,9 @@ def _mean_of_sample(design: Design, row: Tensor, copies: int) -> Tensor:
     if design.form is not None and design.form.is_text:
         row, form = _with_room_for_text(row, design.form)
         design = replace(design, form=form)
-    augmentation, columns = design.applied_augmentation, row[0].nonzero()[:, 0]
-    assert augmentation is not None
-    perturb = fresh_copies(augmentation, _generator_of(design.seed, columns, row[0, columns]), design.form)
-    return _mean_of_copies(
-        lambda rows: design.after_augmentation(perturb(rows)), design.before_augmentation(row), copies
-    )
+    design, columns = design.on(row), row[0].nonzero()[:, 0]
+    make_copies = design.fresh_copier(_generator_of(design.seed, columns, row[0, columns]))
+    return _mean_of_copies(make_copies, design.before_augmentation(), copies)
 
 
 def mean_by_contents(design: Design, test_copies: float) -> Tensor:
@@ -110,6 +108,5 @@ class Averaging(NamedTuple):
     def features(self, features: FeatureMap, rows: Tensor) -> Tensor:
         """Return the ``features`` of the flat ``rows`` in float64, each averaged over its copies."""
         with torch.no_grad():
-            return mean_by_contents(
-                Design(rows, features, self.augmentation, self.seed, form=self.form), self.test_copies
-            )
+            design = design_of(rows, features, self.augmentation, self.seed, form=self.form)
+            return mean_by_contents(design, self.test_copies)

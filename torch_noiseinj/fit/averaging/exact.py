@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_noiseinj._util.checks import MOST_DRAWN_COPIES, check_limit
 from torch_noiseinj._util.overrides import overridden
 from torch_noiseinj.augment import Augmentation, Chain, check_augmentation
-from torch_noiseinj.augment.base import acts_entrywise, drops, why_no_law
+from torch_noiseinj.augment.base import why_no_law
 from torch_noiseinj.features import FeatureMap, as_layer, check_preactivations, is_layer
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.moments import is_linear, law_and_column_scales
@@ -39,11 +39,6 @@ def _effective_parts(augmentation: Augmentation) -> list[Augmentation]:
     return [part for part in _parts(augmentation) if check_augmentation(part) is not None]
 
 
-def keeps_zeros(augmentation: Augmentation) -> bool:
-    """Whether the augmentation is sure to leave zeros at zero, so that only the other entries need copies."""
-    return acts_entrywise(augmentation) and drops(augmentation)
-
-
 def _check_has_exact_mean(features: FeatureMap | type[FeatureMap], part: Augmentation, linear: bool) -> None:
     """Raise ``ValueError`` unless the mean of the features under one part of an augmentation has a closed form."""
     if reason := why_no_law(part):
@@ -59,22 +54,22 @@ def _check_has_exact_mean(features: FeatureMap | type[FeatureMap], part: Augment
 
 
 def check_can_average(
+    kind: type[Design],
     features: FeatureMap | type[FeatureMap],
     augmentation: Augmentation | None,
     test_copies: float,
     linear: bool,
-    sparse: bool = False,
 ) -> None:
     """Raise ``ValueError`` unless a prediction can be averaged over ``test_copies`` copies under the augmentation.
 
-    ``linear`` says that the features are a linear function of the inputs, and ``sparse`` that the inputs are sparse.
+    ``kind`` is the kind of design that the inputs need, and ``linear`` says that the features are linear in them.
     """
     if augmentation is None or not test_copies:
         return
     if test_copies == math.inf:
         for part in _effective_parts(augmentation):
             _check_has_exact_mean(features, part, linear)
-    elif sparse and not keeps_zeros(augmentation):
+    elif not kind.can_draw_copies(augmentation):
         raise ValueError(
             f"test_copies={test_copies:g} draws copies of sparse inputs, whose zeros {augmentation.title} may fill in. "
             "Use input_dropout, or set test_copies=0"
@@ -108,4 +103,4 @@ def exact_mean(design: Design, x: Tensor) -> Tensor:
             law, _ = law_and_column_scales(part, means.new_empty(1, design.width))
             dropped_value = design.layer.activation(means.new_zeros(())) if law.drops_to_rest else 0.0
             means = (1 - law.drop) * law.gain * means + law.drop * dropped_value
-    return with_values(features, means) if features.is_sparse else means
+    return with_values(features, means)

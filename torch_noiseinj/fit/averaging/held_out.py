@@ -1,113 +1,151 @@
-"""The features from which held-out samples are predicted, in a test or in cross-validation."""
+"""Predicting held-out samples, in a test or in cross-validation: from clean or corrupted inputs, perhaps averaged."""
 
 import functools
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj._util.products import product
-from torch_noiseinj._util.streams import Stream, derive_seed, torch_stream
-from torch_noiseinj._util.threads import check_wanted
+from torch_noiseinj._util.streams import Stream, derive_seed
+from torch_noiseinj.augment import Augmentation, check_augmentation
 from torch_noiseinj.augment.own_draws import Calls
 from torch_noiseinj.fit.averaging.by_contents import mean_by_contents
 from torch_noiseinj.fit.averaging.exact import check_can_average, exact_mean
-from torch_noiseinj.fit.memory import AVERAGED_KEPT_BYTES, bytes_of_one_copy
+from torch_noiseinj.fit.memory import AVERAGED_KEPT_BYTES
 from torch_noiseinj.fit.rows.design import Design
-from torch_noiseinj.fit.rows.draws import fresh_copies
 from torch_noiseinj.fit.rows.moments import is_linear
 from torch_noiseinj.fit.sizes import HELD_OUT_ROWS
-from torch_noiseinj.samples.sparse import take, with_values
+from torch_noiseinj.metrics import Metric
+from torch_noiseinj.samples.sparse import take
 from torch_noiseinj.samples.streamed import Rows
 
-
-class HeldOutInputs(NamedTuple):
-    """How cross-validation shows the held-out samples to a fit."""
-
-    corrupted: Rows | None = None  # their inputs, if not the clean ones
-    test_copies: float = 0  # over how many copies of those inputs a prediction is averaged
+_OUTPUTS_AT_ONCE = 2**25
 
 
-def _mixes_samples(design: Design) -> bool:
-    """Whether the design's augmentation has turned out to look at the other samples of a batch, as mixup does."""
-    parts = () if design.augmentation is None else design.augmentation.modules()
+def _mixes_samples(augmentation: Augmentation | None) -> bool:
+    """Whether the augmentation has turned out to look at the other samples of a batch, as mixup does."""
+    parts = () if augmentation is None else augmentation.modules()
     return any(getattr(part, "batching", None) is Calls.EACH_IN_GROUP for part in parts)
 
 
-def _sparse_mean(design: Design, copies: int) -> Tensor:
-    """Return the mean of that many ``copies`` of the design's sparse samples, in float64."""
-    assert design.augmentation is not None and isinstance(design.x, Tensor)
-    values = design.x.values().double()
-    perturb = fresh_copies(design.augmentation, torch_stream(values.device, design.seed, Stream.COPIES), None)
-    total = torch.zeros_like(values)
-    for _ in range(copies):
-        check_wanted()
-        total += perturb(values)
-    return with_values(design.x, total / copies)
-
-
-def _dense_mean(design: Design, samples: slice, copies: int) -> Tensor:
-    """Return the mean features of that many ``copies`` of some whole blocks of the design's samples, in float64."""
-    total = design.x.new_zeros(len(take(design.x, samples)), design.width, dtype=torch.float64)
-    for _, part, features in design.chunks(0, copies, samples):
-        total[part.start - samples.start : part.stop - samples.start] += features.sum(0)
-    return total.div_(copies)
-
-
 class HeldOutFeatures:
-    """The features of the inputs ``x``: clean, or averaged over ``test_copies`` copies under the design's augmentation.
+    """The features of a design's samples: clean, or averaged over that many ``copies`` of each.
 
-    The copies are independent of the design's own, and of those for another ``stream``. They are real copies even if
-    the design trains on a stand-in for them. With ``keeps``, averages are made only once, if they are few enough.
+    With ``keeps``, averages are made only once, if they take little enough memory.
     """
 
-    def __init__(
-        self, design: Design, x: Rows, test_copies: float, stream: tuple[int, ...], keeps: bool = False
-    ) -> None:
-        features, augmentation = design.features, design.augmentation
-        check_can_average(features, augmentation, test_copies, is_linear(features), x.is_sparse)
-        seed = derive_seed(design.seed, Stream.TEST_COPIES, *stream)
-        self._design = Design(x, features, augmentation, seed, design.dtype, design.form)
-        self._copies = test_copies if design.random else 0
-        are_few = bytes_of_one_copy(design.x, design.width, design.dtype) <= AVERAGED_KEPT_BYTES
+    def __init__(self, design: Design, copies: float, keeps: bool) -> None:
+        self._design, self._copies = design, copies
         self._kept: Tensor | None = None
-        if keeps and are_few and self._copies:
+        if keeps and copies and design.bytes_of_one_copy() <= AVERAGED_KEPT_BYTES:
             self._kept = self.all()
 
-    def _spans(self) -> list[slice]:
-        return [slice(start, start + HELD_OUT_ROWS) for start in range(0, len(self._design.x), HELD_OUT_ROWS)]
-
     def of(self, samples: slice) -> Tensor:
-        """Return the features of these dense samples, in the design's dtype. The slice must hold whole blocks."""
-        design, x = self._design, take(self._design.x, samples)
+        """Return the features of these samples, in the design's dtype. The slice must hold whole blocks."""
         if self._kept is not None:
-            return self._kept[samples]
+            return take(self._kept, samples)
+        design, of_samples = self._design, self._design.subset(samples)
         if not self._copies:
-            return design.clean(x)
+            return of_samples.clean_features()
         if self._copies == math.inf:
-            means = design.in_float64().of_each_row(x, functools.partial(exact_mean, design))
-        elif _mixes_samples(design):  # a saved model sees one sample at a time, and the score must be that model's
-            means = mean_by_contents(replace(design, x=x), self._copies)
+            means = of_samples.in_float64().of_each_sample(functools.partial(exact_mean, design))
+        elif _mixes_samples(design.augmentation):
+            # A saved model sees one sample at a time, and the score must be that model's.
+            means = mean_by_contents(of_samples, self._copies)
         else:
-            means = _dense_mean(design, samples, int(self._copies))
+            means = design.mean_of_copies(int(self._copies), samples)
         return means.to(design.dtype)
 
     def all(self) -> Tensor:
-        """Return the features of all samples, in the design's dtype. They are sparse if the inputs are."""
-        design = self._design
+        """Return the features of all samples, in the design's dtype."""
         if self._kept is not None:
             return self._kept
         if not self._copies:
-            return design.clean(design.x)
-        if not (isinstance(design.x, Tensor) and design.is_sparse):
-            return torch.cat([self.of(samples) for samples in self._spans()])
-        means = exact_mean(design, design.x) if self._copies == math.inf else _sparse_mean(design, int(self._copies))
-        return means.to(design.dtype)
+            return self._design.clean_features()
+        first, *others = map(self.of, self._design.spans(HELD_OUT_ROWS))
+        return torch.cat([first, *others]) if others else first
 
     def times(self, weights: Tensor) -> Tensor:
-        """Return the features times ``weights``, without holding all dense features at once."""
-        if self._design.is_sparse:
-            return self.all() @ weights
-        return torch.cat([product(self.of(samples), weights) for samples in self._spans()])
+        """Return the features times ``weights``, without holding all features at once."""
+        return torch.cat([product(self.of(samples), weights) for samples in self._design.spans(HELD_OUT_ROWS)])
+
+
+class HeldOutInputs(NamedTuple):
+    """How held-out samples are shown to a model: by which inputs, and averaged over how many copies of those."""
+
+    x: Rows | None = None  # test inputs, or corrupted training inputs. None stands for the clean training inputs
+    test_copies: float = 0  # with 0, a sample is predicted from its inputs as they are
+
+    def is_averaged_under(self, augmentation: Augmentation | None) -> bool:
+        """Whether a model that was trained with this augmentation predicts by a mean over copies."""
+        return bool(self.test_copies) and augmentation is not None
+
+    def under(self, augmentation: Augmentation | None) -> "HeldOutInputs":
+        """Return these inputs without their averaging, if that would change nothing under the augmentation."""
+        return self if self.is_averaged_under(augmentation) else HeldOutInputs(self.x)
+
+    def are_the_rows_of(self, design: Design) -> bool:
+        """Whether the samples are predicted from the very rows that the design trains on."""
+        return self.x is None and not design.is_augmented
+
+    def check(self, design: Design, augmentation: Augmentation | None) -> None:
+        """Raise ``ValueError`` unless the design's features can be averaged as asked, under the augmentation."""
+        check_can_average(type(design), design.features, augmentation, self.test_copies, is_linear(design.features))
+
+    def features(
+        self, design: Design, stream: tuple[int, ...], samples: Tensor | None = None, keeps: bool = False
+    ) -> HeldOutFeatures:
+        """Return the features of these inputs, or of only some ``samples`` of them, under the design's feature map.
+
+        Any copies are real ones under the design's augmentation. They are independent of the copies that it trains on,
+        and of those for another ``stream``. ``keeps`` says that the features will be needed several times.
+        """
+        x = design.x if self.x is None else self.x
+        shown = design.on(x if samples is None else take(x, samples))
+        self.check(shown, design.augmentation)
+        seed = derive_seed(design.seed, Stream.TEST_COPIES, *stream)
+        return HeldOutFeatures(replace(shown, seed=seed), self.under(design.augmentation).test_copies, keeps)
+
+    def outputs(self, design: Design, readouts: Sequence[Tensor]) -> Iterator[Tensor]:
+        """Yield each readout's outputs on these inputs, in float64. A narrower readout uses the leading features."""
+        augmentation = check_augmentation(design.augmentation) if self.test_copies else None
+        design, samples = replace(design, augmentation=augmentation), len(design.x if self.x is None else self.x)
+        readouts_at_once = max(1, _OUTPUTS_AT_ONCE // (samples * readouts[0].shape[1]))
+        for start in range(0, len(readouts), readouts_at_once):
+            batch = readouts[start : start + readouts_at_once]
+            # Readouts share their copies only if a narrower design would make the leading columns of the same ones.
+            widths = [design.width if design.serves_narrower_widths else len(readout) for readout in batch]
+            outputs: dict[int, Tensor] = {}
+            for width, positions in group_by(range(len(batch)), widths.__getitem__).items():
+                together = self._outputs_together(design.narrowed(width), [batch[position] for position in positions])
+                outputs.update(zip(positions, together, strict=True))
+            yield from (outputs[position] for position in range(len(batch)))
+
+    def _outputs_together(self, design: Design, readouts: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Return each readout's outputs in float64, from one pass over the samples."""
+        stacked = readouts[0].new_zeros(design.width, len(readouts), readouts[0].shape[1], dtype=design.dtype)
+        for index, readout in enumerate(readouts):
+            stacked[: len(readout), index] = readout
+        outputs = self.features(design, (Stream.TEST,)).times(stacked.flatten(1))
+        return outputs.double().view(-1, *stacked.shape[1:]).unbind(1)
+
+
+CLEAN = HeldOutInputs()
+
+
+class HeldOut(NamedTuple):
+    """Test samples, with y as (samples, outputs)."""
+
+    x: Rows
+    y: Tensor
+
+    def scores(self, design: Design, metric: Metric, readouts: Sequence[Tensor]) -> list[float]:
+        """Return the metric of each readout, which has no intercept, on these samples."""
+        weights = self.y.new_ones(len(self.y))
+        all_outputs = HeldOutInputs(self.x).outputs(design, readouts)
+        return [float(metric.function(outputs, self.y, weights)) for outputs in all_outputs]

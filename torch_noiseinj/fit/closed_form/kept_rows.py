@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torch_noiseinj._util.memory import capacity
 from torch_noiseinj._util.threads import in_parallel
-from torch_noiseinj.fit.memory import MOST_KEPT_BYTES, bytes_of_one_copy
+from torch_noiseinj.fit.memory import MOST_KEPT_BYTES
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.solution import FitRequest, grouped
 
@@ -23,7 +23,12 @@ _CACHED_ROWS = 128  # which stay in the processor's cache between their two prod
 
 def is_worth_keeping(design: Design, requests: set[FitRequest], outputs: int) -> bool:
     """Whether the requests are solved faster by keeping the rows, with a float32 Gram matrix and corrections."""
-    if design.x.device.type != "cpu" or design.dtype != torch.float64 or design.ternary or not design.is_stateless:
+    if (
+        design.x.device.type != "cpu"
+        or design.dtype != torch.float64
+        or design.has_ternary_rows
+        or not design.is_stateless
+    ):
         return False
     copies, least_ridge = max(request.copies for request in requests), min(request.ridge for request in requests)
     # Requests that differ only in their width are corrected together.
@@ -32,9 +37,7 @@ def is_worth_keeping(design: Design, requests: set[FitRequest], outputs: int) ->
     if design.width < _FEATURES_PER_COLUMN * columns or len(design.x) * copies < _ROWS_PER_FEATURE * design.width:
         return False
     most_bytes = min(MOST_KEPT_BYTES, _MOST_MEMORY_FRACTION * capacity(design.x.device))
-    return (
-        least_ridge >= _LEAST_RIDGE and copies * bytes_of_one_copy(design.x, design.width, design.dtype) <= most_bytes
-    )
+    return least_ridge >= _LEAST_RIDGE and copies * design.bytes_of_one_copy() <= most_bytes
 
 
 def gram_times(kept_rows: list[Tensor], weights: Tensor) -> Tensor:

@@ -28,9 +28,9 @@ from torch_noiseinj.fit.solution import UNEQUAL_SCALES, FitRequest, Solution, gr
 from torch_noiseinj.losses import SQUARED, Loss
 
 
-def has_closed_form(design: Design, loss: Loss) -> bool:
+def has_closed_form(design: Design | type[Design], loss: Loss) -> bool:
     """Whether the fit is least squares on dense rows. Sparse inputs have too many columns for a Gram matrix."""
-    return loss is SQUARED and not design.is_sparse
+    return loss is SQUARED and design.has_dense_rows
 
 
 def solve_path(
@@ -45,8 +45,11 @@ def solve_path(
     finite = {request for request in requests if request.copies < math.inf}
     solutions: dict[FitRequest, Solution] = {}
     with full_precision(design.x.device), torch.no_grad():
-        for sharing_rows in [finite] if design.nests else grouped(finite, "width"):
-            solutions.update(_solve_finite(design, targets, set(sharing_rows)))
+        if design.serves_narrower_widths:
+            solutions.update(_solve_finite(design, targets, finite))
+        else:
+            for of_one_width in grouped(finite, "width"):
+                solutions.update(_solve_finite(design, targets, set(of_one_width)))
         solutions.update(_solve_wide(design, targets, set(requests) - finite))
         if infinite := sorted(set(requests) - finite - set(solutions)):
             widest = design.narrowed(infinite[-1].width)
@@ -128,7 +131,7 @@ def _primal_pass(design: Design, targets: Targets, requests: set[FitRequest]) ->
     summed_copies = 0
     for group in grouped(requests, "copies"):
         copies = int(group[0].copies)
-        sums.add_copies(design, targets, summed_copies, copies)
+        sums.add_copies(design, targets, range(summed_copies, copies))
         summed_copies = copies
         solved = list(primal(sums, group))
         if sums.kept_rows is not None and len(solved) < len(group):

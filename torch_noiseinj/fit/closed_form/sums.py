@@ -1,27 +1,31 @@
 """The sums over rows that define a ridge problem, in memory that need not grow with the rows."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from torch_noiseinj._util.products import add_gram
+from torch_noiseinj._util.threads import in_parallel
 from torch_noiseinj.augment.base import acts_entrywise
-from torch_noiseinj.fit.rows.design import Chunk, Design
+from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.moments import DEFAULT_TOLERANCE
 from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.rows.thread_slices import thread_slices
 from torch_noiseinj.fit.solution import NOT_FINITE
 
 EPSILON = torch.finfo(torch.float64).eps
 _FLOAT32_EPSILON = torch.finfo(torch.float32).eps
 _FLOAT32_MOST_NORM = 1e15  # the products of rows with a smaller norm cannot overflow in float32
 
-# "Rough" sums make their copies in float32.
-_ROUGH_FROM = 3e8  # multiplications; below this, float32 saves nothing that matters
-_ROUGH_BOUND = 0.1  # on their rounding error divided by the ridge. It is a worst case, which real errors stay far below
-_ROUGH_OFFSET_MARGIN = 1e3  # rounding a large offset adds noise to the rows, whose variance counts this many times
+# For sums whose copies are made in float32:
+_FLOAT32_FROM = 3e8  # multiplications; below this, float32 saves nothing that matters
+_FLOAT32_BOUND = (
+    0.1  # on their rounding error divided by the ridge. It is a worst case, which real errors stay far below
+)
+_FLOAT32_OFFSET_MARGIN = 1e3  # rounding a large offset adds noise to the rows, whose variance counts this many times
 
 # A feature whose mean is this many standard deviations from 0 loses two digits when the Gram matrix is centred.
 _LARGE_OFFSET = 10
@@ -29,15 +33,17 @@ _OFFSET_SAMPLES = 256  # on which that is judged
 _NORM_ROWS = 256  # of the Gram matrix, which are rescaled at once
 
 
-class TooRoughError(Exception):
+class Float32TooCoarseError(Exception):
     """A ridge is too small for sums that were made in float32."""
 
 
-def can_be_rough(design: Design, copies: float) -> bool:
+def gains_from_float32(design: Design, copies: float) -> bool:
     """Whether making the copies in float32 gives the same ones up to rounding, and saves time."""
-    if design.augmentation is None or design.ternary or design.features.is_costly or not 2 < copies < math.inf:
+    if design.augmentation is None or not design.has_dense_rows or not 2 < copies < math.inf:
         return False
-    return acts_entrywise(design.augmentation) and len(design.x) * copies * design.width**2 >= _ROUGH_FROM
+    if design.has_ternary_rows or design.features.is_costly:
+        return False
+    return acts_entrywise(design.augmentation) and len(design.x) * copies * design.width**2 >= _FLOAT32_FROM
 
 
 def _large_offset(features: Tensor, sample_weights: Tensor) -> Tensor | None:
@@ -82,7 +88,7 @@ class Sums:
     intercept: bool
     origin: Tensor | None = None
     epsilon: float = EPSILON  # of the least precise products that went into the Gram matrix
-    roughness: float = 0.0  # about how far float32 has moved rough sums, in the spectral norm
+    float32_error: float = 0.0  # about how far float32 has moved the sums, in the spectral norm
     kept_rows: list[Tensor] | None = None  # the weighted rows, if ``gram`` is only a float32 guide: see kept_rows.py
     is_empty: bool = True
 
@@ -101,51 +107,22 @@ class Sums:
         copies: float,
         tolerance: float = DEFAULT_TOLERANCE,
         means: Tensor | None = None,
+        in_float32: bool = False,
     ) -> "Sums":
         """Return the sums over all copies of all samples; for infinitely many, the expected sums over one copy.
 
-        If ``means`` is given, each sample's features, averaged over its copies, are added to its row of it.
+        If ``means`` is given, each sample's features, averaged over its copies, are added to its row of it. With
+        ``in_float32``, the copies are made in float32, which suffices to rank candidates unless a ridge is tiny.
         """
         sums, copies = cls.empty(design.width, targets), design.distinct_copies(copies)
         if copies < math.inf:
-            sums.add_copies(design, targets, 0, int(copies), means)
+            sums.add_copies(design, targets, range(int(copies)), means, in_float32)
             return sums
         for samples, mean in design.limit(targets.sample_weights, sums.gram, tolerance):
             if means is not None:
                 means[samples] += mean
             sums.add(mean[None], targets.subset(samples))
         return sums
-
-    @classmethod
-    def rough(cls, design: Design, targets: Targets, copies: float, means: Tensor | None = None) -> "Sums":
-        """Return the sums over all copies, made in float32. That suffices to rank candidates, unless a ridge is tiny.
-
-        Only the scatter of the copies around their mean is multiplied in float32. It is the bulk of the work, but a
-        small and well-conditioned part of the Gram matrix. If ``means`` is given, each sample's mean features are added
-        to its row of it.
-        """
-
-        def add_chunks(sums: Sums, chunks: Iterator[Chunk]) -> None:
-            scatter = torch.zeros_like(sums.gram)
-            for _, samples, features in chunks:
-                chunk_targets, mean = targets.subset(samples), features.mean(0)
-                if means is not None:
-                    means[samples] += mean.double() * (len(features) / copies)
-                weights_of_means = chunk_targets.sample_weights * len(features)
-                sums.add(mean.double()[None], chunk_targets._replace(weights=weights_of_means))
-                features -= mean
-                if chunk_targets.weights is not None:
-                    features *= chunk_targets.weights.sqrt().float()[:, None]
-                add_gram(scatter, features.flatten(0, 1))
-            sums.gram += scatter
-            sums.roughness = _FLOAT32_EPSILON * float(torch.linalg.matrix_norm(scatter.tril_()))
-            if sums.origin is not None:
-                spacing = _FLOAT32_EPSILON * sums.origin.abs().max()  # of float32's values around the offset
-                sums.roughness += _ROUGH_OFFSET_MARGIN * float(spacing**2 * sums.total_weight)
-
-        total = cls.empty(design.width, targets)
-        total._add_pass(add_chunks, replace(design, dtype=torch.float32), targets, 0, int(copies))
-        return total
 
     @property
     def width(self) -> int:
@@ -157,9 +134,9 @@ class Sums:
         return self.target_gram[-1, -1]
 
     def check_precise_enough(self, ridges: Sequence[float]) -> None:
-        """Raise ``TooRoughError`` if these sums were made in float32, and their rounding rivals the smallest ridge."""
-        if self.roughness and not self.roughness < _ROUGH_BOUND * min(ridges) * float(self.total_weight):
-            raise TooRoughError
+        """Raise ``Float32TooCoarseError`` if the sums were made in float32, whose rounding rivals the least ridge."""
+        if self.float32_error and not self.float32_error < _FLOAT32_BOUND * min(ridges) * float(self.total_weight):
+            raise Float32TooCoarseError
 
     def add(self, features: Tensor, targets: Targets, ternary: bool = False) -> None:
         """Add ``features`` of shape (copies, samples, width), whose samples have ``targets``.
@@ -196,33 +173,60 @@ class Sums:
             add_gram(self.gram, rows)
         self.kept_rows, self.epsilon = None, EPSILON
 
-    def add_copies(self, design: Design, targets: Targets, first: int, last: int, means: Tensor | None = None) -> None:
-        """Add copies ``first`` to ``last`` - 1 of all samples. Add each sample's mean of them to any ``means``."""
-
-        def add_chunks(sums: Sums, chunks: Iterator[Chunk]) -> None:
-            for _, samples, features in chunks:
-                if means is not None:
-                    means[samples] += features.sum(0) / (last - first)
-                sums.add(features, targets.subset(samples), design.ternary)
-
-        self._add_pass(add_chunks, design, targets, first, last)
-
-    def _add_pass(
-        self, add: Callable[["Sums", Iterator[Chunk]], None], design: Design, targets: Targets, first: int, last: int
+    def add_copies(
+        self, design: Design, targets: Targets, copies: range, means: Tensor | None = None, in_float32: bool = False
     ) -> None:
-        """Add copies ``first`` to ``last`` - 1 with the function ``add``.
+        """Add those ``copies`` of all samples, and add each sample's mean of them to its row of any ``means``.
 
-        The design may hand out its chunks in several parts at once. Each further part gets its own sums, merged later.
+        Where it is safe and faster, threads each sum a slice of the samples. See ``of`` for ``in_float32``.
         """
-        keeps_rows = self.kept_rows is not None
+        design = replace(design, dtype=torch.float32) if in_float32 else design
+        slices = thread_slices(design.size(len(copies))) if design.is_stateless else [slice(None)]
+        add_slice = Sums._add_slice_in_float32 if in_float32 else Sums._add_slice
+        if len(slices) == 1:
+            add_slice(self, design, targets, copies, slices[0], means)
+            return
+        by_thread = [self, *(self.empty(design.width, targets, self.kept_rows is not None) for _ in slices[1:])]
 
-        def sums_of_part(part: int, chunks: Iterator[Chunk]) -> Sums:
-            sums = self if part == 0 else self.empty(design.width, targets, keeps_rows)
-            add(sums, chunks)
-            return sums
+        @torch.inference_mode()  # a new thread has none of the caller's modes; in this one it may write to any tensor
+        def add_in_thread(thread: int) -> None:
+            add_slice(by_thread[thread], design, targets, copies, slices[thread], means)
 
-        for sums in design.summarise(first, last, sums_of_part)[1:]:
+        in_parallel(add_in_thread, range(len(slices)), uses_torch=True)
+        for sums in by_thread[1:]:
             self.merge(sums)
+
+    def _add_slice(self, design: Design, targets: Targets, copies: range, part: slice, means: Tensor | None) -> None:
+        """Add those ``copies`` of one ``part`` of the samples, chunk by chunk."""
+        for _, samples, features in design.chunks(copies.start, copies.stop, part):
+            if means is not None:
+                means[samples] += features.sum(0) / len(copies)
+            self.add(features, targets.subset(samples), design.has_ternary_rows)
+
+    def _add_slice_in_float32(
+        self, design: Design, targets: Targets, copies: range, part: slice, means: Tensor | None
+    ) -> None:
+        """Do what ``_add_slice`` does, for a design in float32, and record how large the rounding error may be.
+
+        Only the scatter of the copies around their mean is multiplied in float32. It is the bulk of the work, but a
+        small and well-conditioned part of the Gram matrix.
+        """
+        scatter = torch.zeros_like(self.gram)
+        for _, samples, features in design.chunks(copies.start, copies.stop, part):
+            chunk_targets, mean = targets.subset(samples), features.mean(0)
+            if means is not None:
+                means[samples] += mean.double() * (len(features) / len(copies))
+            weights_of_means = chunk_targets.sample_weights * len(features)
+            self.add(mean.double()[None], chunk_targets._replace(weights=weights_of_means))
+            features -= mean
+            if chunk_targets.weights is not None:
+                features *= chunk_targets.weights.sqrt().float()[:, None]
+            add_gram(scatter, features.flatten(0, 1))
+        self.gram += scatter
+        self.float32_error = _FLOAT32_EPSILON * float(torch.linalg.matrix_norm(scatter.tril_()))
+        if self.origin is not None:
+            spacing = _FLOAT32_EPSILON * self.origin.abs().max()  # of float32's values around the offset
+            self.float32_error += _FLOAT32_OFFSET_MARGIN * float(spacing**2 * self.total_weight)
 
     def merge(self, other: "Sums") -> None:
         """Add the rows that ``other`` has summed. If the two have different origins, the first one is kept."""
@@ -237,7 +241,7 @@ class Sums:
         self.cross += other.cross
         self.target_gram += other.target_gram
         self.epsilon = max(self.epsilon, other.epsilon)
-        self.roughness += other.roughness
+        self.float32_error += other.float32_error
         if self.kept_rows is not None:
             self.kept_rows += other.kept_rows or ()
 

@@ -13,23 +13,32 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_noiseinj.augment.base import has_law
-from torch_noiseinj.features import Identity
+from torch_noiseinj.augment.base import Augmentation, has_law
+from torch_noiseinj.features import FeatureMap, Identity
 from torch_noiseinj.fit.closed_form.sums import EPSILON
+from torch_noiseinj.fit.memory import FitSize
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.targets import Targets
-from torch_noiseinj.fit.sizes import is_far_wider
 from torch_noiseinj.fit.solution import Solution
+
+# From here on, a dozen kernels over the samples, one for each ridge, cost less than one Gram matrix over the features.
+_FEATURES_PER_SAMPLE = 3
+
+
+def suits_dual_form(size: FitSize, features: type[FeatureMap], augmentation: Augmentation | None) -> bool:
+    """Whether this module applies to a fit on real, dense copies, and is clearly faster than the primal form."""
+    if size.width < _FEATURES_PER_SAMPLE * size.samples:
+        return False
+    if augmentation is None:
+        return True
+    are_independent = augmentation.stage != "input" or features is Identity
+    return size.copies == math.inf and has_law(augmentation) and are_independent
 
 
 def is_wide(design: Design, copies: float) -> bool:
-    """Whether this module applies to the fit, and is clearly faster than the primal form."""
-    if design.is_sparse or type(design) is not Design or not is_far_wider(design.width, len(design.x)):
-        return False
-    if (augmentation := design.augmentation) is None:
-        return True
-    are_independent = augmentation.stage != "input" or type(design.features) is Identity
-    return copies == math.inf and has_law(augmentation) and are_independent
+    """Whether a fit on that many ``copies`` of the design's samples is made in this module's dual form."""
+    has_usual_rows = design.has_dense_rows and design.has_real_copies
+    return has_usual_rows and suits_dual_form(design.size(copies), type(design.features), design.augmentation)
 
 
 class Kernel(NamedTuple):
@@ -46,13 +55,13 @@ class WideProblem:
     def __init__(self, design: Design, targets: Targets) -> None:
         design, sample_weights = design.in_float64(), targets.row_weights(1)
         self.variances = targets.y.new_zeros(design.width)
-        if design.random:
+        if design.is_augmented:
             parts = []
             for samples, (means, variances, _) in design.independent_limit():
                 parts.append(means)
                 self.variances += sample_weights[samples] @ variances.expand(len(means), -1)
         else:
-            parts = [design.clean(design.x)]
+            parts = [design.clean_features()]
         means, self.has_intercept = torch.cat(parts), targets.intercept
         self.x_mean, self.y_mean = targets.centre(means), targets.centre(targets.y)
         self.root_weights = sample_weights.sqrt()[:, None]

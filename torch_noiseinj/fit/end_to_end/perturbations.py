@@ -67,10 +67,11 @@ class Perturber:
         return batch.reshape(values.shape).to(values) if form is None else form.rows(batch, values)
 
 
-def check_passes_gradients(design: Design, method: str) -> None:
-    """Raise ``ValueError`` if the design's augmentation acts inside the model, and no gradient gets through it."""
+def why_gradients_stop(design: Design) -> str | None:
+    """Say why no gradient gets through the design's augmentation inside the model, or return ``None`` if one does."""
     perturber = Perturber(design.augmentation, 0, design.x.device, design.form)
-    values = design.clean(design.x)[None].requires_grad_()
+    values = design.clean_features()[None].requires_grad_()
     for stage in set(perturber.stages) - {"input"}:
         if reason := why_no_gradient(functools.partial(perturber.for_batch(len(design.x)), stage, values), [values]):
-            raise ValueError(f"train_features=true cannot train through the method {method}, because {reason}")
+            return reason
+    return None

@@ -3,9 +3,9 @@
 import contextlib
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -14,28 +14,30 @@ from torch_noiseinj._util.checks import required
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj._util.modules import seeded
 from torch_noiseinj._util.streams import Stream, derive_seed, numpy_stream
-from torch_noiseinj.augment import check_augmentation
-from torch_noiseinj.config.training import TrainerOptions
+from torch_noiseinj._util.trees import flatten
+from torch_noiseinj.augment import Augmentation, check_augmentation
+from torch_noiseinj.config.points import Point
+from torch_noiseinj.config.training import TrainerOptions, Training, WhatIsTuned
+from torch_noiseinj.config.types import TUNED
 from torch_noiseinj.errors import NumericalError, NumericalWarning
 from torch_noiseinj.features import Frozen
-from torch_noiseinj.fit.averaging.held_out import HeldOutFeatures
+from torch_noiseinj.features.trainable import check_can_train
+from torch_noiseinj.fit.averaging.held_out import HeldOutInputs
 from torch_noiseinj.fit.end_to_end.descent import Budget, Descent, TrainedModel
 from torch_noiseinj.fit.end_to_end.learners import Candidate
+from torch_noiseinj.fit.end_to_end.perturbations import why_gradients_stop
+from torch_noiseinj.fit.memory import end_to_end_bytes
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection.judge import HeldOutJudge
-from torch_noiseinj.fit.selection.nested import nested_score
 from torch_noiseinj.fit.selection.ridge_search import Scored, best_of
 from torch_noiseinj.fit.selection.search import Selection
 from torch_noiseinj.fit.sizes import FOLDS
 from torch_noiseinj.fit.solution import Solution, TrainingHistory
-from torch_noiseinj.fit.training import Candidates, Fit
-from torch_noiseinj.losses import Loss
+from torch_noiseinj.fit.solver import Candidates, Fit, Solver, Workload
+from torch_noiseinj.losses import SQUARED, Loss
 from torch_noiseinj.samples.partitions import VALIDATION_PART, Units, divide
-from torch_noiseinj.samples.sparse import take
-from torch_noiseinj.samples.streamed import Rows
 
-NAME = "adam"  # as measurements record their solver
 _MOST_VALIDATION_ROWS = 2000  # about; more would cost time at every checkpoint, and hardly improve the choice
 _LEAST_STEPS, _LEAST_EPOCHS = 500, 30  # of training, unless the steps are given
 _CHECKPOINTS = 12  # at which training may stop
@@ -63,23 +65,12 @@ def checkpoints(steps: int) -> list[int]:
     return sorted({math.ceil(steps * number**2 / _CHECKPOINTS**2) for number in range(1, _CHECKPOINTS + 1)})
 
 
-class _Inputs(NamedTuple):
-    """How a job predicts the validation samples."""
-
-    corrupted_id: int  # tells apart the tensors of corrupted inputs, which jobs may share
-    test_copies: float
-
-    @classmethod
-    def of(cls, job: Candidates, candidate: Candidate) -> "_Inputs":
-        return cls(id(job.corrupted), 0 if candidate.augmentation is None else job.test_copies)
-
-
 @dataclass
 class _Record:
     """What became of one candidate, at each checkpoint."""
 
-    inputs: dict[_Inputs, Rows] = field(default_factory=dict)  # of the validation samples, for each job that has it
-    scores: dict[_Inputs, list[Scored]] = field(default_factory=dict)
+    # The scores on the validation samples, for each way in which a job with this candidate shows those to it.
+    scores: dict[HeldOutInputs, list[Scored]] = field(default_factory=dict)
     train_errors: list[float] = field(default_factory=list)
     has_diverged: bool = False
 
@@ -100,6 +91,12 @@ def _candidates(job: Candidates) -> Iterator[tuple[int, Candidate]]:
             yield row, Candidate(check_augmentation(augmentation), weight_decay)
 
 
+def _best_at(weight_decay: float, scores: list[Scored]) -> Scored | None:
+    """Return the best of those ``scores`` that have this weight decay, if there are any."""
+    at_checkpoints = [scored for scored in scores if scored.ridge == weight_decay]
+    return at_checkpoints[best_of(at_checkpoints)] if at_checkpoints else None
+
+
 def _describe(candidate: Candidate) -> str:
     return f"{candidate.augmentation or 'plain training'} with weight decay {candidate.weight_decay:g}"
 
@@ -118,9 +115,12 @@ class _Search:
         self.records: dict[Candidate, _Record] = {}
         self._final_models: dict[tuple[Candidate, int], TrainedModel | None] = {}
         for job in jobs:
-            x = take(design.x if job.corrupted is None else job.corrupted, self.judge.samples)
             for _, candidate in _candidates(job):
-                self.records.setdefault(candidate, _Record()).inputs[_Inputs.of(job, candidate)] = x
+                self.records.setdefault(candidate, _Record()).scores[job.inputs.under(candidate.augmentation)] = []
+
+    def _scores_of(self, candidate: Candidate, job: Candidates) -> list[Scored]:
+        """Return a candidate's score at each checkpoint, on the validation samples as the job shows them."""
+        return self.records[candidate].scores[job.inputs.under(candidate.augmentation)]
 
     def _seeded(self) -> contextlib.AbstractContextManager[None]:
         """Return a context in which a user's network draws the same numbers, as for its own dropout, in every run."""
@@ -130,9 +130,12 @@ class _Search:
 
     def train_candidates(self) -> None:
         """Train every candidate without the validation samples, and score it on those at each checkpoint."""
-        design, targets = replace(self.design, x=take(self.design.x, self.fitted)), self.targets.subset(self.fitted)
-        everyone = list(self.records)
-        for candidates in [[one] for one in everyone] if isinstance(design.features, Frozen) else [everyone]:
+        design, targets = self.design.subset(self.fitted), self.targets.subset(self.fitted)
+        if isinstance(design.features, Frozen):  # a user's network trains one candidate at a time
+            teams = [[candidate] for candidate in self.records]
+        else:
+            teams = [list(self.records)]
+        for candidates in teams:
             with self._seeded():
                 descent = Descent(design, targets, candidates, self.loss, self.budget)
                 for step in self.checkpoints:
@@ -142,7 +145,7 @@ class _Search:
 
     def _record_checkpoint(self, descent: Descent, candidates: list[Candidate], train_errors: np.ndarray) -> None:
         """Score the candidates of a descent on the validation samples, and add that to their records."""
-        scored_ways, outputs = [], []
+        weight_decays, outputs, score_lists = [], [], []
         for position, candidate in enumerate(candidates):
             record = self.records[candidate]
             record.has_diverged = bool(descent.has_diverged[position])
@@ -150,16 +153,15 @@ class _Search:
                 continue
             record.train_errors.append(float(train_errors[position]))
             model = descent.model(position)
-            for way, x in record.inputs.items():
-                augmentation = candidate.augmentation if way.test_copies else None
-                design = replace(self.design, features=model.features, augmentation=augmentation)
-                features = HeldOutFeatures(design, x, way.test_copies, (Stream.FOLDS,))
+            design = replace(self.design, features=model.features, augmentation=candidate.augmentation)
+            for inputs, score_list in record.scores.items():
+                features = inputs.features(design, (Stream.FOLDS,), self.judge.samples)
                 outputs.append(features.times(model.weights.to(design.dtype)).double() + model.intercept)
-                scored_ways.append((candidate, way))
-        if outputs:
-            scores = self.judge([candidate.weight_decay for candidate, _ in scored_ways], torch.stack(outputs))
-            for (candidate, way), scored in zip(scored_ways, scores, strict=True):
-                self.records[candidate].scores.setdefault(way, []).append(scored)
+                weight_decays.append(candidate.weight_decay)
+                score_lists.append(score_list)
+        if outputs:  # all are scored together, so that the host waits for a GPU only once
+            for score_list, scored in zip(score_lists, self.judge(weight_decays, torch.stack(outputs)), strict=True):
+                score_list.append(scored)
 
     def _options(self, job: Candidates) -> list[_Option]:
         """Return every checkpoint of those of a job's candidates that have not diverged. Raise if all have."""
@@ -167,7 +169,7 @@ class _Search:
             _Option(row, candidate, checkpoint, scored)
             for row, candidate in _candidates(job)
             if not self.records[candidate].has_diverged
-            for checkpoint, scored in enumerate(self.records[candidate].scores[_Inputs.of(job, candidate)])
+            for checkpoint, scored in enumerate(self._scores_of(candidate, job))
         ]
         if not options:
             _, example = next(_candidates(job))
@@ -192,7 +194,7 @@ class _Search:
     def _train_error(self, model: TrainedModel, candidate: Candidate) -> float:
         """Return a model's mean loss on a few fresh copies of all samples, without the penalty."""
         design = replace(self.design, features=model.features, augmentation=candidate.augmentation).in_float64()
-        copies = _COPIES_FOR_TRAINING_ERROR if design.random else 1
+        copies = _COPIES_FOR_TRAINING_ERROR if design.is_augmented else 1
         row_weights, total = self.targets.row_weights(copies), model.weights.new_zeros(())
         for chunk in design.chunks(0, copies):
             losses = self.loss.value(chunk.features @ model.weights + model.intercept, self.targets.y[chunk.samples])
@@ -201,19 +203,13 @@ class _Search:
 
     def _selection(self, job: Candidates, options: list[_Option], best: _Option) -> Selection:
         """Describe the choice of ``best`` as a cross-validation would, with each candidate at its best checkpoint."""
-        scores = np.full((len(job.augmentations), len(job.ridges)), np.nan)
-        losses = np.full((*scores.shape, self.targets.y.shape[1]), np.nan)
-        for (row, weight_decay), own in group_by(options, lambda option: (option.row, option.scored.ridge)).items():
-            scored, column = own[best_of([option.scored for option in own])].scored, job.ridges.index(weight_decay)
-            scores[row, column], losses[row, column] = scored.score, scored.losses
-        kept_shares = self.judge.jackknife.kept_shares
-        nested = nested_score([option.scored for option in options], kept_shares)
-        by_row = {
-            row: nested_score([option.scored for option in own], kept_shares)
-            for row, own in group_by(options, lambda option: option.row).items()
-        }
-        weight_decay = best.candidate.weight_decay
-        return Selection(best.row, weight_decay, best.scored.score, nested, scores, losses, by_row, VALIDATION_PART)
+        by_row = group_by(options, lambda option: option.row)
+        scored = {row: [option.scored for option in of_row] for row, of_row in by_row.items()}
+        grid = [
+            [_best_at(weight_decay, scored.get(row, [])) for weight_decay in job.ridges]
+            for row in range(len(job.augmentations))
+        ]
+        return Selection.of(best.row, best.scored, scored, grid, self.judge, VALIDATION_PART)
 
     def fit(self, job: Candidates) -> Fit:
         """Choose a job's best option on the validation samples, and train it on all samples."""
@@ -223,7 +219,7 @@ class _Search:
         if (model := self._final_model(best)) is None:
             record.has_diverged = True
             return self.fit(job)
-        scores = record.scores[_Inputs.of(job, best.candidate)]
+        scores = self._scores_of(best.candidate, job)
         history = TrainingHistory(
             self.checkpoints,
             record.train_errors,
@@ -231,9 +227,9 @@ class _Search:
             [scored.score for scored in scores],
             last_step=self.checkpoints[best.checkpoint],
         )
-        solution = Solution(model.weights, model.intercept, self._train_error(model, best.candidate), NAME)
+        solution = Solution(model.weights, model.intercept, self._train_error(model, best.candidate), EndToEnd.name)
         selection = self._selection(job, options, best)
-        return Fit(job.augmentations[best.row], selection.ridge, selection, solution, model.features, history)
+        return Fit(job, job.augmentations[best.row], selection.ridge, selection, solution, model.features, history)
 
     def warn_of_divergence(self) -> None:
         """Tell the user if any candidates have dropped out."""
@@ -245,23 +241,67 @@ class _Search:
             warnings.warn(message, NumericalWarning, stacklevel=2)
 
 
-@torch.inference_mode(False)
-@torch.no_grad()
-def train_end_to_end(
-    design: Design, targets: Targets, jobs: Sequence[Candidates], loss: Loss, options: TrainerOptions
-) -> list[Fit]:
-    """Do what ``train`` does, but train the features too. A job's ``ridges`` are weight decays; ``copies`` is ignored.
+@dataclass(frozen=True)
+class EndToEnd(Solver):
+    """Trains the features together with the readout, on fresh copies at every step. A ridge is a weight decay here."""
 
-    Every candidate gets the same steps and the same batches. The one that does best on the validation samples is
-    trained again on all samples, and stopped at the step at which it did best.
-    """
-    epoch_steps = math.ceil(len(design.x) / options.batch_size)
-    budget = Budget(options.steps or max(_LEAST_STEPS, _LEAST_EPOCHS * epoch_steps), options.batch_size, options.lr)
-    design = replace(design, dtype=getattr(torch, options.dtype))
-    fits: dict[int, Fit] = {}
-    for width, positions in group_by(range(len(jobs)), lambda position: jobs[position].width).items():
-        search = _Search(design.narrowed(width), targets.checked(), [jobs[i] for i in positions], loss, budget)
-        search.train_candidates()
-        fits |= {position: search.fit(jobs[position]) for position in positions}
-        search.warn_of_divergence()
-    return [fits[position] for position in range(len(jobs))]
+    name = "adam"
+    draws_copies = True
+    cross_validates = False
+    own_settings = {"copies": [math.inf], "ridge": [TUNED]}
+
+    options: TrainerOptions
+
+    @classmethod
+    def configured(cls, training: Training) -> Self:
+        return cls(training.trainer)
+
+    def ridge_candidates(self, training: Training) -> list[float]:
+        return self.options.weight_decay
+
+    def tuning_keys(self, training: Training, tuned: WhatIsTuned) -> dict[str, Any]:
+        return flatten({"trainer": self.options.model_dump()}) | training.tuning.strengths_in_effect(tuned)
+
+    def check_settings(self, point: Point, ridges: Sequence[float]) -> None:
+        """Accept every loss and weight decay: training stops after its steps, whether or not there is a minimum."""
+
+    def check_model(
+        self, kind: type[Design], examples: Callable[[], Design], own_methods: Mapping[str, list[Augmentation | None]]
+    ) -> None:
+        """Refuse features or augmentations that cut off the gradients, and sparse inputs."""
+        design = examples()
+        check_can_train(design.features, design.x[: self.options.batch_size])
+        if not kind.has_dense_rows:
+            raise ValueError("train_features=true needs dense inputs, but these are sparse, as bags of words are")
+        for method, augmentations in own_methods.items():
+            for augmentation in augmentations:
+                if reason := why_gradients_stop(replace(design, augmentation=augmentation)):
+                    raise ValueError(f"train_features=true cannot train through the method {method}, because {reason}")
+
+    def peak_bytes(self, work: Workload) -> float:
+        """Estimate the memory of all candidates as one batched network. What a user's network needs is not known."""
+        if not work.size.has_matrix:
+            return 0
+        candidates, dtype = work.count_augmentations() * work.ridges, getattr(torch, self.options.dtype)
+        return end_to_end_bytes(work.size, work.outputs, self.options.batch_size, candidates, dtype)
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def train(self, design: Design, targets: Targets, jobs: Sequence[Candidates], loss: Loss = SQUARED) -> list[Fit]:
+        """Train every candidate of the jobs with the same steps and batches, and return the best of each job.
+
+        The one that does best on the validation samples is trained again on all samples, and stopped at the step at
+        which it did best.
+        """
+        options = self.options
+        default_steps = max(_LEAST_STEPS, _LEAST_EPOCHS * math.ceil(len(design.x) / options.batch_size))
+        budget = Budget(options.steps or default_steps, options.batch_size, options.lr)
+        design = replace(design, dtype=getattr(torch, options.dtype))
+        fits: dict[int, Fit] = {}
+        for width, positions in group_by(range(len(jobs)), lambda position: jobs[position].width).items():
+            of_width = [jobs[position] for position in positions]
+            search = _Search(design.narrowed(width), targets.checked(), of_width, loss, budget)
+            search.train_candidates()
+            fits.update(zip(positions, map(search.fit, of_width), strict=True))
+            search.warn_of_divergence()
+        return [fits[position] for position in range(len(jobs))]

@@ -15,15 +15,15 @@ from torch_noiseinj.fit.memory import FULL_HESSIAN_SIZE
 # to the Hessian, but cost as much as the others.
 _NEGLIGIBLE = 0.01
 _LEAST_CURVATURE = 1e-9  # is added to a loss's curvature, so that there is a step even where the loss is flat
-# The diagonal grows by this fraction, which is more than centring or factorising takes away; by whether rows are rough.
-_ROUNDING = {False: 1e-11, True: 1e-5}
+# The diagonal grows by this fraction, which is more than centring or factorising takes away; by the rows' precision.
+_ROUNDING = {torch.float64: 1e-11, torch.float32: 1e-5}
 
 InverseHessian = Callable[[Tensor], Tensor]  # multiplies a gradient by the inverse of a Hessian
 
 
 def has_full_hessian(objective: Objective) -> bool:
     """Whether a whole matrix over the features is affordable as the Hessian, and not only its diagonal."""
-    return objective.width <= FULL_HESSIAN_SIZE and not objective.blocks.design.is_sparse
+    return objective.width <= FULL_HESSIAN_SIZE and objective.blocks.design.has_dense_rows
 
 
 def has_softmax_hessian(objective: Objective) -> bool:
@@ -82,7 +82,7 @@ class SharedHessian(NamedTuple):
             if block.variances is not None:
                 variances = block.summed_variances(curvatures)[:, 0]
                 diagonal += variances if block.mixing is None else variances @ block.mixing.values.square()
-        diagonal *= 1 + _ROUNDING[objective.blocks.is_rough]
+        diagonal *= 1 + _ROUNDING[objective.blocks.design.dtype]
         if not objective.intercept:
             return cls(gram, torch.zeros_like(row_sum), None)
         centre = row_sum / total_curvature
@@ -99,7 +99,7 @@ class SharedHessian(NamedTuple):
     def inverse(self, ridge: float) -> InverseHessian:
         """Return a function that multiplies a gradient by the inverse of this Hessian plus the ``ridge``."""
         if not ridge:  # without any, the matrix may be singular
-            ridge = _ROUNDING[False] * float(self.diagonal.mean()) or 1.0
+            ridge = _ROUNDING[torch.float64] * float(self.diagonal.mean()) or 1.0
         solve = _cholesky_solver(self.gram, ridge) if self.gram.ndim == 2 else None
 
         def apply(gradient: Tensor) -> Tensor:
@@ -141,7 +141,7 @@ class SoftmaxHessian(NamedTuple):
         by_class.diagonal(0, 0, 2).copy_(within_class.permute(1, 2, 0))
         # Moving all classes alike changes no loss, and no gradient points that way. Any curvature will do there.
         by_class.diagonal(0, 1, 3).add_(within_class.diagonal(0, 1, 2).amin(0) / classes)
-        lower.diagonal().mul_(1 + _ROUNDING[objective.blocks.is_rough])
+        lower.diagonal().mul_(1 + _ROUNDING[objective.blocks.design.dtype])
         return cls(lower, classes)
 
     @property

@@ -19,6 +19,7 @@ from torch_noiseinj.fit.rows.minibatches import Minibatches
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.solution import NOT_FINITE, FitRequest, Solution
 from torch_noiseinj.losses import SQUARED, Loss
+from torch_noiseinj.samples.sparse import squared_norms
 
 # If the number of steps is not given, it lies between these:
 MIN_STEPS = 2**10
@@ -168,10 +169,10 @@ class _BatchObjective:
     def stable_lr(self, batch_size: int, momentum: float) -> float:
         """Return a step size at which neither the largest curvature nor the noise of the batches makes SGD diverge."""
         largest_eigenvalue = self._largest_eigenvalue()
-        squared_norms = self.batches.squared_norms()[:, None] + self._learns_intercept
+        row_squares = squared_norms(self.batches.stored)[:, None] + self._learns_intercept
         # The noise grows with the rows' squared norm. Large rows count more in this mean of it.
-        emphasis = self.batches.weighted(squared_norms)
-        typical_squared_norm = float((emphasis * squared_norms).sum() / emphasis.sum().clamp(min=1e-300))
+        emphasis = self.batches.weighted(row_squares)
+        typical_squared_norm = float((emphasis * row_squares).sum() / emphasis.sum().clamp(min=1e-300))
         if not math.isfinite(typical_squared_norm):
             raise ValueError(NOT_FINITE)
         batch_noise = 2 * typical_squared_norm / (batch_size * (1 - momentum))

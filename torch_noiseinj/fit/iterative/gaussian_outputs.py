@@ -168,8 +168,8 @@ def _slopes_in_covariance(factors: Tensor, slopes_in_factors: Tensor) -> Tensor:
     return inverses.mT @ inner @ inverses
 
 
-def gaussian_outputs(loss: Loss, y: Tensor, is_rough: bool) -> GaussianOutputs:
-    """Return the rule that suits the ``loss`` on the targets ``y``. ``is_rough`` allows a coarser one."""
+def gaussian_outputs(loss: Loss, y: Tensor, may_be_coarse: bool) -> GaussianOutputs:
+    """Return the rule that suits the ``loss`` on the targets ``y``. ``may_be_coarse`` allows fewer nodes."""
     if loss.classifies and y.shape[1] > 1:
-        return SoftmaxOutputs(y.shape[1], ROUGH_SOFTMAX_NODES if is_rough else SOFTMAX_NODES, y)
+        return SoftmaxOutputs(y.shape[1], ROUGH_SOFTMAX_NODES if may_be_coarse else SOFTMAX_NODES, y)
     return SeparateOutputs(loss, y)

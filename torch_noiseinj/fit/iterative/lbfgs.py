@@ -15,7 +15,7 @@ from torch import Tensor
 
 from torch_noiseinj._util.devices import full_precision
 from torch_noiseinj.errors import NumericalError
-from torch_noiseinj.fit.closed_form.sums import TooRoughError
+from torch_noiseinj.fit.closed_form.sums import Float32TooCoarseError
 from torch_noiseinj.fit.iterative.curvature import (
     InverseHessian,
     SharedHessian,
@@ -44,7 +44,7 @@ _SUFFICIENT_FALL = 1e-4  # Armijo's rule: a step must achieve this fraction of t
 _STEP_GROWTH, _STEP_SHRINKAGE = 16, 4  # the factors on the step length, after an accepted and after a rejected step
 _HISTORY_DISTRUST = 100  # at the end, the Hessian alone may promise at most this many times the tolerated fall
 _ROUGH_TOLERANCE = 1e-8  # of the first of the two fits at ridge=0, whose difference shows separable samples
-_LEAST_ROUGH_RIDGE = 1e-4  # relative to the mean curvature; a smaller one is too small for rows in float32
+_LEAST_FLOAT32_RIDGE = 1e-4  # relative to the mean curvature; a smaller one is too small for rows in float32
 _MOST_DRIFT = 1.0  # if an output moves further than this between those fits, its sample is separable
 
 # The cost of a Hessian, in passes. These figures are rough, and affect only the speed.
@@ -155,8 +155,8 @@ class RidgePath:
                 raise ValueError(
                     f"the curvature of loss={name} is negative or not finite on this data, or {NOT_FINITE}"
                 )
-        if self.objective.blocks.is_rough and not ridge > _LEAST_ROUGH_RIDGE * self._hessian.diagonal.mean():
-            raise TooRoughError
+        if self.objective.blocks.in_float32 and not ridge > _LEAST_FLOAT32_RIDGE * self._hessian.diagonal.mean():
+            raise Float32TooCoarseError
         return self._hessian.inverse(ridge)
 
     def _negligible_fall(self, value: Tensor, tolerance: float) -> Tensor:
@@ -272,18 +272,18 @@ def objective_of(
     loss: Loss,
     sample_weights: Tensor,
     kept_bytes: int = LBFGS_KEPT_BYTES,
-    rough: bool = False,
+    in_float32: bool = False,
 ) -> Objective:
     """Build the mean loss over the design's copies, with one problem for each column of ``sample_weights``.
 
-    The rows are kept in memory if they take at most ``kept_bytes``. With ``rough`` they are in float32.
+    The rows are kept in memory if they take at most ``kept_bytes``. With ``in_float32`` they are in float32.
     """
     if copies == math.inf:
         check_independent(loss, design.augmentation, is_linear(design.features))
-    if not design.is_sparse:
+    if design.has_dense_rows:
         size, problems = design.size(design.distinct_copies(copies)), sample_weights.shape[1]
         check_width_fits(lbfgs_bytes(size, targets.y.shape[1], folds=problems if problems > 1 else 0), size)
-    blocks = Blocks(design, copies, targets.intercept, kept_bytes, rough)
+    blocks = Blocks(design, copies, targets.intercept, kept_bytes, in_float32)
     return Objective(blocks, targets.y, sample_weights, targets.intercept, loss)
 
 

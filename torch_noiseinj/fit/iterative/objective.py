@@ -24,7 +24,8 @@ class Objective:
         # The weight of one row of each sample. In each problem, those of all rows sum to 1.
         self.row_weights = sample_weights / (blocks.rows_per_sample * sample_weights.sum(0))
         self.width = blocks.design.width
-        self._gaussian = gaussian_outputs(loss, y, is_rough=sample_weights.shape[1] > 1) if blocks.is_limit else None
+        is_cross_validation = sample_weights.shape[1] > 1
+        self._gaussian = gaussian_outputs(loss, y, may_be_coarse=is_cross_validation) if blocks.is_limit else None
 
     def zeros(self) -> Tensor:
         """Return weights that are all 0, as (width + 1, problems, outputs)."""

@@ -14,7 +14,7 @@ from torch_noiseinj._util.modules import in_mode, seeded
 from torch_noiseinj._util.streams import Stream, derive_seed, torch_stream
 from torch_noiseinj._util.user_code import inputs_given_as_bytes
 from torch_noiseinj.augment import Augmentation
-from torch_noiseinj.augment.base import acts_entrywise, same_batch
+from torch_noiseinj.augment.base import InputsToFeatures, acts_entrywise, same_batch
 from torch_noiseinj.augment.composed import OnInputs
 from torch_noiseinj.fit.sizes import BLOCK, input_block
 from torch_noiseinj.samples.batches import Form
@@ -95,7 +95,10 @@ def draws(
 def _is_built_in(augmentation: Augmentation) -> bool:
     """Whether the augmentation, with all its parts, runs none of a user's code."""
     parts = [part for part in augmentation.modules() if not isinstance(part, nn.ModuleList)]
-    return all(type(part).__module__.startswith("torch_noiseinj.") and not isinstance(part, OnInputs) for part in parts)
+    return all(
+        type(part).__module__.startswith("torch_noiseinj.") and not isinstance(part, OnInputs | InputsToFeatures)
+        for part in parts
+    )
 
 
 def _call_module(augmentation: Augmentation, values: Tensor, seed: int, form: Form | None) -> Tensor:

@@ -7,11 +7,8 @@ from torch import Tensor
 
 from torch_noiseinj._util.memory import check_memory
 from torch_noiseinj._util.streams import Stream, torch_stream
-from torch_noiseinj.augment.base import check_keeps_zeros
-from torch_noiseinj.fit.memory import bytes_of_one_copy
 from torch_noiseinj.fit.rows.design import Design
-from torch_noiseinj.fit.rows.draws import fresh_copies
-from torch_noiseinj.samples.sparse import take, with_values
+from torch_noiseinj.samples.sparse import take
 
 SCORING_ROWS = 2**14  # training on fresh copies is judged on at least this many stored ones
 
@@ -26,10 +23,8 @@ class Minibatches:
     def __init__(self, design: Design, copies: float, sample_weights: Tensor | None, centres: bool) -> None:
         self.design = design
         self.generator = torch_stream(design.x.device, design.seed, Stream.BATCHES)
-        self._perturb = None
-        if (augmentation := design.applied_augmentation) is not None and copies == math.inf:
-            self._perturb = fresh_copies(augmentation, self.generator, design.form)
-        self.are_fresh = self._perturb is not None
+        self.are_fresh = design.distinct_copies(copies) == math.inf
+        self._make_copies = design.fresh_copier(self.generator) if self.are_fresh else None
         if self.are_fresh:
             self.stored_copies = math.ceil(SCORING_ROWS / len(design.x))
         else:
@@ -40,11 +35,11 @@ class Minibatches:
         if sample_weights is not None:
             self.stored_weights = (sample_weights / sample_weights.mean()).repeat(self.stored_copies)
         self.centre = torch.zeros(design.width, dtype=design.dtype, device=design.x.device)
-        if centres and not design.is_sparse:
+        if centres and design.has_dense_rows:
             self.centre = self.weighted(self.stored).mean(0)
             self.stored -= self.centre
 
-        self._source = design.before_augmentation(design.x) if self.are_fresh else self.stored
+        self._source = design.before_augmentation() if self.are_fresh else self.stored
         self._cumulative_weights = None
         if self.stored_weights is not None:
             self._cumulative_weights = self.stored_weights[: len(self._source)].cumsum(0)
@@ -52,23 +47,14 @@ class Minibatches:
     def _stored_rows(self) -> Tensor:
         """Make the stored copies, as (copies × samples, width), or raise ``MemoryError`` if they cannot fit."""
         design = self.design
-        needed = (self.stored_copies + self.are_fresh) * bytes_of_one_copy(design.x, design.width, design.dtype)
+        needed = (self.stored_copies + self.are_fresh) * design.bytes_of_one_copy()
         advice = "SGD keeps its fixed copies in memory; lower copies or num_features, or use copies=inf"
         check_memory(needed, design.x.device, advice)
-        if design.is_sparse:
-            check_keeps_zeros(design.augmentation, has_limit=False)
-            return design.sparse_copies(range(self.stored_copies)).to(design.dtype)
-        return design.materialised(self.stored_copies).flatten(0, 1)
+        return design.stacked(self.stored_copies)
 
     def weighted(self, values: Tensor) -> Tensor:
         """Multiply ``values``, as (stored rows, columns), by the rows' weights. Their mean is then a weighted mean."""
         return values if self.stored_weights is None else values * self.stored_weights.to(values.dtype)[:, None]
-
-    def squared_norms(self) -> Tensor:
-        """Return the squared Euclidean norm of each stored row, in float64."""
-        if self.stored.is_sparse:
-            return self.stored.square().sum(1).to_dense().double()
-        return self.stored.norm(dim=-1).double().square()
 
     def _random_positions(self, count: int) -> Tensor:
         """Draw ``count`` positions among the rows that batches come from, in proportion to the rows' weights."""
@@ -82,8 +68,7 @@ class Minibatches:
         """Draw a batch of ``size`` rows. Return their features, and the sample that each row is a copy of."""
         positions = self._random_positions(size)
         rows = take(self._source, positions)
-        if self._perturb is not None and rows.is_sparse:
-            rows = with_values(rows, self._perturb(rows.values()))
-        elif self._perturb is not None:
-            rows = self.design.after_augmentation(self._perturb(rows)) - self.centre
+        if self._make_copies is not None:
+            rows = self._make_copies(rows)
+            rows = rows - self.centre if self.design.has_dense_rows else rows
         return rows, positions % len(self.design.x)

@@ -108,7 +108,7 @@ def law_and_column_scales(augmentation: Augmentation, batch: Tensor) -> tuple[La
     return law_of(augmentation, "copies=inf"), 1.0
 
 
-def _moments_of_entries(values: Tensor, augmentation: Augmentation, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+def moments_of_entries(values: Tensor, augmentation: Augmentation, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     """Return the means and the variances of ``values`` once the augmentation has perturbed each entry on its own.
 
     ``values`` may be sparse, and ``shape`` is the shape of one of its rows before it was flattened. Added noise has the
@@ -123,7 +123,7 @@ def _moments_of_entries(values: Tensor, augmentation: Augmentation, shape: tuple
         means, variances = stored, (law.std * stored) ** 2
     else:
         means, variances = dropout_moments(_IDENTITY, law, stored)
-    return (with_values(values, means), with_values(values, variances)) if values.is_sparse else (means, variances)
+    return with_values(values, means), with_values(values, variances)
 
 
 def independent_moments(
@@ -133,17 +133,15 @@ def independent_moments(
 
     If it acts on the inputs, the features must be linear. ``shape`` is that of a sample before it was flattened.
     """
-    if x.is_sparse:  # sparse inputs are their own features
-        return CopyMoments(*_moments_of_entries(x, augmentation, shape))
     if augmentation.stage == "input":
-        _, variances = _moments_of_entries(x, augmentation, shape)
+        _, variances = moments_of_entries(x, augmentation, shape)
         mixing = None if type(features) is Identity else as_layer(features, "copies=inf").matrix
         return CopyMoments(features(x), variances, mixing)
     law, _ = law_and_column_scales(augmentation, x.new_empty(1, features.width))
     if law.drops_to_rest:
         layer = with_preactivations(features, "copies=inf with dropout")
         return CopyMoments(*dropout_moments(layer.activation, law, layer.preactivations(x)))
-    return CopyMoments(*_moments_of_entries(features(x), augmentation, (features.width,)))
+    return CopyMoments(*moments_of_entries(features(x), augmentation, (features.width,)))
 
 
 def _add_covariance(covariance: Tensor, moments: CopyMoments, sample_weights: Tensor) -> None:

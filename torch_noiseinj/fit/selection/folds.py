@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_noiseinj._util.streams import Stream, derive_seed, numpy_stream
-from torch_noiseinj.fit.averaging.held_out import HeldOutFeatures
+from torch_noiseinj.fit.averaging.held_out import CLEAN, HeldOutFeatures, HeldOutInputs
 from torch_noiseinj.fit.closed_form.path import has_closed_form, solve_path, solve_sums
 from torch_noiseinj.fit.closed_form.sums import Sums
 from torch_noiseinj.fit.closed_form.wide import is_wide
@@ -18,11 +18,10 @@ from torch_noiseinj.fit.memory import LBFGS_KEPT_BYTES_IN_FOLDS
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection.leave_one_out import Predictor
+from torch_noiseinj.fit.sizes import FOLDS
 from torch_noiseinj.fit.solution import FitRequest
 from torch_noiseinj.losses import SQUARED, Loss
 from torch_noiseinj.samples.partitions import Units, divide
-from torch_noiseinj.samples.sparse import take
-from torch_noiseinj.samples.streamed import Rows
 
 TOLERANCE = 1e-4  # of L-BFGS, which here only has to rank the candidates
 
@@ -40,8 +39,12 @@ class Folds(NamedTuple):
     timed: bool
 
     @classmethod
-    def of(cls, units: Units, count: int, seed: int) -> "Folds":
-        """Divide the samples into ``count`` scored folds, keeping each of the ``units`` whole."""
+    def of(cls, units: Units, count: int | None, seed: int) -> "Folds":
+        """Divide the samples into ``count`` scored folds, keeping each of the ``units`` whole.
+
+        By default there are five, or as many as there are units for.
+        """
+        count = count or min(FOLDS, units.size - units.timed)
         return cls(divide(units, count + units.timed, numpy_stream(seed, Stream.FOLDS)), units.timed)
 
     @property
@@ -55,7 +58,7 @@ class Folds(NamedTuple):
 
 
 def _closed_form_solver(
-    design: Design, targets: Targets, copies: float, members: list[Tensor], folds: Folds, rough: bool
+    design: Design, targets: Targets, copies: float, members: list[Tensor], folds: Folds, in_float32: bool
 ) -> _FoldSolver:
     """Return a function that solves a fold's ridge regression. ``members`` lists the samples of each part.
 
@@ -65,7 +68,7 @@ def _closed_form_solver(
     sums_of_parts = []
     for part, samples in enumerate(members):
         subset = design.subset(samples, derive_seed(design.seed, Stream.FOLDS, part))
-        sums_of_parts.append((Sums.rough if rough else Sums.of)(subset, centred.subset(samples), copies))
+        sums_of_parts.append(Sums.of(subset, centred.subset(samples), copies, in_float32=in_float32))
 
     def solve(fold: int, ridges: Sequence[float]) -> list[Tensor]:
         sums = Sums.empty(design.width, centred)
@@ -84,14 +87,14 @@ def _wide_solver(design: Design, targets: Targets, copies: float, members: list[
     def solve(fold: int, ridges: Sequence[float]) -> list[Tensor]:
         seen = torch.cat([members[part] for part in folds.seen(fold)])
         requests = [FitRequest(design.width, copies, ridge) for ridge in ridges]
-        solutions = solve_path(design.subset(seen, design.seed), targets.subset(seen), requests)
+        solutions = solve_path(design.subset(seen), targets.subset(seen), requests)
         return [torch.cat([solution.weights, solution.intercept[None]]) for solution in solutions]
 
     return solve
 
 
 def _lbfgs_solver(
-    design: Design, targets: Targets, copies: float, members: list[Tensor], folds: Folds, loss: Loss, rough: bool
+    design: Design, targets: Targets, copies: float, members: list[Tensor], folds: Folds, loss: Loss, in_float32: bool
 ) -> _FoldSolver:
     """Return a function that minimises a fold's loss by L-BFGS. ``members`` lists the samples of each part.
 
@@ -101,7 +104,7 @@ def _lbfgs_solver(
     for column, fold in zip(weights_by_fold.T, folds.scored, strict=True):
         seen = torch.cat([members[part] for part in folds.seen(fold)])
         column[seen] = targets.sample_weights[seen]
-    objective = objective_of(design, targets, copies, loss, weights_by_fold, LBFGS_KEPT_BYTES_IN_FOLDS, rough)
+    objective = objective_of(design, targets, copies, loss, weights_by_fold, LBFGS_KEPT_BYTES_IN_FOLDS, in_float32)
     path = RidgePath(objective, TOLERANCE)
 
     def solve(fold: int, ridges: Sequence[float]) -> list[Tensor]:
@@ -112,34 +115,33 @@ def _lbfgs_solver(
 
 
 def by_folds(
-    design: Design, targets: Targets, copies: float, folds: Folds, loss: Loss = SQUARED, rough: bool = False
+    design: Design, targets: Targets, copies: float, folds: Folds, loss: Loss = SQUARED, in_float32: bool = False
 ) -> Predictor:
     """Return a predictor that predicts each fold by a fit on the other folds. Samples that no fold scores get 0.
 
-    With ``rough``, the copies are made in float32.
+    With ``in_float32``, the copies are made in float32.
     """
     design = design.in_float64()
     members = [torch.from_numpy(part).to(design.x.device) for part in folds.parts]
     if has_closed_form(design, loss) and is_wide(design, copies):
         solve = _wide_solver(design, targets, copies, members, folds)
     elif has_closed_form(design, loss):
-        solve = _closed_form_solver(design, targets, copies, members, folds, rough)
+        solve = _closed_form_solver(design, targets, copies, members, folds, in_float32)
     else:
-        solve = _lbfgs_solver(design, targets, copies, members, folds, loss, rough)
+        solve = _lbfgs_solver(design, targets, copies, members, folds, loss, in_float32)
 
-    def fresh_features(fold: int, x: Rows | None, test_copies: float) -> HeldOutFeatures:
-        inputs = take(design.x if x is None else x, members[fold])
-        return HeldOutFeatures(design, inputs, test_copies, (Stream.FOLDS, fold), keeps=True)
+    def fresh_features(fold: int, inputs: HeldOutInputs) -> HeldOutFeatures:
+        return inputs.features(design, (Stream.FOLDS, fold), members[fold], keeps=True)
 
     kept_features = functools.lru_cache(len(members))(fresh_features)  # further ridges ask for the same averages
 
-    def predict(ridges: Sequence[float], x: Rows | None = None, test_copies: float = 0) -> Tensor:
-        features_of = kept_features if test_copies and design.random else fresh_features
+    def predict(ridges: Sequence[float], inputs: HeldOutInputs = CLEAN) -> Tensor:
+        features_of = kept_features if inputs.is_averaged_under(design.augmentation) else fresh_features
         predictions = targets.y.new_zeros(len(targets.y), len(ridges), targets.y.shape[1])
         for fold in folds.scored:
             readouts, samples = torch.stack(solve(fold, ridges), 1), members[fold]
             weights, intercepts = readouts[:-1], readouts[-1]
-            outputs = features_of(fold, x, test_copies).times(weights.flatten(1))
+            outputs = features_of(fold, inputs).times(weights.flatten(1))
             predictions[samples] = outputs.view(len(samples), *intercepts.shape) + intercepts
         return predictions.transpose(0, 1)
 

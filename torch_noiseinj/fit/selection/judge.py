@@ -1,6 +1,7 @@
 """Scoring candidates on held-out samples, with what is needed later to allow for having chosen the best."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +9,10 @@ import torch
 from torch import Tensor
 
 from torch_noiseinj._util.streams import Stream, numpy_stream
+from torch_noiseinj.augment import Augmentation
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection.jackknife import Jackknife
+from torch_noiseinj.fit.selection.leave_one_out import usable_form
 from torch_noiseinj.fit.selection.ridge_search import Scored
 from torch_noiseinj.losses import Loss
 from torch_noiseinj.metrics import Metric
@@ -28,9 +31,38 @@ class Validation(NamedTuple):
     # What happens if a ridge is too small to leave one sample out. True: all candidates are compared by folds. False:
     # that candidate drops out.
     falls_back: bool = True
-    rough: bool = False  # whether the copies may be made in float32
+    in_float32: bool = False  # whether the copies may be made in float32
     ridge_unit: float = 1.0  # the variance of the features, which bounds the search for further ridges
     patience: int | None = None  # how many ascending strengths, or ridges of L-BFGS, must be worse to end a search
+    # Beyond these limits folds are taken, though one sample could be left out.
+    most_samples: float = math.inf
+    least_ridge: float = 0.0
+
+    def needs_folds(
+        self,
+        has_closed_form: bool,
+        samples: int,
+        most_repeats: int,
+        augmentations: Iterable[Augmentation | None],
+        copies: float,
+        ridges: Sequence[float],
+    ) -> bool:
+        """Whether candidates with these ``augmentations`` and ``ridges`` must be compared by folds.
+
+        Otherwise a formula can leave out one sample at a time. ``most_repeats`` is the number of rows of the most
+        repeated sample.
+        """
+        has_groups_or_times = self.units is not None and not self.units.are_repeats
+        if self.folds or has_groups_or_times or not has_closed_form:
+            return True
+        if samples > self.most_samples or max(ridges) < self.least_ridge:
+            return True
+        return not all(usable_form(self.form, augmentation, copies, most_repeats) for augmentation in augmentations)
+
+    @property
+    def most_repeats(self) -> int:
+        """The number of rows in the largest of the ``units``."""
+        return 1 if self.units is None else int(self.units.row_counts.max())
 
 
 class HeldOutJudge:

@@ -26,7 +26,7 @@ from torch_noiseinj._util.products import product
 from torch_noiseinj._util.streams import Stream
 from torch_noiseinj.augment import Augmentation
 from torch_noiseinj.augment.base import has_law
-from torch_noiseinj.fit.averaging.held_out import HeldOutFeatures
+from torch_noiseinj.fit.averaging.held_out import CLEAN, HeldOutFeatures, HeldOutInputs
 from torch_noiseinj.fit.closed_form.diagonal_basis import DiagonalBases, DiagonalBasis
 from torch_noiseinj.fit.closed_form.factorisations import LAST_RESORT_BOUND
 from torch_noiseinj.fit.closed_form.sums import Sums
@@ -36,7 +36,6 @@ from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.sizes import BLOCK, MOST_EXACT_COPIES
 from torch_noiseinj.samples.partitions import Units
-from torch_noiseinj.samples.streamed import Rows
 
 FORMS = ("auto", "rank_one", "exact")
 MOST_REPEATS = 128  # the rank-one form solves a system of this size for each repeated sample and ridge
@@ -47,25 +46,13 @@ _CACHED_ENTRIES = 2**18  # of rows, which stay in the processor's cache while th
 
 
 class Predictor(Protocol):
-    def __call__(self, ridges: Sequence[float], x: Rows | None = None, test_copies: float = 0) -> Tensor:
-        """Return each sample's prediction by a fit that has not seen it, as (ridges, samples, outputs).
-
-        With ``x``, the samples are predicted from those inputs, such as corrupted ones. With ``test_copies``, each
-        prediction is the mean over that many fresh copies of its input.
-        """
+    def __call__(self, ridges: Sequence[float], inputs: HeldOutInputs = CLEAN) -> Tensor:
+        """Predict each sample from its ``inputs`` by a fit that has not seen it, as (ridges, samples, outputs)."""
 
 
-def _held_out_features(design: Design) -> Callable[[Rows | None, float], HeldOutFeatures]:
-    """Return a function from a predictor's ``x`` and ``test_copies`` to the features that it predicts from.
-
-    It remembers the last ones, since further ridges ask for them again.
-    """
-
-    @functools.lru_cache(1)
-    def features(x: Rows | None, test_copies: float) -> HeldOutFeatures:
-        return HeldOutFeatures(design, design.x if x is None else x, test_copies, (Stream.TRAIN,), keeps=True)
-
-    return features
+def _held_out_features(design: Design) -> Callable[[HeldOutInputs], HeldOutFeatures]:
+    """Return a function from a predictor's inputs to their features. It keeps the last ones, for further ridges."""
+    return functools.lru_cache(1)(lambda inputs: inputs.features(design, (Stream.TRAIN,), keeps=True))
 
 
 def _repeated_rows(repeats: Units | None, device: torch.device) -> list[Tensor]:
@@ -81,16 +68,16 @@ def _repeated_rows(repeats: Units | None, device: torch.device) -> list[Tensor]:
 
 
 def rank_one(
-    design: Design, targets: Targets, copies: float, rough: bool = False, repeats: Units | None = None
+    design: Design, targets: Targets, copies: float, in_float32: bool = False, repeats: Units | None = None
 ) -> Predictor:
     """Return a leave-one-sample-out predictor that leaves out only the mean of each sample's copies.
 
-    Its cost for each ridge does not depend on the number of copies. With ``rough``, the copies are made in float32.
+    Its cost for each ridge does not depend on the number of copies. ``in_float32`` makes the copies in float32.
     Rows that ``repeats`` marks as the same sample are left out together.
     """
     design, (targets, y_centre) = design.in_float64(), targets.centred()
     mean_features = targets.y.new_zeros(len(design.x), design.width)
-    sums = (Sums.rough if rough else Sums.of)(design, targets, copies, means=mean_features)
+    sums = Sums.of(design, targets, copies, means=mean_features, in_float32=in_float32)
     bases, weights = DiagonalBases(sums), targets.row_weights(1)
     repeated_rows, held_out = _repeated_rows(repeats, mean_features.device), _held_out_features(design)
 
@@ -99,19 +86,15 @@ def rank_one(
         return basis.rotated(mean_features)
 
     @functools.lru_cache(1)
-    def rotated_held_out(basis: DiagonalBasis, x: Rows | None, test_copies: float) -> Tensor:
-        if x is None and not design.random:
+    def rotated_held_out(basis: DiagonalBasis, inputs: HeldOutInputs) -> Tensor:
+        if inputs.are_the_rows_of(design):
             return rotated_means(basis)
-        return basis.rotated(held_out(x, test_copies).all())
+        return basis.rotated(held_out(inputs).all())
 
-    def predict(ridges: Sequence[float], x: Rows | None = None, test_copies: float = 0) -> Tensor:
+    def predict(ridges: Sequence[float], inputs: HeldOutInputs = CLEAN) -> Tensor:
         sums.check_precise_enough(ridges)
         basis = bases.for_ridges(ridges)
-        inverses, means, tested = (
-            basis.inverses(ridges).T,
-            rotated_means(basis),
-            rotated_held_out(basis, x, test_copies),
-        )
+        inverses, means, tested = basis.inverses(ridges).T, rotated_means(basis), rotated_held_out(basis, inputs)
         readouts = (inverses[:, :, None] * basis.rhs[:, None]).flatten(1)
 
         def outputs(rows: Tensor) -> Tensor:
@@ -142,23 +125,21 @@ def in_the_dual(design: Design, targets: Targets, copies: float, repeats: Units 
     """
     design = design.in_float64()
     problem, held_out = WideProblem(design, targets), _held_out_features(design)
-    repeated_rows, constant = (
-        _repeated_rows(repeats, design.x.device),
-        float(targets.intercept) * problem.root_weights.T,
-    )
+    repeated_rows = _repeated_rows(repeats, design.x.device)
+    through_intercept = problem.root_weights.T if targets.intercept else 0.0
 
     @functools.cache
     def primal() -> Predictor:
         check_width_fits(selection_bytes(design.size(copies), None), design.size(copies))
         return rank_one(design, targets, copies, repeats=repeats)
 
-    def predict(ridges: Sequence[float], x: Rows | None = None, test_copies: float = 0) -> Tensor:
-        tested, predictions = held_out(x, test_copies).all() - problem.x_mean, []
+    def predict(ridges: Sequence[float], inputs: HeldOutInputs = CLEAN) -> Tensor:
+        tested, predictions = held_out(inputs).all() - problem.x_mean, []
         for ridge in ridges:
             if (kernel := problem.kernel(ridge, LAST_RESORT_BOUND)) is None:
-                return primal()(ridges, x, test_copies)
+                return primal()(ridges, inputs)
             cross, residuals = tested @ kernel.scaled_rows.T, kernel.coefficients
-            influence = cross @ kernel.inverse + constant  # of each weighted target, on the output at each tested row
+            influence = cross @ kernel.inverse + through_intercept  # of each weighted target, on each tested output
             # The kernel's inverse is I minus the hat matrix.
             corrections = (influence.diagonal() / kernel.inverse.diagonal())[:, None] * residuals
             for rows in repeated_rows:
@@ -201,14 +182,12 @@ def exact(design: Design, targets: Targets, copies: float) -> Predictor:
     samples_at_once = max(1, _CACHED_ENTRIES // (count * design.width)) if design.x.device.type == "cpu" else BLOCK
     held_out = _held_out_features(design)
 
-    def predict(ridges: Sequence[float], x: Rows | None = None, test_copies: float = 0) -> Tensor:
+    def predict(ridges: Sequence[float], inputs: HeldOutInputs = CLEAN) -> Tensor:
         basis = bases.for_ridges(ridges)
-        inverses, features, predictions = basis.inverses(ridges), held_out(x, test_copies), []
-        for start in range(0, len(design.x), BLOCK):
-            samples = slice(start, min(start + BLOCK, len(design.x)))
+        inverses, features, predictions = basis.inverses(ridges), held_out(inputs), []
+        for samples in design.spans(BLOCK):
             rows = basis.rotated(design.copier(samples)(slice(0, count))).transpose(0, 1)
-            copy_is_clean = x is None and not design.random
-            tested = rows if copy_is_clean else basis.rotated(features.of(samples))[:, None]
+            tested = rows if inputs.are_the_rows_of(design) else basis.rotated(features.of(samples))[:, None]
             block = torch.cat([rows, tested], 1), targets.y[samples, None], row_weights[samples, None, None]
             for part in zip(*(tensor.split(samples_at_once) for tensor in block), strict=True):
                 predictions.append(torch.stack([_exact_predictions(basis, inverse, *part) for inverse in inverses]))

@@ -8,14 +8,13 @@ import math
 import warnings
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj.errors import NumericalWarning
 from torch_noiseinj.features import Fixed, Identity
 from torch_noiseinj.fit.rows.design import Design
-from torch_noiseinj.samples.sparse import take
+from torch_noiseinj.samples.sparse import column_spreads
 
 RELATIVE_RIDGES = [float(f"{ridge:.12g}") for ridge in np.geomspace(1e-4, 100, 13)]
 _SAMPLES = 1000  # on which the variance is measured
@@ -32,14 +31,7 @@ def _column_variances(rows: Tensor) -> Array:
     A column's squared deviations are divided by the number of its entries that are not 0. A rare word, or a feature
     that is seldom active, then counts by the size of its values and not by its rarity.
     """
-    rows = rows.double()
-    if rows.is_sparse:
-        columns, values = rows.indices()[1], rows.values()
-        powers = torch.stack([(values != 0).double(), values, values.square()])
-        counts, sums, squares = powers.new_zeros(3, rows.shape[1]).index_add_(1, columns, powers)
-        deviations = squares - sums.square() / len(rows)
-    else:
-        counts, deviations = rows.count_nonzero(0), (rows - rows[0]).var(0, correction=0) * len(rows)
+    deviations, counts = column_spreads(rows.double())
     variances = (deviations / counts).cpu().numpy()
     return variances[np.isfinite(variances) & (variances > 0)]
 
@@ -60,7 +52,7 @@ def ridge_unit(design: Design) -> float:
     For a linear model, warn if some inputs are on so small a scale that all those ridges would suppress them.
     """
     stride = math.ceil(len(design.x) / _SAMPLES)
-    variances = _column_variances(design.in_float64().clean(take(design.x, slice(None, None, stride))))
+    variances = _column_variances(design.in_float64().subset(slice(None, None, stride)).clean_features())
     variance = _rounded_median(variances)
     if type(design.features) is Identity and (variances < _SUPPRESSED * variance).any():
         message = (

@@ -12,9 +12,9 @@ from torch import Tensor
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj.augment import Augmentation, check_augmentation
 from torch_noiseinj.errors import NumericalError, NumericalWarning
-from torch_noiseinj.fit.averaging.held_out import HeldOutInputs
+from torch_noiseinj.fit.averaging.held_out import CLEAN, HeldOutInputs
 from torch_noiseinj.fit.closed_form.path import has_closed_form
-from torch_noiseinj.fit.closed_form.sums import TooRoughError, can_be_rough
+from torch_noiseinj.fit.closed_form.sums import Float32TooCoarseError, gains_from_float32
 from torch_noiseinj.fit.closed_form.wide import is_wide
 from torch_noiseinj.fit.memory import check_width_fits, selection_bytes
 from torch_noiseinj.fit.rows.design import Design
@@ -33,10 +33,8 @@ from torch_noiseinj.fit.selection.ridge_search import (
     ridges_around_the_best,
     scored_ridges,
 )
-from torch_noiseinj.fit.sizes import FOLDS
 from torch_noiseinj.losses import SQUARED, Loss
 from torch_noiseinj.samples.partitions import LEAVE_ONE_OUT, Units
-from torch_noiseinj.samples.streamed import Rows
 
 
 class Selection(NamedTuple):
@@ -51,6 +49,30 @@ class Selection(NamedTuple):
     nested_by_row: dict[int, NestedScore]  # of each augmentation that has a result, with its ridge tuned
     scheme: str  # how samples were held out, such as "5-fold by group"
 
+    @classmethod
+    def of(
+        cls,
+        row: int,
+        best: Scored,
+        by_row: dict[int, list[Scored]],
+        grid: Sequence[Sequence[Outcome]],
+        judge: HeldOutJudge,
+        scheme: str,
+    ) -> "Selection":
+        """Describe the choice of ``best``, whose augmentation is in that ``row``.
+
+        ``by_row`` has all scores that it was chosen among, and ``grid`` the outcome of each augmentation and ridge.
+        """
+        scores = np.full((len(grid), len(grid[0])), np.nan)
+        losses = np.full((*scores.shape, len(best.losses)), np.nan)
+        for line, column in np.ndindex(scores.shape):
+            if isinstance(outcome := grid[line][column], Scored):
+                scores[line, column], losses[line, column] = outcome.score, outcome.losses
+        kept_shares = judge.jackknife.kept_shares
+        nested = nested_score([scored for of_row in by_row.values() for scored in of_row], kept_shares)
+        nested_by_row = {each: nested_score(of_row, kept_shares) for each, of_row in by_row.items()}
+        return cls(row, best.ridge, best.score, nested, scores, losses, nested_by_row, scheme)
+
 
 class _Scheme(NamedTuple):
     """A way to hold samples out: by folds, or one at a time."""
@@ -63,7 +85,7 @@ class _Scheme(NamedTuple):
 def _fold_scheme(targets: Targets, copies: float, validation: Validation, loss: Loss, seed: int) -> _Scheme:
     """Divide the samples into folds, which keep groups and repeats whole, and follow the time order if there is one."""
     units = validation.units or Units(np.arange(len(targets.y)))
-    folds = Folds.of(units, validation.folds or min(FOLDS, units.size - units.timed), seed)
+    folds = Folds.of(units, validation.folds, seed)
     if len(folds.parts) < 2:
         raise ValueError(
             "cross-validation has nothing to hold out: repeats of a sample must stay in one fold, and that leaves only "
@@ -73,43 +95,39 @@ def _fold_scheme(targets: Targets, copies: float, validation: Validation, loss: 
     if validation.units is not None and not units.are_repeats:
         name += " in time order" if units.timed else " by group"
     scored_samples = np.sort(np.concatenate([folds.parts[fold] for fold in folds.scored]))
-    return _Scheme(name, lambda design, rough: by_folds(design, targets, copies, folds, loss, rough), scored_samples)
-
-
-def _leave_one_out_form(design: Design, copies: float, ridges: Sequence[float], validation: Validation) -> str | None:
-    """Return the form of leaving one sample out for this design, "rank_one" or "exact"; or ``None`` to use folds."""
-    units = validation.units
-    if validation.folds is not None or not (units is None or units.are_repeats):
-        return None
-    most_repeats = 1 if units is None else int(units.row_counts.max())
-    prefers_exact = len(ridges) == 1 and len(design.x) < leave_one_out.FEW_SAMPLES
-    return leave_one_out.usable_form(validation.form, design.augmentation, copies, most_repeats, prefers_exact)
+    return _Scheme(
+        name, lambda design, in_float32: by_folds(design, targets, copies, folds, loss, in_float32), scored_samples
+    )
 
 
 def _leave_one_out_scheme(targets: Targets, copies: float, ridges: Sequence[float], validation: Validation) -> _Scheme:
     """Return the scheme that leaves out one sample at a time, in whichever form suits each augmentation."""
 
-    def predictor(design: Design, rough: bool) -> Predictor:
-        if _leave_one_out_form(design, copies, ridges, validation) == "exact":
+    def predictor(design: Design, in_float32: bool) -> Predictor:
+        prefers_exact = len(ridges) == 1 and len(design.x) < leave_one_out.FEW_SAMPLES
+        form = leave_one_out.usable_form(
+            validation.form, design.augmentation, copies, validation.most_repeats, prefers_exact
+        )
+        if form == "exact":
             return leave_one_out.exact(design, targets, copies)
         if is_wide(design, copies):
             return leave_one_out.in_the_dual(design, targets, copies, validation.units)
-        return leave_one_out.rank_one(design, targets, copies, rough, validation.units)
+        return leave_one_out.rank_one(design, targets, copies, in_float32, validation.units)
 
     return _Scheme(LEAVE_ONE_OUT, predictor, np.arange(len(targets.y)))
 
 
-def _predictor_with_fallback(scheme: _Scheme, design: Design, rough: bool) -> Predictor:
-    """Return the scheme's predictor. If ``rough``, it uses float32 until a ridge is too small, and then float64."""
-    current = scheme.predictor(design, rough)
+def _predictor_with_fallback(scheme: _Scheme, design: Design, in_float32: bool) -> Predictor:
+    """Return the scheme's predictor. If it starts ``in_float32``, it changes to float64 once a ridge is too small."""
+    current = scheme.predictor(design, in_float32)
 
-    def predict(ridges: Sequence[float], x: Rows | None = None, test_copies: float = 0) -> Tensor:
+    def predict(ridges: Sequence[float], inputs: HeldOutInputs = CLEAN) -> Tensor:
         nonlocal current
         try:
-            return current(ridges, x, test_copies)
-        except TooRoughError:
+            return current(ridges, inputs)
+        except Float32TooCoarseError:
             current = scheme.predictor(design, False)
-            return current(ridges, x, test_copies)
+            return current(ridges, inputs)
 
     return predict
 
@@ -206,18 +224,10 @@ class _Scoreboard:
     def result(self) -> Selection:
         """Return the best candidate so far, with the scores of all."""
         self._report_failures()
-        scores = np.full((len(self.outcomes), len(self.ridges)), np.nan)
-        losses = np.full((*scores.shape, self.judge.jackknife.y.shape[1]), np.nan)
-        for row, column in np.ndindex(scores.shape):
-            if isinstance(outcome := self.outcomes[row][column], Scored):
-                scores[row, column], losses[row, column] = outcome.score, outcome.losses
-
-        finalists, kept_shares = self.finalists, self.judge.jackknife.kept_shares
+        finalists = self.finalists
         winner = best_of(finalists)
-        best_row, best = list(self.candidates)[winner], finalists[winner]
-        nested = nested_score([candidate for scored in self.candidates.values() for candidate in scored], kept_shares)
-        by_row = {row: nested_score(scored, kept_shares) for row, scored in self.candidates.items()}
-        return Selection(best_row, best.ridge, best.score, nested, scores, losses, by_row, self.scheme.name)
+        row = list(self.candidates)[winner]
+        return Selection.of(row, finalists[winner], self.candidates, self.outcomes, self.judge, self.scheme.name)
 
 
 def select(
@@ -228,7 +238,7 @@ def select(
     copies: float,
     validation: Validation,
     loss: Loss = SQUARED,
-    inputs: Sequence[HeldOutInputs] = (HeldOutInputs(),),
+    inputs: Sequence[HeldOutInputs] = (CLEAN,),
     plain_predictors: dict[str, Predictor] | None = None,
 ) -> list[Selection]:
     """Choose the augmentation and the ridge with the best held-out score, once for each of the ``inputs``.
@@ -237,8 +247,7 @@ def select(
     ``plain_predictors`` is a cache: calls that differ only in their candidates can pass the same dict, and then fit
     plain ridge only once.
 
-    All candidates are held out in the same way. Folds take the place of leaving one sample out where that has no usable
-    closed form: for another loss, sparse inputs, groups or times, and where ``leave_one_out.usable_form`` finds none.
+    All candidates are held out in the same way: one sample at a time, unless the validation ``needs_folds``.
     """
     _check_enough_samples(len(design.x), validation)
     candidates = [replace(design, augmentation=check_augmentation(augmentation)) for augmentation in augmentations]
@@ -248,9 +257,9 @@ def select(
     cache = {} if plain_predictors is None else plain_predictors
 
     def predictor(scheme: _Scheme, candidate: Design) -> Predictor:
-        if candidate.random:
-            is_rough = validation.rough and not design.is_sparse and can_be_rough(candidate, copies)
-            return _predictor_with_fallback(scheme, candidate, is_rough)
+        if candidate.is_augmented:
+            in_float32 = validation.in_float32 and gains_from_float32(candidate, copies)
+            return _predictor_with_fallback(scheme, candidate, in_float32)
         if scheme.name not in cache:
             cache[scheme.name] = scheme.predictor(candidate, False)
         return cache[scheme.name]
@@ -263,13 +272,14 @@ def select(
             if all(board.is_settled for board in boards):
                 break
             predict = predictor(scheme, candidate)
-            for board, (x, test_copies) in zip(boards, inputs, strict=True):
+            for board, shown in zip(boards, inputs, strict=True):
                 if not board.is_settled:
-                    board.enter(functools.partial(predict, x=x, test_copies=test_copies))
+                    board.enter(functools.partial(predict, inputs=shown))
             del predict  # it may hold all copies, which must be freed before the next candidate makes its own
         return [board.result() for board in boards]
 
-    if is_closed_form and all(_leave_one_out_form(candidate, copies, ridges, validation) for candidate in candidates):
+    applied = [candidate.augmentation for candidate in candidates]
+    if not validation.needs_folds(is_closed_form, len(design.x), validation.most_repeats, applied, copies, ridges):
         try:
             return compare_by(_leave_one_out_scheme(targets, copies, ridges, validation))
         except NumericalError:
