@@ -27,6 +27,7 @@ SEVERAL = "several"  # the stage of a chain that acts at more than one
 Step = tuple[str, Callable[[Any], Any]]  # a stage, and the function that perturbs the batch there
 # The members that decide what an augmentation does. A subclass that overrides one does not inherit its parent's law.
 _BEHAVIOUR = ("__call__", "forward", "perturb", "draw", "stage", "rescales", "strength")
+_TRAIN_ON_FINITE = "Train on a finite number of copies instead"
 
 
 class Law(NamedTuple):
@@ -312,13 +313,19 @@ def has_law(augmentation: Augmentation | type[Augmentation] | None) -> bool:
     return augmentation is None or why_no_law(augmentation) is None
 
 
-def check_has_law(augmentation: Augmentation | type[Augmentation] | None, needed_by: str) -> None:
+def no_law_error(needed_by: str, reason: str, advice: str = _TRAIN_ON_FINITE) -> ValueError:
+    """Return the error for a setting, ``needed_by``, that needs a distribution which is unknown for that ``reason``."""
+    return ValueError(
+        f"{needed_by} needs the law of the augmentation, that is, its exact distribution, but {reason}. {advice}"
+    )
+
+
+def check_has_law(
+    augmentation: Augmentation | type[Augmentation] | None, needed_by: str, advice: str = _TRAIN_ON_FINITE
+) -> None:
     """Raise ``ValueError`` unless the augmentation's exact distribution is known. ``needed_by`` begins the message."""
     if augmentation is not None and (reason := why_no_law(augmentation)):
-        raise ValueError(
-            f"{needed_by} needs the law of the augmentation, that is, its exact distribution, but {reason}. Train on a "
-            "finite number of copies instead"
-        )
+        raise no_law_error(needed_by, reason, advice)
 
 
 def law_at(augmentation: Augmentation, level: float) -> Law:

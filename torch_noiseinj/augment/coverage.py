@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from torch_noiseinj._util.overrides import class_of, overridden
-from torch_noiseinj.augment.base import Augmentation, Law, law_at, why_no_law
+from torch_noiseinj.augment.base import Augmentation, Law, law_at, no_law_error, why_no_law
 from torch_noiseinj.augment.composed import Chain, Sometimes
 from torch_noiseinj.augment.noise_dropout import NoiseDropout
 
@@ -48,10 +48,7 @@ def why_no_theory_for(augmentation: Augmentation | type[Augmentation] | None) ->
 def check_has_theory(augmentation: Augmentation | type[Augmentation] | None) -> None:
     """Raise ``ValueError`` unless the theory can predict this augmentation."""
     if reason := why_no_theory_for(augmentation):
-        raise ValueError(
-            f"the theory needs the law of the augmentation, that is, its exact distribution, but {reason}. Train on a "
-            "finite number of copies instead"
-        )
+        raise no_law_error("the theory", reason)
 
 
 def joint_law(parts: Sequence[Augmentation], levels: Sequence[float]) -> Law:

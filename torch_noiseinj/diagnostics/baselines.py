@@ -21,6 +21,7 @@ from torch_noiseinj.samples.partitions import Units
 from torch_noiseinj.samples.streamed import Rows
 
 _RIDGES = np.geomspace(1e-6, 100, 17)  # which the linear model tries, as multiples of the inputs' variance
+_SPARSE_RIDGES = np.geomspace(1e-5, 1, 6)  # for bags of words, whose entries are 0 and 1, or standardised
 _SPARSE_TOLERANCE = 1e-3  # of the conjugate gradients that solve for bags of words
 _THREADS_FROM = 10**5  # input values; on fewer, boosting is faster on one thread
 _SMALL_BOOSTING = threading.Lock()
@@ -39,14 +40,13 @@ class BaselineData(NamedTuple):
     units: Units | None = None  # the groups, times or repeats of the training samples
 
 
-def as_matrix(parts: list[Rows], is_sparse: bool) -> Any:
+def as_matrix(parts: list[Rows], as_sparse: bool) -> Any:
     """Stack rows of inputs as scikit-learn takes them: as an array, or as a sparse matrix of SciPy."""
-    if not is_sparse:
-        return np.concatenate([rows.to_dense().numpy() for rows in parts])
-    entries = torch.cat(
-        [(rows if isinstance(rows, Tensor) else rows.to_dense()).to_sparse() for rows in parts]
-    ).coalesce()
-    return scipy.sparse.csr_array((entries.values().numpy(), tuple(entries.indices().numpy())), entries.shape)
+    tensors = [rows if isinstance(rows, Tensor) else rows.to_dense() for rows in parts]
+    if not as_sparse:
+        return np.concatenate([rows.to_dense().numpy() for rows in tensors])
+    stacked = torch.cat([rows.to_sparse() for rows in tensors]).coalesce()
+    return scipy.sparse.csr_array((stacked.values().numpy(), tuple(stacked.indices().numpy())), stacked.shape)
 
 
 def _constant(data: BaselineData) -> Array:
@@ -76,13 +76,12 @@ def _linear(data: BaselineData) -> Array:
     """Predict the test samples by ridge regression on the inputs, with a cross-validated ridge."""
     from sklearn.linear_model import Ridge, RidgeCV  # slow to import
 
-    samples, settings = len(data.y), dict[str, Any](solver="svd")
-    if is_sparse := scipy.sparse.issparse(data.x):  # its entries are 0 and 1, or standardised
-        alphas, settings = samples * _RIDGES[2:-4:2], {"solver": "sparse_cg", "tol": _SPARSE_TOLERANCE}
+    if scipy.sparse.issparse(data.x):
+        alphas, settings = len(data.y) * _SPARSE_RIDGES, {"solver": "sparse_cg", "tol": _SPARSE_TOLERANCE}
     else:
-        alphas = samples * typical_variance(torch.from_numpy(data.x)) * _RIDGES
+        alphas, settings = len(data.y) * typical_variance(torch.from_numpy(data.x)) * _RIDGES, {"solver": "svd"}
     # RidgeCV leaves out single rows, which would leak where rows belong together.
-    by_folds = is_sparse or data.units is not None
+    by_folds = scipy.sparse.issparse(data.x) or data.units is not None
     model = Ridge(_ridge_by_folds(data, alphas, settings), **settings) if by_folds else RidgeCV(alphas)
     return model.fit(data.x, data.y, data.weights).predict(data.x_test).reshape(data.x_test.shape[0], -1)
 

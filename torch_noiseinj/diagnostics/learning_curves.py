@@ -4,6 +4,7 @@ The theory takes the training rows for the population, so the measured fits draw
 rows with replacement. Both sides are scored on the held-out rows.
 """
 
+import itertools
 import math
 
 import numpy as np
@@ -44,10 +45,8 @@ def _second_moments(sums: Sums) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     constant_row = torch.cat([sums.cross[:, -1], sums.target_gram[-1, -1:]])
     xx = torch.cat([features_rows, constant_row[None]])
     xy = torch.cat([sums.cross[:, :-1], sums.target_gram[-1:, :-1]])
-    xx_mean, xy_mean, yy_mean = (
-        (total / sums.total_weight).cpu().numpy() for total in (xx, xy, sums.target_gram[:-1, :-1])
-    )
-    return xx_mean, xy_mean, yy_mean
+    yy, total_weight = sums.target_gram[:-1, :-1], float(sums.total_weight)
+    return xx.cpu().numpy() / total_weight, xy.cpu().numpy() / total_weight, yy.cpu().numpy() / total_weight
 
 
 def _with_constant(features: Tensor, origin: Tensor | None) -> np.ndarray:
@@ -64,21 +63,20 @@ def _pool(design: Design, y: Tensor, copies: int) -> tuple[Pool, Tensor | None]:
     """
     targets = Targets(y, intercept=True)
     of_copies, of_means = Sums.empty(design.width, targets), Sums.empty(design.width, targets)
-    first_means = []
-    for chunk in design.chunks(0, copies):
-        if chunk.copies.start == 0:
-            total = torch.zeros_like(chunk.features[:1])
-        total += chunk.features.sum(0)
-        of_copies.add(chunk.features, targets.subset(chunk.samples), design.has_ternary_rows)
-        if chunk.copies.stop == copies:
-            of_means.add(total / copies, targets.subset(chunk.samples))
-            if chunk.samples.start < PAIRS:
-                first_means.append(total[0] / copies)
+    means_of_pairs = []
+    for samples, chunks in itertools.groupby(design.chunks(0, copies), lambda chunk: chunk.samples):
+        total = y.new_zeros(len(y[samples]), design.width)
+        for chunk in chunks:  # these hold all copies of the same samples
+            total += chunk.features.sum(0)
+            of_copies.add(chunk.features, targets.subset(samples), design.has_ternary_rows)
+        of_means.add(total[None] / copies, targets.subset(samples))
+        if samples.start < PAIRS:
+            means_of_pairs.append(total / copies)
     origin = of_copies.origin
     xx, xy, yy = _second_moments(of_copies)
     xx_of_means, _, _ = _second_moments(of_means.about(origin))
     within = (xx - xx_of_means) * (copies / (copies - 1) if copies > 1 else 0)
-    means = _with_constant(torch.cat(first_means)[:PAIRS], origin)
+    means = _with_constant(torch.cat(means_of_pairs)[:PAIRS], origin)
     moments = FullMoments(xx - within, within if design.is_augmented else None)
     return Pool(moments, xy, yy, means, y[: len(means)].cpu().numpy()), origin
 

@@ -61,8 +61,8 @@ def _call_in_fit_mode(
 ) -> Any:
     """Call ``method(x, *augmentation)`` without gradients, on a copy of ``x``, with all submodules in eval mode.
 
-    If an augmentation is passed, it and the model itself are in training mode, so that the model applies it. All modes
-    are restored afterwards.
+    ``augmentation`` is one argument or none, since a subclass's method may not take one. If it is passed, it and the
+    model itself are in training mode, so that the model applies it. All modes are restored afterwards.
     """
     with contextlib.ExitStack() as stack, torch.no_grad():
         stack.enter_context(in_mode(model, training=False))

@@ -171,11 +171,8 @@ def keys_without_effect(config: Config, set_keys: Iterable[str]) -> list[str]:
         effective -= {"num_features", "features_per_sample"}
     if not config.is_synthetic:
         effective -= {"maps", "copies_margin"}
-    has_equal_variances = (config.grid.all_values("inputs.spread"), config.grid.all_values("inputs.power")) == (
-        [1],
-        [0],
-    )
-    if has_equal_variances and not config.reporting.map_axes:
+    spreads, powers = config.grid.all_values("inputs.spread"), config.grid.all_values("inputs.power")
+    if spreads == [1] and powers == [0] and not config.reporting.map_axes:
         effective -= {"inputs.alignment"}
     refused_if_unused = ("data", "pretrained", "network", "custom")
     return [key for key in set_keys if key not in effective and not is_under(key, refused_if_unused)]

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from torch_noiseinj._util.checks import MOST_DRAWN_COPIES, check_limit
-from torch_noiseinj._util.overrides import overridden
-from torch_noiseinj.augment import Augmentation, Chain, check_augmentation
-from torch_noiseinj.augment.base import why_no_law
+from torch_noiseinj.augment import Augmentation, check_augmentation
+from torch_noiseinj.augment.base import check_has_law
+from torch_noiseinj.augment.coverage import parts_of
 from torch_noiseinj.features import FeatureMap, as_layer, check_preactivations, is_layer
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.moments import is_linear, law_and_column_scales
@@ -27,25 +27,14 @@ def check_test_copies(value: Any) -> float:
     return check_limit("test_copies", float(value), MOST_DRAWN_COPIES)
 
 
-def _parts(augmentation: Augmentation) -> list[Augmentation]:
-    """Return the augmentations that a chain applies one after another. Any other augmentation is its only part."""
-    if isinstance(augmentation, Chain) and not overridden(augmentation, Chain, ("__call__", "forward", "steps")):
-        return [inner for part in augmentation.parts for inner in _parts(part)]
-    return [augmentation]
-
-
 def _effective_parts(augmentation: Augmentation) -> list[Augmentation]:
     """Return the parts of an augmentation, without those that the strength 0 switches off."""
-    return [part for part in _parts(augmentation) if check_augmentation(part) is not None]
+    return [part for part in parts_of(augmentation) if check_augmentation(part) is not None]
 
 
 def _check_has_exact_mean(features: FeatureMap | type[FeatureMap], part: Augmentation, linear: bool) -> None:
     """Raise ``ValueError`` unless the mean of the features under one part of an augmentation has a closed form."""
-    if reason := why_no_law(part):
-        raise ValueError(
-            f"test_copies=inf needs the law of the augmentation, that is, its exact distribution, but {reason}. "
-            f"{_USE_FINITE}"
-        )
+    check_has_law(part, "test_copies=inf", _USE_FINITE)
     if part.stage == "preactivation":
         check_preactivations(features, f"{part.title}, which acts on pre-activations,")
     if part.stage == "input" and not linear and not (part.law_is_exact and is_layer(features)):

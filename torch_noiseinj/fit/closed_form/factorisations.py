@@ -183,6 +183,12 @@ def _primal_at_one_ridge(
             yield _OnDevice(request, w[: request.width].clone(), intercept, error)
 
 
+def _kernel_is_accurate(kernel: Tensor, factor: Tensor, ridge: float) -> bool:
+    """Whether the Cholesky ``factor`` of kernel + ridge·I gives weights that are accurate despite rounding."""
+    least_eigenvalue = EPSILON * float(torch.linalg.matrix_norm(kernel.tril())) / FLOAT64_BOUND
+    return _is_well_conditioned(factor, factor.new_ones(len(factor), 1), ridge, least_eigenvalue)[0]
+
+
 def dual(design: Design, targets: Targets, requests: list[FitRequest]) -> Solved:
     """Solve in the kernel form, which suits fewer rows than features, and yield the requests that come out accurate.
 
@@ -194,24 +200,18 @@ def dual(design: Design, targets: Targets, requests: list[FitRequest]) -> Solved
     root_weights = targets.row_weights(copies).sqrt()[:, None]
     rows = rows.sub_(x_mean).mul_(root_weights).flatten(0, 1)
     y = ((targets.y - y_mean) * root_weights).repeat(copies, 1)
-    kernel, kernel_width, all_rows = rows.new_zeros(len(rows), len(rows)), 0, y.new_ones(len(y), 1)
-    safe_ridge, solved = EPSILON * float(torch.linalg.vector_norm(rows).square()) / FLOAT64_BOUND, []  # at every width
+    safe_ridge = EPSILON * float(torch.linalg.vector_norm(rows).square()) / FLOAT64_BOUND  # accurate at every width
+    kernel, kernel_width, solved = rows.new_zeros(len(rows), len(rows)), 0, []  # the kernel grows with the widths
     for same_width in grouped(requests, "width"):
         width = same_width[0].width
         add_gram(kernel, rows[:, kernel_width:width].T.contiguous())
         kernel_width = width
         for request in same_width:
             factor = kernel.tril()
-            if request.ridge > safe_ridge:
-                factorise(factor, request.ridge)
-            else:
-                least = EPSILON * float(torch.linalg.matrix_norm(factor)) / FLOAT64_BOUND
-                if (
-                    factorise(factor, request.ridge)
-                    or not _is_well_conditioned(factor, all_rows, request.ridge, least)[0]
-                ):
-                    continue
-            coefficients = _solve_leading(factor, y, all_rows)
+            failure = factorise(factor, request.ridge)
+            if request.ridge <= safe_ridge and (failure or not _kernel_is_accurate(kernel, factor, request.ridge)):
+                continue
+            coefficients = _solve_leading(factor, y, y.new_ones(len(y), 1))
             w = rows[:, :width].T @ coefficients
             error = (request.ridge * coefficients).square().sum() / 2  # the residuals are ridge·coefficients
             solved.append(_OnDevice(request, w, y_mean - x_mean[:width] @ w, error))

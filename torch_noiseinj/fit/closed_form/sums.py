@@ -22,9 +22,7 @@ _FLOAT32_MOST_NORM = 1e15  # the products of rows with a smaller norm cannot ove
 
 # For sums whose copies are made in float32:
 _FLOAT32_FROM = 3e8  # multiplications; below this, float32 saves nothing that matters
-_FLOAT32_BOUND = (
-    0.1  # on their rounding error divided by the ridge. It is a worst case, which real errors stay far below
-)
+_FLOAT32_BOUND = 0.1  # on their rounding error divided by the ridge. Real errors stay far below this worst case
 _FLOAT32_OFFSET_MARGIN = 1e3  # rounding a large offset adds noise to the rows, whose variance counts this many times
 
 # A feature whose mean is this many standard deviations from 0 loses two digits when the Gram matrix is centred.

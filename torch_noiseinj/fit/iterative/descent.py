@@ -1,5 +1,6 @@
 """Minimise mean loss + ½λ‖w‖² by minibatch steps of a ``torch.optim`` optimiser."""
 
+import functools
 import math
 import warnings
 from collections.abc import Callable
@@ -186,18 +187,43 @@ def _is_logged(step: int) -> bool:
     return step % (1 << max(step.bit_length() - 3, 0)) == 0
 
 
-def _warn_if_stalled(objective: _BatchObjective, parameters: Tensor, value: float) -> None:
-    """Warn if a better method quickly gets clearly below ``value``, the objective at which SGD has settled."""
-    # Fresh copies are scored on a stored sample of them, which the better method can overfit by about this fraction.
-    overfit = 2 * len(parameters) / len(objective.batches.stored) if objective.batches.are_fresh else 0.0
-    reachable = objective.reachable_objective(parameters)
-    if value > (1 + _STALLED_GAP + overfit) * reachable:
-        warnings.warn(
-            f"SGD stalled at an objective of {value:.3g}, although {reachable:.3g} can be reached. Standardise the "
-            "inputs, raise ridge, or use fit_ridge or fit_logistic",
-            NumericalWarning,
-            stacklevel=4,
-        )
+class _Progress:
+    """Follows the objective of the averaged weights along the steps, and tells when it has diverged or settled."""
+
+    def __init__(self, objective: _BatchObjective) -> None:
+        self.objective = objective
+        self.history: list[tuple[int, float]] = []  # (step, training error)
+        self.value = self._start_value = self._value_at_half_the_steps = objective.train_error(objective.zeros())
+
+    def record(self, step: int, parameters: Tensor) -> None:
+        error = self.objective.train_error(parameters)
+        self.history.append((step, error))
+        self.value = error + float(self.objective.penalty(parameters))
+
+    def has_diverged(self, is_last_step: bool) -> bool:
+        return not self.value <= (_MOST_FINAL_GROWTH if is_last_step else _MOST_GROWTH) * self._start_value
+
+    def has_settled(self, tolerance: float) -> bool:
+        """Whether the last doubling of the steps has hardly changed the objective. Ask this at each power of two."""
+        step, error = self.history[-1]
+        if self.objective.proves_separable(error):
+            raise NumericalError(f"{SEPARABLE}, or set steps")
+        change = abs(self._value_at_half_the_steps - self.value)
+        self._value_at_half_the_steps = self.value
+        return step >= MIN_STEPS and change <= tolerance * self.value + _NEGLIGIBLE_CHANGE * self._start_value
+
+    def warn_if_stalled(self, parameters: Tensor) -> None:
+        """Warn if a better method quickly gets clearly below the objective at which SGD has settled."""
+        batches, reachable = self.objective.batches, self.objective.reachable_objective(parameters)
+        # Fresh copies are scored on a stored sample of them, which that method can overfit by about this fraction.
+        overfit = 2 * len(parameters) / len(batches.stored) if batches.are_fresh else 0.0
+        if self.value - _NEGLIGIBLE_GAP * self._start_value > (1 + _STALLED_GAP + overfit) * reachable:
+            warnings.warn(
+                f"SGD stalled at an objective of {self.value:.3g}, although {reachable:.3g} can be reached. "
+                "Standardise the inputs, raise ridge, or use fit_ridge or fit_logistic",
+                NumericalWarning,
+                stacklevel=4,
+            )
 
 
 def _optimizer_and_lr(
@@ -230,41 +256,31 @@ def descend(
         iterate, averaged = objective.zeros().requires_grad_(), objective.zeros()
         optimizer, lr = _optimizer_and_lr(objective, iterate, options, make_optimizer)
 
-        def evaluate_batch() -> Any:
-            with torch.no_grad():
-                batch_value, iterate.grad = objective.on_batch(rows, samples, iterate)
+        @torch.no_grad()
+        def value_and_gradient(rows: Tensor, samples: Tensor) -> Any:
+            batch_value, iterate.grad = objective.on_batch(rows, samples, iterate)
             return batch_value
 
-        start_value = value_at_half_the_steps = objective.train_error(averaged)
-        history, last_step = [], options.steps or MAX_STEPS
+        progress, last_step = _Progress(objective), options.steps or MAX_STEPS
         for step in range(1, last_step + 1):
-            rows, samples = objective.batches.draw(options.batch_size)
-            optimizer.step(evaluate_batch)
+            optimizer.step(functools.partial(value_and_gradient, *objective.batches.draw(options.batch_size)))
             averaged.lerp_(iterate, options.averaging_rate(step))
             if not (_is_logged(step) or step == last_step):
                 continue
-            error = objective.train_error(averaged)
-            value = error + float(objective.penalty(averaged))
-            if not value <= (_MOST_FINAL_GROWTH if step == last_step else _MOST_GROWTH) * start_value:
+            progress.record(step, averaged)
+            if progress.has_diverged(step == last_step):
                 raise NumericalError(
                     f"SGD diverged by step {step} with lr={lr:g}. Lower lr, raise batch_size, or leave lr "
                     "unset so that it is taken from the data"
                 )
-            history.append((step, error))
             if callback is not None:
                 callback(step, averaged[: design.width].clone())
-            is_power_of_two = step.bit_count() == 1
-            if options.steps is None and is_power_of_two:
-                if objective.proves_separable(error):
-                    raise NumericalError(f"{SEPARABLE}, or set steps")
-                change = abs(value_at_half_the_steps - value)
-                if step >= MIN_STEPS and change <= options.tolerance * value + _NEGLIGIBLE_CHANGE * start_value:
-                    _warn_if_stalled(objective, averaged, value - _NEGLIGIBLE_GAP * start_value)
-                    break
-                value_at_half_the_steps = value
-        else:
-            if options.steps is None:
+            may_stop = options.steps is None and step.bit_count() == 1  # at a power of two
+            if may_stop and progress.has_settled(options.tolerance):
+                progress.warn_if_stalled(averaged)
+                break
+            if options.steps is None and step == last_step:
                 message = f"SGD had not settled after {last_step} steps, and was stopped; raise ridge, or set steps"
                 warnings.warn(message, NumericalWarning, stacklevel=3)
-    weights, intercept = objective.readout(averaged)
-    return SGDOutcome(Solution(weights, intercept, error, "sgd"), value, lr, history)
+    _, train_error = progress.history[-1]
+    return SGDOutcome(Solution(*objective.readout(averaged), train_error, "sgd"), progress.value, lr, progress.history)

@@ -21,7 +21,7 @@ NODES = 16  # of the Gauss-Hermite rule that averages a loss over one Gaussian o
 _NODES_FOR_SQUARED = 2  # which are exact for a quadratic
 _LEAST_VARIANCE = 1e-12  # is added to an output's variance, since the gradient divides by its square root
 
-SOFTMAX_NODES, ROUGH_SOFTMAX_NODES = 256, 32  # for a fit, and for the folds that only rank candidates
+SOFTMAX_NODES, COARSE_SOFTMAX_NODES = 256, 32  # for a fit, and for the folds that only rank candidates
 _NODES_AT_ONCE = 16
 _MOST_CORRELATED_CLASSES = 10  # with more, a covariance matrix for each sample costs too much, and matters little
 _SHRINKAGE = 1e-3  # of each covariance toward a multiple of the identity, which keeps its Cholesky factor smooth
@@ -93,61 +93,85 @@ def _normal_nodes(count: int, dimensions: int) -> np.ndarray:
 class SoftmaxOutputs:
     """Quasi-Monte Carlo for the cross-entropy of more than two classes, which couples their logits.
 
-    Moving all logits alike changes nothing, so they are described by their classes - 1 contrasts, with the full
-    covariance of those. With many classes, the centred logits are instead taken to be independent, and their variances
-    are raised so that their differences keep the right mean variance.
+    Moving all logits alike changes nothing, so they are described by the contrasts ``logits @ from_logits``. This class
+    is for many classes. Its contrasts are the centred logits, which it takes to be independent, and whose variances it
+    raises so that their differences keep the right mean variance.
     """
 
     def __init__(self, classes: int, nodes: int, like: Tensor) -> None:
-        self.is_correlated = classes <= _MOST_CORRELATED_CLASSES
-        centring = (np.eye(classes) - 1 / classes) * math.sqrt(classes / (classes - 1))
-        contrasts = scipy.linalg.helmert(classes).T
-        self.from_logits = like.new_tensor(contrasts if self.is_correlated else centring)
+        self.from_logits = like.new_tensor(self._contrasts(classes))
         count = max(nodes, 2 ** math.ceil(math.log2(4 * classes)))
         self.nodes = like.new_tensor(_normal_nodes(count, self.from_logits.shape[1]))
 
+    def _contrasts(self, classes: int) -> np.ndarray:
+        return (np.eye(classes) - 1 / classes) * math.sqrt(classes / (classes - 1))
+
     def _factors(self, block: Block, weights: Tensor) -> Tensor:
-        """Return the Cholesky factor of each row's covariance of the contrasts, or else each logit's std."""
-        if not self.is_correlated:
-            return block.output_variances(weights.square()).add_(_LEAST_VARIANCE).sqrt_()
-        covariances = _shrunk(block.output_variances(weights[..., None] * weights[..., None, :]))
-        covariances.diagonal(0, -2, -1).add_(_LEAST_VARIANCE)
-        return torch.linalg.cholesky_ex(covariances).L
+        """Return what turns a standard normal node into each row's random contrasts: their standard deviations."""
+        return block.output_variances(weights.square()).add_(_LEAST_VARIANCE).sqrt_()
+
+    def _deviations(self, factors: Tensor, nodes: Tensor) -> Tensor:
+        """Return how far the logits lie from their means at the ``nodes``, as (rows, problems, classes, nodes)."""
+        return factors[..., None] * nodes.T
+
+    def _products_with_nodes(self, probabilities: Tensor, nodes: Tensor) -> Tensor:
+        """Sum the probabilities times the nodes, from which the loss's slopes in the factors follow."""
+        return (probabilities * nodes.T).sum(-1, keepdim=True)
+
+    def _gradient_through_variance(self, block: Block, weights: Tensor, factors: Tensor, products: Tensor) -> Tensor:
+        """Return the gradient in the contrasts' ``weights`` that arises because they change the ``factors``."""
+        return block.summed_variances(products[..., 0] / factors) * weights
 
     def _log_probabilities(self, means: Tensor, factors: Tensor, nodes: Tensor) -> Tensor:
-        """Return those of each class at the ``nodes``, as (rows, problems, classes, nodes)."""
-        deviations = self.from_logits @ factors @ nodes.T if self.is_correlated else factors[..., None] * nodes.T
-        return (deviations + means[..., None]).log_softmax(-2)
+        return (self._deviations(factors, nodes) + means[..., None]).log_softmax(-2)
 
     def expectation(
         self, block: Block, means: Tensor, entry_weights: Tensor, y: Tensor, row_weights: Tensor
     ) -> Expectation:
+        """Average the loss and its derivatives over the nodes, a few of which are taken at a time."""
         weights, is_true = entry_weights @ self.from_logits, (y + 1) / 2
         factors = self._factors(block, weights)
-        log_probabilities, probabilities = torch.zeros_like(means), torch.zeros_like(means)
-        along_nodes = means.new_zeros(*means.shape, weights.shape[-1] if self.is_correlated else 1)
+        log_probabilities, probabilities, products = means.new_zeros(3)  # each is a sum over the nodes
         for nodes in self.nodes.split(_NODES_AT_ONCE):
             at_nodes = self._log_probabilities(means, factors, nodes)
-            log_probabilities += at_nodes.sum(-1)
-            probabilities += at_nodes.exp_().sum(-1)
-            along_nodes += at_nodes @ nodes if self.is_correlated else (at_nodes * nodes.T).sum(-1, keepdim=True)
-        # The true class drops out of the slopes along the nodes, because the nodes sum to 0.
-        along_nodes *= row_weights[..., None] / len(self.nodes)
-        if self.is_correlated:
-            slopes = _shrunk(_slopes_in_covariance(factors, self.from_logits.T @ along_nodes))
-            through_variance = 2 * (block.summed_variances(slopes) * weights[..., None, :]).sum(-1)
-        else:
-            through_variance = block.summed_variances(along_nodes[..., 0] / factors) * weights
+            log_probabilities = log_probabilities + at_nodes.sum(-1)
+            probabilities = probabilities + at_nodes.exp_().sum(-1)
+            products = products + self._products_with_nodes(at_nodes, nodes)
+        # The true class drops out of those products, because the nodes sum to 0.
+        mean_products = products * row_weights[..., None] / len(self.nodes)
         return Expectation(
             -(row_weights * is_true * log_probabilities).sum(-1) / len(self.nodes),
             row_weights * (probabilities / len(self.nodes) - is_true),
-            through_variance @ self.from_logits.T,
+            self._gradient_through_variance(block, weights, factors, mean_products) @ self.from_logits.T,
         )
 
     def curvatures(self, block: Block, means: Tensor, entry_weights: Tensor, y: Tensor) -> Tensor:
         factors = self._factors(block, entry_weights @ self.from_logits)
         probabilities = self._log_probabilities(means, factors, self.nodes[:_NODES_AT_ONCE]).exp_()
         return (probabilities * (1 - probabilities)).mean(-1)
+
+
+class CorrelatedSoftmaxOutputs(SoftmaxOutputs):
+    """The same rule for few classes. It has classes - 1 orthogonal contrasts, and their full covariance."""
+
+    def _contrasts(self, classes: int) -> np.ndarray:
+        return scipy.linalg.helmert(classes).T
+
+    def _factors(self, block: Block, weights: Tensor) -> Tensor:
+        """Return the Cholesky factor of each row's covariance of the contrasts."""
+        covariances = _shrunk(block.output_variances(weights[..., None] * weights[..., None, :]))
+        covariances.diagonal(0, -2, -1).add_(_LEAST_VARIANCE)
+        return torch.linalg.cholesky_ex(covariances).L
+
+    def _deviations(self, factors: Tensor, nodes: Tensor) -> Tensor:
+        return self.from_logits @ factors @ nodes.T
+
+    def _products_with_nodes(self, probabilities: Tensor, nodes: Tensor) -> Tensor:
+        return probabilities @ nodes
+
+    def _gradient_through_variance(self, block: Block, weights: Tensor, factors: Tensor, products: Tensor) -> Tensor:
+        slopes = _shrunk(_slopes_in_covariance(factors, self.from_logits.T @ products))
+        return 2 * (block.summed_variances(slopes) * weights[..., None, :]).sum(-1)
 
 
 def _shrunk(matrices: Tensor) -> Tensor:
@@ -171,5 +195,6 @@ def _slopes_in_covariance(factors: Tensor, slopes_in_factors: Tensor) -> Tensor:
 def gaussian_outputs(loss: Loss, y: Tensor, may_be_coarse: bool) -> GaussianOutputs:
     """Return the rule that suits the ``loss`` on the targets ``y``. ``may_be_coarse`` allows fewer nodes."""
     if loss.classifies and y.shape[1] > 1:
-        return SoftmaxOutputs(y.shape[1], ROUGH_SOFTMAX_NODES if may_be_coarse else SOFTMAX_NODES, y)
+        rule = CorrelatedSoftmaxOutputs if y.shape[1] <= _MOST_CORRELATED_CLASSES else SoftmaxOutputs
+        return rule(y.shape[1], COARSE_SOFTMAX_NODES if may_be_coarse else SOFTMAX_NODES, y)
     return SeparateOutputs(loss, y)

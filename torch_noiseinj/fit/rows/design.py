@@ -193,9 +193,9 @@ class Design:
     def _augmentation_in_one_step(self) -> Augmentation:
         """Return the augmentation. One that acts at several stages is joined with the model between those."""
         augmentation = required("an augmentation", self.augmentation)
-        return (
-            InputsToFeatures(self._through_all_stages, augmentation.title) if self._stage == SEVERAL else augmentation
-        )
+        if self._stage == SEVERAL:
+            return InputsToFeatures(self._through_all_stages, augmentation.title)
+        return augmentation
 
     def _through_all_stages(self, batch: Any) -> Tensor:
         """Compute the features of a ``batch`` of inputs, and apply the augmentation at each of its stages."""
@@ -422,10 +422,8 @@ class SparseDesign(Design):
         return torch.cat([self._copy(number) for number in range(copies)]).coalesce().to(self.dtype)
 
     def mean_of_copies(self, copies: int, samples: slice) -> Tensor:
-        x, make_copy = (
-            take(self.x, samples).double(),
-            self.fresh_copier(torch_stream(self.x.device, self.seed, Stream.COPIES)),
-        )
+        x = take(self.x, samples).double()
+        make_copy = self.fresh_copier(torch_stream(self.x.device, self.seed, Stream.COPIES))
         total = torch.zeros_like(x.values())
         for _ in range(copies):
             check_wanted()

@@ -86,9 +86,9 @@ def check_independent(loss: Loss, augmentation: Augmentation | None, linear: boo
 
 def is_approximate(loss: Loss, augmentation: Augmentation | None, outputs: int) -> bool:
     """Whether a fit on infinitely many copies is only approximate: under dropout or a softmax, unless it is squared."""
-    return (
-        loss is not SQUARED and augmentation is not None and (drops(augmentation) or (loss.classifies and outputs > 1))
-    )
+    if loss is SQUARED or augmentation is None:
+        return False
+    return drops(augmentation) or (loss.classifies and outputs > 1)
 
 
 def dropout_moments(activation: Activation, law: Law, preactivations: Tensor) -> tuple[Tensor, Tensor]:

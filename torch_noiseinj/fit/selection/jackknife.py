@@ -3,6 +3,7 @@
 How much the score moves when a block is left out tells how much it depends on which samples were drawn.
 """
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -45,10 +46,7 @@ class Jackknife:
             scores = torch.cat([torch.as_tensor(metric.function(part, self.y, self.weights)) for part in parts])
         else:
             subsets = [torch.from_numpy(np.flatnonzero(kept)).to(self.y.device) for kept in self._kept]
-            scores = self.y.new_tensor(
-                [
-                    [float(metric.function(model[rows], self.y[rows], self._sample_weights[rows])) for rows in subsets]
-                    for model in outputs
-                ]
-            )
+            scores = self.y.new_empty(len(outputs), len(subsets))
+            for (model, output), (subset, rows) in itertools.product(enumerate(outputs), enumerate(subsets)):
+                scores[model, subset] = float(metric.function(output[rows], self.y[rows], self._sample_weights[rows]))
         return torch.where(scores.isfinite(), scores, scores[:, :1])

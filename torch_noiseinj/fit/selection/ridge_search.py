@@ -80,14 +80,18 @@ def ridges_around_the_best(
     The search starts a little above the ``expected`` best ridge, or else at the largest. It goes down, and then up,
     until ``patience`` ridges in a row were worse than the best, with a rising loss.
     """
-    descending = sorted(ridges, reverse=True)
-    start = 0 if expected is None else max(0, sum(ridge > expected for ridge in ridges) - patience)
     outcomes: dict[float, Outcome] = {}
-    for way, remaining in ((descending, descending[start:]), (descending[::-1], descending[:start][::-1])):
-        for ridge in remaining:
-            if has_passed_the_best([outcomes.get(tried) for tried in way], patience):
-                break
+
+    def walk(ordered: list[float], start: int) -> None:
+        for ridge in ordered[start:]:
+            if has_passed_the_best([outcomes.get(tried) for tried in ordered], patience):
+                return
             (outcomes[ridge],) = scored_ridges(predict, judge, [ridge])
+
+    above_expected = 0 if expected is None else sum(ridge > expected for ridge in ridges)
+    skipped = max(0, above_expected - patience)  # of the largest ridges, which are tried last
+    walk(sorted(ridges, reverse=True), start=skipped)
+    walk(sorted(ridges), start=len(ridges) - skipped)
     return [outcomes.get(ridge) for ridge in ridges]
 
 
