@@ -71,22 +71,25 @@ def _members(kind: type) -> Iterator[str]:
     for name in _MEMBERS.get(kind.__name__, "").split():
         member = getattr(kind, name)
         yield f"### `{kind.__name__}.{name}`"
-        yield from [] if isinstance(member, property | functools.cached_property) else [_signature(name, member)]
+        if not isinstance(member, property | functools.cached_property):
+            yield _signature(name, member)
         yield _markdown(member)
 
 
 def _entries(module: ModuleType, prefix: str) -> Iterator[str]:
     """Yield the paragraphs for each of a module's public names: first the functions, and then the classes."""
-    public = {name: getattr(module, name) for name in module.__all__ if name != "theory"}
+    public = {name: value for name in module.__all__ if not inspect.ismodule(value := getattr(module, name))}
     first_with_text: dict[str, str] = {}
     for name, value in sorted(public.items(), key=lambda item: inspect.isclass(item[1])):
         yield f"## `{prefix}.{name}`"
         is_class = inspect.isclass(value)
         is_made_by_users = not is_class or not issubclass(value, (Exception, ni.Result, ni.SavedModel))
-        yield from [_signature(name, value.__init__ if is_class else value)] if is_made_by_users else []
+        if is_made_by_users:
+            yield _signature(name, value.__init__ if is_class else value)
         first = first_with_text.setdefault(text := _markdown(value), name)
         yield text if first == name else f"`{first}` describes the arguments and the attributes."
-        yield from _members(value) if is_class else []
+        if is_class:
+            yield from _members(value)
 
 
 def python_page() -> str:

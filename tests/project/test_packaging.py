@@ -36,6 +36,7 @@ def test_the_wheel_runs_the_same_job_outside_the_checkout():
     shutil.rmtree("source")
     for source, target, pattern in (("conf", "torch_noiseinj/conf", "*.yaml"), ("torch_noiseinj",) * 2 + ("*.py",)):
         assert all(Path("site", target, p.relative_to(ROOT / source)).exists() for p in (ROOT / source).rglob(pattern))
+    assert Path("site/torch_noiseinj/__init__.pyi").exists()
     program = "from torch_noiseinj import cli; assert 'site' in cli.command.CONF.parts; cli.main()"
     environment = os.environ | {"PYTHONPATH": str(Path("site").resolve())}
     subprocess.run([sys.executable, "-c", program, *TINY, "out=installed"], check=True, env=environment)
