@@ -139,9 +139,8 @@ def _relu_expansion(h: Tensor, s: Tensor) -> Iterator[Tensor]:
     density = normal_density(z)
     yield h * positive + s * density
     negative = ndtr(-z)
-    yield (
-        s * s * (positive + z * z * positive * negative + z * density * (negative - positive) - density**2).clamp(min=0)
-    )
+    unit_variance = positive + z * z * positive * negative + z * density * (negative - positive) - density**2
+    yield s * s * unit_variance.clamp(min=0)
     yield s * positive
     for order, term in enumerate(hermite_functions(-z, s * density), 2):
         yield term / math.sqrt(order * (order - 1))

@@ -128,9 +128,8 @@ class Teacher:
     def _class_changes_of_function(self) -> tuple[float, tuple[float, ...]]:
         grid = _score_grid()
         with seeded(CPU, 0):
-            return float(self._clean_labels(grid)[0]), sign_changes(
-                self._clean_labels, grid, f"the teacher {self.name}"
-            )
+            lowest_class = float(self._clean_labels(grid)[0])
+            return lowest_class, sign_changes(self._clean_labels, grid, f"the teacher {self.name}")
 
     @functools.cached_property
     def _moments_of_function(self) -> tuple[float, float, float]:
@@ -138,6 +137,7 @@ class Teacher:
         if self._clean_labels_are_classes:
             lowest_class, changes = self.class_changes
             scores = torch.tensor(changes, dtype=torch.float64, device=CPU)
+            # The label is a step function, whose jumps of 2 go up and down in turn.
             jumps = scores.new_tensor([-2 * lowest_class * (-1) ** index for index in range(len(changes))])
             return 1.0, float(jumps @ normal_density(scores)), lowest_class + float(jumps @ ndtr(-scores))
         with seeded(CPU, 0):
@@ -145,7 +145,8 @@ class Teacher:
         scores, weights = normal_rule(spacing, torch.tensor(breaks, dtype=torch.float64, device=CPU))
         labels = self._clean_labels(scores)
         squares = weights * labels**2
-        if not squares[scores.abs() > REACH - 1].sum() <= LARGEST_EDGE_SHARE * squares.sum() < math.inf:
+        at_edge = squares[scores.abs() > REACH - 1].sum()  # if this matters, so does the part beyond the nodes
+        if not at_edge <= LARGEST_EDGE_SHARE * squares.sum() < math.inf:
             raise ValueError(f"the teacher {self.name} grows too fast to integrate. Use one that grows more slowly")
         return float(squares.sum()), float(weights @ (labels * scores)), float(weights @ labels)
 

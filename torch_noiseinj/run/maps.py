@@ -28,12 +28,12 @@ def _centres(points: list[Point], theory: Theory, axes: list[str]) -> dict[str, 
     That is the method's first point, with both its strength and its ridge set to be tuned. If the theory covers
     none of the points, it may still cover other places along the map's ``axes``, such as lower spreads.
     """
-    moved = [
-        point.model_copy(update={axis: default_value(axis) for axis in axes if axis in THEORY_KEYS}) for point in points
-    ]
-    squared = [[point for point in choice if point.loss == SQUARED.name] for choice in (points, moved)]
-    at_own_place, elsewhere = ([point for point in choice if not theory.why_not_covered(point)] for choice in squared)
-    covered = at_own_place or elsewhere
+    squared = [point for point in points if point.loss == SQUARED.name]
+    covered = [point for point in squared if not theory.why_not_covered(point)]
+    if not covered:
+        defaults = {axis: default_value(axis) for axis in axes if axis in THEORY_KEYS}
+        moved = [point.model_copy(update=defaults) for point in squared]
+        covered = [point for point in moved if not theory.why_not_covered(point)]
     groups = group_by(covered, lambda point: point.method)
     if groups.keys() <= {"none"}:
         return {}
@@ -66,7 +66,9 @@ def _axis_values(axis: str, size: int, points: list[Point]) -> Array:
     """Return up to ``size`` values along an axis of the map: its key's usual range, widened to the ``points``."""
     span = required(axis, SWEPT_KEYS[axis].span)
     values = [getattr(point.as_asked(), axis) for point in points]
-    values = [value for value in values if value is not None and value < math.inf and (value or span.low <= 0)]
+    values = [value for value in values if value is not None and value < math.inf]
+    if span.low > 0:  # such an axis cannot reach 0
+        values = [value for value in values if value != 0]
     low, high = min([span.low, *values]), max([span.high, *values])
     grid = np.geomspace(low, high, size) if span.is_logarithmic else np.linspace(low, high, size)
     return np.unique(grid.round()) if span.is_whole else grid
@@ -109,8 +111,10 @@ def predicted_maps(
 ) -> tuple[list[StrengthMap], WinnerMap | None]:
     """Return a strength map for each method and the winner map, if the keys ``maps`` or ``map_axes`` ask for them."""
     size = reporting.map_cells
-    centres = _centres(points, theory, reporting.map_axes or []) if size else {}
-    if size and reporting.map_axes and not centres:
+    if not size:
+        return [], None
+    centres = _centres(points, theory, reporting.map_axes or [])
+    if reporting.map_axes and not centres:
         raise ValueError(
             "map_axes needs a method that the theory covers, as in 'methods=[none,noise]', and loss=squared"
         )

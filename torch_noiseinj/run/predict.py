@@ -12,7 +12,16 @@ from torch_noiseinj.config.quantities import BIAS, PREDICTED, TEST_ERROR, VARIAN
 from torch_noiseinj.diagnostics.equivalence import sampling_distance
 from torch_noiseinj.losses import SQUARED
 from torch_noiseinj.run.maps import predicted_maps
-from torch_noiseinj.run.theory_at import LIMIT, Changes, Theory, columns_of, kind_of_question, with_sizes
+from torch_noiseinj.run.theory_at import (
+    LIMIT,
+    Answers,
+    Changes,
+    Theory,
+    columns_of,
+    copy_counts,
+    kind_of_question,
+    with_sizes,
+)
 from torch_noiseinj.run.traces import EQUIVALENCE_SAMPLES
 from torch_noiseinj.store.coverage import theory_tunes
 from torch_noiseinj.store.records import PointPrediction, PredictedCurve, Predictions, RunRecord, TunedPrediction
@@ -26,12 +35,13 @@ _QUICK_AXES = ("features_per_sample", "samples_per_dim", "copies", "ridge", "ali
 
 def _why_no_prediction(point: Point, theory: Theory) -> str | None:
     """Return why the theory has no prediction for a point on Gaussian data, or ``None`` if it has one."""
-    reason = theory.why_not_covered(point)
-    if reason is None and None in (point.level, point.ridge):
+    if reason := theory.why_not_covered(point):
+        return reason
+    if point.level is None or point.ridge is None:
         return "each trial tunes by cross-validation"
-    if reason is None and point.loss != SQUARED.name and (point.ridge or 0) < LEAST_RIDGE:
+    if point.loss != SQUARED.name and point.ridge < LEAST_RIDGE:
         return f"the theory for loss={point.loss} needs a ridge of {LEAST_RIDGE:g} or more"
-    return reason
+    return None
 
 
 def _quantities(run: RunRecord, point: Point) -> tuple[str, ...]:
@@ -53,20 +63,13 @@ def _copies_needed(point: Point, theory: Theory, margin: float | None) -> float 
     return copies_needed(augmentation=augmentation, margin=margin, **arguments)
 
 
-def _predicted_scores(
-    run: RunRecord, group: list[Point], theory: Theory, changes: Changes
-) -> list[tuple[dict[str, float], bool]]:
-    """Return each point's predicted errors, and whether they are doubtful. The points share a method and a model."""
-    columns, predictions = {**columns_of(group), **changes}, []
+def _predicted_errors(group: list[Point], theory: Theory, changes: Changes) -> Answers:
+    """Predict the errors of points of one ``kind_of_question``. If their test inputs are noisy, add the clean error."""
+    columns = {**columns_of(group), **changes}
     errors = theory.predicted(group[0], columns)
-    is_noisy = any(point.test_std for point in group)
-    clean = theory.predicted(group[0], columns | {"test_std": 0.0}) if is_noisy else errors
-    for index, point in enumerate(group):
-        scores = {quantity: float(errors[quantity][index]) for quantity in _quantities(run, point)}
-        if point.test_std:
-            scores[on_clean(TEST_ERROR)] = float(clean[TEST_ERROR][index])
-        predictions.append((scores, bool(errors["doubtful"][index])))
-    return predictions
+    if group[0].test_std:
+        errors[on_clean(TEST_ERROR)] = theory.predicted(group[0], columns | {"test_std": 0.0})[TEST_ERROR]
+    return errors
 
 
 def _at_points(run: RunRecord, theory: Theory) -> list[PointPrediction]:
@@ -78,23 +81,18 @@ def _at_points(run: RunRecord, theory: Theory) -> list[PointPrediction]:
         if reason:
             by_point |= dict.fromkeys(group, PointPrediction(note=f"no prediction, because {reason}"))
             continue
-        in_limit, at_own_size = (_predicted_scores(run, group, theory, changes) for changes in (LIMIT, {}))
+        in_limit, at_own_size = _predicted_errors(group, theory, LIMIT), _predicted_errors(group, theory, {})
         lowest_errors = theory.best_possible(group[0], columns_of(group))
         for index, point in enumerate(group):
+            quantities = [*_quantities(run, point), on_clean(TEST_ERROR)] if point.test_std else _quantities(run, point)
             by_point[point] = PointPrediction(
-                scores=in_limit[index][0],
-                finite=at_own_size[index][0],
-                doubtful=at_own_size[index][1],
+                scores={quantity: float(in_limit[quantity][index]) for quantity in quantities},
+                finite={quantity: float(at_own_size[quantity][index]) for quantity in quantities},
+                doubtful=bool(at_own_size["doubtful"][index]),
                 copies_needed=_copies_needed(point, theory, reporting.copies_margin) if reporting.verdict else None,
                 best_possible=None if lowest_errors is None else lowest_errors[index],
             )
     return [by_point[point] for point in run.points]
-
-
-def _curve_size(point: Point, axis: str) -> int:
-    """Return at how many values a predicted curve is evaluated: fewer, if each of them is slow."""
-    is_quick = axis in _QUICK_AXES and not point.tuned and point.loss == SQUARED.name
-    return CURVE_POINTS if is_quick else SLOW_CURVE_POINTS
 
 
 def _fine_grid(point: Point, axis: str, x: Array, logarithmic: bool) -> Array:
@@ -102,10 +100,13 @@ def _fine_grid(point: Point, axis: str, x: Array, logarithmic: bool) -> Array:
 
     They include ``x`` itself, and the places where the error peaks: one feature for each sample, and for each copy.
     """
-    count, span = _curve_size(point, axis), axis in SWEPT_KEYS and SWEPT_KEYS[axis].span
+    is_quick = axis in _QUICK_AXES and not point.tuned and point.loss == SQUARED.name
+    count = CURVE_POINTS if is_quick else SLOW_CURVE_POINTS
     grid = np.geomspace(x[x > 0][0], x[-1], count) if logarithmic and x[-1] > 0 else np.linspace(x[0], x[-1], count)
+    if axis in SWEPT_KEYS and (span := SWEPT_KEYS[axis].span) and span.is_whole:
+        grid = grid.round()
     peaks = [peak for peak in (1, point.copies) if axis == "features_per_sample" and x[0] < peak < x[-1]]
-    return np.unique(np.concatenate([grid.round() if span and span.is_whole else grid, x, peaks]))
+    return np.unique(np.concatenate([grid, x, peaks]))
 
 
 def _curve(run: RunRecord, series: Series, axis: str, logarithmic: bool, theory: Theory) -> PredictedCurve:
@@ -116,17 +117,14 @@ def _curve(run: RunRecord, series: Series, axis: str, logarithmic: bool, theory:
     if point.tuned:
         best = theory.tuned(point, changes)
         changes |= {"level": best["level"], "ridge": best["ridge"]}
-    limit, finite = (
-        {quantity: errors[quantity].tolist() for quantity in _quantities(run, point)}
-        for errors in (theory.predicted(point, changes | LIMIT), theory.predicted(point, changes))
-    )
+    in_limit, at_own_size = theory.predicted(point, changes | LIMIT), theory.predicted(point, changes)
     lowest_errors = theory.best_possible(point, changes)
     return PredictedCurve(
         points=series.points,
         axis=axis,
         x=grid.tolist(),
-        scores=limit,
-        finite=finite,
+        scores={quantity: in_limit[quantity].tolist() for quantity in _quantities(run, point)},
+        finite={quantity: at_own_size[quantity].tolist() for quantity in _quantities(run, point)},
         best_possible=[] if lowest_errors is None else lowest_errors.tolist(),
     )
 
@@ -147,14 +145,11 @@ def _curves(run: RunRecord, theory: Theory) -> list[PredictedCurve]:
     return curves
 
 
-def _once_tuned(run: RunRecord, predictions: list[PointPrediction], theory: Theory) -> list[TunedPrediction]:
-    """Predict each method's test error with its strength and ridge tuned, for a run at a fixed ridge.
+def _rivals_on_best_problem(run: RunRecord, predictions: list[PointPrediction]) -> dict[str, Point]:
+    """Return each method's best point on the problem where some augmentation has the lowest predicted error.
 
-    That is done for one problem, on which a method has the lowest predicted error. Tuning the logistic loss would take
-    too long.
+    Only points that the theory can tune quickly count, which leaves out the logistic loss. Without any, it is empty.
     """
-    if run.config.reporting.verdict or run.metric.quantity != TEST_ERROR or any(p.ridge_tuned for p in run.points):
-        return []
     errors = {
         point: prediction.finite[TEST_ERROR]
         for point, prediction in zip(run.points, predictions, strict=True)
@@ -163,17 +158,25 @@ def _once_tuned(run: RunRecord, predictions: list[PointPrediction], theory: Theo
     best_first = sorted((point for point in errors if theory_tunes(run.config, point.setup)), key=errors.__getitem__)
     best = next((point for point in best_first if point.method != "none"), None)
     if best is None:
-        return []
+        return {}
     rivals = [point for point in best_first if problem_of(point) == problem_of(best)]
-    rivals.sort(key=lambda point: (point.copies, point.test_copies) != (best.copies, best.test_copies))
-    by_method = {method: points[0] for method, points in group_by(rivals, lambda point: point.method).items()}
-    if "none" not in by_method:
+    rivals.sort(key=lambda point: copy_counts(point) != copy_counts(best))  # those with the same counts come first
+    return {method: points[0] for method, points in group_by(rivals, lambda point: point.method).items()}
+
+
+def _once_tuned(run: RunRecord, predictions: list[PointPrediction], theory: Theory) -> list[TunedPrediction]:
+    """For a run at a fixed ridge, predict each method's test error on one problem with its strength and ridge tuned."""
+    if run.config.reporting.verdict or run.metric.quantity != TEST_ERROR or any(p.ridge_tuned for p in run.points):
+        return []
+    rivals = _rivals_on_best_problem(run, predictions)
+    if "none" not in rivals:
         return []
     tuned = []
-    for method in filter(by_method.get, run.config.grid.all_values("methods")):
-        point = by_method[method].model_copy(update={"level_tuned": method != "none", "ridge_tuned": True})
-        (point,) = theory.with_best_values([point])
-        tuned.append(TunedPrediction(point=point, test_error=float(theory.predicted(point, {})[TEST_ERROR])))
+    for method in run.config.grid.all_values("methods"):
+        if method in rivals:
+            point = rivals[method].model_copy(update={"level_tuned": method != "none", "ridge_tuned": True})
+            (point,) = theory.with_best_values([point])
+            tuned.append(TunedPrediction(point=point, test_error=float(theory.predicted(point, {})[TEST_ERROR])))
     return tuned
 
 

@@ -38,13 +38,22 @@ def kind_of_question(point: Point) -> tuple[Any, ...]:
     return point.setup, point.activation, *point.values(_SINGLE_FIELDS)
 
 
+def copy_counts(point: Point) -> tuple[Any, ...]:
+    """Return how many copies of a sample a point trains on, and over how many it averages at test time."""
+    return point.copies, point.test_copies
+
+
 def columns_of(points: list[Point]) -> dict[str, Array]:
     """Return the numbers in which points of one ``kind_of_question`` differ, as arrays with an entry for each."""
     return {name: np.array([getattr(point, name) for point in points]) for name in _ARRAY_FIELDS}
 
 
 def with_sizes(point: Point, changes: Changes) -> dict[str, Any]:
-    """Complete the ``changes`` of a point with the sizes that follow from them, such as the number of samples."""
+    """Complete the ``changes`` of a point with the sizes that follow from them, such as the number of samples.
+
+    The theory knows the width only as features per sample. So that ratio changes with the number of features, and also
+    with the number of samples if the point has a fixed number of features.
+    """
     changes = dict(changes)
     samples = changes.get("samples_per_dim", point.samples_per_dim) * point.input_dim
     if "samples_per_dim" in changes:
@@ -75,9 +84,8 @@ class Theory:
 
     def arguments(self, point: Point, changes: Changes) -> dict[str, Any]:
         """Return the theory's keyword arguments for a point, with ``changes`` to those that can be arrays."""
-        arguments = {name: getattr(point, name) for name in ("loss", "test_copies", "test_std", *_ARRAY_FIELDS)} | dict(
-            changes
-        )
+        arguments = {name: getattr(point, name) for name in ("loss", "test_copies", "test_std", *_ARRAY_FIELDS)}
+        arguments |= changes
         arguments["teacher"] = with_label_noise(self.teacher, point.flip_prob, point.noise_std)
         arguments["variances"] = _variances(point)
         if point.features == Identity.name:
@@ -126,9 +134,8 @@ class Theory:
         There is one call for each combination of those fields that the theory cannot take as arrays. A cell that the
         theory does not cover is NaN; if it covers none, the result is empty.
         """
-        arrays = np.broadcast_arrays(*changes.values()) if changes else []
-        shape = arrays[0].shape if arrays else ()
-        columns = {name: array.ravel() for name, array in zip(changes, arrays, strict=True)}
+        shape = np.broadcast_shapes(*map(np.shape, changes.values()))
+        columns = {name: np.broadcast_to(values, shape).ravel() for name, values in changes.items()}
         singles = {name: columns.pop(name).tolist() for name in _SINGLE_FIELDS if name in columns}
         cells_by_values = group_by(range(math.prod(shape)), lambda cell: tuple(v[cell] for v in singles.values()))
         answers: Answers = {}

@@ -11,12 +11,12 @@ Equation numbers refer to that paper, and docs/reference/theory.md states the fo
     κ          an eigenvalue of FᵀF
     λ, r       the ridge, and 1/copies
 
-A prediction takes three steps. ``moments.py`` reduces the activation and the augmentation to five numbers. From those,
-``saddle.py`` (squared loss) or ``logistic.py`` computes a few statistics of the fitted readout, by the averages in
-``spectrum.py`` or ``unequal.py``. ``setting.py`` and ``labels.py`` turn the statistics into errors. ``tuning.py``,
-``convergence.py`` and ``translation.py`` search over such predictions, and ``optimal.py`` bounds them from below.
-``covariances.py`` and ``pools.py`` (real data) and ``descent.py`` (SGD)
-start from measured matrices instead of the five numbers.
+``prediction.py`` declares and checks the arguments that the public functions share. A prediction takes three steps.
+``moments.py`` reduces the activation and the augmentation to five numbers. From those, ``saddle.py`` (squared loss) or
+``logistic.py`` computes a few statistics of the fitted readout, by the averages in ``spectrum.py`` or ``unequal.py``.
+``setting.py`` and ``labels.py`` turn the statistics into errors. ``tuning.py``, ``convergence.py`` and
+``translation.py`` search over such predictions, and ``optimal.py`` bounds them from below. ``covariances.py`` and
+``pools.py`` (real data) and ``descent.py`` (SGD) start from measured matrices instead of the five numbers.
 """
 
 from torch_noiseinj.theory.convergence import copies_needed

@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from torch_noiseinj._util.checks import Array, check_number, single
-from torch_noiseinj.activations import Function
 from torch_noiseinj.augment import Augmentation, check_augmentation
-from torch_noiseinj.teacher import Teacher
-from torch_noiseinj.theory.setting import Setting
-from torch_noiseinj.theory.tuning import best_plain_error
+from torch_noiseinj.theory.prediction import checked_setting, takes_shared_arguments
+from torch_noiseinj.theory.tuning import error_at_best_ridge
 
 KEPT_GAIN = 0.9  # the share of the gain over plain ridge that counts as enough
 _LEAST_GAIN = 1e-7  # in the test error; the search for plain ridge's best error is no more precise
@@ -20,22 +19,9 @@ _MOST_COPIES = 1e12  # where the search gives up
 _GRID_POINTS = 1000  # numbers of copies that are tried at first, evenly spaced on a log scale
 
 
+@takes_shared_arguments(without=("copies", "loss"))
 def copies_needed(
-    *,
-    augmentation: Augmentation | None,
-    activation: str | Function | None = None,
-    teacher: Teacher,
-    samples_per_dim: float,
-    features_per_sample: float | None = None,
-    ridge: float,
-    margin: float | None = None,
-    spectrum: Any = None,
-    test_std: float = 0.0,
-    samples: float = math.inf,
-    variances: Any = None,
-    alignment: float = 1,
-    test_copies: float = 0,
-    features: str = "random",
+    *, augmentation: Augmentation | None, ridge: float, margin: float | None = None, **shared: Any
 ) -> float:
     """Return the fewest copies such that this number, and every larger one, keeps 90% of the augmentation's gain.
 
@@ -47,36 +33,22 @@ def copies_needed(
     is a whole number. It is ``math.inf`` if the setting has no gain to keep, or if 10¹² copies are not enough. The
     other arguments are those of ``predict``, but must be single numbers.
     """
-    ridge = check_number("ridge", ridge)
-    setting = Setting.checked(
-        activation=activation,
-        teacher=teacher,
-        copies=math.inf,
-        samples_per_dim=samples_per_dim,
-        features_per_sample=features_per_sample,
-        spectrum=spectrum,
-        features=features,
-        variances=variances,
-        alignment=alignment,
-        test_copies=test_copies,
-        test_std=test_std,
-        samples=samples,
-    )
-    mu = setting.moments(augmentation)
-    error_in_limit = single("each argument of copies_needed", setting.test_error(mu, ridge))
+    plain = checked_setting(copies=math.inf, **shared)
+    setting = replace(plain.with_augmentation(augmentation), ridge=np.asarray(check_number("ridge", ridge)))
+    error_in_limit = single("each argument of copies_needed", setting.test_error())
     if margin is not None:
         tolerance = check_number("margin", margin, positive=True) * error_in_limit + _ROUNDING
         lowest_error, highest_error = error_in_limit - tolerance, error_in_limit + tolerance
     elif check_augmentation(augmentation) is None:
         return 1
     else:
-        gain = best_plain_error(setting) - error_in_limit
+        gain = error_at_best_ridge(plain) - error_in_limit
         if not gain > _LEAST_GAIN:
             return math.inf
         lowest_error, highest_error = 0.0, error_in_limit + (1 - KEPT_GAIN) * gain
 
     def are_too_few(copies: Array) -> np.ndarray:
-        errors = setting.with_copies(copies).test_error(mu, ridge)
+        errors = setting.test_error(copies=copies)
         return (errors < lowest_error) | (errors > highest_error)
 
     return _fewest_that_always_suffice(are_too_few, peak=setting.features_per_sample)

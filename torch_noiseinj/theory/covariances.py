@@ -83,7 +83,8 @@ class Readouts(NamedTuple):
             noise = rng.standard_normal(outputs.shape) @ (eigenvectors * np.sqrt(eigenvalues.clip(0))).T
             outputs += np.sqrt(variance)[:, None, None] * noise
 
-        predicted = outputs[..., 0] > 0 if outputs.shape[-1] == 1 else outputs.argmax(-1)
+        has_two_classes = outputs.shape[-1] == 1  # which share one output, whose sign decides
+        predicted = outputs[..., 0] > 0 if has_two_classes else outputs.argmax(-1)
         return float(np.mean(predicted != classes[:, None]))
 
     def tails(self, features: Array) -> float:

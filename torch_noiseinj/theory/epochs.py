@@ -12,6 +12,7 @@ The noise of fresh copies does not cancel. Full-batch descent on fixed rows is p
 of the prediction grows with ``Stability.feedback``.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -59,7 +60,9 @@ class Batches(NamedTuple):
 
     def variance(self, size: int) -> float:
         """Return the variance of the mean over a batch of that ``size``, for a value whose variance is 1."""
-        return 1 / size if self.replacement else (self.samples - size) * -self.covariance / size
+        if self.replacement:
+            return 1 / size
+        return (self.samples - size) / max(self.samples - 1, 1) / size
 
     @property
     def covariance(self) -> float:
@@ -101,7 +104,7 @@ class _UnseenSamples:
         for position in range(1, length):
             earlier = 1 + 2 * (self.residual_ratios[:position] - 1)  # as ``excess`` remembers a gradient of 1
             self.residual_ratios[position] += self._responses[position - 1 :: -1] @ earlier
-        self._span = -(-length // _MOST_SPANS)
+        self._span = math.ceil(length / _MOST_SPANS)
         self._gradients = np.zeros((_MOST_SPANS, *problem.rhs.shape))
 
     def excess(self, position: int, gradient: Array, weights: Array) -> Array:
@@ -137,6 +140,7 @@ def epoch_trajectory(
     iterate = Iterate(problem.curvature, problem.rhs.shape, ridge=ridge, lr=lr, momentum=momentum)
     unseen = _UnseenSamples(iterate, noise, problem, batches, max(steps))
     least_residual = _ROUNDING * problem.energy + np.finfo(float).tiny
+    # The weights at which the gradient's noise was last computed, with the residual and the noise there.
     known_w, known_residual, known_noise = iterate.w, problem.energy + least_residual, noise.at(iterate.w)
 
     for step in range(max(steps)):

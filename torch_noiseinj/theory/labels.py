@@ -68,7 +68,7 @@ def _both_below(h: Array | float, k: Array, correlation: Array) -> Array:
     correlation = np.clip(correlation, -_LARGEST_CORRELATION, _LARGEST_CORRELATION)
     rest = np.sqrt(1 - correlation**2)
     wedges = owens_t(h, (k / h - correlation) / rest) + owens_t(k, (h / k - correlation) / rest)
-    return (ndtr(h) + ndtr(k) - (h * k < 0)) / 2 - wedges
+    return (ndtr(h) + ndtr(k)) / 2 - wedges - np.where(h * k < 0, 0.5, 0)
 
 
 def share_of_wrong_classes(teacher: Teacher, mean: Array, covariance: Array, variance: Array) -> Array:

@@ -21,32 +21,20 @@ from scipy.special import expit, ndtr
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.theory.logistic_margins import integration_rule, solve_margins
-from torch_noiseinj.theory.moments import ScaledMoments
-from torch_noiseinj.theory.saddle import FitStatistics
-from torch_noiseinj.theory.spectrum import Averages, Geometry, Matrix, effective_hessian
+from torch_noiseinj.theory.saddle import FitProblem, FitStatistics
+from torch_noiseinj.theory.spectrum import Averages, Matrix, effective_hessian, matrix_sum
 
 LEAST_RIDGE = 1e-6  # below it, the margins grow so large that the integration nodes miss the bend of the loss
 _TOLERANCE = 1e-5  # the most by which one more update may change the logarithm of an unknown, at a solution
 _FIRST_GUESS = np.log([0.3, 0.2, 0.2, 0.2, 0.2])
-# The number of damped updates before each attempt of the root finder, with the rough and with the precise integration.
-_ROUGH_SCHEDULE = (8, 30)
+# The number of damped updates before each attempt of the root finder, with few integration nodes and with all.
+_FEW_NODES_SCHEDULE = (8, 30)
 _PRECISE_SCHEDULE = (0, 30, 100, 300)
 # SciPy's root finder scales its steps by the size of its variables. So the logarithms are shifted far away from 0.
 _SHIFT = 50
+_ROOT_OPTIONS = {"eps": 1e-13, "factor": 0.1}  # these set its finite differences, and the size of its first step
 _LEAST_UNKNOWN = 1e-300  # keeps the logarithm of an unknown finite
 _LEAST_UNEXPLAINED = 1e-12  # keeps 1 - correlation² above 0, since the equations divide by its root
-
-
-class _LogisticProblem(NamedTuple):
-    """One setting of the logistic fit, in single numbers. It is hashable, so that its solution can be cached."""
-
-    mu: ScaledMoments
-    flip_prob: float
-    copies: float
-    samples_per_dim: float
-    features_per_sample: float
-    ridge: float
-    geometry: Geometry
 
 
 class _Unknowns(NamedTuple):
@@ -60,19 +48,19 @@ class _Unknowns(NamedTuple):
 
 
 class _Equations:
-    """The fixed-point equations of one logistic problem. ``rough`` integrates with few nodes, which is faster."""
+    """The fixed-point equations of one logistic fit, whose labels are flipped with the probability ``flip_prob``."""
 
-    def __init__(self, problem: _LogisticProblem, rough: bool) -> None:
-        self.problem = problem
+    def __init__(self, problem: FitProblem, flip_prob: float, few_nodes: bool) -> None:
+        self.problem, self.flip_prob = problem, flip_prob
         mu = problem.mu
         shared, per_copy = mu.shared_covariance(problem.geometry), mu.copy_covariance(problem.geometry)
         copies = problem.copies if any(per_copy) else 1  # identical copies act like a single one
         if copies == 1:  # then all of a copy's variation counts as its sample's
-            shared = tuple(a + b for a, b in zip(shared, per_copy, strict=True))
+            shared = matrix_sum(shared, per_copy)
             per_copy = problem.geometry.matrix(0.0, 0.0, 0.0)
         self.shared, self.per_copy = shared, per_copy  # B and Γ
         self.r = 1 / copies
-        self.rule = integration_rule(copies, rough)
+        self.rule = integration_rule(copies, few_nodes)
         self.latest_margins: Array | None = None  # the next solve for the margins starts from these
 
     def averages(self, unknowns: _Unknowns) -> Averages:
@@ -81,12 +69,11 @@ class _Equations:
         hessian = effective_hessian(
             unknowns.shared_curvature, self.shared, unknowns.copy_curvature, self.per_copy, problem.ridge
         )
-        return problem.geometry.averages(hessian, np.asarray(problem.samples_per_dim * problem.features_per_sample))
+        return problem.geometry.averages(hessian, np.asarray(problem.features_per_dim))
 
-    def overlap(self, unknowns: _Unknowns, averages: Averages) -> float:
+    def along_teacher(self, unknowns: _Unknowns, averages: Averages) -> float:
         """Return ξᵀFw, which says how far the fitted readout w points along the teacher's direction ξ."""
-        problem = self.problem
-        pull = unknowns.signal * problem.mu.mu1_shared * problem.samples_per_dim * problem.features_per_sample
+        pull = unknowns.signal * self.problem.mu.mu1_shared * self.problem.features_per_dim
         return float(pull * averages.signal())
 
     def quadratic_form(self, unknowns: _Unknowns, averages: Averages, matrix: Matrix) -> float:
@@ -119,11 +106,11 @@ class _Equations:
         self.latest_margins = solve_margins(held_out, shared_response, copy_response, rule.copy_weights, start)
 
         # The shared part of the output is correlated with the teacher's score, so a label of +1 reweights the nodes.
-        correlation = problem.mu.mu1_shared * self.overlap(unknowns, averages) / shared_std
+        correlation = problem.mu.mu1_shared * self.along_teacher(unknowns, averages) / shared_std
         unexplained_std = np.sqrt(max(1 - correlation**2, _LEAST_UNEXPLAINED))
         score = correlation * rule.sample_nodes / unexplained_std
-        reliability = 1 - 2 * problem.flip_prob
-        node_weights = 2 * rule.sample_weights * (problem.flip_prob + reliability * ndtr(score))
+        reliability = 1 - 2 * self.flip_prob
+        node_weights = 2 * rule.sample_weights * (self.flip_prob + reliability * ndtr(score))
 
         slope = expit(-self.latest_margins)  # of the loss, without its minus sign
         curvature = slope * (1 - slope)
@@ -154,15 +141,7 @@ class _Equations:
         for damped_updates in schedule:
             for _ in range(damped_updates):
                 guess = guess + np.clip(self.residual(guess) / 2, -1, 1)
-            root = optimize.root(
-                lambda shifted: self.residual(shifted - _SHIFT),
-                guess + _SHIFT,
-                tol=1e-8,
-                options={
-                    "eps": 1e-13,
-                    "factor": 0.1,
-                },  # these set its finite differences, and the size of its first step
-            )
+            root = optimize.root(lambda x: self.residual(x - _SHIFT), guess + _SHIFT, tol=1e-8, options=_ROOT_OPTIONS)
             if np.abs(root.fun).max() < _TOLERANCE:
                 return root.x - _SHIFT
         return None
@@ -175,17 +154,18 @@ class _Equations:
 
 
 @functools.lru_cache(maxsize=4096)
-def _fixed_point(problem: _LogisticProblem, rough: bool) -> tuple[_Unknowns, float]:
+def _fixed_point(problem: FitProblem, flip_prob: float, few_nodes: bool) -> tuple[_Unknowns, float]:
     """Solve the logistic theory for one problem, and return its five unknowns and the training error.
 
-    The equations are first solved with the rough integration. Unless ``rough`` is set, the precise one then refines
-    that solution. It also takes over if the rough one has no solution, as with nearly separable classes.
+    The equations are first solved with few integration nodes. Unless ``few_nodes`` says that this is enough, the
+    precise integration then refines that solution. It also takes over if there was none, as with nearly separable
+    classes.
     """
     with np.errstate(all="ignore"):
-        equations = _Equations(problem, rough=True)
-        log_unknowns = equations.solve(_FIRST_GUESS, _ROUGH_SCHEDULE)
-        if log_unknowns is None or not rough:
-            equations = _Equations(problem, rough=False)
+        equations = _Equations(problem, flip_prob, few_nodes=True)
+        log_unknowns = equations.solve(_FIRST_GUESS, _FEW_NODES_SCHEDULE)
+        if log_unknowns is None or not few_nodes:
+            equations = _Equations(problem, flip_prob, few_nodes=False)
             log_unknowns = equations.solve(_FIRST_GUESS if log_unknowns is None else log_unknowns, _PRECISE_SCHEDULE)
     if log_unknowns is None:
         raise NumericalError(
@@ -196,13 +176,13 @@ def _fixed_point(problem: _LogisticProblem, rough: bool) -> tuple[_Unknowns, flo
 
 
 def _statistics_of(
-    problem: _LogisticProblem, samples: float, test_covariance: Matrix, rough: bool
+    problem: FitProblem, flip_prob: float, samples: float, test_covariance: Matrix, few_nodes: bool
 ) -> tuple[float, ...]:
-    """Predict the logistic fit of one problem with ``samples`` training samples, as the fields of ``FitStatistics``."""
-    unknowns, train_error = _fixed_point(problem, rough)
-    equations = _Equations(problem, rough)
+    """Predict the logistic fit of one point with ``samples`` training samples, as the fields of ``FitStatistics``."""
+    unknowns, train_error = _fixed_point(problem, flip_prob, few_nodes)
+    equations = _Equations(problem, flip_prob, few_nodes)
     averages = equations.averages(unknowns)
-    overlap = equations.overlap(unknowns, averages)
+    along_teacher = equations.along_teacher(unknowns, averages)
     norm_sq = equations.quadratic_form(unknowns, averages, problem.geometry.identity)
     test_norm_sq = equations.quadratic_form(unknowns, averages, test_covariance)
     # The two classes are equally likely, so the readout's entries sum to 0 on average. At a finite size the sum varies.
@@ -212,31 +192,20 @@ def _statistics_of(
         sum_response = mu0 * problem.features_per_sample * samples * float(averages.first(problem.geometry.identity))
         shrinkage = 1 + unknowns.shared_curvature * mu0 * sum_response
         sum_variance = (norm_sq + sum_response**2 * unknowns.shared_noise / samples) / shrinkage**2
-    return train_error, overlap, sum_mean, sum_variance, test_norm_sq, math.nan, math.nan  # it has no split by cause
+    # This loss has no split into bias and variance, so the two systematic parts are unknown.
+    return train_error, along_teacher, sum_mean, sum_variance, test_norm_sq, math.nan, math.nan
 
 
 def solve_logistic(
-    mu: ScaledMoments,
-    flip_prob: float,
-    copies: Array,
-    samples_per_dim: Array,
-    features_per_sample: Array,
-    samples: Array,
-    ridge: Array,
-    geometry: Geometry,
-    test_covariance: Matrix,
-    rough: bool,
+    problem: FitProblem, flip_prob: float, samples: Array, test_covariance: Matrix, few_nodes: bool
 ) -> FitStatistics:
     """Predict the training error of the logistic fit under the sign teacher, and the statistics of its readout.
 
-    The arguments are those of ``predict``, and ``mu`` holds the moments of a training copy. All
-    arrays are flat, with one entry for each point. The ridges must be above 0. ``rough`` integrates with few nodes,
-    which is precise enough for a search.
+    All arrays are flat, with one entry for each point, and the points are solved one by one. Integration with
+    ``few_nodes`` is faster, and precise enough for a search.
     """
-    points = np.transpose([*mu, copies, samples_per_dim, features_per_sample, ridge, samples]).tolist()
     rows = []
-    for index, (*point_mu, point_copies, alpha, eta, point_ridge, point_samples) in enumerate(points):
-        sizes = point_copies, alpha, eta
-        problem = _LogisticProblem(ScaledMoments(*point_mu), flip_prob, *sizes, point_ridge, geometry.subset(index))
-        rows.append(_statistics_of(problem, point_samples, tuple(column[index] for column in test_covariance), rough))
+    for index in range(len(samples)):
+        covariance = tuple(coefficients[index] for coefficients in test_covariance)
+        rows.append(_statistics_of(problem.point(index), flip_prob, samples[index], covariance, few_nodes))
     return FitStatistics(*np.reshape(rows, (-1, len(FitStatistics._fields))).T)

@@ -17,7 +17,7 @@ from torch_noiseinj._util.checks import Array
 MOST_COPIES = 256  # up to so many copies, each one gets random nodes of its own
 _STAND_INS = 64  # beyond that, only so many do, and a Gaussian grid stands for the others
 _REACH = 6  # standard deviations that the grids of the precise rule cover
-_ROUGH_REACH = 4.5  # the same for the rough rule's grid over the copies
+_SHORT_REACH = 4.5  # the same for the grid over the copies, in the rule with few nodes
 _DENSE_WIDTH = 0.2  # the nodes for a sample are densest within this distance of 0
 _LEAST_QUANTILE = 1e-9  # a Sobol point at 0 would give an infinite normal number
 
@@ -58,50 +58,50 @@ def _quasi_random_normals(groups: int, rows_per_group: int, copies: int) -> Arra
     return np.concatenate([mean + scatter, -mean - scatter], 1).reshape(-1, copies)
 
 
-def _sample_grid(rough: bool) -> tuple[Array, Array]:
+def _sample_grid(few_nodes: bool) -> tuple[Array, Array]:
     """Return nodes and weights for a standard normal number, densest near 0, where labels change and the loss bends."""
-    size = 33 if rough else 129
+    size = 33 if few_nodes else 129
     even_steps = np.linspace(-1, 1, size) * np.arcsinh(_REACH / _DENSE_WIDTH)
     nodes = _DENSE_WIDTH * np.sinh(even_steps)
     return nodes, _normal_weights(nodes, np.cosh(even_steps))
 
 
-def _copy_grid(copies: float, rough: bool) -> tuple[Array, Array]:
+def _copy_grid(copies: float, few_nodes: bool) -> tuple[Array, Array]:
     """Return evenly spaced nodes and their weights for a standard normal number, to average over very many copies."""
-    if rough:
-        reach, size = _ROUGH_REACH, 11
+    if few_nodes:
+        reach, size = _SHORT_REACH, 11
     else:
         reach, size = _REACH, 161 if copies == math.inf else 41
     nodes = np.linspace(-reach, reach, size)
     return nodes, _normal_weights(nodes)
 
 
-def _draws_per_node(copies: float, rough: bool) -> int:
+def _draws_per_node(copies: float, few_nodes: bool) -> int:
     """Return how many sets of copies to draw for each node of the sample.
 
     More copies get fewer sets, to bound the work. The number is even, because each set comes with its negative.
     """
-    copy_budget, most_pairs = (32, 4) if rough else (512, 32)
+    copy_budget, most_pairs = (32, 4) if few_nodes else (512, 32)
     return 2 * int(np.clip(copy_budget // min(copies, 128), 1, most_pairs))
 
 
 @functools.lru_cache(maxsize=32)
-def integration_rule(copies: float, rough: bool) -> IntegrationRule:
+def integration_rule(copies: float, few_nodes: bool) -> IntegrationRule:
     """Return nodes and weights for averaging over a sample's standard normal number and those of its ``copies``.
 
     The sample's number is on a grid. Up to ``MOST_COPIES`` copies are drawn quasi-randomly, and infinitely many are a
     grid too. In between, the mean over the copies blends that grid with a few drawn copies, in the proportion that
-    gives the mean its true variance. ``rough`` uses fewer nodes.
+    gives the mean its true variance. With ``few_nodes``, the rule is faster and less precise.
     """
-    sample_nodes, sample_weights = _sample_grid(rough)
+    sample_nodes, sample_weights = _sample_grid(few_nodes)
     if copies == 1:
         return IntegrationRule(sample_nodes, sample_weights, np.zeros((len(sample_nodes), 1)), np.ones(1))
-    grid_nodes, grid_weights = _copy_grid(copies, rough)
+    grid_nodes, grid_weights = _copy_grid(copies, few_nodes)
     if copies == math.inf:
         return IntegrationRule(sample_nodes, sample_weights, np.tile(grid_nodes, (len(sample_nodes), 1)), grid_weights)
 
     drawn_copies = int(copies) if copies <= MOST_COPIES else _STAND_INS
-    draws = _draws_per_node(copies, rough)
+    draws = _draws_per_node(copies, few_nodes)
     copy_nodes = _quasi_random_normals(len(sample_nodes), draws, drawn_copies)
     drawn_share = math.sqrt(drawn_copies / copies)
     copy_weights = np.full(drawn_copies, drawn_share / drawn_copies)
@@ -124,26 +124,18 @@ def solve_margins(
     Newton's method with step halving solves this from ``start``. If any row fails to converge, all results are NaN.
     """
 
-    def evaluate(z: Array, held_out: Array) -> tuple[Array, Array, Array]:
+    def evaluate(z: Array) -> tuple[Array, Array, Array]:
         """Return ψ(z), the residuals of the equations at z, and their squared norm in each row."""
         slope = expit(-z)
         residual = z - held_out - copy_response * slope - shared_response * (slope @ copy_weights)[:, None]
         return slope, residual, np.einsum("ij,ij->i", residual, residual)
 
-    solution = start.copy()
     small_enough = (_TOLERANCE * (1 + np.abs(held_out).max())) ** 2
-    # These arrays hold only the rows that have not converged yet.
-    rows, z, step_length = np.arange(len(start)), start, np.ones((len(start), 1))
-    slope, residual, norm_sq = evaluate(z, held_out)
+    z, step_length = start, np.ones((len(start), 1))
+    slope, residual, norm_sq = evaluate(z)
     for _ in range(_MAX_NEWTON_STEPS):
-        is_pending = norm_sq > small_enough
-        if not is_pending.all():
-            solution[rows] = z
-            rows, z, held_out, slope, residual, norm_sq, step_length = (
-                array[is_pending] for array in (rows, z, held_out, slope, residual, norm_sq, step_length)
-            )
-            if not rows.size:
-                return solution
+        if not (norm_sq > small_enough).any():
+            return z
 
         # The Jacobian is diagonal plus rank one, so the Sherman-Morrison formula inverts it.
         curvature = slope * (1 - slope)
@@ -151,7 +143,7 @@ def solve_margins(
         curvature *= inverse_diagonal
         rank_one = ((curvature * residual) @ copy_weights) / (1 + shared_response * (curvature @ copy_weights))
         new_z = z - step_length * inverse_diagonal * (residual - shared_response * rank_one[:, None])
-        new_slope, new_residual, new_norm_sq = evaluate(new_z, held_out)
+        new_slope, new_residual, new_norm_sq = evaluate(new_z)
 
         # A row whose residual did not fall enough stays where it was, and tries half the step next.
         is_rejected = new_norm_sq > (1 - step_length[:, 0] / 4) * norm_sq

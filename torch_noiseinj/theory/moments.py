@@ -60,7 +60,8 @@ def moments(activation: str | Function, augmentation: Augmentation | None = None
     Without an augmentation they describe the clean features. An array of strengths gives arrays of that shape, and the
     strengths of a chain broadcast against each other.
     """
-    return Moments(*scaled_moments(get_activation(activation), augmentation, is_linear=False)[:5])
+    *five_moments, _ = scaled_moments(get_activation(activation), augmentation, is_linear=False)
+    return Moments(*five_moments)
 
 
 def scaled_moments(activation: Activation, augmentation: Augmentation | None, is_linear: bool) -> ScaledMoments:
@@ -74,13 +75,16 @@ def scaled_moments(activation: Activation, augmentation: Augmentation | None, is
         law = joint_law(parts, levels)
         if is_linear:
             return _moments_of_linear_model(law, drops_inputs)
-        return ScaledMoments(*_moments_under_law(activation, law), float(drops_inputs))
+        return ScaledMoments(*_moments_under_law(activation, law), 1.0 if drops_inputs else 0.0)
 
     return at_each_level(moments_at, *(part.level if part.per_column else part.strength for part in parts))
 
 
 def at_each_level(moments_at: Callable[..., ScaledMoments], *levels: Any) -> ScaledMoments:
-    """Return moments in the broadcast shape of the ``levels``, with one call for each distinct tuple of them."""
+    """Return moments as arrays in the broadcast shape of the ``levels``, which are numbers or arrays of strengths.
+
+    ``moments_at`` takes one number for each of the ``levels``. It is slow, so each distinct tuple is computed once.
+    """
     if not any(np.ndim(level) for level in levels):
         return moments_at(*map(float, levels))
     arrays = np.broadcast_arrays(*levels)
@@ -97,7 +101,7 @@ def _moments_of_linear_model(law: Law, drops_inputs: bool) -> ScaledMoments:
     mean_gain, mask_variance = (1 - law.drop) * law.gain, law.drop * (1 - law.drop) * law.gain**2
     from_inputs = (mean_gain**2 + mask_variance) * law.std**2
     total = mask_variance + from_inputs + law.added**2
-    scaled = mask_variance + drops_inputs * from_inputs
+    scaled = mask_variance + from_inputs if drops_inputs else mask_variance
     return ScaledMoments(0.0, mean_gain, math.sqrt(total), 0.0, 0.0, scaled / total if total else 0.0)
 
 

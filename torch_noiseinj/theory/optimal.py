@@ -18,6 +18,7 @@ from torch_noiseinj._util.checks import Array, check_range
 from torch_noiseinj._util.overrides import overridden
 from torch_noiseinj._util.quadrature import REACH
 from torch_noiseinj.teacher import Teacher
+from torch_noiseinj.theory.labels import why_no_theory_for_teacher
 from torch_noiseinj.theory.prediction import scalar_or_array
 from torch_noiseinj.theory.variances import signal_shares
 
@@ -29,8 +30,10 @@ _WEIGHTS = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
 
 def has_best_possible(teacher: Teacher) -> bool:
     """Whether ``best_possible`` knows the answer for this teacher, as it does for the built-in sign and identity."""
-    is_built_in = isinstance(teacher, Teacher) and teacher.function is None
-    return is_built_in and teacher.name in ("sign", "identity") and not overridden(teacher, Teacher, ["__call__"])
+    if not isinstance(teacher, Teacher):
+        raise ValueError(why_no_theory_for_teacher(teacher))
+    is_built_in = teacher.function is None and not overridden(teacher, Teacher, ["__call__"])
+    return is_built_in and teacher.name in ("sign", "identity")
 
 
 def _information_in_a_label(teacher: Teacher, unexplained: Array) -> Array:
@@ -59,12 +62,14 @@ def best_possible(*, teacher: Teacher, samples_per_dim: Any, variances: Any = No
     shares = signal_shares([1.0] if variances is None else variances, alignment)
     shape = np.broadcast_shapes(alpha.shape, shares.shape[:-1])
 
-    # The right-hand side over e falls as e grows, so bisection finds the only solution.
+    # Solve the equation at the top of this file for log e. Its right-hand side over e falls as e grows, so bisection
+    # finds the only solution.
     low, high = np.full(shape, _LEAST_LOG_UNEXPLAINED), np.zeros(shape)
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         information = alpha * _information_in_a_label(teacher, np.exp(middle))
-        is_too_low = (shares / (1 + shares.shape[-1] * shares * information[..., None])).sum(-1) > np.exp(middle)
+        right_side = (shares / (1 + shares.shape[-1] * shares * information[..., None])).sum(-1)
+        is_too_low = right_side > np.exp(middle)
         low, high = np.where(is_too_low, middle, low), np.where(is_too_low, high, middle)
     unexplained = np.where(low > _LEAST_LOG_UNEXPLAINED, np.exp(low), 0)
 

@@ -45,6 +45,7 @@ class FullMoments(NamedTuple):
         return np.stack([self.between @ columns, within])
 
     def resolvent(self, a: float, b: float, ridges: Array) -> Resolvent:
+        """Invert G = a·Σ + b·Γ + diag(ridges), and compute the traces of its products with Σ and Γ."""
         within = None if self.within is None else torch.from_numpy(self.within)
         g = a * torch.from_numpy(self.between)
         if within is not None:
@@ -77,6 +78,7 @@ class LowRankMoments(NamedTuple):
         return np.stack([self.means.T @ (self.means @ columns) / len(self.means), self.variances[:, None] * columns])
 
     def resolvent(self, a: float, b: float, ridges: Array) -> Resolvent:
+        """Invert G = a·Σ + b·Γ + diag(ridges), and compute the traces of its products with Σ and Γ."""
         # In units in which the diagonal part of G is the identity, Σ = V·diag(spectrum)·Vᵀ and Γ = diag(gamma).
         diagonal = np.where(ridges > 0, ridges, a * _LEAST_DIAGONAL) + b * self.variances
         unit, gamma = np.sqrt(diagonal)[:, None], self.variances / diagonal

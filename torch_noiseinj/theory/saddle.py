@@ -15,24 +15,50 @@ copies, and u2 for their scatter. With unequal variances or in the linear model,
 ``Geometry`` supplies them. docs/reference/theory.md has more.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.theory.moments import ScaledMoments
-from torch_noiseinj.theory.spectrum import Averages, Geometry, Matrix, effective_hessian
+from torch_noiseinj.theory.spectrum import Averages, Geometry, Matrix, effective_hessian, matrix_sum
 
 MAX_STEPS = 200  # of Newton's method
 _TOLERANCE = 1e-14  # it stops when u1 and u2 satisfy their equations to this relative error
+
+
+class FitProblem(NamedTuple):
+    """What decides a fit under either loss, besides the labels. The ridges must be above 0.
+
+    The fields are flat arrays, with one entry for each point, or else single numbers. In that case the problem is
+    hashable, so that its solution can be cached.
+    """
+
+    mu: ScaledMoments  # of a training copy
+    copies: Any
+    samples_per_dim: Any
+    features_per_sample: Any
+    ridge: Any
+    geometry: Geometry
+
+    @property
+    def features_per_dim(self) -> Any:
+        return self.samples_per_dim * self.features_per_sample
+
+    def point(self, index: int) -> "FitProblem":
+        """Return the problem of one point, in single numbers."""
+        mu = ScaledMoments(*(moment.item(index) for moment in self.mu))
+        arrays = self.copies, self.samples_per_dim, self.features_per_sample, self.ridge
+        copies, alpha, eta, ridge = (array.item(index) for array in arrays)
+        return FitProblem(mu, copies, alpha, eta, ridge, self.geometry.subset(index))
 
 
 class FitStatistics(NamedTuple):
     """The predicted training error, and the statistics of the fitted readout w from which the test error follows."""
 
     train_error: Array
-    overlap: Array  # ξᵀFw: how far the readout points along the teacher's direction ξ
+    along_teacher: Array  # ξᵀFw: how far the readout points along the teacher's direction ξ
     sum_mean: Array  # the mean of the sum of w's entries (the paper's ϑ), which sets the offset of the output
     sum_variance: Array  # the variance of that sum, at a finite number of samples
     test_norm_sq: Array  # wᵀPw, where P is the covariance of the test features
@@ -53,7 +79,7 @@ class _System(NamedTuple):
     ridge: Array
 
     def subset(self, points: np.ndarray) -> "_System":
-        """Return the system of the points that the mask ``points`` selects."""
+        """Return the system of only the points with these indices."""
         return _System(
             tuple(column[points] for column in self.s),
             tuple(column[points] for column in self.gamma),
@@ -83,17 +109,18 @@ def _fixed_point(system: _System) -> tuple[Array, Array]:
     right-hand sides t1 and t2 are concave and increasing in them, so the iterates fall monotonically from (1, 1). Each
     new iterate is written as a sum of positive terms, because it can end many orders of magnitude below 1.
     """
-    solution, identity = np.ones((2, system.r.size)), system.geometry.identity
-    pending_points = np.arange(system.r.size)  # ``system`` is cut down to these as the others converge
+    identity = system.geometry.identity
+    solved_u1, solved_u2 = np.ones((2, system.r.size))
+    # The points that have not converged yet. ``system``, ``u1`` and ``u2`` are cut down to them after each step.
+    pending_points, u1, u2 = np.arange(system.r.size), solved_u1, solved_u2
     for _ in range(MAX_STEPS):
-        u1, u2 = solution[:, pending_points]
         s, gamma, r, eta = system.s, system.gamma, system.r, system.features_per_sample
         averages = system.averages(u1, u2)
         t1 = 1 / (1 + eta * averages.first(s))
         t2 = 1 / (1 + eta * r * averages.first(gamma))
         is_pending = ~(np.maximum(np.abs(t1 / u1 - 1), np.abs(t2 / u2 - 1)) <= _TOLERANCE)  # NaN stays pending
         if not is_pending.any():
-            return solution[0], solution[1]
+            return solved_u1, solved_u2
 
         # The first four arguments are the Jacobian J of (t1, t2), and the last two are t - J·u.
         k1, k2 = eta * t1**2, eta * r * t2**2
@@ -106,9 +133,9 @@ def _fixed_point(system: _System) -> tuple[Array, Array]:
             t1**2 + k1 * system.ridge * averages.second(s, identity),
             t2**2 + k2 * system.ridge * averages.second(gamma, identity),
         )
-        pending_points = pending_points[is_pending]
-        solution[:, pending_points] = new_u1[is_pending], new_u2[is_pending]
-        system = system if is_pending.all() else system.subset(is_pending)
+        kept = np.flatnonzero(is_pending)
+        pending_points, system, u1, u2 = pending_points[kept], system.subset(kept), new_u1[kept], new_u2[kept]
+        solved_u1[pending_points], solved_u2[pending_points] = u1, u2
     raise NumericalError(
         f"the equations that predict the error did not converge at {pending_points.size} of the points, the first of "
         f"which has features_per_sample={system.features_per_sample[0]:g} and ridge={system.ridge[0]:g}. "
@@ -117,28 +144,23 @@ def _fixed_point(system: _System) -> tuple[Array, Array]:
 
 
 def solve_squared(
-    mu: ScaledMoments,
+    problem: FitProblem,
     label_moments: tuple[float, float, float],
-    copies: Array,
-    samples_per_dim: Array,
-    features_per_sample: Array,
     samples: Array,
-    ridge: Array,
-    geometry: Geometry,
     test_covariance: Matrix,
     shared_test_covariance: Matrix,
 ) -> FitStatistics:
     """Predict the training error of the ridge fit (the squared loss), and the statistics of its readout w.
 
-    The arguments are those of ``predict``. ``mu`` holds the moments of a training copy, and ``label_moments`` are
-    ``Teacher.moments``. ``shared_test_covariance`` is the covariance of the test features without the part that test
-    copies draw anew. All arrays are flat, with one entry for each point. The ridges must be above 0.
+    ``label_moments`` are ``Teacher.moments``. ``shared_test_covariance`` is the covariance of the test features without
+    the part that test copies draw anew. All arrays are flat, with one entry for each point.
     """
     label_square, label_slope, label_mean = label_moments
-    r, eta, delta = 1 / copies, features_per_sample, samples_per_dim * features_per_sample
+    mu, geometry = problem.mu, problem.geometry
+    r, eta, delta = 1 / problem.copies, problem.features_per_sample, problem.features_per_dim
     gamma, identity = mu.copy_covariance(geometry), geometry.identity
-    s = tuple(shared + r * own for shared, own in zip(mu.shared_covariance(geometry), gamma, strict=True))
-    system = _System(s, gamma, geometry, r, eta, delta, ridge)
+    s = matrix_sum(mu.shared_covariance(geometry), gamma, r)
+    system = _System(s, gamma, geometry, r, eta, delta, problem.ridge)
     u1, u2 = _fixed_point(system)
     averages = system.averages(u1, u2)
 
@@ -152,7 +174,7 @@ def solve_squared(
     sum_mean = label_mean * sum_per_label_mean
 
     teacher_pull = u1 * label_slope * mu.mu1_shared
-    overlap = teacher_pull * delta * averages.signal()
+    along_teacher = teacher_pull * delta * averages.signal()
 
     offset_gain = (u1 * label_mean * mu.mu0) ** 2 * eta * inverse_stiffness * unfitted_share
 
@@ -168,7 +190,7 @@ def solve_squared(
     # and E2 in docs/reference/theory.md). Both add noise to the readout, which in turn enlarges them, so they solve a
     # 2×2 system.
     offset_error = (label_mean - mu.mu0 * sum_mean) ** 2
-    explained = 2 * label_slope * mu.mu1_shared * overlap
+    explained = 2 * label_slope * mu.mu1_shared * along_teacher
     error_without_noise = np.maximum(label_square - label_mean**2 + offset_error - explained + from_signal(s), 0)
     sample_gain, copy_gain = eta * u1**2, eta * u2**2 * r * (1 - r)
     s_with_gamma = averages.second(s, gamma)
@@ -190,7 +212,7 @@ def solve_squared(
     sum_noise = unfitted_share**2 * from_noise(identity) + sum_per_label_mean**2 * sample_error / samples
     return FitStatistics(
         train_error=(u1**2 * sample_error + (1 - r) * u2**2 * copy_error) / 2,
-        overlap=overlap,
+        along_teacher=along_teacher,
         sum_mean=sum_mean,
         sum_variance=systematic_sum_variance + sum_noise,
         test_norm_sq=from_signal(test_covariance) + from_noise(test_covariance),

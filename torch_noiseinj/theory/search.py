@@ -26,15 +26,19 @@ class _Brackets(NamedTuple):
     values: Array
 
     def narrowed(self, tried: Array, found: Array) -> "_Brackets":
-        """Return the brackets once the function has been ``found`` at one more position inside each."""
-        is_left, is_lower = tried < self.positions[1], found < self.values[1]
-        is_outside = (tried < self.positions[0]) | (tried > self.positions[2])
+        """Return narrower brackets, given the values that were ``found`` at one newly ``tried`` position for each.
+
+        A lower value becomes the new middle, and a higher one the new end on its side.
+        """
+        left_end, centre, right_end = self.positions
+        is_left, is_lower = tried < centre, found < self.values[1]
+        tells_nothing = (tried < left_end) | (tried > right_end) | (tried == centre)
 
         def with_new(old: Array, new: Array) -> Array:
             left, middle, right = old
             if_lower = np.where(is_left, [left, new, middle], [middle, new, right])
             if_higher = np.where(is_left, [new, middle, right], [left, middle, new])
-            return np.where(is_outside | (tried == self.positions[1]), old, np.where(is_lower, if_lower, if_higher))
+            return np.where(tells_nothing, old, np.where(is_lower, if_lower, if_higher))
 
         return _Brackets(with_new(self.positions, tried), with_new(self.values, found))
 
@@ -71,13 +75,11 @@ def minimise(
         neighbours = np.clip(np.concatenate([middles - step, middles + step], -1), grid[0], grid[-1])
         for side in zip(np.split(neighbours, 2, -1), np.split(function(neighbours), 2, -1), strict=True):
             brackets = brackets.narrowed(*side)
-    if parabolas:  # by now the best start is known
-        best_start = brackets.values[1].argmin(-1)[None, ..., None]
-        brackets = _Brackets(*(np.take_along_axis(array, best_start, -1) for array in brackets))
+
+    best_start = brackets.values[1].argmin(-1)[None, ..., None]  # only the lowest bracket of each problem goes on
+    brackets = _Brackets(*(np.take_along_axis(array, best_start, -1) for array in brackets))
     for _ in range(parabolas):
         vertices = brackets.vertices()
         brackets = brackets.narrowed(vertices, function(vertices))
-
-    (_, positions, _), (_, values, _) = brackets
-    best_start = values.argmin(-1)[..., None]
-    return Minimum(np.take_along_axis(positions, best_start, -1)[..., 0], values.min(-1), grid_values)
+    (_, position, _), (_, value, _) = brackets
+    return Minimum(position[..., 0], value[..., 0], grid_values)

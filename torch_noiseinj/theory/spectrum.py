@@ -6,7 +6,6 @@ same averages for inputs of unequal variance, and for the linear model.
 """
 
 import abc
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -23,13 +22,11 @@ _BATCH_ENTRIES = 2**20  # the most pairs of a line and an eigenvalue that are he
 class Averages(Protocol):
     """Normalised traces that involve the inverse of one effective Hessian g."""
 
-    @property
-    def first(self) -> Callable[[Matrix], Array]:
-        """⟨P⟩, the mean eigenvalue of P/g."""
+    def first(self, p: Matrix) -> Array:
+        """Return ⟨P⟩, the mean eigenvalue of P/g."""
 
-    @property
-    def second(self) -> Callable[[Matrix, Matrix], Array]:
-        """⟨P, Q⟩, the mean eigenvalue of (P/g)(Q/g)."""
+    def second(self, p: Matrix, q: Matrix) -> Array:
+        """Return ⟨P, Q⟩, the mean eigenvalue of (P/g)(Q/g)."""
 
     def signal(self) -> Array:
         """Return bᵀg⁻¹b/δ, where b is the covariance of Fᵀa with the teacher's score. It is ⟨κ⟩ for equal inputs."""
@@ -54,7 +51,7 @@ class Geometry(abc.ABC):
 
     @abc.abstractmethod
     def subset(self, points: Any) -> Self:
-        """Return the geometry of the points that a mask selects, or of the one point with this index."""
+        """Return the geometry of the points with these indices, or of the one point with this index."""
 
     @abc.abstractmethod
     def key(self) -> bytes | None:
@@ -70,6 +67,11 @@ class Geometry(abc.ABC):
 
     def __hash__(self) -> int:
         return hash(self.key())
+
+
+def matrix_sum(p: Matrix, q: Matrix, factor_of_q: Any = 1) -> Matrix:
+    """Return the matrix P + factor_of_q·Q."""
+    return tuple(a + factor_of_q * b for a, b in zip(p, q, strict=True))
 
 
 def effective_hessian(factor_of_p: Any, p: Matrix, factor_of_q: Any, q: Matrix, ridge: Any) -> Matrix:
@@ -93,8 +95,7 @@ class EqualVariances(Geometry):
         slope, offset = hessian
         if self.eigenvalues is None:
             return average_over_marchenko_pastur(slope, offset, features_per_dim)
-        means = average_over_eigenvalues(np.ravel(slope), np.ravel(offset), self.eigenvalues)
-        return SpectralAverages(*(mean.reshape(np.shape(slope)) for mean in means))
+        return average_over_eigenvalues(slope, offset, self.eigenvalues)
 
     def subset(self, points: Any) -> Self:
         """Return this geometry itself, since all points share it."""
@@ -164,13 +165,14 @@ def average_over_marchenko_pastur(slope: Array, offset: Array, features_per_dim:
 def average_over_eigenvalues(slope: Array, offset: Array, eigenvalues: Array) -> SpectralAverages:
     """Return the means of κ^i / (slope·κ + offset)^j over the given ``eigenvalues`` κ.
 
-    ``slope`` and ``offset`` are flat arrays, and each mean has one entry for each of their entries.
+    ``slope`` and ``offset`` have the same shape, and so has each mean.
     """
+    shape, slope, offset = np.shape(slope), np.ravel(slope), np.ravel(offset)
     powers = np.stack([np.ones_like(eigenvalues), eigenvalues, eigenvalues**2], 1) / eigenvalues.size
     means = np.empty((slope.size, len(SpectralAverages._fields)))
     batch_size = max(1, _BATCH_ENTRIES // eigenvalues.size)
     for start in range(0, slope.size, batch_size):
         batch = slice(start, start + batch_size)
         one_over_g = 1 / (slope[batch, None] * eigenvalues + offset[batch, None])
-        means[batch] = np.hstack([one_over_g @ powers[:, :2], one_over_g**2 @ powers])
-    return SpectralAverages(*means.T)
+        means[batch] = np.hstack([one_over_g @ powers[:, :2], one_over_g**2 @ powers])  # the fields, in their order
+    return SpectralAverages(*(mean.reshape(shape) for mean in means.T))

@@ -3,7 +3,7 @@
 import copy
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -14,14 +14,13 @@ from torch import nn
 from torch_noiseinj._util.checks import Array, check_range
 from torch_noiseinj._util.overrides import class_of
 from torch_noiseinj._util.threads import in_parallel
-from torch_noiseinj.activations import ACTIVATIONS, Activation, Function
+from torch_noiseinj.activations import ACTIVATIONS, Activation
 from torch_noiseinj.augment import Augmentation, Chain, check_augmentation
 from torch_noiseinj.augment.coverage import check_has_theory, parts_of
-from torch_noiseinj.teacher import Teacher
 from torch_noiseinj.theory.moments import ScaledMoments, at_each_level, scaled_moments
-from torch_noiseinj.theory.prediction import scalar_or_array
+from torch_noiseinj.theory.prediction import checked_setting, scalar_or_array, takes_shared_arguments
 from torch_noiseinj.theory.search import Minimum, minimise
-from torch_noiseinj.theory.setting import ARRAY_FIELDS, Setting
+from torch_noiseinj.theory.setting import Setting
 from torch_noiseinj.theory.variances import FEW_LOUD_INPUTS
 
 Maker = Callable[[float], Augmentation | None]  # a class or a function that makes an augmentation of a given strength
@@ -37,9 +36,6 @@ _ONLY_IN_THE_LIMIT = (
 )
 _DOUBTFUL = f"the prediction is doubtful, since {FEW_LOUD_INPUTS}"
 
-_POINTS_PER_BATCH = 32  # that are searched together; more would not fit in the processor's cache
-_QUICK_POINTS_PER_BATCH = 160  # with fewer, the threads would mostly wait for Python's lock
-
 _STD_RANGE = (1e-3, 100)  # that is searched, if the strength has no upper bound
 _ODDS_RANGE = (1e-6, 999)  # the same for rate/(1 - rate), which gives rates from 0.000001 to 0.999
 _GRID_STRENGTHS = 25
@@ -51,23 +47,25 @@ _DISTINCT_SHARE = 0.2
 
 
 class _Search(NamedTuple):
-    """How thoroughly the ridge and the strength are searched under one loss."""
+    """How thoroughly the ridge and the strength are searched."""
 
     log_ridges: Array  # the grid on which the search for the ridge starts
-    strengths: slice  # the part of ``_strength_grid`` on which the search for the strength starts
-    halvings: int  # how often a grid's step is halved around a minimum
-    starts: int  # how many local minima in the strength are refined
     tie: float  # test errors this close count as equal
+    halvings: int  # how often a grid's step is halved around a minimum
     parabolas: int = 0  # how many follow the halvings
+    strengths: slice = slice(None)  # the part of ``_strength_grid`` on which the search for the strength starts
+    starts: int = 2  # how many local minima in the strength are refined
+    batch_size: int = 32  # points that are searched together; more would not fit in the processor's cache
 
 
 # Each logistic prediction solves its own fixed point, which is slow, so that search is coarser.
 _SEARCHES = {
-    "squared": _Search(np.log(np.geomspace(1e-11, 1e8, 20)), slice(None), halvings=11, starts=2, tie=1e-7),
-    "logistic": _Search(np.log(np.geomspace(1e-4, 1e3, 8)), slice(9, 22, 2), halvings=4, starts=1, tie=5e-5),
+    "squared": _Search(np.log(np.geomspace(1e-11, 1e8, 20)), tie=1e-7, halvings=11),
+    "logistic": _Search(np.log(np.geomspace(1e-4, 1e3, 8)), tie=5e-5, halvings=4, strengths=slice(9, 22, 2), starts=1),
 }
-# For the many points of a map. Its errors differ from those of the search above by less than a tie.
-_QUICK_SEARCH = _Search(np.log(np.geomspace(1e-11, 1e8, 11)), slice(None), halvings=2, starts=2, tie=3e-6, parabolas=4)
+# For the many points of a map. Its errors differ from those of the search above by less than a tie. Its batches run in
+# threads, which would mostly wait for Python's lock if they were smaller.
+_QUICK_SEARCH = _Search(np.log(np.geomspace(1e-11, 1e8, 11)), tie=3e-6, halvings=2, parabolas=4, batch_size=160)
 _QUICK_FROM = 200  # points
 
 
@@ -92,13 +90,6 @@ class Tuned:
     samples: Any = None
 
 
-class _Held(NamedTuple):
-    """An augmentation whose strength is not tuned."""
-
-    level: Any
-    mu: ScaledMoments
-
-
 def _level_bound(make: Any) -> float:
     """Return the number that the strengths must stay below. For a function that refuses 2, it is 1, as for a rate."""
     if issubclass(class_of(make), Augmentation):
@@ -112,12 +103,18 @@ def _level_bound(make: Any) -> float:
 
 def _strength_grid(bound: float) -> Array:
     """Return the evenly spaced positions at which strengths are tried: logarithms of a std, or log-odds of a rate."""
-    return np.log(np.geomspace(*(_STD_RANGE if bound == math.inf else _ODDS_RANGE), _GRID_STRENGTHS))
+    lowest, highest = _STD_RANGE if bound == math.inf else _ODDS_RANGE
+    return np.log(np.geomspace(lowest, highest, _GRID_STRENGTHS))
 
 
 def _strength_at(bound: float, position: Array) -> Array:
     """Turn a position in the search into a strength: exp(position) for a std, and sigmoid(position) for a rate."""
     return 1 / (np.exp(-position) + 1 / bound)
+
+
+def _position_of(bound: float, strength: Array) -> Array:
+    """Turn a strength above 0 into its position in the search. This is the inverse of ``_strength_at``."""
+    return -np.log(1 / strength - 1 / bound)
 
 
 def _moments_at(activation: Activation, is_linear: bool, make: Maker, levels: Any) -> ScaledMoments:
@@ -152,37 +149,35 @@ def _moments_spline(activation: Activation, is_linear: bool, make: Maker) -> BSp
 def _interpolated_moments(setting: Setting, make: Maker, position: Array) -> ScaledMoments:
     """Return the moments of a copy at positions on ``_strength_grid``, from their spline."""
     spline = _moments_spline(setting.activation, setting.is_linear, make)
-    mu0, mu1_shared, mu1_copy, *variances, scaled_share = np.moveaxis(spline(position), -1, 0)
-    mu2_sq, mu3_sq = np.maximum(variances, 0)
-    return ScaledMoments(mu0, mu1_shared, mu1_copy, mu2_sq, mu3_sq, scaled_share.clip(0, 1))
+    mu = ScaledMoments(*np.moveaxis(spline(position), -1, 0))
+    # A spline can overshoot, but variances and shares must stay within their ranges.
+    return mu._replace(mu2_sq=mu.mu2_sq.clip(0), mu3_sq=mu.mu3_sq.clip(0), scaled_share=mu.scaled_share.clip(0, 1))
 
 
 def _with_candidate_axis(setting: Setting) -> Setting:
-    """Prepare a setting for a search: give its arrays a last axis for the candidates, and allow rough integration."""
-    arrays = {name: getattr(setting, name)[..., None] for name in ARRAY_FIELDS}
-    return replace(setting, rough=True, **arrays)
+    """Prepare a setting for a search: give its arrays a last axis for the candidates, and integrate with few nodes."""
+    return replace(setting, few_nodes=True).map_arrays(lambda array: np.asarray(array)[..., None])
 
 
-def _search_log_ridge(setting: Setting, mu: ScaledMoments, search: _Search) -> Minimum:
-    """Minimise the predicted test error over the logarithm of the ridge, for copies with the moments ``mu``."""
+def _search_log_ridge(setting: Setting, search: _Search) -> Minimum:
+    """Minimise the predicted test error of each point over the logarithm of the ridge."""
     setting = _with_candidate_axis(setting)
-    mu = ScaledMoments(*(np.asarray(moment)[..., None] for moment in mu))
 
     def error_at(log_ridge: Array) -> Array:
-        return setting.test_error(mu, np.exp(log_ridge))
+        return setting.test_error(ridge=np.exp(log_ridge))
 
     return minimise(error_at, search.log_ridges, search.halvings, parabolas=search.parabolas)
 
 
-def best_plain_error(setting: Setting) -> float:
-    """Return the predicted test error without augmentation, at the best ridge. ``setting`` must be a single point."""
-    return float(_search_log_ridge(setting, setting.moments(None), _SEARCHES[setting.loss]).value)
+def error_at_best_ridge(setting: Setting) -> float:
+    """Return the lowest predicted test error over all ridges. ``setting`` must be a single point."""
+    return float(_search_log_ridge(setting, _SEARCHES[setting.loss]).value)
 
 
-def _best_strength(setting: Setting, make: Maker, ridge: Array | None, search: _Search) -> tuple[Array, Array, Notes]:
+def _best_strength(setting: Setting, make: Maker, tunes_ridge: bool, search: _Search) -> tuple[Array, Array, Notes]:
     """Find, for each point, the strength for ``make`` with the lowest predicted test error.
 
-    If ``ridge`` is ``None``, each strength is judged at its best ridge. If 0 or strengths on the grid tie with the
+    With ``tunes_ridge``, each strength is judged at its best ridge. If 0 or strengths on the grid tie with the
     optimum, the weakest of them wins. Return the strengths, a mask of the points where no clearly different strength
     ties, and notes on strengths at an end of the range.
     """
@@ -190,172 +185,154 @@ def _best_strength(setting: Setting, make: Maker, ridge: Array | None, search: _
     grid = _strength_grid(bound)[search.strengths]
     setting = _with_candidate_axis(setting)
 
-    def error_with(mu: ScaledMoments) -> Array:
-        return (
-            _search_log_ridge(setting, mu, search).value if ridge is None else setting.test_error(mu, ridge[..., None])
-        )
+    def error_of(candidates: Setting) -> Array:
+        return _search_log_ridge(candidates, search).value if tunes_ridge else candidates.test_error()
 
     def error_at(position: Array) -> Array:
-        return error_with(_interpolated_moments(setting, make, position))
+        return error_of(replace(setting, mu=_interpolated_moments(setting, make, position)))
 
     best = minimise(error_at, grid, search.halvings, search.starts, search.parabolas)
     candidates = np.append(0, _strength_at(bound, grid))
     weakest = make(0.0)
-    candidate_errors = np.concatenate([error_with(setting.moments(weakest)), best.grid_values], -1)
+    candidate_errors = np.concatenate([error_of(setting.with_augmentation(weakest)), best.grid_values], -1)
     is_tied = candidate_errors <= best.value[..., None] + search.tie
     strength = np.where(is_tied.any(-1), candidates[is_tied.argmax(-1)], _strength_at(bound, best.position))
 
     is_distinct = np.abs(candidates - strength[..., None]) > _DISTINCT_DISTANCE + _DISTINCT_SHARE * strength[..., None]
-    notes = {
-        "no strength beats plain ridge" if check_augmentation(weakest) is None else "the best strength is 0": strength
-        == 0,
-        "the strength is at the top of its range": strength >= _NEARLY_ALL * candidates[-1],
-    }
+    at_zero = "no strength beats plain ridge" if check_augmentation(weakest) is None else "the best strength is 0"
+    is_at_top = strength >= _NEARLY_ALL * candidates[-1]
+    notes = {at_zero: strength == 0, "the strength is at the top of its range": is_at_top}
     return strength, ~(is_tied & is_distinct).any(-1), notes
 
 
-def _best_ridge(setting: Setting, mu: ScaledMoments) -> tuple[Array, Array, Notes]:
-    """Find, for each point, the ridge with the lowest predicted test error on copies with the moments ``mu``.
+def _best_ridge(setting: Setting) -> tuple[Array, Array, Notes]:
+    """Find, for each point, the ridge with the lowest predicted test error.
 
     If the smallest ridge ties with the optimum, it wins. If the largest does, the first ridge on the grid that ties
     wins. Return the ridges, a mask of the points where the ridge makes any difference, and notes on those two cases.
     """
     search = _SEARCHES[setting.loss]
-    best = _search_log_ridge(setting, mu, search)
+    best = _search_log_ridge(setting, search)
     smallest_ridge = 0.0 if setting.loss == "squared" else float(np.exp(search.log_ridges[0]).round(12))
     is_tied = best.grid_values <= best.value[:, None] + search.tie
-    is_at_bottom = replace(setting, rough=True).test_error(mu, smallest_ridge) <= best.value + search.tie
+    is_at_bottom = setting.test_error(ridge=smallest_ridge, few_nodes=True) <= best.value + search.tie
     is_at_top = ~is_at_bottom & is_tied[:, -1]
     first_tied_ridge = np.exp(search.log_ridges[is_tied.argmax(-1)])
     ridge = np.select([is_at_bottom, is_at_top], [smallest_ridge, first_tied_ridge], np.exp(best.position))
 
     is_flat = np.ptp(best.grid_values, axis=-1) <= search.tie
-    notes = {
-        "the ridge is at the bottom of its range" if smallest_ridge else "the best ridge is 0": is_at_bottom,
-        "the error falls as the ridge grows without bound": is_at_top,
-    }
+    at_bottom = "the ridge is at the bottom of its range" if smallest_ridge else "the best ridge is 0"
+    notes = {at_bottom: is_at_bottom, "the error falls as the ridge grows without bound": is_at_top}
     return ridge, ~is_flat, notes
 
 
-def _held(setting: Setting, method: Maker | Augmentation | None, level: Any) -> _Held:
-    """Return the strength and the moments of a ``method`` that is not tuned. A chain's is that of its first part."""
-    if method is None:
-        return _Held(0.0, setting.moments(None))
-    if not isinstance(method, Augmentation):
-        name = getattr(method, "level_name", "level")
-        level = check_range(name, level, below=_level_bound(method))
-        if level.any():
-            setting.check_can_average()
-        return _Held(level, _moments_at(setting.activation, setting.is_linear, method, level))
-    if level is not None:
-        if method.level_name == Chain.level_name and isinstance(method, Chain):
-            raise ValueError("a Chain has no strength of its own. Leave out level, and give its parts their strengths")
-        method = copy.deepcopy(method)  # its class may need other arguments than the strength
-        method.level = level
-    return _Held(parts_of(method)[0].level, setting.moments(method))
-
-
-def _moments_of(setting: Setting, method: Maker | _Held, level: Array, search: _Search) -> ScaledMoments:
-    """Return the moments of a copy under ``method``, whose strength, tuned or held, is ``level``."""
-    if isinstance(method, _Held):
-        return method.mu
+def _moments_of_winner(setting: Setting, make: Maker, strength: Array, search: _Search) -> ScaledMoments:
+    """Return the moments of a copy at each point's best ``strength``: exact ones, or interpolated in a quick search."""
     if search is not _QUICK_SEARCH:
-        return _moments_at(setting.activation, setting.is_linear, method, level)
-    position = -np.log(1 / np.where(level > 0, level, 0.5) - 1 / _level_bound(method))  # the inverse of _strength_at
-    at_zero = _moments_at(setting.activation, setting.is_linear, method, 0.0)
-    pairs = zip(_interpolated_moments(setting, method, position), at_zero, strict=True)
-    return ScaledMoments(*(np.where(level > 0, *pair) for pair in pairs))
+        return _moments_at(setting.activation, setting.is_linear, make, strength)
+    is_zero = strength == 0  # the spline does not reach 0, so any other strength stands in for it there
+    position = _position_of(_level_bound(make), np.where(is_zero, 0.5, strength))
+    at_zero = _moments_at(setting.activation, setting.is_linear, make, 0.0)
+    pairs = zip(at_zero, _interpolated_moments(setting, make, position), strict=True)
+    return ScaledMoments(*(np.where(is_zero, *pair) for pair in pairs))
 
 
-def _tune_points(setting: Setting, method: Maker | _Held, ridge: Array | None, search: _Search) -> Tuned:
-    """Tune the strength unless it is held, and the ``ridge`` if it is ``None``, for each point of the ``setting``.
+def _tune_batch(setting: Setting, make: Maker | None, tunes_ridge: bool, search: _Search) -> tuple[Tuned, Setting]:
+    """Tune a flat batch of points: the strength for ``make`` unless that is ``None``, and the ridge if ``tunes_ridge``.
 
-    All arrays are flat, with one entry for each point.
+    Return the result, and the setting with the best values in it. A strength that is not tuned is reported as 0.
     """
+    points = len(setting.copies)
     notes: Notes = {}
-    if isinstance(method, _Held):
-        level, is_unique = method.level, np.ones(len(setting.copies), dtype=bool)
-    else:
-        level, is_unique, notes = _best_strength(setting, method, ridge, search)
-    mu = _moments_of(setting, method, level, search)
-    if ridge is None:
-        ridge, ridge_matters, ridge_notes = _best_ridge(setting, mu)
+    level, is_unique = np.zeros(points), np.ones(points, dtype=bool)
+    if make is not None:
+        level, is_unique, notes = _best_strength(setting, make, tunes_ridge, search)
+        setting = replace(setting, mu=_moments_of_winner(setting, make, level, search))
+    if tunes_ridge:
+        ridge, ridge_matters, ridge_notes = _best_ridge(setting)
+        setting = replace(setting, ridge=ridge)
         is_unique &= ridge_matters
         notes |= ridge_notes
     at_boundary = np.any(list(notes.values()), axis=0)
     notes["the optimum is not unique: other settings are just as good"] = ~is_unique
     notes[_DOUBTFUL] = setting.has_few_loud_inputs()
-    texts = ["; ".join(text for text, applies in notes.items() if applies[point]) for point in range(len(is_unique))]
-    train_error, test_error, *_ = setting.errors(mu, ridge)
-    return Tuned(
+    texts = ["; ".join(text for text, applies in notes.items() if applies[point]) for point in range(points)]
+    errors = setting.errors()
+    tuned = Tuned(
         level=level,
-        ridge=ridge,
-        test_error=test_error,
-        train_error=train_error,
+        ridge=setting.ridge,
+        test_error=errors.test,
+        train_error=errors.train,
         at_boundary=at_boundary,
         unique=is_unique,
-        note=np.array(texts),
+        note=np.array(texts, dtype=str),
         copies=setting.copies,
         samples=setting.samples,
     )
+    return tuned, setting
 
 
-def _tune_for_ordinary_sizes(setting: Setting, method: Maker | _Held, ridge: Array | None, search: _Search) -> Tuned:
+def _tune_for_ordinary_sizes(setting: Setting, make: Maker | None, tunes_ridge: bool, search: _Search) -> Tuned:
     """Tune for infinitely many samples, but where that optimum is clearly worse at 600 samples, take the one for 600.
 
     With infinitely many samples, the output's offset is fitted exactly however heavy the regularisation is. So the
     optimum there can be so heavy that a model of an ordinary size learns little but that offset. In both cases, the
     errors that are returned are those for infinitely many samples.
     """
-    ordinary_setting = replace(setting, samples=np.full_like(setting.samples, ORDINARY_SAMPLES))
-    for_limit = _tune_points(setting, method, ridge, search)
-    mu_for_limit = _moments_of(setting, method, for_limit.level, search)
-    error_at_ordinary_size = ordinary_setting.test_error(mu_for_limit, for_limit.ridge)
+    ordinary_size = np.full_like(setting.samples, ORDINARY_SAMPLES)
+    for_limit, best_for_limit = _tune_batch(setting, make, tunes_ridge, search)
+    error_at_ordinary_size = best_for_limit.test_error(samples=ordinary_size)
     if (error_at_ordinary_size <= (1 + _TOLERATED_EXCESS) * for_limit.test_error).all():
         return for_limit
 
-    for_ordinary = _tune_points(ordinary_setting, method, ridge, search)
+    for_ordinary, best_for_ordinary = _tune_batch(replace(setting, samples=ordinary_size), make, tunes_ridge, search)
     limit_fails = error_at_ordinary_size > (1 + _TOLERATED_EXCESS) * for_ordinary.test_error
-    mu_for_ordinary = _moments_of(setting, method, for_ordinary.level, search)
-    train_error, test_error, *_ = setting.errors(mu_for_ordinary, for_ordinary.ridge)
+    errors = replace(best_for_ordinary, samples=setting.samples).errors()
     notes = ["; ".join(filter(None, [_ONLY_IN_THE_LIMIT, note])) for note in for_ordinary.note]
-    fallback = replace(for_ordinary, train_error=train_error, test_error=test_error, note=np.array(notes))
+    fallback = replace(for_ordinary, train_error=errors.train, test_error=errors.test, note=np.array(notes))
     field_pairs = zip(vars(fallback).values(), vars(for_limit).values(), strict=True)
     return Tuned(*(np.where(limit_fails, *pair) for pair in field_pairs))
 
 
-def _tune_in_batches(setting: Setting, method: Maker | _Held, ridge: Any, *, size_is_known: bool) -> Tuned:
-    """Broadcast the arguments of ``tune`` to points, tune those in batches, and return results of the broadcast shape.
+def _tune_grid(setting: Setting, make: Maker | None, tunes_ridge: bool, size_is_known: bool) -> Tuned:
+    """Tune all points of a setting, batch by batch, and return results of the setting's shape.
 
     Unless ``size_is_known``, the optimum for infinitely many samples is checked at an ordinary size too.
     """
-    arrays = np.broadcast_arrays(
-        *(getattr(setting, name) for name in ARRAY_FIELDS),
-        0.0 if ridge is None else check_range("ridge", ridge),
-        *((method.level, *method.mu) if isinstance(method, _Held) else ()),
-    )
-    shape = arrays[0].shape
-    points = np.reshape(arrays, (len(arrays), -1))
-    if not points.size:
-        field_types = float, float, float, float, bool, bool, str, float, float
-        return Tuned(*(np.empty(shape, field_type) for field_type in field_types))
+    shape = setting.shape
+    is_quick = setting.loss == "squared" and math.prod(shape) >= _QUICK_FROM
+    search = _QUICK_SEARCH if is_quick else _SEARCHES[setting.loss]
 
-    tune_batch = _tune_points if size_is_known else _tune_for_ordinary_sizes
-    is_quick = setting.loss == "squared" and points.shape[1] >= _QUICK_FROM
-    search, count = (
-        (_QUICK_SEARCH, _QUICK_POINTS_PER_BATCH) if is_quick else (_SEARCHES[setting.loss], _POINTS_PER_BATCH)
-    )
+    def tune_one(batch: Setting) -> Tuned:
+        if size_is_known:
+            return _tune_batch(batch, make, tunes_ridge, search)[0]
+        return _tune_for_ordinary_sizes(batch, make, tunes_ridge, search)
 
-    def tune_from(start: int) -> Iterable[Any]:
-        setting_arrays, (ridges, *held) = np.split(points[:, start : start + count], [len(ARRAY_FIELDS)])
-        batch = replace(setting, **dict(zip(ARRAY_FIELDS, setting_arrays, strict=True)))
-        batch_method = _Held(held[0], ScaledMoments(*held[1:])) if held else method
-        return vars(tune_batch(batch, batch_method, None if ridge is None else ridges, search)).values()
-
-    starts = range(0, points.shape[1], count)
+    batches = setting.flat_batches(search.batch_size)
     in_threads = is_quick and setting.activation in ACTIVATIONS.values()  # a user's function may not be safe in them
-    batches = in_parallel(tune_from, starts) if in_threads else list(map(tune_from, starts))
-    return Tuned(*(scalar_or_array(np.concatenate(field).reshape(shape)) for field in zip(*batches, strict=True)))
+    results = in_parallel(tune_one, batches) if in_threads else list(map(tune_one, batches))
+    parts_of_fields = zip(*(vars(result).values() for result in results), strict=True)
+    return Tuned(*(scalar_or_array(np.concatenate(parts).reshape(shape)) for parts in parts_of_fields))
+
+
+def _with_held_strength(setting: Setting, method: Maker | Augmentation | None, level: Any) -> tuple[Setting, Any]:
+    """Return the setting for training with a ``method`` whose strength is not tuned, and that strength.
+
+    The strength is ``level``, or else the augmentation's own. A chain's is that of its first part.
+    """
+    if method is None:  # without an augmentation, all copies of a sample are the same
+        return replace(setting, copies=np.ones_like(setting.copies)), 0.0
+    if not isinstance(method, Augmentation):
+        level = check_range(getattr(method, "level_name", "level"), level, below=_level_bound(method))
+        if level.any():
+            setting.check_can_average()
+        return replace(setting, mu=_moments_at(setting.activation, setting.is_linear, method, level)), level
+    if level is not None:
+        if method.level_name == Chain.level_name and isinstance(method, Chain):
+            raise ValueError("a Chain has no strength of its own. Leave out level, and give its parts their strengths")
+        method = copy.deepcopy(method)  # its class may need other arguments than the strength
+        method.level = level
+    return setting.with_augmentation(method), parts_of(method)[0].level
 
 
 def _check_method(method: Any) -> None:
@@ -369,24 +346,15 @@ def _check_method(method: Any) -> None:
         )
 
 
+@takes_shared_arguments()
 def tune(
     method: Maker | Augmentation | None,
     *,
-    activation: str | Function | None = None,
-    teacher: Teacher,
-    samples_per_dim: Any,
-    features_per_sample: Any = None,
-    copies: Any = DEFAULT_COPIES,
     level: Any = None,
     ridge: Any = None,
-    spectrum: Any = None,
-    test_std: Any = 0.0,
-    loss: str = "squared",
+    copies: Any = DEFAULT_COPIES,
     samples: Any = None,
-    variances: Any = None,
-    alignment: Any = 1,
-    test_copies: Any = 0,
-    features: str = "random",
+    **shared: Any,
 ) -> Tuned:
     """Minimise the predicted test error over a method's strength and the ridge.
 
@@ -418,25 +386,13 @@ def tune(
             "call predict for the errors of this setting"
         )
     size_is_known = samples is not None
-    samples = samples if size_is_known else math.inf
-    setting = Setting.checked(
-        activation=activation,
-        teacher=teacher,
-        copies=copies,
-        samples_per_dim=samples_per_dim,
-        features_per_sample=features_per_sample,
-        spectrum=spectrum,
-        features=features,
-        variances=variances,
-        alignment=alignment,
-        test_copies=test_copies,
-        test_std=test_std,
-        loss=loss,
-        samples=samples,
-    )
-    if method is None:
-        setting = setting.with_copies(np.ones_like(setting.copies))
+    setting = checked_setting(copies=copies, samples=samples if size_is_known else math.inf, **shared)
     if method is None or is_held:
-        return _tune_in_batches(setting, _held(setting, method, level), ridge, size_is_known=size_is_known)
+        setting, level = _with_held_strength(setting, method, level)
+        setting = replace(setting, ridge=np.zeros(np.shape(level)))  # so that each strength is a point, even at 0
+        tuned = _tune_grid(setting, None, tunes_ridge=True, size_is_known=size_is_known)
+        return replace(tuned, level=scalar_or_array(np.full(setting.shape, level, dtype=np.float64)))
     setting.check_can_average()
-    return _tune_in_batches(setting, method, ridge, size_is_known=size_is_known)
+    if ridge is not None:
+        setting = replace(setting, ridge=check_range("ridge", ridge))
+    return _tune_grid(setting, method, tunes_ridge=ridge is None, size_is_known=size_is_known)

@@ -17,7 +17,7 @@ from torch_noiseinj._util.quadrature import gauss_rule
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.theory.spectrum import Geometry, Matrix, SpectralAverages, average_over_marchenko_pastur
 
-_PRECISE_ERROR, _ROUGH_ERROR = 1e-13, 1e-3  # bounds on a rule's relative error; the true one is far smaller
+_PRECISE_ERROR, _SEARCH_ERROR = 1e-13, 1e-3  # bounds on a rule's relative error; the true one is far smaller
 _MAX_STEPS = 200  # of Newton's method for τ
 _LAST_STEP = 1e-8  # it converges quadratically, so after a relative step this small, τ is exact to rounding
 
@@ -45,18 +45,23 @@ class Profiles:
         return self.variances.min(1)
 
     def _rules(self, error: float) -> Array:
-        """Return (4, nodes, profiles): the variances and weights of the equal weighting, and then of the signal's."""
+        """Return two Gauss rules for each profile, which stand in for its inputs up to this relative ``error``.
+
+        The result is (2, 2, nodes, profiles). The first axis has the rule that weighs all inputs equally, and the one
+        that weighs them by their shares of the signal. The second axis has the nodes' variances, and their weights.
+        """
         equal_weights = np.full(self.variances.shape[1], 1 / self.variances.shape[1])
         pairs = [
             (_rule(variances, equal_weights, error), _rule(variances, shares, error))
             for variances, shares in zip(self.variances, self.shares, strict=True)
         ]
-        table = np.zeros((2, 2, max((rule.shape[1] for pair in pairs for rule in pair), default=1), len(pairs)))
+        most_nodes = max((rule.shape[1] for pair in pairs for rule in pair), default=1)
+        table = np.zeros((2, 2, most_nodes, len(pairs)))
         table[:, 0] = 1  # shorter rules are padded with the variance 1 at the weight 0
         for profile, pair in enumerate(pairs):
             for weighting, rule in enumerate(pair):
                 table[weighting, :, : rule.shape[1], profile] = rule
-        return table.reshape(4, *table.shape[2:])
+        return table
 
     @functools.cached_property
     def precise_rules(self) -> Array:
@@ -64,9 +69,9 @@ class Profiles:
         return self._rules(_PRECISE_ERROR)
 
     @functools.cached_property
-    def rough_rules(self) -> Array:
+    def rules_with_few_nodes(self) -> Array:
         """Gauss rules with fewer nodes, which are enough for a search."""
-        return self._rules(_ROUGH_ERROR)
+        return self._rules(_SEARCH_ERROR)
 
 
 def _sum(weights: Array, values: Array) -> Array:
@@ -91,11 +96,11 @@ class _WithRules(Geometry):
 
     def input_rule(self) -> Array:
         """Return the variances and the weights for a mean over the inputs, as (2, nodes, points)."""
-        return self.rules[:2].take(self.profile, -1)
+        return self.rules[0].take(self.profile, -1)
 
     def signal_rule(self) -> Array:
         """Return the same for a sum that weighs each input by its share of the signal."""
-        return self.rules[2:].take(self.profile, -1)
+        return self.rules[1].take(self.profile, -1)
 
 
 class LinearModel(_WithRules):
@@ -161,15 +166,13 @@ def _solve_tau(diagonal: Array, offset: Array, weights: Array, delta: Array) -> 
     solution for equal variances is such a start.
     """
     tau = delta * average_over_marchenko_pastur(_sum(weights, diagonal), offset, delta).one_over_g
-    weighted_diagonal, is_narrow = weights * diagonal, np.asarray(delta < 0.5)
-    has_narrow = is_narrow.any()
+    weighted_diagonal, weighted_squares = weights * diagonal, weights * diagonal**2
     for _ in range(_MAX_STEPS):
         h = 1 / (1 + tau * diagonal)
         h_sq = h * h
         # The numerator is δ - mean((1 - h)²). Of its two forms, each δ takes the one that does not cancel.
-        numerator = delta - 1 + _sum(weights, 2 * h - h_sq)
-        if has_narrow:
-            numerator = np.where(is_narrow, delta - tau**2 * _sum(weighted_diagonal, diagonal * h_sq), numerator)
+        if_narrow = delta - tau**2 * _sum(weighted_squares, h_sq)
+        numerator = np.where(delta < 0.5, if_narrow, delta - 1 + _sum(weights, 2 * h - h_sq))
         previous, tau = tau, numerator / (_sum(weighted_diagonal, h_sq) + offset)
         if not (np.abs(tau - previous) > _LAST_STEP * tau).any():
             return tau
@@ -188,6 +191,7 @@ class _RandomAverages:
         h = 1 / (1 + self._tau * diagonal)
         sh, weighted_h = variances * h, weights * h
         self._h, self._sh = weighted_h.sum(0), _sum(weights, sh)  # the means of h and of s·h
+        # The means of h², of s·h² and of s²·h².
         self._hh, self._shh, self._sshh = _sum(weighted_h, h), _sum(weighted_h, sh), _sum(weights * sh, sh)
         self._j_of_hessian = self._j(hessian)
 
