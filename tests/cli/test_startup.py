@@ -42,7 +42,17 @@ def test_a_bad_value_is_refused_without_torch():
 
 @pytest.mark.parametrize(
     "argument",
-    [*(f"{key}=rleu" for key in BUILT_IN), "trials=-1", "copies=0", "ridge=[1,-1]", "dropout.rate=1", "dtype=half"],
+    [
+        *(f"{key}={names[0]}e" for key, names in BUILT_IN.items()),
+        "activation=rleu",
+        "activation=ReLU",
+        "methods=[none,noize]",
+        "trials=-1",
+        "copies=0",
+        "ridge=[1,-1]",
+        "dropout.rate=1",
+        "dtype=half",
+    ],
 )
 def test_the_early_refusal_has_the_words_of_the_full_check(argument):
     with pytest.raises(ValueError, match=argument.partition("=")[0].removesuffix("s")) as early:
@@ -64,6 +74,16 @@ def test_the_early_refusal_lets_every_choice_and_every_good_value_pass():
         refuse_bad_values([*good, "trials=-1"])
 
 
+@pytest.mark.parametrize(
+    "argument",
+    ["solver=lsqr", "methods=uniform", "features=fourier", "loss=pseudo_huber", "metric=hits", "activation=selu"],
+)
+def test_a_name_that_somebody_may_have_registered_is_left_to_the_full_check(argument):
+    refuse_bad_values([argument])
+    with pytest.raises(SystemExit, match=f"unknown .* '{argument.partition('=')[2]}'"):
+        noiseinj(argument)
+
+
 def test_the_files_name_every_key():
     mistyped.refuse_mistyped_keys(
         [f"{key}=1" for key in known_keys() if key != "fingerprints"]
@@ -79,6 +99,11 @@ def test_the_files_name_every_key():
 def test_every_public_name_is_there():
     assert all(hasattr(ni, name) for name in [*ni.__all__, "augment", "estimator"])
     assert set(ni.__all__) <= set(dir(ni)) and not hasattr(ni, "nothing")
+
+
+def test_importing_the_package_needs_no_torch():
+    program = "import sys, torch_noiseinj as ni; assert ni.__version__ and 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,9 @@
 Whatever passes here is still validated with the whole configuration, later on.
 """
 
+import difflib
 import functools
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
 import pydantic
@@ -18,29 +18,33 @@ from torch_noiseinj.config.choices import BUILT_IN
 from torch_noiseinj.config.declared import declared_type, error_message
 from torch_noiseinj.config.types import IMPORT_ADVICE, Tunable, is_dotted_name, numbers
 
-_PACKAGE = Path(__file__).resolve().parents[1]
+_SIMILAR = 0.8  # difflib's ratio from which one name counts as a slip for another, as "noize" for "noise"
 
 
-def _is_in_the_source(name: str) -> bool:
-    """Whether the package's code has this name in quotes, as it does once somebody has added a choice of that name."""
-    return any(f'"{name}"' in path.read_text(encoding="utf-8") for path in _PACKAGE.rglob("*.py"))
+def _is_slip_for(name: str, choice: str) -> bool:
+    """Whether ``name`` is probably a mistyped ``choice``: it has the same letters, or is nearly the same text."""
+    name = name.lower()
+    return sorted(name) == sorted(choice) or difflib.SequenceMatcher(None, name, choice).ratio() >= _SIMILAR
 
 
 def _check_names(key: str, names: Any) -> None:
-    """Refuse a name that is not among the key's choices, if nothing can have added it to them."""
+    """Refuse a name that is a slip for one of the key's built-in choices.
+
+    Any other unknown name passes, because a module that is not imported yet may register it.
+    """
+    choices = BUILT_IN[key]
     for name in names if isinstance(names, list) else [names]:
-        is_importable = key == "activation" and is_dotted_name(name)
-        if isinstance(name, str) and not (name in BUILT_IN[key] or is_importable or _is_in_the_source(name)):
-            check_choice(key, name, BUILT_IN[key], IMPORT_ADVICE if key == "activation" else "")
+        if isinstance(name, str) and not is_dotted_name(name) and any(_is_slip_for(name, each) for each in choices):
+            check_choice(key, name, choices, IMPORT_ADVICE if key == "activation" else "")
 
 
 def _type_of(key: str) -> Any:
     """Return the type of a key that is declared without torch, or of a built-in method's strength; else ``None``."""
     group, _, name = key.rpartition(".")
-    if (annotation := declared_type(key)) is None and group in BUILT_IN["methods"] and name in ("std", "rate"):
+    if group in BUILT_IN["methods"] and name in ("std", "rate"):
         check = functools.partial(check_number, below=1 if name == "rate" else float("inf"))
         return Annotated[Tunable, numbers(check, tunable=True)]
-    return annotation
+    return declared_type(key)
 
 
 def _check_type(key: str, value: Any) -> None:
@@ -64,7 +68,8 @@ def _is_literal(value: Any) -> bool:
 def _literal_values(arguments: Sequence[str]) -> Iterator[tuple[str, Any]]:
     """Yield each key with the value that the command gives it last. Sweeps are left to their jobs."""
     overrides = OverridesParser.create().parse_overrides([argument for argument in arguments if "=" in argument])
-    for key, override in {override.key_or_group: override for override in overrides}.items():
+    last_overrides = {override.key_or_group: override for override in overrides}
+    for key, override in last_overrides.items():
         if not (override.is_sweep_override() or override.is_delete()) and _is_literal(value := override.value()):
             yield key, value
 

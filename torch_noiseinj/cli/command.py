@@ -17,7 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from torch_noiseinj._util.printing import drop_unread_output, forgiving_output
 from torch_noiseinj.cli import subcommands
-from torch_noiseinj.cli.dead_jobs import launcher_watch
+from torch_noiseinj.cli.dead_jobs import waiting_for_all_jobs
 from torch_noiseinj.cli.launches import FAILURE, MULTIRUN_FLAGS, SWEEP, Launches
 from torch_noiseinj.config.files import CONF
 from torch_noiseinj.config.mistyped import refuse_mistyped_keys, unknown_key
@@ -80,7 +80,7 @@ def _hydra(arguments: list[str]) -> None:
     sys.argv[1:] = arguments
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, so that ``main`` can word them
     try:
-        with launcher_watch(arguments):
+        with waiting_for_all_jobs(arguments):
             hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")(task)()
     except Exception as error:
         if len(failures := Launches.take_notes(FAILURE)) > 1:
@@ -141,7 +141,7 @@ def main() -> None:
     _shorten_warnings()
     arguments = sys.argv[1:]
     try:
-        if arguments and arguments[0] in subcommands.NAMES:
+        if arguments and arguments[0] in subcommands.SUBCOMMANDS:
             subcommands.run_subcommand(arguments)
         else:
             _hydra(arguments)

@@ -42,21 +42,25 @@ def _report_of_dead_jobs(launched: list[tuple[Any, list[str]]]) -> str:
 
 
 @contextlib.contextmanager
-def _waiting_for_all_jobs() -> Iterator[None]:
+def waiting_for_all_jobs(arguments: list[str]) -> Iterator[None]:
     """Turn the failures of submitit in this block into a ``ChildProcessError`` with a plain message.
 
     If a job dies, this first waits for the other jobs, and then names all the dead ones. It also explains a refused
-    submission, and a machine without Slurm.
+    submission, and a machine without Slurm. It does nothing unless the command line ``arguments`` ask for a multirun
+    and submitit is installed.
     """
+    if not is_multirun(arguments) or importlib.util.find_spec("submitit") is None:
+        yield
+        return
     import submitit
     from submitit.core.utils import FailedSubmissionError, UncompletedJobError
 
     launched: list[tuple[Any, list[str]]] = []  # each job with its overrides
     submit = submitit.AutoExecutor.map_array
 
-    def submit_and_record(executor: Any, task: Any, overrides: Any, *arguments: Any) -> Any:
+    def submit_and_record(executor: Any, task: Any, overrides: Any, *more: Any) -> Any:
         """Submit jobs as submitit's ``map_array`` does, and record each with its overrides in ``launched``."""
-        jobs = submit(executor, task, overrides, *arguments)
+        jobs = submit(executor, task, overrides, *more)
         launched.extend(zip(jobs, overrides, strict=True))
         return jobs
 
@@ -75,14 +79,3 @@ def _waiting_for_all_jobs() -> Iterator[None]:
             "the Slurm launcher needs Slurm's commands, but srun is not on the PATH. Run this where Slurm is "
             "installed, or try the sweep on this machine with hydra/launcher=local"
         ) from error
-
-
-@contextlib.contextmanager
-def launcher_watch(arguments: list[str]) -> Iterator[None]:
-    """Watch the jobs that Hydra launches in this block: if one dies, wait for the rest and then report the dead.
-
-    This does nothing unless the command line ``arguments`` ask for a multirun and submitit is installed.
-    """
-    has_jobs = is_multirun(arguments) and importlib.util.find_spec("submitit") is not None
-    with _waiting_for_all_jobs() if has_jobs else contextlib.nullcontext():
-        yield

@@ -40,7 +40,8 @@ def run_job(raw: DictConfig, fixed: Collection[str] = ()) -> float:
         # With hydra.job.chdir, a single run writes below the folder that Hydra has changed to, but still reads its
         # inputs from where the command was typed. So fix the paths of the outputs before changing back.
         runs_folder = RUNS.absolute()
-        tree["out"] = tree.get("out") and str(Path(str(tree["out"])).expanduser().absolute())
+        if tree.get("out"):
+            tree["out"] = str(Path(str(tree["out"])).expanduser().absolute())
     with contextlib.chdir(job.runtime.cwd if job.job.chdir else "."):
         if job.mode == RunMode.MULTIRUN:
             return _run_in_sweep(tree, job, fixed)
@@ -49,8 +50,8 @@ def run_job(raw: DictConfig, fixed: Collection[str] = ()) -> float:
                 "hydra/launcher works only in a multirun; add -m to the command, or leave the launcher out"
             )
         config = _resumed_config(tree, job, fixed, None)
-        typed_keys = [key for key in fixed if key not in job.runtime.choices and not key.startswith("hydra")]
-        warn_of_keys_without_effect(config, sorted(set(typed_keys) & flatten(tree).keys()))
+        typed_keys = {key for key in fixed if key not in job.runtime.choices and not key.startswith("hydra")}
+        warn_of_keys_without_effect(config, sorted(typed_keys & flatten(tree).keys()))
         return run(config, _chosen_files(job), runs_folder)
 
 
@@ -99,12 +100,12 @@ def _resumed_config(tree: Tree, job: HydraConf, fixed: Collection[str], sweep: P
 
     Nothing is taken over if the user brought a primary configuration file. ``sweep`` is a multirun's folder.
     """
+    job_overrides, groups = list(job.overrides.task), set(job.runtime.choices)
     if _uses_packaged_config(job):
-        job_overrides, groups = list(job.overrides.task), set(job.runtime.choices)
         # Jobs that differ in a whole file, such as experiment=a,b, are not expected to resemble each other.
         sweeps_over_files = not groups.isdisjoint(overrides.swept_keys(job_overrides, fixed))
         tree = resumed(tree, lambda: given_keys(job_overrides, groups), None if sweeps_over_files else sweep)
-    return parse_config(with_own_panel_keys(tree, overrides.swept_keys(list(job.overrides.task), ())))
+    return parse_config(with_own_panel_keys(tree, overrides.swept_keys(job_overrides, fixed=())))
 
 
 def _chosen_files(job: HydraConf) -> dict[str, str]:

@@ -45,7 +45,8 @@ def _quoted(text: str) -> str:
 
     In Hydra's grammar, only the backslashes before a quote or at the end must be doubled.
     """
-    return "'" + re.sub(r"(\\*)('|$)", lambda match: 2 * match[1] + (match[2] and "\\'"), text) + "'"
+    escaped = re.sub(r"(\\+)(?='|$)", r"\1\1", text).replace("'", "\\'")
+    return f"'{escaped}'"
 
 
 def _quoted_list_item(item: str) -> str:
@@ -60,7 +61,8 @@ def _escaped_value(key: str, value: str, multirun: bool) -> str:
     In a multirun a comma still separates the values of a sweep. The values of other keys are returned unchanged.
     """
     if key in _NAME_KEYS:
-        value = re.sub(r"(\\*)\$\{", lambda match: 2 * match[1] + "\\${", value)  # so that it is no interpolation
+        # A backslash keeps ${ from starting an interpolation. Any backslashes before it must then be doubled.
+        value = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
     if value.startswith(("'", '"')):
         return value
     if key in _TEXT_KEYS and value != "null":
@@ -126,6 +128,15 @@ def _split_off_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
     return overrides, flags
 
 
+def _with_panels_replaceable(argument: str) -> str:
+    """Rewrite an override of ``panels`` that Hydra would otherwise ignore or refuse. Any other is returned as it is."""
+    if argument in ("panels={}", "~panels"):  # Hydra would merge the first with an experiment's panels
+        return "panels=null"
+    if argument.startswith("panels."):  # so that a panel can get a key which it does not have yet
+        return f"++{argument}"
+    return argument
+
+
 def prepare(arguments: list[str]) -> tuple[list[str], set[str]]:
     """Rewrite a command line for Hydra. Return the new arguments, and the overridden keys that are not swept.
 
@@ -137,11 +148,7 @@ def prepare(arguments: list[str]) -> tuple[list[str], set[str]]:
     parser = OverridesParser.create()
     prepared: list[str] = []
     last_overrides: dict[str, Override] = {}  # by key; the last mention of a key is the one that counts
-    for argument in overrides:
-        if argument in ("panels={}", "~panels"):  # Hydra would merge the first with an experiment's panels
-            argument = "panels=null"
-        if argument.startswith("panels."):  # so that a panel can get a key which it does not have yet
-            argument = f"++{argument}"
+    for argument in map(_with_panels_replaceable, overrides):
         name, equals, value = argument.partition("=")
         if equals:
             key = _key_of(name)

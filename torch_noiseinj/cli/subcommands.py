@@ -9,8 +9,6 @@ from pathlib import Path
 
 from torch_noiseinj._util.printing import forgiving_output
 
-NAMES = ("report", "predict", "keys")
-
 
 def _add_report_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the arguments of ``noiseinj report``."""
@@ -27,7 +25,7 @@ def _add_predict_arguments(parser: argparse.ArgumentParser) -> None:
     add("table", type=Path, metavar="data", help="a table, a file of arrays, an image or a folder of images")
     add("--network", action="append", metavar="TARGET", help="allow the import of this _target_ of the model's network")
     add("--activation", metavar="NAME", help="the dotted name of the model's activation, if it is a function of yours")
-    add("--augmentation", action="append", metavar="TARGET", help="allow the import of this _target_ for test_copies")
+    add("--augmentation", action="append", metavar="TARGET", help="allow the import of this _target_ for averaging")
     add("--out", type=Path, help="a new CSV file for the predictions (default: standard output)")
     add("--keep", action="append", default=[], metavar="COLUMN", help="show this input column beside the predictions")
     # Each of the following is a field of ``FileOptions``.
@@ -106,13 +104,17 @@ def _keys(options: argparse.Namespace) -> None:
     for section, of_section in itertools.groupby(references, lambda each: each.section):
         print(section)
         for each in of_section:
-            remarks = [each.on_real_data and f"on real data {each.on_real_data}", each.takes_a_list * "takes a list"]
-            print(f"  {each.key}={each.default}" + "".join(f"  ({remark})" for remark in remarks if remark))
+            on_real_data = f"  (on real data {each.on_real_data})" if each.on_real_data else ""
+            takes_a_list = "  (takes a list)" if each.takes_a_list else ""
+            print(f"  {each.key}={each.default}{on_real_data}{takes_a_list}")
             print(textwrap.indent(textwrap.fill(each.meaning.replace("`", ""), 94), " " * 6))
         print()
 
 
+SUBCOMMANDS = {"report": _report, "predict": _predict, "keys": _keys}
+
+
 def run_subcommand(arguments: list[str]) -> None:
-    """Parse a command line that begins with one of the ``NAMES``, and run that subcommand."""
+    """Parse a command line that begins with the name of one of the ``SUBCOMMANDS``, and run that."""
     options = _parser().parse_args(arguments)
-    {"report": _report, "predict": _predict, "keys": _keys}[options.command](options)
+    SUBCOMMANDS[options.command](options)

@@ -7,7 +7,8 @@ need not import it.
 import collections
 from typing import Any
 
-# The choices that come with the package, by which the command refuses a mistyped one before it imports torch.
+# The choices that come with the package, by which the command refuses a mistyped one before it imports torch. A new
+# choice must be listed here only if its name is so close to one of these that it would be taken for a slip.
 BUILT_IN = {
     "activation": ("relu", "sign", "step", "tanh", "erf", "sigmoid", "softplus", "gelu", "silu", "identity"),
     "feature_matrix": ("gaussian", "uniform"),

@@ -43,12 +43,14 @@ def declared_type(key: str) -> Any:
     """Return the type that validates a dotted key on its own, or ``None`` if no model here declares one."""
     if isinstance(declaration := KEYS.get(key), Swept):
         return declaration.values
-    fields, field = {name: field for model in _MODELS for name, field in model.model_fields.items()}, None
-    for name in key.split("."):
-        if (field := fields.get(name)) is None:
+    fields = {name: field for model in _MODELS for name, field in model.model_fields.items()}
+    for name in key.split("."):  # walk down through the groups, each of which is a model with fields of its own
+        if name not in fields:
             return None
+        field = fields[name]
         fields = getattr(field.annotation, "model_fields", {})
-    return None if field is None or fields else Annotated[field.annotation, key, *field.metadata]
+    is_group = bool(fields)
+    return None if is_group else Annotated[field.annotation, key, *field.metadata]
 
 
 def error_message(errors: pydantic.ValidationError, prefix: str = "") -> str:
@@ -63,4 +65,5 @@ def error_message(errors: pydantic.ValidationError, prefix: str = "") -> str:
     if error["type"] != "value_error":
         value = "" if error["type"] == "missing" else f"={error['input']}"
         return f"{key}{value}: {error['msg']}"
+    # The package's own checks know only the last part of the name, so the whole name replaces that.
     return str(error["ctx"]["error"]).replace(key.rpartition(".")[2], key, 1)

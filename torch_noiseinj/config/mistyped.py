@@ -33,5 +33,7 @@ def refuse_mistyped_keys(overrides: Sequence[str]) -> None:
         group = key.partition(".")[0]
         if key in known or group in _OPEN_GROUPS or not key.replace(".", "_").isidentifier():
             continue
-        if isinstance(defaults().get(group), Mapping) or not ("." in key or value.startswith("{")):
+        is_in_known_group = isinstance(defaults().get(group), Mapping)
+        names_a_group = "." in key or value.startswith("{")
+        if is_in_known_group or not names_a_group:
             raise ValueError(unknown_key(key))

@@ -10,7 +10,8 @@ from torch_noiseinj.config.files import CONF, default_keys, default_of, defaults
 from torch_noiseinj.config.key import Swept
 
 _KEY_LINE = re.compile(r"( *)(\w+):(.*)")
-_COMMENT_LINE = re.compile(r" *(#+) (.*)")
+_HEADING_LINE = re.compile(r" *## (.*)")
+_COMMENT_LINE = re.compile(r" *#+ (.*)")
 
 
 class KeyReference(NamedTuple):
@@ -30,21 +31,29 @@ def typed(value: Any) -> str:
         return f"[{','.join(map(typed, value))}]"
     if isinstance(value, float):
         return f"{value:.10g}"
-    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "null" if value is None else str(value)
 
 
 def _commented_keys(file: str, section: str = "", group: str = "") -> Iterator[tuple[str, str, str]]:
-    """Yield the section, the dotted name and the comment of each key in a file of ``conf/`` that has a comment."""
+    """Yield the section, the dotted name and the comment of each key in a file of ``conf/`` that has a comment.
+
+    A comment with ``##`` starts a section. For a file that holds the keys of one group, pass its section and name.
+    """
     comment: list[str] = []
+    is_file_of_group = bool(group)
     for line in (CONF / file).read_text(encoding="utf-8").splitlines():
-        if note := _COMMENT_LINE.fullmatch(line):
-            section, comment = (note[2], []) if note[1] == "##" else (section, [*comment, note[2]])
+        if heading := _HEADING_LINE.fullmatch(line):
+            section, comment = heading[1], []
+        elif note := _COMMENT_LINE.fullmatch(line):
+            comment.append(note[1])
         elif key := _KEY_LINE.fullmatch(line):
             indent, name, value = key.groups()
             if not value:
                 group = name
             elif comment:
-                yield section, f"{group}.{name}" if indent or file != "config.yaml" else name, " ".join(comment)
+                yield section, f"{group}.{name}" if indent or is_file_of_group else name, " ".join(comment)
             comment = []
 
 
