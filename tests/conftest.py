@@ -1,7 +1,11 @@
 import functools
 import gc
 import io
+import operator
 import shutil
+import sys
+from collections.abc import Mapping
+from types import ModuleType
 
 import pytest
 import threadpoolctl
@@ -13,6 +17,7 @@ from runs import run
 from torch_noiseinj.report.figures import plots
 from torch_noiseinj.run.theory_at import Theory
 from torch_noiseinj.run.trial import Trials
+from torch_noiseinj.teacher import Teacher
 
 # The tests run in parallel processes, where thread pools only get in each other's way.
 torch.set_num_threads(1)
@@ -44,23 +49,66 @@ def compose_once(monkeypatch):
     monkeypatch.setattr(Hydra, "get_mode", lambda *_, **__: None)
 
 
+# The theory, and the modules from which it takes anything that can change a number.
+_TUNING_CODE = (
+    "theory",
+    "run.theory_at",
+    "activations",
+    "augment",
+    "teacher",
+    "_util",
+    "data.synthetic",
+    "store.coverage",
+)
+_ADDED_BY_PYTHON = "__warningregistry__", "__slotnames__", "__annotations__"
+_TUNING_MODULES = [
+    module
+    for name, module in sys.modules.items()
+    if name.startswith(tuple(f"torch_noiseinj.{part}" for part in _TUNING_CODE))
+]
+
+
+def tuning_code():
+    """Every object that those modules name, and those in their classes and dicts. A patch replaces or adds one."""
+    objects = []
+    for module in _TUNING_MODULES:
+        for name, value in vars(module).items():
+            if not name.startswith("__") and not isinstance(value, ModuleType):  # a package gains modules on import
+                objects.append(value)
+                members = vars(value) if isinstance(value, type) else value
+                if isinstance(members, Mapping):
+                    objects += [member for key, member in members.items() if key not in _ADDED_BY_PYTHON]
+    return objects
+
+
+_UNPATCHED_CODE = tuning_code()
 _TUNED_POINTS = {}
 
 
 @pytest.fixture(autouse=True)
-def tune_once(monkeypatch):
-    """Many tests run the same tiny problem, and the theory's tuning of it is a fifth of such a run."""
+def tune_once(request, monkeypatch):
+    """Many tests run the same tiny problem, and the theory's tuning of it is a fifth of such a run.
+
+    So they share the result. But the tests of the theory never do, and neither does a test that has patched any code
+    on which the tuning depends: it does not get a shared result, and does not leave one.
+    """
+    if request.path.parent.name == "theory":
+        return
     tune = Theory.with_best_values
 
     def remembered(self, points):
-        if self.activations or self.teacher.function is not None:
+        code = tuning_code()
+        is_patched = len(code) != len(unpatched) or any(map(operator.is_not, code, unpatched))
+        has_own_functions = self.activations or type(self.teacher) is not Teacher or self.teacher.function
+        if is_patched or has_own_functions:
             return tune(self, points)
-        key = self.teacher.name, *points
+        key = self.teacher, *points
         if key not in _TUNED_POINTS:
             _TUNED_POINTS[key] = tune(self, points)
         return list(_TUNED_POINTS[key])
 
     monkeypatch.setattr(Theory, "with_best_values", remembered)
+    unpatched = [remembered if each is tune else each for each in _UNPATCHED_CODE]
 
 
 @pytest.fixture(scope="session")
