@@ -45,7 +45,7 @@ def trial_scores(x: np.ndarray, y: np.ndarray, task: str, training_rows: int, te
     train, test = slice(training_rows), slice(-test_rows, None)
     covariance, cross = x[train].T @ x[train] / training_rows, x[train].T @ y[train] / training_rows
     outputs = np.array([x[test] @ np.linalg.solve(covariance + ridge * np.eye(INPUTS), cross) for ridge in RIDGES])
-    losses = (np.sign(outputs) != y[test]) * 1.0 if task == "classes" else (outputs - y[test]) ** 2
+    losses = (np.sign(outputs) != y[test]).astype(float) if task == "classes" else (outputs - y[test]) ** 2
     block_means = np.array([losses[0], losses[0] - losses[1]]).reshape(2, BLOCKS, -1).mean(2)
     means = block_means.mean(1, keepdims=True)
     return np.hstack([means, (BLOCKS * means - block_means) / (BLOCKS - 1)])
@@ -57,18 +57,16 @@ def simulate(task: str, splitting: Splitting, sets: int, trials: int) -> tuple[n
     test_rows = round(splitting.test_fraction * ROWS)
     training_rows = splitting.train_samples or ROWS - test_rows
     sharing = Sharing(test_rows / training_rows, test_rows / ROWS, training_rows / ROWS)
+    without_cap = Sharing(sharing.test_train_ratio)
     results = []
     for _ in range(sets):
         x = rng.standard_normal((ROWS, INPUTS)) * np.geomspace(0.3, 3, INPUTS)
-        y = x.sum(1) / INPUTS**0.5 + (
-            2 * rng.standard_t(5, ROWS) if task == "heavy tails" else 0.7 * rng.standard_normal(ROWS)
-        )
+        noise = 2 * rng.standard_t(5, ROWS) if task == "heavy tails" else 0.7 * rng.standard_normal(ROWS)
+        y = x.sum(1) / INPUTS**0.5 + noise
         y = np.sign(y) if task == "classes" else y
         orders = (rng.permutation(ROWS) for _ in range(trials))
         scores = np.stack([trial_scores(x[order], y[order], task, training_rows, test_rows) for order in orders], 1)
-        results.append(
-            [(*estimate(values, sharing), estimate(values, Sharing(sharing.overlap)).se) for values in scores]
-        )
+        results.append([(*estimate(values, sharing), estimate(values, without_cap).se) for values in scores])
     means, errors, uncapped = np.moveaxis(np.array(results), 2, 0)
     return means, errors, uncapped
 

@@ -33,6 +33,6 @@ def test_only_a_clear_change_of_a_gain_overturns_the_verdict(finished, frozen_ga
         for trial, measurement in by_trial.items():
             gains = trained_gains if point.train_features else frozen_gains
             measurement.scores["test_error"] = 0.3 - (gains[trial] if point.method == "noise" else 0)
-    (carry_over,) = analyse(results).carry_overs
+    (carry_over,) = analyse(results).variants[0].carry_overs
     assert carry_over.conclusion is conclusion
     assert re.search(words, conclusion_sentence(carry_over))

@@ -5,6 +5,7 @@ import pytest
 from runs import TINY, run, stored
 from torch_noiseinj.analysis.findings import analyse
 from torch_noiseinj.analysis.ranking import Caveat, Outcome
+from torch_noiseinj.report.text.ranking import verdict_lines
 
 PEAK = *TINY, "features_per_sample=1", "verdict=true"  # where plain ridge with a small ridge does worst
 
@@ -22,7 +23,7 @@ PEAK = *TINY, "features_per_sample=1", "verdict=true"  # where plain ridge with 
 )
 def test_a_verdict_claims_no_more_than_the_trials_show(keys, outcome, caveat):
     run(*PEAK, *keys)
-    (ranking,) = analyse(stored()).rankings
+    (ranking,) = analyse(stored()).variants[0].rankings
     assert (ranking.verdict.outcome, ranking.caveat) == (outcome, caveat)
     assert (ranking.verdict.lead.low > 0) == (outcome is Outcome.WINNER)
-    assert ranking.verdict.best.stands_in_for_plain == (outcome is Outcome.ALL_PLAIN)
+    assert ("plain ridge (strength 0)" in verdict_lines([ranking])) == (outcome is Outcome.ALL_PLAIN)

@@ -9,9 +9,9 @@ from sklearn.datasets import load_breast_cancer
 import torch_noiseinj as ni
 from runs import run, stored, table
 from torch_noiseinj import cli, load_model
+from torch_noiseinj.analysis.contrasts import Contrast
 from torch_noiseinj.analysis.estimates import estimate
 from torch_noiseinj.analysis.findings import analyse
-from torch_noiseinj.analysis.gains import validated_gain
 from torch_noiseinj.analysis.ranking import Caveat, Outcome
 from torch_noiseinj.analysis.recommendation import Reason
 from torch_noiseinj.analysis.rows import make_rows
@@ -37,8 +37,8 @@ def recommended():
 
 def conclusions():
     """Return the one ranking and the one recommendation of the run in ``out``."""
-    findings = analyse(stored())
-    (ranking,), (recommendation,) = findings.rankings, findings.recommendations
+    (variant,) = analyse(stored()).variants
+    (ranking,), (recommendation,) = variant.rankings, variant.recommendations
     return ranking, recommendation
 
 
@@ -77,7 +77,7 @@ def test_the_interval_of_the_recommendation_widens_with_the_number_of_methods():
     run(*RUN, "num_features=120", "ridge=1e-5", "noise.std=[0.5,1,2]")
     plain, *others = make_rows(stored())
     best = min(others, key=lambda row: row.cross_validated)
-    alone, among_three = (validated_gain(best, plain, count) for count in (1, 3))
+    alone, among_three = (Contrast(best, plain).validated_gain(count) for count in (1, 3))
     ratio = (among_three.high - among_three.mean) / (alone.high - alone.mean)
     assert ratio == pytest.approx(stats.t.ppf(1 - 0.025 / 3, 19) / stats.t.ppf(0.975, 19))
     _, recommendation = conclusions()
@@ -92,8 +92,8 @@ def test_no_method_is_recommended_where_there_is_no_useful_model(methods):
     run(*keys, out="without_baselines")
     assert table("without_baselines/verdict.csv").query("recommended").method.tolist() == ["noise std=0.5"]
     run(*keys, "baselines=true")
-    findings = analyse(stored())
-    (comparison,), (recommendation,) = findings.baselines.values(), findings.recommendations
+    (variant,) = analyse(stored()).variants
+    (comparison,), (recommendation,) = variant.baselines.values(), variant.recommendations
     assert comparison.has_no_useful_model
     assert recommendation.reason is (Reason.NOTHING_TO_RECOMMEND if methods == "noise" else Reason.NO_USEFUL_MODEL)
     assert "noise std=0.5" not in table("out/verdict.csv").query("recommended == True").method.tolist()

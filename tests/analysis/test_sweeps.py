@@ -12,8 +12,9 @@ from scipy import stats
 
 import torch_noiseinj as ni
 from runs import TINY, events, hparams, in_subprocess, noiseinj, run, stored, table
-from torch_noiseinj.analysis.sweep import analyse_sweep
-from torch_noiseinj.run.sweeps import read_sweep
+from torch_noiseinj.analysis.findings import analyse
+from torch_noiseinj.analysis.jobs import key_effects
+from torch_noiseinj.run.merge import read_sweep
 
 STORED = Path(__file__).parents[1] / "stored" / "format1"
 SWEEP = "-m", *TINY, "methods=noise,dropout", "activation=relu,tanh", "seed=0,1"
@@ -27,7 +28,7 @@ def errors(folders, position):
 
 
 def findings_of(*folders):
-    return analyse_sweep(read_sweep(list(map(Path, folders))))
+    return analyse(read_sweep(list(map(Path, folders))))
 
 
 def job_folders(method, activation):
@@ -104,7 +105,7 @@ def test_settings_with_other_seeds_are_paired_on_the_shared_ones(finished):
     pairs = result.tables["differences"]
     assert set(pairs.trials) == {3, 6} and "the mean of 3 to 6 trials" in result.to_markdown()
     np.testing.assert_allclose(pairs.gain, pairs.reference_score - pairs.score, atol=1e-7)
-    assert not findings_of("out").has_every_seed_everywhere and set(result.table.trials) == {3, 6}
+    assert not findings_of("out").sweep.has_every_seed_everywhere and set(result.table.trials) == {3, 6}
 
 
 @pytest.mark.parametrize(
@@ -114,9 +115,9 @@ def test_differences_tell_apart_the_models_that_each_job_lists(key, values):
     run("-m", *POINT, "methods=none", "ridge=0.1,1", f"{key}=[{values[0]},{values[1]}]")
     pairs = table("out/differences.csv")
     assert pairs[key].tolist() == values and pairs.gain.nunique() == 2
-    effects = findings_of("out").effects
+    effects = key_effects(findings_of("out").differences)
     assert [dict(effect.context)[key] for effect in effects] == values
-    assert [effect.differences[0].gain.mean for effect in effects] == pytest.approx(pairs.gain.tolist())
+    assert [effect.differences[0].contrast.gain().mean for effect in effects] == pytest.approx(pairs.gain.tolist())
     printed = [line for line in ni.load_run("out").verdict.splitlines() if "ridge=1 against ridge=0.1" in line]
     assert all(f"{key}={value}" in line for value, line in zip(values, printed, strict=True))
 
@@ -180,9 +181,9 @@ def test_jobs_with_other_schemes_get_no_recommendation():
     keys = "data=breast_cancer", *REAL[1:], "methods=none", "tuning.ridge=[0.1,1]"
     noiseinj("-m", *keys, "activation=relu,tanh", "out=out")
     (variant,) = findings_of("out").variants
-    assert [recommendation.point.method for recommendation in variant.findings.recommendations] == ["none"]
+    assert [recommendation.point.method for recommendation in variant.recommendations] == ["none"]
     noiseinj(*keys, "loss=logistic", "out=folds")
-    assert not any(variant.findings.recommendations for variant in findings_of("out", "folds").variants)
+    assert not any(variant.recommendations for variant in findings_of("out", "folds").variants)
 
 
 def test_a_failed_job_is_named_and_the_others_are_merged(capsys):

@@ -23,7 +23,7 @@ from torch_noiseinj.report.figures.style import STYLES
 from torch_noiseinj.report.labels import contender_name, ranking_title
 from torch_noiseinj.report.render import render
 from torch_noiseinj.report.tables.charts import winner_map_lines
-from torch_noiseinj.report.text.bias_variance import bias_variance_text
+from torch_noiseinj.report.text.scores import bias_variance_text
 
 POINT = *TINY, "features_per_sample=1"
 FLIP_LABEL = "label noise: probability of a flipped label"
@@ -100,7 +100,7 @@ def test_a_best_possible_error_far_below_the_curves_does_not_flatten_them():
 
 def test_a_small_clear_gain_stands_off_the_zero_line_beside_a_large_one(finished):
     finished(*TINY)
-    chart = analyse(stored()).gain_charts[0]
+    chart = analyse(stored()).charts["gains"][0]
     chart.curves[0].measured = [Estimate(0.004, 0.002), Estimate(0.3, 0.02), Estimate(0.1, 0.02)]
     (axes,) = plot_of([chart], "", "3").figure(STYLES["screen"]).axes
     zero, gain = (axes.transScale + axes.transLimits).transform([(1, 0), (1, 0.004)])[:, 1]
@@ -150,7 +150,7 @@ def test_methods_that_all_tune_to_plain_ridge_are_marked_as_a_tie():
 )
 def test_the_bias_and_the_variance_have_a_best_point_only_along_a_way_to_regularise(setting, places, heading_end):
     run(*POINT, "trials=0", "methods=[none,noise]", "bias_variance=true", setting)
-    heading, *lines = bias_variance_text(analyse(stored())).splitlines()
+    heading, *lines = bias_variance_text(make_rows(stored())).splitlines()
     assert heading.endswith(heading_end)
     assert [line.split(":")[0].split()[-1] for line in lines] == places
 
@@ -174,9 +174,9 @@ def test_each_training_size_has_its_own_charts_and_a_series_keeps_its_look():
 
 def test_a_contender_does_not_repeat_the_title_of_its_ranking():
     run(*REAL, "methods=[none,noise]", "noise.std=[0.1,0.5,1]", "num_features=[5,10]", "verdict=true")
-    for ranking in analyse(stored()).rankings:
+    for ranking in analyse(stored()).variants[0].rankings:
         assert "num_features" in ranking_title(ranking)
-        assert not any("num_features" in contender_name(contender) for contender in ranking.contenders)
+        assert not any("num_features" in contender_name(row, ranking) for row in ranking.rows)
 
 
 def test_the_head_to_head_curve_has_a_look_and_a_name_of_its_own(finished):

@@ -1,5 +1,5 @@
 """All the statistics: from the measurements of a run or a sweep to findings, which the reports only render.
 
-``measurements`` holds every measured value, ``rows`` averages them for each point, and ``gains`` compares two points.
-``findings.analyse`` builds all the findings of a run from those, and ``sweep.analyse_sweep`` calls it for each variant.
+``rows`` averages the ``measurements`` of each point and says which points are comparable. ``contrasts`` compares two of
+them. ``findings.analyse`` builds everything else from those, and takes a run as a sweep of one job.
 """

@@ -4,8 +4,9 @@ import enum
 from typing import NamedTuple
 
 from torch_noiseinj._util.grouping import group_by
+from torch_noiseinj.analysis.contrasts import Gain, gain_over_scores
 from torch_noiseinj.analysis.estimates import Estimate
-from torch_noiseinj.analysis.gains import Gain, paired_gain
+from torch_noiseinj.analysis.measurements import Measurements, trial_scores
 from torch_noiseinj.analysis.rows import Row
 from torch_noiseinj.config.points import Condition
 from torch_noiseinj.config.quantities import BASELINE_NAMES, CONSTANT
@@ -43,7 +44,7 @@ class BaselineComparison(NamedTuple):
         if lead.mean <= 0:
             return LeadOverConstant.NONE
         if lead.low <= 0:
-            is_small = lead.mean < self.best.measured(self.best.run.metric.quantity).se
+            is_small = lead.mean < self.best.measured(self.best.metric.quantity).se
             return LeadOverConstant.NEGLIGIBLE if is_small else LeadOverConstant.UNCLEAR
         return LeadOverConstant.CLEAR
 
@@ -55,24 +56,22 @@ class BaselineComparison(NamedTuple):
     @property
     def clearly_better(self) -> list[str]:
         """The names of the baselines, other than the constant, that clearly beat the best point."""
-        return [baseline.name for baseline in self.baselines if baseline.name != CONSTANT and baseline.gain.high < 0]
+        return [each.name for each in self.baselines if each.name != CONSTANT and each.gain.is_clear_loss]
 
 
-def _baseline_result(name: str, best: Row) -> BaselineResult:
-    """Average one baseline's scores in the test condition of ``best``, and compare ``best`` with it."""
-    setting, run = best.point.condition.key(name), best.run
-    scores = {metric.quantity: best.table.scores(setting, metric.quantity) for metric in run.metrics}
-    ranking_scores = scores[run.metric.quantity]
-    best_values, baseline_values = best.scores(run.metric.quantity).paired_with(ranking_scores)
+def _baseline_result(name: str, measurements: Measurements, best: Row) -> BaselineResult:
+    """Average what one baseline measured, and compare the row ``best`` with it."""
+    scores = {metric.quantity: trial_scores(measurements, metric.quantity, best.run) for metric in best.run.metrics}
     means = {quantity: best.averaged(by_trial.values) for quantity, by_trial in scores.items()}
-    return BaselineResult(name, len(ranking_scores.trials), means, paired_gain(best, baseline_values - best_values))
+    return BaselineResult(name, len(measurements), means, gain_over_scores(best, scores[best.metric.quantity]))
 
 
-def compare_with_baselines(rows: list[Row]) -> dict[Condition, BaselineComparison]:
-    """Compare the best point of each test condition with the baselines. Conditions without baselines are left out."""
+def compare_with_baselines(rows: list[Row], stored: dict[str, Measurements]) -> dict[Condition, BaselineComparison]:
+    """Compare the best point of each test condition with the ``stored`` baselines, if it has any."""
     comparisons = {}
     for condition, group in group_by(rows, lambda row: row.point.condition).items():
-        if names := [name for name in BASELINE_NAMES if condition.key(name) in group[0].table]:
+        if names := [name for name in BASELINE_NAMES if condition.key(name) in stored]:
             best = min(group, key=lambda row: row.cost)
-            comparisons[condition] = BaselineComparison(best, [_baseline_result(name, best) for name in names])
+            baselines = [_baseline_result(name, stored[condition.key(name)], best) for name in names]
+            comparisons[condition] = BaselineComparison(best, baselines)
     return comparisons

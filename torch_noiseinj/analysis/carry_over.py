@@ -8,16 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from torch_noiseinj._util.grouping import group_by
-from torch_noiseinj.analysis.gains import Gain, gain, paired_gain
-from torch_noiseinj.analysis.layout import Facet, Term, coordinate, term, varying_fields
-from torch_noiseinj.analysis.rows import PROBLEM_FIELDS, PlacedRow, Row, placed_rows
-from torch_noiseinj.config.points import METHOD_KEYS, Point
+from torch_noiseinj.analysis.contrasts import Contrast, Gain, change_of_gain, gain_over
+from torch_noiseinj.analysis.layout import STRENGTH_FIELDS, Term, distinguishing_terms, term
+from torch_noiseinj.analysis.rows import PROBLEM_FIELDS, Row, in_chart_order
 from torch_noiseinj.config.quantities import LAST_STEP, VALIDATION_LOSS
 from torch_noiseinj.store.records import Measurement
 
 _FAST_FALL = 0.1  # of the validation loss, as a share of its value half-way through training
-_PROBLEM_FIELDS = tuple(field for field in PROBLEM_FIELDS if field != "train_features")
-_METHOD_FIELDS = ("method", "level", "level_tuned", "test_copies", *METHOD_KEYS)
+# The fields of a problem that its frozen and its trained rows have in common.
+SHARED_PROBLEM_FIELDS = tuple(field for field in PROBLEM_FIELDS if field != "train_features")
+# A frozen point and its trained counterpart agree in these. They differ in their copies and their ridges.
+_METHOD_FIELDS = ("method", "level_tuned", *STRENGTH_FIELDS, "test_copies")
+_NAMING_AXES = (*STRENGTH_FIELDS, "test_copies", "copies", "ridge")
 
 
 class Counterparts(NamedTuple):
@@ -26,9 +28,10 @@ class Counterparts(NamedTuple):
     frozen: Row
     trained: Row
     terms: tuple[Term, ...]  # what sets it apart from the problem's other settings of its method
-    gain_of_training: Gain
-    frozen_gain: Gain  # over the frozen row's baseline, which is usually plain ridge; NaN for that baseline itself
-    trained_gain: Gain  # over the trained row's baseline
+
+    @property
+    def gain_of_training(self) -> Gain:
+        return gain_over(self.trained, self.frozen)
 
 
 class Lead(NamedTuple):
@@ -42,7 +45,7 @@ class Lead(NamedTuple):
 
     @property
     def holds_in_both(self) -> bool:
-        return self.frozen.low > 0 and self.trained.low > 0
+        return self.frozen.is_clear_win and self.trained.is_clear_win
 
     @property
     def is_overturned(self) -> bool:
@@ -50,7 +53,7 @@ class Lead(NamedTuple):
 
         A gain that is clear on one side and unclear on the other may well be the same on both.
         """
-        return not self.holds_in_both and (self.change.low > 0 or self.change.high < 0)
+        return not self.holds_in_both and (self.change.is_clear_win or self.change.is_clear_loss)
 
 
 class Conclusion(enum.Enum):
@@ -74,7 +77,7 @@ class CarryOver(NamedTuple):
     @property
     def training_did_harm(self) -> bool:
         """Whether every method is clearly worse with trained features, as when the learning rate does not suit."""
-        return all(method.gain_of_training.high < 0 for method in self.methods)
+        return all(method.gain_of_training.is_clear_loss for method in self.methods)
 
     @property
     def training_was_cut_short(self) -> bool:
@@ -83,6 +86,7 @@ class CarryOver(NamedTuple):
 
 
 def _still_improved(trial: Measurement) -> bool:
+    """Return whether a trial kept the weights of its last step, and its validation loss fell fast until then."""
     trace = trial.traces.get(f"training_{VALIDATION_LOSS}")
     if trace is None or trial.scores[LAST_STEP] < trace.x[-1]:
         return False
@@ -90,38 +94,22 @@ def _still_improved(trial: Measurement) -> bool:
     return trace.measured[-1] < (1 - _FAST_FALL) * at_half_time
 
 
-def _method_of(point: Point) -> tuple[object, ...]:
-    """Return a key that is equal for a frozen point and its trained counterpart on the same problem."""
-    return point.as_asked().values(_METHOD_FIELDS)
-
-
-def _over_baseline(row: Row) -> Gain:
-    return Gain() if row.baseline is None else gain(row, row.baseline)
-
-
-def _counterparts(frozen: list[Row], trained: list[Row]) -> list[Counterparts]:
-    """Match each frozen row with the trained row of its method. Rows that differ in ridge or copies share that one."""
-    trained_by_method, matches = {_method_of(row.point): row for row in trained}, []
+def _counterparts(rows: list[Row]) -> list[Counterparts]:
+    """Match the frozen rows with their methods' trained rows. Rows that differ in ridge or copies share one."""
+    frozen = [row for row in rows if not row.point.train_features]
+    trained = {row.point.as_asked().values(_METHOD_FIELDS): row for row in rows if row.point.train_features}
+    matches = []
     for row in frozen:
-        if (match := trained_by_method.get(_method_of(row.point))) is not None:
-            siblings = [other.point for other in frozen if other.point.method == row.point.method]
-            axes = ("level", *METHOD_KEYS, "test_copies", "copies", "ridge")
-            terms = [term(row.point, axis) for axis in axes if len({coordinate(p, axis) for p in siblings}) > 1]
-            gains = gain(match, row), _over_baseline(row), _over_baseline(match)
-            matches.append(Counterparts(row, match, tuple(terms), *gains))
+        if (match := trained.get(row.point.as_asked().values(_METHOD_FIELDS))) is not None:
+            same_method = [other.point for other in frozen if other.point.method == row.point.method]
+            matches.append(Counterparts(row, match, distinguishing_terms(row.point, same_method, _NAMING_AXES)))
     return matches
 
 
 def _lead(winner: Counterparts, loser: Counterparts) -> Lead:
-    """Return the gains of ``winner`` over ``loser``, and their change in the trials that all four rows have."""
-    rows = loser.trained, winner.trained, loser.frozen, winner.frozen
-    shared_trials = sorted(set.intersection(*(set(row.trials) for row in rows)))
-    by_row = [row.scores(row.run.metric.quantity) for row in rows]
-    trained_loser, trained_winner, frozen_loser, frozen_winner = (
-        scores.values[[list(scores.trials).index(trial) for trial in shared_trials]] for scores in by_row
-    )
-    change = paired_gain(winner.trained, (trained_loser - trained_winner) - (frozen_loser - frozen_winner))
-    return Lead(winner, loser, gain(winner.frozen, loser.frozen), gain(winner.trained, loser.trained), change)
+    """Return the gains of ``winner`` over ``loser`` with frozen and with trained features, and their change."""
+    frozen, trained = Contrast(winner.frozen, loser.frozen), Contrast(winner.trained, loser.trained)
+    return Lead(winner, loser, frozen.gain(), trained.gain(), change_of_gain(frozen, trained))
 
 
 def _are_rivals(winner: Counterparts, loser: Counterparts) -> bool:
@@ -139,7 +127,7 @@ def _conclude(methods: list[Counterparts]) -> tuple[Conclusion, list[Lead]]:
     all_leads = [_lead(*pair) for pair in itertools.permutations(methods, 2) if _are_rivals(*pair)]
     if all(math.isnan(lead.frozen.low) or math.isnan(lead.trained.low) for lead in all_leads):
         return Conclusion.NO_INTERVALS, []
-    clear = [lead for lead in all_leads if lead.frozen.low > 0 or lead.trained.low > 0]
+    clear = [lead for lead in all_leads if lead.frozen.is_clear_win or lead.trained.is_clear_win]
     leads = [lead for lead in clear if lead.loser.frozen is lead.winner.frozen.baseline]
     helpful = [lead.winner.frozen for lead in leads]
     leads += [lead for lead in clear if lead.winner.frozen in helpful and lead.loser.frozen in helpful]
@@ -150,21 +138,13 @@ def _conclude(methods: list[Counterparts]) -> tuple[Conclusion, list[Lead]]:
     return Conclusion.CARRIED_OVER if leads else Conclusion.NO_LEADS, leads
 
 
-def _problem_terms(placed: PlacedRow, varying_sizes: list[str]) -> tuple[Term, ...]:
-    """Return what tells a row's problem from the run's others, apart from whether its features train."""
-    terms = [*placed.facet.terms, *(term(placed.row.point, axis) for axis in varying_sizes)]
-    return tuple(own for own in dict.fromkeys(terms) if own.key != "train_features")
-
-
-def carry_overs(facets: list[Facet], rows: list[Row]) -> list[CarryOver]:
+def carry_overs(rows: list[Row]) -> list[CarryOver]:
     """Compare frozen with trained features on each problem that has trials of both."""
-    if not varying_fields([row.point for row in rows], ["train_features"]):
-        return []
-    measured = [placed for placed in placed_rows(facets, rows) if placed.row.trials]
-    findings = []
-    for group in group_by(measured, lambda placed: placed.row.point.values(_PROBLEM_FIELDS)).values():
-        sides = group_by((placed.row for placed in group), lambda row: row.point.train_features)
-        if methods := _counterparts(sides.get(False, []), sides.get(True, [])):
-            sizes = [axis for axis in group[0].facet.varying if axis in _PROBLEM_FIELDS]
-            findings.append(CarryOver(_problem_terms(group[0], sizes), methods, *_conclude(methods)))
+    measured, findings = in_chart_order(row for row in rows if row.trials), []
+    for problem in group_by(measured, lambda row: row.point.values(SHARED_PROBLEM_FIELDS)).values():
+        if methods := _counterparts(problem):
+            facet, point = problem[0].facet, problem[0].point
+            sizes = [term(point, axis) for axis in facet.varying if axis in SHARED_PROBLEM_FIELDS]
+            terms = tuple(own for own in dict.fromkeys([*facet.terms, *sizes]) if own.key != "train_features")
+            findings.append(CarryOver(terms, methods, *_conclude(methods)))
     return findings

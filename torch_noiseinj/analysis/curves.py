@@ -4,17 +4,16 @@ import itertools
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from torch_noiseinj._util.checks import Array, required
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.analysis.estimates import Estimate, estimate
-from torch_noiseinj.analysis.layout import ALL_ROWS, Facet, Series, Term, is_logarithmic, place_on_axis, term
-from torch_noiseinj.analysis.rows import PlacedRow, Row, placed_rows
+from torch_noiseinj.analysis.layout import ALL_ROWS, Facet, Series, Term, is_logarithmic, term
+from torch_noiseinj.analysis.rows import Row, by_facet, by_method, by_series, in_chart_order
 from torch_noiseinj.config.points import Condition, Point
-from torch_noiseinj.config.quantities import PREDICTED, TEST_ERROR, TRAINING_CURVES, on_clean
+from torch_noiseinj.config.quantities import PREDICTED, TEST_ERROR, TRAINING_CURVES
 from torch_noiseinj.store.records import PredictedCurve, RunRecord
 
 # The quantities of charts that are no stored scores.
@@ -66,6 +65,7 @@ class Chart:
     place: Term | None = None  # of a density: where its one point lies on the x axis of its facet
     compared_method: str = ""  # of gains: the method with which each curve's own is compared
     best_possible: list[Curve] = field(default_factory=list)  # of test errors: one for each training size, if known
+    follows_training: bool = False  # whether its curves were measured along the steps in which the features train
     data_terms: tuple[Term, ...] = ()  # in a sweep over several data sets: which one this is of
 
     @property
@@ -76,13 +76,6 @@ class Chart:
     @property
     def logarithmic(self) -> bool:
         return is_logarithmic(self.axis, self.x)
-
-
-class RobustnessCharts(NamedTuple):
-    """The scores of the same models on clean test inputs and on corrupted ones."""
-
-    clean: Chart
-    corrupted: Chart
 
 
 def _series_of_real_copies(series: Series, facet: Facet) -> Series | None:
@@ -103,81 +96,63 @@ def merge_close_predictions(curve: Curve) -> Curve:
     return curve
 
 
-def _score_curve(facet: Facet, series: Series, rows: list[Row], quantity: str, fine: PredictedCurve | None) -> Curve:
-    """Return the curve of one score along the ``rows`` of a series, with the predictions at finite and infinite size.
+def fine_prediction(rows: list[Row], axis: str) -> PredictedCurve | None:
+    """Return the prediction on a fine grid along ``axis`` that the run stored for exactly these rows, if any."""
+    positions, curves = [row.position for row in rows], required("predictions", rows[0].run.predictions).curves
+    return next((curve for curve in curves if curve.points == positions and curve.axis == axis), None)
 
-    ``fine`` is the series' prediction on a finer grid, if the run stored one.
-    """
-    measured = [row.measured(quantity) for row in rows]
-    real_copies = _series_of_real_copies(series, facet)
+
+def _score_curve(rows: list[Row], quantity: str) -> Curve:
+    """Return the curve of one score along the rows of a series, with the predictions at finite and infinite size."""
+    series, facet = rows[0].series, rows[0].facet
+    measured, real_copies = [row.measured(quantity) for row in rows], _series_of_real_copies(series, facet)
     limit = Curve(series, series.x, measured, [row.limit(quantity) for row in rows], stands_in_for=real_copies)
     finite = replace(limit, predicted=[row.predicted(quantity) for row in rows], limit=limit)
-    if fine is not None:
+    if (fine := fine_prediction(rows, facet.axis)) is not None:
         limit.smooth = (fine.x, fine.scores[quantity]) if quantity in fine.scores else None
         finite.smooth = (fine.x, fine.finite[quantity]) if quantity in fine.finite else None
     return finite
 
 
-def _best_possible_curves(facet: Facet, rows: list[Row], fine: list[PredictedCurve | None]) -> list[Curve]:
-    """Return the lowest test error of any method along a facet's axis, where it is known, for each training size.
-
-    ``fine`` has the prediction on a finer grid for each of the facet's series.
-    """
-    names_size = "samples_per_dim" in facet.varying and facet.axis != "samples_per_dim"
+def _best_possible_curves(facet_rows: list[Row]) -> list[Curve]:
+    """Return the lowest test error of any method along a facet's axis, where it is known, for each training size."""
+    facet = facet_rows[0].facet
+    has_curve_for_each_size = "samples_per_dim" in facet.varying and facet.axis != "samples_per_dim"
     curves: dict[tuple[Term, ...], Curve] = {}
-    for series, stored in zip(facet.series, fine, strict=True):
-        errors = [rows[position].prediction.best_possible for position in series.points]
-        known = [error for error in errors if error is not None]
-        terms = (term(rows[series.points[0]].point, "samples_per_dim"),) if names_size else ()
-        if len(known) == len(errors) and terms not in curves:
-            x, known = (series.x, known) if np.ptp(known) > _SAME_DISTANCE else (None, known[:1])
-            smooth = (stored.x, stored.best_possible) if x and stored and stored.best_possible else None
-            not_measured = [Estimate(math.nan, math.nan)] * len(known)
-            curves[terms] = Curve(Series(BEST_POSSIBLE, "augmented", terms, [], x), x, not_measured, known, smooth)
+    for rows in by_series(facet_rows):
+        errors = [row.prediction.best_possible for row in rows if row.prediction.best_possible is not None]
+        terms = (term(rows[0].point, "samples_per_dim"),) if has_curve_for_each_size else ()
+        if len(errors) < len(rows) or terms in curves:
+            continue
+        x, fine = rows[0].series.x, fine_prediction(rows, facet.axis)
+        if np.ptp(errors) <= _SAME_DISTANCE:  # one value holds along the whole axis
+            x, errors = None, errors[:1]
+        smooth = (fine.x, fine.best_possible) if x and fine and fine.best_possible else None
+        not_measured = [Estimate(math.nan, math.nan)] * len(errors)
+        curves[terms] = Curve(Series(BEST_POSSIBLE, "augmented", terms, [], x), x, not_measured, errors, smooth)
     return list(curves.values())
 
 
-def charts_with_both_predictions(facets: list[Facet], rows: list[Row], quantities: Sequence[str]) -> list[Chart]:
+def score_charts(rows: list[Row], quantities: Sequence[str]) -> list[Chart]:
     """Return a chart for each facet and score, whose curves all have predictions for finite and for infinite size."""
-    run = rows[0].run
-    fine_curves = {(curve.axis, *curve.points): curve for curve in required("predictions", run.predictions).curves}
     charts = []
-    for facet, quantity in itertools.product(facets, quantities):
-        fine = [fine_curves.get((facet.axis, *series.points)) for series in facet.series]
-        curves = [
-            _score_curve(facet, series, [rows[position] for position in series.points], quantity, stored)
-            for series, stored in zip(facet.series, fine, strict=True)
-        ]
-        points = [run.points[series.points[0]] for series in facet.series]
-        best = _best_possible_curves(facet, rows, fine) if quantity == TEST_ERROR else []
+    for facet_rows, quantity in itertools.product(by_facet(rows), quantities):
+        run, facet, all_series = facet_rows[0].run, facet_rows[0].facet, by_series(facet_rows)
+        curves = [_score_curve(series, quantity) for series in all_series]
+        points = [series[0].point for series in all_series]
+        best = _best_possible_curves(facet_rows) if quantity == TEST_ERROR else []
         charts.append(Chart(run, facet.terms, facet.axis, quantity, curves, points, best_possible=best))
     return charts
 
 
-def score_charts(facets: list[Facet], rows: list[Row], quantities: Sequence[str]) -> list[Chart]:
-    """Return a chart for each facet and score. A curve has two predictions only where they visibly differ."""
-    charts = charts_with_both_predictions(facets, rows, quantities)
-    return [replace(chart, curves=list(map(merge_close_predictions, chart.curves))) for chart in charts]
-
-
-def robustness_charts(facets: list[Facet], rows: list[Row]) -> list[RobustnessCharts]:
-    """Return the run's metric on clean and on corrupted test inputs, for each facet whose inputs are corrupted."""
-    corrupted_facets = [facet for facet in facets if rows[facet.series[0].points[0]].point.condition.is_corrupted]
-    quantity = rows[0].run.metric.quantity
-    clean = score_charts(corrupted_facets, rows, [on_clean(quantity)])
-    corrupted = score_charts(corrupted_facets, rows, [quantity])
-    return list(map(RobustnessCharts, clean, corrupted))
-
-
-def _rows_with_trace(facets: list[Facet], rows: list[Row], name: str) -> list[PlacedRow]:
+def _rows_with_trace(rows: list[Row], name: str) -> list[Row]:
     """Return the rows at which any trial recorded the trace ``name``, such as a learning curve."""
-    traced = {row for row in rows if any(name in trial.traces for trial in row.trials.values())}
-    return [placed for placed in placed_rows(facets, rows) if placed.row in traced] if traced else []
+    return in_chart_order(row for row in rows if any(name in trial.traces for trial in row.trials.values()))
 
 
-def _mean_trace(placed: PlacedRow, name: str) -> Curve:
+def _mean_trace(row: Row, name: str) -> Curve:
     """Average a row's trace ``name`` over its trials. An SGD run that stopped before others keeps its last value."""
-    traces = [trial.traces[name] for trial in placed.row.trials.values() if name in trial.traces]
+    traces = [trial.traces[name] for trial in row.trials.values() if name in trial.traces]
     x = max((trace.x for trace in traces), key=len)
 
     def padded(lines: list[list[float]]) -> Array:
@@ -185,9 +160,9 @@ def _mean_trace(placed: PlacedRow, name: str) -> Curve:
 
     closed_forms = [trace.closed_form for trace in traces if trace.closed_form is not None]
     return Curve(
-        placed.series,
+        row.series,
         x,
-        measured=[placed.row.averaged(at_x) for at_x in padded([trace.measured for trace in traces]).T],
+        measured=[row.averaged(at_x) for at_x in padded([trace.measured for trace in traces]).T],
         predicted=padded([trace.predicted or [math.nan] for trace in traces]).mean(0).tolist(),
         closed_form=estimate(closed_forms).mean if closed_forms else None,
         tails=float(np.mean([trace.tails or 0 for trace in traces])),
@@ -195,22 +170,19 @@ def _mean_trace(placed: PlacedRow, name: str) -> Curve:
     )
 
 
-def _trace_chart(members: list[PlacedRow], name: str, terms: tuple[Term, ...], axis: str, quantity: str) -> Chart:
-    """Return a chart with one curve for each member: its trace ``name``, averaged over the trials."""
-    curves = [_mean_trace(placed, name) for placed in members]
-    return Chart(members[0].row.run, terms, axis, quantity, curves, [placed.row.point for placed in members])
+def _trace_chart(rows: list[Row], name: str, terms: tuple[Term, ...], axis: str, quantity: str) -> Chart:
+    """Return a chart with one curve for each row: its trace ``name``, averaged over the trials."""
+    curves = [_mean_trace(row, name) for row in rows]
+    return Chart(rows[0].run, terms, axis, quantity, curves, [row.point for row in rows])
 
 
-def _step_charts(facets: list[Facet], rows: list[Row], prefix: str, quantities: Sequence[str]) -> list[Chart]:
+def _step_charts(rows: list[Row], prefix: str, quantities: Sequence[str]) -> list[Chart]:
     """Return the traces named ``prefix`` and each quantity against the step, for each place on each facet's x axis."""
 
-    def chart_terms(placed: PlacedRow) -> tuple[Term, ...]:
-        place = place_on_axis(placed.facet, placed.series, placed.row.point)
-        return placed.facet.terms if place is None else (*placed.facet.terms, place)
+    def chart_terms(row: Row) -> tuple[Term, ...]:
+        return row.facet.terms if row.place is None else (*row.facet.terms, row.place)
 
-    traced = {
-        quantity: group_by(_rows_with_trace(facets, rows, prefix + quantity), chart_terms) for quantity in quantities
-    }
+    traced = {quantity: group_by(_rows_with_trace(rows, prefix + quantity), chart_terms) for quantity in quantities}
     return [
         _trace_chart(traced[quantity][terms], prefix + quantity, terms, "step", quantity)
         for terms in traced[quantities[0]]
@@ -219,54 +191,47 @@ def _step_charts(facets: list[Facet], rows: list[Row], prefix: str, quantities: 
     ]
 
 
-def sgd_charts(facets: list[Facet], rows: list[Row]) -> list[Chart]:
-    """Return the test and the training error against the step of SGD, measured and predicted."""
-    return _step_charts(facets, rows, "sgd_", PREDICTED)
-
-
-def training_charts(facets: list[Facet], rows: list[Row]) -> list[Chart]:
-    """Return the training and validation curves of the candidates that were chosen where the features train."""
-    return _step_charts(facets, rows, "training_", TRAINING_CURVES)
-
-
-def density_charts(facets: list[Facet], rows: list[Row]) -> list[Chart]:
-    """Return the measured and the predicted density of each point at which Gaussian equivalence was checked."""
-    charts = []
-    for placed in _rows_with_trace(facets, rows, DENSITY):
-        chart = _trace_chart([placed], DENSITY, placed.facet.terms, "nu", DENSITY)
-        chart.place = place_on_axis(placed.facet, placed.series, placed.row.point)
-        chart.curves[0].distance = placed.row.distance
-        charts.append(chart)
-    return charts
+def _density_chart(row: Row) -> Chart:
+    """Return the measured and the predicted density of a point at which Gaussian equivalence was checked."""
+    curve = replace(_mean_trace(row, DENSITY), distance=row.distance)
+    return Chart(row.run, row.facet.terms, "nu", DENSITY, [curve], [row.point], place=row.place)
 
 
 def condition_terms(condition: Condition, run: RunRecord) -> tuple[Term, ...]:
     """Return the terms that tell a condition from the run's others: its test inputs, label noise and training size."""
     conditions, terms = {point.condition for point in run.points}, []
     if len({(other.test_std, other.corruption) for other in conditions}) > 1:
-        is_corruption = bool(condition.corruption)
-        terms.append(
-            Term("corruption", condition.corruption) if is_corruption else Term("test_std", condition.test_std)
-        )
-    for name in ("label_noise", "train_samples"):
-        if len({getattr(other, name) for other in conditions}) > 1:
-            terms.append(Term(name, ALL_ROWS if getattr(condition, name) is None else getattr(condition, name)))
+        key = "corruption" if condition.corruption else "test_std"
+        terms.append(Term(key, getattr(condition, key)))
+    if len({other.label_noise for other in conditions}) > 1:
+        terms.append(Term("label_noise", condition.label_noise))
+    if len({other.train_samples for other in conditions}) > 1:
+        terms.append(Term("train_samples", condition.train_samples or ALL_ROWS))
     return tuple(terms)
 
 
-def learning_charts(facets: list[Facet], rows: list[Row]) -> list[Chart]:
+def _learning_charts(rows: list[Row]) -> list[Chart]:
     """Return the error against the number of samples and against the number of copies, in each test condition.
 
     A chart has the curve of each method's last point. A run that has grown also stores the curves of points that were
     last before, and those are left out.
     """
-    conditions = dict.fromkeys(row.point.condition for row in rows)
     charts = []
-    for condition, axis, quantity in itertools.product(conditions, ("samples", "copies"), (TEST_ERROR, SQUARED_ERROR)):
-        name = f"{axis}_{quantity}" if quantity == TEST_ERROR else axis
-        traced = [placed for placed in _rows_with_trace(facets, rows, name) if placed.row.point.condition == condition]
-        by_method = group_by(traced, lambda placed: placed.series.method)
-        if last_points := [max(group, key=lambda placed: placed.row.position) for group in by_method.values()]:
-            terms = condition_terms(condition, rows[0].run)
-            charts.append(_trace_chart(last_points, name, terms, axis, quantity))
+    for condition, group in group_by(rows, lambda row: row.point.condition).items():
+        for axis, quantity in itertools.product(("samples", "copies"), (TEST_ERROR, SQUARED_ERROR)):
+            name = f"{axis}_{quantity}" if quantity == TEST_ERROR else axis
+            methods = by_method(_rows_with_trace(group, name)).values()
+            if last_rows := [max(traced, key=lambda row: row.position) for traced in methods]:
+                charts.append(_trace_chart(last_rows, name, condition_terms(condition, rows[0].run), axis, quantity))
     return charts
+
+
+def trace_charts(rows: list[Row]) -> dict[str, list[Chart]]:
+    """Return the charts of the curves that the trials recorded, by the names of their figures."""
+    training = _step_charts(rows, "training_", TRAINING_CURVES)
+    return {
+        "sgd": _step_charts(rows, "sgd_", PREDICTED),
+        "training": [replace(chart, follows_training=True) for chart in training],
+        "equivalence": list(map(_density_chart, _rows_with_trace(rows, DENSITY))),
+        "learning_curves": _learning_charts(rows),
+    }

@@ -20,7 +20,7 @@ class Estimate(NamedTuple):
 class Sharing(NamedTuple):
     """How much the trials of one point have in common, because they split the same data set."""
 
-    overlap: float = 0.0  # test rows for each training row; 0 if the trials do not split one data set at random
+    test_train_ratio: float = 0.0  # test rows for each training row; 0 unless the trials split one data set at random
     test_share: float = 1.0  # the share of the data set that one trial tests on
     training_share: float = 1.0  # the share of the data set that one trial trains on
     has_same_test_rows: bool = False
@@ -56,10 +56,10 @@ def _data_set_variance(between_trials: float, by_test_rows: float, sharing: Shar
 
     ``by_test_rows`` is the variance of one trial's score from drawing its test rows, or NaN if that is unknown.
 
-    The usual estimate is Nadeau and Bengio's, ``overlap`` times the variance between the trials. That understates it
-    for stratified splits, which all have the data set's class shares though these are random too, so the test rows'
-    variance is a floor. It overstates it many times for a small training part: the trials then differ mostly by their
-    training rows, which they hardly share. There it is capped by what the two parts can contribute at most:
+    The usual estimate is Nadeau and Bengio's, ``test_train_ratio`` times the variance between the trials. That
+    understates it for stratified splits, which all have the data set's class shares though these are random too, so the
+    test rows' variance is a floor. It overstates it many times for a small training part: the trials then differ mostly
+    by their training rows, which they hardly share. There it is capped by what the two parts can contribute at most:
 
     - The test rows of all trials are at most the whole data set, whose score varies ``test_share`` times as much as
       that of one test part.
@@ -68,9 +68,9 @@ def _data_set_variance(between_trials: float, by_test_rows: float, sharing: Shar
 
     A row acts in both parts, so the cap adds their standard deviations rather than their variances.
     """
-    overlap, test_share, training_share, _ = sharing
-    usual = overlap * float(np.fmax(between_trials, by_test_rows / (1 + overlap)))
-    if overlap <= training_share or max(test_share, training_share) >= 1:  # as for any test fraction up to 0.38
+    ratio, test_share, training_share = sharing.test_train_ratio, sharing.test_share, sharing.training_share
+    usual = ratio * float(np.fmax(between_trials, by_test_rows / (1 + ratio)))
+    if ratio <= training_share or max(test_share, training_share) >= 1:  # as for any test fraction up to 0.38
         return usual
     if math.isnan(by_test_rows):  # then either part may cause all the variance between the trials
         by_test_rows, unexplained = between_trials / (1 - test_share), between_trials
@@ -98,7 +98,7 @@ def estimate(values: Any, sharing: Sharing = INDEPENDENT) -> Estimate:
     variance = between_trials / len(scores)
     if sharing.has_same_test_rows:  # then the trials do not show how much the choice of those rows matters
         variance += jackknife_variance(without_blocks.mean(0))
-    elif sharing.overlap:
+    elif sharing.test_train_ratio:
         has_jackknife = not np.isnan(without_blocks).all()
         by_test_rows = float(np.mean(list(map(jackknife_variance, without_blocks)))) if has_jackknife else math.nan
         variance += _data_set_variance(between_trials, by_test_rows, sharing)

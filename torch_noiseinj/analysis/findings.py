@@ -1,152 +1,69 @@
-"""Everything that the measurements of one run show."""
+"""Everything that the measurements of a sweep show. A run on its own is a sweep of one job."""
 
-import functools
-import math
-from dataclasses import dataclass
-
-import numpy as np
-
-from torch_noiseinj._util.checks import required
-from torch_noiseinj.analysis import curves
-from torch_noiseinj.analysis.agreement import (
-    Agreement,
-    CurveValue,
-    LargestGap,
-    LearningAgreement,
-    Tally,
-    check_agreement,
-    check_densities,
-    check_learning_curves,
-    check_sgd_curves,
-)
-from torch_noiseinj.analysis.baselines import BaselineComparison, compare_with_baselines
-from torch_noiseinj.analysis.carry_over import CarryOver, carry_overs
-from torch_noiseinj.analysis.curves import Chart, RobustnessCharts
-from torch_noiseinj.analysis.gain_curves import gain_charts, is_about_strengths
-from torch_noiseinj.analysis.layout import Facet, make_facets
-from torch_noiseinj.analysis.measurements import MeasurementTable
-from torch_noiseinj.analysis.pairs import Duel, Pair, all_pairs, noise_against_dropout
-from torch_noiseinj.analysis.ranking import Ranking, rank_methods
-from torch_noiseinj.analysis.recommendation import Recommendation, recommend
-from torch_noiseinj.analysis.rows import Row, make_rows
-from torch_noiseinj.config.points import Condition
-from torch_noiseinj.config.quantities import BIAS, TRAIN_ERROR, VARIANCE
-from torch_noiseinj.store.records import Results, RunRecord, TunedPrediction
+from torch_noiseinj.analysis.curves import Chart, trace_charts
+from torch_noiseinj.analysis.jobs import paired_differences, search_of
+from torch_noiseinj.analysis.rows import make_rows
+from torch_noiseinj.analysis.variants import Variant, numeric_axis, side_by_side, variants_of
+from torch_noiseinj.augment import AUGMENTATIONS
+from torch_noiseinj.config.points import key_of
+from torch_noiseinj.store.configuration import level_key
+from torch_noiseinj.store.records import Results
+from torch_noiseinj.store.sweep import Sweep, sweep_of_one
 
 
-@dataclass
-class CurveFindings:
-    """The charts of a run other than its gains, and how its diagnostic curves agree with their predictions."""
-
-    errors: list[Chart]  # the run's metric and the training error
-    other_metrics: list[Chart]
-    bias_variance: list[Chart]
-    robustness: list[RobustnessCharts]
-    sgd: list[Chart]
-    training: list[Chart]  # of the features that train
-    densities: list[Chart]
-    learning: list[Chart]
-    sgd_gap: LargestGap | None
-    density_bins: Tally[CurveValue]
-    learning_agreement: LearningAgreement
-
-
-@dataclass
 class Findings:
-    """What a run shows, as data. The reports only put it into words, tables and figures."""
+    """What a run or a sweep shows, as data. The reports only put it into words, tables and figures."""
 
-    results: Results
-    rows: list[Row]  # in the order of the run's points
-    facets: list[Facet]
-    agreement: Agreement | None  # None if the theory predicts none of the points
-    rankings: list[Ranking]
-    baselines: dict[Condition, BaselineComparison]
-    recommendations: list[Recommendation]
-    pairs: list[Pair]  # every two methods on each problem
-    duels: list[Duel]  # noise against each kind of dropout
-    gain_charts: list[Chart]
-    carry_overs: list[CarryOver]  # frozen beside trained features
-
-    @property
-    def run(self) -> RunRecord:
-        return self.results.run
-
-    @property
-    def table(self) -> MeasurementTable:
-        """The measurements on which these findings rest."""
-        return self.rows[0].table
-
-    @property
-    def tuned_predictions(self) -> list[TunedPrediction]:
-        """For a run at a fixed ridge: what the theory expects of each method on one problem, once it is tuned."""
-        return required("predictions", self.run.predictions).tuned
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep = sweep
+        self.variants = variants_of(sweep)
+        self.rows = [row for variant in self.variants for row in variant.rows]
+        # Each job's own rows, whose trials are not pooled with those of other jobs.
+        self.job_rows = [make_rows(job.results) for job in sweep.jobs] if sweep.is_merged else [self.rows]
+        self.differences = paired_differences(sweep, self.variants)
+        self.search = search_of(sweep, self.job_rows)
+        self.charts = _charts(sweep, self.variants)
 
     @property
     def is_about_strengths(self) -> bool:
-        """Whether the run compares only methods and their strengths on real data, where gains say more than errors."""
-        return self.run.data.own_size and all(map(is_about_strengths, self.facets))
+        """Whether only methods and their strengths are compared, on real data. Gains then say more than errors."""
+        is_one_data_set = len(self.variants) == 1 and self.variants[0].run.data.own_size
+        return is_one_data_set and all(row.facet.is_about_strengths for row in self.rows)
 
     @property
-    def score(self) -> float:
-        """What a sweeper gets."""
-        return objective_score(self.rows)
+    def data_notes(self) -> list[str]:
+        """The sentences that say what was decided about the user's data."""
+        notes = [note for variant in self.variants for note in variant.run.data.description]
+        return list(dict.fromkeys(notes)) if self.sweep.is_merged else notes
 
-    @functools.cached_property
-    def curves(self) -> CurveFindings:
-        """The run's charts. They are only built when they are needed, since a sweep has charts of its own."""
-        run, facets, rows = self.run, self.facets, self.rows
-        other_metrics = [metric.quantity for metric in run.metrics if metric != run.metric]
-        error_parts = [BIAS, VARIANCE] if run.config.diagnostics.bias_variance else []
-        sgd = curves.sgd_charts(facets, rows)
-        densities = curves.density_charts(facets, rows)
-        learning = curves.learning_charts(facets, rows)
-        return CurveFindings(
-            errors=curves.score_charts(facets, rows, [run.metric.quantity, TRAIN_ERROR]),
-            other_metrics=curves.score_charts(facets, rows, other_metrics),
-            bias_variance=curves.score_charts(facets, rows, error_parts),
-            robustness=curves.robustness_charts(facets, rows),
-            sgd=sgd,
-            training=curves.training_charts(facets, rows),
-            densities=densities,
-            learning=learning,
-            sgd_gap=check_sgd_curves(sgd),
-            density_bins=check_densities(densities),
-            learning_agreement=check_learning_curves(learning),
-        )
+    @property
+    def panel_keys(self) -> list[str]:
+        """The two swept keys that make the rows and the columns of a figure; none unless the sweep has just two.
+
+        The methods, and a key that is the x axis, do not count, since they stay within a chart.
+        """
+        axes = {chart.axis for chart in self.charts["metric"]}
+        strengths = set(map(level_key, AUGMENTATIONS)) if "level" in axes else set()
+        widths = {"num_features"} if "features_per_sample" in axes else set()
+        within_chart = {"methods", *axes, *map(key_of, axes), *strengths, *widths}
+        dimensions = [keys for keys in self.sweep.dimensions if within_chart.isdisjoint(keys)]
+        return [key for keys in dimensions for key in keys] if len(dimensions) == 2 else []
 
 
-def objective_score(rows: list[Row]) -> float:
-    """Return the one number that a sweeper such as Optuna gets: the best score of any point, by the run's metric.
+def _charts(sweep: Sweep, variants: list[Variant]) -> dict[str, list[Chart]]:
+    """Return all charts by their kind, with the variants side by side. Only a run on its own has charts of traces."""
+    own_charts = {variant: variant.charts() for variant in variants}
+    axis, has_real_data = numeric_axis(variants), any(variant.run.data.own_size for variant in variants)
+    charts = {}
+    for kind in own_charts[variants[0]]:
+        keeps_own_axis = kind == "gains" and has_real_data  # there the gains lie along the strength
+        of_kind = {variant: own_charts[variant][kind] for variant in variants}
+        charts[kind] = side_by_side(of_kind, None if keeps_own_axis else axis)
+    if not sweep.is_merged:  # its gains keep both predictions, however close those are
+        charts |= {"gains": own_charts[variants[0]]["gains"]} | trace_charts(variants[0].rows)
+    return charts
 
-    It is the cross-validated or the test score, as the key ``objective`` says. Without trials it is predicted.
-    """
-    run = rows[0].run
-    metric, best = run.metric, min(rows, key=lambda row: row.cost)
-    if not best.trials:
-        return float(np.fmin.reduce([row.limit(metric.quantity) for row in rows]))
-    if run.config.reporting.objective == "estimated":
-        lowest_cost = np.fmin.reduce([metric.cost(row.cross_validated) for row in rows])
-        return metric.cost(float(lowest_cost))  # the cost of a cost is the score again
-    return best.score
 
-
-def analyse(results: Results, *, always_rank: bool = False) -> Findings:
-    """Return the findings of a run. Its methods are ranked if its key ``verdict`` or ``always_rank`` asks for that."""
-    rows, facets = make_rows(results), make_facets(results.run)
-    baselines = compare_with_baselines(rows)
-    duels = noise_against_dropout(facets, rows)
-    wants_ranking = always_rank or results.run.config.reporting.verdict
-    has_scores = any(not math.isnan(row.score) for row in rows)
-    return Findings(
-        results,
-        rows,
-        facets,
-        agreement=check_agreement(facets, rows),
-        rankings=rank_methods(facets, rows) if wants_ranking and has_scores else [],
-        baselines=baselines,
-        recommendations=recommend(rows, baselines),
-        pairs=all_pairs(rows),
-        duels=duels,
-        gain_charts=gain_charts(facets, rows, duels),
-        carry_overs=carry_overs(facets, rows),
-    )
+def analyse(results: Results | Sweep) -> Findings:
+    """Return the findings of a run or of a sweep."""
+    return Findings(results if isinstance(results, Sweep) else sweep_of_one(results))

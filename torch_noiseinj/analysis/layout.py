@@ -1,4 +1,7 @@
-"""How the points of a run divide into facets, series and an x axis. The reports put words to it."""
+"""How the points of a run divide into facets, series and an x axis. The reports put words to it.
+
+A facet is the points of one chart, a series those of one curve, and a term is a key with its value.
+"""
 
 import math
 from collections.abc import Iterable
@@ -12,6 +15,9 @@ from torch_noiseinj.store.records import RunRecord
 # What a chart can have on its x axis. Of two that have equally many values, the earlier is chosen.
 _PREFERRED_AXES = ("features_per_sample", "samples_per_dim", "copies", "level", "ridge")
 AXES = tuple(dict.fromkeys((*_PREFERRED_AXES, *AXIS_FIELDS)))
+# The fields that only an augmentation has a use for, with the values that the method ``none`` has in them.
+COPY_FIELDS = {"copies": 1, "test_copies": 0}
+STRENGTH_FIELDS = ("level", *METHOD_KEYS)  # they say how strongly a point's method perturbs
 ALL_ROWS = "all"  # the value of ``train_samples`` for a point that keeps every training row
 NO_AXIS = "method"  # nothing varies within a method, so the methods stand side by side
 
@@ -52,12 +58,17 @@ class Facet(NamedTuple):
     terms: tuple[Term, ...]  # what sets it apart from the other facets
     axis: str
     series: list[Series]
-    varying: tuple[str, ...] = ()  # the keys in which its points differ, of those that can be an axis
+    varying: tuple[str, ...]  # the keys in which its points differ, of those that can be an axis
+
+    @property
+    def is_about_strengths(self) -> bool:
+        """Whether it compares only methods and their strengths, with no other key along its x axis."""
+        return self.axis in (NO_AXIS, "level")
 
 
 def coordinate(point: Point, axis: str) -> Any:
     """Return the point's value on ``axis`` as it was asked for: a number, a word such as ``tuned``, or ``None``."""
-    if (axis in ("copies", "test_copies") and point.method == "none") or (axis == "level" and not point.level_name):
+    if (axis in COPY_FIELDS and point.method == "none") or (axis == "level" and not point.level_name):
         return None
     if axis == "train_samples":
         return point.train_samples or ALL_ROWS
@@ -78,9 +89,9 @@ def term(point: Point, axis: str) -> Term:
     return Term(key, coordinate(point, axis))
 
 
-def place_on_axis(facet: Facet, series: Series, point: Point) -> Term | None:
-    """Return where a point lies on its facet's x axis, or ``None`` if it has no place there."""
-    return None if series.x is None else term(point, facet.axis)
+def distinguishing_terms(point: Point, among: list[Point], axes: Iterable[str]) -> tuple[Term, ...]:
+    """Return the point's terms for those of the ``axes`` on which the points ``among`` are not all alike."""
+    return tuple(term(point, axis) for axis in axes if len({coordinate(other, axis) for other in among}) > 1)
 
 
 def is_logarithmic(axis: str, x: list[float]) -> bool:
@@ -118,7 +129,7 @@ def _varying_axes(points: list[Point], axes: list[str]) -> tuple[str, ...]:
 def _divide_into_series(points: dict[int, Point], x_axis: str, varying: tuple[str, ...]) -> list[Series]:
     """Group a facet's points, given by their positions in the run, into series that vary only along ``x_axis``."""
     # A series is always named by its strengths, and by the other keys only if they are ``varying``.
-    naming_axes = list(dict.fromkeys(("level", *METHOD_KEYS, *varying)))
+    naming_axes = list(dict.fromkeys((*STRENGTH_FIELDS, *varying)))
 
     def series_identity(position: int) -> tuple[str, str, tuple[Term, ...]]:
         point = points[position]
@@ -151,6 +162,11 @@ def facet_terms(point: Point, fields: list[str]) -> tuple[Term, ...]:
     return tuple(term for term in terms if term.value is not None)
 
 
+def axes_of(run: RunRecord) -> list[str]:
+    """Return what a run's charts can have on their x axes. On given samples, ``samples_per_dim`` is no key."""
+    return [axis for axis in AXES if not (axis == "samples_per_dim" and run.data.own_size)]
+
+
 def make_facets(run: RunRecord) -> list[Facet]:
     """Divide the run's points into facets, choose an x axis for each, and divide each into series.
 
@@ -158,7 +174,7 @@ def make_facets(run: RunRecord) -> list[Facet]:
     unless it is the axis.
     """
     grid, naming_fields = run.config.grid, varying_fields(run.points, FACET_FIELDS)
-    axes = [axis for axis in AXES if not (axis == "samples_per_dim" and run.data.own_size)]  # there it is no key
+    axes = axes_of(run)
     model_fields = tuple(field for field in FACET_FIELDS if field not in DATA_KEYS)
     has_several_sizes = len({point.train_samples for point in run.points}) > 1
     facets = []

@@ -1,81 +1,37 @@
-"""Head to head: the paired gain of each method over each other one, and of noise over each kind of dropout."""
+"""Head to head: which rows to contrast so that each method meets each other one, and noise each dropout."""
 
 import itertools
-import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from torch_noiseinj._util.grouping import group_by
-from torch_noiseinj.analysis.gains import Gain, gain, predicted_gain
-from torch_noiseinj.analysis.layout import Facet, Term, coordinate, term
-from torch_noiseinj.analysis.rows import (
-    PlacedRow,
-    Row,
-    best_row,
-    closest_rows,
-    placed_rows,
-    problem_of,
-    shared_treatment,
-)
-from torch_noiseinj.config.points import METHOD_KEYS
+from torch_noiseinj.analysis.contrasts import Contrast
+from torch_noiseinj.analysis.layout import STRENGTH_FIELDS, Term, distinguishing_terms
+from torch_noiseinj.analysis.rows import Row, best_setting, by_facet, by_method, by_problem, by_treatment, closest_rows
 
 # Two methods with long lists of strengths would give more pairs than anyone reads. Beyond this many combinations, each
 # strength meets only the other method's best one.
 MOST_COMBINATIONS = 100
-_STRENGTHS = ("level", *METHOD_KEYS)  # the fields of a point that say how strongly its method perturbs
-
-
-class Pair(NamedTuple):
-    """Two methods on the same problem, and the gain of the first over its rival."""
-
-    row: Row
-    rival: Row
-    gain: Gain
-
-    @property
-    def predicted_gain(self) -> float:
-        return predicted_gain(self.row, self.rival)
-
-    def reversed(self) -> "Pair":
-        """Return the same comparison from the rival's side."""
-        mean, low, high = self.gain
-        return Pair(self.rival, self.row, Gain(0.0 - mean, 0.0 - high, 0.0 - low))  # unlike -x, this never gives -0.0
 
 
 class Duel(NamedTuple):
     """Noise against one kind of dropout in one comparison, each at the best of its strengths."""
 
-    facet: Facet
-    noise: PlacedRow
-    pair: Pair  # of noise and the dropout
+    contrast: Contrast  # of noise with the dropout
     terms: tuple[Term, ...]  # what sets it apart from the facet's other duels with this kind of dropout
     is_best_of_several: bool  # whether either side had a list of strengths
 
 
-def _by_treatment(rows: list[Row]) -> list[list[Row]]:
-    """Group the rows of one method on one problem so that those in a group differ only in their strengths."""
-    return list(group_by(rows, lambda row: shared_treatment(row.point)).values())
-
-
-def _matches(rows: list[Row], rivals: list[Row]) -> Iterator[tuple[list[Row], list[Row]]]:
+def _matches(rows: list[Row], rivals: list[Row]) -> list[tuple[list[Row], list[Row]]]:
     """Match two methods' rows on one problem so that ridge, copies and the like agree as far as they can.
 
     Each side of a match has all strengths of its method. Every row is in at least one match.
     """
-    groups, rival_groups = ({group[0]: group for group in _by_treatment(side)} for side in (rows, rivals))
+    groups = {group[0]: group for group in by_treatment(rows)}  # the first row of each group stands for it
+    rival_groups = {group[0]: group for group in by_treatment(rivals)}
     matches = [(row, rival) for row, closest in closest_rows(groups, rival_groups).items() for rival in closest]
     matched = {rival for _, rival in matches}
     unmatched = [rival for rival in rival_groups if rival not in matched]
     matches += [(row, rival) for rival, closest in closest_rows(unmatched, groups).items() for row in closest]
-    for row, rival in matches:
-        yield groups[row], rival_groups[rival]
-
-
-def best_setting(rows: list[Row]) -> Row:
-    """Return the best of a method's rows: by the prediction if all have one, since the test part then has no say."""
-    metric = rows[0].run.metric
-    predicted = {row: metric.cost(row.predicted(metric.quantity)) for row in rows}
-    return best_row(rows) if any(map(math.isnan, predicted.values())) else min(rows, key=predicted.__getitem__)
+    return [(groups[row], rival_groups[rival]) for row, rival in matches]
 
 
 def _combinations(rows: list[Row], rivals: list[Row]) -> list[tuple[Row, Row]]:
@@ -86,51 +42,38 @@ def _combinations(rows: list[Row], rivals: list[Row]) -> list[tuple[Row, Row]]:
     return [(row, best_rival) for row in rows] + [(best, rival) for rival in rivals if rival is not best_rival]
 
 
-def all_pairs(rows: list[Row]) -> list[Pair]:
-    """Compare every two methods on each problem. Each pair is followed by the same one from the rival's side."""
-    pairs = []
-    for problem in group_by(rows, lambda row: problem_of(row.point)).values():
-        by_method = group_by(problem, lambda row: row.point.method)
-        for earlier, later in itertools.combinations(by_method.values(), 2):
-            for match in _matches(later, earlier):
-                for row, rival in _combinations(*match):
-                    pair = Pair(row, rival, gain(row, rival))
-                    pairs += [pair, pair.reversed()]
-    return pairs
+def all_pairs(rows: list[Row]) -> list[Contrast]:
+    """Contrast every two methods on each problem. Each contrast is followed by the same one from the rival's side."""
+    contrasts = []
+    for problem in by_problem(rows):
+        for earlier, later in itertools.combinations(by_method(problem).values(), 2):
+            for strengths, rival_strengths in _matches(later, earlier):
+                for row, rival in _combinations(strengths, rival_strengths):
+                    contrasts += [Contrast(row, rival), Contrast(rival, row)]
+    return contrasts
 
 
-def _noise_and_dropouts(rows: list[Row]) -> tuple[str | None, list[str]]:
-    """Return the run's method of noise, if it has one, and its kinds of dropout. Their names tell, a user's too."""
-    methods = list(dict.fromkeys(row.point.method for row in rows))
-    noises, dropouts = ([method for method in methods if word in method.lower()] for word in ("noise", "dropout"))
-    only_noises = [method for method in noises if method not in dropouts]
-    noise = "noise" if "noise" in methods else next(iter(only_noises), None)
-    return noise, [method for method in dropouts if method not in noises]
-
-
-def _facet_duels(facet: Facet, placed: dict[Row, PlacedRow], noise: str, dropout: str) -> list[Duel]:
+def _duels_in_facet(rows: list[Row], noise: str, dropout: str) -> list[Duel]:
     """Return the duels of noise with one kind of dropout among the rows of one facet."""
-    duels = []
-    for problem in group_by(placed, lambda row: problem_of(row.point)).values():
-        by_method = group_by(problem, lambda row: row.point.method)
-        if noise in by_method and dropout in by_method:
-            for rows, rivals in _matches(by_method[noise], by_method[dropout]):
-                row, rival = best_setting(rows), best_setting(rivals)
-                pair = Pair(row, rival, gain(row, rival))
-                duels.append(Duel(facet, placed[row], pair, (), is_best_of_several=len(rows) + len(rivals) > 2))
-    axes = [axis for axis in (*facet.varying, "formulation") if axis not in _STRENGTHS]
-    axes = [axis for axis in axes if len({coordinate(duel.pair.row.point, axis) for duel in duels}) > 1]
-    return [duel._replace(terms=tuple(term(duel.pair.row.point, axis) for axis in axes)) for duel in duels]
+    matches = []
+    for methods in map(by_method, by_problem(rows)):
+        if noise in methods and dropout in methods:
+            matches += _matches(methods[noise], methods[dropout])
+    contrasts = [Contrast(best_setting(noises), best_setting(dropouts)) for noises, dropouts in matches]
+    points = [contrast.row.point for contrast in contrasts]
+    axes = [axis for axis in (*rows[0].facet.varying, "formulation") if axis not in STRENGTH_FIELDS]
+    return [
+        Duel(contrast, distinguishing_terms(contrast.row.point, points, axes), len(noises) > 1 or len(dropouts) > 1)
+        for contrast, (noises, dropouts) in zip(contrasts, matches, strict=True)
+    ]
 
 
-def noise_against_dropout(facets: list[Facet], rows: list[Row]) -> list[Duel]:
-    """Compare noise with each kind of dropout that the run has, in each of its comparisons."""
-    noise, dropouts = _noise_and_dropouts(rows)
-    if noise is None:
+def noise_against_dropout(rows: list[Row]) -> list[Duel]:
+    """Compare noise with each kind of dropout in each facet. A method's name tells which it is, even a user's own."""
+    names = {method: method.lower() for method in by_method(rows)}
+    noises = [method for method, name in names.items() if "noise" in name and "dropout" not in name]
+    dropouts = [method for method, name in names.items() if "dropout" in name and "noise" not in name]
+    if not noises:
         return []
-    duels = []
-    for facet in facets:
-        placed = {placed.row: placed for placed in placed_rows([facet], rows)}
-        for dropout in dropouts:
-            duels += _facet_duels(facet, placed, noise, dropout)
-    return duels
+    noise = "noise" if "noise" in noises else noises[0]
+    return [duel for facet in by_facet(rows) for dropout in dropouts for duel in _duels_in_facet(facet, noise, dropout)]

@@ -2,23 +2,13 @@
 
 import enum
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
-from torch_noiseinj._util.grouping import group_by
-from torch_noiseinj.analysis.gains import Gain, gain
+from torch_noiseinj.analysis.contrasts import Contrast, Gain, gain_over
 from torch_noiseinj.analysis.layout import Facet, Term, term
-from torch_noiseinj.analysis.rows import PROBLEM_FIELDS, PlacedRow, Row, placed_rows, problem_of
+from torch_noiseinj.analysis.rows import PROBLEM_FIELDS, Row, by_method, by_problem, in_chart_order
 from torch_noiseinj.config.points import DATA_KEYS
 from torch_noiseinj.config.types import TUNED
-
-
-class Contender(NamedTuple):
-    """A row in a ranking."""
-
-    row: Row
-    terms: tuple[Term, ...]  # what sets it apart from the other contenders of its method
-    stands_in_for_plain: bool = False  # it has strength 0, in a ranking without the method ``none``
 
 
 class Outcome(enum.Enum):
@@ -41,11 +31,11 @@ class Caveat(enum.Enum):
 
 
 class Verdict(NamedTuple):
-    """Who wins a ranking, and how clearly."""
+    """Who wins a ranking, and how clearly. A method at strength 0 appears here only if plain ridge was not run."""
 
     outcome: Outcome
-    best: Contender
-    rivals: tuple[Contender, ...] = ()  # the runner-up or, if the outcome is unclear, all that are close to the best
+    best: Row
+    rivals: tuple[Row, ...] = ()  # the runner-up or, if the outcome is unclear, all that are close to the best
     lead: Gain = Gain()  # of the best over the runner-up; by theory alone, it has no interval
     clear_gain_over_plain: Gain | None = None  # if the outcome is unclear, but the best does beat plain ridge
 
@@ -53,62 +43,72 @@ class Verdict(NamedTuple):
 class Ranking(NamedTuple):
     """The points of one problem, which differ only in how they regularise, from the best test score to the worst."""
 
-    facet: Facet
-    sizes: tuple[Term, ...]  # what sets the problem apart from the facet's others: its sizes, or its label noise
-    contenders: list[Contender]
-    plain: Contender | None  # the best contender with the method ``none``
-    gains_over_plain: list[Gain]  # of each contender; NaN for ``plain`` itself, and if there is none
+    rows: list[Row]
+    sizes: tuple[Term, ...]  # what sets the problem apart from its facet's others: its sizes, or its label noise
     verdict: Verdict
     caveat: Caveat | None
 
     @property
+    def plain(self) -> Row | None:
+        """The best row with the method ``none``."""
+        return _first_plain(self.rows)
+
+    @property
     def unhelpful_methods(self) -> set[str]:
         """The methods that had strength 0 at all their points and in all trials."""
-        rows = [contender.row for contender in self.contenders]
-        return {row.point.method for row in rows} - {row.point.method for row in rows if not row.is_plain}
+        return {method for method, rows in by_method(self.rows).items() if all(row.is_plain for row in rows)}
+
+    def terms_of(self, row: Row) -> list[Term]:
+        """Return what sets a row apart from the others of its method, without what the ranking's title says."""
+        terms = [own for own in row.series.terms if own.value != TUNED]
+        if row.place is not None and row.facet.axis not in PROBLEM_FIELDS:
+            terms.append(row.place)
+        return [own for own in terms if own not in self.sizes]
 
 
-def _without_duplicates_of_plain(ranked: list[Contender], has_plain: bool) -> list[Contender]:
+def best_first(rows: list[Row]) -> list[Row]:
+    """Sort rows by their test scores, with plain ridge first in a tie."""
+    return sorted(rows, key=lambda row: (row.cost, row.point.method != "none"))
+
+
+def _first_plain(rows: list[Row]) -> Row | None:
+    return next((row for row in rows if row.point.method == "none"), None)
+
+
+def close_rivals(best: Row, rivals: list[Row]) -> list[Row]:
+    """Return the rivals that the trials cannot tell from the best row. That includes a gain without an interval."""
+    return [rival for rival in rivals if not gain_over(best, rival).is_clear_win]
+
+
+def _without_duplicates_of_plain(ranked: list[Row]) -> list[Row]:
     """Drop the methods at strength 0, which are only plain ridge again. If that was not run, keep the first of them."""
-    distinct = []
-    for contender in ranked:
-        if contender.row.point.method == "none" or not contender.row.is_plain:
-            distinct.append(contender)
-        elif not has_plain:
-            distinct.append(contender._replace(stands_in_for_plain=True))
-            has_plain = True
-    return distinct
+    at_zero = [row for row in ranked if row.is_plain and row.point.method != "none"]
+    duplicates = set(at_zero if _first_plain(ranked) else at_zero[1:])
+    return [row for row in ranked if row not in duplicates]
 
 
-def _is_close(best: Row, rival: Row) -> bool:
-    """Whether the trials cannot tell a rival from the best row. That includes a gain without an interval."""
-    return not gain(best, rival).low > 0
-
-
-def _decide(ranked: list[Contender], plain: Contender | None) -> Verdict:
-    """Decide whether the first of the ``ranked`` contenders is a clear winner.
+def verdict_among(rows: list[Row]) -> Verdict:
+    """Decide which of some rows on the same problem wins, and how clearly.
 
     A winner has to beat every rival, so that claim needs no correction for their number.
     """
-    best, *rivals = _without_duplicates_of_plain(ranked, plain is not None)
-    if len(ranked) == 1:
-        return Verdict(Outcome.ONLY_ONE, best)
+    ranked = best_first(rows)
+    best, *rivals = _without_duplicates_of_plain(ranked)
     if not rivals:
-        return Verdict(Outcome.ALL_PLAIN, best)
-    runner_up = rivals[0]
-    if not best.row.trials:
-        if math.isnan(best.row.score) or math.isnan(rivals[-1].row.score):
+        return Verdict(Outcome.ONLY_ONE if len(rows) == 1 else Outcome.ALL_PLAIN, best)
+    runner_up, last = rivals[0], rivals[-1]
+    if not best.trials:
+        if math.isnan(best.score) or math.isnan(last.score):
             return Verdict(Outcome.NO_TRIALS, best)
-        return Verdict(Outcome.THEORY_ALONE, best, (runner_up,), Gain(runner_up.row.score - best.row.score))
-    if len(best.row.trials) == 1:
+        return Verdict(Outcome.THEORY_ALONE, best, (runner_up,), Gain(runner_up.score - best.score))
+    if len(best.trials) == 1:
         return Verdict(Outcome.SINGLE_TRIAL, best)
-    lead = gain(best.row, runner_up.row)
-    close = tuple(rival for rival in rivals if _is_close(best.row, rival.row))
+    lead, close, plain = gain_over(best, runner_up), tuple(close_rivals(best, rivals)), _first_plain(ranked)
     if not close:
         return Verdict(Outcome.WINNER, best, (runner_up,), lead)
     if plain is not None and plain is not best and plain not in close:
-        over_plain = gain(best.row, plain.row, comparisons=len(rivals))  # any of the methods could have been the best
-        if over_plain.low > 0:
+        over_plain = Contrast(best, plain).gain(comparisons=len(rivals))  # any of the methods could have been the best
+        if over_plain.is_clear_win:
             return Verdict(Outcome.UNCLEAR, best, close, lead, over_plain)
     return Verdict(Outcome.UNCLEAR, best, close, lead)
 
@@ -125,45 +125,6 @@ def _caveat(rows: list[Row]) -> Caveat | None:
     return None if has_plain else Caveat.NO_PLAIN
 
 
-def _contender(placed: PlacedRow) -> Contender:
-    """Enter a row into a ranking, with the terms of its series and, if that is a treatment, its place on the x axis."""
-    facet, series, row = placed
-    terms = [series_term for series_term in series.terms if series_term.value != TUNED]
-    if series.x is not None and facet.axis not in PROBLEM_FIELDS:
-        terms.append(term(row.point, facet.axis))
-    return Contender(row, tuple(terms))
-
-
-def _without_terms(contender: Contender, shared: tuple[Term, ...]) -> Contender:
-    """Return the contender without the ``shared`` terms, which the title of its ranking has already."""
-    return contender._replace(terms=tuple(own for own in contender.terms if own not in shared))
-
-
-def _in_order(contenders: Iterable[Contender]) -> tuple[list[Contender], Contender | None]:
-    """Sort contenders by their test scores, with plain ridge first in a tie. Return them, and the best plain ridge."""
-    ranked = sorted(contenders, key=lambda contender: (contender.row.cost, contender.row.point.method != "none"))
-    return ranked, next((contender for contender in ranked if contender.row.point.method == "none"), None)
-
-
-def verdict_among(rows: list[Row]) -> Verdict:
-    """Decide which of some rows on the same problem wins, and how clearly."""
-    return _decide(*_in_order(Contender(row, ()) for row in rows))
-
-
-def best_and_close(rows: list[Row]) -> tuple[Row, list[Row]]:
-    """Return the best of some rows on the same problem, and those others that the trials cannot tell from it."""
-    best, *others = (contender.row for contender in _in_order(Contender(row, ()) for row in rows)[0])
-    return best, [row for row in others if row.trials and _is_close(best, row)]
-
-
-def _rank(facet: Facet, sizes: tuple[Term, ...], contenders: list[Contender]) -> Ranking:
-    """Rank the contenders of one problem by their test scores."""
-    ranked, plain = _in_order(contenders)
-    rows = [contender.row for contender in ranked]
-    gains = [Gain() if plain is None or row is plain.row else gain(row, plain.row) for row in rows]
-    return Ranking(facet, sizes, ranked, plain, gains, _decide(ranked, plain), _caveat(rows))
-
-
 def _problem_axes(facet: Facet) -> list[str]:
     """Return the keys by which the problems of one facet are named; none if it has only one."""
     varying = [axis for axis in facet.varying if axis in PROBLEM_FIELDS]
@@ -174,13 +135,10 @@ def _problem_axes(facet: Facet) -> list[str]:
     return usual_sizes + [axis for axis in varying if axis not in usual_sizes]
 
 
-def rank_methods(facets: list[Facet], rows: list[Row]) -> list[Ranking]:
+def rank_methods(rows: list[Row]) -> list[Ranking]:
     """Return one ranking for each problem: each combination of model, data, test condition and size."""
     rankings = []
-    for facet in facets:
-        contenders = map(_contender, placed_rows([facet], rows))
-        problems = group_by(contenders, lambda contender: problem_of(contender.row.point))
-        for group in problems.values():
-            sizes = tuple(term(group[0].row.point, axis) for axis in _problem_axes(facet))
-            rankings.append(_rank(facet, sizes, [_without_terms(contender, sizes) for contender in group]))
+    for rivals in by_problem(in_chart_order(rows)):
+        sizes = tuple(term(rivals[0].point, axis) for axis in _problem_axes(rivals[0].facet))
+        rankings.append(Ranking(best_first(rivals), sizes, verdict_among(rivals), _caveat(rivals)))
     return rankings

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.analysis.baselines import BaselineComparison, compare_with_baselines
+from torch_noiseinj.analysis.contrasts import Contrast, Gain
 from torch_noiseinj.analysis.estimates import Estimate
-from torch_noiseinj.analysis.gains import Gain, validated_gain
-from torch_noiseinj.analysis.rows import Row, best_row, make_rows
+from torch_noiseinj.analysis.layout import COPY_FIELDS
+from torch_noiseinj.analysis.rows import Row, best_row, by_validation, make_rows
 from torch_noiseinj.config.points import METHOD_KEYS, Condition, Point
 from torch_noiseinj.config.quantities import without_repeats
 from torch_noiseinj.store.records import Results
@@ -33,7 +34,7 @@ class Recommendation(NamedTuple):
     challenger: Row | None = None  # the method whose comparison with plain ridge decided, if one did
     gain: Gain = Gain()  # of the challenger over plain ridge, by cross-validation
     comparisons: int = 0  # the number of settings for which that gain's interval allows
-    other_side: Row | None = None  # with both frozen and trained features: the best of the kind that was not chosen
+    other_kind: Row | None = None  # with both frozen and trained features: the best of the kind that was not chosen
 
     @property
     def is_advice(self) -> bool:
@@ -43,7 +44,7 @@ class Recommendation(NamedTuple):
     @property
     def expected_score(self) -> Estimate:
         """The setting's test score, without those test rows that repeat training samples."""
-        quantity = self.row.run.metric.quantity
+        quantity = self.row.metric.quantity
         return self.row.measured(without_repeats(quantity) if self.row.run.data.repeated_test_rows else quantity)
 
     @property
@@ -51,7 +52,7 @@ class Recommendation(NamedTuple):
         """The recommended point, with its tuned strength and ridge fixed at the values that the reports list."""
         changes: dict[str, object] = {"level": self.row.level, "ridge": self.row.ridge}
         if self.row.is_mostly_plain:
-            changes |= {"method": "none", "copies": 1, "test_copies": 0, "parameter": None} | dict.fromkeys(METHOD_KEYS)
+            changes |= {"method": "none", "parameter": None} | COPY_FIELDS | dict.fromkeys(METHOD_KEYS)
         return self.row.point.model_copy(update=changes)
 
 
@@ -66,8 +67,7 @@ def _have_comparable_estimates(rows: list[Row]) -> bool:
 
 def recommend(rows: list[Row], baselines: dict[Condition, BaselineComparison]) -> list[Recommendation]:
     """Recommend a setting for each test condition. Generated data gets none, nor do incomparable estimates."""
-    sides = group_by(rows, lambda row: row.point.train_features).values()
-    if not (rows[0].run.data.own_size and all(map(_have_comparable_estimates, sides))):
+    if not (rows[0].run.data.own_size and all(map(_have_comparable_estimates, by_validation(rows)))):
         return []
     return [
         _frozen_or_trained(group, is_useless=condition in baselines and baselines[condition].has_no_useful_model)
@@ -80,10 +80,9 @@ def _frozen_or_trained(rows: list[Row], is_useless: bool) -> Recommendation:
 
     The two kinds hold out different samples, so their estimates cannot be paired. Frozen features win a tie.
     """
-    sides = group_by(rows, lambda row: row.point.train_features)
-    choices = [_recommend_among(sides[side], is_useless) for side in sorted(sides)]
+    choices = [_recommend_among(group, is_useless) for group in by_validation(rows)]
     best, *others = sorted(choices, key=lambda choice: choice.row.validated_cost)
-    return best._replace(other_side=others[0].row) if others else best
+    return best._replace(other_kind=others[0].row) if others else best
 
 
 def _recommend_among(rows: list[Row], is_useless: bool) -> Recommendation:
@@ -96,15 +95,15 @@ def _recommend_among(rows: list[Row], is_useless: bool) -> Recommendation:
     plain = [row for row in ranked if row.point.method == "none"] or [row for row in ranked if row.is_mostly_plain]
     if not plain:
         return Recommendation(augmented[0], Reason.NOTHING_TO_RECOMMEND if is_useless else Reason.PLAIN_NOT_RUN)
-    rivals = sum(row.point.method != "none" for row in rows)
+    rivals = len([row for row in rows if row.point.method != "none"])
     if not augmented:
         return Recommendation(plain[0], Reason.ALL_CHOSE_ZERO if rivals else Reason.ONLY_PLAIN_RUN)
     if is_useless:
         return Recommendation(plain[0], Reason.NO_USEFUL_MODEL)
     # Each rival is one more chance of a lead by luck, so the intervals widen with their number.
-    gains = {row: validated_gain(row, plain[0], rivals) for row in augmented}
+    gains = {row: Contrast(row, plain[0]).validated_gain(rivals) for row in augmented}
     for row, gain in gains.items():
-        if gain.low > 0:
+        if gain.is_clear_win:
             return Recommendation(row, Reason.BEATS_PLAIN, row, gain, rivals)
     return Recommendation(plain[0], Reason.NONE_CLEARLY_BETTER, augmented[0], gains[augmented[0]], rivals)
 
@@ -119,7 +118,7 @@ def best_point(results: Results) -> Point:
         return row.point.label_noise, -row.point.samples
 
     rows = make_rows(results)
-    if recommendations := recommend(rows, compare_with_baselines(rows)):
+    if recommendations := recommend(rows, compare_with_baselines(rows, results.baselines)):
         return min(recommendations, key=lambda recommendation: harm(recommendation.row)).point
     least_harm = min(map(harm, rows))
     return best_row(row for row in rows if harm(row) == least_harm).point

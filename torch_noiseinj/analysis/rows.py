@@ -1,4 +1,4 @@
-"""The result at each point of a run: the mean over the trials, its standard error, and the prediction."""
+"""The result at each point of a run, and which of those results can be compared with each other."""
 
 import collections
 import functools
@@ -6,7 +6,7 @@ import math
 import operator
 import statistics
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +14,13 @@ import numpy as np
 from torch_noiseinj._util.checks import Array, required
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.analysis.estimates import ROUNDING, Estimate, Sharing, estimate, rounded
-from torch_noiseinj.analysis.layout import Facet, Series
-from torch_noiseinj.analysis.measurements import DISTANCE, MeasurementTable, TrialScores, estimated
+from torch_noiseinj.analysis.layout import Facet, Series, Term, make_facets, term
+from torch_noiseinj.analysis.measurements import DISTANCE, TrialScores, all_quantities, estimated, trial_scores
 from torch_noiseinj.config.key import Role
 from torch_noiseinj.config.points import FACET_FIELDS, METHOD_KEYS, SWEPT_KEYS, Point
 from torch_noiseinj.config.quantities import TRAIN_ERROR
 from torch_noiseinj.config.user_code import Custom
-from torch_noiseinj.store.records import APPROXIMATE, Measurement, PointPrediction, Results, RunRecord
+from torch_noiseinj.store.records import APPROXIMATE, Measurement, Results, RunRecord
 
 # Points that agree in the first of these, and so differ only in their methods and the second, compete with each other.
 PROBLEM_FIELDS = (*FACET_FIELDS, *(name for name, key in SWEPT_KEYS.items() if key.role is Role.SIZE))
@@ -34,8 +34,8 @@ class EdgeChoice(NamedTuple):
     """A tuned value that is the lowest or the highest of its candidates, so that a better one may lie beyond them."""
 
     value: float
-    key: str  # "ridge", "weight_decay", or what the method calls its strength
-    is_custom: bool  # whether the candidates are those of a user's method, rather than a list under ``tuning``
+    key: str  # that lists the candidates, such as ``tuning.ridge``; for a user's method, the name of its strength
+    is_custom: bool = False  # whether the candidates are those of a user's method
 
 
 @dataclass(eq=False)
@@ -43,14 +43,32 @@ class Row:
     """The result at one point of a run, over all its trials. It becomes one line of results.csv."""
 
     run: RunRecord
-    table: MeasurementTable
     position: int  # among the run's points
-    point: Point
     trials: dict[int, Measurement]
-    prediction: PointPrediction
+    facet: Facet  # the chart that shows it
+    series: Series  # its curve in that chart
+    chart_order: int  # its place if the run's rows are listed by facet, by series, and along the axis
     baseline: "Row | None" = None  # the row that this one is compared with, which is usually plain ridge
-    _estimates: dict[str, Estimate] = field(default_factory=dict, init=False, repr=False)
-    _differences: dict[str, Estimate] = field(default_factory=dict, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.point = self.run.points[self.position]
+        self.prediction = required("predictions", self.run.predictions).points[self.position]
+        self.metric = self.run.metric
+        self.measurements = all_quantities(self.trials, self.run)
+        # Many reports ask for the same values, so each is computed once.
+        self._scores: dict[str, TrialScores] = {}
+        self._means: dict[str, Estimate] = {}
+        self._differences: dict[tuple[Row, str], Estimate] = {}
+
+    @property
+    def place(self) -> Term | None:
+        """Where the point lies on its facet's x axis, or ``None`` if it has no place there."""
+        return None if self.series.x is None else term(self.point, self.facet.axis)
+
+    @property
+    def has_score(self) -> bool:
+        """Whether the point was measured, or is at least predicted."""
+        return bool(self.trials or self.prediction.finite)
 
     def rounded(self, value: float) -> float:
         """Round a score to the digits that are reproducible on this run's data."""
@@ -64,7 +82,7 @@ class Row:
         training_rows = data.training_rows or self.point.samples
         kept_share = self.point.samples / training_rows
         return Sharing(
-            overlap=data.overlap / kept_share,
+            test_train_ratio=data.overlap / kept_share,
             test_share=data.training_share * data.test_rows / training_rows,
             training_share=data.training_share * kept_share,
             has_same_test_rows=data.test_blocks > 0,
@@ -76,14 +94,16 @@ class Row:
 
     def scores(self, quantity: str) -> TrialScores:
         """Return the quantity's value in each of the point's trials."""
-        return self.table.scores(self.position, quantity)
+        if quantity not in self._scores:
+            self._scores[quantity] = trial_scores(self.measurements, quantity, self.run)
+        return self._scores[quantity]
 
     def measured(self, quantity: str) -> Estimate:
         """Return the quantity's mean over the trials, and its standard error."""
-        if quantity not in self._estimates:
+        if quantity not in self._means:
             sharing = self.sharing._replace(test_share=0.0) if quantity == TRAIN_ERROR else self.sharing
-            self._estimates[quantity] = estimate(self.scores(quantity).values, sharing)
-        return self._estimates[quantity]
+            self._means[quantity] = estimate(self.scores(quantity).values, sharing)
+        return self._means[quantity]
 
     def predicted(self, quantity: str) -> float:
         """Return the theory's prediction at the point's own size, or NaN. Measurements are checked against this."""
@@ -99,12 +119,15 @@ class Row:
         differences = scores - other_scores
         return np.where(np.abs(differences) <= ROUNDING * np.abs(other_scores), 0, differences)
 
+    def minus(self, other: "Row", quantity: str) -> Estimate:
+        """Return the mean of the paired differences from the other row, and its standard error."""
+        if (other, quantity) not in self._differences:
+            self._differences[other, quantity] = self.averaged(self.differences(other, quantity))
+        return self._differences[other, quantity]
+
     def measured_difference(self, quantity: str) -> Estimate:
         """Return the mean of the paired differences from the baseline row; NaN if there is no such row."""
-        if quantity not in self._differences:
-            differences = np.empty(0) if self.baseline is None else self.differences(self.baseline, quantity)
-            self._differences[quantity] = self.averaged(differences)
-        return self._differences[quantity]
+        return Estimate(math.nan, math.nan) if self.baseline is None else self.minus(self.baseline, quantity)
 
     def predicted_difference(self, quantity: str) -> float:
         """Return the prediction at the point's own size, minus that of the baseline row; NaN without one."""
@@ -117,7 +140,7 @@ class Row:
     @property
     def cross_validated(self) -> float:
         """The cross-validated estimate of the run's metric, averaged over the trials."""
-        return self.scores(estimated(self.run.metric.quantity)).mean
+        return self.scores(estimated(self.metric.quantity)).mean
 
     @property
     def distance(self) -> float:
@@ -205,39 +228,37 @@ class Row:
     @property
     def edge_choices(self) -> list[EdgeChoice]:
         """The tuned strength and ridge, as far as they lie at an end of their lists of candidates."""
-        point, tuning, choices = self.point, self.run.config.training.tuning, []
-        if point.level is None:
-            is_custom = point.parameter is not None
-            if is_custom:
-                candidates = Custom.parse(point.method, self.run.config.user_code.custom[point.method]).values
-            else:
-                candidates = getattr(tuning, point.level_name)
-            if _is_at_an_end(self.level, candidates):
-                choices.append(EdgeChoice(self.level, point.level_name, is_custom))
+        point, training = self.point, self.run.config.training
+        candidates: dict[EdgeChoice, Any] = {}
+        if point.level is None and point.parameter is not None:
+            custom = Custom.parse(point.method, self.run.config.user_code.custom[point.method])
+            candidates[EdgeChoice(self.level, point.level_name, is_custom=True)] = custom.values
+        elif point.level is None:
+            candidates[EdgeChoice(self.level, f"tuning.{point.level_name}")] = getattr(
+                training.tuning, point.level_name
+            )
         if point.train_features:
-            decays = self.run.config.training.trainer.weight_decay
-            if _is_at_an_end(self.ridge, decays):
-                choices.append(EdgeChoice(self.ridge, "weight_decay", is_custom=False))
-        elif point.ridge is None and not tuning.extend_ridge and _is_at_an_end(self.ridge, tuning.ridge):
-            choices.append(EdgeChoice(self.ridge, "ridge", is_custom=False))
-        return choices
+            candidates[EdgeChoice(self.ridge, "trainer.weight_decay")] = training.trainer.weight_decay
+        elif point.ridge is None and not training.tuning.extend_ridge:
+            candidates[EdgeChoice(self.ridge, "tuning.ridge")] = training.tuning.ridge
+        return [choice for choice, values in candidates.items() if _is_at_an_end(choice.value, values)]
 
     @property
     def score(self) -> float:
         """The test score by the run's metric: the measured mean or, without any trial, the prediction."""
-        quantity = self.run.metric.quantity
+        quantity = self.metric.quantity
         return self.measured(quantity).mean if self.trials else self.predicted(quantity)
 
     @property
     def validated_cost(self) -> float:
         """A key that sorts rows from best to worst by cross-validation, in which the test rows play no part."""
-        cost = self.run.metric.cost(self.rounded(self.cross_validated))
+        cost = self.metric.cost(self.rounded(self.cross_validated))
         return math.inf if math.isnan(cost) else cost
 
     @property
     def cost(self) -> tuple[bool, float]:
         """A key that sorts rows from best to worst by their test score. Rows that are only predicted come last."""
-        cost = self.run.metric.cost(self.rounded(self.score))
+        cost = self.metric.cost(self.rounded(self.score))
         return not self.trials, math.inf if math.isnan(cost) else cost
 
 
@@ -259,9 +280,58 @@ def problem_of(point: Point) -> tuple[Any, ...]:
     return point.values(PROBLEM_FIELDS)
 
 
-def shared_treatment(point: Point) -> tuple[Any, ...]:
-    """Return those of a point's ways to regularise that other methods have too: first its ridge as it was asked for."""
-    return None if point.ridge_tuned else point.ridge, *point.values(_SHARED_FIELDS)
+def _asked_ridge(point: Point) -> float | None:
+    """Return the ridge that the user gave, or ``None`` if it is tuned."""
+    return None if point.ridge_tuned else point.ridge
+
+
+def _shared_treatment(point: Point) -> tuple[Any, ...]:
+    """Return those of a point's ways to regularise that other methods have too: its ridge, formulation and copies."""
+    return _asked_ridge(point), *point.values(_SHARED_FIELDS)
+
+
+def by_problem(rows: Iterable[Row]) -> list[list[Row]]:
+    """Group the rows that compete with each other."""
+    return list(group_by(rows, lambda row: problem_of(row.point)).values())
+
+
+def by_method(rows: Iterable[Row]) -> dict[str, list[Row]]:
+    return group_by(rows, lambda row: row.point.method)
+
+
+def by_treatment(rows: Iterable[Row]) -> list[list[Row]]:
+    """Group the rows of one method on one problem so that those in a group differ only in their strengths."""
+    return list(group_by(rows, lambda row: _shared_treatment(row.point)).values())
+
+
+def by_validation(rows: Iterable[Row]) -> list[list[Row]]:
+    """Group the rows whose estimates on the training rows can be paired: with frozen features, then with trained.
+
+    Frozen features are cross-validated, whereas trained ones hold out a single validation part.
+    """
+    groups = group_by(rows, lambda row: row.point.train_features)
+    return [groups[is_trained] for is_trained in sorted(groups)]
+
+
+def in_chart_order(rows: Iterable[Row]) -> list[Row]:
+    """Return the rows in the order in which the reports show them: by facet, by series, and along the axis."""
+    return sorted(rows, key=lambda row: row.chart_order)
+
+
+def by_facet(rows: Iterable[Row]) -> list[list[Row]]:
+    """Group the rows that share a chart, in the order in which the reports show them."""
+    return list(group_by(in_chart_order(rows), lambda row: id(row.facet)).values())
+
+
+def by_series(rows: Iterable[Row]) -> list[list[Row]]:
+    """Group the rows that share a curve, in the order in which the reports show them."""
+    return list(group_by(in_chart_order(rows), lambda row: id(row.series)).values())
+
+
+def fixed_ridge(rows: Iterable[Row], *, ignore_weight_decay: bool = False) -> float | None:
+    """Return the one ridge that all the rows were asked to have; ``None`` if they differ in it, or tune it."""
+    ridges = {_asked_ridge(row.point) for row in rows if not (ignore_weight_decay and row.point.train_features)}
+    return ridges.pop() if len(ridges) == 1 else None
 
 
 def best_row(rows: Iterable[Row]) -> Row:
@@ -276,6 +346,12 @@ def best_row(rows: Iterable[Row]) -> Row:
     return min(rows, key=sort_key)
 
 
+def best_setting(rows: list[Row]) -> Row:
+    """Return the best of a method's rows: by the prediction if all have one, since the test part then has no say."""
+    costs = {row: row.metric.cost(row.predicted(row.metric.quantity)) for row in rows}
+    return best_row(rows) if any(map(math.isnan, costs.values())) else min(rows, key=lambda row: costs[row])
+
+
 def best_of_each_method(rows: list[Row]) -> list[Row]:
     """Return the best row of each method in each condition, and for each setting of the data, such as label noise.
 
@@ -288,52 +364,37 @@ def best_of_each_method(rows: list[Row]) -> list[Row]:
 
 def make_rows(results: Results) -> list[Row]:
     """Return one row for each of the run's points, in their order, each linked to its baseline row."""
-    run, table = results.run, MeasurementTable(results)
-    predictions = required("predictions", run.predictions).points
-    parts = zip(run.points, results.measurements, predictions, strict=True)
-    rows = [Row(run, table, position, *part) for position, part in enumerate(parts)]
+    rows: list[Row] = []
+    for facet in make_facets(results.run):
+        for series in facet.series:
+            for position in series.points:
+                trials = results.measurements[position]
+                rows.append(Row(results.run, position, trials, facet, series, chart_order=len(rows)))
+    rows.sort(key=lambda row: row.position)
     _link_baselines(rows)
     return rows
 
 
 def _link_baselines(rows: list[Row]) -> None:
     """Set each row's ``baseline`` to plain ridge on the same problem and ridge, or else to the first method there."""
-    for group in group_by(rows, lambda row: (problem_of(row.point), row.point.as_asked().ridge)).values():
-        by_method = group_by(group, lambda row: row.point.method)
-        baseline_method = "none" if "none" in by_method else group[0].point.method
-        others = [row for row in group if row.point.method != baseline_method]
-        for row, closest in closest_rows(others, by_method[baseline_method]).items():
+    for group in group_by(rows, lambda row: (problem_of(row.point), _asked_ridge(row.point))).values():
+        baselines = by_method(group).get("none") or by_method(group)[group[0].point.method]
+        others = [row for row in group if row.point.method != baselines[0].point.method]
+        for row, closest in closest_rows(others, baselines).items():
             row.baseline = closest[0] if len(closest) == 1 else None
 
 
 def closest_rows(rows: Iterable[Row], candidates: Iterable[Row]) -> dict[Row, list[Row]]:
     """Return for each row the candidates that best match its ridge, then its formulation, and then its copies."""
-    treatments = {candidate: shared_treatment(candidate.point) for candidate in candidates}
-    by_ridge, closest = group_by(treatments, lambda candidate: treatments[candidate][0]), {}
+    treatments = {candidate: _shared_treatment(candidate.point) for candidate in candidates}
+    by_ridge, closest = group_by(treatments, lambda candidate: _asked_ridge(candidate.point)), {}
     for row in rows:
-        treatment = shared_treatment(row.point)
+        own = _shared_treatment(row.point)
+        # Lists compare from their first entries on, so an earlier mismatch outweighs all later ones.
         mismatches = {
-            candidate: list(map(operator.ne, treatment, treatments[candidate]))
-            for candidate in by_ridge.get(treatment[0], treatments)
+            candidate: list(map(operator.ne, own, treatments[candidate]))
+            for candidate in by_ridge.get(_asked_ridge(row.point), treatments)
         }
         fewest = min(mismatches.values())
         closest[row] = [candidate for candidate, mismatch in mismatches.items() if mismatch == fewest]
     return closest
-
-
-class PlacedRow(NamedTuple):
-    """A row, with the facet and the series to which it belongs. The reports name it after those."""
-
-    facet: Facet
-    series: Series
-    row: Row
-
-
-def placed_rows(facets: list[Facet], rows: list[Row]) -> list[PlacedRow]:
-    """Return the rows in the order in which the reports show them: by facet, by series, and along the axis."""
-    return [
-        PlacedRow(facet, series, rows[position])
-        for facet in facets
-        for series in facet.series
-        for position in series.points
-    ]

@@ -1,34 +1,64 @@
-"""The parts of a sweep that no one run could hold together, and their charts side by side."""
+"""The parts of a sweep that no one run could hold together: what each shows, and their charts side by side."""
 
+import functools
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
+from torch_noiseinj._util.checks import required
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj._util.trees import Tree
-from torch_noiseinj.analysis.curves import Chart, Curve, merge_close_predictions
-from torch_noiseinj.analysis.findings import Findings, analyse
+from torch_noiseinj.analysis.baselines import compare_with_baselines
+from torch_noiseinj.analysis.carry_over import carry_overs
+from torch_noiseinj.analysis.curves import Chart, Curve, merge_close_predictions, score_charts
+from torch_noiseinj.analysis.gain_curves import gain_charts
 from torch_noiseinj.analysis.layout import NO_AXIS, Term
-from torch_noiseinj.analysis.rows import Row
+from torch_noiseinj.analysis.pairs import noise_against_dropout
+from torch_noiseinj.analysis.ranking import rank_methods
+from torch_noiseinj.analysis.recommendation import recommend
+from torch_noiseinj.analysis.rows import Row, make_rows
 from torch_noiseinj.config.points import Point
-from torch_noiseinj.store.pool import pooled
-from torch_noiseinj.store.sweep import NAME, Job, Sweep
+from torch_noiseinj.config.quantities import BIAS, TRAIN_ERROR, VARIANCE, on_clean
+from torch_noiseinj.store.records import Predictions
+from torch_noiseinj.store.sweep import NAME, Job, Sweep, pooled
 
 _FEW_KEYS = 3  # if the variants differ in no more keys than this, they are named by all of them
 
 
-class Variant(NamedTuple):
-    """Those jobs of a sweep that differ only in their points and seeds, pooled into one run and analysed as one.
+class Variant:
+    """What those jobs of a sweep show that differ only in their points and seeds, and so are pooled into one run.
 
     A job is what one command ran. A sweep has several variants if its jobs differ in a key that a single run cannot
-    list, such as ``solver`` or ``input_dim``.
+    list, such as ``solver`` or ``input_dim``. A run on its own is the one variant of a sweep with one job.
     """
 
-    terms: tuple[Term, ...]  # enough to tell it from the other variants
-    jobs: list[Job]
-    findings: Findings
-    rows: dict[Point, Row]  # the findings' rows, by the point as it was asked for
+    def __init__(self, sweep: Sweep, jobs: list[Job], terms: tuple[Term, ...]) -> None:
+        self.jobs = jobs
+        self.terms = terms  # enough to tell it from the other variants
+        self.data_terms = tuple(term for term in self.terms if term.key in sweep.data_keys)
+        self.results = pooled(sweep, jobs) if sweep.is_merged else jobs[0].results
+        self.run = self.results.run
+        self.rows = rows = make_rows(self.results)  # in the order of the run's points
+        wants_ranking = sweep.is_merged or self.run.config.reporting.verdict
+        has_scores = any(not math.isnan(row.score) for row in rows)
+        self.rankings = rank_methods(rows) if wants_ranking and has_scores else []
+        self.baselines = compare_with_baselines(rows, self.results.baselines)
+        self.recommendations = recommend(rows, self.baselines)
+        self.duels = noise_against_dropout(rows)
+        self.carry_overs = carry_overs(rows)  # frozen beside trained features
+
+    @property
+    def predictions(self) -> Predictions:
+        return required("predictions", self.run.predictions)
+
+    @functools.cached_property
+    def _row_of_point(self) -> dict[Point, Row]:
+        return {row.point.as_asked(): row for row in self.rows}
+
+    def rows_of(self, job: Job) -> list[Row]:
+        """Return the pooled rows at the points of one of the jobs, in that job's order."""
+        return [self._row_of_point[point.as_asked()] for point in job.results.run.points]
 
     def rows_with_keys(self) -> list[tuple[Tree, Row]]:
         """Return each pooled row, with the swept keys of the jobs that measured it."""
@@ -36,7 +66,21 @@ class Variant(NamedTuple):
         for job in self.jobs:
             for point in job.results.run.points:
                 jobs_of.setdefault(point.as_asked(), []).append(job)
-        return [(shared_keys(jobs_of[point]), row) for point, row in self.rows.items()]
+        return [(shared_keys(jobs_of[row.point.as_asked()]), row) for row in self.rows]
+
+    def charts(self) -> dict[str, list[Chart]]:
+        """Return the charts of the variant's scores and gains, by their kind."""
+        run, metric = self.run, self.run.metric
+        corrupted = [row for row in self.rows if row.point.condition.is_corrupted]
+        return {
+            "metric": score_charts(self.rows, [metric.quantity]),
+            "training_error": score_charts(self.rows, [TRAIN_ERROR]),
+            "other_metrics": score_charts(self.rows, [other.quantity for other in run.metrics if other != metric]),
+            "bias_variance": score_charts(self.rows, [BIAS, VARIANCE] if run.config.diagnostics.bias_variance else []),
+            "corrupted": score_charts(corrupted, [metric.quantity]),
+            "clean": score_charts(corrupted, [on_clean(metric.quantity)]),  # the same models on clean test inputs
+            "gains": gain_charts(self.rows, self.duels),
+        }
 
 
 def shared_keys(jobs: list[Job]) -> Tree:
@@ -60,7 +104,7 @@ def _naming_keys(sweep: Sweep) -> list[str]:
     """
 
     def combinations(keys: list[str]) -> int:
-        return len({tuple(map(job.keys.get, keys)) for job in sweep.jobs})
+        return len(sweep.jobs_by(keys))
 
     naming_keys: list[str] = []
     are_few = len(sweep.variant_keys) <= _FEW_KEYS and NAME not in sweep.variant_keys
@@ -71,20 +115,14 @@ def _naming_keys(sweep: Sweep) -> list[str]:
 
 
 def variants_of(sweep: Sweep) -> list[Variant]:
-    """Divide a sweep's jobs into variants, and analyse the pooled trials of each as those of a run."""
-    seeds = sorted({job.results.run.config.schedule.seed for job in sweep.jobs})
+    """Divide a sweep's jobs into variants, and analyse each."""
     naming_keys = _naming_keys(sweep)
-    variants = []
-    for jobs in group_by(sweep.jobs, lambda job: tuple(map(job.keys.get, sweep.variant_keys))).values():
-        findings = analyse(pooled(jobs, seeds), always_rank=True)
-        rows = {row.point.as_asked(): row for row in findings.rows}
-        variants.append(Variant(terms_of(jobs[0], naming_keys), jobs, findings, rows))
-    return variants
+    return [Variant(sweep, jobs, terms_of(jobs[0], naming_keys)) for jobs in sweep.jobs_by(sweep.variant_keys)]
 
 
 def numeric_axis(variants: list[Variant]) -> str | None:
     """Return the swept numeric key with the most values, as an x axis for variants whose own points have none."""
-    if any(facet.axis != NO_AXIS for variant in variants for facet in variant.findings.facets):
+    if any(row.facet.axis != NO_AXIS for variant in variants for row in variant.rows):
         return None
     terms_by_key = [set(terms) for terms in zip(*(variant.terms for variant in variants), strict=True)]
     numeric = [terms for terms in terms_by_key if all(not isinstance(x, str) and math.isfinite(x) for _, x in terms)]
@@ -116,22 +154,20 @@ def _merged_curves(placed: list[tuple[Any, Curve]], axis: str | None) -> list[Cu
     return list(map(merge_close_predictions, curves))
 
 
-def side_by_side(
-    variants: list[Variant], data_keys: list[str], axis: str | None, charts_of: Callable[[Findings], list[Chart]]
-) -> list[Chart]:
-    """Merge the charts that ``charts_of`` gives for each variant. Only variants on the same data share a chart.
+def side_by_side(charts_by_variant: dict[Variant, list[Chart]], axis: str | None) -> list[Chart]:
+    """Merge the variants' charts of one kind. Only variants on the same data share a chart.
 
-    ``data_keys`` are the swept keys that change the data. If ``axis`` names a swept key, the single values of the
-    variants are joined into curves along it.
+    If ``axis`` names a swept key, the single values of the variants are joined into curves along it. A curve keeps its
+    two predictions only if they visibly differ.
     """
     charts: dict[Hashable, Chart] = {}
     placed_curves: dict[Hashable, list[tuple[Any, Curve]]] = {}
     placed_bounds: dict[Hashable, list[tuple[Any, Curve]]] = {}
-    for variant in variants:
+    for variant, own_charts in charts_by_variant.items():
         x = next((term.value for term in variant.terms if term.key == axis), None)
-        data_terms = tuple(term for term in variant.terms if term.key != axis and term.key in data_keys)
-        curve_terms = tuple(term for term in variant.terms if term.key != axis and term.key not in data_keys)
-        for chart in charts_of(variant.findings):
+        data_terms = tuple(term for term in variant.data_terms if term.key != axis)
+        curve_terms = tuple(term for term in variant.terms if term.key != axis and term not in data_terms)
+        for chart in own_charts:
             identity = data_terms, chart.terms, chart.axis, chart.quantity, chart.run.metric.unit, chart.compared_method
             charts.setdefault(identity, replace(chart, data_terms=data_terms, axis=axis or chart.axis))
             placed_curves.setdefault(identity, []).extend((x, _with_terms(c, curve_terms)) for c in chart.curves)

@@ -106,8 +106,10 @@ def _lies_on_map(point: Point, stored: WinnerMap) -> bool:
     free_fields = {"ridge", "num_features", *axes, *(_WIDTHS if axes & _WIDTHS else ())}
     fields = [field for field in ("input_dim", *PROBLEM_FIELDS, *TREATMENT_FIELDS) if field not in free_fields]
     settings = [(coordinate(point, field), coordinate(stored.point, field)) for field in fields]
-    is_tuned = (point.level_tuned or point.method == "none") and point.ridge_tuned != ("ridge" in axes)
-    return point.method in stored.errors and is_tuned and all(None in both or both[0] == both[1] for both in settings)
+    has_same_settings = all(own is None or mapped is None or own == mapped for own, mapped in settings)
+    has_mapped_ridge = not point.ridge_tuned if "ridge" in axes else point.ridge_tuned
+    has_best_strength = point.level_tuned or point.method == "none"
+    return point.method in stored.errors and has_best_strength and has_mapped_ridge and has_same_settings
 
 
 def measured_winners(stored: WinnerMap, rows: list[Row]) -> list[MeasuredWinner]:
@@ -129,6 +131,6 @@ def measured_winners(stored: WinnerMap, rows: list[Row]) -> list[MeasuredWinner]
         contenders = [row for row, (row_x, row_y) in places.items() if row_x in (x, None) and row_y in (y, None)]
         if len({row.point.method for row in contenders}) > 1:
             verdict = verdict_among(contenders)
-            method = "none" if verdict.best.row.is_plain else verdict.best.row.point.method
+            method = "none" if verdict.best.is_plain else verdict.best.point.method
             winners.append(MeasuredWinner(x, y, method, _EVIDENCE.get(verdict.outcome, Evidence.UNCLEAR)))
     return winners

@@ -61,8 +61,7 @@ def _parser() -> argparse.ArgumentParser:
 def _report(options: argparse.Namespace) -> None:
     """Run ``noiseinj report``: rebuild the reports of one run in place, or merge a sweep or several runs."""
     from torch_noiseinj.run.experiment import report
-    from torch_noiseinj.run.merge import merge
-    from torch_noiseinj.run.sweeps import is_one_run
+    from torch_noiseinj.run.merge import is_one_run, merge
 
     folders = [folder.expanduser() for folder in options.folders]
     if is_one_run(folders) and options.out is None:

@@ -1,11 +1,19 @@
-"""What runs, charts, series and points are called. These texts are shown, and never read back."""
+"""What keys, points, series, charts and runs are called. These texts are shown, and never read back.
 
-from collections.abc import Iterable
+A *label* is for the terminal and the CSV files. It uses the keys, since those can be typed again. A *caption* is for
+figures, typeset tables and TensorBoard's charts. It uses words, for a paper's reader who knows no key.
+"""
 
+import math
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+from torch_noiseinj._util.checks import required
 from torch_noiseinj.analysis.curves import DENSITY, GAIN, NOISE_GAIN, SQUARED_ERROR, Chart, Curve, condition_terms
-from torch_noiseinj.analysis.layout import ALL_ROWS, AXES, NO_AXIS, Series, Term, coordinate, place_on_axis, term
-from torch_noiseinj.analysis.ranking import Contender, Ranking
-from torch_noiseinj.analysis.rows import PlacedRow, Row
+from torch_noiseinj.analysis.layout import ALL_ROWS, AXES, NO_AXIS, Series, Term, axes_of, coordinate, term
+from torch_noiseinj.analysis.ranking import Ranking
+from torch_noiseinj.analysis.rows import Row
+from torch_noiseinj.augment import METHODS
 from torch_noiseinj.config.files import default_of
 from torch_noiseinj.config.points import (
     CONDITION_KEYS,
@@ -15,6 +23,7 @@ from torch_noiseinj.config.points import (
     Condition,
     Point,
     default_value,
+    field_of,
     key_of,
 )
 from torch_noiseinj.config.quantities import (
@@ -27,31 +36,79 @@ from torch_noiseinj.config.quantities import (
     on_clean,
 )
 from torch_noiseinj.store.records import RunRecord
+from torch_noiseinj.store.sweep import is_list
 
 _LOSS_UNITS = {"squared": "half the mean squared error", "logistic": "mean log-loss, in nats"}
 _UNREMARKABLE = (Term("test_copies", 0), Term("train_samples", ALL_ROWS))  # which a title leaves out
 _LONGEST_UNIT = 32  # letters; a longer unit is broken into lines on an axis
-# An axis that is not among these is labelled with the words of its key.
-_AXIS_LABELS = {
-    "features_per_sample": "features per sample, k/n",
-    "samples_per_dim": "samples per input, n/p",
-    "num_features": "features",
-    "input_dim": "inputs",
-    "test_std": "noise on the test inputs",
-    "copies": "copies of each sample",
-    "test_copies": "copies averaged at test time",
-    "train_samples": "training samples",
-    "spread": "spread: largest / smallest input variance",
-    "power": "power: decay of the input variances",
-    "alignment": "alignment of the signal with loud inputs",
-    "flip_prob": "label noise: probability of a flipped label",
-    "noise_std": "label noise: standard deviation",
-    "label_noise": "noise on the training labels",
-    "step": "training step",
-    "nu": "standardised ν",
-    "samples": "training samples",
-    NO_AXIS: "",
+_FORMULATIONS = {"augmented": "", "gaussian": "Gaussian equivalent", "limiting": "limit"}
+_COUNT, _ONLY_VALUE = "{value} {name}", "{value}"  # as in "20 copies", and in "relu"
+
+
+class KeyWords(NamedTuple):
+    """How captions speak of a key. What is left empty is made from the key itself."""
+
+    name: str = ""
+    axis: str = ""  # the label of an axis along it
+    with_value: str = ""  # the pattern for the key with one of its values
+
+
+_KEY_WORDS = {
+    "name": KeyWords("data", with_value=_ONLY_VALUE),
+    "data": KeyWords(with_value=_ONLY_VALUE),
+    "data.name": KeyWords("data", with_value=_ONLY_VALUE),
+    "data.path": KeyWords("file", with_value=_ONLY_VALUE),
+    "pretrained.name": KeyWords("encoder", with_value=_ONLY_VALUE),
+    "activation": KeyWords(with_value=_ONLY_VALUE),
+    "corruption": KeyWords(with_value=_ONLY_VALUE),
+    "panel": KeyWords(with_value="({value})"),
+    "teacher.name": KeyWords("teacher"),
+    "teacher.function": KeyWords("teacher"),
+    "level": KeyWords("strength"),
+    "features_per_sample": KeyWords(axis="features per sample, k/n", with_value="k/n = {value}"),
+    "samples_per_dim": KeyWords("samples per input", "samples per input, n/p", "n/p = {value}"),
+    "input_dim": KeyWords("inputs", "inputs", _COUNT),
+    "num_features": KeyWords("features", "features", _COUNT),
+    "samples": KeyWords("samples", "training samples", _COUNT),
+    "train_samples": KeyWords("training samples", "training samples", _COUNT),
+    "copies": KeyWords("copies", "copies of each sample", _COUNT),
+    "test_copies": KeyWords("test copies", "copies averaged at test time", _COUNT),
+    "step": KeyWords("step", "training step", _COUNT),
+    "train_features": KeyWords("trained features"),
+    "test_std": KeyWords("test noise", "noise on the test inputs"),
+    "flip_prob": KeyWords("label flip rate", "label noise: probability of a flipped label"),
+    "noise_std": KeyWords("label noise", "label noise: standard deviation"),
+    "label_noise": KeyWords(axis="noise on the training labels"),
+    "spread": KeyWords("variance spread", "spread: largest / smallest input variance"),
+    "power": KeyWords("variance decay", "power: decay of the input variances"),
+    "alignment": KeyWords(axis="alignment of the signal with loud inputs"),
+    "sgd.lr": KeyWords("learning rate"),
+    "trainer.lr": KeyWords("learning rate"),
+    "nu": KeyWords(axis="standardised ν"),
 }
+
+
+class ModelWords(NamedTuple):
+    """The words that depend on whether a model's features train."""
+
+    features: str
+    penalty: str  # what its ``ridge`` is
+    validation: str  # how it is scored on the training rows
+
+
+def model_words(point: Point) -> ModelWords:
+    if point.train_features:
+        return ModelWords("trained", "weight decay", "validation")
+    return ModelWords("frozen", "ridge", "cross-validation")
+
+
+def _key_words(key: str) -> KeyWords:
+    return _KEY_WORDS.get(field_of(key), KeyWords())
+
+
+def is_count(key: str) -> bool:
+    """Return whether a key counts something, so that its values are whole numbers."""
+    return _key_words(key).with_value == _COUNT
 
 
 def joined(parts: Iterable[str | None], separator: str) -> str:
@@ -78,14 +135,14 @@ def title_of(terms: Iterable[Term]) -> str:
     )
 
 
-def label_parts(name: str, formulation: str, terms: Iterable[Term]) -> list[str]:
-    """Return the words of a series' label: its name, its formulation unless that is the usual one, and its terms."""
-    return [name, *([] if formulation == "augmented" else [formulation]), *map(term_label, terms)]
+def setting_label(name: str, formulation: str, terms: Iterable[Term]) -> str:
+    """Return a method's ``name``, its formulation unless that is the usual one, and its terms."""
+    return joined([name, "" if formulation == "augmented" else formulation, *map(term_label, terms)], " ")
 
 
 def series_label(series: Series) -> str:
     """Return what a series is called in a legend or a table, such as ``noise std=0.5``."""
-    return " ".join(label_parts(*series.identity))
+    return setting_label(*series.identity)
 
 
 def condition_label(condition: Condition, run: RunRecord) -> str:
@@ -95,7 +152,9 @@ def condition_label(condition: Condition, run: RunRecord) -> str:
 
 def axis_label(axis: str) -> str:
     """Return the label of an axis along a point's field, or along any other key."""
-    return _AXIS_LABELS.get(axis, key_of(axis).replace(".", " ").replace("_", " "))
+    if axis == NO_AXIS:
+        return ""
+    return _key_words(axis).axis or key_of(axis).replace(".", " ").replace("_", " ")
 
 
 def plain_name(point: Point) -> str:
@@ -107,7 +166,7 @@ def plain_name(point: Point) -> str:
 
 def penalty_name(point: Point) -> str:
     """Return what a point's ``ridge`` is called."""
-    return "weight decay" if point.train_features else "ridge"
+    return model_words(point).penalty
 
 
 def method_at(point: Point) -> str:
@@ -130,25 +189,22 @@ def _place_label(facet_terms: Iterable[Term], series: Series, place: Term | None
     return joined([title_of(facet_terms), within_facet], ": ")
 
 
-def point_name(placed: PlacedRow) -> str:
+def point_name(row: Row) -> str:
     """Return a name that tells a row's point from all others of its run."""
-    facet, series, row = placed
-    return _place_label(facet.terms, series, place_on_axis(facet, series, row.point))
+    return _place_label(row.facet.terms, row.series, row.place)
 
 
-def contender_name(contender: Contender) -> str:
+def contender_name(row: Row, ranking: Ranking) -> str:
     """Return what a row is called in a ranking, such as ``tuned plain ridge`` or ``noise std=0.5``."""
-    point = contender.row.point
-    if contender.stands_in_for_plain:
-        return f"{plain_name(point)} (strength 0)"
+    point = row.point
     is_tuned_plain = point.method == "none" and point.ridge_tuned
     name = f"tuned {plain_name(point)}" if is_tuned_plain else method_label(point.method, point)
-    return " ".join(label_parts(name, point.formulation, contender.terms))
+    return setting_label(name, point.formulation, ranking.terms_of(row))
 
 
 def ranking_title(ranking: Ranking) -> str:
     """Return what tells a ranking from the run's others; empty if there are none."""
-    return joined([title_of(ranking.facet.terms), terms_label(ranking.sizes)], ", ")
+    return joined([title_of(ranking.rows[0].facet.terms), terms_label(ranking.sizes)], ", ")
 
 
 def chart_title(chart: Chart) -> str:
@@ -187,8 +243,8 @@ def quantity_label(chart: Chart) -> str:
 
 def distance_label(curve: Curve, run: RunRecord) -> str:
     """Return a density's distance from its prediction, beside the distance that mere sampling would give."""
-    by_sampling = "" if run.predictions is None else f" (sampling alone: up to {run.predictions.sampling_distance:.3f})"
-    return f"distance {curve.distance:.3f}{by_sampling}"
+    by_sampling = required("predictions", run.predictions).sampling_distance
+    return f"distance {curve.distance:.3f} (sampling alone: up to {by_sampling:.3f})"
 
 
 def approximation_note(row: Row) -> str:
@@ -202,15 +258,9 @@ def row_note(row: Row) -> str:
     """Return the remarks on a row: those stored with its point and prediction, and where tuning hit a list's end."""
     notes = [row.point.note.replace("plain ridge", plain_name(row.point)), row.prediction.note]
     for value, key, is_custom in row.edge_choices:
-        group = "trainer" if key == "weight_decay" else "tuning"
-        candidates = f"the list of {key}" if is_custom else f"{group}.{key}"
+        candidates = f"the list of {key}" if is_custom else key
         notes.append(f"{value:g} is at an end of {candidates}, so a wider list may do better")
     return joined(notes, "; ")
-
-
-def describe(*runs: RunRecord) -> str:
-    """Return one line with the data and the settings that all points of all the runs have in common."""
-    return terms_label(shared_settings(*runs))
 
 
 def shared_settings(*runs: RunRecord) -> list[Term]:
@@ -222,7 +272,7 @@ def shared_settings(*runs: RunRecord) -> list[Term]:
 def data_title(run: RunRecord) -> list[Term]:
     """Return what a run's data is called, or its teacher."""
     # The title of a run from an earlier release has the label noise too.
-    stored = [Term(*part.partition("=")[::2]) for part in run.data.title.split(", ")]
+    stored = [Term(key, value) for key, _, value in (part.partition("=") for part in run.data.title.split(", "))]
     if run.name is None:
         return stored
     return [Term("data", run.name), *(setting for setting in stored if setting.key != "data")]
@@ -246,8 +296,8 @@ def _settings_of_run(run: RunRecord) -> list[Term]:
             settings.append(Term(field, value))
     if any(point.features == "pretrained" for point in run.points):
         settings += [Term(f"pretrained.{key}", value) for key, value in run.config.user_code.pretrained if value]
-    for axis in AXES:
-        if axis not in ("level", *DATA_KEYS) and not (axis == "samples_per_dim" and run.data.own_size):
+    for axis in axes_of(run):
+        if axis not in ("level", *DATA_KEYS):
             terms = {term(point, axis) for point in run.points if coordinate(point, axis) is not None}
             if len(terms) == 1 and terms.isdisjoint(_UNREMARKABLE):
                 settings.append(terms.pop())
@@ -260,3 +310,80 @@ def count_range(counts: Iterable[int]) -> str:
     """Return ``5`` if all counts are 5, or else their range, such as ``3 to 6``."""
     distinct = sorted(set(counts))
     return str(distinct[0]) if len(distinct) == 1 else f"{distinct[0]} to {distinct[-1]}"
+
+
+def key_caption(key: str) -> str:
+    """Return what a key, or a field of a point, is called, such as ``label flip rate`` for ``teacher.flip_prob``."""
+    return _key_words(key).name or field_of(key).removeprefix("data.").replace(".", " ").replace("_", " ").strip()
+
+
+def value_caption(value: Any) -> str:
+    """Return a key's value: text as it is, a whole number in full, and any other number to four digits."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if not isinstance(value, int | float):
+        return str(value)
+    if value == math.inf:
+        return "∞"
+    return f"{value:.10g}" if value % 1 == 0 else f"{value:.4g}"
+
+
+def method_caption(method: str, point: Point | None = None) -> str:
+    """Return a method's name in words, for the model of ``point``. A user's own method keeps its name."""
+    if method == "noise_dropout":
+        return "noise and dropout"
+    label = method_label(method, point)
+    return label.replace("_", " ") if method in METHODS else label
+
+
+def term_caption(term: Term) -> str:
+    """Return a key with its value in words, such as ``20 copies``, ``k/n = 1.5`` or ``logistic loss``."""
+    name, value = key_caption(term.key), value_caption(term.value)
+    if term.key == "method":
+        return method_caption(value)
+    if term.key == "train_features":
+        return "trained features" if term.value else "frozen features"
+    if pattern := _key_words(term.key).with_value:
+        return pattern.format(name=name.replace("copies", "copy") if value == "1" else name, value=value)
+    is_word = isinstance(term.value, str) and not is_list(term.value)
+    return f"{value} {name}" if is_word else f"{name} {value}"
+
+
+def terms_caption(terms: Collection[Term]) -> str:
+    """Return terms as a title, such as ``(a) relu, test noise 0.1``. A panel's name goes first."""
+    panels = [term_caption(term) for term in terms if term.key == "panel"]
+    others = [term_caption(term) for term in terms if term.key != "panel"]
+    return joined([*panels, joined(others, ", ")], " ")
+
+
+def setting_caption(name: str, formulation: str, terms: Iterable[Term]) -> str:
+    """Return a method's ``name`` with its formulation and its terms, such as ``noise, std 0.5, limit``."""
+    return joined([name, *map(term_caption, terms), _FORMULATIONS.get(formulation, formulation)], ", ")
+
+
+def series_caption(series: Series, chart: Chart) -> str:
+    """Return what one of a chart's series is called."""
+    return setting_caption(method_caption(series.method, chart.points[0]), series.formulation, series.terms)
+
+
+def legend_caption(curve: Curve, chart: Chart) -> str:
+    """Return a curve's entry in a legend. A head-to-head curve names both sides, as in ``noise over dropout``."""
+    if curve.distance is not None:
+        return distance_label(curve, chart.run)
+    caption = series_caption(curve.series, chart)
+    return f"{method_caption(chart.compared_method)} over {caption}" if chart.quantity == NOISE_GAIN else caption
+
+
+def chart_caption(chart: Chart) -> str:
+    """Return what tells a chart from the others of its figure. A density is named after its one point."""
+    caption = terms_caption([*chart.data_terms, *chart.terms])
+    if chart.quantity != DENSITY:
+        return caption
+    point = joined([series_caption(chart.curves[0].series, chart), chart.place and term_caption(chart.place)], ", ")
+    return joined([caption, point], ": ")
+
+
+def strength_caption(points: Iterable[Point]) -> str:
+    """Return what the strength of these points is, such as ``noise std or dropout rate``; empty if they have none."""
+    strengths = (f"{method_caption(point.method)} {point.level_name}" for point in points if point.level_name)
+    return " or ".join(dict.fromkeys(strengths))

@@ -1,23 +1,42 @@
-"""The report of a run."""
+"""The report of a run or a sweep: all that it holds, before that is written or shown."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
+from matplotlib.figure import Figure
+
+from torch_noiseinj._util.files import csv_text
+from torch_noiseinj._util.grouping import group_by
+from torch_noiseinj.analysis.curves import Chart
 from torch_noiseinj.analysis.findings import Findings, analyse
+from torch_noiseinj.analysis.jobs import objective_score
+from torch_noiseinj.analysis.variants import Variant
 from torch_noiseinj.analysis.winners import measured_winners
-from torch_noiseinj.report.captions import runs_caption
-from torch_noiseinj.report.contents import PendingMap, Report
-from torch_noiseinj.report.figures.maps import strength_map
-from torch_noiseinj.report.figures.robustness import robustness_plot
-from torch_noiseinj.report.figures.winner_map import winner_map
-from torch_noiseinj.report.labels import count_range
-from torch_noiseinj.report.tables.carry_over import carry_over_lines
-from torch_noiseinj.report.tables.charts import robustness_lines, strength_map_lines, winner_map_lines
-from torch_noiseinj.report.tables.pairs import pair_line
-from torch_noiseinj.report.tables.paper import entries_of
-from torch_noiseinj.report.tables.results import baseline_lines, recommendation_lines, result_line, verdict_csv_lines
+from torch_noiseinj.report.figures import plots
+from torch_noiseinj.report.figures.charts import plot_of, robustness_plot, search_plot
+from torch_noiseinj.report.figures.maps import strength_map, winner_map
+from torch_noiseinj.report.figures.panels import split_by_swept_keys
+from torch_noiseinj.report.figures.plots import Plot
+from torch_noiseinj.report.figures.style import STYLES, Style
+from torch_noiseinj.report.labels import count_range, shared_settings, terms_caption
+from torch_noiseinj.report.tables.charts import (
+    curve_lines,
+    gain_lines,
+    robustness_lines,
+    strength_map_lines,
+    winner_map_lines,
+)
+from torch_noiseinj.report.tables.frames import CsvLine
+from torch_noiseinj.report.tables.paper import entries_of, paper_table
+from torch_noiseinj.report.tables.results import csv_tables
+from torch_noiseinj.report.tensorboard.events import Events
 from torch_noiseinj.report.tensorboard.hparams import sessions
-from torch_noiseinj.report.text.closing import answer_text, closing_text
+from torch_noiseinj.report.text.closing import closing_texts
 from torch_noiseinj.store.records import Results
+from torch_noiseinj.store.sweep import Sweep
+
+_FURTHER_FIGURES = ("bias_variance", "sgd", "training", "equivalence", "learning_curves")
 
 
 def main_files(verdict: bool) -> list[str]:
@@ -25,59 +44,113 @@ def main_files(verdict: bool) -> list[str]:
     return ["results.csv", "results.png", "results.pdf", "summary.txt", *(["verdict.csv"] if verdict else [])]
 
 
-def _add_charts(report: Report, findings: Findings) -> None:
-    """Add all charts of a run to its report. Those of the metrics that do not rank go only to TensorBoard."""
-    curves, title = findings.curves, runs_caption(findings.run)
-    trials = count_range(len(row.trials) for row in findings.rows)
-    groups = {
-        **({"gains": findings.gain_charts} if findings.run.data.own_size else {}),  # there they come first
-        "results": curves.errors,
-        "gains": findings.gain_charts,
-        "bias_variance": curves.bias_variance,
-        "sgd": curves.sgd,
-        "training": curves.training,
-        "equivalence": curves.densities,
-        "learning_curves": curves.learning,
-    }
-    report.add_charts(groups, title, trials, gains_lead=findings.is_about_strengths)
-    for chart in curves.other_metrics:
-        report.events.add_chart("other_metrics", chart)
-    if curves.robustness:
-        report.add_table("robustness", robustness_lines(curves.robustness))
-        report.plots["robustness"] = robustness_plot(curves.robustness, title, trials)
+class PendingMap(NamedTuple):
+    """A map from the theory, as the two functions that make its figure and the lines of its CSV file."""
+
+    figure: Callable[[Style], Figure]
+    lines: Callable[[], list[CsvLine]]
 
 
-def _pending_maps(findings: Findings) -> dict[str, PendingMap]:
-    """Return the run's maps from the theory by their names, as far as it has stored predictions for them."""
-    run, maps = findings.run, {}
-    if run.predictions is not None and (strengths := run.predictions.strength_maps):
+def _pending_maps(variant: Variant) -> dict[str, PendingMap]:
+    """Return a run's maps from the theory by their names, as far as it has stored predictions for them."""
+    run, maps = variant.run, {}
+    if strengths := variant.predictions.strength_maps:
         maps["strength_map"] = PendingMap(partial(strength_map, run, strengths), partial(strength_map_lines, strengths))
-    if run.predictions is not None and (stored := run.predictions.winner_map):
-        figure = partial(winner_map, run, stored, measured_winners(stored, findings.rows))
+    if stored := variant.predictions.winner_map:
+        figure = partial(winner_map, run, stored, measured_winners(stored, variant.rows))
         maps["winner_map"] = PendingMap(figure, partial(winner_map_lines, stored))
     return maps
 
 
-def render(results: Results) -> Report:
-    """Analyse a run and return its report. Nothing is written, and the figures are not yet drawn."""
-    findings = analyse(results)
-    rows, run = findings.rows, findings.run
-    report = Report(
-        score=findings.score,
-        text=closing_text(findings),
-        measurements=[findings.table],
-        entries=partial(entries_of, rows, {}),
-        answer=partial(answer_text, findings),
-        data_notes=run.data.description,
-        maps=_pending_maps(findings),
-    )
-    report.add_table("results", [result_line(row) for row in rows])
-    _add_charts(report, findings)
-    report.add_table("verdict", verdict_csv_lines(findings))
-    report.add_table("recommendation", recommendation_lines(findings))
-    report.add_table("pairs", [pair_line(pair) for pair in findings.pairs])
-    report.add_table("trained", carry_over_lines(findings.carry_overs))
-    report.add_table("baselines", baseline_lines(findings))
-    report.add_summary("\n".join([*run.data.description, report.text]))
-    report.events.sessions += sessions(rows, swept_keys={})
-    return report
+def _charts_by_figure(findings: Findings) -> dict[str, list[Chart]]:
+    """Return the charts of each figure that has any, by its name, in the order in which TensorBoard lists them."""
+    charts = findings.charts
+    if findings.sweep.is_merged:
+        errors, gains_come_first = charts["metric"], findings.is_about_strengths
+    else:  # a run has room for the training error below each test score
+        errors = [chart for pair in zip(charts["metric"], charts["training_error"], strict=True) for chart in pair]
+        gains_come_first = findings.variants[0].run.data.own_size
+    names = [*(("gains", "results") if gains_come_first else ("results", "gains")), *_FURTHER_FIGURES]
+    by_name = charts | {"results": errors}
+    return {name: by_name[name] for name in names if by_name.get(name)}
+
+
+class Report:
+    """The text, tables, figures and TensorBoard events of a run or a sweep.
+
+    ``files`` has the CSV files and summary.txt at once. What is slow to make gets there only when ``draw`` is called.
+    """
+
+    def __init__(self, findings: Findings) -> None:
+        self.findings = findings
+        self.text, summary = closing_texts(findings)
+        self.files = {"summary.txt": f"{summary}\n".encode()}
+        self.tables: dict[str, list[CsvLine]] = {}  # the lines of each CSV file, by its stem
+        self.plots: dict[str, Plot] = {}
+        self.maps = _pending_maps(findings.variants[0])  # pooled jobs have none
+        self.events = Events()
+        for name, lines in csv_tables(findings).items():
+            self._add_table(name, lines)
+        self._add_charts()
+        self.events.add_text("summary", summary)
+        for job, rows in zip(findings.sweep.jobs, findings.job_rows, strict=True):
+            self.events.sessions += sessions(rows, job.keys)
+
+    @property
+    def score(self) -> float:
+        """What a sweeper gets for a run."""
+        return objective_score(self.findings.rows)
+
+    def _add_table(self, name: str, lines: list[CsvLine]) -> None:
+        """Add the CSV file ``name``.csv, unless it has no lines."""
+        if lines:
+            self.tables[name] = lines
+            self.files[f"{name}.csv"] = csv_text(lines).encode()
+
+    def _add_charts(self) -> None:
+        """Add the charts of each figure to TensorBoard, as a CSV file, and as a plot."""
+        findings, figures = self.findings, _charts_by_figure(self.findings)
+        title = terms_caption(shared_settings(*(variant.run for variant in findings.variants)))
+        trials = count_range(len(row.trials) for row in findings.rows)
+        panels = {name: split_by_swept_keys(charts, findings.panel_keys) for name, charts in figures.items()}
+        for name, charts in figures.items():
+            self.events.add_charts(name, charts)
+            self.plots[name] = plot_of(panels[name], title, trials, panels["results"])
+            if name != "results":  # results.csv has a line for each point instead
+                self._add_table(name, gain_lines(charts) if name == "gains" else curve_lines(charts))
+        if findings.search is not None:
+            self.plots["results"] = self.plots["search"] = search_plot(findings.search, title)
+        elif findings.is_about_strengths and "gains" in figures:
+            self.plots["results"] = self.plots["gains"]
+        clean, corrupted = findings.charts["clean"], findings.charts["corrupted"]
+        if findings.sweep.is_merged:  # its figure of the results has no training errors
+            self.events.add_charts("results", findings.charts["training_error"])
+        elif corrupted:
+            self._add_table("robustness", robustness_lines(clean, corrupted))
+            self.plots["robustness"] = robustness_plot(clean, corrupted, title, trials)
+        self.events.add_charts("other_metrics", findings.charts["other_metrics"])
+
+    def _add_figure(self, names: list[str], figure: Figure) -> None:
+        """Add a figure under each of its names as a PNG file, as a PDF file, and to TensorBoard."""
+        for kind in ("png", "pdf"):
+            self.files |= dict.fromkeys((f"{name}.{kind}" for name in names), plots.rendered(figure, kind))
+            figure.set_layout_engine("none")  # the layout is the slow part, and once is enough
+        for name in names:
+            self.events.add_image(name, self.files[f"{name}.png"])
+
+    def draw(self, style_name: str) -> None:
+        """Add the files that are slow to make: the tables for LaTeX and Markdown, the figures, and the maps."""
+        style, table = STYLES[style_name], paper_table(entries_of(self.findings.variants))
+        self.files |= {"results.tex": table.latex().encode(), "results.md": table.markdown().encode()}
+        with style.applied():
+            # The main figure may be the same as another, and is then drawn only once.
+            for names in group_by(self.plots, lambda name: id(self.plots[name])).values():
+                self._add_figure(names, self.plots[names[0]].figure(style))
+            for name, pending in self.maps.items():
+                self._add_figure([name], pending.figure(style))
+                self._add_table(name, pending.lines())
+
+
+def render(results: Results | Sweep) -> Report:
+    """Analyse a run or a sweep, and return its report. Nothing is written, and the figures are not yet drawn."""
+    return Report(analyse(results))

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from torch_noiseinj._util.printing import say, warn
 from torch_noiseinj.data.model_file import MODEL
-from torch_noiseinj.report.contents import Report
-from torch_noiseinj.report.render import render
+from torch_noiseinj.report.render import Report, render
 from torch_noiseinj.store.folder import Store
 from torch_noiseinj.store.outputs import SPLITS, stand_in
 from torch_noiseinj.store.records import RunRecord

@@ -11,17 +11,16 @@ import numpy as np
 import pandas as pd
 
 from torch_noiseinj._util.checks import check_choice
-from torch_noiseinj.analysis.measurements import joint_frame
+from torch_noiseinj.analysis.measurements import long_frame
 from torch_noiseinj.data.model_file import MODEL
 from torch_noiseinj.data.saved_model import load_model
-from torch_noiseinj.report.contents import Report
 from torch_noiseinj.report.figures.style import STYLES, TrueTypeFigure
-from torch_noiseinj.report.render import render
-from torch_noiseinj.report.sweep import render_sweep
+from torch_noiseinj.report.render import Report, render
 from torch_noiseinj.report.tables.frames import data_frame
-from torch_noiseinj.report.tables.paper import paper_table
+from torch_noiseinj.report.tables.paper import Entry, entries_of, paper_table
+from torch_noiseinj.report.text.closing import answer_text
 from torch_noiseinj.run.experiment import stored_results
-from torch_noiseinj.run.sweeps import is_one_run, read_sweep
+from torch_noiseinj.run.merge import is_one_run, read_sweep
 from torch_noiseinj.store.folder import Store
 
 Keys = str | Sequence[str] | None
@@ -37,15 +36,13 @@ class Result:
     """
 
     def __init__(self, report: Report, make_best: Callable[[], Any]) -> None:
-        self.data_notes = list(report.data_notes)
+        self.data_notes = report.findings.data_notes
         on_data = "\n  ".join(["\n\nHow the data was read and split:", *self.data_notes]) if self.data_notes else ""
         self.verdict = report.text + on_data
         self.tables = {name: data_frame(lines) for name, lines in report.tables.items()}
         self.table = self.tables["results"]
         self._plots = report.plots
-        self._entries = functools.cache(report.entries)
-        self._answer = report.answer
-        self._measurement_tables = report.measurements
+        self._findings = report.findings
         self._make_best = make_best
 
     @property
@@ -67,7 +64,7 @@ class Result:
         The columns are ``setting``, ``method``, ``trial``, ``quantity`` and ``value``. ``setting`` is the index of the
         point's line in ``table``. Values with the same ``trial`` were measured on the same draw of the data.
         """
-        return joint_frame(self._measurement_tables)
+        return long_frame([(row.point.method, row.measurements) for row in self._findings.rows])
 
     @functools.cached_property
     def best(self) -> Any:
@@ -90,6 +87,10 @@ class Result:
         self._plots[name].draw_into(places, STYLES[style])
         return next((axes.figure for axes in places if axes is not None), None)
 
+    @functools.cached_property
+    def _entries(self) -> list[Entry]:
+        return entries_of(self._findings.variants)
+
     def to_latex(self, rows: Keys = None, columns: Keys = None, values: str | None = None) -> str:
         """Return the results as a LaTeX ``tabular`` for the package booktabs.
 
@@ -103,17 +104,17 @@ class Result:
             columns: The keys whose values make the columns; by default the method.
             values: What the cells hold: ``"measured"``, ``"predicted"``, or the ``"gain"`` over the plain model.
         """
-        return paper_table(self._entries(), rows, columns, values).latex()
+        return paper_table(self._entries, rows, columns, values).latex()
 
     def to_markdown(self, rows: Keys = None, columns: Keys = None, values: str | None = None) -> str:
         """Return the same table as ``to_latex``, in Markdown. Italics take the place of underlining."""
-        return paper_table(self._entries(), rows, columns, values).markdown()
+        return paper_table(self._entries, rows, columns, values).markdown()
 
     def _repr_html_(self) -> str:
         """Show the result in a notebook: the answer, the table, and on a click the whole closing text."""
-        answer, table, verdict = self._answer(), paper_table(self._entries()).html(), _preformatted(self.verdict)
+        table, verdict = paper_table(self._entries).html(), _preformatted(self.verdict)
         body = table + verdict
-        if answer:
+        if answer := answer_text(self._findings):
             body = f"{_preformatted(answer)}{table}<details><summary>Details</summary>{verdict}</details>"
         return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'  # the classes keep dollar signs as text
 
@@ -154,7 +155,7 @@ def load_run(
         raise ValueError("load_run takes the folders of runs, not results. Give each call of compare a folder as out")
     folders = [Path(path).expanduser() for path in paths]
     if not is_one_run(folders):
-        return Result(render_sweep(read_sweep(folders)), _refuse_model_of_sweep)
+        return Result(render(read_sweep(folders)), _refuse_model_of_sweep)
     store = Store(folders[0])
     report = render(stored_results(store, store.load()))
     user_code = {"network": network, "activation": activation, "augmentation": augmentation}

@@ -120,6 +120,7 @@ class Outputs:
         ledger = {name: hashes for name, hashes in (self._ledger() or {}).items() if (self.folder / name).exists()}
         for name, contents in files.items():
             for target in (name, stand_in(name)):
+                # A changed file keeps its first hashes, so that it counts as unchanged again if the user restores it.
                 earlier = [unchanged[target]] if target in unchanged else ledger.get(target, [])[:2]
                 ledger[target] = [*earlier, _hash(contents)]
         self._save_ledger(ledger)

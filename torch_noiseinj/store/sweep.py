@@ -1,15 +1,18 @@
-"""The keys in which the jobs of a sweep differ, and what those differences mean."""
+"""The keys in which the jobs of a sweep differ, what those differences mean, and pooling the jobs that allow it."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from torch_noiseinj._util.checks import required
 from torch_noiseinj._util.grouping import group_by
-from torch_noiseinj._util.trees import Tree, flatten
+from torch_noiseinj._util.trees import Tree, flatten, merged
 from torch_noiseinj.augment import AUGMENTATIONS, METHODS
 from torch_noiseinj.config.declared import is_under, keys_where, keys_with
 from torch_noiseinj.config.key import Effect
+from torch_noiseinj.config.points import CONDITION_KEYS, Point
+from torch_noiseinj.store.configuration import Config, parse_config
 from torch_noiseinj.store.identity import identity, with_top_level_names
-from torch_noiseinj.store.records import Results, RunRecord
+from torch_noiseinj.store.records import Measurement, PointPrediction, Predictions, Results, RunRecord
 
 NAME = "name"
 _DIGEST = "data.digest"
@@ -27,6 +30,9 @@ class Job(NamedTuple):
     keys: Tree  # those in which the jobs differ; None where this job does not have one
     results: Results
 
+    def values(self, keys: Iterable[str]) -> tuple[Any, ...]:
+        return tuple(self.keys[key] for key in keys)
+
 
 class Sweep(NamedTuple):
     """Several runs that are reported together, and the keys in which they differ."""
@@ -36,6 +42,26 @@ class Sweep(NamedTuple):
     dimensions: list[list[str]]
     variant_keys: list[str]  # those of them that one run cannot list, such as input_dim or solver
     data_keys: list[str]  # those of the variant keys that change the samples, or what is scored on them
+    is_merged: bool = True  # False for a run that is reported on its own
+
+    @property
+    def compared_keys(self) -> list[str]:
+        """The keys of all dimensions."""
+        return [key for dimension in self.dimensions for key in dimension]
+
+    @property
+    def has_every_seed_everywhere(self) -> bool:
+        """Whether every setting was run with the same seeds."""
+        return len({frozenset(job.keys.get("seed") for job in jobs) for jobs in self.jobs_by(self.compared_keys)}) == 1
+
+    def jobs_by(self, keys: list[str]) -> list[list[Job]]:
+        """Group the jobs that agree in these keys."""
+        return list(group_by(self.jobs, lambda job: job.values(keys)).values())
+
+
+def sweep_of_one(results: Results) -> Sweep:
+    """Return a run as a sweep with one job and no swept key."""
+    return Sweep([Job("", {}, results)], dimensions=[], variant_keys=[], data_keys=[], is_merged=False)
 
 
 def is_list(value: Any) -> bool:
@@ -102,11 +128,11 @@ def _sort_key(value: Any) -> tuple[float, float, str]:
 def _dimensions(jobs: list[Job], keys: list[str]) -> list[list[str]]:
     """Group the keys that always change together from job to job, such as those that one overlay file sets."""
 
-    def division_by(key: str) -> tuple[int, ...]:
+    def first_job_with_same_value(key: str) -> tuple[int, ...]:
         values = [job.keys[key] for job in jobs]
         return tuple(map(values.index, values))
 
-    return list(group_by(keys, division_by).values())
+    return list(group_by(keys, first_job_with_same_value).values())
 
 
 def sweep_of(runs: dict[str, Results]) -> Sweep:
@@ -129,3 +155,68 @@ def sweep_of(runs: dict[str, Results]) -> Sweep:
         of_samples.add(NAME)
     data_keys = [key for key in variant_keys if is_under(key, of_samples)]
     return Sweep(jobs, _dimensions(jobs, compared), variant_keys, data_keys)
+
+
+def _pooled_predictions(jobs: list[Job], positions: dict[Point, int]) -> Predictions:
+    """Join the jobs' predictions, in the order of the pooled points' ``positions``. The maps are left out."""
+    by_position: dict[int, PointPrediction] = {}
+    curves = []
+    for job in jobs:
+        stored = required("predictions", job.results.run.predictions)
+        new_positions = [positions[point.as_asked()] for point in job.results.run.points]
+        by_position = dict(zip(new_positions, stored.points, strict=True)) | by_position
+        for curve in stored.curves:
+            curves.append(curve.model_copy(update={"points": [new_positions[old] for old in curve.points]}))
+    in_order = [by_position[position] for position in range(len(positions))]
+    of_one_job: dict[str, object] = {"strength_maps": [], "winner_map": None, "tuned": []}
+    return stored.model_copy(update={"points": in_order, "curves": curves} | of_one_job)
+
+
+def _pooled_config(jobs: list[Job], trials: int) -> Config:
+    """Return the first job's configuration, with that many trials and with the test conditions of all jobs."""
+    trees = [job.results.run.config.tree() for job in jobs]
+    tree = merged(*reversed(trees)) | {"trials": trials}
+    for key in (*CONDITION_KEYS, "corruptions"):
+        tree[key] = list(dict.fromkeys(value for job_tree in trees for value in job_tree[key]))
+    return parse_config(tree, stored=True)
+
+
+def pooled(sweep: Sweep, jobs: list[Job]) -> Results:
+    """Join some jobs that differ only in their points and seeds into the one run that could have listed them all.
+
+    Each trial gets a new number, from its old one and from its seed's place among all seeds of the sweep. So trials
+    with the same data have the same number in every pool, and one that two jobs both did counts once.
+    """
+    seeds = sorted({job.results.run.config.schedule.seed for job in sweep.jobs})
+    points: dict[Point, Point] = {}  # by what was asked for, since the theory's tuning may differ in the last digit
+    measurements: dict[Point, dict[int, Measurement]] = {}
+    baselines: dict[str, dict[int, dict[str, float]]] = {}
+    trials_of_seed: dict[int, int] = {}
+
+    def renumbered(seed: int, number: int) -> int:
+        return number * len(seeds) + seeds.index(seed)
+
+    for job in jobs:
+        run, seed = job.results.run, job.results.run.config.schedule.seed
+        trials_of_seed[seed] = max(trials_of_seed.get(seed, 0), run.config.schedule.trials)
+        for point, by_trial in zip(run.points, job.results.measurements, strict=True):
+            points.setdefault(point.as_asked(), point)
+            for number, measurement in by_trial.items():
+                measurements.setdefault(point.as_asked(), {}).setdefault(renumbered(seed, number), measurement)
+        for name, scores_by_trial in job.results.baselines.items():
+            for number, scores in scores_by_trial.items():
+                baselines.setdefault(name, {})[renumbered(seed, number)] = scores
+
+    trials = sum(trials_of_seed.values())
+    if all(job.results.finished == job.results.run.config.schedule.trials for job in jobs):
+        # Some points may have fewer seeds than others, but they must not be reported as unfinished.
+        trials = min(len(measurements.get(point, ())) for point in points)
+    changes = {
+        "config": _pooled_config(jobs, trials),
+        "points": list(points.values()),
+        "metrics": list(dict.fromkeys(metric for job in jobs for metric in job.results.run.metrics)),
+        "pooled_seeds": tuple(sorted(trials_of_seed)),
+        "predictions": _pooled_predictions(jobs, {point: position for position, point in enumerate(points)}),
+    }
+    record = jobs[0].results.run.model_copy(update=changes)
+    return Results(record, [measurements.get(point, {}) for point in points], baselines)

@@ -1,9 +1,9 @@
 """Drawing a chart: the prediction is a line, and a measurement is a marker with its error bar."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,28 +13,35 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
 from torch_noiseinj.analysis.curves import DENSITY, GAIN, GAINS, NOISE_GAIN, Chart, Curve
+from torch_noiseinj.analysis.jobs import Search
+from torch_noiseinj.analysis.layout import is_logarithmic
 from torch_noiseinj.config.points import MODEL_KEYS
 from torch_noiseinj.config.quantities import BIAS, TRAIN_ERROR, VARIANCE
-from torch_noiseinj.report.captions import (
-    chart_caption,
-    legend_caption,
-    method_caption,
-    series_caption,
-    strength_caption,
-)
 from torch_noiseinj.report.figures.panels import along_widths, as_grid
-from torch_noiseinj.report.figures.plots import MOST_CHARTS, MOST_IN_GRID, MOST_IN_LEGEND, ChartDrawer, Plot
+from torch_noiseinj.report.figures.plots import MOST_CHARTS, MOST_IN_GRID, MOST_IN_LEGEND, Plot
 from torch_noiseinj.report.figures.style import (
     Look,
     Style,
+    colour_of,
     finish_axes,
     literal,
     looks,
     make_x_logarithmic,
     neutral_looks,
+    widen_y_axis,
     wrapped,
 )
-from torch_noiseinj.report.labels import axis_label, quantity_label
+from torch_noiseinj.report.labels import (
+    axis_label,
+    chart_caption,
+    key_caption,
+    legend_caption,
+    method_caption,
+    quantity_label,
+    series_caption,
+    strength_caption,
+    value_caption,
+)
 
 _FORMULATION_MARKERS = {"gaussian": "x", "limiting": "+"}
 _LETTERS_ALONG_AXIS = 60  # that the names of methods side by side share
@@ -60,6 +67,11 @@ def _main_line(look: Look, style: Style, is_dashed: bool) -> dict[str, Any]:
     """Return Matplotlib's options for a curve's main line. In print, each curve keeps the dashes of its look."""
     dashes = "--" if is_dashed and not style.is_paper else look.dashes
     return {"color": look.colour, "lw": 1.4 * style.scale, "ls": dashes}
+
+
+def _hollow_marks(marker: str, style: Style) -> dict[str, Any]:
+    """Return Matplotlib's options for the markers of measurements."""
+    return {"marker": marker, "ms": 4.5 * style.scale, "mfc": "white", "mew": style.scale}
 
 
 def _is_predicted(curve: Curve) -> bool:
@@ -107,7 +119,7 @@ def _draw_curve(axes: Axes, curve: Curve, x: list[float], look: Look, style: Sty
         axes.fill_between(validated.x, gains - half_widths, gains + half_widths, color=look.colour, alpha=0.18, lw=0)
     means, error_bars = np.transpose(curve.measured)
     marker = "" if np.isnan(means).all() else _FORMULATION_MARKERS.get(curve.series.formulation, look.marker)
-    marks: dict[str, Any] = {"marker": marker, "ms": 4.5 * style.scale, "mfc": "white", "mew": style.scale}
+    marks = _hollow_marks(marker, style)
     axes.errorbar(x, means, error_bars, ls="", capsize=2 * style.scale, zorder=3, **thin, **marks)
     has_line = _is_predicted(curve) or validated is not None
     return line | marks | ({} if has_line else {"ls": ""})
@@ -122,10 +134,6 @@ def _draw_training_curve(axes: Axes, curve: Curve, x: list[float], look: Look, s
     axes.plot(x, means, **line)
     axes.fill_between(x, means - error_bars, means + error_bars, color=look.colour, alpha=0.18, lw=0)
     return line
-
-
-def _has_training_curves(chart: Chart) -> bool:
-    return chart.axis == "step" and all(point.train_features for point in chart.points)
 
 
 def _name_curves_on_x_axis(axes: Axes, chart: Chart) -> None:
@@ -151,8 +159,8 @@ def _scale_x_axis(axes: Axes, chart: Chart) -> None:
 def _scale_gain_axis(axes: Axes, chart: Chart) -> None:
     """Draw a line at 0, and choose a scale on which the smallest gain whose interval excludes 0 stands clear of it."""
     axes.axhline(0, color="black", lw=0.6)
-    measured = np.array([estimate for curve in chart.curves for estimate in curve.measured])
-    sizes, half_widths = np.abs(measured[:, 0]), measured[:, 1]
+    gains, half_widths = np.transpose([estimate for curve in chart.curves for estimate in curve.measured])
+    sizes = np.abs(gains)
     predicted = np.abs([value for curve in chart.curves for value in curve.predicted])
     clear = sizes[sizes > half_widths]
     largest = np.fmax.reduce([*np.fmax(sizes, sizes + half_widths), *predicted])
@@ -175,10 +183,10 @@ def _draw_best_possible(axes: Axes, chart: Chart, style: Style) -> None:
     for curve in chart.best_possible:
         lowest, label = min(curve.predicted), series_caption(curve.series, chart)
         with np.errstate(divide="ignore"):
-            bottom, start, top = np.log([lowest, low, high]) if is_logarithmic else (lowest, low, high)
+            bound, bottom, top = np.log([lowest, low, high]) if is_logarithmic else (lowest, low, high)
         label += f": {lowest:.3g}" if curve.x is None else ""
-        if top - start < _LEAST_SHARE_OF_HEIGHT * (top - bottom):
-            notes.append(label if curve.x is None else f"{label}: down to {lowest:.3g}")
+        if top - bottom < _LEAST_SHARE_OF_HEIGHT * (top - bound):
+            notes.append(f"↓ {label}" if curve.x is None else f"↓ {label}: down to {lowest:.3g}")
             continue
         if curve.x is None:
             axes.axhline(lowest, lw=0.9 * style.scale, label=label, **_BOUND_LINE)
@@ -189,17 +197,10 @@ def _draw_best_possible(axes: Axes, chart: Chart, style: Style) -> None:
         is_at_right_end = curve.x is not None and place[0] == curve.x[-1]
         alignment: dict[str, Any] = {"ha": "right" if is_at_right_end else "left", "va": "top", "fontsize": "small"}
         axes.annotate(label, place, (0, -2), xycoords=coordinates, textcoords="offset points", **alignment)
-        end = bottom - (0.16 if style.is_paper else 0.09) * (top - bottom)  # which leaves room for the label
+        end = bound - (0.16 if style.is_paper else 0.09) * (top - bound)  # which leaves room for the label
         axes.set_ylim(min(axes.get_ylim()[0], math.exp(end) if is_logarithmic else end), high)
     if notes:
-        axes.text(
-            0.02,
-            0.01,
-            "\n".join(f"↓ {note}" for note in notes),
-            transform=axes.transAxes,
-            fontsize="small",
-            va="bottom",
-        )
+        axes.text(0.02, 0.01, "\n".join(notes), transform=axes.transAxes, fontsize="small", va="bottom")
 
 
 def _scale_y_axis(axes: Axes, chart: Chart) -> None:
@@ -231,10 +232,7 @@ def _separate_intervals(axes: Axes) -> None:
 
 def _name_sides(axes: Axes, chart: Chart) -> None:
     """Write above and below the line at 0 which method is better there, and make room for both on the axis."""
-    scale = axes.yaxis.get_transform()
-    low, high = scale.transform(np.array(axes.get_ylim()))
-    margin = 0.08 * (high - low)
-    axes.set_ylim(*scale.inverted().transform(np.array([low - margin, high + margin])))
+    widen_y_axis(axes, below=0.08, above=0.08)
     options: dict[str, Any] = {"transform": axes.transAxes, "fontsize": "small", "color": "0.3", "ha": "right"}
     axes.text(0.99, 0.99, literal(f"↑ {method_caption(chart.compared_method)} is better"), va="top", **options)
     axes.text(0.99, 0.01, "↓ dropout is better", va="bottom", **options)
@@ -253,7 +251,7 @@ def _draw_chart(chart: Chart, peers: list[Curve], axes: Axes, style: Style) -> l
         if curve.x is None and has_x_axis:
             options = _draw_flat_curve(axes, curve, look, style)
         else:
-            draw = _draw_training_curve if _has_training_curves(chart) else _draw_curve
+            draw = _draw_training_curve if chart.follows_training else _draw_curve
             options = draw(axes, curve, curve.x or [index], look, style)
         entries.append(Line2D([], [], label=literal(legend_caption(curve, chart)), **options))
     if not has_x_axis:
@@ -271,30 +269,24 @@ def _draw_chart(chart: Chart, peers: list[Curve], axes: Axes, style: Style) -> l
     return entries[:MOST_IN_LEGEND] if has_x_axis else []
 
 
-def explain_symbols(charts: list[Chart], trials: str) -> str:
+def _explain_symbols(charts: list[Chart], trials: str) -> str:
     """Say what the lines, markers and bands of the charts stand for. ``trials`` is their number, such as ``3 to 6``."""
-    curves, sentences = [curve for chart in charts for curve in chart.curves], []
-    has_bands = trials != "0" and any(curve.x is None and chart.x for chart in charts for curve in chart.curves)
-    bands = ["Bands: the same, for what has no place on the axis."] if has_bands else []
-    if _has_training_curves(charts[0]):
+    if charts[0].follows_training:
         return f"The candidate that each trial chose: mean of {trials} trials ± standard error. Nothing is predicted."
-    if charts[0].quantity in GAINS:
-        if any(map(_is_predicted, curves)):
-            sentences.append("Lines: predicted.")
-        if trials != "0":
-            sentences.append(f"Markers: on the test part, mean of {trials} trials with its paired 95% interval.")
-        sentences += bands
-        if any(curve.validated for curve in curves):
-            sentences.append("A tuned one stands at its mean strength. Lines and bands: by cross-validation.")
-        return " ".join(sentences)
-    if any(map(_is_predicted, curves)):
-        sentences.append("Lines: predicted.")
-    if any(curve.limit is not None for curve in curves):
+    curves, are_gains = [curve for chart in charts for curve in chart.curves], charts[0].quantity in GAINS
+    sentences = ["Lines: predicted."] if any(map(_is_predicted, curves)) else []
+    if not are_gains and any(curve.limit is not None for curve in curves):
         sentences.append("Thin dotted lines: the limit of an infinite size.")
     if trials != "0":
-        traced_trials = max(curve.trials or 0 for curve in curves)
-        sentences.append(f"Markers: mean of {traced_trials or trials} trials ± standard error.")
-        sentences += bands
+        if are_gains:
+            sentences.append(f"Markers: on the test part, mean of {trials} trials with its paired 95% interval.")
+        else:
+            traced_trials = max(curve.trials or 0 for curve in curves)
+            sentences.append(f"Markers: mean of {traced_trials or trials} trials ± standard error.")
+        if any(curve.x is None and chart.x for chart in charts for curve in chart.curves):
+            sentences.append("Bands: the same, for what has no place on the axis.")
+    if any(curve.validated for curve in curves):
+        sentences.append("A tuned one stands at its mean strength. Lines and bands: by cross-validation.")
     if any(curve.closed_form is not None for curve in curves):
         sentences.append("Dotted: the closed form.")
     return " ".join(sentences)
@@ -335,7 +327,53 @@ def plot_of(charts: list[Chart], title: str, trials: str, error_charts: Sequence
     has_same_data = len({(chart.run.name, chart.run.data.title, chart.run.metric.unit) for chart in shown}) == 1
     compares_models = all(chart.run.data.own_size and dict(chart.terms).keys() & MODEL_KEYS for chart in shown)
     shares_y = has_same_data and (grid is not None or compares_models) and (is_paired or len(set(quantities)) == 1)
-    drawers: list[ChartDrawer] = [
-        functools.partial(_draw_chart, along_widths(chart), _peers(chart, shown, error_charts)) for chart in shown
-    ]
-    return Plot(f"{title}\n{explain_symbols(charts, trials)}", drawers, is_paired, columns, shares_y)
+    drawers = [partial(_draw_chart, along_widths(chart), _peers(chart, shown, error_charts)) for chart in shown]
+    return Plot(f"{title}\n{_explain_symbols(charts, trials)}", drawers, is_paired, columns, shares_y)
+
+
+def _draw_robustness(clean_chart: Chart, chart: Chart, axes: Axes, style: Style) -> list[Line2D]:
+    """Draw the clean scores along x and the corrupted ones of ``chart`` along y. Return the entries of the legend."""
+    entries = []
+    for clean, corrupted, look in zip(clean_chart.curves, chart.curves, looks(chart.curves, style), strict=True):
+        x, x_se = np.transpose(clean.measured)
+        y, y_se = np.transpose(corrupted.measured)
+        marks: dict[str, Any] = {"color": look.colour, "marker": look.marker, "ms": 5 * style.scale, "mfc": "white"}
+        # Without a predicted line, dots join the markers of one series.
+        marks["ls"] = ":" if not _is_predicted(corrupted) and len(x) > 1 else ""
+        axes.errorbar(x, y, y_se, x_se, capsize=2 * style.scale, lw=style.scale, **marks)
+        line = _main_line(look, style, is_dashed=False)
+        axes.plot(clean.predicted, corrupted.predicted, marker="x" if len(x) == 1 else "", **line)
+        entries.append(Line2D([], [], label=literal(series_caption(corrupted.series, chart)), **marks))
+    axes.set(xlabel=f"clean {quantity_label(clean_chart)}", ylabel=f"corrupted {quantity_label(chart)}")
+    finish_axes(axes, chart_caption(chart), style)
+    return entries
+
+
+def robustness_plot(clean: list[Chart], corrupted: list[Chart], title: str, trials: str) -> Plot:
+    """Return the figure of clean against corrupted scores, with a chart for each of the first few test conditions."""
+    drawers = [partial(_draw_robustness, *charts) for charts in zip(clean, corrupted, strict=True)]
+    return Plot(f"{title}\n{_explain_symbols(corrupted, trials)}", drawers[:MOST_CHARTS])
+
+
+def _draw_scores(search: Search, key: str, axes: Axes, style: Style) -> list[Line2D]:
+    """Draw the jobs' scores against their values of one key, and return the entries of the legend."""
+    values: list[Any] = search.values[key]
+    if any(isinstance(value, str) or value in (None, float("inf")) for value in values):
+        values = [literal(value_caption(value)) for value in values]
+        axes.margins(x=0.2)
+    elif min(values) > 0 and is_logarithmic(key, sorted(set(values))):
+        make_x_logarithmic(axes, min(values), max(values))
+    entries = axes.plot(
+        values, search.scores, ls="", label="a job", color=colour_of("none"), **_hollow_marks("o", style)
+    )
+    best = values[search.best], search.scores[search.best]
+    entries += axes.plot(*best, "*", label="the best job", color="black", ms=11 * style.scale)
+    axes.set(xlabel=literal(key_caption(key)), ylabel=literal(f"{search.kind} {search.metric.label}"))
+    finish_axes(axes, "", style)
+    return entries
+
+
+def search_plot(search: Search, title: str) -> Plot:
+    """Return the figure of a search by a sweeper such as Optuna, with a chart for each of its keys."""
+    drawers = [partial(_draw_scores, search, key) for key in search.values]
+    return Plot(f"{title}\nThe score that the sweeper got from each job.", drawers[:MOST_CHARTS])

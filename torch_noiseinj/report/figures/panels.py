@@ -10,19 +10,14 @@ from torch_noiseinj.config.points import field_of
 _MOST_COLUMNS = 4
 
 
-def _panel_terms(chart: Chart) -> dict[str, float | str]:
-    return dict((*chart.data_terms, *chart.terms))
-
-
 def _without(curve: Curve, term: Term) -> Curve:
     """Return the curve without that term in its name, since its chart's title has the term."""
 
     def renamed(series: Series) -> Series:
         return series._replace(terms=tuple(other for other in series.terms if other != term))
 
-    return replace(
-        curve, series=renamed(curve.series), stands_in_for=curve.stands_in_for and renamed(curve.stands_in_for)
-    )
+    stands_in_for = curve.stands_in_for and renamed(curve.stands_in_for)
+    return replace(curve, series=renamed(curve.series), stands_in_for=stands_in_for)
 
 
 def _term_for(curve: Curve, key: str) -> Term | None:
@@ -34,20 +29,14 @@ def _term_for(curve: Curve, key: str) -> Term | None:
 
 def _split_by(chart: Chart, key: str) -> list[Chart]:
     """Return a chart for each value of ``key`` among a chart's curves. A curve without a value is in all of them."""
-    terms = [_term_for(curve, key) for curve in chart.curves]
-    values = dict.fromkeys(term for term in terms if term is not None)
-    if len(values) < 2:
+    terms = dict.fromkeys(term for curve in chart.curves if (term := _term_for(curve, key)) is not None)
+    if len(terms) < 2:
         return [chart]
-    return [
-        replace(
-            chart,
-            terms=(*chart.terms, Term(key, value.value)),
-            curves=[
-                _without(curve, value) for curve, own in zip(chart.curves, terms, strict=True) if own in (None, value)
-            ],
-        )
-        for value in values
-    ]
+    parts = []
+    for term in terms:
+        curves = [_without(curve, term) for curve in chart.curves if _term_for(curve, key) in (None, term)]
+        parts.append(replace(chart, terms=(*chart.terms, Term(key, term.value)), curves=curves))
+    return parts
 
 
 def split_by_swept_keys(charts: list[Chart], keys: Iterable[str]) -> list[Chart]:
@@ -62,19 +51,20 @@ def as_grid(charts: list[Chart]) -> tuple[list[Chart], int] | None:
 
     The charts of one combination, such as its test and its training error, stay next to each other.
     """
-    terms = list(map(_panel_terms, charts))
+    terms = [dict((*chart.data_terms, *chart.terms)) for chart in charts]
     values = {key: list(dict.fromkeys(of_chart.get(key) for of_chart in terms)) for key in terms[0]}
-    keys = sorted((key for key in values if len(values[key]) > 1), key=lambda key: len(values[key]))
-    if len(keys) != 2 or len(values[keys[0]]) > _MOST_COLUMNS:
+    varying = sorted((key for key in values if len(values[key]) > 1), key=lambda key: len(values[key]))
+    if len(varying) != 2:
         return None
-    if len(values[keys[1]]) > _MOST_COLUMNS:
-        keys.reverse()
-    places = [tuple(values[key].index(of_chart.get(key)) for key in keys) for of_chart in terms]
-    rows, columns = (len(values[key]) for key in keys)
-    if len(set(places)) != rows * columns:
+    row_key, column_key = varying  # the key with more values makes the columns, unless those would be too many
+    if len(values[column_key]) > _MOST_COLUMNS:
+        row_key, column_key = column_key, row_key
+    rows, columns = values[row_key], values[column_key]
+    places = [(rows.index(of_chart.get(row_key)), columns.index(of_chart.get(column_key))) for of_chart in terms]
+    if len(columns) > _MOST_COLUMNS or len(set(places)) != len(rows) * len(columns):
         return None
-    order = sorted(range(len(charts)), key=places.__getitem__)
-    return [charts[index] for index in order], columns
+    order = sorted(range(len(charts)), key=lambda index: places[index])
+    return [charts[index] for index in order], len(columns)
 
 
 def _stretched(curve: Curve, factor: float) -> Curve:
@@ -90,7 +80,6 @@ def along_widths(chart: Chart) -> Chart:
     samples = {point.samples for point in points}
     if chart.axis != "features_per_sample" or len(samples) > 1 or not all(point.fixed_width for point in points):
         return chart
-    curves, bounds = (
-        [_stretched(curve, min(samples)) for curve in part] for part in (chart.curves, chart.best_possible)
-    )
+    curves = [_stretched(curve, points[0].samples) for curve in chart.curves]
+    bounds = [_stretched(curve, points[0].samples) for curve in chart.best_possible]
     return replace(chart, axis="num_features", curves=curves, best_possible=bounds)

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from torch_noiseinj.report.figures.style import COLUMN_WIDTH, PAGE_WIDTH, Style, TrueTypeFigure, add_title
+from torch_noiseinj.report.figures.style import COLUMN_WIDTH, PAGE_WIDTH, Style, TrueTypeFigure, add_title, widen_y_axis
 
 MOST_CHARTS = 12  # in one figure
 MOST_IN_GRID = 24  # if they are for all combinations of two keys
@@ -29,7 +29,7 @@ class Plot(NamedTuple):
     """A figure that is yet to be drawn."""
 
     title: str
-    drawers: list[ChartDrawer]
+    drawers: Sequence[ChartDrawer]
     is_paired: bool = False  # whether every second chart belongs below the one before it
     columns: int | None = None  # None leaves their number to the number of charts
     shares_y: bool = False  # whether charts of the same quantity get the same y axis
@@ -44,7 +44,9 @@ class Plot(NamedTuple):
         stacks = len(self.drawers) // self._stack_height
         if stacks == 1:  # on a screen, a single pair lies side by side
             return (self._stack_height, 1) if style.is_paper else (1, self._stack_height)
-        columns = self.columns or (2 if stacks == 4 and not self.is_paired else stacks if stacks <= 4 else 3)
+        in_lines = stacks if stacks <= 4 else 3
+        is_square = stacks == 4 and not self.is_paired
+        columns = self.columns or (2 if is_square else in_lines)
         return self._stack_height * math.ceil(stacks / columns), columns
 
     def _grid_position(self, index: int, rows: int, columns: int) -> int:
@@ -105,12 +107,9 @@ def _add_legend_above_the_data(axes: Axes, entries: list[Line2D]) -> None:
     Outside the axes, a legend might cover the caller's other charts, or be cut off.
     """
     legend = axes.legend(handles=entries, loc="upper left", frameon=False, fontsize="small")
-    share = min(
-        _LEGEND_MARGIN + legend.get_window_extent().height / axes.get_window_extent().height, _MOST_LEGEND_SHARE
-    )
-    scale = axes.yaxis.get_transform()
-    low, high = scale.transform(np.array(axes.get_ylim()))
-    axes.set_ylim(*scale.inverted().transform(np.array([low, low + (high - low) / (1 - share)])))
+    legend_share = legend.get_window_extent().height / axes.get_window_extent().height
+    share = min(_LEGEND_MARGIN + legend_share, _MOST_LEGEND_SHARE)
+    widen_y_axis(axes, below=0, above=share / (1 - share))
 
 
 def _appearance(entry: Line2D) -> Hashable:
@@ -136,6 +135,7 @@ def _add_legends(figure: Figure, legends: dict[Axes, list[Line2D]], style: Style
         return
     if _can_share_a_legend(all_entries):
         by_label = {str(entry.get_label()): entry for entry in all_entries}
+        # Of the entries with one label, one that shows a line says more than one that has only a marker.
         by_label |= {str(entry.get_label()): entry for entry in all_entries if entry.get_linestyle() != "None"}
         column_width = _SYMBOL_WIDTH + max(map(len, by_label)) * style.font * _LETTER_WIDTH
         columns = max(1, int(figure.get_figwidth() / column_width))

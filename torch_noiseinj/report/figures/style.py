@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
@@ -17,18 +18,9 @@ from torch_noiseinj.augment import METHODS
 
 COLUMN_WIDTH, PAGE_WIDTH = 3.25, 6.75  # inches, in ICML's two columns
 _TITLE_LETTERS_PER_INCH = 13
-_PALETTE = [
-    "#555555",
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-    "#7B3294",
-    "#8C510A",
-    "#A6B300",
-]
+# Grey for the plain model, then Okabe and Ito's colours, which the colour-blind can tell apart, and then three more.
+_OKABE_ITO = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]
+_PALETTE = ["#555555", *_OKABE_ITO, "#7B3294", "#8C510A", "#A6B300"]
 _MARKERS = "os^Dv<>hPX"
 _DASHES = ["-", (0, (5, 1.5)), (0, (5, 1.2, 1, 1.2)), (0, (2, 1)), (0, (5, 1, 1, 1, 1, 1)), (0, (9, 2))]
 # A curve that compares two methods belongs to neither, so it has a colour and a marker that no method has.
@@ -130,6 +122,13 @@ def make_x_logarithmic(axes: Axes, low: float, high: float) -> None:
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter(NullFormatter())
+
+
+def widen_y_axis(axes: Axes, below: float, above: float) -> None:
+    """Extend the y axis at its ends by these shares of its length, whether its scale is linear or not."""
+    scale = axes.yaxis.get_transform()
+    low, high = scale.transform(np.array(axes.get_ylim()))
+    axes.set_ylim(*scale.inverted().transform(np.array([low - below * (high - low), high + above * (high - low)])))
 
 
 def finish_axes(axes: Axes, title: str, style: Style) -> None:

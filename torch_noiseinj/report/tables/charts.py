@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from torch_noiseinj.analysis.agreement import curve_values
-from torch_noiseinj.analysis.curves import GAIN, Chart, Curve, RobustnessCharts
+from torch_noiseinj.analysis.curves import GAIN, Chart, Curve
 from torch_noiseinj.analysis.estimates import rounded
 from torch_noiseinj.analysis.winners import NO_WINNER, find_winners, predicted_errors
 from torch_noiseinj.config.quantities import TEST_ERROR
@@ -37,18 +37,19 @@ def curve_lines(charts: list[Chart]) -> list[CsvLine]:
     ]
 
 
-def _gain_values(curve: Curve) -> list[CsvLine]:
-    """Return each place on a curve of gains, with the gain there, the ends of its interval, and the prediction."""
-    return [
-        {
-            "x": x,
-            "gain": rounded(gain),
-            "gain_low": rounded(gain - half_width),
-            "gain_high": rounded(gain + half_width),
-            "predicted": rounded(predicted),
-        }
-        for x, (gain, half_width), predicted in zip(curve.x or [math.nan], curve.measured, curve.predicted, strict=True)
-    ]
+def _gain_line(chart: Chart, curve: Curve, scored_on: str, index: int) -> CsvLine:
+    """Return one place on a curve of gains, with the gain there, the ends of its interval, and the prediction."""
+    gain, half_width = curve.measured[index]
+    return {
+        **_name_columns(chart, curve),
+        "scored_on": scored_on,
+        "axis": chart.axis,
+        "x": math.nan if curve.x is None else curve.x[index],
+        "gain": rounded(gain),
+        "gain_low": rounded(gain - half_width),
+        "gain_high": rounded(gain + half_width),
+        "predicted": rounded(curve.predicted[index]),
+    }
 
 
 def gain_lines(charts: list[Chart]) -> list[CsvLine]:
@@ -61,8 +62,7 @@ def gain_lines(charts: list[Chart]) -> list[CsvLine]:
         for curve in chart.curves:
             for scored_on, gains in (("test", curve), ("cross-validation", curve.validated)):
                 if gains is not None:
-                    start = _name_columns(chart, curve) | {"scored_on": scored_on, "axis": chart.axis}
-                    lines += [start | values for values in _gain_values(gains)]
+                    lines += [_gain_line(chart, gains, scored_on, index) for index in range(len(gains.measured))]
     return lines
 
 
@@ -73,7 +73,7 @@ def _curve_columns(name: str, curve: Curve, index: int) -> CsvLine:
     return {name: rounded(mean), f"{name}_se": rounded(se), f"{name}_theory": rounded(limit)}
 
 
-def robustness_lines(chart_pairs: list[RobustnessCharts]) -> list[CsvLine]:
+def robustness_lines(clean_charts: list[Chart], corrupted_charts: list[Chart]) -> list[CsvLine]:
     """Return the lines of robustness.csv: each model's score on clean test inputs and on corrupted ones."""
     return [
         {
@@ -83,7 +83,7 @@ def robustness_lines(chart_pairs: list[RobustnessCharts]) -> list[CsvLine]:
             **_curve_columns("clean", clean, index),
             **_curve_columns("corrupted", corrupted, index),
         }
-        for clean_chart, corrupted_chart in chart_pairs
+        for clean_chart, corrupted_chart in zip(clean_charts, corrupted_charts, strict=True)
         for clean, corrupted in zip(clean_chart.curves, corrupted_chart.curves, strict=True)
         for index in range(len(corrupted.measured))
     ]

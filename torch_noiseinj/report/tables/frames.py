@@ -26,15 +26,14 @@ def _column(cells: list[Any]) -> pd.Series:
 
     Empty cells become NaN. Unlike in ``read_csv``, text stays as it is even if it reads ``NA`` or looks like a number.
     """
-    texts = [("" if cell is Unset.NULL else cell_text(cell)) or math.nan for cell in cells]
-    kinds = {type(cell) for cell, text in zip(cells, texts, strict=True) if isinstance(text, str)}
-    if kinds and kinds <= {bool, np.bool_}:
-        return pd.Series(
-            [bool(cell) if isinstance(text, str) else math.nan for cell, text in zip(cells, texts, strict=True)]
-        )
-    if any(issubclass(kind, str | bool | np.bool_) for kind in kinds):
-        return pd.Series(texts)
-    return pd.to_numeric(pd.Series(texts, dtype=object))
+    texts = ["" if cell is Unset.NULL else cell_text(cell) for cell in cells]
+    filled = [cell for cell, text in zip(cells, texts, strict=True) if text]
+    if filled and all(isinstance(cell, bool | np.bool_) for cell in filled):
+        return pd.Series([text == "True" if text else math.nan for text in texts])
+    values = [text or math.nan for text in texts]
+    if any(isinstance(cell, str | bool | np.bool_) for cell in filled):
+        return pd.Series(values)
+    return pd.to_numeric(pd.Series(values, dtype=object))
 
 
 def data_frame(lines: list[CsvLine]) -> pd.DataFrame:

@@ -6,23 +6,33 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import pandas as pd
+
 from torch_noiseinj._util.checks import check_choice
 from torch_noiseinj._util.grouping import group_by
-from torch_noiseinj.analysis.gains import NO_GAIN, gain
-from torch_noiseinj.analysis.layout import AXES, Term, coordinate, term
-from torch_noiseinj.analysis.ranking import best_and_close
-from torch_noiseinj.analysis.rows import Row, best_row, problem_of
-from torch_noiseinj.config.points import FACET_FIELDS, METHOD_KEYS, field_of
-from torch_noiseinj.report.captions import key_caption, method_caption, setting_caption, term_caption, value_caption
-from torch_noiseinj.report.labels import count_range, joined
+from torch_noiseinj.analysis.contrasts import NO_GAIN, gain_over
+from torch_noiseinj.analysis.layout import AXES, COPY_FIELDS, STRENGTH_FIELDS, Term, coordinate, term
+from torch_noiseinj.analysis.ranking import best_first, close_rivals
+from torch_noiseinj.analysis.rows import Row, best_row, by_problem, problem_of
+from torch_noiseinj.analysis.variants import Variant
+from torch_noiseinj.config.points import FACET_FIELDS, field_of
+from torch_noiseinj.report.labels import (
+    count_range,
+    joined,
+    key_caption,
+    method_caption,
+    setting_caption,
+    term_caption,
+    value_caption,
+)
 from torch_noiseinj.report.tables.typeset import Mark, NumberCell, TypesetTable
 from torch_noiseinj.report.text.formatting import evenly_spread
 
-MOST_LINES = 40  # that fit on a page with a caption
+_MOST_LINES = 40  # that fit on a page with a caption
 VALUES = ("measured", "predicted", "gain")
 _HEADING_LETTERS = 12  # on one line of a heading
 _NO_SPREAD = 1e-6  # a standard error below this share of its score does not count towards the number of decimals
-_TREATMENTS = ("level", *METHOD_KEYS, "copies", "test_copies", "ridge")
+_TREATMENTS = (*STRENGTH_FIELDS, *COPY_FIELDS, "ridge")
 _DISPENSABLE = (), ("strength range",), ("strength range", "predicted")  # columns to leave out until a table fits
 _ALIASES = {"methods": "method", "strength": "level", "teacher.name": "teacher", "data.name": "data"}
 
@@ -55,14 +65,24 @@ def _settings(row: Row, swept: dict[str, Any]) -> dict[str, Any]:
     return settings | {key: value for key, value in others.items() if key not in settings}
 
 
-def entries_of(rows: list[Row], swept: dict[str, Any]) -> list[Entry]:
-    """Return the entries for the rows of a run, or of a sweep's variant with the keys ``swept``."""
-    marks: dict[Row, Mark] = {}
-    for rivals in group_by(rows, lambda row: problem_of(row.point)).values():
+def _marks(rows: list[Row]) -> dict[Row, Mark]:
+    """Mark the best row of each problem, and those that the trials cannot tell from it."""
+    marks = {}
+    for rivals in by_problem(rows):
         if len(rivals) > 1 and not any(math.isnan(row.score) for row in rivals):
-            best, close = best_and_close(rivals)
-            marks |= {best: Mark.BEST} | dict.fromkeys(close, Mark.CLOSE)
-    return [Entry(row, _settings(row, swept), marks.get(row)) for row in rows]
+            best, *others = best_first(rivals)
+            marks[best] = Mark.BEST
+            marks |= {row: Mark.CLOSE for row in close_rivals(best, others) if row.trials}
+    return marks
+
+
+def entries_of(variants: list[Variant]) -> list[Entry]:
+    """Return an entry for each row of each variant."""
+    entries = []
+    for variant in variants:
+        marks = _marks(variant.rows)
+        entries += [Entry(row, _settings(row, dict(variant.terms)), marks.get(row)) for row in variant.rows]
+    return entries
 
 
 def _checked_keys(argument: str, keys: str | Sequence[str] | None, entries: list[Entry]) -> list[str]:
@@ -90,26 +110,36 @@ def _further_keys(entries: list[Entry], used: list[str]) -> list[str]:
     return further
 
 
-def _matching(place: Place, gaps: set[tuple[bool, ...]]) -> list[Place]:
-    """Return the place, and those that equal it except for lacking keys. ``gaps`` says which keys can be lacking."""
-    with_gaps = (tuple(None if is_gap else value for value, is_gap in zip(place, gap, strict=True)) for gap in gaps)
-    return sorted({place, *with_gaps}, key=lambda other: other.count(None))
+def _sorted_places(places: list[Place]) -> list[Place]:
+    """Sort places key by key. Numbers ascend, and other values keep the order in which they first appear."""
+    ranks = []
+    for values in zip(*places, strict=True):
+        are_numbers = all(isinstance(value, int | float) for value in values)
+        distinct = sorted(set(values)) if are_numbers else list(dict.fromkeys(values))
+        ranks.append({value: rank for rank, value in enumerate(distinct)})
+    return sorted(places, key=lambda place: [rank[value] for rank, value in zip(ranks, place, strict=True)])
 
 
 def _places(entries: list[Entry], keys: list[str]) -> dict[Place, list[Place]]:
     """Return the table's lines, or its columns, in their order. Each has the places of the entries that belong in it.
 
-    Plain ridge has no number of copies, for example, so it stands in the line of every number of copies.
+    Those are its own place and then the same without some keys. Plain ridge has no number of copies, for example, so
+    it stands in the line of every number of copies, and has no line of its own.
     """
-    places = list(dict.fromkeys(entry.place(keys) for entry in entries))
-    gaps = {tuple(value is None for value in place) for place in places}
-    matches = {place: _matching(place, gaps) for place in places}
-    covered = {other for place in places for other in matches[place][1:]}
-    orders = [list(dict.fromkeys(values)) for values in zip(*places, strict=True)]
-    orders = [sorted(order) if all(isinstance(value, int | float) for value in order) else order for order in orders]
-    ranks = [{value: rank for rank, value in enumerate(order)} for order in orders]
-    places.sort(key=lambda place: [rank[value] for rank, value in zip(ranks, place, strict=True)])
+    places = _sorted_places(list(dict.fromkeys(entry.place(keys) for entry in entries)))
+    lacking_keys = {tuple(index for index, value in enumerate(place) if value is None) for place in places}
+    matches = {}
+    for place in places:
+        general = {tuple(None if i in lacking else value for i, value in enumerate(place)) for lacking in lacking_keys}
+        matches[place] = sorted({place, *general}, key=lambda other: other.count(None))
+    covered = {other for place in places for other in matches[place] if other != place}
     return {place: matches[place] for place in places if place not in covered}
+
+
+def _numbers_of(key: str, entries: list[Entry]) -> list[float]:
+    """Return the different numbers that the entries have for a key, in ascending order."""
+    values = {entry.settings.get(key) for entry in entries}
+    return sorted(value for value in values if isinstance(value, int | float))
 
 
 def _thinned(entries: list[Entry], keys: list[str]) -> list[Entry]:
@@ -120,17 +150,15 @@ def _thinned(entries: list[Entry], keys: list[str]) -> list[Entry]:
     best = best_row(entry.row for entry in entries)
     best_settings = next(entry.settings for entry in entries if entry.row is best)
     numeric = [key for key in keys if key in (*AXES, "num_features")]
-    while (count := len(lines := _places(entries, keys))) > MOST_LINES:
-        values = {
-            key: sorted({v for e in entries if isinstance(v := e.settings.get(key), int | float)}) for key in numeric
-        }
-        key = max(numeric, key=lambda key: len(values[key]), default=None)
-        if key is None or len(values[key]) <= 3:
-            kept_places = {place for matches in list(lines.values())[:MOST_LINES] for place in matches}
+    while len(lines := _places(entries, keys)) > _MOST_LINES:
+        key = max(numeric, key=lambda key: len(_numbers_of(key, entries)), default="")
+        values = _numbers_of(key, entries)
+        if len(values) <= 3:  # no key can spare a value, so the last lines go
+            kept_places = {place for matches in list(lines.values())[:_MOST_LINES] for place in matches}
             return [entry for entry in entries if entry.place(keys) in kept_places]
-        most = min(max(2, len(values[key]) * MOST_LINES // count), len(values[key]) - 2)
-        kept = {values[key][index] for index in evenly_spread(len(values[key]), most)} | {best_settings.get(key)}
-        dropped = set(values[key]) - kept
+        fitting = max(2, len(values) * _MOST_LINES // len(lines))
+        kept = {values[index] for index in evenly_spread(len(values), min(fitting, len(values) - 2))}
+        dropped = set(values) - kept - {best_settings.get(key)}
         entries = [entry for entry in entries if entry.settings.get(key) not in dropped]
     return entries
 
@@ -142,12 +170,12 @@ def _score_formats(entries: list[Entry], error_digits: int) -> dict[int, str]:
     """
     formats = {}
     for run, rows in group_by((entry.row for entry in entries), lambda row: id(row.run)).items():
-        quantity = rows[0].run.metric.quantity
+        quantity = rows[0].metric.quantity
         score = statistics.median_high([abs(row.score) for row in rows if 0 < abs(row.score) < math.inf] or [1.0])
         errors = [se for row in rows if (se := row.measured(quantity).se) > _NO_SPREAD * abs(row.score)]
-        resolution = (
-            min(score / 100, statistics.median_high(errors) / 10 ** (error_digits - 1)) if errors else score / 1000
-        )
+        resolution = score / 1000
+        if errors:
+            resolution = min(score / 100, statistics.median_high(errors) / 10 ** (error_digits - 1))
         formats[run] = f".{max(0, -math.floor(math.log10(resolution)))}f" if 1e-4 <= score < 1e7 else ".2e"
     return formats
 
@@ -158,14 +186,15 @@ def _number_cell(entry: Entry, values: str, score_format: str, with_spread: bool
     def text(value: float, sign: str = "") -> str:
         return "" if math.isnan(value) else format(value, f"{sign}z{score_format}")
 
-    row, quantity = entry.row, entry.row.run.metric.quantity
+    row, quantity = entry.row, entry.row.metric.quantity
     if values == "gain":
-        over_baseline = None if row.baseline is None else gain(row, row.baseline)
-        mean, low, high = (text(value, "+") for value in over_baseline or (math.nan,) * 3)
-        return NumberCell(f"{mean} [{low}, {high}]" if low and with_spread and over_baseline is not NO_GAIN else mean)
-    is_ranked = values == ("measured" if row.trials else "predicted")
-    numbers = row.measured(quantity)[: 1 + with_spread] if values == "measured" else [row.predicted(quantity)]
-    return NumberCell(joined(map(text, numbers), " ± ")).marked(entry.mark if is_ranked else None)
+        gain = gain_over(row, row.baseline)
+        mean, low, high = (text(value, "+") for value in gain)
+        return NumberCell(f"{mean} [{low}, {high}]" if low and with_spread and gain is not NO_GAIN else mean)
+    if values == "predicted":  # the mark goes to the prediction only if there is no measurement
+        return NumberCell(text(row.predicted(quantity))).marked(None if row.trials else entry.mark)
+    score, se = map(text, row.measured(quantity))
+    return NumberCell(joined([score, se if with_spread else ""], " ± ")).marked(entry.mark if row.trials else None)
 
 
 def _method_name(entries: list[Entry], with_strength: bool) -> str:
@@ -180,7 +209,7 @@ def _method_name(entries: list[Entry], with_strength: bool) -> str:
 
 def _setting_cell(value: Any) -> str:
     """Return the value of a key as a cell. ``None`` and NaN give an empty one."""
-    if value is None or value != value:
+    if pd.isna(value):
         return ""
     return NumberCell(value_caption(value)) if type(value) in (int, float) else value_caption(value)
 
@@ -193,9 +222,8 @@ def _key_heading(key: str) -> str:
 def _heading(text: str) -> str:
     """Break a heading into short lines, first at its commas."""
     parts = text.replace(", ", ",\n").split("\n")
-    return "\n".join(
-        textwrap.fill(part, _HEADING_LETTERS, break_long_words=False, break_on_hyphens=False) for part in parts
-    )
+    wrapper = textwrap.TextWrapper(_HEADING_LETTERS, break_long_words=False, break_on_hyphens=False)
+    return "\n".join(map(wrapper.fill, parts))
 
 
 def _quantity(entries: list[Entry], values: str) -> str:
@@ -204,8 +232,9 @@ def _quantity(entries: list[Entry], values: str) -> str:
     if values == "gain":
         baselines = {method_caption(row.baseline.point.method, row.baseline.point) for row in rows if row.baseline}
         return f"gain over {baselines.pop() if len(baselines) == 1 else 'the plain model'}"
-    metrics = {row.run.metric.label for row in rows}
-    return f"{'predicted ' * (values == 'predicted')}test {metrics.pop() if len(metrics) == 1 else 'score'}"
+    metrics = {row.metric.label for row in rows}
+    score = f"test {metrics.pop() if len(metrics) == 1 else 'score'}"
+    return f"predicted {score}" if values == "predicted" else score
 
 
 def _note(entries: list[Entry], values: str, with_spread: bool, left_out: int) -> str:
@@ -215,10 +244,9 @@ def _note(entries: list[Entry], values: str, with_spread: bool, left_out: int) -
     units = [joined([unit, names[unit]], " for ") for unit in names] if len(names) > 1 else list(names)
     text = f"{_quantity(entries, values).capitalize()} ({'; '.join(units)})"
     if values != "predicted":
-        spread = "with its paired 95% interval" if values == "gain" else "and its standard error"
-        text += joined(
-            [f": the mean of {count_range(len(e.row.trials) for e in entries)} trials", with_spread * spread], " "
-        )
+        text += f": the mean of {count_range(len(entry.row.trials) for entry in entries)} trials"
+        if with_spread:
+            text += " with its paired 95% interval" if values == "gain" else " and its standard error"
     return f"{text}." + (f" {left_out} more points are in results.csv." if left_out else "")
 
 
@@ -259,22 +287,19 @@ class _Layout(NamedTuple):
             raise ValueError(f'this result has nothing to show for values="{values}"')
 
         def caption(key: str, value: Any) -> str:
-            return "" if value is None else names[value] if key == "method" else term_caption(Term(key, value))
+            if value is None:
+                return ""
+            return names[value] if key == "method" else term_caption(Term(key, value))
 
         *groups, header = [
             [_quantity(entries, values)] * len(scores),
             *([caption(key, column[level]) for column in scores] for level, key in enumerate(column_keys)),
         ]
-        return TypesetTable(
-            list(map(_heading, [*map(_key_heading, line_keys), *header])),
-            [
-                [*self._key_cells(line, names), *cells]
-                for line, *cells in zip(lines, *scores.values(), strict=True)
-                if any(cells)
-            ],
-            tuple([""] * len(line_keys) + headings for headings in groups),
-            _note(entries, values, with_spread, left_out),
-        )
+        header = list(map(_heading, [*map(_key_heading, line_keys), *header]))
+        by_line = zip(lines, *scores.values(), strict=True)
+        body = [[*self._key_cells(line, names), *cells] for line, *cells in by_line if any(cells)]
+        above_header = tuple([""] * len(line_keys) + headings for headings in groups)
+        return TypesetTable(header, body, above_header, _note(entries, values, with_spread, left_out))
 
     def with_details(self, without: Sequence[str] = ()) -> TypesetTable:
         """Return the table with a line for each entry: its strength, its ridge, its scores and its gain."""
@@ -301,7 +326,8 @@ def _layout(entries: list[Entry], line_keys: list[str], column_keys: list[str], 
     """Add the keys to the lines that it takes to give each entry a cell of its own."""
     further = _further_keys(entries, list(dict.fromkeys([*line_keys, *column_keys, "method"])))
     has_method = "method" in (*line_keys, *column_keys)
-    problem_keys, treatments = ([key for key in further if (key in _TREATMENTS) == side] for side in (False, True))
+    problem_keys = [key for key in further if key not in _TREATMENTS]
+    treatments = [key for key in further if key in _TREATMENTS]
     line_keys = [*line_keys, *problem_keys, *([] if has_method else ["method"]), *treatments]
     shown = _thinned(entries, line_keys) if fits_a_page else entries
     return _Layout(shown, line_keys, column_keys, len(entries) - len(shown))

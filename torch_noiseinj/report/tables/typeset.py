@@ -122,9 +122,8 @@ def _cell_width(cell: str) -> float:
     if not isinstance(cell, NumberCell):
         return max(map(width, cell.split("\n")))
     mean, sign, standard_error = cell.partition(" ± ")
-    return (_BOLD_FACTOR if cell.mark is Mark.BEST else 1) * width(mean) + _SCRIPT_FACTOR * width(
-        sign[1:] + standard_error
-    )
+    mean_factor = _BOLD_FACTOR if cell.mark is Mark.BEST else 1
+    return mean_factor * width(mean) + _SCRIPT_FACTOR * width(sign.lstrip() + standard_error)
 
 
 def _latex_line(cells: Iterable[str]) -> str:
@@ -157,11 +156,8 @@ def _latex_cell(cell: str) -> str:
     if isinstance(cell, NumberCell):
         formula = re.sub(r"e\+?(-?)0*(\d+)", r"\\cdot 10^{\1\2}", cell).replace(" [", r"\;[")
         mean, _, standard_error = re.sub("inf|∞", r"\\infty", formula).partition(" ± ")
-        return (
-            f"${_LATEX_MARKS[cell.mark].format(mean)}"
-            + (standard_error and rf"\,{{\scriptstyle\pm {standard_error}}}")
-            + "$"
-        )
+        plus_minus = rf"\,{{\scriptstyle\pm {standard_error}}}" if standard_error else ""
+        return f"${_LATEX_MARKS[cell.mark].format(mean)}{plus_minus}$"
     escaped = " ".join(cell.split()).translate(_LATEX_ESCAPES)
     return re.sub("-(?=-)", "-{}", escaped)  # two hyphens would become a dash
 

@@ -26,8 +26,15 @@ from torch.utils.tensorboard import summary
 from torch_noiseinj.analysis.agreement import allowed_gap
 from torch_noiseinj.analysis.curves import BEST_POSSIBLE, GAINS, Chart, Curve
 from torch_noiseinj.config.quantities import TRAIN_ERROR
-from torch_noiseinj.report.captions import chart_caption, key_caption
-from torch_noiseinj.report.labels import chart_title, joined, quantity_label, series_label
+from torch_noiseinj.report.labels import (
+    chart_caption,
+    chart_title,
+    is_count,
+    joined,
+    key_caption,
+    quantity_label,
+    series_label,
+)
 from torch_noiseinj.report.tensorboard.event_files import Summaries, write_runs
 from torch_noiseinj.report.tensorboard.hparams import Session, session_runs
 
@@ -35,7 +42,6 @@ MOST_TICKED = 40  # if more runs are listed, TensorBoard opens with none of them
 MOST_SERIES = 100  # with the sessions, their files must stay below the usual limit of 1,024 open ones
 _COLOURS = 7  # that TensorBoard has for its runs
 _LONGEST_FOLDER_NAME = 150  # bytes, which leaves room for a checksum within the usual limit of 255
-_WHOLE_NUMBER_AXES = ("step", "copies", "test_copies", "samples", "train_samples", "input_dim")
 _VALIDATED = "cross_validated_"
 _RGBA = 4  # TensorBoard's number for that colour space
 
@@ -58,7 +64,7 @@ def _step_scale(axis: str, x: list[float]) -> _StepScale:
     """Choose a scale on which the ascending places ``x`` along ``axis`` fall on different integer steps."""
     if not x:
         return _StepScale("", "", 0)
-    if axis in _WHOLE_NUMBER_AXES:
+    if is_count(axis):
         return _StepScale(f"_vs_{axis}", f" by {key_caption(axis)}", 1)
     if axis == "ridge":
         return _StepScale("_vs_log10_ridge_x1000", " by 1000 × log₁₀ ridge", 1000, is_logarithmic=True)
@@ -146,11 +152,10 @@ def _heading(category: str, chart: Chart) -> str:
     """Return the heading under which a chart stands in Custom Scalars, which says what its lines and bands are."""
     measured = [curve for curve in chart.curves if any(math.isfinite(mean) for mean, _ in curve.measured)]
     error_bar = "95% interval" if chart.quantity.endswith(GAINS) else "standard error"
-    predicted = sum(map(_has_theory, measured))
-    if not predicted:
+    if not any(map(_has_theory, measured)):
         band = f"its {error_bar}"
     else:
-        band = "theory" if predicted == len(measured) else f"theory, or else the {error_bar}"
+        band = "theory" if all(map(_has_theory, measured)) else f"theory, or else the {error_bar}"
     legend = f"Line with squares: measured. Shaded band: {band}." if measured else "Line: theory."
     is_training_error = category == "results" and chart.quantity == TRAIN_ERROR  # so that test errors come first
     return f"{'Training error' if is_training_error else category.replace('_', ' ').capitalize()}. {legend}"
@@ -187,7 +192,8 @@ class Events:
                 continue
             band, has_values = values, True
             if run == "empirical" and _has_theory(curve):  # only at the measured places: a band needs its line's steps
-                predicted = scalars.get("theory_finite", scalars["theory"])[-len(values) :]
+                theory = scalars.get("theory_finite", scalars["theory"])  # its fine grid comes before those places
+                predicted = theory[-len(values) :]
                 band = _theory_band(values, predicted, is_gain)
             with_band = _summaries(_line_and_band(values, band, tag), scale)
             if len(chart_x) < 2:  # at a single step, the band would have no width
@@ -195,7 +201,11 @@ class Events:
             self._runs[f"{folder}/{run}"] += summaries + with_band
         return has_values
 
-    def add_chart(self, category: str, chart: Chart) -> None:
+    def add_charts(self, category: str, charts: list[Chart]) -> None:
+        for chart in charts:
+            self._add_chart(category, chart)
+
+    def _add_chart(self, category: str, chart: Chart) -> None:
         """Add a chart's curves as scalars, and a chart of them under ``category`` in the tab Custom Scalars."""
         chart_x, is_gain = chart.x, chart.quantity.endswith(GAINS)
         scale = _step_scale(chart.axis, chart_x)
@@ -207,7 +217,7 @@ class Events:
             margin = {"series": [_band_tags(tag)]}
             self._layout[_heading(category, chart)].append(layout_pb2.Chart(title=_title(chart, scale), margin=margin))
         if validated := [curve.validated for curve in chart.curves if curve.validated is not None]:
-            self.add_chart(category, replace(chart, quantity=_VALIDATED + chart.quantity, curves=validated))
+            self._add_chart(category, replace(chart, quantity=_VALIDATED + chart.quantity, curves=validated))
 
     def add_image(self, name: str, png: bytes) -> None:
         width, height = Image.open(io.BytesIO(png)).size

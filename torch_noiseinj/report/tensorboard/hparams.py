@@ -30,15 +30,19 @@ class Session(NamedTuple):
     metrics: dict[str, float]
 
 
+def _as_typed(value: Any) -> Any:
+    """Return a switch as ``true`` or ``false``, which the tab would show as a number. Other values stay as they are."""
+    return str(value).lower() if isinstance(value, bool) else value
+
+
 def _session(best: Row, swept_keys: dict[str, Any]) -> Session:
     """Return the session of a row, with those of its settings and scores that have a value."""
     line, run = result_line(best), best.run
-    settings = swept_keys | {key_of(column): line[column] for column in _COLUMNS}
+    settings = swept_keys | {key_of(column): _as_typed(line[column]) for column in _COLUMNS}
     settings = run.data.settings | settings | {"copies": f"{best.point.copies:g}"}  # as text, since it can be infinite
     settings = {key: value for key, value in settings.items() if not pd.isna(value) and value != ""}
     if run.name is not None:
         settings["name"] = run.name
-    settings["train_features"] = str(best.point.train_features).lower()
     if run.config.user_code.corruptions:  # sessions with the same settings would be shown as one
         settings["corruption"] = best.point.corruption or "(clean)"
     scores = [run.metric.quantity, f"{TEST_ERROR}_theory", *(metric.quantity for metric in run.metrics), TRAIN_ERROR]

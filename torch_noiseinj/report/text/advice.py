@@ -4,15 +4,16 @@ import math
 
 from torch_noiseinj._util.checks import required
 from torch_noiseinj.analysis.baselines import BaselineComparison, LeadOverConstant
-from torch_noiseinj.analysis.layout import Term
+from torch_noiseinj.analysis.layout import COPY_FIELDS, Term
 from torch_noiseinj.analysis.recommendation import Reason, Recommendation
-from torch_noiseinj.analysis.rows import Row
+from torch_noiseinj.analysis.rows import Row, by_validation
 from torch_noiseinj.config.points import METHOD_KEYS, MODEL_KEYS, key_of
 from torch_noiseinj.config.quantities import TEST_ERROR
 from torch_noiseinj.report.labels import (
     condition_label,
     joined,
     method_at,
+    model_words,
     penalty_name,
     plain_name,
     term_label,
@@ -41,14 +42,12 @@ _REASONS_WITHOUT_GAIN = {
 def baseline_text(comparison: BaselineComparison) -> str:
     """Give the baselines' scores beside the best method's, and say so if that method does not beat them."""
     best = comparison.best
-    quantity = best.run.metric.quantity
+    quantity = best.metric.quantity
     condition = condition_label(best.point.condition, best.run)
     where = condition and f", for {condition}"
     scores = ", ".join(f"{baseline.name} {number(baseline.scores[quantity].mean)}" for baseline in comparison.baselines)
-    lines = [
-        f"Baselines on the same splits{where}: {scores}; the best method has {number(best.score)}.",
-        _LEADS[comparison.lead_over_constant],
-    ]
+    lines = [f"Baselines on the same splits{where}: {scores}; the best method has {number(best.score)}."]
+    lines.append(_LEADS[comparison.lead_over_constant])
     if comparison.clearly_better:
         lines.append(f"Clearly better than every method: {' and '.join(comparison.clearly_better)}.")
     return joined(lines, "\n")
@@ -64,7 +63,7 @@ def _challenger_name(challenger: Row, recommended: Row) -> str:
 def reason_text(recommendation: Recommendation) -> str:
     """Say why a setting is recommended, with the cross-validated gain over plain ridge if that decided."""
     point = recommendation.row.point
-    plain, how = plain_name(point), "validation" if point.train_features else "cross-validation"
+    plain, how = plain_name(point), model_words(point).validation
     if recommendation.reason in _REASONS_WITHOUT_GAIN:
         return _REASONS_WITHOUT_GAIN[recommendation.reason].format(plain=plain, how=how)
     challenger = required("challenger", recommendation.challenger)
@@ -84,11 +83,11 @@ def reason_text(recommendation: Recommendation) -> str:
 def _setting_text(recommendation: Recommendation, rows: list[Row]) -> str:
     """Name the recommended method, strength and ridge, and those of its other keys in which the ``rows`` differ."""
     point = recommendation.point
-    alternatives = dict.fromkeys((*MODEL_KEYS, "num_features"), rows)
+    alternatives = dict.fromkeys((*MODEL_KEYS, "num_features"), rows)  # for each key, the rows that may differ in it
     if not recommendation.row.is_mostly_plain:  # plain ridge has no copies
-        same_side = [row for row in rows if row.point.train_features == point.train_features]
-        augmented = [row for row in same_side if not row.is_mostly_plain]
-        alternatives |= dict.fromkeys(("copies", "test_copies", *METHOD_KEYS), augmented)
+        comparable = next(group for group in by_validation(rows) if recommendation.row in group)
+        augmented = [row for row in comparable if not row.is_mostly_plain]
+        alternatives |= dict.fromkeys((*COPY_FIELDS, *METHOD_KEYS), augmented)
     parts = [method_at(point), f"{penalty_name(point)} {point.ridge:.3g}"]
     for key, others in alternatives.items():
         value = getattr(point, key)
@@ -99,13 +98,13 @@ def _setting_text(recommendation: Recommendation, rows: list[Row]) -> str:
 
 def _training_text(recommendation: Recommendation) -> str:
     """Say why trained features are recommended over frozen ones, or the reverse; empty unless the run has both."""
-    row, other = recommendation.row, recommendation.other_side
+    row, other = recommendation.row, recommendation.other_kind
     if other is None:
         return ""
-    side, other_side = ("Trained", "frozen") if row.point.train_features else ("Frozen", "trained")
+    kind, other_kind = model_words(row.point).features.capitalize(), model_words(other.point).features
     return (
-        f"{side} features have the better estimate on the training rows: {number(row.cross_validated)}, against "
-        f"{number(other.cross_validated)} for {other_side} ones."
+        f"{kind} features have the better estimate on the training rows: {number(row.cross_validated)}, against "
+        f"{number(other.cross_validated)} for {other_kind} ones."
     )
 
 
@@ -126,6 +125,5 @@ def recommendation_text(recommendation: Recommendation, rows: list[Row]) -> str:
     if not recommendation.is_advice:
         return f"Nothing is recommended{where}, since no method has found more than a constant."
     advice = f"Recommended{where}: {_setting_text(recommendation, rows)}."
-    return joined(
-        [advice, _expectation_text(recommendation), _training_text(recommendation), reason_text(recommendation)], "\n  "
-    )
+    grounds = _expectation_text(recommendation), _training_text(recommendation), reason_text(recommendation)
+    return joined([advice, *grounds], "\n  ")

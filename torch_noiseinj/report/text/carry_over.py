@@ -1,15 +1,9 @@
 """Frozen and trained features side by side, and whether the frozen verdict carried over, in words."""
 
 from torch_noiseinj.analysis.carry_over import CarryOver, Conclusion, Counterparts, Lead
-from torch_noiseinj.report.labels import joined, label_parts, title_of
-from torch_noiseinj.report.text.formatting import (
-    MOST_LINES,
-    aligned_table,
-    gain_cell,
-    more_lines_note,
-    number,
-    with_se,
-)
+from torch_noiseinj.analysis.contrasts import gain_over
+from torch_noiseinj.report.labels import joined, setting_label, title_of
+from torch_noiseinj.report.text.formatting import MOST_LINES, aligned_table, gain_cell, more_lines_note, number, with_se
 
 _MOST_TABLES = 4  # with more problems than this, each gets only its sentence
 _MOST_LEADS = 3  # that a sentence names
@@ -18,13 +12,13 @@ _MOST_LEADS = 3  # that a sentence names
 def _name(method: Counterparts) -> str:
     """Return what a method is called on both sides, such as ``noise std=0.5``."""
     point = method.frozen.point
-    return " ".join(label_parts("plain" if point.method == "none" else point.method, point.formulation, method.terms))
+    return setting_label("plain" if point.method == "none" else point.method, point.formulation, method.terms)
 
 
 def _lead_text(lead: Lead) -> str:
     """Say with which features one method clearly beats another, and give its gain on both sides."""
     loser = "the plain model" if lead.loser.frozen.point.method == "none" else _name(lead.loser)
-    side = "frozen" if lead.frozen.low > 0 else "trained"
+    side = "frozen" if lead.frozen.is_clear_win else "trained"
     when = "with both" if lead.holds_in_both else f"only with {side} features"
     frozen, trained = (number(gain.mean, "+", lead.winner.frozen.score) for gain in (lead.frozen, lead.trained))
     return f"{_name(lead.winner)} clearly beats {loser} {when} (gain {frozen} frozen, {trained} trained)"
@@ -65,9 +59,9 @@ def _caveat(carry_overs: list[CarryOver]) -> str:
 
 def _cells(method: Counterparts) -> list[str]:
     """Return a method's line in the table: its two scores, and its three gains."""
-    quantity = method.frozen.run.metric.quantity
-    gains = method.gain_of_training, method.frozen_gain, method.trained_gain
-    scores = (with_se(row.measured(quantity)) for row in (method.frozen, method.trained))
+    rows = method.frozen, method.trained
+    gains = method.gain_of_training, *(gain_over(row, row.baseline) for row in rows)
+    scores = (with_se(row.measured(row.metric.quantity)) for row in rows)
     return [_name(method), *scores, *(gain_cell(gain, method.frozen) for gain in gains)]
 
 

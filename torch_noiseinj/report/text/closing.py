@@ -1,20 +1,28 @@
-"""The closing text of a run, or of one variant of a sweep."""
+"""The closing text of a run or a sweep: which paragraphs it has, and in which order."""
 
 from torch_noiseinj.analysis.findings import Findings
+from torch_noiseinj.analysis.variants import Variant
 from torch_noiseinj.migrations.runs import CROSS_VALIDATION
-from torch_noiseinj.report.labels import approximation_note, count_range, describe, joined
+from torch_noiseinj.report.labels import approximation_note, count_range, joined, shared_settings, terms_label
 from torch_noiseinj.report.text.advice import baseline_text, recommendation_text
-from torch_noiseinj.report.text.agreement import agreement_text, curve_paragraphs, missing_predictions
-from torch_noiseinj.report.text.bias_variance import bias_variance_text
+from torch_noiseinj.report.text.agreement import (
+    agreement_text,
+    density_text,
+    learning_text,
+    missing_predictions,
+    sgd_text,
+)
 from torch_noiseinj.report.text.carry_over import carry_over_text
 from torch_noiseinj.report.text.conclusion import conclusion_text
 from torch_noiseinj.report.text.duels import duels_text
 from torch_noiseinj.report.text.ranking import ranking_text, verdict_lines
-from torch_noiseinj.report.text.scores import score_tables, scores_without_repeats
+from torch_noiseinj.report.text.scores import bias_variance_text, score_tables, scores_without_repeats
+from torch_noiseinj.report.text.sweep import effects_text, jobs_text, search_text, variants_table
 from torch_noiseinj.samples.partitions import LEAVE_ONE_OUT, VALIDATION_PART
 from torch_noiseinj.store.records import OUTDATED, Results, RunRecord
 
 _MOST_RANKINGS = 4  # that a variant of a sweep prints in full; more of them get a sentence each
+_MOST_IN_FULL = 3  # variants whose whole text is printed
 
 
 def _heading(results: Results) -> str:
@@ -27,7 +35,7 @@ def _heading(results: Results) -> str:
         basis = f"{trials} trials, ± one standard error"
     else:
         basis = f"{trials} of {planned} trials so far, ± one standard error"
-    lines = [describe(run), f"Test {run.metric.label} ({run.metric.unit}), {basis}"]
+    lines = [terms_label(shared_settings(run)), f"Test {run.metric.label} ({run.metric.unit}), {basis}"]
     schemes = {trial.scheme for by_trial in results.measurements for trial in by_trial.values() if trial.scheme}
     if cross_validations := schemes - {VALIDATION_PART}:
         how = " or ".join(_scheme_label(scheme, run) for scheme in sorted(cross_validations))
@@ -55,58 +63,70 @@ def _warnings(run: RunRecord) -> list[str]:
     return warnings
 
 
-def _paragraphs(paragraphs: list[str]) -> str:
+def _paragraphs(*paragraphs: str) -> str:
     return joined((paragraph.strip() for paragraph in paragraphs), "\n\n")
 
 
-def _advice(findings: Findings) -> str:
+def _advice(variant: Variant) -> str:
     """Return the recommendations, how noise did against dropout, and all that should temper one's trust in them."""
-    recommendations = (
-        recommendation_text(recommendation, findings.rows) for recommendation in findings.recommendations
-    )
+    recommendations = "\n".join(recommendation_text(each, variant.rows) for each in variant.recommendations)
+    has_other_caveat = variant.rankings or variant.predictions.tuned  # a ranking and a conclusion have their own
+    duels = duels_text(variant.duels, with_caveat=not has_other_caveat)
+    baselines = map(baseline_text, variant.baselines.values())
     return _paragraphs(
-        [
-            "\n".join(recommendations),
-            # A ranking and a conclusion have caveats of their own.
-            duels_text(findings.duels, with_caveat=not (findings.rankings or findings.tuned_predictions)),
-            *map(baseline_text, findings.baselines.values()),
-            scores_without_repeats(findings),
-            *_warnings(findings.run),
-        ]
+        recommendations, duels, *baselines, scores_without_repeats(variant.rows), *_warnings(variant.run)
     )
 
 
 def answer_text(findings: Findings) -> str:
-    """Return the part of the closing text that says what the run found; empty if no part of it sums the run up."""
-    if findings.recommendations:
-        return _advice(findings)
-    return verdict_lines(findings.rankings) or conclusion_text(findings)
+    """Return the part of the closing text that says what a run found; empty if no part of it sums the run up."""
+    if findings.sweep.is_merged:
+        return ""
+    (variant,) = findings.variants
+    return _advice(variant) if variant.recommendations else verdict_lines(variant.rankings) or conclusion_text(variant)
 
 
-def closing_text(findings: Findings, *, in_sweep: bool = False) -> str:
-    """Put a run's findings into words.
+def _evidence(variant: Variant, is_brief: bool) -> str:
+    """Return the scores and their agreement with the theory: as full rankings, or else as tables and short verdicts."""
+    rows, rankings = variant.rows, variant.rankings
+    contested = [ranking for ranking in rankings if len(ranking.rows) > 1]
+    has_room = not is_brief or (contested and len(rankings) <= _MOST_RANKINGS)
+    if rankings and has_room:  # their notes say why a prediction is missing
+        return _paragraphs(agreement_text(variant), *map(ranking_text, rankings))
+    return _paragraphs(score_tables(rows), agreement_text(variant), missing_predictions(rows), verdict_lines(contested))
+
+
+def _variant_text(variant: Variant, findings: Findings) -> str:
+    """Put a variant into words, under a heading with its name if the sweep has others.
 
     On real data, the recommendation comes first, and the evidence for it follows. On synthetic data, the scores and
-    their agreement with the theory come first, and the conclusion last. ``in_sweep`` gives the shorter text for a
-    variant of a sweep, which leaves out the diagnostic curves.
+    their agreement with the theory come first, and the conclusion last.
     """
-    rows, rankings = findings.rows, findings.rankings
-    contested = [ranking for ranking in rankings if len(ranking.contenders) > 1]
-    prints_rankings = (bool(contested) and len(rankings) <= _MOST_RANKINGS) if in_sweep else bool(rankings)
-    advice = _advice(findings)
-    return _paragraphs(
-        [
-            advice if findings.recommendations else "",
-            _heading(findings.results),
-            "" if prints_rankings else score_tables(findings),
-            agreement_text(findings),
-            "" if prints_rankings else missing_predictions(rows),  # a ranking has these among its notes
-            *(map(ranking_text, rankings) if prints_rankings else [verdict_lines(contested)]),
-            "" if findings.recommendations else advice,
-            carry_over_text(findings.carry_overs),
-            bias_variance_text(findings),
-            joined(dict.fromkeys(map(approximation_note, rows)), " "),
-            *([] if in_sweep else curve_paragraphs(findings.curves)),
-            "" if rankings else conclusion_text(findings),
-        ]
+    advice, evidence = _advice(variant), [_heading(variant.results), _evidence(variant, findings.sweep.is_merged)]
+    main_part = [advice, *evidence] if variant.recommendations else [*evidence, advice]
+    text = _paragraphs(
+        *main_part,
+        carry_over_text(variant.carry_overs),
+        bias_variance_text(variant.rows),
+        joined(dict.fromkeys(map(approximation_note, variant.rows)), " "),
+        density_text(findings.charts.get("equivalence", [])),
+        sgd_text(findings.charts.get("sgd", [])),
+        learning_text(findings.charts.get("learning_curves", [])),
+        "" if variant.rankings else conclusion_text(variant),
     )
+    return f"== {terms_label(variant.terms)} ==\n{text}" if variant.terms else text
+
+
+def closing_texts(findings: Findings) -> tuple[str, str]:
+    """Return the text to print, and the longer one for summary.txt, which has every variant in full."""
+    in_full = [_variant_text(variant, findings) for variant in findings.variants]
+    if not findings.sweep.is_merged:
+        return in_full[0], "\n".join([*findings.data_notes, in_full[0]])
+    heading = joined([jobs_text(findings.sweep), findings.search and search_text(findings.search)], "\n")
+    ending = [variants_table(findings.variants) if len(in_full) > 1 else "", effects_text(findings.differences)]
+    summary = joined([heading, *in_full, *ending], "\n\n")
+    if findings.search is not None:
+        return heading, summary
+    if len(in_full) > _MOST_IN_FULL:
+        return joined([heading, "summary.txt has the findings for each line below.", *ending], "\n\n"), summary
+    return summary, summary

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from tabulate import simple_separated_format, tabulate
 
+from torch_noiseinj.analysis.contrasts import NO_GAIN, Gain
 from torch_noiseinj.analysis.estimates import Estimate
-from torch_noiseinj.analysis.gains import NO_GAIN, Gain
 from torch_noiseinj.analysis.rows import Row
 
 MOST_LINES = 24  # of a printed table; the CSV files have the rest
@@ -62,6 +62,12 @@ def aligned_table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
 def more_lines_note(count: int, file: str) -> str:
     """Return a note on how many of ``count`` lines are only in ``file``; empty if all of them are printed."""
     return f"({count - MOST_LINES} more are in {file})" if count > MOST_LINES else ""
+
+
+def first_few(lines: Sequence[str], where: str = "") -> list[str]:
+    """Return as many lines as a printed list may have, and then one that counts the rest, which are ``where``."""
+    more = [f"and {len(lines) - MOST_NAMED} more {where}".strip()] if len(lines) > MOST_NAMED else []
+    return [*lines[:MOST_NAMED], *more]
 
 
 def evenly_spread(count: int, most: int) -> list[int]:

@@ -1,9 +1,10 @@
 """A ranking as a printed table, and its verdict as one sentence."""
 
-from torch_noiseinj.analysis.gains import Gain
+import math
+
+from torch_noiseinj.analysis.contrasts import gain_over
 from torch_noiseinj.analysis.ranking import Caveat, Outcome, Ranking
 from torch_noiseinj.analysis.rows import Row
-from torch_noiseinj.config.points import Point
 from torch_noiseinj.config.quantities import LAST_STEP
 from torch_noiseinj.report.labels import contender_name, joined, penalty_name, plain_name, ranking_title, row_note
 from torch_noiseinj.report.text.formatting import (
@@ -24,24 +25,31 @@ _CAVEATS = {
 }
 
 
+def _name_in_verdict(row: Row, ranking: Ranking) -> str:
+    """Return what a verdict calls a row. A method at strength 0 stands in for plain ridge there."""
+    stands_in = row.is_plain and row.point.method != "none"
+    return f"{plain_name(row.point)} (strength 0)" if stands_in else contender_name(row, ranking)
+
+
 def _unclear_sentence(ranking: Ranking) -> str:
     """Name the rivals that are too close to the best to call, and say so if the best does beat plain ridge."""
     verdict = ranking.verdict
-    best, rivals = contender_name(verdict.best), list(map(contender_name, verdict.rivals))
+    best, *rivals = (_name_in_verdict(row, ranking) for row in (verdict.best, *verdict.rivals))
     if len(rivals) > _MOST_RIVALS + 1:
         rivals[_MOST_RIVALS:] = [f"{len(rivals) - _MOST_RIVALS} others"]
-    text = f"There is no clear difference between {best} and {'either ' * (len(rivals) > 1)}{' or '.join(rivals)}"
+    either = "either " if len(rivals) > 1 else ""
+    text = f"There is no clear difference between {best} and {either}{' or '.join(rivals)}"
     if verdict.clear_gain_over_plain is not None and ranking.plain is not None:
-        lead = gain_text(verdict.clear_gain_over_plain, verdict.best.row)
-        text += f", but {best} beats {contender_name(ranking.plain)} by {lead}"
+        lead = gain_text(verdict.clear_gain_over_plain, verdict.best)
+        text += f", but {best} beats {contender_name(ranking.plain, ranking)} by {lead}"
         text += ", by an interval that is widened because several methods could have led"
     return f"{text}."
 
 
-def verdict_sentence(ranking: Ranking) -> str:
+def _verdict_sentence(ranking: Ranking) -> str:
     """Say in one sentence who wins a ranking, or why nobody clearly does."""
     verdict = ranking.verdict
-    best, row = contender_name(verdict.best), verdict.best.row
+    best, lead = _name_in_verdict(verdict.best, ranking), gain_text(verdict.lead, verdict.best)
     match verdict.outcome:
         case Outcome.ONLY_ONE:
             return f"Only {best} was run."
@@ -52,83 +60,66 @@ def verdict_sentence(ranking: Ranking) -> str:
         case Outcome.SINGLE_TRIAL:
             return "There is no clear difference after a single trial; raise trials."
         case Outcome.THEORY_ALONE:
-            runner_up, lead = contender_name(verdict.rivals[0]), gain_text(verdict.lead, row)
+            runner_up = _name_in_verdict(verdict.rivals[0], ranking)
             return f"By theory alone, {best} is best, {lead} ahead of {runner_up}; no trial has confirmed it."
         case Outcome.WINNER:
-            runner_up, lead = contender_name(verdict.rivals[0]), gain_text(verdict.lead, row)
-            better = "higher" if row.run.metric.higher_is_better else "lower"
-            return (
-                f"The winner is {best}: its test {row.run.metric.label} is {better} than that of {runner_up} by {lead}."
-            )
+            runner_up = _name_in_verdict(verdict.rivals[0], ranking)
+            metric = verdict.best.metric
+            better = "higher" if metric.higher_is_better else "lower"
+            return f"The winner is {best}: its test {metric.label} is {better} than that of {runner_up} by {lead}."
         case Outcome.UNCLEAR:
             return _unclear_sentence(ranking)
 
 
-def _cells(row: Row, gain_over_plain: Gain) -> list[str]:
-    """Return a row's cells in a ranking's table, from its strength to the number of copies that it needs."""
-    quantity, copies_needed = row.run.metric.quantity, row.prediction.copies_needed
+def _cells(row: Row, plain: Row | None) -> dict[str, str]:
+    """Return a row's cells in a ranking's table, by their headings. ``plain`` is the row that the gains are over."""
+    quantity, copies_needed = row.metric.quantity, row.prediction.copies_needed
     level_range = " ({:.3g} to {:.3g})".format(*row.level_range) if len(row.chosen_levels) > 1 else ""
-    return [
-        f"{row.shown_level:.3g}{level_range}" if row.point.level_name else "",
-        f"{row.ridge:.3g}",
-        f"{row.measured(LAST_STEP).mean:.0f}" if row.point.train_features and row.trials else "",
-        number(row.predicted(quantity)),
-        number(row.cross_validated),
-        with_se(row.measured(quantity)),
-        gain_cell(gain_over_plain, row),
-        "" if copies_needed is None else f"{copies_needed:g}",
-    ]
-
-
-def _header(point: Point) -> list[str]:
-    """Return the headings of the table that ranks the methods of a point's model."""
-    over_plain = f"gain over {'ridge' if plain_name(point) == 'plain ridge' else 'plain'} [95%]"
-    return [
-        "method",
-        "strength",
-        penalty_name(point),
-        "last step",
-        "predicted",
-        "estimated",
-        "measured",
-        over_plain,
-        "copies needed",
-    ]
+    last_step = row.measured(LAST_STEP).mean  # only features that train have one
+    plain_word = "ridge" if plain_name(row.point) == "plain ridge" else "plain"
+    return {
+        "strength": f"{row.shown_level:.3g}{level_range}" if row.point.level_name else "",
+        penalty_name(row.point): f"{row.ridge:.3g}",
+        "last step": "" if math.isnan(last_step) else f"{last_step:.0f}",
+        "predicted": number(row.predicted(quantity)),
+        "estimated": number(row.cross_validated),
+        "measured": with_se(row.measured(quantity)),
+        f"gain over {plain_word} [95%]": gain_cell(gain_over(row, plain), row),
+        "copies needed": "" if copies_needed is None else f"{copies_needed:g}",
+    }
 
 
 def _tuning_notes(ranking: Ranking) -> list[str]:
     """Return a line for each tuned method whose strength varied between the trials, or was always 0."""
     unhelpful, lines = ranking.unhelpful_methods, []
-    for contender in ranking.contenders[:MOST_LINES]:
-        name, row = contender_name(contender), contender.row
+    for row in ranking.rows[:MOST_LINES]:
+        name, method = contender_name(row, ranking), row.point.method
         if len(row.chosen_levels) > 1:
             counts = ", ".join(f"{count} chose {level:.3g}" for level, count in row.chosen_levels.items())
             lines.append(f"  {name}: tuning chose different strengths. Of the {len(row.trials)} trials, {counts}")
-        elif row.point.level_tuned and row.point.method in unhelpful:
-            lines.append(
-                f"  {row.point.method} does not help here: its best strength is 0, which is {plain_name(row.point)}"
-            )
+        elif row.point.level_tuned and method in unhelpful:
+            lines.append(f"  {method} does not help here: its best strength is 0, which is {plain_name(row.point)}")
     return list(dict.fromkeys(lines))
 
 
 def ranking_text(ranking: Ranking) -> str:
     """Return a ranking in full: its table, the notes on its rows, its verdict, and any caveat."""
     lines, notes = [], []
-    for index, contender in enumerate(ranking.contenders[:MOST_LINES]):
-        name = contender_name(contender)
-        lines.append([f"{index + 1}. {name}", *_cells(contender.row, ranking.gains_over_plain[index])])
-        if note := row_note(contender.row):
+    for rank, row in enumerate(ranking.rows[:MOST_LINES], 1):
+        name = contender_name(row, ranking)
+        lines.append({"method": f"{rank}. {name}"} | _cells(row, ranking.plain))
+        if note := row_note(row):
             notes.append(f"  {name}: {note}")
-    remarks = {row_note(contender.row) for contender in ranking.contenders}
+    remarks = set(map(row_note, ranking.rows))
     if len(notes) > 1 and len(remarks) == 1:
         notes = [f"  every method: {remarks.pop()}"]
-    parts = [ranking_title(ranking), aligned_table(_header(ranking.contenders[0].row.point), lines), *notes]
-    parts += [more_lines_note(len(ranking.contenders), "verdict.csv"), *_tuning_notes(ranking)]
-    return joined([*parts, verdict_sentence(ranking), _CAVEATS[ranking.caveat]], "\n")
+    table = aligned_table(list(lines[0]), [list(line.values()) for line in lines])
+    notes += [more_lines_note(len(ranking.rows), "verdict.csv"), *_tuning_notes(ranking)]
+    return joined([ranking_title(ranking), table, *notes, _verdict_sentence(ranking), _CAVEATS[ranking.caveat]], "\n")
 
 
 def verdict_lines(rankings: list[Ranking]) -> str:
     """Return several rankings in brief: one line with the verdict of each, and then their caveats."""
-    lines = [joined([ranking_title(ranking), verdict_sentence(ranking)], ": ") for ranking in rankings[:MOST_LINES]]
+    lines = [joined([ranking_title(ranking), _verdict_sentence(ranking)], ": ") for ranking in rankings[:MOST_LINES]]
     caveats = dict.fromkeys(_CAVEATS[ranking.caveat] for ranking in rankings)
     return joined([*lines, more_lines_note(len(rankings), "verdict.csv"), *caveats], "\n")

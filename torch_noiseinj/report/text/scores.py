@@ -1,24 +1,38 @@
-"""The printed tables of a run's scores."""
+"""The printed tables of a run's scores, and what each method does to the bias and the variance."""
 
-from torch_noiseinj.analysis.findings import Findings
-from torch_noiseinj.analysis.rows import Row, placed_rows
-from torch_noiseinj.config.quantities import without_repeats
-from torch_noiseinj.report.labels import joined, point_name, series_label, title_of
+import math
+
+from torch_noiseinj._util.checks import required
+from torch_noiseinj.analysis.contrasts import baseline_contrasts
+from torch_noiseinj.analysis.rows import (
+    PROBLEM_FIELDS,
+    Row,
+    best_setting,
+    by_facet,
+    by_method,
+    by_series,
+    in_chart_order,
+)
+from torch_noiseinj.config.quantities import BIAS, VARIANCE, without_repeats
+from torch_noiseinj.report.labels import joined, method_label, plain_name, point_name, series_label, title_of
 from torch_noiseinj.report.text.formatting import (
     MOST_LINES,
+    MOST_NAMED,
     aligned_table,
     evenly_spread,
+    first_few,
     more_lines_note,
     number,
     with_se,
 )
 
 _MOST_POINTS = 2 * MOST_LINES  # in all tables together
+_MOST_PLACES = 3  # on an axis of the data or the size. Of a longer curve, only the two ends are reported
 
 
 def _score_cells(row: Row) -> list[str]:
     """Return a row's measured and predicted score, and then its measured and predicted difference from the baseline."""
-    quantity = row.run.metric.quantity
+    quantity = row.metric.quantity
     return [
         with_se(row.measured(quantity)),
         number(row.predicted(quantity)),
@@ -27,32 +41,32 @@ def _score_cells(row: Row) -> list[str]:
     ]
 
 
-def score_tables(findings: Findings) -> str:
+def _score_table(rows: list[Row]) -> str:
+    """Return the table of some rows of one facet. Only the first row of a series has its label."""
+    lines = []
+    for series in by_series(rows):
+        for row in series:
+            label = series_label(row.series) if row is series[0] else ""
+            x = "" if row.place is None else f"{getattr(row.point, row.facet.axis):.4g}"
+            lines.append([label, x, *_score_cells(row)])
+    facet, baselines = rows[0].facet, by_method(row.baseline for row in rows if row.baseline is not None)
+    paired = f"paired, minus {'/'.join(sorted(baselines))}"
+    header = [title_of(facet.terms) or "method", facet.axis, "measured", "predicted", paired, "predicted gap"]
+    return aligned_table(header, lines)
+
+
+def score_tables(rows: list[Row]) -> str:
     """Return a table of scores for each facet. Of a long series, it shows only some evenly spread points."""
-    per_series = max(2, MOST_LINES // sum(len(facet.series) for facet in findings.facets))
-    tables, shown = [], 0
-    for facet in findings.facets:
-        lines, baseline_methods = [], set()
-        for series in facet.series:
-            for index in evenly_spread(len(series.points), per_series)[: _MOST_POINTS - shown]:
-                row = findings.rows[series.points[index]]
-                if row.baseline is not None:
-                    baseline_methods.add(row.baseline.point.method)
-                label = series_label(series) if index == 0 else ""
-                x = "" if series.x is None else f"{series.x[index]:.4g}"
-                lines.append([label, x, *_score_cells(row)])
-                shown += 1
-        if lines:
-            paired = f"paired, minus {'/'.join(sorted(baseline_methods))}"
-            header = [title_of(facet.terms) or "method", facet.axis, "measured", "predicted", paired, "predicted gap"]
-            tables.append(aligned_table(header, lines))
-    text, hidden = "\n\n".join(tables), len(findings.rows) - shown
+    all_series = by_series(rows)
+    per_series = max(2, MOST_LINES // len(all_series))
+    shown = [series[index] for series in all_series for index in evenly_spread(len(series), per_series)][:_MOST_POINTS]
+    text, hidden = "\n\n".join(map(_score_table, by_facet(shown))), len(rows) - len(shown)
     return f"{text}\n({hidden} more points are in results.csv)" if hidden else text
 
 
-def scores_without_repeats(findings: Findings) -> str:
+def scores_without_repeats(rows: list[Row]) -> str:
     """Return each point's score with and without the test rows that repeat training samples; empty if none does."""
-    data, metric = findings.run.data, findings.run.metric
+    data, metric = rows[0].run.data, rows[0].metric
     if not data.repeated_test_rows:
         return ""
     heading = (
@@ -60,11 +74,58 @@ def scores_without_repeats(findings: Findings) -> str:
         "group as one, so the scores on all test rows are too good for new samples."
     )
     quantities = metric.quantity, without_repeats(metric.quantity)
-    lines = [
-        [point_name(placed), *(with_se(placed.row.measured(quantity)) for quantity in quantities)]
-        for placed in placed_rows(findings.facets, findings.rows)
-    ]
+    lines = [[point_name(row), *(with_se(row.measured(name)) for name in quantities)] for row in in_chart_order(rows)]
     if not any(line[-1] for line in lines):
         return f"{heading} The other rows are too few to give a test {metric.label} without them."
     table = aligned_table([f"test {metric.label}", "on all test rows", "without those rows"], lines[:MOST_LINES])
     return joined([heading, table, more_lines_note(len(lines), "results.csv")], "\n")
+
+
+def _has_change(row: Row) -> bool:
+    """Return whether the row's variance can be compared with that of its baseline row, measured or predicted."""
+    return not (math.isnan(row.measured_difference(VARIANCE).mean) and math.isnan(row.predicted_difference(VARIANCE)))
+
+
+def _change_text(row: Row, quantity: str) -> str:
+    """Say from which value of its baseline row to which value the row takes a quantity, and by how much."""
+    baseline = required("baseline", row.baseline)
+    before, after = baseline.measured(quantity).mean, row.measured(quantity).mean
+    if math.isnan(after):
+        return f"{quantity} {number(baseline.predicted(quantity))} → {number(row.predicted(quantity))} (predicted)"
+    predicted = number(row.predicted_difference(quantity), "+", before)
+    measured = with_se(row.measured_difference(quantity), "+", before)
+    change = joined([measured, predicted and f"predicted {predicted}"], ", ")
+    return f"{quantity} {number(before)} → {number(after)} ({change})"
+
+
+def _method_line(row: Row) -> str:
+    """Say what one point does to the variance and to the bias."""
+    if row.is_plain:
+        return f"{point_name(row)}: no change, since strength 0 is {plain_name(row.point)}"
+    return f"{point_name(row)}: {_change_text(row, VARIANCE)}; {_change_text(row, BIAS)}"
+
+
+def _reported_places(curve: list[Row], has_room: bool) -> tuple[list[Row], str]:
+    """Choose the points of a curve that the text reports, and say in words which they are, unless they are all.
+
+    Only a way to regularise has a best value. Along a key of the data or the size, each place is another problem.
+    """
+    if len(curve) > 1 and curve[0].facet.axis not in PROBLEM_FIELDS:
+        return [best_setting(curve)], "at each curve's best point"
+    if len(curve) <= (_MOST_PLACES if has_room else 2):
+        return curve, ""
+    return [curve[0], curve[-1]], "at the two ends of each curve"
+
+
+def bias_variance_text(rows: list[Row]) -> str:
+    """Say what each method buys against its baseline row. The text is empty without ``bias_variance``."""
+    if not rows[0].run.config.diagnostics.bias_variance or not (curves := by_series(filter(_has_change, rows))):
+        return ""
+    has_room = sum(map(len, curves)) <= MOST_NAMED
+    choices = [_reported_places(curve, has_room) for curve in curves]
+    shown = [row for places, _ in choices for row in places]
+    baselines = map(method_label, by_method(rival for _, rival in baseline_contrasts(shown)))
+    where = joined(dict.fromkeys(words for _, words in choices), " or ")
+    against = joined([" or ".join(baselines), where], ", ")
+    heading = f"What each method changes in the squared test error, against {against}:"
+    return "\n  ".join([heading, *first_few(list(map(_method_line, shown)), "in results.csv")])

@@ -1,0 +1,201 @@
+"""Paired comparisons: how much better one model is than another, in the same trials.
+
+A ``Contrast`` of two rows gives every kind of gain. The rest of the analysis only chooses which rows to contrast.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from torch_noiseinj._util.checks import Array
+from torch_noiseinj.analysis.estimates import Estimate, jackknife_variance, mean_without_rounding
+from torch_noiseinj.analysis.measurements import TrialScores, estimated
+from torch_noiseinj.analysis.rows import Row
+from torch_noiseinj.store.records import Candidate
+
+_TAIL = 0.025  # the chance that a 95% interval misses on one side
+_NORMAL_QUANTILE = 1.96  # at 1 - _TAIL
+_RULE_OF_THREE = 3  # an event that was never seen may, with 95% confidence, be expected up to this many times
+_NO_SPREAD = 1e-9  # a standard error below this share of the mean is only a rounding error
+
+
+class Gain(NamedTuple):
+    """By how much one model beats another, with the ends of the paired 95% interval. Above 0 is always better."""
+
+    mean: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+
+    @property
+    def is_clear_win(self) -> bool:
+        return self.low > 0
+
+    @property
+    def is_clear_loss(self) -> bool:
+        return self.high < 0
+
+
+NO_GAIN = Gain(0.0, 0.0, 0.0)  # of a model over itself
+
+
+def count_clear(gains: list[Gain]) -> tuple[int, int]:
+    """Return how many of the gains are clear wins, and how many are clear losses."""
+    return len([gain for gain in gains if gain.is_clear_win]), len([gain for gain in gains if gain.is_clear_loss])
+
+
+def _with_interval(row: Row, difference: Estimate, count: int, comparisons: int) -> Gain:
+    """Turn an estimate of the row's score minus a rival's into the row's gain, with Student's 95% interval.
+
+    The ``difference`` was estimated from ``count`` values. The interval widens with the number of ``comparisons``, so
+    that all of them together miss 5% of the time (Bonferroni's correction).
+    """
+    mean = 0.0 - row.metric.cost(difference.mean)  # unlike -x, this never gives -0.0
+    if difference.se <= _NO_SPREAD * abs(mean):
+        half_width = _half_width_without_spread(row, mean)
+    else:
+        half_width = float(stdtrit(count - 1, 1 - _TAIL / comparisons)) * difference.se
+    return Gain(mean, mean - half_width, mean + half_width)
+
+
+def _half_width_without_spread(row: Row, mean_gain: float) -> float:
+    """Return half the width of the 95% interval for a gain that was the same in every trial; NaN for regression.
+
+    Two classifiers may differ on equally many samples each time, or on none, and still the gain is uncertain: the
+    count of those samples has Poisson's spread, and a count of 0 is compatible with 3.
+    """
+    data = row.run.data
+    if data.task != "classification":
+        return math.nan
+    samples = max(data.test_rows / data.rows_per_unit, _RULE_OF_THREE)
+    return max(_NORMAL_QUANTILE * math.sqrt(abs(mean_gain) / samples), _RULE_OF_THREE / samples)
+
+
+def _test_gain(row: Row, difference: Estimate, trials: int, comparisons: int = 1) -> Gain:
+    """Return the row's gain on the test part, given the estimate of its score minus a rival's from so many trials."""
+    count = min(trials, row.run.data.test_blocks or trials)
+    return _with_interval(row, difference, count, comparisons)
+
+
+def _gain_from_estimates(row: Row, estimates: TrialScores, rival_estimates: TrialScores, comparisons: int = 1) -> Gain:
+    """Return a gain by cross-validation, given the cross-validated estimates of the row and its rival in each trial.
+
+    Trials share training rows, so their spread says little. Each one's jackknife over blocks of its rows gives the
+    variance, of which only the part from rows that they do not share shrinks with the number of trials. That part is
+    at least the variance between the trials. If no trial has a jackknife, the gain has no interval.
+    """
+    values, rival_values = estimates.paired_with(rival_estimates)
+    all_differences = values - rival_values
+    differences, without_blocks = all_differences[:, 0], all_differences[:, 1:]
+    mean = mean_without_rounding(differences)
+    block_counts = np.count_nonzero(~np.isnan(without_blocks), axis=1)
+    has_jackknife = block_counts > 0
+    if not has_jackknife.any():
+        return Gain(0.0 - row.metric.cost(mean))
+    shared_rows = row.sharing.training_share
+    within_trial = np.mean([jackknife_variance(trial) for trial in without_blocks[has_jackknife]])
+    between_trials = differences.var(ddof=1) if len(differences) > 1 else 0
+    unshared_variance = max((1 - shared_rows) * within_trial, between_trials)
+    se = math.sqrt(shared_rows * within_trial + unshared_variance / len(differences))
+    return _with_interval(row, Estimate(mean, se), int(block_counts[has_jackknife].min()), comparisons)
+
+
+def _candidate_estimates(candidates: dict[int, Candidate], columns: int) -> TrialScores:
+    """Lay out the cross-validated estimates of one candidate strength, given by trial, as the table's scores are."""
+    values = np.full((len(candidates), columns), math.nan)
+    for line, candidate in zip(values, candidates.values(), strict=True):
+        line[: 1 + len(candidate.estimate_blocks)] = candidate.estimate, *candidate.estimate_blocks
+    return TrialScores(list(candidates), values)
+
+
+class Contrast(NamedTuple):
+    """One row against a rival that had the same samples. Its gains are the row's, by the run's metric."""
+
+    row: Row
+    rival: Row
+
+    @property
+    def shared_trials(self) -> list[int]:
+        return sorted(self.row.trials.keys() & self.rival.trials.keys())
+
+    def gain(self, comparisons: int = 1) -> Gain:
+        """Return the gain on the test part, or ``NO_GAIN`` if both rows are the same model.
+
+        The interval widens if this is one of several ``comparisons``, of which any could have been picked.
+        """
+        row, rival, trials = self.row, self.rival, len(self.shared_trials)
+        difference = row.minus(rival, row.metric.quantity)
+        always_ties = difference.mean == 0 and not row.differences(rival, row.metric.quantity)[:, 0].any()
+        if always_ties and trials > 1 and row.is_same_model(rival):
+            return NO_GAIN
+        return _test_gain(row, difference, trials, comparisons)
+
+    def predicted_gain(self) -> float:
+        """Return the gain that the theory predicts at the rows' own size, or NaN."""
+        metric = self.row.metric
+        return metric.cost(self.rival.predicted(metric.quantity) - self.row.predicted(metric.quantity))
+
+    def limit_gain(self) -> float:
+        """Return the gain that the theory predicts for an infinite size, or NaN."""
+        metric = self.row.metric
+        return metric.cost(self.rival.limit(metric.quantity) - self.row.limit(metric.quantity))
+
+    def mean_scores(self) -> tuple[float, float]:
+        """Return the mean test scores of the row and of the rival, over the trials that both have."""
+        quantity = self.row.metric.quantity
+        values, rival_values = self.row.scores(quantity).paired_with(self.rival.scores(quantity))
+        return mean_without_rounding(values[:, 0]), mean_without_rounding(rival_values[:, 0])
+
+    def validated_gain(self, comparisons: int = 1) -> Gain:
+        """Return the gain by cross-validation, in which the test rows play no part."""
+        quantity = estimated(self.row.metric.quantity)
+        return _gain_from_estimates(self.row, self.row.scores(quantity), self.rival.scores(quantity), comparisons)
+
+    def candidate_gains(self) -> dict[float, Gain]:
+        """Return the cross-validated gain at each strength that all of the row's trials tried.
+
+        A strength that only some trials tried would look too good, so it is left out.
+        """
+        row, rival = self
+        trials = [trial for trial in self.shared_trials if rival.trials[trial].estimate is not None]
+        by_level: dict[float, dict[int, Candidate]] = {}
+        for trial in trials:
+            for candidate in row.trials[trial].candidates:
+                by_level.setdefault(candidate.level, {})[trial] = candidate
+        rival_estimates, gains = rival.scores(estimated(row.metric.quantity)), {}
+        for level in sorted(level for level, candidates in by_level.items() if len(candidates) == len(trials)):
+            if level == 0 and row.point.plain_at_zero and rival.is_plain:
+                gains[level] = NO_GAIN
+            else:
+                estimates = _candidate_estimates(by_level[level], rival_estimates.values.shape[1])
+                gains[level] = _gain_from_estimates(row, estimates, rival_estimates)
+        return gains
+
+
+def baseline_contrasts(rows: Iterable[Row]) -> list[Contrast]:
+    """Contrast each row with its baseline row, which is usually plain ridge. Rows without one are left out."""
+    return [Contrast(row, row.baseline) for row in rows if row.baseline is not None]
+
+
+def gain_over(row: Row, rival: Row | None) -> Gain:
+    """Return the row's gain on the test part over a rival. It is NaN without one, and over the row itself."""
+    return Gain() if rival is None or rival is row else Contrast(row, rival).gain()
+
+
+def gain_over_scores(row: Row, rival_scores: TrialScores) -> Gain:
+    """Return the row's gain over a model that is no row of the run, given that model's test scores."""
+    values, rival_values = row.scores(row.metric.quantity).paired_with(rival_scores)
+    return _test_gain(row, row.averaged(values - rival_values), len(values))
+
+
+def change_of_gain(before: Contrast, after: Contrast) -> Gain:
+    """Return the gain of one contrast minus that of another, paired in the trials that all four rows have."""
+    trials = sorted(set(before.shared_trials) & set(after.shared_trials))
+
+    def differences(contrast: Contrast) -> Array:
+        values, rival_values = (row.scores(row.metric.quantity).in_trials(trials) for row in contrast)
+        return values - rival_values
+
+    return _test_gain(after.row, after.row.averaged(differences(after) - differences(before)), len(trials))
