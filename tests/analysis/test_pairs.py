@@ -8,7 +8,7 @@ from scipy import stats
 
 import torch_noiseinj as ni
 from runs import TINY, events, run
-from torch_noiseinj.analysis.pairs import MOST_COMBINATIONS
+from torch_noiseinj.analysis.contrasts import MOST_COMBINATIONS
 
 POINT = *TINY, "features_per_sample=1"
 VALUES = ["gain", "gain_low", "gain_high", "gain_theory", "gain_theory_finite"]

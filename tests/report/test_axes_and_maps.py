@@ -19,9 +19,9 @@ from torch_noiseinj.analysis.winners import (
     unresolved_gaps,
 )
 from torch_noiseinj.report.figures.charts import plot_of
+from torch_noiseinj.report.figures.maps import map_figures
 from torch_noiseinj.report.figures.style import STYLES
 from torch_noiseinj.report.labels import contender_name, ranking_title
-from torch_noiseinj.report.render import render
 from torch_noiseinj.report.tables.charts import winner_map_lines
 from torch_noiseinj.report.text.scores import bias_variance_text
 
@@ -135,7 +135,7 @@ def test_methods_that_all_tune_to_plain_ridge_are_marked_as_a_tie():
     results = stored()
     (mark,) = measured_winners(results.run.predictions.winner_map, make_rows(results))
     assert mark.evidence is Evidence.ALL_PLAIN
-    (legend,) = render(results).maps["winner_map"].figure(STYLES["screen"]).legends
+    (legend,) = map_figures(analyse(results).variants[0], STYLES["screen"])["winner_map"].legends
     labels = [text.get_text() for text in legend.get_texts()]
     assert labels == ["predicted: plain ridge", "measured: a tie, all at strength 0"]
 

@@ -12,6 +12,7 @@ from scipy import stats
 
 import torch_noiseinj as ni
 from runs import TINY, noiseinj, run, stored, table
+from torch_noiseinj.report.figures.maps import map_figures
 from torch_noiseinj.report.figures.style import STYLES
 from torch_noiseinj.report.render import render
 
@@ -141,12 +142,11 @@ def test_a_legend_in_the_callers_axes_covers_no_data(finished):
 def test_the_winner_map_has_the_colours_of_the_other_figures():
     run(*TINY, "trials=0", "maps=3", "activation=sign")
     report, style = render(stored()), STYLES["paper"]
+    winner_map = map_figures(report.findings.variants[0], style)["winner_map"]
     line = next(
         each for each in report.plots["results"].figure(style).legends[0].get_lines() if "noise" in each.get_label()
     )
-    region = next(
-        each for each in report.maps["winner_map"].figure(style).legends[0].get_patches() if "noise" in each.get_label()
-    )
+    region = next(each for each in winner_map.legends[0].get_patches() if "noise" in each.get_label())
     hues = [rgb_to_hsv(to_rgb(colour))[0] for colour in (line.get_color(), region.get_facecolor())]
     assert hues[0] == pytest.approx(hues[1])
 

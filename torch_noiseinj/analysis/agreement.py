@@ -9,9 +9,10 @@ from torch_noiseinj.analysis.rows import Row
 from torch_noiseinj.config.quantities import PREDICTED, TEST_ERROR
 
 # A measurement agrees with its prediction if they differ by no more than the sum of these three.
-ALLOWED_STANDARD_ERRORS = 3
-ALLOWED_SHARE = 0.03  # of the prediction
-ALLOWED_DISTANCE = 0.001
+_ALLOWED_STANDARD_ERRORS = 3
+_ALLOWED_SHARE = 0.03  # of the prediction
+_ALLOWED_DISTANCE = 0.001
+TOLERANCE = f"{_ALLOWED_STANDARD_ERRORS} standard errors + {_ALLOWED_SHARE:.0%} + {_ALLOWED_DISTANCE}"
 
 # Curves are compared with their predictions only from these places on.
 FIRST_SGD_STEP = 10
@@ -24,7 +25,7 @@ _HEAVY_TAILS = 0.08  # the share of the variance at 1% of the samples; Gaussian 
 
 def allowed_gap(standard_error: float, predicted: float) -> float:
     """Return how far a mean with this standard error may lie from its prediction, and still agree with it."""
-    return ALLOWED_STANDARD_ERRORS * standard_error + ALLOWED_SHARE * abs(predicted) + ALLOWED_DISTANCE
+    return _ALLOWED_STANDARD_ERRORS * standard_error + _ALLOWED_SHARE * abs(predicted) + _ALLOWED_DISTANCE
 
 
 def agrees(measured: Estimate, predicted: float) -> bool | None:
@@ -62,6 +63,9 @@ class CurveValue(NamedTuple):
     measured: Estimate
     predicted: float
 
+    def agrees(self) -> bool | None:
+        return agrees(self.measured, self.predicted)
+
     @property
     def gap(self) -> float:
         """How far the prediction is from the measured mean, as a share of that mean."""
@@ -76,11 +80,6 @@ def curve_values(charts: list[Chart]) -> list[CurveValue]:
         for curve in chart.curves
         for x, measured, predicted in zip(curve.x or [math.nan], curve.measured, curve.predicted, strict=True)
     ]
-
-
-def value_agrees(value: CurveValue) -> bool | None:
-    """Return whether a place on a curve agrees with its prediction; ``None`` if that cannot be judged."""
-    return agrees(value.measured, value.predicted)
 
 
 def _compared_values(charts: list[Chart], start: int) -> list[CurveValue]:

@@ -140,6 +140,8 @@ def _conclude(methods: list[Counterparts]) -> tuple[Conclusion, list[Lead]]:
 
 def carry_overs(rows: list[Row]) -> list[CarryOver]:
     """Compare frozen with trained features on each problem that has trials of both."""
+    if not any(row.point.train_features for row in rows):
+        return []
     measured, findings = in_chart_order(row for row in rows if row.trials), []
     for problem in group_by(measured, lambda row: row.point.values(SHARED_PROBLEM_FIELDS)).values():
         if methods := _counterparts(problem):

@@ -47,10 +47,6 @@ class Series(NamedTuple):
         """What tells this series from the others in its chart."""
         return self.method, self.formulation, self.terms
 
-    def with_terms(self, terms: Iterable[Term]) -> "Series":
-        """Return this series with further terms after its own."""
-        return self._replace(terms=(*self.terms, *terms))
-
 
 class Facet(NamedTuple):
     """The points that share a model and a test condition, and so are compared in one chart."""
@@ -97,8 +93,10 @@ def distinguishing_terms(point: Point, among: list[Point], axes: Iterable[str]) 
 def is_logarithmic(axis: str, x: list[float]) -> bool:
     """Return whether the ascending values ``x`` are better spread on a logarithmic axis."""
     positive = [value for value in x if value > 0]
-    if axis == "nu" or len(positive) < 3 or x[0] < 0:
+    if len(positive) < 3:
         return axis == "ridge" and len(positive) == 2
+    if axis == "nu" or x[0] < 0:
+        return False
     smallest, median, largest = positive[0], positive[len(positive) // 2], positive[-1]
     return largest > _LOGARITHMIC_SPAN * smallest and median < _LOGARITHMIC_MEDIAN * largest
 
@@ -115,7 +113,7 @@ def _choose_axis(points: list[Point], axes: list[str], asked: str | None) -> str
     methods = group_by(points, lambda point: point.method).values()
 
     def most_values(axis: str) -> int:
-        return max(len({coordinate(p, axis) for p in group if _is_on_axis(p, axis)}) for group in methods)
+        return max(len({coordinate(each, axis) for each in group if _is_on_axis(each, axis)}) for group in methods)
 
     axis = max(axes, key=most_values)
     return axis if most_values(axis) > 1 else NO_AXIS

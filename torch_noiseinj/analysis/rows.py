@@ -120,9 +120,14 @@ class Row:
         return np.where(np.abs(differences) <= ROUNDING * np.abs(other_scores), 0, differences)
 
     def minus(self, other: "Row", quantity: str) -> Estimate:
-        """Return the mean of the paired differences from the other row, and its standard error."""
+        """Return the mean of the paired differences from the other row, and its standard error.
+
+        Both rows remember the result, so each pair is computed once, from whichever side asks first.
+        """
         if (other, quantity) not in self._differences:
-            self._differences[other, quantity] = self.averaged(self.differences(other, quantity))
+            mean, se = self.averaged(self.differences(other, quantity))
+            self._differences[other, quantity] = Estimate(mean, se)
+            other._differences[self, quantity] = Estimate(0.0 - mean, se)  # unlike -x, this never gives -0.0
         return self._differences[other, quantity]
 
     def measured_difference(self, quantity: str) -> Estimate:

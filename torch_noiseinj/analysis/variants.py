@@ -9,14 +9,12 @@ from typing import Any
 from torch_noiseinj._util.checks import required
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj._util.trees import Tree
-from torch_noiseinj.analysis.baselines import compare_with_baselines
 from torch_noiseinj.analysis.carry_over import carry_overs
-from torch_noiseinj.analysis.curves import Chart, Curve, merge_close_predictions, score_charts
-from torch_noiseinj.analysis.gain_curves import gain_charts
+from torch_noiseinj.analysis.contrasts import noise_against_dropout
+from torch_noiseinj.analysis.curves import Chart, Curve, gain_charts, merge_close_predictions, score_charts
 from torch_noiseinj.analysis.layout import NO_AXIS, Term
-from torch_noiseinj.analysis.pairs import noise_against_dropout
 from torch_noiseinj.analysis.ranking import rank_methods
-from torch_noiseinj.analysis.recommendation import recommend
+from torch_noiseinj.analysis.recommendation import compare_with_baselines, recommend
 from torch_noiseinj.analysis.rows import Row, make_rows
 from torch_noiseinj.config.points import Point
 from torch_noiseinj.config.quantities import BIAS, TRAIN_ERROR, VARIANCE, on_clean
@@ -124,9 +122,9 @@ def numeric_axis(variants: list[Variant]) -> str | None:
     """Return the swept numeric key with the most values, as an x axis for variants whose own points have none."""
     if any(row.facet.axis != NO_AXIS for variant in variants for row in variant.rows):
         return None
-    terms_by_key = [set(terms) for terms in zip(*(variant.terms for variant in variants), strict=True)]
-    numeric = [terms for terms in terms_by_key if all(not isinstance(x, str) and math.isfinite(x) for _, x in terms)]
-    return max(numeric, key=len).pop().key if numeric else None
+    values = {key: {dict(variant.terms)[key] for variant in variants} for key, _ in variants[0].terms}
+    numeric = [key for key in values if all(not isinstance(x, str) and math.isfinite(x) for x in values[key])]
+    return max(numeric, key=lambda key: len(values[key]), default=None)
 
 
 def _joined_curve(placed_values: list[tuple[Any, Curve]]) -> Curve:
@@ -136,12 +134,6 @@ def _joined_curve(placed_values: list[tuple[Any, Curve]]) -> Curve:
     joined = Curve(curves[0].series, list(x), measured, [curve.predicted[0] for curve in curves])
     limit = replace(joined, predicted=[(curve.limit or curve).predicted[0] for curve in curves])
     return replace(joined, limit=limit)
-
-
-def _with_terms(curve: Curve, terms: tuple[Term, ...]) -> Curve:
-    """Return the curve with further terms in its name, which tell it from the same curve of other variants."""
-    stands_in_for = curve.stands_in_for and curve.stands_in_for.with_terms(terms)
-    return replace(curve, series=curve.series.with_terms(terms), stands_in_for=stands_in_for)
 
 
 def _merged_curves(placed: list[tuple[Any, Curve]], axis: str | None) -> list[Curve]:
@@ -154,26 +146,28 @@ def _merged_curves(placed: list[tuple[Any, Curve]], axis: str | None) -> list[Cu
     return list(map(merge_close_predictions, curves))
 
 
+def _merged_chart(placed: list[tuple[Any, Chart]], axis: str | None) -> Chart:
+    """Return one chart with the curves of several, which are given with their places along the ``axis``, if any."""
+    _, first = placed[0]
+    curves = _merged_curves([(x, curve) for x, chart in placed for curve in chart.curves], axis)
+    bounds = {(x, curve.series.identity): (x, curve) for x, chart in placed for curve in chart.best_possible}
+    best_possible = _merged_curves(list(bounds.values()), axis)
+    return replace(first, axis=axis or first.axis, curves=curves, best_possible=best_possible)
+
+
 def side_by_side(charts_by_variant: dict[Variant, list[Chart]], axis: str | None) -> list[Chart]:
     """Merge the variants' charts of one kind. Only variants on the same data share a chart.
 
     If ``axis`` names a swept key, the single values of the variants are joined into curves along it. A curve keeps its
     two predictions only if they visibly differ.
     """
-    charts: dict[Hashable, Chart] = {}
-    placed_curves: dict[Hashable, list[tuple[Any, Curve]]] = {}
-    placed_bounds: dict[Hashable, list[tuple[Any, Curve]]] = {}
-    for variant, own_charts in charts_by_variant.items():
-        x = next((term.value for term in variant.terms if term.key == axis), None)
+    placed: dict[Hashable, list[tuple[Any, Chart]]] = {}  # the charts to merge, each with its variant's x
+    for variant, charts in charts_by_variant.items():
+        x = dict(variant.terms).get(axis or "")
         data_terms = tuple(term for term in variant.data_terms if term.key != axis)
         curve_terms = tuple(term for term in variant.terms if term.key != axis and term not in data_terms)
-        for chart in own_charts:
+        for chart in charts:
             identity = data_terms, chart.terms, chart.axis, chart.quantity, chart.run.metric.unit, chart.compared_method
-            charts.setdefault(identity, replace(chart, data_terms=data_terms, axis=axis or chart.axis))
-            placed_curves.setdefault(identity, []).extend((x, _with_terms(c, curve_terms)) for c in chart.curves)
-            placed_bounds.setdefault(identity, []).extend((x, curve) for curve in chart.best_possible)
-    for key, chart in charts.items():
-        chart.curves = _merged_curves(placed_curves[key], axis)
-        distinct_bounds = {(x, curve.series.identity): (x, curve) for x, curve in placed_bounds[key]}
-        chart.best_possible = _merged_curves(list(distinct_bounds.values()), axis)
-    return list(charts.values())
+            curves = [curve.renamed(add=curve_terms) for curve in chart.curves]
+            placed.setdefault(identity, []).append((x, replace(chart, data_terms=data_terms, curves=curves)))
+    return [_merged_chart(group, axis) for group in placed.values()]

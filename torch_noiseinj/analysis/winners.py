@@ -64,8 +64,9 @@ def find_winners(methods: list[str], errors: Array) -> Winners:
 def _is_crossing(cells: Winners) -> NDArray[np.bool_]:
     """Return which cells lie between two opposite neighbours that different methods win by more than a tie."""
     leaders = np.pad(np.where(cells.margin > TIE, cells.winner, NO_WINNER), 1, constant_values=NO_WINNER)
+    below, above, left, right = leaders[:-2, 1:-1], leaders[2:, 1:-1], leaders[1:-1, :-2], leaders[1:-1, 2:]
     is_crossing = np.zeros(cells.winner.shape, bool)
-    for before, after in ((leaders[:-2, 1:-1], leaders[2:, 1:-1]), (leaders[1:-1, :-2], leaders[1:-1, 2:])):
+    for before, after in ((below, above), (left, right)):
         is_crossing |= (before != after) & (before != NO_WINNER) & (after != NO_WINNER)
     return is_crossing
 

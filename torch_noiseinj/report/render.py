@@ -1,9 +1,5 @@
 """The report of a run or a sweep: all that it holds, before that is written or shown."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
-
 from matplotlib.figure import Figure
 
 from torch_noiseinj._util.files import csv_text
@@ -11,22 +7,14 @@ from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.analysis.curves import Chart
 from torch_noiseinj.analysis.findings import Findings, analyse
 from torch_noiseinj.analysis.jobs import objective_score
-from torch_noiseinj.analysis.variants import Variant
-from torch_noiseinj.analysis.winners import measured_winners
 from torch_noiseinj.report.figures import plots
 from torch_noiseinj.report.figures.charts import plot_of, robustness_plot, search_plot
-from torch_noiseinj.report.figures.maps import strength_map, winner_map
+from torch_noiseinj.report.figures.maps import map_figures
 from torch_noiseinj.report.figures.panels import split_by_swept_keys
 from torch_noiseinj.report.figures.plots import Plot
-from torch_noiseinj.report.figures.style import STYLES, Style
+from torch_noiseinj.report.figures.style import STYLES
 from torch_noiseinj.report.labels import count_range, shared_settings, terms_caption
-from torch_noiseinj.report.tables.charts import (
-    curve_lines,
-    gain_lines,
-    robustness_lines,
-    strength_map_lines,
-    winner_map_lines,
-)
+from torch_noiseinj.report.tables.charts import curve_lines, gain_lines, map_tables, robustness_lines
 from torch_noiseinj.report.tables.frames import CsvLine
 from torch_noiseinj.report.tables.paper import entries_of, paper_table
 from torch_noiseinj.report.tables.results import csv_tables
@@ -42,24 +30,6 @@ _FURTHER_FIGURES = ("bias_variance", "sgd", "training", "equivalence", "learning
 def main_files(verdict: bool) -> list[str]:
     """Return the names of the report files that every run writes, with verdict.csv if it ranks its methods."""
     return ["results.csv", "results.png", "results.pdf", "summary.txt", *(["verdict.csv"] if verdict else [])]
-
-
-class PendingMap(NamedTuple):
-    """A map from the theory, as the two functions that make its figure and the lines of its CSV file."""
-
-    figure: Callable[[Style], Figure]
-    lines: Callable[[], list[CsvLine]]
-
-
-def _pending_maps(variant: Variant) -> dict[str, PendingMap]:
-    """Return a run's maps from the theory by their names, as far as it has stored predictions for them."""
-    run, maps = variant.run, {}
-    if strengths := variant.predictions.strength_maps:
-        maps["strength_map"] = PendingMap(partial(strength_map, run, strengths), partial(strength_map_lines, strengths))
-    if stored := variant.predictions.winner_map:
-        figure = partial(winner_map, run, stored, measured_winners(stored, variant.rows))
-        maps["winner_map"] = PendingMap(figure, partial(winner_map_lines, stored))
-    return maps
 
 
 def _charts_by_figure(findings: Findings) -> dict[str, list[Chart]]:
@@ -87,7 +57,6 @@ class Report:
         self.files = {"summary.txt": f"{summary}\n".encode()}
         self.tables: dict[str, list[CsvLine]] = {}  # the lines of each CSV file, by its stem
         self.plots: dict[str, Plot] = {}
-        self.maps = _pending_maps(findings.variants[0])  # pooled jobs have none
         self.events = Events()
         for name, lines in csv_tables(findings).items():
             self._add_table(name, lines)
@@ -140,15 +109,17 @@ class Report:
 
     def draw(self, style_name: str) -> None:
         """Add the files that are slow to make: the tables for LaTeX and Markdown, the figures, and the maps."""
+        first_variant = self.findings.variants[0]  # only a run on its own has maps
         style, table = STYLES[style_name], paper_table(entries_of(self.findings.variants))
         self.files |= {"results.tex": table.latex().encode(), "results.md": table.markdown().encode()}
         with style.applied():
             # The main figure may be the same as another, and is then drawn only once.
             for names in group_by(self.plots, lambda name: id(self.plots[name])).values():
                 self._add_figure(names, self.plots[names[0]].figure(style))
-            for name, pending in self.maps.items():
-                self._add_figure([name], pending.figure(style))
-                self._add_table(name, pending.lines())
+            for name, figure in map_figures(first_variant, style).items():
+                self._add_figure([name], figure)
+        for name, lines in map_tables(first_variant.predictions).items():
+            self._add_table(name, lines)
 
 
 def render(results: Results | Sweep) -> Report:

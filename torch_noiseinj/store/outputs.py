@@ -77,7 +77,7 @@ class Outputs:
                     load_model(self.folder / name)
                 except NewerFormatError:
                     raise
-                except (ValueError, OSError):
+                except (ValueError, OSError):  # a model that is missing or damaged is no reason to refuse
                     continue
 
     def start_ledger(self) -> None:

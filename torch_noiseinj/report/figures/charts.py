@@ -17,30 +17,19 @@ from torch_noiseinj.analysis.jobs import Search
 from torch_noiseinj.analysis.layout import is_logarithmic
 from torch_noiseinj.config.points import MODEL_KEYS
 from torch_noiseinj.config.quantities import BIAS, TRAIN_ERROR, VARIANCE
+from torch_noiseinj.report import labels
 from torch_noiseinj.report.figures.panels import along_widths, as_grid
 from torch_noiseinj.report.figures.plots import MOST_CHARTS, MOST_IN_GRID, MOST_IN_LEGEND, Plot
 from torch_noiseinj.report.figures.style import (
     Look,
     Style,
     colour_of,
-    finish_axes,
     literal,
     looks,
     make_x_logarithmic,
     neutral_looks,
     widen_y_axis,
     wrapped,
-)
-from torch_noiseinj.report.labels import (
-    axis_label,
-    chart_caption,
-    key_caption,
-    legend_caption,
-    method_caption,
-    quantity_label,
-    series_caption,
-    strength_caption,
-    value_caption,
 )
 
 _FORMULATION_MARKERS = {"gaussian": "x", "limiting": "+"}
@@ -92,10 +81,11 @@ def _draw_flat_curve(axes: Axes, curve: Curve, look: Look, style: Style) -> dict
     return line
 
 
-def _draw_predictions(axes: Axes, curve: Curve, x: list[float], line: dict[str, Any], thin: dict[str, Any]) -> None:
-    """Draw a curve's prediction with the options ``line``, and its limit and its closed form with ``thin``."""
-    if len(x) == 1:
-        axes.plot(x, curve.predicted, "_", color=line["color"], ms=30 * thin["lw"], mew=1.5 * thin["lw"])
+def _draw_predictions(axes: Axes, curve: Curve, x: list[float], look: Look, style: Style) -> None:
+    """Draw a curve's prediction as its main line, and its limit and its closed form as thin dotted ones."""
+    line, thin = _main_line(look, style, is_dashed=curve.series.formulation == "limiting"), _thin_line(look, style)
+    if len(x) == 1:  # a single value gets a short bar
+        axes.plot(x, curve.predicted, "_", color=look.colour, ms=30 * style.scale, mew=1.5 * style.scale)
     else:
         axes.plot(*(curve.smooth or (x, curve.predicted)), **line)
     if (limit := curve.limit) is not None:
@@ -111,8 +101,7 @@ def _draw_curve(axes: Axes, curve: Curve, x: list[float], look: Look, style: Sty
     Return the options of its entry in the legend.
     """
     line = _main_line(look, style, is_dashed=curve.series.formulation == "limiting")
-    thin = _thin_line(look, style)
-    _draw_predictions(axes, curve, x, line, thin)
+    _draw_predictions(axes, curve, x, look, style)
     if (validated := curve.validated) is not None and validated.x is not None:
         gains, half_widths = np.transpose(validated.measured)
         axes.plot(validated.x, gains, marker=".", **line)
@@ -120,7 +109,7 @@ def _draw_curve(axes: Axes, curve: Curve, x: list[float], look: Look, style: Sty
     means, error_bars = np.transpose(curve.measured)
     marker = "" if np.isnan(means).all() else _FORMULATION_MARKERS.get(curve.series.formulation, look.marker)
     marks = _hollow_marks(marker, style)
-    axes.errorbar(x, means, error_bars, ls="", capsize=2 * style.scale, zorder=3, **thin, **marks)
+    axes.errorbar(x, means, error_bars, ls="", capsize=2 * style.scale, zorder=3, **_thin_line(look, style), **marks)
     has_line = _is_predicted(curve) or validated is not None
     return line | marks | ({} if has_line else {"ls": ""})
 
@@ -139,18 +128,18 @@ def _draw_training_curve(axes: Axes, curve: Curve, x: list[float], look: Look, s
 def _name_curves_on_x_axis(axes: Axes, chart: Chart) -> None:
     """Write each curve's name below it, in a chart whose curves are single values that stand side by side."""
     width = _LETTERS_ALONG_AXIS // min(len(chart.curves), 4)
-    labels = [wrapped(series_caption(curve.series, chart).replace(", ", "\n"), width) for curve in chart.curves]
-    rotation = 90 if len(labels) > _MOST_UPRIGHT_NAMES else 0
-    axes.set_xticks(range(len(labels)), labels, fontsize="small", rotation=rotation)
-    axes.set_xlim(-0.6, len(labels) - 0.4)
+    names = [wrapped(labels.series_caption(curve.series, chart).replace(", ", "\n"), width) for curve in chart.curves]
+    rotation = 90 if len(names) > _MOST_UPRIGHT_NAMES else 0
+    axes.set_xticks(range(len(names)), names, fontsize="small", rotation=rotation)
+    axes.set_xlim(-0.6, len(names) - 0.4)
 
 
 def _scale_x_axis(axes: Axes, chart: Chart) -> None:
     """Make the x axis logarithmic if the chart's places call for it, and choose ticks that suit them."""
-    x = chart.x
-    if chart.logarithmic and x[0] == 0:
+    x, logarithmic = chart.x, is_logarithmic(chart.axis, chart.x)
+    if logarithmic and x[0] == 0:
         axes.set_xscale("symlog", linthresh=x[1])
-    elif chart.logarithmic:
+    elif logarithmic:
         make_x_logarithmic(axes, x[0], x[-1])
     elif len(x) > 1 and x[-1] - x[0] >= 1 and all(value % 1 == 0 for value in x):
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
@@ -179,11 +168,11 @@ def _draw_best_possible(axes: Axes, chart: Chart, style: Style) -> None:
     If the axis would have to stretch so far that the curves become flat, only a note at its lower end gives the value.
     """
     low, high = axes.get_ylim()
-    is_logarithmic, notes = axes.get_yscale() == "log", []
+    has_log_scale, notes = axes.get_yscale() == "log", []
     for curve in chart.best_possible:
-        lowest, label = min(curve.predicted), series_caption(curve.series, chart)
+        lowest, label = min(curve.predicted), labels.series_caption(curve.series, chart)
         with np.errstate(divide="ignore"):
-            bound, bottom, top = np.log([lowest, low, high]) if is_logarithmic else (lowest, low, high)
+            bound, bottom, top = np.log([lowest, low, high]) if has_log_scale else (lowest, low, high)
         label += f": {lowest:.3g}" if curve.x is None else ""
         if top - bottom < _LEAST_SHARE_OF_HEIGHT * (top - bound):
             notes.append(f"↓ {label}" if curve.x is None else f"↓ {label}: down to {lowest:.3g}")
@@ -198,7 +187,7 @@ def _draw_best_possible(axes: Axes, chart: Chart, style: Style) -> None:
         alignment: dict[str, Any] = {"ha": "right" if is_at_right_end else "left", "va": "top", "fontsize": "small"}
         axes.annotate(label, place, (0, -2), xycoords=coordinates, textcoords="offset points", **alignment)
         end = bound - (0.16 if style.is_paper else 0.09) * (top - bound)  # which leaves room for the label
-        axes.set_ylim(min(axes.get_ylim()[0], math.exp(end) if is_logarithmic else end), high)
+        axes.set_ylim(min(axes.get_ylim()[0], math.exp(end) if has_log_scale else end), high)
     if notes:
         axes.text(0.02, 0.01, "\n".join(notes), transform=axes.transAxes, fontsize="small", va="bottom")
 
@@ -234,7 +223,7 @@ def _name_sides(axes: Axes, chart: Chart) -> None:
     """Write above and below the line at 0 which method is better there, and make room for both on the axis."""
     widen_y_axis(axes, below=0.08, above=0.08)
     options: dict[str, Any] = {"transform": axes.transAxes, "fontsize": "small", "color": "0.3", "ha": "right"}
-    axes.text(0.99, 0.99, literal(f"↑ {method_caption(chart.compared_method)} is better"), va="top", **options)
+    axes.text(0.99, 0.99, literal(f"↑ {labels.method_caption(chart.compared_method)} is better"), va="top", **options)
     axes.text(0.99, 0.01, "↓ dropout is better", va="bottom", **options)
 
 
@@ -253,19 +242,19 @@ def _draw_chart(chart: Chart, peers: list[Curve], axes: Axes, style: Style) -> l
         else:
             draw = _draw_training_curve if chart.follows_training else _draw_curve
             options = draw(axes, curve, curve.x or [index], look, style)
-        entries.append(Line2D([], [], label=literal(legend_caption(curve, chart)), **options))
+        entries.append(Line2D([], [], label=literal(labels.legend_caption(curve, chart)), **options))
     if not has_x_axis:
         _name_curves_on_x_axis(axes, chart)
     _scale_x_axis(axes, chart)
     _scale_y_axis(axes, chart)
     _draw_best_possible(axes, chart, style)
-    x_label = strength_caption(chart.points) if chart.axis == "level" else axis_label(chart.axis)
-    axes.set(xlabel=literal(x_label), ylabel=literal(quantity_label(chart)))
+    x_label = labels.strength_caption(chart.points) if chart.axis == "level" else labels.axis_label(chart.axis)
+    axes.set(xlabel=literal(x_label), ylabel=literal(labels.quantity_label(chart)))
     if has_x_axis and (chart.quantity in GAINS or not any(map(_is_predicted, chart.curves))):
         _separate_intervals(axes)
     if chart.quantity == NOISE_GAIN:
         _name_sides(axes, chart)
-    finish_axes(axes, chart_caption(chart), style)
+    style.finish_axes(axes, labels.chart_caption(chart))
     return entries[:MOST_IN_LEGEND] if has_x_axis else []
 
 
@@ -308,6 +297,20 @@ def _peers(chart: Chart, shown: list[Chart], error_charts: Sequence[Chart]) -> l
     return [curve for other in shown if other.quantity == chart.quantity for curve in other.curves]
 
 
+def _are_pairs(charts: list[Chart]) -> bool:
+    """Return whether two quantities take turns in the charts, such as the test and the training error."""
+    quantities = [chart.quantity for chart in charts]
+    return len(set(quantities)) == 2 and quantities == quantities[:2] * (len(charts) // 2)
+
+
+def _can_share_y_axes(charts: list[Chart], is_grid: bool) -> bool:
+    """Return whether the charts are worth comparing by height: a grid, or several models, on the same data."""
+    has_same_data = len({(chart.run.name, chart.run.data.title, chart.run.metric.unit) for chart in charts}) == 1
+    compares_models = all(chart.run.data.own_size and dict(chart.terms).keys() & MODEL_KEYS for chart in charts)
+    has_same_quantities = _are_pairs(charts) or len({chart.quantity for chart in charts}) == 1
+    return has_same_data and has_same_quantities and (is_grid or compares_models)
+
+
 def plot_of(charts: list[Chart], title: str, trials: str, error_charts: Sequence[Chart] = ()) -> Plot:
     """Return the figure of the first few charts. If two quantities take turns, the second goes below the first.
 
@@ -320,15 +323,11 @@ def plot_of(charts: list[Chart], title: str, trials: str, error_charts: Sequence
         shown, columns = grid
         if len(shown) > MOST_CHARTS or len({chart.quantity for chart in shown}) > 2:
             shown = [chart for chart in shown if chart.quantity == shown[0].quantity][:MOST_IN_GRID]
-    quantities = [chart.quantity for chart in shown]
-    is_paired = len(set(quantities)) == 2 and quantities == quantities[:2] * (len(shown) // 2)
-    if is_paired and shown[0].axis == "samples":  # learning curves, of which each test condition has two pairs
+    if _are_pairs(shown) and shown[0].axis == "samples":  # learning curves, of which each test condition has two pairs
         columns = 4 if len(shown) % 8 == 0 else 2
-    has_same_data = len({(chart.run.name, chart.run.data.title, chart.run.metric.unit) for chart in shown}) == 1
-    compares_models = all(chart.run.data.own_size and dict(chart.terms).keys() & MODEL_KEYS for chart in shown)
-    shares_y = has_same_data and (grid is not None or compares_models) and (is_paired or len(set(quantities)) == 1)
     drawers = [partial(_draw_chart, along_widths(chart), _peers(chart, shown, error_charts)) for chart in shown]
-    return Plot(f"{title}\n{_explain_symbols(charts, trials)}", drawers, is_paired, columns, shares_y)
+    shares_y = _can_share_y_axes(shown, is_grid=grid is not None)
+    return Plot(f"{title}\n{_explain_symbols(charts, trials)}", drawers, _are_pairs(shown), columns, shares_y)
 
 
 def _draw_robustness(clean_chart: Chart, chart: Chart, axes: Axes, style: Style) -> list[Line2D]:
@@ -343,9 +342,9 @@ def _draw_robustness(clean_chart: Chart, chart: Chart, axes: Axes, style: Style)
         axes.errorbar(x, y, y_se, x_se, capsize=2 * style.scale, lw=style.scale, **marks)
         line = _main_line(look, style, is_dashed=False)
         axes.plot(clean.predicted, corrupted.predicted, marker="x" if len(x) == 1 else "", **line)
-        entries.append(Line2D([], [], label=literal(series_caption(corrupted.series, chart)), **marks))
-    axes.set(xlabel=f"clean {quantity_label(clean_chart)}", ylabel=f"corrupted {quantity_label(chart)}")
-    finish_axes(axes, chart_caption(chart), style)
+        entries.append(Line2D([], [], label=literal(labels.series_caption(corrupted.series, chart)), **marks))
+    axes.set(xlabel=f"clean {labels.quantity_label(clean_chart)}", ylabel=f"corrupted {labels.quantity_label(chart)}")
+    style.finish_axes(axes, labels.chart_caption(chart))
     return entries
 
 
@@ -359,7 +358,7 @@ def _draw_scores(search: Search, key: str, axes: Axes, style: Style) -> list[Lin
     """Draw the jobs' scores against their values of one key, and return the entries of the legend."""
     values: list[Any] = search.values[key]
     if any(isinstance(value, str) or value in (None, float("inf")) for value in values):
-        values = [literal(value_caption(value)) for value in values]
+        values = [literal(labels.value_caption(value)) for value in values]
         axes.margins(x=0.2)
     elif min(values) > 0 and is_logarithmic(key, sorted(set(values))):
         make_x_logarithmic(axes, min(values), max(values))
@@ -368,8 +367,8 @@ def _draw_scores(search: Search, key: str, axes: Axes, style: Style) -> list[Lin
     )
     best = values[search.best], search.scores[search.best]
     entries += axes.plot(*best, "*", label="the best job", color="black", ms=11 * style.scale)
-    axes.set(xlabel=literal(key_caption(key)), ylabel=literal(f"{search.kind} {search.metric.label}"))
-    finish_axes(axes, "", style)
+    axes.set(xlabel=literal(labels.key_caption(key)), ylabel=literal(f"{search.kind} {search.metric.label}"))
+    style.finish_axes(axes, "")
     return entries
 
 

@@ -16,6 +16,7 @@ from scipy import ndimage
 
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj.analysis.layout import Term, coordinate, term
+from torch_noiseinj.analysis.variants import Variant
 from torch_noiseinj.analysis.winners import (
     NO_WINNER,
     TIE,
@@ -23,30 +24,15 @@ from torch_noiseinj.analysis.winners import (
     MeasuredWinner,
     Winners,
     find_winners,
+    measured_winners,
     pixel_winners,
     predicted_errors,
     unresolved_gaps,
 )
 from torch_noiseinj.config.points import CONDITION_KEYS, DATA_KEYS, METHOD_KEYS, SWEPT_KEYS, Point
 from torch_noiseinj.config.quantities import TEST_ERROR
-from torch_noiseinj.report.figures.style import (
-    PAGE_WIDTH,
-    Style,
-    TrueTypeFigure,
-    add_title,
-    colour_of,
-    literal,
-    marker_of,
-)
-from torch_noiseinj.report.labels import (
-    axis_label,
-    data_settings,
-    data_title,
-    method_caption,
-    strength_caption,
-    term_caption,
-    terms_caption,
-)
+from torch_noiseinj.report import labels
+from torch_noiseinj.report.figures.style import PAGE_WIDTH, Style, TrueTypeFigure, colour_of, literal, marker_of
 from torch_noiseinj.store.records import RunRecord, StrengthMap, WinnerMap
 
 # The colours of a strength map reach from the lowest error to this share above it, but at least this far.
@@ -71,13 +57,13 @@ def _map_title(run: RunRecord, point: Point, axes: set[str], size_key: str, size
     unless_default = [field for field in (*DATA_KEYS, *CONDITION_KEYS, "test_copies") if field not in axes]
     always = [key for key in ("samples_per_dim", "features_per_sample", "copies", *METHOD_KEYS) if key not in axes]
     settings = [
-        *data_title(run),
-        *data_settings([point], unless_default),
+        *labels.data_title(run),
+        *labels.data_settings([point], unless_default),
         Term("features", point.features) if point.activation is None else Term("activation", point.activation),
         *(term(point, field) for field in always if coordinate(point, field) is not None),
     ]
-    for_size = "in the limit of an infinite size" if np.isinf(size) else term_caption(Term(size_key, size))
-    return f"{terms_caption(dict.fromkeys(settings))}, {for_size}"
+    for_size = "in the limit of an infinite size" if np.isinf(size) else labels.term_caption(Term(size_key, size))
+    return f"{labels.terms_caption(dict.fromkeys(settings))}, {for_size}"
 
 
 def _error_unit(run: RunRecord) -> str:
@@ -92,7 +78,7 @@ def _empty_figure(screen_width: float, screen_height: float, style: Style) -> Fi
     return TrueTypeFigure(figsize=size, dpi=style.dpi, layout="constrained")
 
 
-def strength_map(run: RunRecord, maps: list[StrengthMap], style: Style) -> Figure:
+def _strength_map(run: RunRecord, maps: list[StrengthMap], style: Style) -> Figure:
     """Draw each method's predicted test error over its strength and the ridge, with a star at the optimum."""
     figure = _empty_figure(4.4 * len(maps) + 1.6, 4, style)
     lowest = min(np.min(stored.errors) for stored in maps)
@@ -102,10 +88,10 @@ def strength_map(run: RunRecord, maps: list[StrengthMap], style: Style) -> Figur
         filled = axes.contourf(stored.levels, stored.ridges, stored.errors, contours, cmap="viridis_r", extend="max")
         star_ridge = max(stored.best_ridge, stored.ridges[0])  # an optimum below the map is marked at its edge
         axes.plot(stored.best_level, star_ridge, "*", ms=13, color="white", mec="black", clip_on=False)
-        axes.set(yscale="log", xlabel=strength_caption([stored.point]), ylabel="ridge")
-        axes.set_title(f"{method_caption(stored.point.method)}: best {stored.best_error:.4f}, at the star")
+        axes.set(yscale="log", xlabel=labels.strength_caption([stored.point]), ylabel="ridge")
+        axes.set_title(f"{labels.method_caption(stored.point.method)}: best {stored.best_error:.4f}, at the star")
     figure.colorbar(filled, ax=all_axes, label=f"predicted test error\n({_error_unit(run)})", format="%.3f")
-    add_title(figure, _map_title(run, maps[0].point, set(), "samples", maps[0].samples), style)
+    style.add_title(figure, _map_title(run, maps[0].point, set(), "samples", maps[0].samples))
     return figure
 
 
@@ -140,7 +126,7 @@ def _name_regions(axes: Axes, x: Array, y: Array, winners: Winners, measured: li
     is_free = np.ones(winners.winner.shape, bool)
     for mark in measured:
         is_free[np.abs(y - mark.y).argmin(), np.abs(x - mark.x).argmin()] = False
-    for index, name in enumerate(["no prediction", *map(method_caption, winners.methods)], NO_WINNER):
+    for index, name in enumerate(["no prediction", *map(labels.method_caption, winners.methods)], NO_WINNER):
         if (region := winners.winner == index).mean() >= _NAMED_SHARE:
             # A name is wider than high, so a step upwards counts for more than one sideways.
             room = ndimage.distance_transform_edt(np.pad(region & is_free, 1), sampling=(2.5, 1))[1:-1, 1:-1]
@@ -160,7 +146,7 @@ def _marker_options(method: str, evidence: Evidence, style: Style) -> dict[str, 
 def _legend_entries(winners: Winners, measured: list[MeasuredWinner], has_gaps: bool, style: Style) -> list[Artist]:
     """Return an entry for each region on the map, for any hatched gaps, and for each kind of marker."""
     entries: list[Artist] = [
-        Patch(color=colour, label=literal(f"predicted: {method_caption(method)}"))
+        Patch(color=colour, label=literal(f"predicted: {labels.method_caption(method)}"))
         for index, (method, colour) in enumerate(zip(winners.methods, _region_colours(winners.methods), strict=True))
         if (winners.winner == index).any()
     ]
@@ -169,7 +155,7 @@ def _legend_entries(winners: Winners, measured: list[MeasuredWinner], has_gaps: 
     kinds = {(mark.method, mark.evidence) for mark in measured}
     for evidence, method in itertools.product(Evidence, winners.methods):
         if (method, evidence) in kinds:
-            label = _MEASURED_LABELS[evidence].format(method=method_caption(method))
+            label = _MEASURED_LABELS[evidence].format(method=labels.method_caption(method))
             entries.append(Line2D([], [], label=literal(label), **_marker_options(method, evidence, style)))
     return entries
 
@@ -184,11 +170,11 @@ def _set_up_axes(axes: Axes, stored: WinnerMap) -> None:
             side.set_major_locator(LogLocator(subs=(1,) if values[-1] > 200 * values[0] else (1, 3)))
             side.set_major_formatter("{x:g}")
             side.set_minor_formatter(NullFormatter())
-        side.set_label_text(axis_label(key))
+        side.set_label_text(labels.axis_label(key))
     axes.set(xlim=(stored.x[0], stored.x[-1]), ylim=(stored.y[0], stored.y[-1]))
 
 
-def winner_map(run: RunRecord, stored: WinnerMap, measured: list[MeasuredWinner], style: Style) -> Figure:
+def _winner_map(run: RunRecord, stored: WinnerMap, measured: list[MeasuredWinner], style: Style) -> Figure:
     """Draw which tuned method is best along the map's two keys, and beside that by how much."""
     figure = _empty_figure(10, 4.9, style)
     left, right = figure.subplots(1, 2)
@@ -210,5 +196,15 @@ def winner_map(run: RunRecord, stored: WinnerMap, measured: list[MeasuredWinner]
     if entries := _legend_entries(winners, measured, bool(gaps.any()), style):
         figure.legend(handles=entries, loc="outside lower center", ncols=min(len(entries), 3), columnspacing=1.5)
     title = _map_title(run, stored.point, {stored.x_axis, stored.y_axis}, "input_dim", stored.input_dim)
-    add_title(figure, title, style)
+    style.add_title(figure, title)
     return figure
+
+
+def map_figures(variant: Variant, style: Style) -> dict[str, Figure]:
+    """Draw the maps for which a run has stored predictions, and return them by their names."""
+    figures = {}
+    if strengths := variant.predictions.strength_maps:
+        figures["strength_map"] = _strength_map(variant.run, strengths, style)
+    if stored := variant.predictions.winner_map:
+        figures["winner_map"] = _winner_map(variant.run, stored, measured_winners(stored, variant.rows), style)
+    return figures

@@ -4,20 +4,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from torch_noiseinj.analysis.curves import Chart, Curve
-from torch_noiseinj.analysis.layout import Series, Term
+from torch_noiseinj.analysis.layout import Term
 from torch_noiseinj.config.points import field_of
 
 _MOST_COLUMNS = 4
-
-
-def _without(curve: Curve, term: Term) -> Curve:
-    """Return the curve without that term in its name, since its chart's title has the term."""
-
-    def renamed(series: Series) -> Series:
-        return series._replace(terms=tuple(other for other in series.terms if other != term))
-
-    stands_in_for = curve.stands_in_for and renamed(curve.stands_in_for)
-    return replace(curve, series=renamed(curve.series), stands_in_for=stands_in_for)
 
 
 def _term_for(curve: Curve, key: str) -> Term | None:
@@ -34,7 +24,7 @@ def _split_by(chart: Chart, key: str) -> list[Chart]:
         return [chart]
     parts = []
     for term in terms:
-        curves = [_without(curve, term) for curve in chart.curves if _term_for(curve, key) in (None, term)]
+        curves = [curve.renamed(remove=term) for curve in chart.curves if _term_for(curve, key) in (None, term)]
         parts.append(replace(chart, terms=(*chart.terms, Term(key, term.value)), curves=curves))
     return parts
 

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from torch_noiseinj.report.figures.style import COLUMN_WIDTH, PAGE_WIDTH, Style, TrueTypeFigure, add_title, widen_y_axis
+from torch_noiseinj.report.figures.style import COLUMN_WIDTH, PAGE_WIDTH, Style, TrueTypeFigure, widen_y_axis
 
 MOST_CHARTS = 12  # in one figure
 MOST_IN_GRID = 24  # if they are for all combinations of two keys
@@ -81,7 +81,7 @@ class Plot(NamedTuple):
                 for first in range(self._stack_height):
                     _share_y_limits(figure.axes[first :: self._stack_height])
             _add_legends(figure, legends, style)
-            add_title(figure, self.title, style)
+            style.add_title(figure, self.title)
         return figure
 
     def draw_into(self, places: list[Axes | None], style: Style) -> None:

@@ -44,6 +44,17 @@ class Style(NamedTuple):
             settings |= {"font.family": "STIXGeneral", "mathtext.fontset": "stix", "axes.linewidth": 0.6}
         return mpl.rc_context(settings)
 
+    def finish_axes(self, axes: Axes, title: str) -> None:
+        """Give a chart its title and a light grid, and remove the top and the right side of its frame."""
+        axes.set_title(wrapped(title, 36 if self.is_paper else 52))
+        axes.grid(alpha=0.25, lw=0.8 * self.scale)
+        axes.spines[["top", "right"]].set_visible(False)
+
+    def add_title(self, figure: Figure, title: str) -> None:
+        """Put a title above the whole figure, except in print, where a caption takes its place."""
+        if not self.is_paper:
+            figure.suptitle(wrapped(title, int(_TITLE_LETTERS_PER_INCH * figure.get_figwidth())), fontsize=9)
+
 
 STYLES = {
     "screen": Style(is_paper=False, font=9.5, scale=1, dpi=130),
@@ -129,16 +140,3 @@ def widen_y_axis(axes: Axes, below: float, above: float) -> None:
     scale = axes.yaxis.get_transform()
     low, high = scale.transform(np.array(axes.get_ylim()))
     axes.set_ylim(*scale.inverted().transform(np.array([low - below * (high - low), high + above * (high - low)])))
-
-
-def finish_axes(axes: Axes, title: str, style: Style) -> None:
-    """Give a chart its title and a light grid, and remove the top and the right side of its frame."""
-    axes.set_title(wrapped(title, 36 if style.is_paper else 52))
-    axes.grid(alpha=0.25, lw=0.8 * style.scale)
-    axes.spines[["top", "right"]].set_visible(False)
-
-
-def add_title(figure: Figure, title: str, style: Style) -> None:
-    """Put a title above the whole figure, except in the paper style, where a caption takes its place."""
-    if not style.is_paper:
-        figure.suptitle(wrapped(title, int(_TITLE_LETTERS_PER_INCH * figure.get_figwidth())), fontsize=9)

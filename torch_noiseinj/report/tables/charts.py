@@ -12,7 +12,7 @@ from torch_noiseinj.analysis.winners import NO_WINNER, find_winners, predicted_e
 from torch_noiseinj.config.quantities import TEST_ERROR
 from torch_noiseinj.report.labels import chart_title, series_label
 from torch_noiseinj.report.tables.frames import CsvLine
-from torch_noiseinj.store.records import StrengthMap, WinnerMap
+from torch_noiseinj.store.records import Predictions, StrengthMap, WinnerMap
 
 
 def _name_columns(chart: Chart, curve: Curve) -> CsvLine:
@@ -95,7 +95,7 @@ def _cell_lines(columns: dict[str, Any]) -> list[CsvLine]:
     return [dict(zip(columns, cell, strict=True)) for cell in zip(*flat_columns, strict=True)]
 
 
-def strength_map_lines(maps: list[StrengthMap]) -> list[CsvLine]:
+def _strength_map_lines(maps: list[StrengthMap]) -> list[CsvLine]:
     """Return the lines of strength_map.csv: each method's predicted test error at each strength and ridge."""
     lines = []
     for stored in maps:
@@ -115,3 +115,9 @@ def winner_map_lines(stored: WinnerMap) -> list[CsvLine]:
         "margin": winners.margin,
     }
     return _cell_lines(columns | dict(zip(winners.methods, errors, strict=True)))
+
+
+def map_tables(predictions: Predictions) -> dict[str, list[CsvLine]]:
+    """Return the lines of the maps' CSV files by their names. A map that was not predicted has none."""
+    winners = winner_map_lines(predictions.winner_map) if predictions.winner_map else []
+    return {"strength_map": _strength_map_lines(predictions.strength_maps), "winner_map": winners}

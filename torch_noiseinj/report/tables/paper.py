@@ -16,15 +16,8 @@ from torch_noiseinj.analysis.ranking import best_first, close_rivals
 from torch_noiseinj.analysis.rows import Row, best_row, by_problem, problem_of
 from torch_noiseinj.analysis.variants import Variant
 from torch_noiseinj.config.points import FACET_FIELDS, field_of
-from torch_noiseinj.report.labels import (
-    count_range,
-    joined,
-    key_caption,
-    method_caption,
-    setting_caption,
-    term_caption,
-    value_caption,
-)
+from torch_noiseinj.report import labels
+from torch_noiseinj.report.labels import joined
 from torch_noiseinj.report.tables.typeset import Mark, NumberCell, TypesetTable
 from torch_noiseinj.report.text.formatting import evenly_spread
 
@@ -200,23 +193,23 @@ def _number_cell(entry: Entry, values: str, score_format: str, with_spread: bool
 def _method_name(entries: list[Entry], with_strength: bool) -> str:
     """Return the name of the method that these entries share, with its strength if they share a fixed one."""
     point = entries[0].row.point
-    names = {method_caption(point.method, entry.row.point) for entry in entries}
+    names = {labels.method_caption(point.method, entry.row.point) for entry in entries}
     has_one_strength = len({coordinate(entry.row.point, "level") for entry in entries}) == 1
     is_fixed = point.level_name and not point.level_tuned
     terms = [term(point, "level")] if with_strength and has_one_strength and is_fixed else []
-    return setting_caption(names.pop() if len(names) == 1 else "plain model", point.formulation, terms)
+    return labels.setting_caption(names.pop() if len(names) == 1 else "plain model", point.formulation, terms)
 
 
 def _setting_cell(value: Any) -> str:
     """Return the value of a key as a cell. ``None`` and NaN give an empty one."""
     if pd.isna(value):
         return ""
-    return NumberCell(value_caption(value)) if type(value) in (int, float) else value_caption(value)
+    return NumberCell(labels.value_caption(value)) if type(value) in (int, float) else labels.value_caption(value)
 
 
 def _key_heading(key: str) -> str:
     """Return the heading of a key's column. That of ``features`` must differ from that of their number."""
-    return "feature map" if key == "features" else key_caption(key)
+    return "feature map" if key == "features" else labels.key_caption(key)
 
 
 def _heading(text: str) -> str:
@@ -230,7 +223,9 @@ def _quantity(entries: list[Entry], values: str) -> str:
     """Return what one of the ``VALUES`` is called, such as ``test error``."""
     rows = [entry.row for entry in entries]
     if values == "gain":
-        baselines = {method_caption(row.baseline.point.method, row.baseline.point) for row in rows if row.baseline}
+        baselines = {
+            labels.method_caption(row.baseline.point.method, row.baseline.point) for row in rows if row.baseline
+        }
         return f"gain over {baselines.pop() if len(baselines) == 1 else 'the plain model'}"
     metrics = {row.metric.label for row in rows}
     score = f"test {metrics.pop() if len(metrics) == 1 else 'score'}"
@@ -244,7 +239,7 @@ def _note(entries: list[Entry], values: str, with_spread: bool, left_out: int) -
     units = [joined([unit, names[unit]], " for ") for unit in names] if len(names) > 1 else list(names)
     text = f"{_quantity(entries, values).capitalize()} ({'; '.join(units)})"
     if values != "predicted":
-        text += f": the mean of {count_range(len(entry.row.trials) for entry in entries)} trials"
+        text += f": the mean of {labels.count_range(len(entry.row.trials) for entry in entries)} trials"
         if with_spread:
             text += " with its paired 95% interval" if values == "gain" else " and its standard error"
     return f"{text}." + (f" {left_out} more points are in results.csv." if left_out else "")
@@ -289,7 +284,7 @@ class _Layout(NamedTuple):
         def caption(key: str, value: Any) -> str:
             if value is None:
                 return ""
-            return names[value] if key == "method" else term_caption(Term(key, value))
+            return names[value] if key == "method" else labels.term_caption(Term(key, value))
 
         *groups, header = [
             [_quantity(entries, values)] * len(scores),

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from torch_noiseinj._util.trees import Tree
 from torch_noiseinj.analysis.agreement import difference_agrees, errors_agree
 from torch_noiseinj.analysis.carry_over import SHARED_PROBLEM_FIELDS, Conclusion, Counterparts
-from torch_noiseinj.analysis.contrasts import Contrast, Gain, gain_over
+from torch_noiseinj.analysis.contrasts import Contrast, Gain, all_pairs, gain_over
 from torch_noiseinj.analysis.estimates import Estimate
 from torch_noiseinj.analysis.findings import Findings
 from torch_noiseinj.analysis.jobs import Difference
 from torch_noiseinj.analysis.layout import COPY_FIELDS
 from torch_noiseinj.analysis.measurements import DISTANCE, estimated
-from torch_noiseinj.analysis.pairs import all_pairs
 from torch_noiseinj.analysis.recommendation import Recommendation
 from torch_noiseinj.analysis.rows import PROBLEM_FIELDS, TREATMENT_FIELDS, Row
 from torch_noiseinj.analysis.variants import Variant
@@ -27,14 +26,8 @@ from torch_noiseinj.config.quantities import (
     on_clean,
     without_repeats,
 )
-from torch_noiseinj.report.labels import (
-    approximation_note,
-    contender_name,
-    joined,
-    ranking_title,
-    row_note,
-    terms_label,
-)
+from torch_noiseinj.report import labels
+from torch_noiseinj.report.labels import joined
 from torch_noiseinj.report.tables.frames import CsvLine, Unset
 from torch_noiseinj.report.text.advice import reason_text
 
@@ -127,7 +120,7 @@ def _common_columns(row: Row) -> CsvLine:
         "solver": run.config.training.solver,
         "panel": point.panel,
         "tuned": " ".join(row.tuned_fields),
-        "note": joined([row_note(row), approximation_note(row)], "; "),
+        "note": joined([labels.row_note(row), labels.approximation_note(row)], "; "),
         f"{TEST_ERROR}_diff_theory": row.rounded(row.limit_difference(TEST_ERROR)),
         "diff_agrees": difference_agrees(row),
         **_point_columns(row, "features", "loss"),
@@ -185,9 +178,9 @@ def _verdict_lines(variant: Variant) -> list[CsvLine]:
     recommended = {recommendation.row for recommendation in variant.recommendations if recommendation.is_advice}
     lines = []
     for ranking in variant.rankings:
-        problem, plain = ranking_title(ranking), ranking.plain
+        problem, plain = labels.ranking_title(ranking), ranking.plain
         for rank, row in enumerate(ranking.rows, 1):
-            line = {"problem": problem, "rank": rank, "method": contender_name(row, ranking)}
+            line = {"problem": problem, "rank": rank, "method": labels.contender_name(row, ranking)}
             line |= _ranked_columns(row, plain)
             lines.append(line | {"recommended": row in recommended if recommended else None})
     return lines
@@ -285,8 +278,8 @@ def _difference_line(difference: Difference) -> CsvLine:
     contrast, row = difference.contrast, difference.contrast.row
     score, reference_score = contrast.mean_scores()
     return {
-        "setting": terms_label(difference.setting),
-        "reference": terms_label(difference.reference),
+        "setting": labels.terms_label(difference.setting),
+        "reference": labels.terms_label(difference.reference),
         **_key_columns(difference.keys),
         **_point_columns(row, *SETTING_FIELDS),
         "level": row.shown_level,

@@ -26,15 +26,8 @@ from torch.utils.tensorboard import summary
 from torch_noiseinj.analysis.agreement import allowed_gap
 from torch_noiseinj.analysis.curves import BEST_POSSIBLE, GAINS, Chart, Curve
 from torch_noiseinj.config.quantities import TRAIN_ERROR
-from torch_noiseinj.report.labels import (
-    chart_caption,
-    chart_title,
-    is_count,
-    joined,
-    key_caption,
-    quantity_label,
-    series_label,
-)
+from torch_noiseinj.report import labels
+from torch_noiseinj.report.labels import joined
 from torch_noiseinj.report.tensorboard.event_files import Summaries, write_runs
 from torch_noiseinj.report.tensorboard.hparams import Session, session_runs
 
@@ -42,7 +35,6 @@ MOST_TICKED = 40  # if more runs are listed, TensorBoard opens with none of them
 MOST_SERIES = 100  # with the sessions, their files must stay below the usual limit of 1,024 open ones
 _COLOURS = 7  # that TensorBoard has for its runs
 _LONGEST_FOLDER_NAME = 150  # bytes, which leaves room for a checksum within the usual limit of 255
-_VALIDATED = "cross_validated_"
 _RGBA = 4  # TensorBoard's number for that colour space
 
 Scalars = list[tuple[float, float, float]]  # x, value and half the band's width; on the same step, the later one wins
@@ -64,14 +56,14 @@ def _step_scale(axis: str, x: list[float]) -> _StepScale:
     """Choose a scale on which the ascending places ``x`` along ``axis`` fall on different integer steps."""
     if not x:
         return _StepScale("", "", 0)
-    if is_count(axis):
-        return _StepScale(f"_vs_{axis}", f" by {key_caption(axis)}", 1)
+    if labels.is_count(axis):
+        return _StepScale(f"_vs_{axis}", f" by {labels.key_caption(axis)}", 1)
     if axis == "ridge":
         return _StepScale("_vs_log10_ridge_x1000", " by 1000 × log₁₀ ridge", 1000, is_logarithmic=True)
     smallest_gap = np.diff(x).min(initial=1)
     decimals = math.ceil(-math.log10(smallest_gap) - 1e-9)  # a rounding error must not add a decimal
     factor = 10 ** min(9, max(3, decimals))
-    return _StepScale(f"_vs_{axis}_x{factor}", f" by {factor} × {key_caption(axis)}", factor)
+    return _StepScale(f"_vs_{axis}_x{factor}", f" by {factor} × {labels.key_caption(axis)}", factor)
 
 
 def _band_tags(tag: str) -> dict[str, str]:
@@ -79,14 +71,13 @@ def _band_tags(tag: str) -> dict[str, str]:
     return {part: f"with_band/{tag}/{part}" for part in ("value", "lower", "upper")}
 
 
-def _title(chart: Chart, scale: _StepScale) -> str:
+def _title(chart: Chart, scale: _StepScale, is_validated: bool) -> str:
     """Return a chart's title in Custom Scalars, such as ``relu: test error by copies``."""
-    if chart.quantity.endswith(GAINS):
-        quantity = quantity_label(replace(chart, quantity=chart.quantity.removeprefix(_VALIDATED))).partition("\n")[0]
-        quantity = f"cross-validated {quantity}" if chart.quantity.startswith(_VALIDATED) else quantity
-    else:
-        quantity = chart.quantity.replace("train_", "training ").replace("_", " ")
-    return joined([chart_caption(chart), quantity + scale.caption], ": ")
+    quantity = chart.quantity.replace("train_", "training ").replace("_", " ")
+    if chart.quantity in GAINS:
+        quantity, _, _unit = labels.quantity_label(chart).partition("\n")
+    prefix = "cross-validated " if is_validated else ""
+    return joined([labels.chart_caption(chart), prefix + quantity + scale.caption], ": ")
 
 
 def _folder_name(label: str) -> str:
@@ -151,7 +142,7 @@ def _line_and_band(line: Scalars, band: Scalars, tag: str) -> list[tuple[float, 
 def _heading(category: str, chart: Chart) -> str:
     """Return the heading under which a chart stands in Custom Scalars, which says what its lines and bands are."""
     measured = [curve for curve in chart.curves if any(math.isfinite(mean) for mean, _ in curve.measured)]
-    error_bar = "95% interval" if chart.quantity.endswith(GAINS) else "standard error"
+    error_bar = "95% interval" if chart.quantity in GAINS else "standard error"
     if not any(map(_has_theory, measured)):
         band = f"its {error_bar}"
     else:
@@ -183,7 +174,7 @@ class Events:
 
     def _add_curve(self, curve: Curve, chart_x: list[float], is_gain: bool, tag: str, scale: _StepScale) -> bool:
         """Add a curve's values to the runs of its series, and return whether it had any."""
-        folder = _folder_name(series_label(curve.series))
+        folder = _folder_name(labels.series_label(curve.series))
         if not self._admit(folder):
             return False
         scalars, has_values = _scalars_by_run(curve, chart_x), False
@@ -202,22 +193,24 @@ class Events:
         return has_values
 
     def add_charts(self, category: str, charts: list[Chart]) -> None:
+        """Add the charts under ``category``. Each is followed by one of its cross-validated gains, if it has any."""
         for chart in charts:
-            self._add_chart(category, chart)
+            self._add_chart(category, chart, is_validated=False)
+            if validated := [curve.validated for curve in chart.curves if curve.validated is not None]:
+                self._add_chart(category, replace(chart, curves=validated), is_validated=True)
 
-    def _add_chart(self, category: str, chart: Chart) -> None:
+    def _add_chart(self, category: str, chart: Chart, is_validated: bool) -> None:
         """Add a chart's curves as scalars, and a chart of them under ``category`` in the tab Custom Scalars."""
-        chart_x, is_gain = chart.x, chart.quantity.endswith(GAINS)
+        chart_x, is_gain = chart.x, chart.quantity in GAINS
         scale = _step_scale(chart.axis, chart_x)
-        name = joined([chart_title(chart), chart.quantity + scale.tag_ending], "/")
+        quantity = f"cross_validated_{chart.quantity}" if is_validated else chart.quantity
+        name = joined([labels.chart_title(chart), quantity + scale.tag_ending], "/")
         tag = f"{category}/{re.sub(r'[^A-Za-z0-9_./-]+', '_', name)}"
         curves = *chart.curves, *chart.best_possible
         has_values = [self._add_curve(curve, chart_x, is_gain, tag, scale) for curve in curves]
         if any(has_values):  # every run has all three of a chart's tags or none, or else TensorBoard complains
-            margin = {"series": [_band_tags(tag)]}
-            self._layout[_heading(category, chart)].append(layout_pb2.Chart(title=_title(chart, scale), margin=margin))
-        if validated := [curve.validated for curve in chart.curves if curve.validated is not None]:
-            self._add_chart(category, replace(chart, quantity=_VALIDATED + chart.quantity, curves=validated))
+            shown = layout_pb2.Chart(title=_title(chart, scale, is_validated), margin={"series": [_band_tags(tag)]})
+            self._layout[_heading(category, chart)].append(shown)
 
     def add_image(self, name: str, png: bytes) -> None:
         width, height = Image.open(io.BytesIO(png)).size

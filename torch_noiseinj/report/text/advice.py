@@ -3,22 +3,13 @@
 import math
 
 from torch_noiseinj._util.checks import required
-from torch_noiseinj.analysis.baselines import BaselineComparison, LeadOverConstant
 from torch_noiseinj.analysis.layout import COPY_FIELDS, Term
-from torch_noiseinj.analysis.recommendation import Reason, Recommendation
+from torch_noiseinj.analysis.recommendation import BaselineComparison, LeadOverConstant, Reason, Recommendation
 from torch_noiseinj.analysis.rows import Row, by_validation
 from torch_noiseinj.config.points import METHOD_KEYS, MODEL_KEYS, key_of
 from torch_noiseinj.config.quantities import TEST_ERROR
-from torch_noiseinj.report.labels import (
-    condition_label,
-    joined,
-    method_at,
-    model_words,
-    penalty_name,
-    plain_name,
-    term_label,
-    terms_label,
-)
+from torch_noiseinj.report import labels
+from torch_noiseinj.report.labels import joined
 from torch_noiseinj.report.text.formatting import gain_text, number, with_se
 
 _LEADS = {
@@ -43,7 +34,7 @@ def baseline_text(comparison: BaselineComparison) -> str:
     """Give the baselines' scores beside the best method's, and say so if that method does not beat them."""
     best = comparison.best
     quantity = best.metric.quantity
-    condition = condition_label(best.point.condition, best.run)
+    condition = labels.condition_label(best.point.condition, best.run)
     where = condition and f", for {condition}"
     scores = ", ".join(f"{baseline.name} {number(baseline.scores[quantity].mean)}" for baseline in comparison.baselines)
     lines = [f"Baselines on the same splits{where}: {scores}; the best method has {number(best.score)}."]
@@ -57,13 +48,13 @@ def _challenger_name(challenger: Row, recommended: Row) -> str:
     """Name a method with those settings of its model in which it differs from the recommended one."""
     values = {key: getattr(challenger.point, key) for key in (*MODEL_KEYS, "num_features")}
     terms = [Term(key, value) for key, value in values.items() if value not in (None, getattr(recommended.point, key))]
-    return joined([challenger.point.method, terms_label(terms)], " with ")
+    return joined([challenger.point.method, labels.terms_label(terms)], " with ")
 
 
 def reason_text(recommendation: Recommendation) -> str:
     """Say why a setting is recommended, with the cross-validated gain over plain ridge if that decided."""
     point = recommendation.row.point
-    plain, how = plain_name(point), model_words(point).validation
+    plain, how = labels.plain_name(point), labels.model_words(point).validation
     if recommendation.reason in _REASONS_WITHOUT_GAIN:
         return _REASONS_WITHOUT_GAIN[recommendation.reason].format(plain=plain, how=how)
     challenger = required("challenger", recommendation.challenger)
@@ -88,11 +79,11 @@ def _setting_text(recommendation: Recommendation, rows: list[Row]) -> str:
         comparable = next(group for group in by_validation(rows) if recommendation.row in group)
         augmented = [row for row in comparable if not row.is_mostly_plain]
         alternatives |= dict.fromkeys((*COPY_FIELDS, *METHOD_KEYS), augmented)
-    parts = [method_at(point), f"{penalty_name(point)} {point.ridge:.3g}"]
+    parts = [labels.method_at(point), f"{labels.penalty_name(point)} {point.ridge:.3g}"]
     for key, others in alternatives.items():
         value = getattr(point, key)
         if value is not None and len({getattr(row.point, key) for row in others}) > 1:
-            parts.append(term_label(Term(key_of(key), value)))
+            parts.append(labels.term_label(Term(key_of(key), value)))
     return ", ".join(parts)
 
 
@@ -101,7 +92,7 @@ def _training_text(recommendation: Recommendation) -> str:
     row, other = recommendation.row, recommendation.other_kind
     if other is None:
         return ""
-    kind, other_kind = model_words(row.point).features.capitalize(), model_words(other.point).features
+    kind, other_kind = labels.model_words(row.point).features.capitalize(), labels.model_words(other.point).features
     return (
         f"{kind} features have the better estimate on the training rows: {number(row.cross_validated)}, against "
         f"{number(other.cross_validated)} for {other_kind} ones."
@@ -120,7 +111,7 @@ def _expectation_text(recommendation: Recommendation) -> str:
 
 def recommendation_text(recommendation: Recommendation, rows: list[Row]) -> str:
     """Say which setting is recommended among the run's ``rows``, which score to expect of it, and why it was chosen."""
-    condition = condition_label(recommendation.row.point.condition, recommendation.row.run)
+    condition = labels.condition_label(recommendation.row.point.condition, recommendation.row.run)
     where = condition and f" for {condition}"
     if not recommendation.is_advice:
         return f"Nothing is recommended{where}, since no method has found more than a constant."

@@ -5,21 +5,7 @@ from typing import TypeVar
 
 from torch_noiseinj._util.checks import required
 from torch_noiseinj._util.grouping import group_by
-from torch_noiseinj.analysis.agreement import (
-    ALLOWED_DISTANCE,
-    ALLOWED_SHARE,
-    ALLOWED_STANDARD_ERRORS,
-    FIRST_SAMPLES,
-    FIRST_SGD_STEP,
-    CurveValue,
-    curve_values,
-    difference_agrees,
-    errors_agree,
-    heavy_tails,
-    largest_gap,
-    quantity_agrees,
-    value_agrees,
-)
+from torch_noiseinj.analysis import agreement
 from torch_noiseinj.analysis.curves import SQUARED_ERROR, Chart
 from torch_noiseinj.analysis.rows import Row, in_chart_order
 from torch_noiseinj.analysis.variants import Variant
@@ -27,7 +13,6 @@ from torch_noiseinj.config.quantities import PREDICTED, TEST_ERROR
 from torch_noiseinj.report.labels import chart_title, distance_label, joined, point_name
 from torch_noiseinj.report.text.formatting import MOST_NAMED, first_few, number, with_se
 
-_TOLERANCE = f"{ALLOWED_STANDARD_ERRORS} standard errors + {ALLOWED_SHARE:.0%} + {ALLOWED_DISTANCE}"
 _LEARNING_SUBJECTS = {
     SQUARED_ERROR: "In the learning curves, the predicted squared error",
     TEST_ERROR: "The predicted share of wrong classes",
@@ -50,16 +35,14 @@ def _tally_text(
         return ""
     misses = [f"outside: {describe(thing)}" for thing in judged if not check(thing)]
     share = f"{len(judged) - len(misses)} of {len(judged)} {plural} ({1 - len(misses) / len(judged):.1%})"
-    return "\n  ".join([f"Agreement: {share} lie within {_TOLERANCE} of the prediction.", *first_few(misses)])
+    heading = f"Agreement: {share} lie within {agreement.TOLERANCE} of the prediction."
+    return "\n  ".join([heading, *first_few(misses)])
 
 
 def _missed_errors(row: Row) -> str:
     """Name a point, and give those of its errors that disagree with the theory beside their predictions."""
-    errors = [
-        f"{quantity} {with_se(row.measured(quantity))}, predicted {number(row.predicted(quantity))}"
-        for quantity in PREDICTED
-        if not quantity_agrees(row, quantity)
-    ]
+    missed = [quantity for quantity in PREDICTED if not agreement.quantity_agrees(row, quantity)]
+    errors = [f"{name} {with_se(row.measured(name))}, predicted {number(row.predicted(name))}" for name in missed]
     return f"{point_name(row)}: {'; '.join(errors)}"
 
 
@@ -92,8 +75,8 @@ def agreement_text(variant: Variant) -> str:
     if max(len(row.trials) for row in rows) == 1:
         lines = ["Agreement with the theory needs two trials or more."]
     else:
-        lines = [_tally_text("points", rows, errors_agree, _missed_errors)]
-        lines.append(_tally_text("paired differences", rows, difference_agrees, _missed_difference))
+        lines = [_tally_text("points", rows, agreement.errors_agree, _missed_errors)]
+        lines.append(_tally_text("paired differences", rows, agreement.difference_agrees, _missed_difference))
     if variant.results.finished and training.solver == "sgd" and training.sgd.steps:
         lines.append(f"Those predictions are for the minimum, which {training.sgd.steps} steps may not reach.")
     return joined([*lines, _doubts(rows)], "\n")
@@ -106,20 +89,21 @@ def missing_predictions(rows: list[Row]) -> str:
     return "\n".join(lines)
 
 
-def _missed_bin(value: CurveValue) -> str:
+def _missed_bin(value: agreement.CurveValue) -> str:
     """Name a bin of a density, and give its measured and its predicted height."""
     where = f"{chart_title(value.chart)} at ν={value.x:g}"
     return f"{where}: {with_se(value.measured)}, predicted {number(value.predicted)}"
 
 
-def density_text(charts: list[Chart]) -> str:
+def _density_text(charts: list[Chart]) -> str:
     """Say how far the densities of the equivalence check are from their predictions; empty if there are none."""
     if not charts:
         return ""
     lines = ["Gaussian equivalence, by the Kolmogorov distance:"]
     for chart in charts[:MOST_NAMED]:
         lines.append(f"  {chart_title(chart)}: {distance_label(chart.curves[0], chart.run)}")
-    return "\n".join([*lines, _tally_text("density bins", curve_values(charts), value_agrees, _missed_bin)])
+    bins = agreement.curve_values(charts)
+    return "\n".join([*lines, _tally_text("density bins", bins, agreement.CurveValue.agrees, _missed_bin)])
 
 
 def _gap_text(subject: str, gap: float | None, where: str) -> str:
@@ -127,22 +111,29 @@ def _gap_text(subject: str, gap: float | None, where: str) -> str:
     return "" if gap is None else f"{subject} is at most {gap:.1%} off the measured one, {where}."
 
 
-def sgd_text(charts: list[Chart]) -> str:
+def _sgd_text(charts: list[Chart]) -> str:
     """Say how far the curves of SGD are from their predictions, after the first few steps."""
-    gap = largest_gap(charts, FIRST_SGD_STEP)
-    return _gap_text("In the curves of SGD, the predicted error", gap, f"from step {FIRST_SGD_STEP} on")
+    gap = agreement.largest_gap(charts, agreement.FIRST_SGD_STEP)
+    return _gap_text("In the curves of SGD, the predicted error", gap, f"from step {agreement.FIRST_SGD_STEP} on")
 
 
-def learning_text(charts: list[Chart]) -> str:
+def _learning_text(charts: list[Chart]) -> str:
     """Say how far the learning curves are from their predictions, and warn if heavy tails are the likely cause."""
     by_quantity = group_by((chart for chart in charts if chart.axis == "samples"), lambda chart: chart.quantity)
     lines = []
     for quantity, subject in _LEARNING_SUBJECTS.items():
-        gap = largest_gap(by_quantity.get(quantity, []), FIRST_SAMPLES[quantity])
-        lines.append(_gap_text(subject, gap, f"with {FIRST_SAMPLES[quantity]} or more training samples"))
-    if (tails := heavy_tails(by_quantity.get(SQUARED_ERROR, []))) is not None:
+        start = agreement.FIRST_SAMPLES[quantity]
+        gap = agreement.largest_gap(by_quantity.get(quantity, []), start)
+        lines.append(_gap_text(subject, gap, f"with {start} or more training samples"))
+    if (tails := agreement.heavy_tails(by_quantity.get(SQUARED_ERROR, []))) is not None:
         lines.append(
             f"Warning: heavy tails make these predictions unreliable: 1% of the samples carry {tails:.0%} of the "
             "outputs' variance. Rare large inputs can cause this; try data.scaling=shared, or logarithms."
         )
     return joined(lines, "\n")
+
+
+def traces_text(charts: dict[str, list[Chart]]) -> str:
+    """Return a paragraph each on how the densities, the SGD curves and the learning curves agree with the theory."""
+    densities, sgd, learning = (charts.get(kind, []) for kind in ("equivalence", "sgd", "learning_curves"))
+    return joined([_density_text(densities).strip(), _sgd_text(sgd), _learning_text(learning)], "\n\n")

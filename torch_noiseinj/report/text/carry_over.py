@@ -3,7 +3,7 @@
 from torch_noiseinj.analysis.carry_over import CarryOver, Conclusion, Counterparts, Lead
 from torch_noiseinj.analysis.contrasts import gain_over
 from torch_noiseinj.report.labels import joined, setting_label, title_of
-from torch_noiseinj.report.text.formatting import MOST_LINES, aligned_table, gain_cell, more_lines_note, number, with_se
+from torch_noiseinj.report.text.formatting import MOST_LINES, gain_cell, more_lines_note, number, short_table, with_se
 
 _MOST_TABLES = 4  # with more problems than this, each gets only its sentence
 _MOST_LEADS = 3  # that a sentence names
@@ -70,8 +70,8 @@ def _table(carry_over: CarryOver) -> str:
     baselines = {row.point.method for method in carry_over.methods if (row := method.frozen.baseline) is not None}
     over = f"gain over {'/'.join(sorted(baselines)).replace('none', 'plain')}"
     header = ["method", "frozen", "trained", "gain of training", f"{over}, frozen", f"{over}, trained"]
-    table = aligned_table(header, list(map(_cells, carry_over.methods[:MOST_LINES])))
-    return joined([title_of(carry_over.terms), table, more_lines_note(len(carry_over.methods), "trained.csv")], "\n")
+    table = short_table(header, list(map(_cells, carry_over.methods)), "trained.csv")
+    return joined([title_of(carry_over.terms), table], "\n")
 
 
 def carry_over_text(carry_overs: list[CarryOver]) -> str:

@@ -1,28 +1,27 @@
-"""The closing text of a run or a sweep: which paragraphs it has, and in which order."""
+"""The closing text of a run or a sweep: which paragraphs it has in which order, and those on a sweep's jobs."""
 
+from torch_noiseinj.analysis.contrasts import count_clear
 from torch_noiseinj.analysis.findings import Findings
+from torch_noiseinj.analysis.jobs import Difference, KeyEffect, Search, key_effects
+from torch_noiseinj.analysis.rows import best_row
 from torch_noiseinj.analysis.variants import Variant
 from torch_noiseinj.migrations.runs import CROSS_VALIDATION
 from torch_noiseinj.report.labels import approximation_note, count_range, joined, shared_settings, terms_label
 from torch_noiseinj.report.text.advice import baseline_text, recommendation_text
-from torch_noiseinj.report.text.agreement import (
-    agreement_text,
-    density_text,
-    learning_text,
-    missing_predictions,
-    sgd_text,
-)
+from torch_noiseinj.report.text.agreement import agreement_text, missing_predictions, traces_text
 from torch_noiseinj.report.text.carry_over import carry_over_text
 from torch_noiseinj.report.text.conclusion import conclusion_text
 from torch_noiseinj.report.text.duels import duels_text
+from torch_noiseinj.report.text.formatting import first_few, gain_text, number, short_table, with_se
 from torch_noiseinj.report.text.ranking import ranking_text, verdict_lines
 from torch_noiseinj.report.text.scores import bias_variance_text, score_tables, scores_without_repeats
-from torch_noiseinj.report.text.sweep import effects_text, jobs_text, search_text, variants_table
 from torch_noiseinj.samples.partitions import LEAVE_ONE_OUT, VALIDATION_PART
 from torch_noiseinj.store.records import OUTDATED, Results, RunRecord
+from torch_noiseinj.store.sweep import Sweep
 
 _MOST_RANKINGS = 4  # that a variant of a sweep prints in full; more of them get a sentence each
 _MOST_IN_FULL = 3  # variants whose whole text is printed
+_MOST_KEYS = 8  # that the heading of a sweep names
 
 
 def _heading(results: Results) -> str:
@@ -109,12 +108,73 @@ def _variant_text(variant: Variant, findings: Findings) -> str:
         carry_over_text(variant.carry_overs),
         bias_variance_text(variant.rows),
         joined(dict.fromkeys(map(approximation_note, variant.rows)), " "),
-        density_text(findings.charts.get("equivalence", [])),
-        sgd_text(findings.charts.get("sgd", [])),
-        learning_text(findings.charts.get("learning_curves", [])),
+        traces_text(findings.charts),
         "" if variant.rankings else conclusion_text(variant),
     )
     return f"== {terms_label(variant.terms)} ==\n{text}" if variant.terms else text
+
+
+def _jobs_text(sweep: Sweep) -> str:
+    """Say how many runs the sweep has, in which keys they differ, and how their seeds are averaged."""
+    jobs = sweep.jobs
+    keys = list(jobs[0].keys)
+    if len(keys) > _MOST_KEYS:
+        named = keys[: _MOST_KEYS - 1]
+        keys = [*named, f"{len(keys) - len(named)} more keys"]
+    text = "1 run" if len(jobs) == 1 else f"{len(jobs)} runs, which differ in {', '.join(keys) or 'no key'}"
+    seeds = {job.keys.get("seed") for job in jobs}
+    if len(seeds) == 1:
+        return f"{text}."
+    if sweep.has_every_seed_everywhere:
+        return f"{text}. Means are over the trials of {len(seeds)} seeds."
+    return (
+        f"{text}. Not every setting has every seed: each mean is over the seeds that its setting has, and each "
+        "difference over those that both settings have."
+    )
+
+
+def _variants_table(variants: list[Variant]) -> str:
+    """Return a table with the scores of each variant at its best point."""
+    lines = []
+    for variant in variants:
+        best, quantity = best_row(variant.rows), variant.run.metric.quantity
+        scores = [with_se(best.measured(quantity)), number(best.predicted(quantity)), number(best.cross_validated)]
+        advised = dict.fromkeys(each.point.method for each in variant.recommendations if each.is_advice)
+        name, metric = terms_label(variant.terms), quantity.replace("_", " ")
+        lines.append([name, best.point.method, metric, *scores, ", ".join(advised)])
+    header = ["at its best point", "method", "metric", "measured", "predicted", "estimated", "recommended"]
+    return short_table(header, lines, "results.csv")
+
+
+def _effect_line(effect: KeyEffect) -> str:
+    """Say what one change of a swept key gains: with its interval at a single point, or else summed up over all."""
+    first = effect.differences[0]
+    context = f" ({terms_label(effect.context)})" if effect.context else ""
+    change = f"{terms_label(first.setting)} against {terms_label(first.reference)}{context}"
+    row, gains = first.contrast.row, [difference.contrast.gain() for difference in effect.differences]
+    if len(gains) == 1:
+        return f"{change}: gain {gain_text(gains[0], row)}"
+    means, (wins, losses) = [gain.mean for gain in gains], count_clear(gains)
+    least, most = number(min(means), "+", row.score), number(max(means), "+", row.score)
+    return f"{change}: clearly better at {wins} of {len(gains)} points and worse at {losses}; gains {least} to {most}"
+
+
+def _effects_text(differences: list[Difference]) -> str:
+    """List what each change of a swept key gains. The text is empty if no jobs could be paired."""
+    if not differences:
+        return ""
+    lines = first_few(list(map(_effect_line, key_effects(differences))), "in differences.csv")
+    return "\n  ".join(["Paired on the same data, where a gain above 0 is better:", *lines])
+
+
+def _search_text(search: Search) -> str:
+    """Say which job of a search got the best score, and what it scored on the test part."""
+    keys = ", ".join(f"{key}={values[search.best]}" for key, values in search.values.items())
+    text = f"The best job has {keys}. Its {search.kind} {search.metric.label} is {number(search.scores[search.best])}."
+    if search.kind == "cross-validated":
+        test_score = with_se(search.rows[search.best].measured(search.metric.quantity))
+        text += f"\nThe best of many estimates is too good, so quote its test {search.metric.label}: {test_score}."
+    return f"{text}\nsearch.png has the score against each searched key, and summary.txt the rankings."
 
 
 def closing_texts(findings: Findings) -> tuple[str, str]:
@@ -122,8 +182,8 @@ def closing_texts(findings: Findings) -> tuple[str, str]:
     in_full = [_variant_text(variant, findings) for variant in findings.variants]
     if not findings.sweep.is_merged:
         return in_full[0], "\n".join([*findings.data_notes, in_full[0]])
-    heading = joined([jobs_text(findings.sweep), findings.search and search_text(findings.search)], "\n")
-    ending = [variants_table(findings.variants) if len(in_full) > 1 else "", effects_text(findings.differences)]
+    heading = joined([_jobs_text(findings.sweep), findings.search and _search_text(findings.search)], "\n")
+    ending = [_variants_table(findings.variants) if len(in_full) > 1 else "", _effects_text(findings.differences)]
     summary = joined([heading, *in_full, *ending], "\n\n")
     if findings.search is not None:
         return heading, summary

@@ -3,8 +3,7 @@
 import math
 
 from torch_noiseinj._util.grouping import group_by
-from torch_noiseinj.analysis.contrasts import NO_GAIN, Contrast
-from torch_noiseinj.analysis.pairs import Duel
+from torch_noiseinj.analysis.contrasts import NO_GAIN, Contrast, Duel
 from torch_noiseinj.analysis.rows import Row, fixed_ridge
 from torch_noiseinj.report.labels import joined, plain_name, terms_label, title_of
 from torch_noiseinj.report.text.formatting import gain_text, number

@@ -9,6 +9,7 @@ from tabulate import simple_separated_format, tabulate
 from torch_noiseinj.analysis.contrasts import NO_GAIN, Gain
 from torch_noiseinj.analysis.estimates import Estimate
 from torch_noiseinj.analysis.rows import Row
+from torch_noiseinj.report.labels import joined
 
 MOST_LINES = 24  # of a printed table; the CSV files have the rest
 MOST_NAMED = 10  # items of a printed list
@@ -62,6 +63,11 @@ def aligned_table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
 def more_lines_note(count: int, file: str) -> str:
     """Return a note on how many of ``count`` lines are only in ``file``; empty if all of them are printed."""
     return f"({count - MOST_LINES} more are in {file})" if count > MOST_LINES else ""
+
+
+def short_table(header: Sequence[str], lines: Sequence[Sequence[str]], file: str) -> str:
+    """Return an aligned table of the first lines, and a note if ``file`` has more."""
+    return joined([aligned_table(header, lines[:MOST_LINES]), more_lines_note(len(lines), file)], "\n")
 
 
 def first_few(lines: Sequence[str], where: str = "") -> list[str]:

@@ -4,15 +4,7 @@ import math
 
 from torch_noiseinj._util.checks import required
 from torch_noiseinj.analysis.contrasts import baseline_contrasts
-from torch_noiseinj.analysis.rows import (
-    PROBLEM_FIELDS,
-    Row,
-    best_setting,
-    by_facet,
-    by_method,
-    by_series,
-    in_chart_order,
-)
+from torch_noiseinj.analysis.rows import PROBLEM_FIELDS, Row, best_setting, by_facet, by_series, in_chart_order
 from torch_noiseinj.config.quantities import BIAS, VARIANCE, without_repeats
 from torch_noiseinj.report.labels import joined, method_label, plain_name, point_name, series_label, title_of
 from torch_noiseinj.report.text.formatting import (
@@ -21,8 +13,8 @@ from torch_noiseinj.report.text.formatting import (
     aligned_table,
     evenly_spread,
     first_few,
-    more_lines_note,
     number,
+    short_table,
     with_se,
 )
 
@@ -49,7 +41,7 @@ def _score_table(rows: list[Row]) -> str:
             label = series_label(row.series) if row is series[0] else ""
             x = "" if row.place is None else f"{getattr(row.point, row.facet.axis):.4g}"
             lines.append([label, x, *_score_cells(row)])
-    facet, baselines = rows[0].facet, by_method(row.baseline for row in rows if row.baseline is not None)
+    facet, baselines = rows[0].facet, {rival.point.method for _, rival in baseline_contrasts(rows)}
     paired = f"paired, minus {'/'.join(sorted(baselines))}"
     header = [title_of(facet.terms) or "method", facet.axis, "measured", "predicted", paired, "predicted gap"]
     return aligned_table(header, lines)
@@ -77,8 +69,8 @@ def scores_without_repeats(rows: list[Row]) -> str:
     lines = [[point_name(row), *(with_se(row.measured(name)) for name in quantities)] for row in in_chart_order(rows)]
     if not any(line[-1] for line in lines):
         return f"{heading} The other rows are too few to give a test {metric.label} without them."
-    table = aligned_table([f"test {metric.label}", "on all test rows", "without those rows"], lines[:MOST_LINES])
-    return joined([heading, table, more_lines_note(len(lines), "results.csv")], "\n")
+    header = [f"test {metric.label}", "on all test rows", "without those rows"]
+    return f"{heading}\n{short_table(header, lines, 'results.csv')}"
 
 
 def _has_change(row: Row) -> bool:
@@ -124,7 +116,7 @@ def bias_variance_text(rows: list[Row]) -> str:
     has_room = sum(map(len, curves)) <= MOST_NAMED
     choices = [_reported_places(curve, has_room) for curve in curves]
     shown = [row for places, _ in choices for row in places]
-    baselines = map(method_label, by_method(rival for _, rival in baseline_contrasts(shown)))
+    baselines = dict.fromkeys(method_label(rival.point.method) for _, rival in baseline_contrasts(shown))
     where = joined(dict.fromkeys(words for _, words in choices), " or ")
     against = joined([" or ".join(baselines), where], ", ")
     heading = f"What each method changes in the squared test error, against {against}:"
