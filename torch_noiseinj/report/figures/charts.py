@@ -1,9 +1,9 @@
 """Drawing a chart: the prediction is a line, and a measurement is a marker with its error bar."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,28 +13,24 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
 from torch_noiseinj.analysis.curves import DENSITY, GAIN, GAINS, NOISE_GAIN, Chart, Curve
+from torch_noiseinj.analysis.jobs import Search
+from torch_noiseinj.analysis.layout import is_logarithmic
 from torch_noiseinj.config.points import MODEL_KEYS
 from torch_noiseinj.config.quantities import BIAS, TRAIN_ERROR, VARIANCE
-from torch_noiseinj.report.captions import (
-    chart_caption,
-    legend_caption,
-    method_caption,
-    series_caption,
-    strength_caption,
-)
+from torch_noiseinj.report import labels
 from torch_noiseinj.report.figures.panels import along_widths, as_grid
-from torch_noiseinj.report.figures.plots import MOST_CHARTS, MOST_IN_GRID, MOST_IN_LEGEND, ChartDrawer, Plot
+from torch_noiseinj.report.figures.plots import MOST_CHARTS, MOST_IN_GRID, MOST_IN_LEGEND, Plot
 from torch_noiseinj.report.figures.style import (
     Look,
     Style,
-    finish_axes,
+    colour_of,
     literal,
     looks,
     make_x_logarithmic,
     neutral_looks,
+    widen_y_axis,
     wrapped,
 )
-from torch_noiseinj.report.labels import axis_label, quantity_label
 
 _FORMULATION_MARKERS = {"gaussian": "x", "limiting": "+"}
 _LETTERS_ALONG_AXIS = 60  # that the names of methods side by side share
@@ -62,6 +58,11 @@ def _main_line(look: Look, style: Style, is_dashed: bool) -> dict[str, Any]:
     return {"color": look.colour, "lw": 1.4 * style.scale, "ls": dashes}
 
 
+def _hollow_marks(marker: str, style: Style) -> dict[str, Any]:
+    """Return Matplotlib's options for the markers of measurements."""
+    return {"marker": marker, "ms": 4.5 * style.scale, "mfc": "white", "mew": style.scale}
+
+
 def _is_predicted(curve: Curve) -> bool:
     return not np.isnan(curve.predicted).all()
 
@@ -80,10 +81,11 @@ def _draw_flat_curve(axes: Axes, curve: Curve, look: Look, style: Style) -> dict
     return line
 
 
-def _draw_predictions(axes: Axes, curve: Curve, x: list[float], line: dict[str, Any], thin: dict[str, Any]) -> None:
-    """Draw a curve's prediction with the options ``line``, and its limit and its closed form with ``thin``."""
-    if len(x) == 1:
-        axes.plot(x, curve.predicted, "_", color=line["color"], ms=30 * thin["lw"], mew=1.5 * thin["lw"])
+def _draw_predictions(axes: Axes, curve: Curve, x: list[float], look: Look, style: Style) -> None:
+    """Draw a curve's prediction as its main line, and its limit and its closed form as thin dotted ones."""
+    line, thin = _main_line(look, style, is_dashed=curve.series.formulation == "limiting"), _thin_line(look, style)
+    if len(x) == 1:  # a single value gets a short bar
+        axes.plot(x, curve.predicted, "_", color=look.colour, ms=30 * style.scale, mew=1.5 * style.scale)
     else:
         axes.plot(*(curve.smooth or (x, curve.predicted)), **line)
     if (limit := curve.limit) is not None:
@@ -99,16 +101,15 @@ def _draw_curve(axes: Axes, curve: Curve, x: list[float], look: Look, style: Sty
     Return the options of its entry in the legend.
     """
     line = _main_line(look, style, is_dashed=curve.series.formulation == "limiting")
-    thin = _thin_line(look, style)
-    _draw_predictions(axes, curve, x, line, thin)
+    _draw_predictions(axes, curve, x, look, style)
     if (validated := curve.validated) is not None and validated.x is not None:
         gains, half_widths = np.transpose(validated.measured)
         axes.plot(validated.x, gains, marker=".", **line)
         axes.fill_between(validated.x, gains - half_widths, gains + half_widths, color=look.colour, alpha=0.18, lw=0)
     means, error_bars = np.transpose(curve.measured)
     marker = "" if np.isnan(means).all() else _FORMULATION_MARKERS.get(curve.series.formulation, look.marker)
-    marks: dict[str, Any] = {"marker": marker, "ms": 4.5 * style.scale, "mfc": "white", "mew": style.scale}
-    axes.errorbar(x, means, error_bars, ls="", capsize=2 * style.scale, zorder=3, **thin, **marks)
+    marks = _hollow_marks(marker, style)
+    axes.errorbar(x, means, error_bars, ls="", capsize=2 * style.scale, zorder=3, **_thin_line(look, style), **marks)
     has_line = _is_predicted(curve) or validated is not None
     return line | marks | ({} if has_line else {"ls": ""})
 
@@ -124,25 +125,21 @@ def _draw_training_curve(axes: Axes, curve: Curve, x: list[float], look: Look, s
     return line
 
 
-def _has_training_curves(chart: Chart) -> bool:
-    return chart.axis == "step" and all(point.train_features for point in chart.points)
-
-
 def _name_curves_on_x_axis(axes: Axes, chart: Chart) -> None:
     """Write each curve's name below it, in a chart whose curves are single values that stand side by side."""
     width = _LETTERS_ALONG_AXIS // min(len(chart.curves), 4)
-    labels = [wrapped(series_caption(curve.series, chart).replace(", ", "\n"), width) for curve in chart.curves]
-    rotation = 90 if len(labels) > _MOST_UPRIGHT_NAMES else 0
-    axes.set_xticks(range(len(labels)), labels, fontsize="small", rotation=rotation)
-    axes.set_xlim(-0.6, len(labels) - 0.4)
+    names = [wrapped(labels.series_caption(curve.series, chart).replace(", ", "\n"), width) for curve in chart.curves]
+    rotation = 90 if len(names) > _MOST_UPRIGHT_NAMES else 0
+    axes.set_xticks(range(len(names)), names, fontsize="small", rotation=rotation)
+    axes.set_xlim(-0.6, len(names) - 0.4)
 
 
 def _scale_x_axis(axes: Axes, chart: Chart) -> None:
     """Make the x axis logarithmic if the chart's places call for it, and choose ticks that suit them."""
-    x = chart.x
-    if chart.logarithmic and x[0] == 0:
+    x, logarithmic = chart.x, is_logarithmic(chart.axis, chart.x)
+    if logarithmic and x[0] == 0:
         axes.set_xscale("symlog", linthresh=x[1])
-    elif chart.logarithmic:
+    elif logarithmic:
         make_x_logarithmic(axes, x[0], x[-1])
     elif len(x) > 1 and x[-1] - x[0] >= 1 and all(value % 1 == 0 for value in x):
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
@@ -151,8 +148,8 @@ def _scale_x_axis(axes: Axes, chart: Chart) -> None:
 def _scale_gain_axis(axes: Axes, chart: Chart) -> None:
     """Draw a line at 0, and choose a scale on which the smallest gain whose interval excludes 0 stands clear of it."""
     axes.axhline(0, color="black", lw=0.6)
-    measured = np.array([estimate for curve in chart.curves for estimate in curve.measured])
-    sizes, half_widths = np.abs(measured[:, 0]), measured[:, 1]
+    gains, half_widths = np.transpose([estimate for curve in chart.curves for estimate in curve.measured])
+    sizes = np.abs(gains)
     predicted = np.abs([value for curve in chart.curves for value in curve.predicted])
     clear = sizes[sizes > half_widths]
     largest = np.fmax.reduce([*np.fmax(sizes, sizes + half_widths), *predicted])
@@ -171,14 +168,14 @@ def _draw_best_possible(axes: Axes, chart: Chart, style: Style) -> None:
     If the axis would have to stretch so far that the curves become flat, only a note at its lower end gives the value.
     """
     low, high = axes.get_ylim()
-    is_logarithmic, notes = axes.get_yscale() == "log", []
+    has_log_scale, notes = axes.get_yscale() == "log", []
     for curve in chart.best_possible:
-        lowest, label = min(curve.predicted), series_caption(curve.series, chart)
+        lowest, label = min(curve.predicted), labels.series_caption(curve.series, chart)
         with np.errstate(divide="ignore"):
-            bottom, start, top = np.log([lowest, low, high]) if is_logarithmic else (lowest, low, high)
+            bound, bottom, top = np.log([lowest, low, high]) if has_log_scale else (lowest, low, high)
         label += f": {lowest:.3g}" if curve.x is None else ""
-        if top - start < _LEAST_SHARE_OF_HEIGHT * (top - bottom):
-            notes.append(label if curve.x is None else f"{label}: down to {lowest:.3g}")
+        if top - bottom < _LEAST_SHARE_OF_HEIGHT * (top - bound):
+            notes.append(f"↓ {label}" if curve.x is None else f"↓ {label}: down to {lowest:.3g}")
             continue
         if curve.x is None:
             axes.axhline(lowest, lw=0.9 * style.scale, label=label, **_BOUND_LINE)
@@ -189,17 +186,10 @@ def _draw_best_possible(axes: Axes, chart: Chart, style: Style) -> None:
         is_at_right_end = curve.x is not None and place[0] == curve.x[-1]
         alignment: dict[str, Any] = {"ha": "right" if is_at_right_end else "left", "va": "top", "fontsize": "small"}
         axes.annotate(label, place, (0, -2), xycoords=coordinates, textcoords="offset points", **alignment)
-        end = bottom - (0.16 if style.is_paper else 0.09) * (top - bottom)  # which leaves room for the label
-        axes.set_ylim(min(axes.get_ylim()[0], math.exp(end) if is_logarithmic else end), high)
+        end = bound - (0.16 if style.is_paper else 0.09) * (top - bound)  # which leaves room for the label
+        axes.set_ylim(min(axes.get_ylim()[0], math.exp(end) if has_log_scale else end), high)
     if notes:
-        axes.text(
-            0.02,
-            0.01,
-            "\n".join(f"↓ {note}" for note in notes),
-            transform=axes.transAxes,
-            fontsize="small",
-            va="bottom",
-        )
+        axes.text(0.02, 0.01, "\n".join(notes), transform=axes.transAxes, fontsize="small", va="bottom")
 
 
 def _scale_y_axis(axes: Axes, chart: Chart) -> None:
@@ -231,12 +221,9 @@ def _separate_intervals(axes: Axes) -> None:
 
 def _name_sides(axes: Axes, chart: Chart) -> None:
     """Write above and below the line at 0 which method is better there, and make room for both on the axis."""
-    scale = axes.yaxis.get_transform()
-    low, high = scale.transform(np.array(axes.get_ylim()))
-    margin = 0.08 * (high - low)
-    axes.set_ylim(*scale.inverted().transform(np.array([low - margin, high + margin])))
+    widen_y_axis(axes, below=0.08, above=0.08)
     options: dict[str, Any] = {"transform": axes.transAxes, "fontsize": "small", "color": "0.3", "ha": "right"}
-    axes.text(0.99, 0.99, literal(f"↑ {method_caption(chart.compared_method)} is better"), va="top", **options)
+    axes.text(0.99, 0.99, literal(f"↑ {labels.method_caption(chart.compared_method)} is better"), va="top", **options)
     axes.text(0.99, 0.01, "↓ dropout is better", va="bottom", **options)
 
 
@@ -253,48 +240,42 @@ def _draw_chart(chart: Chart, peers: list[Curve], axes: Axes, style: Style) -> l
         if curve.x is None and has_x_axis:
             options = _draw_flat_curve(axes, curve, look, style)
         else:
-            draw = _draw_training_curve if _has_training_curves(chart) else _draw_curve
+            draw = _draw_training_curve if chart.follows_training else _draw_curve
             options = draw(axes, curve, curve.x or [index], look, style)
-        entries.append(Line2D([], [], label=literal(legend_caption(curve, chart)), **options))
+        entries.append(Line2D([], [], label=literal(labels.legend_caption(curve, chart)), **options))
     if not has_x_axis:
         _name_curves_on_x_axis(axes, chart)
     _scale_x_axis(axes, chart)
     _scale_y_axis(axes, chart)
     _draw_best_possible(axes, chart, style)
-    x_label = strength_caption(chart.points) if chart.axis == "level" else axis_label(chart.axis)
-    axes.set(xlabel=literal(x_label), ylabel=literal(quantity_label(chart)))
+    x_label = labels.strength_caption(chart.points) if chart.axis == "level" else labels.axis_label(chart.axis)
+    axes.set(xlabel=literal(x_label), ylabel=literal(labels.quantity_label(chart)))
     if has_x_axis and (chart.quantity in GAINS or not any(map(_is_predicted, chart.curves))):
         _separate_intervals(axes)
     if chart.quantity == NOISE_GAIN:
         _name_sides(axes, chart)
-    finish_axes(axes, chart_caption(chart), style)
+    style.finish_axes(axes, labels.chart_caption(chart))
     return entries[:MOST_IN_LEGEND] if has_x_axis else []
 
 
-def explain_symbols(charts: list[Chart], trials: str) -> str:
+def _explain_symbols(charts: list[Chart], trials: str) -> str:
     """Say what the lines, markers and bands of the charts stand for. ``trials`` is their number, such as ``3 to 6``."""
-    curves, sentences = [curve for chart in charts for curve in chart.curves], []
-    has_bands = trials != "0" and any(curve.x is None and chart.x for chart in charts for curve in chart.curves)
-    bands = ["Bands: the same, for what has no place on the axis."] if has_bands else []
-    if _has_training_curves(charts[0]):
+    if charts[0].follows_training:
         return f"The candidate that each trial chose: mean of {trials} trials ± standard error. Nothing is predicted."
-    if charts[0].quantity in GAINS:
-        if any(map(_is_predicted, curves)):
-            sentences.append("Lines: predicted.")
-        if trials != "0":
-            sentences.append(f"Markers: on the test part, mean of {trials} trials with its paired 95% interval.")
-        sentences += bands
-        if any(curve.validated for curve in curves):
-            sentences.append("A tuned one stands at its mean strength. Lines and bands: by cross-validation.")
-        return " ".join(sentences)
-    if any(map(_is_predicted, curves)):
-        sentences.append("Lines: predicted.")
-    if any(curve.limit is not None for curve in curves):
+    curves, are_gains = [curve for chart in charts for curve in chart.curves], charts[0].quantity in GAINS
+    sentences = ["Lines: predicted."] if any(map(_is_predicted, curves)) else []
+    if not are_gains and any(curve.limit is not None for curve in curves):
         sentences.append("Thin dotted lines: the limit of an infinite size.")
     if trials != "0":
-        traced_trials = max(curve.trials or 0 for curve in curves)
-        sentences.append(f"Markers: mean of {traced_trials or trials} trials ± standard error.")
-        sentences += bands
+        if are_gains:
+            sentences.append(f"Markers: on the test part, mean of {trials} trials with its paired 95% interval.")
+        else:
+            traced_trials = max(curve.trials or 0 for curve in curves)
+            sentences.append(f"Markers: mean of {traced_trials or trials} trials ± standard error.")
+        if any(curve.x is None and chart.x for chart in charts for curve in chart.curves):
+            sentences.append("Bands: the same, for what has no place on the axis.")
+    if any(curve.validated for curve in curves):
+        sentences.append("A tuned one stands at its mean strength. Lines and bands: by cross-validation.")
     if any(curve.closed_form is not None for curve in curves):
         sentences.append("Dotted: the closed form.")
     return " ".join(sentences)
@@ -316,6 +297,20 @@ def _peers(chart: Chart, shown: list[Chart], error_charts: Sequence[Chart]) -> l
     return [curve for other in shown if other.quantity == chart.quantity for curve in other.curves]
 
 
+def _are_pairs(charts: list[Chart]) -> bool:
+    """Return whether two quantities take turns in the charts, such as the test and the training error."""
+    quantities = [chart.quantity for chart in charts]
+    return len(set(quantities)) == 2 and quantities == quantities[:2] * (len(charts) // 2)
+
+
+def _can_share_y_axes(charts: list[Chart], is_grid: bool) -> bool:
+    """Return whether the charts are worth comparing by height: a grid, or several models, on the same data."""
+    has_same_data = len({(chart.run.name, chart.run.data.title, chart.run.metric.unit) for chart in charts}) == 1
+    compares_models = all(chart.run.data.own_size and dict(chart.terms).keys() & MODEL_KEYS for chart in charts)
+    has_same_quantities = _are_pairs(charts) or len({chart.quantity for chart in charts}) == 1
+    return has_same_data and has_same_quantities and (is_grid or compares_models)
+
+
 def plot_of(charts: list[Chart], title: str, trials: str, error_charts: Sequence[Chart] = ()) -> Plot:
     """Return the figure of the first few charts. If two quantities take turns, the second goes below the first.
 
@@ -328,14 +323,56 @@ def plot_of(charts: list[Chart], title: str, trials: str, error_charts: Sequence
         shown, columns = grid
         if len(shown) > MOST_CHARTS or len({chart.quantity for chart in shown}) > 2:
             shown = [chart for chart in shown if chart.quantity == shown[0].quantity][:MOST_IN_GRID]
-    quantities = [chart.quantity for chart in shown]
-    is_paired = len(set(quantities)) == 2 and quantities == quantities[:2] * (len(shown) // 2)
-    if is_paired and shown[0].axis == "samples":  # learning curves, of which each test condition has two pairs
+    if _are_pairs(shown) and shown[0].axis == "samples":  # learning curves, of which each test condition has two pairs
         columns = 4 if len(shown) % 8 == 0 else 2
-    has_same_data = len({(chart.run.name, chart.run.data.title, chart.run.metric.unit) for chart in shown}) == 1
-    compares_models = all(chart.run.data.own_size and dict(chart.terms).keys() & MODEL_KEYS for chart in shown)
-    shares_y = has_same_data and (grid is not None or compares_models) and (is_paired or len(set(quantities)) == 1)
-    drawers: list[ChartDrawer] = [
-        functools.partial(_draw_chart, along_widths(chart), _peers(chart, shown, error_charts)) for chart in shown
-    ]
-    return Plot(f"{title}\n{explain_symbols(charts, trials)}", drawers, is_paired, columns, shares_y)
+    drawers = [partial(_draw_chart, along_widths(chart), _peers(chart, shown, error_charts)) for chart in shown]
+    shares_y = _can_share_y_axes(shown, is_grid=grid is not None)
+    return Plot(f"{title}\n{_explain_symbols(charts, trials)}", drawers, _are_pairs(shown), columns, shares_y)
+
+
+def _draw_robustness(clean_chart: Chart, chart: Chart, axes: Axes, style: Style) -> list[Line2D]:
+    """Draw the clean scores along x and the corrupted ones of ``chart`` along y. Return the entries of the legend."""
+    entries = []
+    for clean, corrupted, look in zip(clean_chart.curves, chart.curves, looks(chart.curves, style), strict=True):
+        x, x_se = np.transpose(clean.measured)
+        y, y_se = np.transpose(corrupted.measured)
+        marks: dict[str, Any] = {"color": look.colour, "marker": look.marker, "ms": 5 * style.scale, "mfc": "white"}
+        # Without a predicted line, dots join the markers of one series.
+        marks["ls"] = ":" if not _is_predicted(corrupted) and len(x) > 1 else ""
+        axes.errorbar(x, y, y_se, x_se, capsize=2 * style.scale, lw=style.scale, **marks)
+        line = _main_line(look, style, is_dashed=False)
+        axes.plot(clean.predicted, corrupted.predicted, marker="x" if len(x) == 1 else "", **line)
+        entries.append(Line2D([], [], label=literal(labels.series_caption(corrupted.series, chart)), **marks))
+    axes.set(xlabel=f"clean {labels.quantity_label(clean_chart)}", ylabel=f"corrupted {labels.quantity_label(chart)}")
+    style.finish_axes(axes, labels.chart_caption(chart))
+    return entries
+
+
+def robustness_plot(clean: list[Chart], corrupted: list[Chart], title: str, trials: str) -> Plot:
+    """Return the figure of clean against corrupted scores, with a chart for each of the first few test conditions."""
+    drawers = [partial(_draw_robustness, *charts) for charts in zip(clean, corrupted, strict=True)]
+    return Plot(f"{title}\n{_explain_symbols(corrupted, trials)}", drawers[:MOST_CHARTS])
+
+
+def _draw_scores(search: Search, key: str, axes: Axes, style: Style) -> list[Line2D]:
+    """Draw the jobs' scores against their values of one key, and return the entries of the legend."""
+    values: list[Any] = search.values[key]
+    if any(isinstance(value, str) or value in (None, float("inf")) for value in values):
+        values = [literal(labels.value_caption(value)) for value in values]
+        axes.margins(x=0.2)
+    elif min(values) > 0 and is_logarithmic(key, sorted(set(values))):
+        make_x_logarithmic(axes, min(values), max(values))
+    entries = axes.plot(
+        values, search.scores, ls="", label="a job", color=colour_of("none"), **_hollow_marks("o", style)
+    )
+    best = values[search.best], search.scores[search.best]
+    entries += axes.plot(*best, "*", label="the best job", color="black", ms=11 * style.scale)
+    axes.set(xlabel=literal(labels.key_caption(key)), ylabel=literal(f"{search.kind} {search.metric.label}"))
+    style.finish_axes(axes, "")
+    return entries
+
+
+def search_plot(search: Search, title: str) -> Plot:
+    """Return the figure of a search by a sweeper such as Optuna, with a chart for each of its keys."""
+    drawers = [partial(_draw_scores, search, key) for key in search.values]
+    return Plot(f"{title}\nThe score that the sweeper got from each job.", drawers[:MOST_CHARTS])
