@@ -123,7 +123,7 @@ def test_repeats_on_disk_do_not_leak(stream, keys):
         "out=out",
     )
     source = source_of()
-    original_of = np.array([int(Path(name).stem) % 50 for name in source.sources.index])
+    original_of = np.array([int(Path(name).stem) % 50 for name in source.dataset.sources.index])
     for seed in range(2):
         train, test = source.rows(seed)
         assert len(test) > 20 and not set(original_of[train]) & set(original_of[test])

@@ -1,14 +1,13 @@
-"""Samples that are arrays of any shape, images or texts: their data set, and their preprocessing."""
+"""Samples that are arrays of any shape, images or texts: the kinds of their inputs, and their preprocessing."""
 
 import functools
-import hashlib
 import math
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -16,52 +15,40 @@ import torch
 from PIL import Image
 from pydantic import Field
 from torch import Tensor
+from torch.nn.functional import pad
 
-from torch_noiseinj._util.checks import required
 from torch_noiseinj._util.schema import Model
 from torch_noiseinj._util.tensors import is_sparse, real_tensor
 from torch_noiseinj.config.data import SourceOptions
-from torch_noiseinj.data.columns.decide import AS_ROW_NUMBERS
-from torch_noiseinj.data.counters import needless_counters
 from torch_noiseinj.data.dataset import (
-    DIGEST_LENGTH,
-    MIN_SAMPLES,
-    MIN_SAMPLES_WITH_TEST_PART,
-    Dataset,
-    HeldOutPart,
     Inputs,
     NewSamples,
     Preprocessing,
+    is_for_linear_model,
 )
 from torch_noiseinj.data.readers.folders import images_in
-from torch_noiseinj.data.readers.images import PixelRange, choose_pixel_range, is_image_file, read_new_images
-from torch_noiseinj.data.readers.names import listed, positional_name
+from torch_noiseinj.data.readers.images import PixelRange, is_image_file, read_new_images
+from torch_noiseinj.data.readers.names import positional_name
 from torch_noiseinj.data.readers.on_disk import OnDisk
-from torch_noiseinj.data.sample_files import Labelled, Samples, inputs_in
+from torch_noiseinj.data.sample_files import inputs_in
 from torch_noiseinj.data.scaling import Scaling
-from torch_noiseinj.data.streaming import extremes, possible_counters, streamed_rows
-from torch_noiseinj.data.target import Target, describe_target, held_out_targets, target_of_array
-from torch_noiseinj.features import FEATURE_MAPS, Frozen, Identity
+from torch_noiseinj.features import Identity
 from torch_noiseinj.samples.batches import (
     LONGEST_TEXT,
     Form,
-    are_byte_images,
+    are_texts,
     as_images,
     as_rows,
     scale_caution,
-    text_length,
-    text_rows,
 )
-from torch_noiseinj.samples.partitions import Units, units_of_groups
 from torch_noiseinj.samples.repeats import Comparable
-from torch_noiseinj.samples.repeats.sketches import comparable_sketches, sketched
-from torch_noiseinj.samples.row_order import is_certain_counter
-from torch_noiseinj.samples.sparse import as_sparse, entries, take
-from torch_noiseinj.samples.streamed import Rows, StreamedRows, a_few, held_if_small
+from torch_noiseinj.samples.repeats.inputs import MOST_TABLE_COLUMNS
+from torch_noiseinj.samples.repeats.vectors import sketched
+from torch_noiseinj.samples.sparse import as_sparse, take
+from torch_noiseinj.samples.streamed import Rows, StreamedRows, a_few, held_if_small, pieces
 
 _VALUES_AT_ONCE = 2**24  # of new samples in files, which are read into memory together
-_SPREAD_ROWS = 1000  # the inputs' standard deviation is estimated from this many first samples
-_MAX_BYTE = 255
+MAX_BYTE = 255
 
 
 def are_pillow_images(x: Any) -> bool:
@@ -69,10 +56,14 @@ def are_pillow_images(x: Any) -> bool:
     return isinstance(x, list | tuple) and bool(x) and isinstance(x[0], Image.Image)
 
 
-def _exceeds_a_byte(x: Any) -> bool:
-    """Return whether any value is above 255."""
-    values = real_tensor("x", x)
-    return bool(values.numel()) and float(values.max()) > _MAX_BYTE
+def sample_shape(x: Any) -> tuple[int, ...]:
+    """Return the shape of one sample in the batch ``x``, without converting the batch. That of a text is ()."""
+    return np.shape(x[0]) if isinstance(x, list | tuple) and x else tuple(np.shape(x)[1:])
+
+
+def is_dense_matrix(x: Any) -> bool:
+    """Return whether ``x`` is a dense batch in which each sample is a flat row."""
+    return len(sample_shape(x)) == 1 and not is_sparse(x)
 
 
 def _image_files(path: Path) -> tuple[list[Path], list[str]]:
@@ -96,43 +87,21 @@ class ArrayReading(Model):
     first_index: int = 1  # from which a LIBSVM file counts its columns
 
     def flattened(self, x: Any) -> tuple[Tensor, Form]:
-        """Return a batch as one flat row for each sample, on the CPU, and the form of a sample.
+        """Return a dense batch as one flat row for each sample, on the CPU, and the form of a sample.
 
         The pixels of images are scaled to [0, 1].
         """
         x = x.cpu() if torch.is_tensor(x) else x
-        if is_sparse(x):
-            return as_sparse("x", x), Form((x.shape[1],), torch.float64)
         if self.kind == "images":
-            if self.deep_range is not None and _exceeds_a_byte(x):
+            if self.deep_range is not None and ((values := real_tensor("x", x).double()) > MAX_BYTE).any():
                 low, high = self.deep_range
-                x = (real_tensor("x", x).double() - low) / (high - low)
+                x = (values - low) / (high - low)
             return as_rows("x", as_images("x", x))
         rows, form = as_rows("x", x, keeps_integers=True)
-        return (rows.float() / _MAX_BYTE, form._replace(dtype=torch.uint8)) if self.kind == "bytes" else (rows, form)
+        return (rows.float() / MAX_BYTE, form._replace(dtype=torch.uint8)) if self.kind == "bytes" else (rows, form)
 
-    def rows_of(self, x: Any) -> tuple[Rows, Form]:
-        """Do what ``flattened`` does, but leave samples that are on disk there."""
-        if not isinstance(x, OnDisk):
-            return self.flattened(x)
-        if self.kind != "images" or x.dtype == np.uint8 or len(x.files) > 1:
-            return streamed_rows(x, self.flattened)
-        # The scale of an array's pixels must be decided once for all, and not by each piece.
-        low, (_, highest, are_whole) = 0.0, extremes(x)
-        high = _MAX_BYTE if are_whole and 1 < highest <= _MAX_BYTE else 1.0
-        if self.deep_range is not None and highest > _MAX_BYTE:
-            low, high = self.deep_range
-        return streamed_rows(x, lambda values: self.flattened((values - low) / (high - low)))
-
-    def select_columns(self, rows: Any) -> Any:
-        """Return only the ``kept_columns`` of the rows, or all if none were left out."""
-        if self.kept_columns is None:
-            return rows
-        return (
-            rows.mapped(self.select_columns)
-            if isinstance(rows, StreamedRows)
-            else rows.to_dense()[:, self.kept_columns]
-        )
+    def with_shape(self, shape: tuple[int, ...] | None) -> Self:
+        return self.model_copy(update={"shape": shape})
 
 
 class ArrayPreprocessing(Preprocessing):
@@ -143,8 +112,7 @@ class ArrayPreprocessing(Preprocessing):
     scaling: Any = Field(exclude=True)  # a ``Scaling``, which a model's file holds as arrays
 
     def encode(self, inputs: "ArrayInputs") -> Rows:
-        rows = inputs.rows
-        return rows.mapped(self.scaling.applied) if isinstance(rows, StreamedRows) else self.scaling.applied(rows)
+        return inputs.mapped(self.scaling.applied).rows
 
     def _encode_batch(self, x: Any, may_be_sparse: bool) -> Tensor:
         """Flatten and scale a batch of new samples, or a single one.
@@ -152,15 +120,16 @@ class ArrayPreprocessing(Preprocessing):
         A shape other than the training samples' is an error, and values on a very different scale give a warning.
         """
         shape = self.reading.shape
-        if shape and np.shape(x) in (shape, shape[1:] if shape[0] == 1 else None):
-            x = x[None] if hasattr(x, "shape") else [x]  # a single sample
-        rows, form = self.reading.flattened(x)
-        if (new_shape := None if form.is_text else form.shape) != shape:
+        is_single_sample = shape and (np.shape(x) == shape or (1, *np.shape(x)) == shape)  # perhaps without a channel
+        if is_single_sample:
+            x = x[None] if hasattr(x, "shape") else [x]
+        inputs = kind_of(x).read(x, self.reading)
+        if (new_shape := inputs.reading.shape) != shape:
             raise ValueError(f"the model takes a batch of samples like {shape or 'text'}, got {new_shape or 'text'}")
-        rows = self.reading.select_columns(rows)
-        if self.span and not rows.is_sparse and (caution := scale_caution("the new samples", rows, self.span)):
+        inputs = inputs.with_columns(self.reading.kept_columns)
+        if self.span and (caution := inputs.caution_on_scale("the new samples", self.span)):
             warnings.warn(caution, stacklevel=4)
-        return self.scaling.applied(rows if may_be_sparse else rows.to_dense())
+        return self.scaling.applied(inputs.rows if may_be_sparse else inputs.rows.to_dense())
 
     def _batches(self, samples: Any) -> list[Any]:
         """Cut a list of images, or an array that is mapped from a file, into batches that fit in memory."""
@@ -180,8 +149,10 @@ class ArrayPreprocessing(Preprocessing):
                 x = inputs_in(path, self.reading.first_index, self.reading.shape)
         if isinstance(x, np.memmap) and x.ndim > 1 and x.size > _VALUES_AT_ONCE:
             return NewSamples(self._encode_batch(batch, may_be_sparse) for batch in self._batches(x))
-        if file_names is None and not (are_pillow_images(x) and self.reading.kind == "images"):
-            return NewSamples([self._encode_batch(np.stack(x) if are_pillow_images(x) else x, may_be_sparse)])
+        if are_pillow_images(x) and self.reading.kind != "images":
+            x = np.stack(x)  # such a model takes their raw pixels
+        if file_names is None and not are_pillow_images(x):
+            return NewSamples([self._encode_batch(x, may_be_sparse)])
         if self.reading.kind != "images" or self.reading.shape is None:
             raise ValueError("this model was not fitted on images; give it an NPY, NPZ or .pt file")
         shape, deep_range = self.reading.shape, self.reading.deep_range
@@ -193,50 +164,89 @@ class ArrayPreprocessing(Preprocessing):
 
 @dataclass(frozen=True)
 class ArrayInputs(Inputs):
-    """Arrays, images or texts as flat rows, before they are scaled."""
+    """Dense arrays or images in memory, as flat rows before they are scaled. The other kinds are subclasses."""
 
-    rows: Rows  # one flat row for each sample
-    sample_form: Form
+    # What ``compare`` takes for this kind unless it is told otherwise. Without methods, those of the command hold.
+    default_features: ClassVar[str] = "random"
+    default_methods: ClassVar[tuple[str, ...]] = ()
+
+    rows: Any  # a matrix with one flat row for each sample
+    form: Form
     reading: ArrayReading
+
+    @classmethod
+    def read(cls, x: Any, reading: ArrayReading) -> "ArrayInputs":
+        """Flatten a batch of this kind. The result's ``reading`` has the shape of its samples."""
+        rows, form = reading.flattened(x)
+        return cls(rows, form, reading.with_shape(form.shape))
 
     @property
     def width(self) -> int:
         return self.rows.shape[1]
 
     @property
-    def form(self) -> Form:
-        return self.sample_form
-
-    @property
-    def is_sparse(self) -> bool:
-        return self.rows.is_sparse
-
-    @functools.cached_property
     def examples(self) -> Tensor:
-        """All rows if they are in memory, and else a few of them."""
-        return a_few(self.rows) if isinstance(self.rows, StreamedRows) else self.rows
+        """The values by which the scale of the samples is judged."""
+        return self.rows
 
     @property
     def span(self) -> tuple[float, float] | None:
-        """The lowest and the highest value of the ``examples``; ``None`` unless they are dense and continuous."""
-        if self.is_sparse or not self.form.is_continuous:
-            return None
-        return float(self.examples.min()), float(self.examples.max())
+        """The lowest and the highest value, by which a change of units shows in new samples. ``None`` if it cannot."""
+        return (float(self.examples.min()), float(self.examples.max())) if self.form.is_continuous else None
 
-    def stays_on_disk(self, samples: int) -> bool:
-        return isinstance(self.rows, StreamedRows) and not self.rows.subset(slice(samples)).is_small
+    def caution_on_scale(self, name: str, training_span: tuple[float, float]) -> str | None:
+        """Return a warning's text if these samples, called ``name``, seem to be in other units than in training."""
+        return scale_caution(name, self.examples, training_span)
 
-    def take(self, rows: np.ndarray) -> Self:
-        return replace(self, rows=held_if_small(take(self.rows, rows)))
+    def check_options(self, options: SourceOptions) -> None:
+        """Raise an error if the features or the scaling of the run do not suit this kind of inputs."""
+
+    def summary(self, x: Any, remark: str, about: str = "") -> str:
+        """Return the sentence that says how many samples the batch ``x`` had, and their shape and range."""
+        low, high = map(float, self.examples.aminmax())
+        digits_that_differ = (digits for digits in range(3, 17) if f"{low:.{digits}g}" != f"{high:.{digits}g}")
+        digits, noun = next(digits_that_differ, 3), "samples" if self.reading.kind == "arrays" else "images"
+        span = f"{about}{low:.{digits}g} to {high:.{digits}g}"
+        return f"{len(self.rows):,} {noun} of shape {self.form.shape}, from {span}{remark}."
+
+    def contents(self) -> list[np.ndarray]:
+        """Return the arrays whose hash identifies these inputs."""
+        return [self.rows.numpy()]
+
+    def numbers(self) -> np.ndarray:
+        """Return the rows as a NumPy matrix. For the other kinds of inputs it has no columns."""
+        return self.rows.numpy()
+
+    def possible_counters(self) -> dict[str, np.ndarray]:
+        """Return by their names the columns that could count the rows."""
+        numbers = self.numbers()
+        return {positional_name(column + 1): numbers[:, column] for column in _where_counters_stand(numbers.shape[1])}
+
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
+        """Return these inputs with their rows changed by a ``function`` that treats each row on its own."""
+        return replace(self, rows=function(self.rows))
+
+    def with_columns(self, columns: list[int] | None) -> "ArrayInputs":
+        """Return only those columns of a matrix, or all for ``None``."""
+        return self if columns is None else self.mapped(lambda rows: rows[:, columns])
+
+    def aligned_with(self, test: "ArrayInputs") -> tuple["ArrayInputs", "ArrayInputs"]:
+        """Return these training inputs and those of a ``test`` part, with the same columns and dtype in both."""
+        if test.is_sparse != self.is_sparse:
+            raise ValueError("its inputs and those for training must both be sparse, or both dense")
+        return self, test.with_columns(self.reading.kept_columns).mapped(lambda rows: rows.to(self.rows.dtype))
+
+    def take(self, rows: np.ndarray) -> "ArrayInputs":
+        return replace(self, rows=take(self.rows, rows))
 
     def without(self, names: Sequence[str]) -> Self:
         if not names:
             return self
-        originals = self.reading.kept_columns or range(self.width)
-        places = [place for place, column in enumerate(originals) if positional_name(column + 1) not in names]
-        rows = self.rows[:, places] if isinstance(self.rows, Tensor) else self.rows.mapped(lambda x: x[:, places])
-        reading = self.reading.model_copy(update={"kept_columns": [originals[place] for place in places]})
-        return replace(self, rows=rows, sample_form=self.form._replace(shape=(len(places),)), reading=reading)
+        originals = self.reading.kept_columns or range(self.width)  # the present columns, by their places in the file
+        kept = [place for place, column in enumerate(originals) if positional_name(column + 1) not in names]
+        reading = self.reading.model_copy(update={"kept_columns": [originals[place] for place in kept]})
+        rows = self.with_columns(kept).rows
+        return replace(self, rows=rows, form=self.form._replace(shape=(len(kept),)), reading=reading)
 
     def learn(self, scaling: str) -> ArrayPreprocessing:
         learnt = Scaling.learn(self.rows, scaling, has_columns=len(self.form.shape) == 1)
@@ -244,169 +254,159 @@ class ArrayInputs(Inputs):
 
     @functools.cached_property
     def _sketches(self) -> np.ndarray:
-        return sketched(self.rows, self.rows)
+        return sketched(self.rows, like=self.rows)
 
-    def comparable(self, following: Self | None = None) -> Comparable:
-        """Return these samples, and then any ``following`` ones, for the search for repeats."""
-        parts = [part.rows for part in (self, following) if part is not None]
-        held = [part for part in parts if isinstance(part, Tensor)]
-        if len(held) < len(parts):
-            return comparable_sketches(np.vstack([self._sketches, *(sketched(part, parts[0]) for part in parts[1:])]))
-        rows = held[0] if following is None else torch.cat(held)
-        return Comparable.of(self.form.batch(rows) if self.form.is_text else rows)
+    def comparable(self, following: Any = None) -> Comparable:
+        """Return these samples, and then any ``following`` ones. If some are on disk, sketches stand in for all."""
+        if isinstance(self, StreamedInputs) or isinstance(following, StreamedInputs):
+            others = [] if following is None else [sketched(following.rows, like=self.rows)]
+            return Comparable.of_numbers(np.vstack([self._sketches, *others]))
+        return Comparable.of(self.rows if following is None else torch.cat([self.rows, following.rows]))
+
+
+def _where_counters_stand(width: int) -> list[int]:
+    """Return the columns of a matrix in which a row counter is sought: all, or in a wide one two at each end."""
+    return list(range(width)) if width <= MOST_TABLE_COLUMNS else [0, 1, width - 2, width - 1]
+
+
+class _WithoutPlainNumbers(ArrayInputs):
+    """Base class of the kinds whose rows are no dense matrix of numbers in memory."""
 
     def numbers(self) -> np.ndarray:
-        """Return the rows as a NumPy matrix, which has no columns at all if they are sparse, streamed or texts."""
-        if isinstance(self.rows, StreamedRows) or self.is_sparse or self.form.is_text:
-            return np.empty((len(self.rows), 0))
-        return self.rows.numpy()
+        return np.empty((len(self.rows), 0))
 
 
-def _choose_reading(samples: Samples, options: SourceOptions) -> ArrayReading:
-    """Decide whether the samples are read as images, as bytes for the user's own network, or as plain arrays."""
-    x, deep_range = samples.train.x, samples.deep_range
-    if options.data.name == "images":
-        holds_integers = "int" in str(getattr(x, "dtype", ""))
-        if deep_range is None and holds_integers and not str(x.dtype).endswith("uint8") and len(x):
-            low, high = extremes(x)[:2] if isinstance(x, OnDisk) else map(float, real_tensor("x", x).double().aminmax())
-            deep_range = choose_pixel_range(low, high) if high > _MAX_BYTE else None
-        return ArrayReading(kind="images", deep_range=deep_range)
-    is_for_network = Frozen.name in options.features and options.data.scaling == "none"
-    are_bytes = is_for_network and are_byte_images(a_few(x, 1) if isinstance(x, OnDisk) else x)
-    return ArrayReading(kind="bytes" if are_bytes else "arrays", first_index=samples.first_index)
+class SparseInputs(_WithoutPlainNumbers):
+    """A sparse matrix, which only a linear model takes."""
+
+    default_features, default_methods = Identity.name, ("none", "input_dropout")
+    is_sparse = is_wide = True
+    span = None
+
+    @classmethod
+    def read(cls, x: Any, reading: ArrayReading) -> ArrayInputs:
+        rows = as_sparse("x", x).cpu()
+        return cls(rows, Form((x.shape[1],), torch.float64), reading.with_shape((x.shape[1],)))
+
+    @property
+    def examples(self) -> Tensor:
+        return self.rows.values()
+
+    def caution_on_scale(self, name: str, training_span: tuple[float, float]) -> None:
+        return None
+
+    def check_options(self, options: SourceOptions) -> None:
+        if not is_for_linear_model(options) or options.data.scaling != "none":
+            raise ValueError("sparse inputs need features=identity and no scaling; or make them dense, with toarray()")
+
+    def contents(self) -> list[np.ndarray]:
+        return [self.rows.indices().numpy(), self.rows.values().numpy()]
+
+    def with_columns(self, columns: list[int] | None) -> ArrayInputs:
+        return self if columns is None else ArrayInputs(self.rows.to_dense()[:, columns], self.form, self.reading)
 
 
-def _training_inputs(samples: Samples, options: SourceOptions) -> ArrayInputs:
-    """Flatten the training samples into rows, and refuse too few of them, or a scaling that does not suit them."""
-    reading, scaling = _choose_reading(samples, options), options.data.scaling
-    rows, form = reading.rows_of(samples.train.x)
-    if rows.is_sparse and (options.features != [Identity.name] or scaling != "none"):
-        raise ValueError("sparse inputs need features=identity and no scaling; or make them dense, with toarray()")
-    if len(rows) < (fewest := MIN_SAMPLES if samples.test is None else MIN_SAMPLES_WITH_TEST_PART):
-        raise ValueError(f"there are {len(rows)} samples, but a run needs at least {fewest}")
-    if scaling != "none" and form.is_text:
-        raise ValueError(f"data.scaling={scaling} is not for text; set data.scaling=none")
-    if scaling != "none" and not form.is_continuous:
-        form = form._replace(dtype=rows.dtype)
-    if form.is_text and samples.test is not None:  # the rows must have room for the texts of both parts
-        test_texts = [text for text in samples.test.x if isinstance(text, str)]
-        form = Form((text_length([*samples.train.x, *test_texts]),), None)
-        rows = text_rows(samples.train.x, form.shape[0])
-    return ArrayInputs(rows, form, reading.model_copy(update={"shape": None if form.is_text else form.shape}))
+class TextInputs(_WithoutPlainNumbers):
+    """Texts for a network. A row holds the code points of one text, padded with zeros."""
 
+    # Without a network, ``compare`` reads texts as bags of words instead. The methods are those for a network.
+    default_features, default_methods = Identity.name, ("none", "inverted_dropout", "feature_noise")
 
-def _without_counters(
-    inputs: ArrayInputs, target: Target, units: Units | None, options: SourceOptions
-) -> tuple[ArrayInputs, list[str]]:
-    """Drop the columns of a matrix that count its rows. Return the inputs, and a note if any were dropped."""
-    is_dense_matrix = len(inputs.form.shape) == 1 and not (inputs.form.is_text or inputs.is_sparse)
-    is_for_network = any(issubclass(FEATURE_MAPS[name], Frozen) for name in options.features)  # which may take IDs
-    if is_for_network or not is_dense_matrix:
-        return inputs, []
-    columns = possible_counters(inputs.rows)
-    counters = [name for name, values in columns.items() if is_certain_counter(name, values)]
-    if len(counters) == inputs.width:
-        return inputs, []
-    doubtful = {name: values for name, values in columns.items() if name not in counters}
-    counters += needless_counters(inputs.without(counters), doubtful, target, units, options.data)
-    return inputs.without(counters), [f"Left out, {AS_ROW_NUMBERS}: {listed(counters)}."] if counters else []
+    @classmethod
+    def read(cls, x: Any, reading: ArrayReading) -> ArrayInputs:
+        return cls(*reading.flattened(x), reading.with_shape(None))
 
+    def check_options(self, options: SourceOptions) -> None:
+        if options.data.scaling != "none":
+            raise ValueError(f"data.scaling={options.data.scaling} is not for text; set data.scaling=none")
 
-def _test_part(test: Labelled, inputs: ArrayInputs, target: Target, training_groups: Any) -> HeldOutPart:
-    """Read a given test part as the training ``inputs`` were read, and check that its samples are like those."""
-    try:
-        rows, form = inputs.reading.rows_of(test.x)
-        if form.is_text and inputs.form.is_text:
-            rows = text_rows(test.x, inputs.width)
-        elif form.is_text or form.shape != inputs.reading.shape:
-            shapes = [shape or "text" for shape in (None if form.is_text else form.shape, inputs.reading.shape)]
-            raise ValueError(f"its samples have the shape {shapes[0]}, and those for training {shapes[1]}")
-        if rows.is_sparse != inputs.is_sparse:
-            raise ValueError("its inputs and those for training must both be sparse, or both dense")
-        y = held_out_targets(test.y, len(rows), target)
-    except ValueError as error:
-        raise ValueError(f"the test part: {error}") from None
-    rows, dtype = inputs.reading.select_columns(rows), inputs.rows.dtype
-    test_inputs = replace(inputs, rows=rows.to(dtype) if torch.is_tensor(rows) else rows.mapped(lambda x: x.to(dtype)))
-    if test.groups is None or training_groups is None:
-        return HeldOutPart(test_inputs, y)
-    return HeldOutPart(test_inputs, y, Units.of(test.groups), np.isin(test.groups, training_groups))
-
-
-def _digest(
-    samples: Samples,
-    inputs: ArrayInputs,
-    target: Target,
-    units: Units | None,
-    test: HeldOutPart | None,
-    stratifies: bool,
-) -> str:
-    """Return a short hash of the samples, their targets and units, any test part, and whether splits are stratified."""
-
-    def contents(rows: Rows, given: Labelled | None) -> list[np.ndarray]:
-        if isinstance(rows, StreamedRows):
-            x = required("samples", given).x
-            return [np.array([x.checksum(), x.is_read_in_part, *rows.shape])]
-        return [rows.indices().numpy(), rows.values().numpy()] if rows.is_sparse else [rows.numpy()]
-
-    digest = hashlib.sha256(repr((inputs.form, target.classes, target.classes is None or not stratifies)).encode())
-    parts = [*contents(inputs.rows, samples.train), target.y, *([] if units is None else [units.labels])]
-    if test is not None:
-        parts += [
-            *contents(test.inputs.rows, samples.test),
-            test.y,
-            *([] if test.groups is None else [test.groups.labels]),
-        ]
-    for part in parts:
-        digest.update(np.ascontiguousarray(part).data)
-    return digest.hexdigest()[:DIGEST_LENGTH]
-
-
-def _summary(inputs: ArrayInputs, samples: Samples, scaling: str) -> list[str]:
-    """Return the sentences that tell the user how many samples there are, and their shape and range."""
-    count, reading = len(inputs.rows), inputs.reading
-    if inputs.form.is_text:
-        too_long = sum(len(text) > LONGEST_TEXT for text in samples.train.x)
+    def summary(self, x: Any, remark: str, about: str = "") -> str:
+        too_long = sum(len(text) > LONGEST_TEXT for text in x)
         on_length = f" Of {too_long:,}, only the first {LONGEST_TEXT:,} characters count." if too_long else ""
-        return [f"{count:,} texts.{on_length}"]
-    low, high = map(float, entries(inputs.examples).aminmax())
-    digits = next(
-        (count for count in range(3, 17) if f"{low:.{count}g}" != f"{high:.{count}g}"), 3
-    )  # to tell them apart
-    noun = "samples" if reading.kind == "arrays" else "images"
-    scaled = "" if scaling == "none" else ", to be standardised (data.scaling)"
-    span = f"{'from about' if isinstance(inputs.rows, StreamedRows) else 'from'} {low:.{digits}g} to {high:.{digits}g}"
-    lines = [f"{count:,} {noun} of shape {inputs.form.shape}, {span}{scaled}."]
-    if reading.kind == "bytes":
-        lines.append("Your own code gets them as bytes. The strength of noise is a share of their range: 0.1 is 25.5.")
-    if reading.deep_range is not None:
-        low, high = reading.deep_range
-        lines.append(f"Pixels have more than 8 bits. In all images, {low:g} became 0 and {high:g} became 1.")
-    return lines
+        return f"{len(x):,} texts.{on_length}"
+
+    def _padded(self, width: int) -> Self:
+        return replace(self, rows=pad(self.rows, (0, width - self.width)), form=Form((width,), None))
+
+    def aligned_with(self, test: Any) -> tuple[ArrayInputs, ArrayInputs]:
+        width = max(self.width, test.width)
+        return self._padded(width), test._padded(width)
+
+    def comparable(self, following: Any = None) -> Comparable:
+        following_texts = [] if following is None else self.form.batch(following.rows)
+        return Comparable.of(self.form.batch(self.rows) + following_texts)
 
 
-def array_dataset(samples: Samples, options: SourceOptions) -> Dataset:
-    """Check samples that are arrays, images or texts, and return their data set."""
-    data, train, scaling = options.data, samples.train, required("data.scaling", options.data.scaling)
-    inputs, notes = _training_inputs(samples, options), list(samples.notes)
-    count = len(inputs.rows)
-    units = None if train.groups is None else units_of_groups(train.groups, count)
-    target = target_of_array(train.y, count, data.task, inputs.numbers, has_test=samples.test is not None)
-    inputs, counter_notes = _without_counters(inputs, target, units, options)
-    notes += counter_notes
-    test = None if samples.test is None else _test_part(samples.test, inputs, target, train.groups)
-    span = inputs.span
-    caution = scale_caution("the test samples", test.inputs.examples, span) if test and span else None
-    return Dataset(
-        inputs=inputs,
-        target=target,
-        units=units,
-        test=test,
-        sources=pd.Series(range(count), None if train.files is None else pd.Index(train.files, name="file")),
-        scaling=scaling,
-        digest=_digest(samples, inputs, target, units, test, data.stratify),
-        description=[*_summary(inputs, samples, scaling), *describe_target("Target", target, data.task), *notes],
-        cautions=[caution] if caution else [],
-        spread=float(inputs.examples[:_SPREAD_ROWS].std()) if span and scaling == "none" else 1.0,
-        is_read_in_part=isinstance(train.x, OnDisk) and train.x.is_read_in_part,
-    )
+@dataclass(frozen=True)
+class StreamedInputs(_WithoutPlainNumbers):
+    """Arrays or images that stay on disk, and are flattened whenever they are read."""
+
+    on_disk: OnDisk
+
+    @classmethod
+    def read(cls, x: OnDisk, reading: ArrayReading) -> ArrayInputs:
+        # The scale of an array's pixels must be decided once for all, and not by each piece.
+        needs_scale = reading.kind == "images" and x.dtype != np.uint8 and len(x.files) == 1
+        low, high = _pixel_range(x, reading.deep_range) if needs_scale else (0, 1)
+
+        def flattened(positions: np.ndarray) -> tuple[Tensor, Form]:
+            values = x[positions]
+            if (
+                values.dtype.kind == "f"
+                and not (is_finite := np.isfinite(values).reshape(len(values), -1).all(1)).all()
+            ):
+                raise ValueError(f"x contains NaN or infinity, in sample {positions[~is_finite][0]}")
+            return reading.flattened((values - low) / (high - low) if needs_scale else values)
+
+        example, form = flattened(a_few(np.arange(len(x))))
+        rows = StreamedRows(lambda positions: flattened(positions)[0], len(x), example.shape[1], example.dtype)
+        return cls(rows, form, reading.with_shape(form.shape), x)
+
+    @functools.cached_property
+    def examples(self) -> Tensor:
+        return a_few(self.rows)
+
+    def summary(self, x: Any, remark: str, about: str = "about ") -> str:
+        return super().summary(x, remark, about)
+
+    def contents(self) -> list[np.ndarray]:
+        return [np.array([self.on_disk.checksum(), self.on_disk.is_read_in_part, *self.rows.shape])]
+
+    def possible_counters(self) -> dict[str, np.ndarray]:
+        """Read only those columns that could count the rows and have whole numbers in the ``examples``."""
+        has_fractions = self.examples.frac().any(0)
+        columns = [column for column in _where_counters_stand(self.width) if not has_fractions[column]]
+        if not columns:
+            return {}
+        values = torch.cat([piece[:, columns] for piece in pieces(self.rows)]).numpy()
+        return {positional_name(column + 1): values[:, place] for place, column in enumerate(columns)}
+
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
+        return replace(self, rows=self.rows.mapped(function))
+
+    def stays_on_disk(self, samples: int) -> bool:
+        return not self.rows.subset(slice(samples)).is_small
+
+    def take(self, rows: np.ndarray) -> ArrayInputs:
+        """Return the inputs of the samples at those positions, in memory if they are few enough."""
+        subset = self.rows.subset(rows)
+        if subset.is_small:
+            return ArrayInputs(held_if_small(subset), self.form, self.reading)
+        return replace(self, rows=subset)
+
+
+def _pixel_range(x: OnDisk, deep_range: PixelRange | None) -> PixelRange:
+    """Return the values that become 0 and 1 in an array of images on disk, as they would if it were in memory."""
+    _, highest, are_whole = x.extremes()
+    if deep_range is not None and highest > MAX_BYTE:
+        return deep_range
+    return 0.0, MAX_BYTE if are_whole and 1 < highest <= MAX_BYTE else 1.0
+
+
+def kind_of(x: Any) -> type[ArrayInputs]:
+    """Return the class that reads the batch ``x``. Only here are the kinds of inputs told apart."""
+    if isinstance(x, OnDisk):
+        return StreamedInputs
+    if is_sparse(x):
+        return SparseInputs
+    return TextInputs if are_texts(x) else ArrayInputs

@@ -5,7 +5,7 @@ classes, the scaling, the splits and the saved model.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -15,7 +15,9 @@ from torch import Tensor
 
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj._util.schema import Model
+from torch_noiseinj.config.data import SourceOptions
 from torch_noiseinj.data.target import Target
+from torch_noiseinj.features import FEATURE_MAPS, Frozen, Identity
 from torch_noiseinj.samples.batches import Form
 from torch_noiseinj.samples.partitions import Units
 from torch_noiseinj.samples.repeats import Comparable
@@ -24,13 +26,35 @@ from torch_noiseinj.samples.streamed import Rows
 DIGEST_LENGTH = 16  # how many hexadecimal digits of a hash identify the contents of a data set
 MIN_SAMPLES = 10  # that a run needs in order to split them, or to cross-validate
 MIN_SAMPLES_WITH_TEST_PART = 2
+_MAX_BATCH_ENTRIES = 2**22  # the most input values of new samples that go through a feature map at once
+_MAX_BATCH_ROWS = 4096  # the most samples that do, however few values each has
+
+
+def is_network(features: str) -> bool:
+    """Return whether that value of the key ``features`` is a network, the user's own or a pretrained one."""
+    return issubclass(FEATURE_MAPS[features], Frozen)
+
+
+def is_for_network(options: SourceOptions) -> bool:
+    return any(map(is_network, options.features))
+
+
+def is_for_linear_model(options: SourceOptions) -> bool:
+    """Return whether the run only fits linear models of the inputs, which alone can take sparse rows."""
+    return options.features == [Identity.name]
 
 
 class NewSamples(NamedTuple):
     """Samples that a saved model has read and encoded, in order to predict for them."""
 
-    batches: Iterable[Tensor]  # of rows, ready for the feature map
+    parts: Iterable[Tensor]  # consecutive rows, as many at a time as were read together
     shown: pd.DataFrame | None = None  # the columns that stand beside the predictions, such as the files' names
+
+    def batches(self) -> Iterator[Tensor]:
+        """Yield the rows in batches that are small enough for a feature map. Sparse rows need not be divided."""
+        for rows in self.parts:
+            batch_size = min(_MAX_BATCH_ROWS, max(1, _MAX_BATCH_ENTRIES // rows.shape[1]))
+            yield from [rows] if rows.is_sparse else rows.split(batch_size)
 
 
 class Preprocessing(Model, ABC):
@@ -48,32 +72,29 @@ class Preprocessing(Model, ABC):
 class Inputs(ABC):
     """The inputs of some samples, as they were read. Nothing has been learnt from them yet."""
 
+    form: Form | None  # in which a user's code sees a sample; None for a plain row of numbers
+
     @property
     @abstractmethod
     def width(self) -> int:
         """The number of columns once they are encoded."""
 
     @property
-    @abstractmethod
-    def form(self) -> Form | None:
-        """The form in which a user's code sees a sample; ``None`` for a plain row of numbers."""
-
-    @property
-    @abstractmethod
     def is_sparse(self) -> bool:
         """Whether the encoded rows are sparse."""
+        return False
 
     @property
     def is_wide(self) -> bool:
         """Whether they have too many columns for boosting and the learning curves."""
-        return self.is_sparse
+        return False
 
     def stays_on_disk(self, samples: int) -> bool:
         """Whether so many of these samples are too large to hold, and are read whenever they are needed."""
         return False
 
     @abstractmethod
-    def take(self, rows: np.ndarray) -> Self:
+    def take(self, rows: np.ndarray) -> "Inputs":
         """Return the inputs of the samples at those positions."""
 
     @abstractmethod
@@ -85,7 +106,7 @@ class Inputs(ABC):
         """Learn the preprocessing from these samples. ``scaling`` is the key ``data.scaling``."""
 
     @abstractmethod
-    def comparable(self, following: Self | None = None) -> Comparable:
+    def comparable(self, following: Any = None) -> Comparable:
         """Return these samples, and then any ``following`` ones, in the form that the search for repeats takes."""
 
 
@@ -96,6 +117,7 @@ class HeldOutPart(NamedTuple):
     y: Array
     groups: Units | None = None
     in_training_group: np.ndarray | None = None  # for each sample, whether the training part has its group too
+    notes: Sequence[str] = ()  # sentences that tell the user how it was read
 
 
 @dataclass(frozen=True)
@@ -117,3 +139,8 @@ class Dataset:
     # label for each sample, and the second a time.
     possible_groups: Mapping[str, np.ndarray] = field(default_factory=dict)
     unordered_dates: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def tested(self) -> HeldOutPart:
+        """The samples from which the trials take their test rows: the given test part, or else the only ones."""
+        return self.test or HeldOutPart(self.inputs, self.target.y)

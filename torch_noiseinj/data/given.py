@@ -1,6 +1,9 @@
 """The sources whose samples were given, in files or in memory. They differ only in how they load their data set."""
 
+import hashlib
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -9,20 +12,36 @@ import torch
 
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj._util.streams import Stream, numpy_stream
-from torch_noiseinj.config.data import SourceOptions
-from torch_noiseinj.data.dataset import MIN_SAMPLES, Dataset, Inputs, Preprocessing
+from torch_noiseinj.config.data import DataOptions, SourceOptions
+from torch_noiseinj.data.dataset import MIN_SAMPLES, Dataset, Preprocessing
 from torch_noiseinj.data.loading import load_arrays, load_bundled_table, load_table
 from torch_noiseinj.data.related_rows import ask_if_rows_are_related
-from torch_noiseinj.data.source import AllRows, Size, Split, register
-from torch_noiseinj.data.splits import MIN_TRAINING_ROWS, GivenTestPart, Partitioned
+from torch_noiseinj.data.source import AllRows, Size, Source, Split, register
+from torch_noiseinj.data.splits import (
+    IF_BY_DESIGN,
+    MIN_TRAINING_ROWS,
+    AtRandom,
+    ByTestPart,
+    ByTime,
+    Splitter,
+    first_rows,
+)
 from torch_noiseinj.data.target import class_numbers
-from torch_noiseinj.data.training_part import first_rows, with_noisy_values, with_wrong_classes
 from torch_noiseinj.samples.interpolation import has_interpolated_rows
-from torch_noiseinj.samples.partitions import Units, with_repeats
+from torch_noiseinj.samples.partitions import Units, blocks_of_test_part, divide, with_repeats
 from torch_noiseinj.samples.repeats import Comparable, Repeats, find_repeats
 from torch_noiseinj.samples.streamed import Rows
 
 _KEPT_ROWS, _LABEL_NOISE = (Stream.SUBSAMPLE, 1), (Stream.TRAIN, 1)  # their random streams
+_TRAINS_ON_INTERPOLATED_ROWS = (
+    "many training rows lie exactly between two others, as SMOTE makes them. The test scores hold, but "
+    "cross-validation is misled, and so are the tuning and the recommendation. Use the original rows with "
+    "class_weight=balanced instead"
+)
+_REPEATS_IN_TRIALS = (
+    "A trial reads only the samples that it draws. If a training sample repeats one of its test samples, that "
+    "training sample is left out."
+)
 
 
 def _in_order_of_time(dataset: Dataset) -> Dataset:
@@ -43,75 +62,119 @@ def _in_order_of_time(dataset: Dataset) -> Dataset:
     return replace(dataset, units=units, digest=f"{dataset.digest}-ordered", description=description)
 
 
-class Given(Partitioned):
+def _digest_of_repeats(labels: np.ndarray | None) -> str:
+    """Return what the rows' ``labels`` of repeats add to the digest of the data, since they change the splits."""
+    return "" if labels is None else "-repeats" + hashlib.sha256(labels.astype("<i8").tobytes()).hexdigest()[:8]
+
+
+def _search_for_repeats(dataset: Dataset) -> tuple[Repeats, Repeats, list[str]]:
+    """Return the repeats among the training samples, those among them followed by any test part, and any caution.
+
+    Interpolated rows are refused if they could be tested on. If they are only trained on, they get the caution.
+    """
+    test, y, classifies = dataset.test, dataset.target.y, dataset.target.classes is not None
+    training = dataset.inputs.comparable()
+    joint = training if test is None else dataset.inputs.comparable(test.inputs)
+    if has_interpolated_rows(joint.numbers, first_row=0 if test is None else len(y)):
+        raise ValueError(
+            f"many {'rows' if test is None else 'test rows'} lie exactly between two other rows, as SMOTE makes them. "
+            "They give away each other's targets, so the error would be far too low. Use the data from before that "
+            "step, and for unequal classes set class_weight=balanced. If the rows were really measured so, set "
+            "data.repeats=independent"
+        )
+    repeats = find_repeats(training, y, classifies)
+    if test is None:
+        return repeats, Repeats(), []
+    cautions = [_TRAINS_ON_INTERPOLATED_ROWS] if has_interpolated_rows(training.numbers) else []
+    return repeats, find_repeats(joint, np.concatenate([y, test.y]), classifies), cautions
+
+
+class Given(Source):
     """Base class of the sources that split a user's ``Dataset``. A subclass sets ``name`` and defines ``load``."""
 
-    keys: ClassVar[tuple[str, ...]] = (*Partitioned.keys, "data.group", "data.time", "train_samples", "label_noise")
+    # Keys that say how to read the samples are not listed: their effect shows in the samples' digest.
+    keys: ClassVar[tuple[str, ...]] = (
+        *Source.keys,
+        *("data.scaling", "data.test_fraction", "data.max_rows", "data.max_test_rows"),
+        *("data.group", "data.time", "train_samples", "label_noise"),
+    )
+    saves_model = True
 
     def __init__(self, options: SourceOptions, dataset: Dataset | None = None) -> None:
         """Load the data set, unless ``dataset`` gives one that is already in memory, and plan its splits."""
-        dataset = dataset or self.load(options)
+        dataset, data = dataset or self.load(options), options.data
         super().__init__(options.with_default_scaling(dataset.scaling))
-        self.dataset = dataset = _in_order_of_time(dataset) if options.data.split == "ordered" else dataset
-        inputs, test = dataset.inputs, dataset.test
+        self.dataset = dataset = _in_order_of_time(dataset) if data.split == "ordered" else dataset
+        self.path, self.test_path = (Path(path).expanduser() if path else None for path in (data.path, data.test_path))
+        inputs = dataset.inputs
         y, classes = dataset.target
         self.task = "regression" if classes is None else "classification"
-        self.class_names = None if classes is None else list(map(str, classes))
         self.can_cross_validate = len(y) >= max(MIN_SAMPLES, 2 * len(classes or ()))
-        self.inputs = inputs.width
+        self.inputs, self.outputs = inputs.width, y.shape[1]
         self.form = inputs.form
         self.is_sparse = inputs.is_sparse
         self.is_wide = inputs.is_wide
         self.spread = dataset.spread
-        self.sources = dataset.sources
-        self._seeks_repeats_in_trials = options.data.repeats != "independent" and dataset.is_read_in_part
+        self.has_groups_or_times = dataset.units is not None
+        self._seeks_repeats_in_trials = data.repeats != "independent" and dataset.is_read_in_part
         self._rows_by_seed: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-        self._cautions = list(dataset.cautions)
-        repeats = joint_repeats = None
-        if options.data.repeats != "independent" and not dataset.is_read_in_part:
-            repeats, joint_repeats = self._search_for_repeats()
-        ask_if_rows_are_related(dataset, repeats, options.data)
-        test_part = test and GivenTestPart(test.y, joint_repeats, test.groups, test.in_training_group)
-        split_notes = self.plan(repeats, y, dataset.units, test_part)
-        if self._seeks_repeats_in_trials:
-            self.repeats_digest = "-repeats-in-trials"
-            split_notes.append(
-                "A trial reads only the samples that it draws. If a training sample repeats one of its test samples, "
-                "that training sample is left out."
-            )
+        self._plan_splits(dataset, data)
+        self._set_sizes(self.splitter)
         self.is_streamed = inputs.stays_on_disk(self.samples)
-        self.digest = dataset.digest + self.repeats_digest
-        self.description = [*dataset.description, *split_notes]
+        self.description = [*self.description, *self._subsampling_notes()]
+
+    def _plan_splits(self, dataset: Dataset, data: DataOptions) -> None:
+        """Search for repeats and choose the ``splitter``. The ``digest`` and the ``description`` tell of both."""
+        found, found_jointly, cautions = Repeats(), Repeats(), list[str]()
+        seeks_repeats_now = data.repeats != "independent" and not dataset.is_read_in_part
+        if seeks_repeats_now:
+            found, found_jointly, cautions = _search_for_repeats(dataset)
+        ask_if_rows_are_related(dataset, found if seeks_repeats_now else None, data)
+        repeats, joint_repeats = found.kept_together(data.repeats), found_jointly.kept_together(data.repeats)
+        if dataset.test is not None:
+            self.splitter: Splitter = ByTestPart(dataset, repeats, joint_repeats, data)
+        elif dataset.units is not None and dataset.units.timed:
+            self.splitter = ByTime(dataset, repeats, data)
+        else:
+            self.splitter = AtRandom(dataset, repeats, data)
+        self._cautions = [*dataset.cautions, *cautions]
+        self.digest = dataset.digest + _digest_of_repeats(repeats) + _digest_of_repeats(joint_repeats)
+        if self._seeks_repeats_in_trials:
+            self.digest += "-repeats-in-trials"
+        repeats_notes = [] if repeats is None else [self.splitter.repeats_note(int(repeats.max()) + 1)]
+        self.description = [*dataset.description, *repeats_notes, *self.splitter.notes]
+
+    def _set_sizes(self, splitter: Splitter) -> None:
+        """Set the attributes of a ``Source`` that say how large a trial's parts are, and how much the trials share."""
+        units, tested = splitter.units, splitter.tested_units
+        self.samples, self.test_rows = round(splitter.drawn_share * splitter.training_rows), splitter.test_rows
+        if splitter.drawn_share < 1 and self.samples < MIN_TRAINING_ROWS:
+            raise ValueError(
+                f"data.max_rows leaves {self.samples} rows for training, but at least {MIN_TRAINING_ROWS} are needed. "
+                "Raise data.max_rows"
+            )
+        # The chance that a trial draws at least one row of a unit. Small subsamples seldom share rows.
+        chance_of_unit = float(1 - np.mean((1 - splitter.drawn_share) ** units.row_counts))
+        self.overlap = tested / (units.size - tested) * chance_of_unit
+        self.training_share = chance_of_unit * (1 - tested / units.size)
+        self.most_repeats = int(units.row_counts.max()) if units.are_repeats else 1
+        self.rows_per_unit = 1.0 if splitter.test_units.timed else float(splitter.test_units.row_counts.mean())
+        if splitter.fixed_test is not None:
+            self.test_blocks = len(blocks_of_test_part(splitter.test_units.select(splitter.fixed_test)))
+        if splitter.is_seen is not None:
+            self.repeated_test_rows = int(splitter.is_seen[splitter.fixed_test].sum())
+
+    def _subsampling_notes(self) -> list[str]:
+        """Return the sentences that say how a trial draws only some of the samples, if it does."""
+        if self.splitter.drawn_share == 1:
+            return []
+        note = f"Each trial draws {self.samples:,} training rows of its own, besides its test rows (data.max_rows)."
+        return [note, _REPEATS_IN_TRIALS] if self._seeks_repeats_in_trials else [note]
 
     @staticmethod
     def load(options: SourceOptions) -> Dataset:
         """Read the data set that the options name."""
         raise NotImplementedError
-
-    def _search_for_repeats(self) -> tuple[Repeats, Repeats | None]:
-        """Return the repeats among the training samples, and among those followed by any given test part.
-
-        Interpolated rows are refused if they could be tested on. If they are only trained on, they get a caution.
-        """
-        dataset, test, classifies = self.dataset, self.dataset.test, self.task == "classification"
-        training, y = dataset.inputs.comparable(), dataset.target.y
-        joint = training if test is None else dataset.inputs.comparable(test.inputs)
-        if has_interpolated_rows(joint.numbers, first_row=0 if test is None else len(y)):
-            raise ValueError(
-                f"many {'rows' if test is None else 'test rows'} lie exactly between two other rows, as SMOTE makes "
-                "them. They give away each other's targets, so the error would be far too low. Use the data from "
-                "before that step, and for unequal classes set class_weight=balanced. If the rows were really measured "
-                "so, set data.repeats=independent"
-            )
-        if test is None:
-            return find_repeats(training, y, classifies), None
-        if has_interpolated_rows(training.numbers):
-            self._cautions.append(
-                "many training rows lie exactly between two others, as SMOTE makes them. The test scores hold, but "
-                "cross-validation is misled, and so are the tuning and the recommendation. Use the original rows with "
-                "class_weight=balanced instead"
-            )
-        return find_repeats(training, y, classifies), find_repeats(joint, np.concatenate([y, test.y]), classifies)
 
     def _repeats_among(self, drawn: Comparable, y: Array) -> np.ndarray | None:
         """Return a label for each of the samples that one trial has ``drawn``, which it shares with its repeats."""
@@ -119,44 +182,43 @@ class Given(Partitioned):
 
     def cautions(self) -> list[str]:
         """Return the data set's warnings, and one more if a given test part has only a single class."""
-        cautions, test = list(self._cautions), self.dataset.test
-        if test is not None and self.class_names and len(present := set(class_numbers(test.y))) == 1:
-            label = self.class_names[present.pop()]
+        cautions, test, classes = list(self._cautions), self.dataset.test, self.dataset.target.classes
+        if test is not None and classes and len(present := set(class_numbers(test.y))) == 1:
+            label = classes[present.pop()]
             cautions.append(
                 f"every test target is {label}. If that stands in for unknown labels, the scores mean nothing: "
                 "do not give this test set, and the run will split the training samples"
             )
         return cautions
 
-    @property
-    def _test_part(self) -> tuple[Inputs, Array]:
-        """The inputs and the targets among which the positions of test rows count."""
-        dataset = self.dataset
-        return (dataset.inputs, dataset.target.y) if dataset.test is None else (dataset.test.inputs, dataset.test.y)
-
     def rows(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return a trial's rows. If repeats are sought only now, leave out the training rows that repeat a test row."""
+        """Return the positions of the training rows and of the test rows for the trial with this seed.
+
+        If repeats are sought only now, the training rows that repeat a test row are left out.
+        """
+        train, test = self.splitter.rows(numpy_stream(seed, Stream.SPLIT))
         if not self._seeks_repeats_in_trials:
-            return super().rows(seed)
-        if seed not in self._rows_by_seed:
-            (train, test), (test_inputs, y_test) = super().rows(seed), self._test_part
-            drawn = self.dataset.inputs.take(train).comparable(test_inputs.take(test))
-            y = np.concatenate([self.dataset.target.y[train], y_test[test]])
+            return train, test
+        if seed not in self._rows_by_seed:  # the search reads the samples from disk, so it is done only once
+            dataset = self.dataset
+            drawn = dataset.inputs.take(train).comparable(dataset.tested.inputs.take(test))
+            y = np.concatenate([dataset.target.y[train], dataset.tested.y[test]])
             if (repeats := self._repeats_among(drawn, y)) is not None:
                 train = train[~np.isin(repeats[: len(train)], repeats[len(train) :])]
             if len(train) < MIN_TRAINING_ROWS:
                 raise ValueError(
-                    "nearly all training samples of a trial repeat one of its test samples. If future samples will "
-                    "repeat these too, set data.repeats=independent"
+                    f"nearly all training samples of a trial repeat one of its test samples. {IF_BY_DESIGN}"
                 )
             self._rows_by_seed[seed] = train, test
         return self._rows_by_seed[seed]
 
     def units_of(self, rows: np.ndarray) -> Units | None:
+        """Return the groups, times or repeats of those training rows, or ``None`` if the samples have none."""
+        units = self.splitter.units.select(rows) if self.splitter.has_units else None
         if not self._seeks_repeats_in_trials:
-            return super().units_of(rows)
+            return units
         drawn, y = self.dataset.inputs.take(rows).comparable(), self.dataset.target.y[rows]
-        return with_repeats(super().units_of(rows), self._repeats_among(drawn, y))
+        return with_repeats(units, self._repeats_among(drawn, y))
 
     def _learn_and_encode(self, rows: np.ndarray) -> tuple[Preprocessing, Rows, torch.Tensor]:
         """Learn the preprocessing from the samples at ``rows``, and return it with their encoded x and y."""
@@ -166,34 +228,68 @@ class Given(Partitioned):
 
     def check_settings(self) -> None:
         """Refuse more training samples than a trial has, too few to tune on, or a share of wrong labels above 1."""
-        count, fewest = self.settings["train_samples"], max(MIN_TRAINING_ROWS, len(self.class_names or ()))
+        count, classes = self.settings["train_samples"], self.dataset.target.classes
+        fewest = max(MIN_TRAINING_ROWS, len(classes or ()))
         if count is not None and count > self.samples:
             raise ValueError(f"train_samples={count} is more than the {self.samples:,} training rows of a trial")
         if count is not None and count < fewest:
             raise ValueError(f"train_samples={count} is too few to train and tune on; this data needs {fewest} or more")
-        if self.class_names and self.settings["label_noise"] > 1:
+        if classes and self.settings["label_noise"] > 1:
             raise ValueError("label_noise is the share of training labels that get another class, so it is at most 1")
-
-    def _with_label_noise(self, y: Array, rng: np.random.Generator) -> Array:
-        """Return the training targets ``y`` with the noise that ``label_noise`` asks for."""
-        if self.class_names is None:
-            return with_noisy_values(y, self.settings["label_noise"], rng)
-        return with_wrong_classes(y, self.settings["label_noise"], len(self.class_names), rng)
 
     def split(self, seed: int, size: Size) -> Split:
         """Split the samples for this seed, and encode both parts with the statistics of the training part."""
-        train, test = self.rows(seed)
+        (train, test), splitter, tested = self.rows(seed), self.splitter, self.dataset.tested
         if (count := self.settings["train_samples"]) is not None:
-            train = first_rows(train, count, self.strata, numpy_stream(seed, *_KEPT_ROWS))
+            train = first_rows(train, count, splitter.strata, numpy_stream(seed, *_KEPT_ROWS))
         preprocessing, x, y = self._learn_and_encode(train)
-        if self.settings["label_noise"]:
-            y = torch.from_numpy(self._with_label_noise(y.numpy(), numpy_stream(seed, *_LABEL_NOISE)))
-        test_inputs, y_test = self._test_part
-        x_test = preprocessing.encode(test_inputs.take(test))
-        return Split(x, y, x_test, torch.from_numpy(y_test[test]), **self.relations(train, test))
+        if noise := self.settings["label_noise"]:
+            rng = numpy_stream(seed, *_LABEL_NOISE)
+            y = torch.from_numpy(self.dataset.target.of_rows(train).with_label_noise(noise, rng))
+        x_test, y_test = preprocessing.encode(tested.inputs.take(test)), torch.from_numpy(tested.y[test])
+        units, test_units = self.units_of(train), splitter.test_units.select(test)
+        is_new = ~splitter.is_seen[test] if splitter.is_seen is not None and self.repeated_test_rows else None
+        return Split(x, y, x_test, y_test, units=units, test_units=test_units, test_is_new=is_new)
+
+    def check_every_class(self, seeds: Sequence[int], folds: int, needed_by: str) -> None:
+        """Raise an error if, for any seed, a class is absent from the test rows or from those that tuning scores.
+
+        ``needed_by`` names the metric that needs every class, for the message.
+        """
+        classes, test_classes = class_numbers(self.dataset.target.y), class_numbers(self.dataset.tested.y)
+        all_classes = np.arange(len(self.dataset.target.classes or ()))
+        for seed in seeds:
+            train, test = self.rows(seed)
+            if self.splitter.units.timed:  # the earliest fold is only trained on, and never scored
+                units = self.splitter.units.select(train)
+                _, *scored_folds = divide(units, min(folds + 1, units.size), numpy_stream(seed))
+                train = train[np.concatenate(scored_folds)]
+            for present, is_test in ((test_classes[test], True), (classes[train], False)):
+                if len(missing := np.setdiff1d(all_classes, present)):
+                    raise self.splitter.missing_class_error(int(missing[0]), is_test, needed_by)
+
+    def splits(self, seeds: Sequence[int]) -> pd.DataFrame | None:
+        """Return the table for splits.csv: a row for each sample, and "train", "test" or "" for each trial.
+
+        Samples that no trial uses are left out. The result is ``None`` if every trial trains on all samples.
+        """
+        sources, has_test_part = self.dataset.sources, self.dataset.test is not None
+        if has_test_part and self.splitter.drawn_share == 1:
+            return None
+        parts = np.full((len(sources), len(seeds)), "", "U5")
+        for trial, (train, test) in enumerate(map(self.rows, seeds)):
+            parts[train, trial] = "train"
+            if not has_test_part:
+                parts[test, trial] = "test"
+        frame = pd.DataFrame(parts).add_prefix("trial_")
+        if sources.index.name is not None:
+            frame.insert(0, sources.index.name, sources.index)
+        frame.insert(0, "position", sources.to_numpy())
+        return frame[(parts != "").any(1)]
 
     def all_rows(self, seed: int) -> AllRows:
-        rows = self.final_rows(seed)
+        """Return the samples that the saved model is fitted on: all, or ``data.max_rows`` of them."""
+        rows = self.splitter.drawn(np.arange(self.splitter.row_count), numpy_stream(seed, Stream.SUBSAMPLE))
         preprocessing, x, y = self._learn_and_encode(rows)
         return AllRows(x, y, self.dataset.target.classes, preprocessing, self.units_of(rows))
 

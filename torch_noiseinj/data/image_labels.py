@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from torch_noiseinj.config.data import DataOptions
+from torch_noiseinj.data.columns.decide import read_target
 from torch_noiseinj.data.columns.fields import ColumnParser
-from torch_noiseinj.data.columns.target import read_target
 from torch_noiseinj.data.columns.units import fill_missing_groups, find_subjects, read_groups
-from torch_noiseinj.data.readers.cells import as_text, describe_first_cell, mask_missing_values
+from torch_noiseinj.data.readers.cells import as_text, describe_first_cell, mask_missing_in_table
 from torch_noiseinj.data.readers.folders import class_folders, files_in, images_in
+from torch_noiseinj.data.readers.grids import ReadRequest
 from torch_noiseinj.data.readers.names import ColumnFinder, listed, normalize_name
-from torch_noiseinj.data.readers.options import ReadRequest
 from torch_noiseinj.data.readers.table_files import TABLE_SUFFIXES, read_table
 
 _USUAL_TARGETS = ("label", "labels", "class", "target", "category")  # column names that need no data.target
@@ -64,14 +64,12 @@ def find_label_table(folder: Path, root: Path, options: DataOptions) -> Path | N
         return named
     if not folder.is_dir() or (options.target is None and len(class_folders(folder)) > 1):
         return None
-    for searched_folder in (folder, root):
-        tables = [path for path in sorted(searched_folder.iterdir()) if path.suffix.lower() in TABLE_SUFFIXES]
+    for searched in (folder, root):
+        tables = [path for path in sorted(searched.iterdir()) if path.suffix.lower() in TABLE_SUFFIXES]
         tables = [path for path in tables if folder.name.lower() in path.stem.lower()] or tables
         if len(tables) > 1:
             names = listed(path.name for path in tables)
-            raise ValueError(
-                f"{str(searched_folder)!r} holds the tables {names}; set data.labels to that of the labels"
-            )
+            raise ValueError(f"{str(searched)!r} holds the tables {names}; set data.labels to that of the labels")
         if tables:
             return tables[0]
     return None
@@ -153,9 +151,8 @@ def _read_image_groups(
     if options.group is not None:
         column = ColumnFinder(frame).find(options.group, "data.group")
         return fill_missing_groups(read_groups(frame[column]), table.name), []
-    if options.split == "auto" and (
-        subjects := find_subjects({name: parser for name in frame if name != label_column})
-    ):
+    parsers = {name: parser for name in frame if name != label_column}
+    if options.split == "auto" and (subjects := find_subjects(parsers)):
         return subjects.groups_or_times, [subjects.note]
     return None, []
 
@@ -166,9 +163,7 @@ def _read_labels(table: Path, folders: list[Path], images: list[Path], options: 
     target_key = None if target_names_table else options.target
     request = ReadRequest(options, anchor=target_key or "1", prefix="data.")
     cells = read_table(table, request)
-    frame = pd.DataFrame(
-        {name: mask_missing_values(column, options.missing_values) for name, column in cells.frame.items()}
-    )
+    frame = mask_missing_in_table(cells.frame, options.missing_values)
     file_column, paths = _find_files(frame, table, folders, images)
     label_column = _target_column(frame, file_column, target_key)
     cells.check_readable([label_column])

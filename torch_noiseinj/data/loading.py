@@ -1,5 +1,7 @@
 """From the keys of a run, or from what a caller holds in memory, to a data set."""
 
+import hashlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -7,19 +9,42 @@ import numpy as np
 import pandas as pd
 import torch
 
-from torch_noiseinj._util.tensors import is_sparse
+from torch_noiseinj._util.checks import required
+from torch_noiseinj._util.tensors import real_tensor
 from torch_noiseinj.config.data import COLUMN_KEYS, DataOptions, SourceOptions
-from torch_noiseinj.data.arrays import are_pillow_images, array_dataset
-from torch_noiseinj.data.dataset import Dataset
-from torch_noiseinj.data.readers.grids import cells_of
-from torch_noiseinj.data.readers.images import common_shape, read_images, read_new_images
+from torch_noiseinj.data.arrays import MAX_BYTE, ArrayInputs, ArrayReading, are_pillow_images, is_dense_matrix, kind_of
+from torch_noiseinj.data.columns.decide import AS_ROW_NUMBERS
+from torch_noiseinj.data.counters import needless_counters
+from torch_noiseinj.data.dataset import (
+    DIGEST_LENGTH,
+    MIN_SAMPLES,
+    MIN_SAMPLES_WITH_TEST_PART,
+    Dataset,
+    HeldOutPart,
+    is_for_network,
+)
+from torch_noiseinj.data.readers.grids import ReadRequest, cells_of
+from torch_noiseinj.data.readers.images import (
+    choose_pixel_range,
+    common_shape,
+    read_images,
+    read_new_images,
+)
+from torch_noiseinj.data.readers.names import listed
 from torch_noiseinj.data.readers.on_disk import OnDisk
-from torch_noiseinj.data.readers.options import ReadRequest
 from torch_noiseinj.data.readers.table_files import format_of, read_table
-from torch_noiseinj.data.sample_files import Samples, read_samples
-from torch_noiseinj.data.streaming import held_or_streamed, loaded, raw_pieces
+from torch_noiseinj.data.sample_files import Labelled, Samples, in_memory, read_samples
 from torch_noiseinj.data.tables import matrix_dataset, table_dataset
-from torch_noiseinj.features import FEATURE_MAPS, Frozen
+from torch_noiseinj.data.target import Target, describe_target, held_out_targets, target_of_array
+from torch_noiseinj.features import Frozen
+from torch_noiseinj.samples.batches import (
+    are_byte_images,
+)
+from torch_noiseinj.samples.partitions import Units, units_of_groups
+from torch_noiseinj.samples.row_order import is_certain_counter
+from torch_noiseinj.samples.streamed import a_few
+
+_SPREAD_ROWS = 1000  # the inputs' standard deviation is estimated from this many first samples
 
 
 class Frames(NamedTuple):
@@ -71,19 +96,12 @@ def load_bundled_table(options: SourceOptions) -> Dataset:
     return load_table(options, Frames(getattr(datasets, f"load_{options.data.name}")(as_frame=True).frame))
 
 
-def _is_matrix(x: Any) -> bool:
-    """Return whether ``x`` is a dense batch in which each sample is a flat row."""
-    if is_sparse(x) or (isinstance(x, list | tuple) and not x):
-        return False
-    return np.ndim(x[0]) == 1 if isinstance(x, list | tuple) else np.ndim(x) == 2
-
-
 def _needs_a_table(x: Any, data: DataOptions) -> bool:
     """Return whether a matrix must be read as a table: keys name its columns, or it has missing values or text."""
     if any(map(data.is_set, COLUMN_KEYS)):
         return True
     if isinstance(x, OnDisk):
-        return any(_needs_a_table(piece, data) for piece in raw_pieces(x))
+        return any(_needs_a_table(piece, data) for piece in x.pieces())
     if torch.is_tensor(x):
         return bool(x.isnan().any())
     values = np.asarray(x)
@@ -100,23 +118,124 @@ def _with_pixels(samples: Samples, data: DataOptions) -> Samples:
     return Samples(train, test, (*samples.notes, *notes), ("image_size",), pixels.deep_range)
 
 
+def _choose_reading(samples: Samples, options: SourceOptions) -> ArrayReading:
+    """Decide whether the samples are read as images, as bytes for the user's own network, or as plain arrays."""
+    x, deep_range = samples.train.x, samples.deep_range
+    if options.data.name == "images":
+        dtype = str(getattr(x, "dtype", ""))
+        if deep_range is None and "int" in dtype and not dtype.endswith("uint8") and len(x):
+            low, high, *_ = x.extremes() if isinstance(x, OnDisk) else real_tensor("x", x).double().aminmax()
+            deep_range = choose_pixel_range(float(low), float(high)) if high > MAX_BYTE else None
+        return ArrayReading(kind="images", deep_range=deep_range)
+    goes_unscaled_to_own_network = Frozen.name in options.features and options.data.scaling == "none"
+    are_bytes = goes_unscaled_to_own_network and are_byte_images(a_few(x, 1) if isinstance(x, OnDisk) else x)
+    return ArrayReading(kind="bytes" if are_bytes else "arrays", first_index=samples.first_index)
+
+
+def _training_inputs(samples: Samples, options: SourceOptions) -> ArrayInputs:
+    """Flatten the training samples into rows, and refuse too few of them, or options that do not suit them."""
+    inputs = kind_of(samples.train.x).read(samples.train.x, _choose_reading(samples, options))
+    inputs.check_options(options)
+    if len(inputs.rows) < (fewest := MIN_SAMPLES if samples.test is None else MIN_SAMPLES_WITH_TEST_PART):
+        raise ValueError(f"there are {len(inputs.rows)} samples, but a run needs at least {fewest}")
+    if options.data.scaling != "none" and not inputs.form.is_continuous:  # scaled integers are no IDs any more
+        return replace(inputs, form=inputs.form._replace(dtype=inputs.rows.dtype))
+    return inputs
+
+
+def _counters(inputs: ArrayInputs, target: Target, units: Units | None, options: SourceOptions) -> list[str]:
+    """Return the columns of a matrix that are to be left out because they count its rows. A network may take IDs."""
+    if is_for_network(options) or len(inputs.form.shape) != 1:
+        return []
+    columns = inputs.possible_counters()
+    certain = [name for name, values in columns.items() if is_certain_counter(name, values)]
+    if len(certain) == inputs.width:
+        return []
+    doubtful = {name: values for name, values in columns.items() if name not in certain}
+    return certain + needless_counters(inputs.without(certain), doubtful, target, units, options.data)
+
+
+def _with_test_part(test: Labelled, inputs: ArrayInputs, target: Target) -> tuple[ArrayInputs, HeldOutPart]:
+    """Read a given test part as the training ``inputs`` were read. Return those and the part, made to match."""
+    try:
+        test_inputs, shape = kind_of(test.x).read(test.x, inputs.reading), inputs.reading.shape
+        if (test_shape := test_inputs.reading.shape) != shape:
+            raise ValueError(
+                f"its samples have the shape {test_shape or 'text'}, and those for training {shape or 'text'}"
+            )
+        y = held_out_targets(test.y, len(test_inputs.rows), target)
+        inputs, test_inputs = inputs.aligned_with(test_inputs)
+    except ValueError as error:
+        raise ValueError(f"the test part: {error}") from None
+    return inputs, HeldOutPart(test_inputs, y)
+
+
+def _digest(inputs: ArrayInputs, target: Target, units: Units | None, test: HeldOutPart | None, stratify: bool) -> str:
+    """Return a short hash of the samples, their targets and units, any test part, and whether splits are stratified."""
+    is_unstratified = target.classes is None or not stratify
+    digest = hashlib.sha256(repr((inputs.form, target.classes, is_unstratified)).encode())
+    arrays = [*inputs.contents(), target.y, units and units.labels]
+    if test is not None:
+        arrays += [*test.inputs.contents(), test.y, test.groups and test.groups.labels]
+    for array in arrays:
+        if array is not None:
+            digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:DIGEST_LENGTH]
+
+
+def _summary(inputs: ArrayInputs, x: Any, scaling: str) -> list[str]:
+    """Return the sentences that tell the user what the samples ``x`` are, and how they were read as ``inputs``."""
+    lines = [inputs.summary(x, "" if scaling == "none" else ", to be standardised (data.scaling)")]
+    if inputs.reading.kind == "bytes":
+        lines.append("Your own code gets them as bytes. The strength of noise is a share of their range: 0.1 is 25.5.")
+    if inputs.reading.deep_range is not None:
+        low, high = inputs.reading.deep_range
+        lines.append(f"Pixels have more than 8 bits. In all images, {low:g} became 0 and {high:g} became 1.")
+    return lines
+
+
+def _array_dataset(samples: Samples, options: SourceOptions) -> Dataset:
+    """Check samples that are arrays, images or texts, and return their data set."""
+    data, train, scaling = options.data, samples.train, required("data.scaling", options.data.scaling)
+    inputs, notes, test = _training_inputs(samples, options), list(samples.notes), None
+    count = len(inputs.rows)
+    units = None if train.groups is None else units_of_groups(train.groups, count)
+    target = target_of_array(train.y, count, data.task, inputs.numbers, has_test=samples.test is not None)
+    if counters := _counters(inputs, target, units, options):
+        inputs = inputs.without(counters)
+        notes.append(f"Left out, {AS_ROW_NUMBERS}: {listed(counters)}.")
+    if samples.test is not None:
+        inputs, test = _with_test_part(samples.test, inputs, target)
+        if units is not None and (groups := samples.test.groups) is not None:
+            test = test._replace(groups=Units.of(groups), in_training_group=np.isin(groups, train.groups))
+    span = inputs.span
+    caution = test.inputs.caution_on_scale("the test samples", span) if test and span else None
+    return Dataset(
+        inputs=inputs,
+        target=target,
+        units=units,
+        test=test,
+        sources=pd.Series(range(count), None if train.files is None else pd.Index(train.files, name="file")),
+        scaling=scaling,
+        digest=_digest(inputs, target, units, test, data.stratify),
+        description=[*_summary(inputs, train.x, scaling), *describe_target("Target", target, data.task), *notes],
+        cautions=[caution] if caution else [],
+        spread=float(inputs.examples[:_SPREAD_ROWS].std()) if span and scaling == "none" else 1.0,
+        is_read_in_part=isinstance(train.x, OnDisk) and train.x.is_read_in_part,
+    )
+
+
 def load_arrays(options: SourceOptions, samples: Samples | None = None) -> Dataset:
     """Turn arrays or images into a data set. Unless ``samples`` are given, they are read from ``data.path``."""
-    data = options.data
-    samples = samples or held_or_streamed(read_samples(options), data.max_rows)
+    data, samples = options.data, samples or read_samples(options)
     if are_pillow_images(samples.train.x):
         samples = _with_pixels(samples, data)
-    parts = [part.x for part in (samples.train, samples.test) if part is not None]
-    has_test = samples.test is not None
-    is_matrix = data.name != "images" and all(map(_is_matrix, parts))
-    is_for_network = any(issubclass(FEATURE_MAPS[name], Frozen) for name in options.features)
-    options = options.with_default_scaling("each" if is_matrix and not is_for_network else "none")
-    if not is_matrix:
+    parts, has_test = [part.x for part in (samples.train, samples.test) if part is not None], samples.test is not None
+    if data.name == "images" or not all(map(is_dense_matrix, parts)):
         _refuse_unused(data, samples.used_keys, has_test, "these samples")
-        return array_dataset(samples, options)
+        return _array_dataset(samples, options.with_default_scaling("none"))
     _refuse_unused(data, (*samples.used_keys, *COLUMN_KEYS), has_test, "a matrix")
+    options = options.with_default_scaling("none" if is_for_network(options) else "each")
     if any(_needs_a_table(x, data) for x in parts):
-        return matrix_dataset(
-            samples._replace(train=loaded(samples.train), test=samples.test and loaded(samples.test)), options
-        )
-    return array_dataset(samples, options)
+        return matrix_dataset(samples.with_inputs(in_memory), options)
+    return _array_dataset(samples, options)

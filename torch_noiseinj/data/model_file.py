@@ -4,7 +4,7 @@ import dataclasses
 import io
 import json
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -36,8 +36,9 @@ class Metadata(Model):
     training: dict[str, Any]  # how the model was fitted; for the record only
 
 
-class ModelContents(NamedTuple):
-    """Everything that a model's file holds, which is also the fields of a ``SavedModel``."""
+@dataclasses.dataclass(frozen=True)
+class ModelContents:
+    """Everything that a model's file holds. A ``SavedModel`` adds what can be done with it."""
 
     features: FeatureMap
     weights: Array
@@ -49,8 +50,8 @@ class ModelContents(NamedTuple):
 
 def pack(contents: ModelContents) -> bytes:
     """Return the bytes of a model's file: an NPZ archive of its arrays, with all else as JSON under ``metadata``."""
-    features, weights, intercept, preprocessing, metadata, averaging = contents
-    arrays: dict[str, Any] = {"weights": weights, "intercept": intercept}
+    features, preprocessing, averaging = contents.features, contents.preprocessing, contents.averaging
+    arrays: dict[str, Any] = {"weights": contents.weights, "intercept": contents.intercept}
     for name, tensor in features.tensors.items():
         arrays[name if name == "matrix" else _FEATURES_PREFIX + name] = tensor.numpy()
     if isinstance(preprocessing, ArrayPreprocessing):
@@ -59,7 +60,7 @@ def pack(contents: ModelContents) -> bytes:
         "format": MODEL_FORMAT,
         "features": {"name": features.name, "fields": features.plain_fields},
         "arrays" if isinstance(preprocessing, ArrayPreprocessing) else "table": preprocessing.model_dump(),
-        **metadata.model_dump(),
+        **contents.metadata.model_dump(),
     }
     if averaging is not None:
         description["averaging"] = json.loads(averaging.model_dump_json())  # which writes infinity as text
@@ -131,6 +132,5 @@ def from_pickled_fields(state: dict[str, Any], file_label: str) -> ModelContents
     """Rebuild a model from the state of a pickle in format 1, which holds its fields and not its file."""
     description = state["metadata"].fields
     arrays = {name: state[name] for name in ("matrix", "weights", "intercept")}
-    return _restore_contents(
-        description | {"columns": [column.fields for column in description["columns"]]}, arrays, file_label
-    )
+    columns = [column.fields for column in description["columns"]]
+    return _restore_contents(description | {"columns": columns}, arrays, file_label)

@@ -1,16 +1,20 @@
 """From a file of arrays, or a folder of images, to samples with their targets, and to a test part if it has one."""
 
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from torch_noiseinj._util.tensors import is_sparse
+from torch_noiseinj._util.devices import CPU
+from torch_noiseinj._util.memory import check_memory
 from torch_noiseinj.config.data import SourceOptions
+from torch_noiseinj.data.dataset import is_for_linear_model
 from torch_noiseinj.data.image_labels import LabelledFiles, find_label_table, label_by_folders, label_by_table
-from torch_noiseinj.data.readers.array_files import read_arrays
+from torch_noiseinj.data.readers.array_files import as_dense, read_arrays
 from torch_noiseinj.data.readers.folders import TEST_NAMES, PartPaths, idx_parts, image_parts, images_in
 from torch_noiseinj.data.readers.images import PixelRange, common_shape, deep_range_of, images_on_disk
 from torch_noiseinj.data.readers.libsvm import is_libsvm, read_libsvm
@@ -18,12 +22,14 @@ from torch_noiseinj.data.readers.limits import MAX_CELLS
 from torch_noiseinj.data.readers.names import listed
 from torch_noiseinj.data.readers.on_disk import OnDisk
 from torch_noiseinj.data.readers.table_files import format_of
-from torch_noiseinj.features import Identity
+from torch_noiseinj.samples import streamed
 
 # The names under which a file of several arrays may hold its inputs and its targets, in order of preference.
 _INPUT_NAMES = ("x", "images", "inputs", "data", "features", "embeddings", "fea", "arr_0")
 _TARGET_NAMES = ("y", "labels", "label", "targets", "target", "gnd", "arr_1")
 _FILE_KEYS = ("path", "test_path", "target")  # the data keys that apply to a file of arrays
+_MOST_DRAWN_SHARE = 0.5  # if data.max_rows draws more of the samples than this, all of them are read
+_COPIES_WHILE_LOADED = 3  # of samples that are read whole: as they are stored, as floats, and in a trial's split
 
 
 class Labelled(NamedTuple):
@@ -33,7 +39,6 @@ class Labelled(NamedTuple):
     y: Any
     groups: Any = None
     files: list[str] | None = None  # the names of the images
-    are_classes: bool = False  # whether ``y`` is known to number classes, since a Dataset has names for them
 
 
 class Samples(NamedTuple):
@@ -45,6 +50,11 @@ class Samples(NamedTuple):
     used_keys: tuple[str, ...] = ()  # the ``data`` keys that applied in reading them; setting others is an error
     deep_range: PixelRange | None = None  # by which images of more than 8 bits have been scaled
     first_index: int = 1  # from which a LIBSVM file counts its columns
+
+    def with_inputs(self, convert: Callable[[Any], Any]) -> "Samples":
+        """Return these samples with the inputs of the training part and any test part passed through ``convert``."""
+        train, test = self.train, self.test
+        return self._replace(train=train._replace(x=convert(train.x)), test=test and test._replace(x=convert(test.x)))
 
 
 def _find_array(arrays: Mapping[str, Any], names: tuple[str, ...], part: str = "") -> Any:
@@ -64,7 +74,7 @@ def inputs_in(path: Path, first_index: int, shape: tuple[int, ...] | None) -> An
     samples.
     """
     if is_libsvm(path):
-        return read_libsvm(path).columns(first_index, (shape and shape[0]) or None)
+        return read_libsvm(path).columns(first_index, width=shape[0] if shape else None)
     arrays = read_arrays(path)
     inputs = next(iter(arrays.values())) if len(arrays) == 1 else _find_array(arrays, _INPUT_NAMES)
     if inputs is None:
@@ -130,12 +140,33 @@ def _read_file(path: Path, target: str | None, training: Samples | None = None) 
     return Samples(Labelled(x, y))
 
 
-def _dense_if_needed(part: Labelled, options: SourceOptions) -> Labelled:
-    """Make sparse inputs dense, unless they are too large or go unscaled to a linear model, which can take them."""
-    may_stay_sparse = options.features == [Identity.name] and options.data.scaling in (None, "none")
-    if is_sparse(part.x) and not may_stay_sparse and part.x.shape[0] * part.x.shape[1] <= MAX_CELLS:
-        return part._replace(x=part.x.toarray())
-    return part
+def _dense_if_small(x: Any) -> Any:
+    return as_dense(x) if math.prod(np.shape(x)) <= MAX_CELLS else x
+
+
+def in_memory(x: Any) -> Any:
+    """Read samples that are on disk, or raise ``MemoryError`` if they cannot fit. Others are returned as they are."""
+    if not isinstance(x, OnDisk):
+        return x
+    advice = f"{x.files[0].name} has missing values or keys for its columns, and so is read whole; save a part"
+    check_memory(_COPIES_WHILE_LOADED * x.bytes_as_floats, CPU, advice)
+    return x.read(np.arange(len(x)))
+
+
+def _is_too_large_to_hold(x: Any) -> bool:
+    return isinstance(x, OnDisk) and x.bytes_as_floats > streamed.MOST_HELD_BYTES
+
+
+def _held_or_streamed(samples: Samples, max_rows: int | None) -> Samples:
+    """Read the samples that are on disk into memory, unless they are large or a trial uses only few of them.
+
+    A small NPY file is always read, since that costs next to nothing.
+    """
+    inputs = samples.train.x
+    is_slow_to_read = isinstance(inputs, OnDisk) and (_is_too_large_to_hold(inputs) or len(inputs.files) > 1)
+    if is_slow_to_read and max_rows is not None and max_rows <= _MOST_DRAWN_SHARE * len(inputs):
+        return samples.with_inputs(lambda x: replace(x, is_read_in_part=True) if isinstance(x, OnDisk) else x)
+    return samples.with_inputs(lambda x: x if _is_too_large_to_hold(x) else in_memory(x))
 
 
 def _labelled_images(
@@ -221,8 +252,6 @@ def read_samples(options: SourceOptions) -> Samples:
         # If the file has a test part of its own, that is replaced, and so the note on it goes.
         kept_notes = samples.notes if samples.test is None else ()
         samples = samples._replace(test=_read_test_part(parts.test, samples, options), notes=kept_notes)
-    return samples._replace(
-        train=_dense_if_needed(samples.train, options),
-        test=samples.test and _dense_if_needed(samples.test, options),
-        notes=(*notes, *samples.notes),
-    )
+    if not (is_for_linear_model(options) and data.scaling in (None, "none")):  # only that can take sparse inputs
+        samples = samples.with_inputs(_dense_if_small)
+    return _held_or_streamed(samples, data.max_rows)._replace(notes=(*notes, *samples.notes))

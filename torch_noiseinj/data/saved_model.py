@@ -19,26 +19,16 @@ from torch_noiseinj._util.checks import Array
 from torch_noiseinj._util.files import write_atomically
 from torch_noiseinj._util.instantiation import instantiate, unnamed_targets
 from torch_noiseinj.activations import Activation, unwrapped
-from torch_noiseinj.data.dataset import Preprocessing
-from torch_noiseinj.data.model_file import MODEL, Metadata, ModelContents, from_pickled_fields, pack, unpack
-from torch_noiseinj.data.saved_averaging import SavedAveraging
+from torch_noiseinj.data.model_file import MODEL, ModelContents, from_pickled_fields, pack, unpack
 from torch_noiseinj.data.torch_datasets import inputs_of_dataset
-from torch_noiseinj.features import FeatureMap, Frozen, Identity, RandomLayer, as_layer
+from torch_noiseinj.features import Frozen, Identity, RandomLayer, as_layer
 from torch_noiseinj.features.saved_activation import MissingFunction, checked_activation, is_built_in
 from torch_noiseinj.losses import probabilities
 from torch_noiseinj.metrics import class_index
 
-_MAX_BATCH_ENTRIES = 2**22  # the most input values that go through the feature map at once
-_MAX_BATCH_ROWS = 4096  # the most samples that do, however few values each has
-
-
-def _batch_size(width: int) -> int:
-    """Return how many samples of ``width`` inputs go through the feature map at once."""
-    return min(_MAX_BATCH_ROWS, max(1, _MAX_BATCH_ENTRIES // width))
-
 
 @dataclass(frozen=True)
-class SavedModel:
+class SavedModel(ModelContents):
     """A readout of frozen features, with the preprocessing of its training samples.
 
     Its methods take new samples as the training samples were given. For a table that is a data frame or a file, whose
@@ -51,13 +41,6 @@ class SavedModel:
     A model with ``test_copies`` averages its outputs over that many copies of each sample. A sample's copies depend on
     that sample alone, so it gets the same prediction in any batch and in any call.
     """
-
-    features: FeatureMap
-    weights: Array
-    intercept: Array
-    preprocessing: Preprocessing
-    metadata: Metadata
-    averaging: SavedAveraging | None = None
 
     @property
     def test_copies(self) -> float:
@@ -118,10 +101,8 @@ class SavedModel:
             features_of = functools.partial(self.averaging.restored().features, self.features)
         x = inputs_of_dataset(x) if isinstance(x, Dataset | DataLoader) else x
         samples = self.preprocessing.read(x, keep, options, may_be_sparse=isinstance(self.features, Identity))
-        weights, outputs = torch.from_numpy(self.weights), []
-        for rows in samples.batches:
-            parts = [rows] if rows.is_sparse else rows.split(_batch_size(rows.shape[1]))
-            outputs += [features_of(part.double()) @ weights for part in parts]
+        weights = torch.from_numpy(self.weights)
+        outputs = [features_of(batch.double()) @ weights for batch in samples.batches()]
         return torch.cat(outputs) + torch.from_numpy(self.intercept), samples.shown
 
     def _predictions(self, outputs: Tensor) -> np.ndarray:
@@ -138,7 +119,7 @@ class SavedModel:
 
     def packed(self) -> bytes:
         """Return the bytes that ``save`` writes."""
-        return pack(ModelContents(**vars(self)))
+        return pack(self)
 
     def save(self, path: str | Path) -> None:
         """Write the model to a file that ``load_model`` opens."""
@@ -197,15 +178,14 @@ class SavedModel:
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Restore a pickled model: from the bytes of its file, or from the separate fields that format 1 pickled."""
         file_label = "the pickled model"
-        contents = (
-            unpack(io.BytesIO(state["packed"]), file_label)
-            if "packed" in state
-            else from_pickled_fields(state, file_label)
-        )
-        if contents.averaging is not None:
-            attached = contents.averaging.model_copy(update={"own_augmentation": state.get("augmentation")})
-            contents = contents._replace(averaging=attached)
-        restored = SavedModel(*contents).with_network(state.get("network")).with_activation(state.get("activation"))
+        if "packed" in state:
+            model = SavedModel(**vars(unpack(io.BytesIO(state["packed"]), file_label)))
+        else:
+            model = SavedModel(**vars(from_pickled_fields(state, file_label)))
+        if model.averaging is not None:
+            attached = model.averaging.model_copy(update={"own_augmentation": state.get("augmentation")})
+            model = dataclasses.replace(model, averaging=attached)
+        restored = model.with_network(state.get("network")).with_activation(state.get("activation"))
         vars(self).update(vars(restored))
 
 
@@ -225,5 +205,5 @@ def load_model(
     """
     path = Path(path).expanduser()
     path = path / MODEL if path.is_dir() else path
-    model = SavedModel(*unpack(path, str(path)))
+    model = SavedModel(**vars(unpack(path, str(path))))
     return model.with_network(network).with_activation(activation).with_augmentation(augmentation)

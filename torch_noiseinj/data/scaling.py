@@ -66,7 +66,7 @@ class Scaling(NamedTuple):
         return cls(mean, gain) if has_columns else cls(mean.to(rows.dtype), gain.to(rows.dtype))
 
     def applied(self, rows: Tensor) -> Tensor:
-        """Return the standardised rows. Sparse rows stay sparse only if the scaling changes nothing."""
-        if rows.is_sparse and not self.mean.any() and (self.gain == 1).all():
+        """Return the standardised rows. If the scaling changes nothing they are not copied, and may stay sparse."""
+        if not self.mean.any() and (self.gain == 1).all():
             return rows
         return (rows.to_dense() - self.mean).mul_(self.gain)

@@ -11,30 +11,42 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
+from scipy.sparse import sparray, spmatrix
 from torch import Tensor
 
 from torch_noiseinj._util.checks import Array, check_choice
-from torch_noiseinj._util.schema import Model
-from torch_noiseinj._util.tensors import is_sparse
 from torch_noiseinj.config.data import DataOptions, FileOptions, SourceOptions
-from torch_noiseinj.data.columns.encoding import Column, encode, learn_columns
-from torch_noiseinj.data.columns.fields import Field
-from torch_noiseinj.data.columns.held_out import TrainingTable, read_test_rows
-from torch_noiseinj.data.columns.new_rows import inputs_of, kept_columns, read_new_rows
+from torch_noiseinj.data.columns.encoding import (
+    MIN_TEXTS_PER_WORD,
+    Column,
+    bag_of_words_overrides,
+    encode,
+    learn_columns,
+    learn_words,
+)
+from torch_noiseinj.data.columns.held_out import read_test_part
+from torch_noiseinj.data.columns.new_rows import TableReading, inputs_of, kept_columns, read_new_rows, warn_of_gaps
 from torch_noiseinj.data.columns.understand import UnderstoodTable, describe_columns, no_inputs_error, understand
-from torch_noiseinj.data.columns.words import MIN_TEXTS_PER_WORD, bag_of_words_overrides, learn_words
 from torch_noiseinj.data.counters import needless_counters
-from torch_noiseinj.data.dataset import DIGEST_LENGTH, Dataset, HeldOutPart, Inputs, NewSamples, Preprocessing
-from torch_noiseinj.data.readers.array_files import is_array_file
+from torch_noiseinj.data.dataset import (
+    DIGEST_LENGTH,
+    Dataset,
+    HeldOutPart,
+    Inputs,
+    NewSamples,
+    Preprocessing,
+    is_for_linear_model,
+    is_for_network,
+    is_network,
+)
+from torch_noiseinj.data.readers.array_files import as_dense, is_array_file
 from torch_noiseinj.data.readers.cells import has_number_dtype
-from torch_noiseinj.data.readers.grids import Cells, cells_of, with_positional_names
+from torch_noiseinj.data.readers.grids import Cells, ReadRequest, cells_of, with_positional_names
 from torch_noiseinj.data.readers.libsvm import is_libsvm
 from torch_noiseinj.data.readers.limits import MAX_CELLS, check_cells
 from torch_noiseinj.data.readers.names import normalize_name
-from torch_noiseinj.data.readers.options import ReadRequest, TableLayout
 from torch_noiseinj.data.sample_files import Labelled, Samples, inputs_in
-from torch_noiseinj.data.target import Target, decide_target, describe_target, held_out_targets, target_of_array
-from torch_noiseinj.features import FEATURE_MAPS, Frozen, Identity
+from torch_noiseinj.data.target import Target, describe_target, held_out_targets, target_of_array
 from torch_noiseinj.samples.batches import LONGEST_TEXT, Form, are_texts, text_length, text_rows
 from torch_noiseinj.samples.partitions import Units, units_of_groups
 from torch_noiseinj.samples.repeats import Comparable
@@ -42,24 +54,8 @@ from torch_noiseinj.samples.repeats import Comparable
 
 def matrix_frame(x: Any) -> pd.DataFrame:
     """Return an array, a tensor or a sparse matrix as a data frame with the columns "column 1", "column 2", ..."""
-    if torch.is_tensor(x):
-        x = x.detach().cpu().to_dense().double()
-    elif is_sparse(x):
-        x = x.toarray()
+    x = as_dense(x.detach().cpu().double() if torch.is_tensor(x) else x)
     return with_positional_names(pd.DataFrame(np.atleast_2d(x)).infer_objects())
-
-
-class TableReading(Model):
-    """How the columns of a table become inputs, before any scaling. New rows are read by the same rules."""
-
-    fields: list[Field]
-    layout: TableLayout
-    target: str | None  # the name of its column; None if the table was a matrix, whose targets came apart
-    missing_values: list[str] = []
-
-    def names_of(self, *kinds: str) -> list[str]:
-        """Return the names of the input columns of those kinds, such as "number" or "words"."""
-        return [field.name for field in self.fields if field.kind in kinds]
 
 
 class TablePreprocessing(Preprocessing):
@@ -71,7 +67,7 @@ class TablePreprocessing(Preprocessing):
     def encode(self, inputs: "TableInputs") -> Tensor:
         if inputs.form is not None:
             return text_rows(inputs.frame.iloc[:, 0], inputs.width)
-        return encode(self.columns, inputs.frame, inputs.is_sparse)
+        return encode(self.columns, inputs.frame, may_be_sparse=inputs.is_for_linear_model)
 
     def _as_table(self, x: Any) -> Any:
         """Convert new samples that are a matrix, a file of arrays or a list of texts into a data frame.
@@ -84,7 +80,7 @@ class TablePreprocessing(Preprocessing):
             return matrix_frame(inputs_in(path, 1, (len(reading.layout.names),)))
         if are_texts(x) and len(reading.fields) == len(reading.names_of("words", "text")) == 1:
             return pd.DataFrame({reading.fields[0].name: np.array(x, object)})
-        is_matrix = isinstance(x, np.ndarray | Tensor | list) or is_sparse(x)
+        is_matrix = isinstance(x, np.ndarray | Tensor | list | sparray | spmatrix)
         return matrix_frame(x) if is_matrix and not reading.layout.has_header else x
 
     def read(self, x: Any, keep: Sequence[str], options: Mapping[str, Any], may_be_sparse: bool) -> NewSamples:
@@ -92,19 +88,12 @@ class TablePreprocessing(Preprocessing):
         for name in options:
             check_choice("option", name, FileOptions.model_fields)
         reading = self.reading
-        needed = tuple(field.name for field in reading.fields)
-        request = ReadRequest(
-            FileOptions(**options),
-            anchor=needed[0],
-            prefix="--",
-            layout=reading.layout,
-            needed=needed,
-            keeps_blank_rows=True,
-        )
-        cells = read_new_rows(self._as_table(x), request, reading.fields, reading.target, reading.missing_values)
+        request = reading.request(FileOptions(**options), "--")._replace(keeps_blank_rows=True)
+        cells = read_new_rows(self._as_table(x), request, reading)
         check_cells(len(cells.frame), sum(len(column.mean) for column in self.columns))
         shown = kept_columns(cells, keep)
         inputs = inputs_of(cells, request, reading.fields, reading.missing_values)
+        warn_of_gaps(inputs, reading.fields)
         return NewSamples([encode(self.columns, inputs, may_be_sparse)], shown)
 
 
@@ -115,7 +104,7 @@ class TableInputs(Inputs):
     frame: pd.DataFrame  # columns of floats or of text, with NaN where a value is missing
     reading: TableReading
     is_for_linear_model: bool = False  # then bags of words stay sparse
-    text_width: int | None = None  # if a network reads a column of text, the characters that a row has room for
+    form: Form | None = None  # if a network reads a column of text: how many characters a row has room for
     time_name: str | None = None  # the column of times by which the rows are split, if there is one
 
     @functools.cached_property
@@ -126,15 +115,11 @@ class TableInputs(Inputs):
     @property
     def width(self) -> int:
         """The number of encoded columns for all these rows. A training part may lack some categories and words."""
-        counts = self.word_counts
-        return self.text_width or sum(
-            counts[name] if name in counts else 1 if has_number_dtype(cells) else cells.nunique()
-            for name, cells in self.frame.items()
-        )
-
-    @property
-    def form(self) -> Form | None:
-        return None if self.text_width is None else Form((self.text_width,), None)
+        if self.form is not None:
+            return self.form.shape[0]
+        others = self.frame.drop(columns=list(self.word_counts))
+        widths = [1 if has_number_dtype(cells) else cells.nunique() for _, cells in others.items()]
+        return sum(widths) + sum(self.word_counts.values())
 
     @property
     def is_wide(self) -> bool:
@@ -154,7 +139,7 @@ class TableInputs(Inputs):
 
     def learn(self, scaling: str) -> TablePreprocessing:
         """Learn from these rows how to encode each column: its scaling, its categories or its words."""
-        if self.text_width is not None:
+        if self.form is not None:
             columns = [Column(name=self.reading.fields[0].name, mean=[], characters=0)]
         else:
             texts = self.reading.names_of("words")
@@ -162,18 +147,13 @@ class TableInputs(Inputs):
             columns = [*learn_columns(self.frame.drop(columns=texts), scaling), *bags]
         return TablePreprocessing(reading=self.reading, columns=columns)
 
-    def comparable(self, following: Self | None = None) -> Comparable:
+    def comparable(self, following: Any = None) -> Comparable:
         """Return these rows, and then any ``following`` ones, for the search for repeats, without their times."""
         frame = self.frame if following is None else pd.concat([self.frame, following.frame])
         # A sample that comes again at another time is a repeat too. The parts of a date are named after it.
         times = [name for name in frame if name == self.time_name or name.startswith(f"{self.time_name} (")]
         frame = frame.drop(columns=times) if len(times) < frame.shape[1] else frame
         return Comparable.of_table(frame, self.reading.names_of("text", "words"))
-
-
-def _units_of(groups_or_times: pd.Series | None) -> Units | None:
-    """Return the units for a column of groups, which is text, or of times, which is numbers."""
-    return None if groups_or_times is None else Units.of(groups_or_times, timed=has_number_dtype(groups_or_times))
 
 
 def _part_digest(frame: pd.DataFrame, y: Array, classes: list[Any] | None, units: Units | None) -> str:
@@ -205,7 +185,7 @@ def _dataset_digest(
 
 def _text_notes(inputs: TableInputs, classes: list[Any] | None) -> list[str]:
     """Return notes on how free text is read. Raise an error if bags of words would be empty or too large."""
-    if inputs.text_width is not None:
+    if inputs.form is not None:
         too_long = int((inputs.frame.iloc[:, 0].str.len() > LONGEST_TEXT).sum())
         return [f"Of {too_long:,} texts, only the first {LONGEST_TEXT:,} characters count."] if too_long else []
     if not (counts := inputs.word_counts):
@@ -215,7 +195,7 @@ def _text_notes(inputs: TableInputs, classes: list[Any] | None) -> list[str]:
             f"data.text: no word occurs in {MIN_TEXTS_PER_WORD} rows or more, so the bags of words are empty. "
             "Add rows, or drop that column"
         )
-    if not inputs.is_sparse and len(inputs.frame) * inputs.width > MAX_CELLS:
+    if not inputs.is_for_linear_model and len(inputs.frame) * inputs.width > MAX_CELLS:
         raise ValueError(
             f"{len(inputs.frame):,} rows by {sum(counts.values()):,} words are more than the limit of {MAX_CELLS:,} "
             f"cells, unless they stay sparse: set {bag_of_words_overrides(classes)}"
@@ -228,60 +208,58 @@ def _text_notes(inputs: TableInputs, classes: list[Any] | None) -> list[str]:
 
 def _table_inputs(table: UnderstoodTable, options: SourceOptions) -> TableInputs:
     """Return the table's inputs together with the rules by which they were read."""
-    reading = TableReading(
-        fields=table.fields,
-        layout=table.layout,
-        target=None if table.target is None else str(table.target.values.name),
-        missing_values=options.data.missing_values,
-    )
-    split_by = table.groups_or_times
+    target = None if table.target is None else str(table.target.values.name)
+    missing_values, split_by = options.data.missing_values, table.groups_or_times
+    reading = TableReading(fields=table.fields, layout=table.layout, target=target, missing_values=missing_values)
     time_name = str(split_by.name) if split_by is not None and has_number_dtype(split_by) else None
-    is_for_linear_model = options.features == [Identity.name]
-    return TableInputs(table.inputs, reading, is_for_linear_model, time_name=time_name)
+    return TableInputs(table.inputs, reading, is_for_linear_model(options), time_name=time_name)
 
 
-def _assemble_dataset(
-    table: UnderstoodTable,
-    inputs: TableInputs,
-    target: Target,
-    units: Units | None,
-    test: HeldOutPart | None,
-    options: SourceOptions,
-) -> Dataset:
-    """Join the parts of a table into a ``Dataset``, with its digest and its description. Check its encoded size."""
+def _read_test(
+    test: Path | pd.DataFrame | Labelled, table: UnderstoodTable, inputs: TableInputs, target: Target, data: DataOptions
+) -> HeldOutPart:
+    """Read a test part by the rules of the training ``table``. It is a table too, or a matrix with its targets."""
+    if not isinstance(test, Labelled):
+        return read_test_part(test, table, inputs.reading, target.classes, data)
+    frame = matrix_frame(test.x)
+    part = read_test_part(frame, table, inputs.reading, target.classes, data)
+    try:
+        kept_rows = part.inputs.index - 1  # the index counts from 1
+        return part._replace(y=held_out_targets(test.y, len(frame), target)[kept_rows])
+    except ValueError as error:
+        raise ValueError(f"the test part: {error}") from None
+
+
+def _dataset(table: UnderstoodTable, target: Target, units: Units | None, test: Any, options: SourceOptions) -> Dataset:
+    """Leave out a table's row counters, read any ``test`` part by its rules, and join all into a ``Dataset``."""
+    if not table.fields:
+        raise no_inputs_error(table, target.classes)
+    data, inputs = options.data, _table_inputs(table, options)
+    counters = needless_counters(inputs, table.possible_counters(), target, units, data)
+    table, inputs = table.without_counters(counters), inputs.without(counters)
+    held_out = None if test is None else _read_test(test, table, inputs, target, data)
     if inputs.reading.names_of("text"):  # its rows must have room for the texts of both parts
-        parts = [inputs.frame, *([] if test is None else [test.inputs.frame])]
-        inputs = replace(inputs, text_width=text_length(pd.concat(parts).iloc[:, 0]))
-        test = test and test._replace(inputs=replace(inputs, frame=test.inputs.frame))
-    if not inputs.is_wide and inputs.text_width is None:
+        texts = pd.concat([inputs.frame, held_out and held_out.inputs]).iloc[:, 0]
+        inputs = replace(inputs, form=Form((text_length(texts),), None))
+    elif not inputs.is_wide:
         check_cells(len(inputs.frame), inputs.width)
     name = "Target" if inputs.reading.target is None else f"Target {inputs.reading.target!r}"
-    description = [describe_columns(table), *describe_target(name, target, options.data.task), *table.notes]
+    description = [describe_columns(table), *describe_target(name, target, data.task), *table.notes]
+    if held_out is not None:
+        held_out = held_out._replace(inputs=replace(inputs, frame=held_out.inputs))
+        description += held_out.notes
     return Dataset(
         inputs=inputs,
         target=target,
         units=units,
-        test=test,
+        test=held_out,
         sources=table.sources,
-        scaling=options.data.scaling or "each",
-        digest=_dataset_digest(inputs, target, units, test, options.data.stratify),
+        scaling=data.scaling or "each",
+        digest=_dataset_digest(inputs, target, units, held_out, data.stratify),
         description=[*description, *_text_notes(inputs, target.classes)],
         possible_groups=table.possible_groups,
         unordered_dates=table.unordered_dates,
     )
-
-
-def _numeric_inputs(table: UnderstoodTable) -> np.ndarray:
-    return table.inputs.select_dtypes("number").to_numpy()
-
-
-def _without_counters(
-    table: UnderstoodTable, target: Target, units: Units | None, options: SourceOptions
-) -> UnderstoodTable:
-    """Return the table without the columns that look like row counters, and that a model can spare."""
-    columns = {name: table.inputs[name].to_numpy() for name in table.undeclared_numbers}
-    inputs = _table_inputs(table, options)
-    return table.without_counters(needless_counters(inputs, columns, target, units, options.data))
 
 
 def table_dataset(
@@ -291,44 +269,12 @@ def table_dataset(
 
     The target is the column ``request.anchor``.
     """
-    data = options.data
-    are_networks = [issubclass(FEATURE_MAPS[name], Frozen) for name in options.features]
-    if data.text and any(are_networks) and not all(are_networks):
+    data, for_network, has_test = options.data, is_for_network(options), test is not None
+    if data.text and for_network and not all(map(is_network, options.features)):
         raise ValueError("data.text cannot serve a network and bags of words in one run; set features to only one kind")
-    table = understand(cells, request, data, has_target=True, has_test=test is not None, for_network=any(are_networks))
-    target_column = table.target
-    assert target_column is not None
-    values, labels = (
-        None if series is None else series.to_numpy() for series in (target_column.numbers, target_column.labels)
-    )
-    name = f"data.target: column {target_column.values.name!r}"
-    target = decide_target(values, labels, data.task, lambda: _numeric_inputs(table), name, has_test=test is not None)
-    if not table.fields:
-        raise no_inputs_error(table, target.classes)
-    units = _units_of(table.groups_or_times)
-    table = _without_counters(table, target, units, options)
-    inputs, held_out = _table_inputs(table, options), None
-    if test is not None:
-        test_rows = read_test_rows(test, TrainingTable(table, target_column.field(target.classes)), data)
-        assert test_rows.y is not None
-        held_out = HeldOutPart(
-            replace(inputs, frame=test_rows.inputs), test_rows.y, test_rows.groups, test_rows.in_training_group
-        )
-        table = table._replace(row_notes=[*table.row_notes, *test_rows.notes])
-    return _assemble_dataset(table, inputs, target, units, held_out, options)
-
-
-def _matrix_test_part(
-    test: Labelled, table: UnderstoodTable, inputs: TableInputs, target: Target, data: DataOptions
-) -> tuple[HeldOutPart, list[str]]:
-    """Read a test matrix by the rules of the training ``table``. Return it with the notes on how it was read."""
-    frame = matrix_frame(test.x)
-    rows = read_test_rows(frame, TrainingTable(table, None), data)
-    try:
-        y = held_out_targets(test.y, len(frame), target)[rows.inputs.index - 1]  # the index counts from 1
-    except ValueError as error:
-        raise ValueError(f"the test part: {error}") from None
-    return HeldOutPart(replace(inputs, frame=rows.inputs), y, rows.groups, rows.in_training_group), rows.notes
+    table = understand(cells, request, data, has_target=True, has_test=has_test, for_network=for_network)
+    assert table.target is not None
+    return _dataset(table, table.target.encoded(data.task, table.numbers, has_test), table.units, test, options)
 
 
 def matrix_dataset(samples: Samples, options: SourceOptions) -> Dataset:
@@ -339,26 +285,13 @@ def matrix_dataset(samples: Samples, options: SourceOptions) -> Dataset:
         if data.group or data.time:
             raise ValueError("groups cannot be given together with data.group or data.time; choose one")
         data = data.model_copy(update={"split": "random"})  # do not look for other groups or times
-    cells = cells_of(matrix_frame(train.x))._replace(has_header=False)
-    row_count = len(cells.frame)
+    cells = cells_of(matrix_frame(train.x))._replace(has_header=False, notes=list(samples.notes))
     request, has_test = ReadRequest(data, anchor="1", prefix="data."), samples.test is not None
     table = understand(cells, request, data, has_target=False, has_test=has_test, for_network=False)
 
     # The targets and the groups come apart from the table, and still include the rows that it has left out.
-    kept_rows = table.sources.to_numpy()
-    numbers_of_all_rows = pd.DataFrame(_numeric_inputs(table), kept_rows).reindex(range(row_count))
+    row_count, kept_rows = len(cells.frame), table.sources.to_numpy()
+    numbers_of_all_rows = pd.DataFrame(table.numbers(), kept_rows).reindex(range(row_count))
     target = target_of_array(train.y, row_count, data.task, numbers_of_all_rows.to_numpy, has_test=has_test)
-    target = target._replace(y=target.y[kept_rows])
-    if not table.fields:
-        raise no_inputs_error(table, target.classes)
-
-    if train.groups is None:
-        units = _units_of(table.groups_or_times)
-    else:
-        units = units_of_groups(train.groups, row_count).select(kept_rows)
-    table = _without_counters(table._replace(file_notes=[*samples.notes, *table.file_notes]), target, units, options)
-    inputs, held_out = _table_inputs(table, options), None
-    if samples.test is not None:
-        held_out, test_notes = _matrix_test_part(samples.test, table, inputs, target, data)
-        table = table._replace(row_notes=[*table.row_notes, *test_notes])
-    return _assemble_dataset(table, inputs, target, units, held_out, options)
+    units = table.units if train.groups is None else units_of_groups(train.groups, row_count).select(kept_rows)
+    return _dataset(table, target.of_rows(kept_rows), units, samples.test, options)

@@ -48,6 +48,22 @@ class Target(NamedTuple):
         """Whether there are classes, and the samples of each follow each other in one stretch."""
         return self.classes is not None and int(np.count_nonzero(np.diff(class_numbers(self.y)))) < len(self.classes)
 
+    def of_rows(self, rows: np.ndarray) -> "Target":
+        return self._replace(y=self.y[rows])
+
+    def with_label_noise(self, amount: float, rng: np.random.Generator) -> Array:
+        """Return ``y`` with that share of the classes changed at random, or with Gaussian noise of that relative std.
+
+        The labels that less noise changes are among those that more noise changes, so that differences between the
+        settings are not swamped by chance.
+        """
+        if self.classes is None:
+            return self.y + amount * self.y.std(0) * rng.standard_normal(self.y.shape)
+        true_classes, class_count, samples = class_numbers(self.y), len(self.classes), len(self.y)
+        is_changed = rng.permutation(samples) < round(amount * samples)
+        wrong_classes = (true_classes + rng.integers(1, class_count, samples)) % class_count
+        return class_targets(np.where(is_changed, wrong_classes, true_classes), class_count)
+
 
 def _has_trend(values: np.ndarray, inputs: np.ndarray) -> bool:
     """Return whether the average of some input rises or falls with the target's ``values``.
@@ -68,16 +84,16 @@ def _has_trend(values: np.ndarray, inputs: np.ndarray) -> bool:
 def _look_like_class_numbers(distinct: np.ndarray, counts: np.ndarray, has_test: bool) -> bool:
     """Return whether ``distinct`` whole numbers, with those ``counts`` of samples, are spread as classes would be."""
     has_few_gaps = len(distinct) >= _MIN_COVERAGE * (distinct[-1] - distinct[0] + 1)
-    counts_up = has_few_gaps and distinct[0] in (0, 1)
+    are_consecutive = has_few_gaps and distinct[0] in (0, 1)
     if counts.max() == 1:  # a class of one sample could not be split
-        return bool(counts_up and has_test)
+        return bool(are_consecutive and has_test)
     if counts.min() == counts.max():  # as in few-shot data, whose classes may have been drawn from a larger set
         are_drawn = not has_few_gaps and distinct[0] >= 0 and distinct[-1] <= MAX_CLASSES
-        return bool(counts_up or are_drawn or len(distinct) <= FEW_CLASSES)
+        return bool(are_consecutive or are_drawn or len(distinct) <= FEW_CLASSES)
     if counts.mean() < _MIN_CLASS_SIZE:  # so few samples of a quantity would be spread less evenly
-        return bool(counts_up and counts.min() > 1 and counts.max() <= 2 * counts.min())
+        return bool(are_consecutive and counts.min() > 1 and counts.max() <= 2 * counts.min())
     largest_are_rare = counts[-len(counts) // _TAIL_PARTS :].mean() < counts.mean() / _TAIL_RARITY
-    return bool(counts_up and not largest_are_rare)
+    return bool(are_consecutive and not largest_are_rare)
 
 
 def _are_class_numbers(values: np.ndarray, numeric_inputs: Callable[[], np.ndarray], has_test: bool) -> bool:
@@ -120,10 +136,10 @@ def decide_target(
     if len(pd.unique(targets.ravel())) < 2:
         only_value = targets.ravel()[:1].tolist()[0]
         raise ValueError(f"{name} has a single class or value, {only_value!r}, so there is nothing to learn")
-    may_be_classes = labels is not None and task != "regression"
-    if may_be_classes and values is not None and task == "auto":
-        may_be_classes = _are_class_numbers(values, numeric_inputs, has_test)
-    if not may_be_classes:
+    are_classes = labels is not None and task != "regression"
+    if are_classes and values is not None and task == "auto":
+        are_classes = _are_class_numbers(values, numeric_inputs, has_test)
+    if not are_classes:
         return Target(as_tensor(name, targets, CPU).reshape(len(targets), -1).numpy(), None)
     classes = _sorted_classes(np.asarray(labels))
     if len(classes) > min(MAX_CLASSES, len(targets) / (1 if has_test else 2)):
@@ -160,9 +176,8 @@ def target_of_array(
     if labels.ndim == 2 and task == "classification":
         raise ValueError("classification needs one label for each sample, or one-hot rows")
     values = labels if labels.dtype.kind in "iuf" else None
-    return decide_target(
-        values, labels if labels.ndim == 1 else None, task, numeric_inputs, "the target", has_test=has_test
-    )
+    possible_classes = labels if labels.ndim == 1 else None
+    return decide_target(values, possible_classes, task, numeric_inputs, "the target", has_test=has_test)
 
 
 def check_not_hidden(targets: pd.Series, classes: list[Any] | None) -> None:
@@ -210,20 +225,15 @@ def describe_target(name: str, target: Target, task: str) -> list[str]:
     remark = " Set data.task if that is wrong." if task == "auto" else ""
     if target.classes is None:
         return [f"{name}: regression.{remark}"]
-    classes, counts = list(map(str, target.classes)), np.bincount(class_numbers(target.y))
-    shown = [
-        f"{label[:_SHOWN_CHARACTERS]!r} {count:,}"
-        for label, count in zip(classes[:_SHOWN_CLASSES], counts, strict=False)
-    ]
+    classes, counts = [str(label)[:_SHOWN_CHARACTERS] for label in target.classes], np.bincount(class_numbers(target.y))
+    shown = [f"{label!r} {count:,}" for label, count in zip(classes[:_SHOWN_CLASSES], counts, strict=False)]
     lines = [
         f"{name}: classification into {len(classes)} classes ({listed(classes, _SHOWN_CLASSES)}).{remark}",
         f"Rows in each class: {', '.join(shown)}" + (", ..." if len(classes) > len(shown) else "."),
     ]
     if counts.min() < _RARE_CLASS * counts.max():
         lines.append(
-            f"Class {classes[counts.argmin()][:_SHOWN_CHARACTERS]!r} has only {counts.min() / len(target.y):.1%} of "
-            "the rows, so the "
-            "share of wrong classes says little of it. Consider metric=balanced_error or auc, and "
-            "class_weight=balanced."
+            f"Class {classes[counts.argmin()]!r} has only {counts.min() / len(target.y):.1%} of the rows, so the share "
+            "of wrong classes says little of it. Consider metric=balanced_error or auc, and class_weight=balanced."
         )
     return lines

@@ -2,6 +2,7 @@
 
 import functools
 import tempfile
+import types
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,14 @@ import torch
 
 from torch_noiseinj._util.devices import full_precision
 from torch_noiseinj._util.printing import forgiving_output, say, verbosity
-from torch_noiseinj._util.tensors import is_sparse
 from torch_noiseinj._util.trees import flatten, merged
 from torch_noiseinj.analysis.recommendation import best_point
 from torch_noiseinj.augment.family import family_of
+from torch_noiseinj.config.files import defaults
 from torch_noiseinj.config.user_code import SWEEP, TUNE
+from torch_noiseinj.data.arrays import kind_of
 from torch_noiseinj.data.saved_model import SavedModel
+from torch_noiseinj.data.synthetic import FUNCTION, Synthetic
 from torch_noiseinj.errors import AmbiguousDataError
 from torch_noiseinj.features.network import Network
 from torch_noiseinj.model import RandomFeatures
@@ -25,8 +28,7 @@ from torch_noiseinj.probe import FrozenFeatures
 from torch_noiseinj.report.render import render
 from torch_noiseinj.run.best_model import fit_model
 from torch_noiseinj.run.experiment import Experiment, finish, measure, prepare
-from torch_noiseinj.run.passed_functions import named_activations, synthetic_source
-from torch_noiseinj.run.passed_samples import Keys, array_source, table_source, train_and_test
+from torch_noiseinj.run.passed_samples import Keys, MakeSource, array_source, passed_samples, table_source
 from torch_noiseinj.run.result import Result
 from torch_noiseinj.run.user_code import PassedObjects
 from torch_noiseinj.samples.batches import are_texts
@@ -34,6 +36,57 @@ from torch_noiseinj.store.configuration import parse_config
 from torch_noiseinj.store.folder import Store
 from torch_noiseinj.store.identity import warn_of_keys_without_effect
 from torch_noiseinj.store.records import Results
+from torch_noiseinj.teacher import Teacher
+
+
+def _dotted_name(function: Any) -> str:
+    """Return the name under which a run records a user's function: its module and its name, as a command has it."""
+    named = function if isinstance(function, types.FunctionType | types.BuiltinFunctionType | type) else type(function)
+    return f"{named.__module__ or 'user'}.{named.__name__}"
+
+
+def _named_activations(activation: Any) -> tuple[list[Any], dict[str, Any]]:
+    """Return the value of the key ``activation`` for names, functions or a list of both, and the functions by name.
+
+    Different functions with one name, such as two lambdas, are numbered.
+    """
+    names, functions = [], dict[str, Any]()
+    for choice in activation if isinstance(activation, list | tuple) else [activation]:
+        name = choice
+        if callable(choice):
+            name = _dotted_name(choice)
+            name = f"{name} {len(functions) + 1}" if name in functions else name
+            functions[name] = choice
+        names.append(name)
+    return names, functions
+
+
+def _synthetic_source(teacher: Any) -> tuple[Keys, MakeSource]:
+    """Return the keys of the synthetic problem with this teacher, and a function that makes its data source.
+
+    ``teacher`` is a name, a function, a ``Teacher``, or a dict of the keys ``teacher.*``, in which ``function`` may be
+    any of the last two.
+    """
+    if isinstance(teacher, Mapping):
+        keys = dict(teacher)
+    else:
+        keys = {"name": teacher} if isinstance(teacher, str) else {"function": teacher}
+    passed = None
+    if callable(function := keys.get("function")):
+        passed = function if isinstance(function, Teacher) else Teacher(function)
+        keys = {"flip_prob": passed.flip_prob, "noise_std": passed.noise_std} | keys | _keys_of(passed)
+    elif function is not None:
+        keys.setdefault("name", FUNCTION)
+    return merged(defaults(), {"teacher": keys}), lambda options: Synthetic(options, passed)
+
+
+def _keys_of(teacher: Teacher) -> Keys:
+    """Return the keys ``teacher.name`` and ``teacher.function`` that stand for a ``Teacher``."""
+    if type(teacher) is not Teacher:
+        return {"name": FUNCTION, "function": _dotted_name(teacher)}
+    if teacher.function is None:
+        return {"name": teacher.name, "function": None}
+    return {"name": FUNCTION, "function": _dotted_name(teacher.function)}
 
 
 def _plain(value: Any) -> Any:
@@ -59,10 +112,10 @@ def _nested(keys: Keys) -> Keys:
     return tree
 
 
-def _feature_choice(features: Any) -> tuple[str, Network | None]:
+def _feature_choice(features: Any, default: str) -> tuple[str, Network | None]:
     """Return the value of the key ``features`` for that argument of ``compare``, and the network if it is one."""
     if features is None or isinstance(features, str):
-        return features or "random", None
+        return features or default, None
     if isinstance(features, RandomFeatures):
         raise ValueError(
             "features cannot be a RandomFeatures, as each trial draws its own. Instead, "
@@ -83,7 +136,8 @@ def _custom_methods(augmentations: Mapping[str, Any]) -> tuple[Keys, dict[str, d
         levels = list(objects[name])
         if any(getattr(part, "per_column", False) for part in objects[name][levels[0]].modules()):
             say(f"{name} has an array of strengths, which means one for each column. To tune over them, pass a list.")
-        keys[name] = {} if level_name is None else {TUNE if len(levels) > 1 else SWEEP: {level_name: levels}}
+        use_of_levels = TUNE if len(levels) > 1 else SWEEP
+        keys[name] = {} if level_name is None else {use_of_levels: {level_name: levels}}
     return keys, objects
 
 
@@ -146,14 +200,7 @@ def compare(
 
 
 def _experiment(
-    x: Any,
-    y: Any,
-    methods: Any,
-    features: Any,
-    test: Any,
-    corruptions: Mapping[str, Any] | None,
-    groups: Any,
-    keys: Keys,
+    x: Any, y: Any, methods: Any, features: Any, test: Any, corruptions: Any, groups: Any, keys: Keys
 ) -> Experiment:
     """Check the arguments of ``compare``, and turn them into a run that is ready to start."""
     methods = [methods] if isinstance(methods, str) else methods
@@ -164,27 +211,27 @@ def _experiment(
         keys["data"] = {"name": keys["data"]}
     keys, activations = _nested(_plain(keys)), dict[str, Any]()
     if "activation" in keys:
-        keys["activation"], activations = named_activations(keys["activation"])
+        keys["activation"], activations = _named_activations(keys["activation"])
 
+    data_keys = keys.get("data", {})
     if x is None:
-        if (
-            not (y is None and test is None and groups is None)
-            or keys.get("data", {}).get("name", "synthetic") != "synthetic"
-        ):
+        has_other_data = y is not None or test is not None or groups is not None
+        if has_other_data or data_keys.get("name", "synthetic") != "synthetic":
             raise ValueError("without the inputs x, compare runs the synthetic problem, and takes no other data")
-        name, network = _feature_choice(features)
-        tree, make_source = synthetic_source(keys.pop("teacher", "sign"))
+        name, network = _feature_choice(features, "random")
+        tree, make_source = _synthetic_source(keys.pop("teacher", "sign"))
     else:
         if not isinstance(keys.get("teacher", {}), Mapping):
             raise ValueError("teacher makes the labels of the synthetic problem, so it cannot be given together with x")
-        train, test = train_and_test(x, y, test, groups)
-        is_linear = features is None and (is_sparse(train.x) or are_texts(train.x))
-        name, network = _feature_choice("identity" if is_linear else features)
-        if isinstance(train.x, pd.DataFrame) or (are_texts(train.x) and network is None and name != "pretrained"):
-            tree, make_source = table_source(train, test, keys.get("data", {}))
+        samples, are_classes = passed_samples(x, y, test, groups)
+        x = samples.train.x
+        name, network = _feature_choice(features, kind_of(x).default_features)
+        are_bags_of_words = are_texts(x) and network is None and name != "pretrained"
+        if isinstance(x, pd.DataFrame) or are_bags_of_words:
+            tree, make_source = table_source(samples, data_keys)
         else:
-            tree, make_source = array_source(train, test, name, network, keys.get("data", {}).get("name"))
-        if train.are_classes:
+            tree, make_source = array_source(samples, name, network, data_keys.get("name"))
+        if are_classes:
             tree = merged(tree, {"data": {"task": "classification"}})
     custom, objects = _custom_methods(user_methods | corruptions)
     tree |= {"features": name, "custom": custom, "corruptions": list(corruptions)}

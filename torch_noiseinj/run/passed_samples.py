@@ -9,11 +9,10 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from torch_noiseinj._util.checks import check_choice
-from torch_noiseinj._util.tensors import is_sparse
 from torch_noiseinj._util.trees import merged
 from torch_noiseinj.config.data import SourceOptions
 from torch_noiseinj.config.files import default_keys
-from torch_noiseinj.data.arrays import are_pillow_images
+from torch_noiseinj.data.arrays import SparseInputs, are_pillow_images, is_dense_matrix, kind_of, sample_shape
 from torch_noiseinj.data.given import Arrays, Images, Table
 from torch_noiseinj.data.loading import Frames, load_arrays, load_table
 from torch_noiseinj.data.sample_files import Labelled, Samples
@@ -27,7 +26,6 @@ MakeSource = Callable[[SourceOptions], Source]
 
 _TEXT = "text"  # the column that a list of texts becomes, for bags of words
 _GROUP = "(group)"  # the column that ``groups`` becomes in a data frame
-_FOR_SPARSE_INPUTS = {"methods": ["none", "input_dropout"]}
 
 
 def _on_cpu(values: Any) -> Any:
@@ -40,8 +38,8 @@ def _on_cpu(values: Any) -> Any:
     return values.detach().cpu() if torch.is_tensor(values) else values
 
 
-def train_and_test(x: Any, y: Any, test: Any, groups: Any) -> tuple[Labelled, Labelled | None]:
-    """Return the training samples and any test samples, in whichever way ``compare`` was given them."""
+def passed_samples(x: Any, y: Any, test: Any, groups: Any) -> tuple[Samples, bool]:
+    """Return the samples, in whichever way ``compare`` was given them, and whether a Dataset names their classes."""
     numbering = None
     if isinstance(x, Dataset | DataLoader):
         if y is not None:
@@ -51,13 +49,13 @@ def train_and_test(x: Any, y: Any, test: Any, groups: Any) -> tuple[Labelled, La
         raise ValueError("compare needs the targets y, or a Dataset that has them")
     are_classes = numbering is not None and bool(np.isin(y, list(numbering.values())).all())
     if isinstance(test, Dataset | DataLoader):
-        test = items_of(test, numbering)[:2]
+        items = items_of(test, numbering)
+        test = items.x, items.y
     elif isinstance(test, pd.DataFrame) and isinstance(y, str):
         test = test, y
     elif test is not None and not (isinstance(test, list | tuple) and len(test) == 2):
         raise ValueError("test must be a pair (x_test, y_test), or a Dataset")
-    train = Labelled(*map(_on_cpu, (x, y, groups)))._replace(are_classes=are_classes)
-    return train, test and Labelled(*map(_on_cpu, test))
+    return Samples(Labelled(*map(_on_cpu, (x, y, groups))), test and Labelled(*map(_on_cpu, test))), are_classes
 
 
 def _frame(part: Labelled, target: str) -> pd.DataFrame:
@@ -79,54 +77,44 @@ def _frame(part: Labelled, target: str) -> pd.DataFrame:
     return frame.assign(**{_GROUP: np.asarray(part.groups)})
 
 
-def table_source(train: Labelled, test: Labelled | None, data: Keys) -> tuple[Keys, MakeSource]:
+def table_source(samples: Samples, data: Keys) -> tuple[Keys, MakeSource]:
     """Return the default keys for a data frame or a list of texts, and a function that reads it as a table.
 
     ``data`` holds the ``data.*`` keys that the caller has set.
     """
+    train, test = samples.train, samples.test
     target = train.y if isinstance(train.y, str) else str(getattr(train.y, "name", None) or "target")
     group = train.groups if train.groups is None or isinstance(train.groups, str) else _GROUP
     settled = {"name": Table.name, "target": target} | ({} if group is None else {"group": group})
-    if clashing := [key for key, value in settled.items() if data.get(key, value) != value]:
-        raise ValueError(
-            f"data.{clashing[0]} contradicts the other arguments, which make it {settled[clashing[0]]!r}. "
-            "Leave that key out"
-        )
+    for key, value in settled.items():
+        if data.get(key, value) != value:
+            raise ValueError(f"data.{key} contradicts the other arguments, which make it {value!r}. Leave that key out")
     keys = merged(default_keys(Table.name), {"data": settled})
     if are_texts(train.x):
-        keys = merged(keys, {"data": {"text": [_TEXT]}, **_FOR_SPARSE_INPUTS})
+        keys = merged(keys, {"data": {"text": [_TEXT]}, "methods": list(SparseInputs.default_methods)})  # bags of words
     frames = Frames(_frame(train, target), None if test is None else _frame(test, target))
     return keys, lambda options: Table(options, load_table(options, frames))
 
 
-def _with_raw_pixels(part: Labelled) -> Labelled:
-    """Return the samples with any Pillow images as one array of their unscaled pixels, for a user's network."""
-    return part._replace(x=np.stack(part.x)) if are_pillow_images(part.x) else part
-
-
-def array_source(
-    train: Labelled, test: Labelled | None, features: str, network: Network | None, name: str | None
-) -> tuple[Keys, MakeSource]:
+def array_source(samples: Samples, features: str, network: Network | None, name: str | None) -> tuple[Keys, MakeSource]:
     """Return the default keys for arrays, images or a network's texts, and a function that reads the samples.
 
     Whether they are images is told from their type, their shape and the features, unless the user's ``data.name``
     is given as ``name``.
     """
-    is_own_network = network is not None and not hasattr(network.function, "reads")
-    if are_pillow_images(train.x) and name != Images.name and (is_own_network or name is not None):
-        train, test = _with_raw_pixels(train), test and _with_raw_pixels(test)
-    x = train.x
-    shape = (x.shape[1],) if is_sparse(x) else () if are_texts(x) else np.shape(x[0] if len(x) else ())
+    is_own_network = network is not None and not hasattr(network.function, "reads")  # an encoder says what it reads
+    if are_pillow_images(samples.train.x) and name != Images.name and (is_own_network or name is not None):
+        samples = samples.with_inputs(lambda x: np.stack(x) if are_pillow_images(x) else x)  # their unscaled pixels
+    x = samples.train.x
     if name is None:
         is_encoder = features == "pretrained" or (network is not None and not is_own_network)
-        are_images = are_pillow_images(x) or (is_image(shape) and is_encoder) or (are_byte_images(x) and not network)
+        are_encoded_images = is_encoder and is_image(sample_shape(x))
+        are_images = are_pillow_images(x) or are_encoded_images or (are_byte_images(x) and network is None)
         name = Images.name if are_images else Arrays.name
     check_choice("data", name, (Arrays.name, Images.name))
-    kind, keys = Images if name == Images.name else Arrays, default_keys(name)
-    if is_sparse(x):
-        keys |= _FOR_SPARSE_INPUTS
-    elif len(shape) == 1 and features in ("random", "identity"):  # a matrix gets the defaults of a table
-        keys = keys | {"baselines": True}
-    elif not shape:
-        keys["methods"] = ["none", "inverted_dropout", "feature_noise"]
-    return keys, lambda options: kind(options, load_arrays(options, Samples(train, test)))
+    source_class, keys = Images if name == Images.name else Arrays, default_keys(name)
+    if methods := kind_of(x).default_methods:
+        keys["methods"] = list(methods)
+    if is_dense_matrix(x) and features in ("random", "identity"):  # a matrix gets the defaults of a table
+        keys["baselines"] = True
+    return keys, lambda options: source_class(options, load_arrays(options, samples))

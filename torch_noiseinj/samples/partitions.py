@@ -93,26 +93,26 @@ def with_repeats(units: Units | None, repeats: np.ndarray | None) -> Units | Non
     return units._replace(repeats=repeats)
 
 
-def _home_parts(units: Units, parts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _parts_of_samples(units: Units, parts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Return, for each row, the one part of a split in which its sample may appear. ``parts`` has each row's part.
 
     A sample that repeats in several parts belongs to the earliest of them if the units are times, and otherwise to a
-    random one. Any other row's home is its own part.
+    random one. Any other sample belongs to the part of its row.
     """
     if units.repeats is None:
         return parts
     order = np.argsort(parts) if units.timed else rng.permutation(len(parts))
     samples, first_positions = np.unique(units.repeats[order], return_index=True)
-    home_of_sample = parts[order[first_positions]]
-    return home_of_sample[np.searchsorted(samples, units.repeats)]
+    part_of_sample = parts[order[first_positions]]
+    return part_of_sample[np.searchsorted(samples, units.repeats)]
 
 
-def is_at_home(units: Units, parts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def may_stay_in_part(units: Units, parts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Return a mask of the rows that may stay in the part of a split to which ``parts`` assigns them.
 
     The other rows repeat a sample that belongs to another part, and must be left out of this split.
     """
-    return _home_parts(units, parts, rng) == parts
+    return _parts_of_samples(units, parts, rng) == parts
 
 
 def _unit_order(units: Units, rng: np.random.Generator) -> np.ndarray:
@@ -141,7 +141,7 @@ def divide(units: Units, count: int, rng: np.random.Generator) -> list[np.ndarra
         row_of_unit = np.argsort(units.labels)
         return np.array_split(row_of_unit[_unit_order(units, rng)], count)
     parts = _part_numbers(units, count, rng)
-    stays = is_at_home(units, parts, rng)
+    stays = may_stay_in_part(units, parts, rng)
     return [np.flatnonzero(stays & (parts == number)) for number in np.unique(parts[stays])]
 
 
@@ -154,7 +154,7 @@ def jackknife_blocks(units: Units, rng: np.random.Generator) -> list[np.ndarray]
     independent_rows = Units(np.arange(len(units.labels)))
     for candidate in (units, independent_rows):
         parts = _part_numbers(candidate, min(BLOCKS, candidate.size), rng)
-        parts = _home_parts(candidate, parts, rng)
+        parts = _parts_of_samples(candidate, parts, rng)
         if len(numbers := np.unique(parts)) > 1:
             break
     return [np.flatnonzero(parts == number) for number in numbers]
@@ -201,5 +201,5 @@ def random_split(
     position_of_unit = np.argsort(order)
     rows = np.argsort(position_of_unit[units.labels], kind="stable")
     in_test = np.isin(units.labels, test_units)
-    rows = rows[is_at_home(units, in_test, rng)[rows]]
+    rows = rows[may_stay_in_part(units, in_test, rng)[rows]]
     return rows[~in_test[rows]], rows[in_test[rows]]

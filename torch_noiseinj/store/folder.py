@@ -18,8 +18,16 @@ from torch_noiseinj.data.model_file import MODEL
 from torch_noiseinj.store.identity import Work, conflict, identity
 from torch_noiseinj.store.locking import locked
 from torch_noiseinj.store.outputs import Outputs, not_from_a_run
-from torch_noiseinj.store.reading import is_cut_short, read_run, read_trial
-from torch_noiseinj.store.records import OUTDATED, Measurement, Results, RunRecord, TrialRecord
+from torch_noiseinj.store.records import (
+    OUTDATED,
+    Measurement,
+    Results,
+    RunRecord,
+    TrialRecord,
+    is_cut_short,
+    read_run,
+    read_trial,
+)
 
 RUN_FILE = "run.json"
 

@@ -1,21 +1,32 @@
-"""What a run folder stores. docs/reference/outputs.md describes the format."""
+"""What a run folder stores, and how its files are read. docs/reference/outputs.md describes the format."""
 
 import importlib.metadata
+import json
 import math
 import platform
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self, TypeVar
 
 import torch
-from pydantic import Field, FiniteFloat, PlainSerializer, PlainValidator, model_validator
+from pydantic import Field, FiniteFloat, PlainSerializer, PlainValidator, ValidationError, model_validator
 
-from torch_noiseinj._util.schema import Model
+from torch_noiseinj._util.schema import Model, unknown_fields
 from torch_noiseinj._util.version import __version__
 from torch_noiseinj.config.points import Point
 from torch_noiseinj.config.quantities import PREDICTED, quantity_of
 from torch_noiseinj.diagnostics.trace import Trace
+from torch_noiseinj.errors import NewerFormatError
 from torch_noiseinj.metrics import Task
-from torch_noiseinj.migrations.runs import CROSS_VALIDATION, LABEL_NOISE, RUN_FORMAT
+from torch_noiseinj.migrations.runs import (
+    CROSS_VALIDATION,
+    LABEL_NOISE,
+    RUN_FORMAT,
+    RUN_STEPS,
+    TRIAL_STEPS,
+    Json,
+    migrated,
+)
 from torch_noiseinj.store.configuration import Config, parse_config
 
 # For each change in how trials are computed: why a run from before it cannot grow, as messages say it.
@@ -60,7 +71,7 @@ class DataRecord(Model):
     rows_per_unit: float = 1.0  # how many test rows a group, or a sample with its repeats, has on average
     test_blocks: int = 0  # the number of blocks in the jackknife over the test rows, if all trials have the same rows
     repeated_test_rows: int = 0  # in a given test part, those that repeat a training sample or share its group
-    cautions: list[str] = Field(default_factory=list)
+    cautions: list[str] = []
 
 
 class MetricRecord(Model):
@@ -87,8 +98,8 @@ class MetricRecord(Model):
 class PointPrediction(Model):
     """The theory at one point, or why it says nothing there."""
 
-    scores: dict[str, float] = Field(default_factory=dict)  # in the paper's limit
-    finite: dict[str, float] = Field(default_factory=dict)  # at the point's own size
+    scores: dict[str, float] = {}  # in the paper's limit
+    finite: dict[str, float] = {}  # at the point's own size
     doubtful: bool = False  # whether the error depends so much on the problem's size that the prediction may be off
     copies_needed: float | None = None  # to come close to the error of infinitely many copies
     best_possible: float | None = None  # the lowest test error that any method can reach on this data, if it is known
@@ -102,8 +113,8 @@ class PredictedCurve(Model):
     axis: str  # the field of a point that varies along the curve
     x: list[float]
     scores: dict[str, list[float]]
-    finite: dict[str, list[float]] = Field(default_factory=dict)
-    best_possible: list[float] = Field(default_factory=list)  # as in a point's prediction, at each x
+    finite: dict[str, list[float]] = {}
+    best_possible: list[float] = []  # as in a point's prediction, at each x
 
 
 class StrengthMap(Model):
@@ -146,7 +157,7 @@ class Predictions(Model):
     strength_maps: list[StrengthMap]
     winner_map: WinnerMap | None
     sampling_distance: float  # what the equivalence check finds for truly Gaussian values
-    tuned: list[TunedPrediction] = Field(default_factory=list)  # if the ridge is fixed: each method, on one problem
+    tuned: list[TunedPrediction] = []  # if the ridge is fixed: each method, on one problem
 
 
 class RunRecord(Model):
@@ -158,7 +169,7 @@ class RunRecord(Model):
     data: DataRecord
     metrics: list[MetricRecord]
     points: list[Point]
-    choices: dict[str, str] = Field(default_factory=dict)  # the overlay files of its first command, such as experiment
+    choices: dict[str, str] = {}  # the overlay files of its first command, such as experiment
     folds: int | None = None  # of the cross-validation; None for leaving one out, and for the default by group or time
     outdated_by: str | None = None  # the change in OUTDATED after which it cannot grow
     predictions: Predictions | None  # None until they are made; format 1 stored none
@@ -195,11 +206,11 @@ class Measurement(Model):
     level: FiniteFloat | None = None
     ridge: FiniteFloat | None = None
     estimate: FiniteFloat | None = None  # of the run's metric, with an allowance for the tuning
-    estimate_blocks: list[FiniteFloat] = Field(default_factory=list)  # the same without each block of training rows
-    candidates: list[Candidate] = Field(default_factory=list)
+    estimate_blocks: list[FiniteFloat] = []  # the same without each block of training rows
+    candidates: list[Candidate] = []
     scheme: str | None = None  # the kind of cross-validation, in words
     distance: FiniteFloat | None = None  # of the model's outputs from Gaussian ones, with equivalence=true
-    traces: dict[str, Trace] = Field(default_factory=dict)  # curves, such as the error over the steps of SGD
+    traces: dict[str, Trace] = {}  # curves, such as the error over the steps of SGD
 
     @model_validator(mode="after")
     def _has_both_errors(self) -> Self:
@@ -215,13 +226,13 @@ class TrialRecord(Model):
     index: int
     config: StoredConfig
     environment: dict[str, str]
-    earlier_environments: list[dict[str, str]] = Field(default_factory=list)  # of measurements from before the run grew
+    earlier_environments: list[dict[str, str]] = []  # of measurements from before the run grew
     digest: str | None
     folds: int | None = None  # as in the run's record
     outdated_by: str | None = None
     points: list[Point] | None  # None in format 1, whose trials relied on the order in run.json
     measurements: list[Measurement]  # in the order of the points
-    baselines: dict[str, dict[str, FiniteFloat]] = Field(default_factory=dict)  # each baseline's scores, by its name
+    baselines: dict[str, dict[str, FiniteFloat]] = {}  # each baseline's scores, by its name
 
 
 class Results(NamedTuple):
@@ -246,3 +257,55 @@ def environment(device: torch.device) -> dict[str, str]:
         **{name: importlib.metadata.version(name) for name in libraries},
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else f"cpu ({platform.machine()})",
     }
+
+
+AnyRecord = TypeVar("AnyRecord", RunRecord, TrialRecord)
+
+
+def _read(path: Path, kind: type[AnyRecord], steps: dict[int, Callable[[Json], Json]]) -> AnyRecord | None:
+    """Read a record, and bring it to the current format by the migration ``steps``.
+
+    Return ``None`` if the file is missing or damaged. A file that may be from a newer release raises an error instead,
+    so that nothing overwrites it.
+    """
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format"] > RUN_FORMAT:
+            raise NewerFormatError(path, f"format {stored['format']}")
+        stored = migrated(stored, steps)
+        return kind.model_validate(stored | {"config": _stored_config(path, stored["config"])})
+    except NewerFormatError:
+        raise
+    except ValidationError as error:
+        if names := unknown_fields(error):
+            raise NewerFormatError(path, f"the unknown field {names[0]}") from None
+    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError, AttributeError):
+        pass
+    return None
+
+
+def _stored_config(path: Path, tree: dict[str, Any]) -> Config:
+    """Validate the keys stored in a file. They were valid when written, so a refusal points to a newer release."""
+    try:
+        return parse_config(tree, stored=True)
+    except ValueError as error:
+        raise NewerFormatError(path, f"a setting that this release does not accept ({error})") from None
+
+
+def is_cut_short(contents: bytes) -> bool:
+    """Whether a file looks like a record that a crash cut short: it starts like one, but is not valid JSON."""
+    start = b"".join(contents.replace(b"\0", b"").split())  # a crash can also leave zeros
+    opening = b'{"format":'
+    try:
+        json.loads(contents)
+    except ValueError:
+        return start.startswith(opening) or opening.startswith(start)
+    return False
+
+
+def read_run(path: Path) -> RunRecord | None:
+    return _read(path, RunRecord, RUN_STEPS)
+
+
+def read_trial(path: Path) -> TrialRecord | None:
+    return _read(path, TrialRecord, TRIAL_STEPS)

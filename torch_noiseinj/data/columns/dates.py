@@ -42,14 +42,19 @@ def are_dates(cells: pd.Series) -> bool:
     return len(text) > 0 and text.str.fullmatch(f"(?:{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED}|{clock})").mean() > _DATE_SHARE
 
 
+def _day_and_month(text: pd.Series) -> tuple[pd.Series, pd.Series, pd.Series]:
+    """Return the first number, the separator and the second number of dates such as 03/04/2024, and NaN for others."""
+    parts = text.str.extract(f"^{_YEAR_LAST}$")
+    return pd.to_numeric(parts[0]), parts[1], pd.to_numeric(parts[2])
+
+
 def date_order(cells: pd.Series, default: str | None, option: str) -> str | None:
     """Return "day_first" or "month_first" for dates such as 03/04/2024, or ``None`` if the order does not matter.
 
     A number above 12 shows the order. Without one it is ``default``, or day first for dates written with points.
     Otherwise an error asks the user to set ``option``.
     """
-    parts = as_text(cells).str.extract(f"^{_YEAR_LAST}$")
-    first, separator, second = pd.to_numeric(parts[0]), parts[1], pd.to_numeric(parts[2])
+    first, separator, second = _day_and_month(as_text(cells))
     day_first_count, month_first_count = (first > _MONTHS).sum(), (second > _MONTHS).sum()
     if day_first_count or month_first_count:
         return "day_first" if day_first_count >= month_first_count else "month_first"
@@ -81,9 +86,9 @@ def as_dates(cells: pd.Series, order: str | None, advice: str) -> pd.Series:
     text = text.str.replace(f"^({_CLOCK})$", r"1970-01-01 \1", regex=True)
     with_full_years = {date: re.sub(_SHORT_YEAR, _with_century, date) for date in text.unique()}
     text = text.map(with_full_years).astype(str).where(present)
-    parts = text.str.extract(f"^{_YEAR_LAST}$")
+    first, _, second = _day_and_month(text)
     # pandas would swap a day and a month that do not fit the order, so those are refused here.
-    month = pd.to_numeric(parts[2 if order == "day_first" else 0])
+    month = second if order == "day_first" else first  # NaN for a date that is written in another way
     is_date = text.str.fullmatch(f"(?:{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED})", na=False) & ~(month > _MONTHS)
     dates = pd.Series(pd.NaT, cells.index, "datetime64[us, UTC]", cells.name)
     for rows, day_first in ((is_date & month.isna(), False), (is_date & month.notna(), order == "day_first")):

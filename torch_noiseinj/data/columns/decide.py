@@ -1,14 +1,17 @@
-"""What each column of a table is: numbers, dates, categories, or something to leave out."""
+"""What each column of a table is: numbers, dates, categories, the values or classes to predict, or nothing of use."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 
 from torch_noiseinj.data.columns.dates import are_dates, parts_that_vary
 from torch_noiseinj.data.columns.encoding import is_constant
-from torch_noiseinj.data.columns.fields import RARE, ColumnParser, Field, date_inputs, first_input
+from torch_noiseinj.data.columns.fields import RARE, ColumnParser, Field, date_inputs
 from torch_noiseinj.data.readers.cells import MISSING_WORDS, as_text, describe_first_cell, is_missing
 from torch_noiseinj.data.readers.names import listed
+from torch_noiseinj.data.target import FEW_CLASSES, Target, decide_target
 from torch_noiseinj.samples.row_order import has_id_name, is_certain_counter
 
 MAX_CATEGORIES = 200
@@ -28,6 +31,7 @@ _ADVICE = (
 AS_FREE_TEXT = "as free text (data.text makes bags of words of a column)"
 _CONSTANT = "Constant, and so without an effect"
 AS_ROW_NUMBERS = "as IDs or row numbers (data.numeric keeps a column)"
+_ADVICE_FOR_TARGET = "Correct it, or list it in data.missing_values, or set data.decimal or data.task"
 
 
 class Decision(NamedTuple):
@@ -47,11 +51,11 @@ def _are_whole(numbers: pd.Series) -> bool:
     return bool((numbers.dropna() % 1 == 0).all())
 
 
-def has_codes(cells: pd.Series, numbers: pd.Series) -> bool:
+def _has_codes(cells: pd.Series, numbers: pd.Series) -> bool:
     """Return whether a column's whole numbers are codes: some have leading zeros, or more digits than a float holds."""
-    if not _are_whole(numbers):
+    if cells.dtype.kind == "f" or not _are_whole(numbers):
         return False
-    return bool(cells.dtype.kind != "f" and as_text(cells).str.fullmatch(r"0\d+|\d{16,}").any())
+    return bool(as_text(cells).str.fullmatch(r"0\d+|\d{16,}").any())
 
 
 def are_numbers(parser: ColumnParser, name: str) -> bool:
@@ -73,20 +77,20 @@ def _counts_by_frequency(text: pd.Series) -> pd.Series:
     return text.value_counts().sort_index().sort_values(ascending=False, kind="stable")
 
 
-def merge_spellings(text: pd.Series) -> tuple[pd.Series, list[str]]:
+def _merge_spellings(text: pd.Series) -> tuple[pd.Series, list[str]]:
     """Give values that differ only in case their most common spelling. Return the result and the replaced spellings."""
     most_common: dict[str, str] = {}
     spellings = {value: most_common.setdefault(value.casefold(), value) for value in _counts_by_frequency(text).index}
     return text.map(spellings), [value for value, spelling in spellings.items() if spelling != value]
 
 
-def _pool_rare(text: pd.Series, exact: bool) -> tuple[pd.Series, int]:
+def _pool_rare(text: pd.Series, verbatim: bool) -> tuple[pd.Series, int]:
     """Replace the rare categories by ``RARE``, if there are at least two. Return the result, and how many there were.
 
-    With ``exact``, only the least common ones beyond ``MAX_CATEGORIES`` count as rare.
+    With ``verbatim``, only the least common ones beyond ``MAX_CATEGORIES`` count as rare.
     """
     counts = _counts_by_frequency(text)
-    is_rare = (counts < RARE_ROWS) & (counts <= RARE_SHARE * len(text)) & (not exact)
+    is_rare = (counts < RARE_ROWS) & (counts <= RARE_SHARE * len(text)) & (not verbatim)
     if len(counts) > MAX_CATEGORIES:
         is_rare.iloc[MAX_CATEGORIES - 1 :] = True
     if is_rare.sum() <= 1:
@@ -94,28 +98,26 @@ def _pool_rare(text: pd.Series, exact: bool) -> tuple[pd.Series, int]:
     return text.mask(text.isin(counts.index[is_rare]), RARE), int(is_rare.sum())
 
 
-def _decide_categories(cells: pd.Series, exact: bool, notes: list[str]) -> Decision:
+def _decide_categories(cells: pd.Series, verbatim: bool, notes: list[str]) -> Decision:
     """Make a column an input of categories, or leave it out if it is empty or differs in most rows.
 
-    With ``exact``, which ``data.categorical`` asks for, values keep their spelling, only empty cells are missing, and
-    many distinct values are no reason to leave it out. ``notes`` are those already made on the column.
+    With ``verbatim``, which ``data.categorical`` asks for, values keep their spelling, only empty cells are missing,
+    and many distinct values are no reason to leave it out. ``notes`` are those already made on the column.
     """
     name, text = str(cells.name), as_text(cells)
-    text = text.mask(is_missing(text, {""} if exact else MISSING_WORDS))
+    text = text.mask(is_missing(text, {""} if verbatim else MISSING_WORDS))
     if text.isna().all():
         return left_out("as empty")
-    if not exact:
-        text, merged = merge_spellings(text)
+    if not verbatim:
+        text, merged = _merge_spellings(text)
         if text.nunique() > max(text.count() / 2, FEW_VALUES):
             if text.dropna().str.count(r"\s+").mean() >= _SPACES_IN_FREE_TEXT:
                 return left_out(AS_FREE_TEXT, *notes)
             return left_out("as IDs, names or free text (data.categorical keeps a column)", *notes)
         if merged:
-            notes.append(
-                f"Merged {listed(merged, _SHOWN_SPELLINGS)} with spellings that differ only in case (data.categorical "
-                "does not)"
-            )
-    text, pooled = _pool_rare(text, exact)
+            shown = listed(merged, _SHOWN_SPELLINGS)
+            notes.append(f"Merged {shown} with spellings that differ only in case (data.categorical does not)")
+    text, pooled = _pool_rare(text, verbatim)
     if pooled:
         notes.append(f"Pooled {pooled} rare categories (data.categorical keeps up to {MAX_CATEGORIES})")
     if text.nunique() == 1:
@@ -129,10 +131,10 @@ def _decide_identifiers(parser: ColumnParser, name: str, numbers: pd.Series) -> 
     if is_certain_counter(name, numbers.dropna().to_numpy()):
         return left_out(AS_ROW_NUMBERS)
     cells = parser.frame[name]
-    if not (has_codes(cells, numbers) or (_are_whole(numbers) and has_id_name(name))):
+    if not (_has_codes(cells, numbers) or (_are_whole(numbers) and has_id_name(name))):
         return None
     note = "Read as codes, and so as categories (data.numeric reads numbers)"
-    decision = _decide_categories(cells, exact=False, notes=[note])
+    decision = _decide_categories(cells, verbatim=False, notes=[note])
     return decision if decision.field else left_out("as codes that differ in most rows (data.numeric keeps a column)")
 
 
@@ -166,7 +168,7 @@ def _decide_dates(parser: ColumnParser, name: str) -> Decision:
         return left_out("as empty")
     field = Field(name=name, kind="date", date_order=order, parts=parts_that_vary(dates))
     inputs = date_inputs(field, dates)
-    days = first_input(inputs)
+    days = inputs[field.first_input]
     field = field.model_copy(update={"span": (days.min(), days.max())})
     part_names = dict.fromkeys(part.partition(",")[0] for part in field.parts)  # "season" for its sine and its cosine
     on_order = "" if order is None else f"; {order} (data.date_order)"
@@ -180,15 +182,101 @@ def decide_column(parser: ColumnParser, name: str, categorical: bool, numeric: b
     """
     cells = parser.frame[name]
     if categorical:
-        return _decide_categories(cells, exact=True, notes=[])
-    if isinstance(cells.dtype, pd.CategoricalDtype) and not numeric:
-        return _decide_categories(cells, exact=False, notes=[])
-    if not numeric and parser.plain_numbers(name) is None and are_dates(cells):
+        return _decide_categories(cells, verbatim=True, notes=[])
+    if numeric:
+        return _decide_numbers(parser, name, declared=True)
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        return _decide_categories(cells, verbatim=False, notes=[])
+    if parser.plain_numbers(name) is None and are_dates(cells):
         return _decide_dates(parser, name)
-    if numeric or are_numbers(parser, name):
-        return _decide_numbers(parser, name, numeric)
+    if are_numbers(parser, name):
+        return _decide_numbers(parser, name, declared=False)
     amounts, notes = parser.amounts(name), []
     if amounts.is_number.sum() > amounts.present.sum() / 2:
         first_word = describe_first_cell(cells, amounts.present & ~amounts.is_number)
         notes.append(f"Not read as numbers, since {first_word} (data.numeric and data.missing_values change that)")
-    return _decide_categories(cells, exact=False, notes=notes)
+    return _decide_categories(cells, verbatim=False, notes=notes)
+
+
+class TargetColumn(NamedTuple):
+    """A target column read as numbers, as class labels, or both ways while the task is open. NaN is missing."""
+
+    numbers: pd.Series | None
+    labels: pd.Series | None
+    notes: list[str]
+    decimal: str | None = None  # of the numbers, where they show it
+    unit: str = ""
+
+    @property
+    def values(self) -> pd.Series:
+        """The numbers if the column has any, and otherwise the labels."""
+        return self.labels if self.numbers is None else self.numbers
+
+    def of_rows(self, rows: pd.Series) -> Self:
+        """Return the target for only the rows that the mask ``rows`` selects."""
+        numbers, labels = (None if column is None else column[rows] for column in (self.numbers, self.labels))
+        return self._replace(numbers=numbers, labels=labels)
+
+    def encoded(self, task: str, numeric_inputs: Callable[[], np.ndarray], has_test: bool) -> Target:
+        """Settle the task, and return the targets as a readout is fitted to them. See ``decide_target``."""
+        numbers, labels = (None if column is None else column.to_numpy() for column in (self.numbers, self.labels))
+        name = f"data.target: column {self.values.name!r}"
+        return decide_target(numbers, labels, task, numeric_inputs, name, has_test=has_test)
+
+    def field(self, classes: list[str] | None) -> Field:
+        """Return the rules for reading this target in a test file: as those ``classes``, or else as numbers."""
+        name = str(self.values.name)
+        if classes is None:
+            return Field(name=name, kind="number", decimal=self.decimal, unit=self.unit)
+        return Field(name=name, kind="category", categories=classes)
+
+
+def _missing_marker_notes(missing_cells: pd.Series) -> list[str]:
+    """Return a note if words such as "NA" in the target were taken for missing values, since they may be classes."""
+    markers = [marker for marker in missing_cells.unique() if marker]
+    if not markers:
+        return []
+    return [f"Took {listed(markers)} in the target for missing; if it is a class, list the target in data.categorical."]
+
+
+def _read_labels(cells: pd.Series, verbatim: bool) -> TargetColumn:
+    """Read a target as class labels. Unless ``verbatim``, words such as "NA" are missing, and case is ignored."""
+    text = as_text(cells)
+    missing = is_missing(text, {""} if verbatim else MISSING_WORDS)
+    notes = _missing_marker_notes(text[missing])
+    text = text.mask(missing)
+    if not verbatim:
+        text, merged = _merge_spellings(text)
+        if merged:
+            notes.append(f"Merged the labels {listed(merged)} with spellings that differ only in case.")
+    return TargetColumn(None, text, notes)
+
+
+def read_target(parser: ColumnParser, name: str, task: str, categorical: bool) -> TargetColumn:
+    """Read the target column as labels or as numbers, or as both if its numbers may yet turn out to be classes.
+
+    ``task`` is the key ``data.task``, and ``categorical`` says whether ``data.categorical`` lists the column.
+    """
+    cells = parser.frame[name]
+    if categorical:
+        return _read_labels(cells, verbatim=True)
+    if task == "classification" or (task == "auto" and isinstance(cells.dtype, pd.CategoricalDtype)):
+        return _read_labels(cells, verbatim=False)
+    if task == "auto" and not are_numbers(parser, name):
+        if are_dates(cells):
+            raise ValueError(
+                f"data.target: column {name!r} holds dates. Choose another column, or set data.task=classification to "
+                "take each date for a class"
+            )
+        return _read_labels(cells, verbatim=False)
+    numbers, mark, unit = parser.numbers(name, _ADVICE_FOR_TARGET)
+    notes = []
+    if unit:
+        notes.append(f"Read the target in {unit!r}" + (", so that 5% is 0.05." if unit == "%" else "."))
+    notes += _missing_marker_notes(as_text(cells)[numbers.isna()])
+    if task == "regression" or unit:
+        return TargetColumn(numbers, None, notes, mark, unit)
+    if _has_codes(cells, numbers) and numbers.nunique() <= FEW_CLASSES:
+        return _read_labels(cells, verbatim=False)
+    labels = as_text(cells).groupby(numbers).transform("first")  # 1 and 1.0 are one class, spelled as it comes first
+    return TargetColumn(numbers, labels, notes, mark)

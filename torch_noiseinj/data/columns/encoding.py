@@ -1,21 +1,74 @@
-"""From columns to a matrix of inputs, by rules learnt from the training rows alone."""
+"""From columns to a matrix of inputs, by rules learnt from the training rows alone.
 
+Numbers are scaled, categories are one-hot encoded, and free text becomes a bag of words: 1 for each word that it holds.
+"""
+
+import functools
+import re
+import unicodedata
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
 import torch
-from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
 from torch_noiseinj._util.devices import CPU
-from torch_noiseinj._util.tensors import as_tensor, is_sparse
-from torch_noiseinj.data.columns.words import bags_of_words
+from torch_noiseinj._util.schema import Model
+from torch_noiseinj._util.tensors import as_tensor
+from torch_noiseinj.data.readers.array_files import as_dense
 from torch_noiseinj.data.readers.cells import has_number_dtype
 from torch_noiseinj.data.scaling import ROUNDING, Scaling
 from torch_noiseinj.samples.batches import text_rows
 from torch_noiseinj.samples.sparse import as_sparse
+
+MIN_TEXTS_PER_WORD = 2  # a word that occurs in fewer texts is left out of the vocabulary
+MAX_WORDS = 100_000  # in the vocabulary of one column
+_IDEOGRAPH = re.compile("[\u3400-\u4dbf\u4e00-\u9fff]")
+
+
+@functools.cache
+def _word_pattern() -> re.Pattern[str]:
+    """Return the pattern of a word. It adds the combining marks, which are vowels in Hindi and other scripts."""
+    marks = "".join(chr(code) for code in range(0x10000) if unicodedata.category(chr(code)) in ("Mn", "Mc"))
+    return re.compile(rf"\w[\w{marks}]*")
+
+
+def _words_in(text: str) -> list[str]:
+    """Return the words of a text in lower case.
+
+    Chinese and Japanese are written without spaces, so each of their ideographs counts as a word too.
+    """
+    text = unicodedata.normalize("NFC", text).lower()
+    return _word_pattern().findall(text) + _IDEOGRAPH.findall(text)
+
+
+def _vectoriser(**settings: Any) -> Any:
+    """Return scikit-learn's vectoriser, set to record only whether a text holds each word."""
+    from sklearn.feature_extraction.text import CountVectorizer  # slow to import
+
+    return CountVectorizer(binary=True, analyzer=_words_in, **settings)
+
+
+def bag_of_words_overrides(classes: list[str] | None) -> str:
+    """Return the command-line overrides that suit bags of words, for messages that suggest them."""
+    loss = "loss=logistic " if classes is not None and len(classes) == 2 else ""
+    return f"features=identity {loss}copies=inf 'methods=[none,input_dropout]'"
+
+
+def learn_words(texts: pd.Series) -> list[str]:
+    """Return the vocabulary of these texts: the most common words among those that occur in several of them."""
+    try:
+        vectoriser = _vectoriser(min_df=MIN_TEXTS_PER_WORD, max_features=MAX_WORDS).fit(texts)
+    except ValueError:  # no word is left
+        return []
+    return vectoriser.get_feature_names_out().tolist()
+
+
+def _bags_of_words(texts: pd.Series, words: list[str]) -> Any:
+    """Return a sparse matrix with a 1 wherever a text (row) holds one of the ``words`` (column)."""
+    return _vectoriser(vocabulary=words).transform(texts) if words else scipy.sparse.csr_array((len(texts), 0))
 
 
 def is_constant(numbers: pd.Series) -> bool:
@@ -23,14 +76,12 @@ def is_constant(numbers: pd.Series) -> bool:
     return not numbers.max() - numbers.min() > ROUNDING * numbers.abs().max()
 
 
-class Column(BaseModel):
+class Column(Model):
     """How one input is encoded as columns of the matrix, with the statistics of the training rows.
 
     A number becomes (value - mean)/scale, or 0 if the scale is 0. A category becomes centred one-hot indicators. What
     is missing becomes the training rows' average.
     """
-
-    model_config = ConfigDict(extra="forbid")
 
     name: str
     mean: list[float]  # of a number; or for categories, the share of each
@@ -45,7 +96,7 @@ class Column(BaseModel):
         if self.characters is not None:
             return text_rows(cells, self.characters).numpy()
         if self.words is not None:
-            return bags_of_words(cells, self.words)
+            return _bags_of_words(cells, self.words)
         if self.categories is None:
             centred = np.nan_to_num(cells.to_numpy(np.float64)[:, None] - self.mean, nan=self.missing)
             return centred / self.scale if self.scale else np.zeros_like(centred)
@@ -76,9 +127,9 @@ def learn_columns(inputs: pd.DataFrame, scaling: str) -> list[Column]:
     return [columns[name] for name in inputs]
 
 
-def encode(columns: list[Column], inputs: pd.DataFrame, sparse: bool = False) -> Tensor:
-    """Encode a table's inputs as one matrix. It is sparse if ``sparse`` allows that and it has a bag of words."""
+def encode(columns: list[Column], inputs: pd.DataFrame, may_be_sparse: bool = False) -> Tensor:
+    """Encode a table's inputs as one matrix. It is sparse if it may be, and has a bag of words."""
     parts = [column.encode(inputs[column.name]) for column in columns]
-    if sparse and any(map(is_sparse, parts)):
+    if may_be_sparse and any(column.words is not None for column in columns):
         return as_sparse("x", scipy.sparse.hstack([scipy.sparse.coo_array(part) for part in parts]))
-    return as_tensor("x", np.hstack([part.toarray() if is_sparse(part) else part for part in parts]), CPU)
+    return as_tensor("x", np.hstack([as_dense(part) for part in parts]), CPU)

@@ -5,23 +5,20 @@ from collections.abc import Sequence
 from typing import Literal
 
 import pandas as pd
-from pydantic import BaseModel, ConfigDict
 
+from torch_noiseinj._util.schema import Model
 from torch_noiseinj.data.columns.dates import DATE_PARTS, as_dates, date_order
 from torch_noiseinj.data.columns.numbers import Amounts, check_magnitude, decimal_mark, plain_numbers
 from torch_noiseinj.data.readers.cells import MISSING_WORDS, as_text, describe_first_cell, has_number_dtype, is_missing
-from torch_noiseinj.data.readers.grids import Cells
-from torch_noiseinj.data.readers.options import ReadRequest
+from torch_noiseinj.data.readers.grids import Cells, ReadRequest
 
 RARE = "(rare)"  # the one category into which rare ones are pooled
 # pandas.read_csv turns these into NaN, so in a data frame they cannot be told from an empty cell.
 _PANDAS_MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan", "None"}
 
 
-class Field(BaseModel):
+class Field(Model):
     """The rules by which one column of a table is parsed into inputs. A saved model applies them to new rows."""
-
-    model_config = ConfigDict(extra="forbid")
 
     name: str
     # "text" is free text that a network reads, and "words" is free text that becomes a bag of words.
@@ -32,6 +29,11 @@ class Field(BaseModel):
     date_order: str | None = None  # "day_first" or "month_first", if the dates need one
     parts: list[str] = []  # the inputs that a date gives, as keys of DATE_PARTS
     categories: list[str] = []  # RARE among them stands for all others
+
+    @property
+    def first_input(self) -> str:
+        """The name of the column's first input. Only a date gives several, which are all missing together."""
+        return f"{self.name} (days)" if self.kind == "date" else self.name
 
 
 class ColumnParser:
@@ -47,20 +49,9 @@ class ColumnParser:
         self._number_columns = number_columns
         # Semicolons are usual where the comma marks decimals, and there a point may mark thousands.
         self._points_are_doubtful = cells.delimiter == ";"
-        self._plain_numbers: dict[str, pd.Series | None] = {}
-        self._amounts: dict[tuple[str, str | None], Amounts] = {}
-
-    def plain_numbers(self, name: str) -> pd.Series | None:
-        """Return a column as floats if it holds only plain numbers with a decimal point, and otherwise ``None``."""
-        if name not in self._plain_numbers:
-            self._plain_numbers[name] = plain_numbers(self.frame[name])
-        return self._plain_numbers[name]
-
-    def amounts(self, name: str, unit: str | None = None) -> Amounts:
-        """Return a column's cells split into sign, digits and unit. ``unit`` is the unit to expect, if it is known."""
-        if (name, unit) not in self._amounts:
-            self._amounts[name, unit] = Amounts.of(self.frame[name], unit)
-        return self._amounts[name, unit]
+        # Many decisions look at the same column, and parsing it is slow.
+        self.plain_numbers = functools.cache(lambda name: plain_numbers(cells.frame[name]))
+        self.amounts = functools.cache(lambda name, unit=None: Amounts.of(cells.frame[name], unit))
 
     @functools.cached_property
     def _has_decimal_commas(self) -> bool:
@@ -91,10 +82,11 @@ class ColumnParser:
         doubt_points = self._points_are_doubtful and trained is None
         if plain is not None and self._points_are_decimal(mark, trained_mark, doubt_points):
             return check_magnitude(plain, cells), ".", ""
-        amounts = self.amounts(name, None if trained is None else trained.unit)
+        amounts = self.amounts(name) if trained is None else self.amounts(name, trained.unit)
         if mark is None:
-            marks_elsewhere = set() if amounts.required_marks else self._required_marks or set(trained_mark or "")
-            mark = decimal_mark(amounts, marks_elsewhere, doubt_points, self.request.option("decimal"))
+            # The column's own cells count first, then the other columns, and then the training table.
+            required_marks = amounts.required_marks or self._required_marks or set(trained_mark or "")
+            mark = decimal_mark(amounts, required_marks, doubt_points, self.request.option("decimal"))
         return check_magnitude(amounts.values(mark, advice), cells), mark, amounts.unit
 
     def _points_are_decimal(self, user_mark: str | None, trained_mark: str | None, doubt_points: bool) -> bool:
@@ -122,11 +114,6 @@ class ColumnParser:
 def date_inputs(field: Field, dates: pd.Series) -> dict[str, pd.Series]:
     """Return the inputs that a column of dates gives, under names such as "sold (days)" and "sold (weekday)"."""
     return {f"{field.name} ({part})": DATE_PARTS[part](dates) for part in field.parts}
-
-
-def first_input(inputs: dict[str, pd.Series]) -> pd.Series:
-    """Return the first of the inputs that one column gives. Only a date gives several, and its first is the days."""
-    return next(iter(inputs.values()))
 
 
 def _match_by_number(field: Field, cells: pd.Series, text: pd.Series) -> pd.Series:
@@ -157,6 +144,7 @@ def match_categories(field: Field, cells: pd.Series) -> tuple[pd.Series, pd.Seri
     matched = text.where(text.isin(categories)).astype(object)
     matched = matched.fillna(text.str.casefold().map({category.casefold(): category for category in categories}))
     by_number = _match_by_number(field, cells, text)
+    # Cells that are stored as numbers have lost their spelling, so for them the match by number counts first.
     matched = by_number.astype(object).fillna(matched) if has_number_dtype(cells) else matched.fillna(by_number)
     is_gap = (matched.isna() & is_missing(text, MISSING_WORDS)) | text.isin(_PANDAS_MISSING)
     # pandas reads a category such as "None" as a gap. Gaps get that category, so that a file and its frame agree.

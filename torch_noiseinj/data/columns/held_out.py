@@ -2,44 +2,26 @@
 
 import warnings
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from torch_noiseinj._util.checks import Array
 from torch_noiseinj.config.data import DataOptions
 from torch_noiseinj.data.columns.fields import Field, match_categories
-from torch_noiseinj.data.columns.new_rows import inputs_of, read_new_rows
+from torch_noiseinj.data.columns.new_rows import TableReading, inputs_of, read_new_rows
 from torch_noiseinj.data.columns.problems import Problems
 from torch_noiseinj.data.columns.understand import UnderstoodTable, check_complete, usable_rows
 from torch_noiseinj.data.columns.units import fill_missing_groups, read_groups
+from torch_noiseinj.data.dataset import HeldOutPart
 from torch_noiseinj.data.readers.cells import as_text, describe_first_cell, has_number_dtype, mask_missing_values
-from torch_noiseinj.data.readers.grids import Cells
+from torch_noiseinj.data.readers.grids import Cells, ReadRequest
+from torch_noiseinj.data.readers.header import without_margins
 from torch_noiseinj.data.readers.limits import check_cells
-from torch_noiseinj.data.readers.margins import without_margins
 from torch_noiseinj.data.readers.names import ColumnFinder, listed
-from torch_noiseinj.data.readers.options import ReadRequest
 from torch_noiseinj.data.target import check_not_hidden
 from torch_noiseinj.metrics import class_targets
 from torch_noiseinj.samples.partitions import Units
-
-
-class TrainingTable(NamedTuple):
-    """The training table and the rules for its target, by which a test table is read."""
-
-    table: UnderstoodTable
-    target: Field | None  # None for a matrix, whose targets come apart
-
-
-class HeldOutRows(NamedTuple):
-    """The usable rows of a test table that the user gave."""
-
-    inputs: pd.DataFrame
-    y: Array | None  # None for a matrix
-    groups: Units | None  # if the file has their column
-    in_training_group: np.ndarray | None  # for each row, whether the training file has its group too
-    notes: list[str]
 
 
 def _read_targets(cells: Cells, request: ReadRequest, field: Field, missing_values: list[str]) -> pd.Series:
@@ -53,7 +35,7 @@ def _read_targets(cells: Cells, request: ReadRequest, field: Field, missing_valu
         raise ValueError(f"{error}. For rows without a target, use noiseinj predict after the run") from None
     cells.check_readable([name])
     if field.kind == "number":
-        values = inputs_of(cells, request, [field], missing_values, warns_of_gaps=False)[field.name]
+        values = inputs_of(cells, request, [field], missing_values)[field.name]
         check_not_hidden(values.dropna(), None)
         return values
     column = mask_missing_values(cells.frame[name], missing_values)
@@ -64,8 +46,7 @@ def _read_targets(cells: Cells, request: ReadRequest, field: Field, missing_valu
         check_not_hidden(pd.to_numeric(as_text(column), errors="coerce"), None)  # a word may be a misspelled class
         raise ValueError(
             f"{describe_first_cell(column, unseen)}, but the training file's classes are {listed(field.categories)}. "
-            "Correct it, "
-            "or leave out such rows by listing it in data.missing_values"
+            "Correct it, or leave out such rows by listing it in data.missing_values"
         )
     return labels.mask(as_text(column) == "")
 
@@ -82,68 +63,63 @@ def _read_test_groups(cells: Cells, table: UnderstoodTable, options: DataOptions
     return groups if options.group else fill_missing_groups(groups, "test")
 
 
-def _encode_targets(targets: pd.Series, field: Field) -> Array:
-    """Return the targets as (samples, outputs): the numbers, or ±1 for the classes."""
-    if field.kind == "number":
-        return targets.to_numpy(np.float64)[:, None]
-    return class_targets(pd.Index(field.categories).get_indexer(targets), len(field.categories))
-
-
-def _check_no_gaps(cells: Cells, inputs: pd.DataFrame, targets: pd.Series | None, training: TrainingTable) -> None:
+def _check_no_gaps(cells: Cells, inputs: pd.DataFrame, targets: pd.Series | None, reading: TableReading) -> None:
     """Raise the error of ``data.missing=error`` if a test row lacks an input or its target."""
-    values = {}
-    for name, decision in training.table.decisions.items():
-        if decision.inputs:  # the inputs that a date gives are all missing together, so the first stands for them
-            values[name] = inputs[next(iter(decision.inputs))]
-    if training.target is not None:
-        values[training.target.name] = targets
+    values = {field.name: inputs[field.first_input] for field in reading.fields}
+    if reading.target is not None:
+        values[reading.target] = targets
     finder = ColumnFinder(cells.frame)
     check_complete({name: cells.frame[finder.find(name, "data.missing")] for name in values}, values)
 
 
-def _read_rows(source: Path | pd.DataFrame, training: TrainingTable, options: DataOptions) -> HeldOutRows:
+def _read_rows(
+    source: Path | pd.DataFrame, table: UnderstoodTable, reading: TableReading, classes: Any, options: DataOptions
+) -> HeldOutPart:
     """Read the inputs, targets and groups of a test table, and keep the rows that can be used."""
-    table, target = training
-    needed = tuple(field.name for field in table.fields)
-    request = ReadRequest(options, anchor=needed[0], prefix="data.", layout=table.layout, needed=needed)
-    target_name = None if target is None else target.name
-    cells = read_new_rows(source, request, table.fields, target_name, options.missing_values)
+    request = reading.request(options, "data.")
+    cells = read_new_rows(source, request, reading)
     cells = without_margins(cells._replace(notes=[]))  # the notes so far have been issued as warnings
     check_cells(len(cells.frame), table.inputs.shape[1])
 
     problems, targets = Problems(), None
-    if target is not None:
-        targets = problems.attempt(_read_targets, cells, request, target, options.missing_values)
-    inputs = problems.attempt(
-        lambda: inputs_of(cells, request, table.fields, options.missing_values, warns_of_gaps=False)
-    )
+    if table.target is not None:
+        targets = problems.attempt(_read_targets, cells, request, table.target.field(classes), options.missing_values)
+    inputs = problems.attempt(inputs_of, cells, request, reading.fields, options.missing_values)
     problems.raise_if_any()
     assert inputs is not None
     if options.missing == "error":
-        _check_no_gaps(cells, inputs, targets, training)
+        _check_no_gaps(cells, inputs, targets, reading)
 
     groups = _read_test_groups(cells, table, options)
     is_usable, row_notes = usable_rows(inputs.index, targets, groups, dict(inputs.items()), options.missing)
     if is_usable.sum() < 2:
         raise ValueError(f"the file has {is_usable.sum()} rows with a target, but testing needs at least 2")
-    notes = [*cells.notes, *row_notes]
-    y = None if targets is None or target is None else _encode_targets(targets[is_usable], target)
+    if targets is None:
+        y = np.empty((is_usable.sum(), 0))
+    elif classes is None:
+        y = targets[is_usable].to_numpy(np.float64)[:, None]
+    else:
+        y = class_targets(pd.Index(classes).get_indexer(targets[is_usable]), len(classes))
+    part = HeldOutPart(inputs[is_usable], y, notes=[*cells.notes, *row_notes])
     if groups is None:
-        return HeldOutRows(inputs[is_usable], y, None, None, notes)
+        return part
     groups = groups[is_usable]
-    return HeldOutRows(inputs[is_usable], y, Units.of(groups), groups.isin(table.groups_or_times).to_numpy(), notes)
+    return part._replace(groups=Units.of(groups), in_training_group=groups.isin(table.groups_or_times).to_numpy())
 
 
-def read_test_rows(source: Path | pd.DataFrame, training: TrainingTable, options: DataOptions) -> HeldOutRows:
-    """Read a test table by the rules of the ``training`` table.
+def read_test_part(
+    source: Path | pd.DataFrame, table: UnderstoodTable, reading: TableReading, classes: Any, options: DataOptions
+) -> HeldOutPart:
+    """Read a test table by the rules of the training ``table``, whose target has those ``classes``.
 
+    The part's inputs are a data frame. For a matrix, whose targets come apart, its ``y`` has no columns.
     What would be a warning in ``predict`` becomes a note here. Notes and errors say that they concern the test part.
     """
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         try:
-            rows = _read_rows(source, training, options)
+            part = _read_rows(source, table, reading, classes, options)
         except ValueError as error:
             raise ValueError(f"{'data.test_path' if isinstance(source, Path) else 'the test part'}: {error}") from None
-    notes = [*rows.notes, *(str(warning.message) for warning in caught if warning.category is UserWarning)]
-    return rows._replace(notes=[f"In the test part: {note}" for note in notes])
+    notes = [*part.notes, *(str(warning.message) for warning in caught if warning.category is UserWarning)]
+    return part._replace(notes=[f"In the test part: {note}" for note in notes])

@@ -1,4 +1,4 @@
-"""Reading the rows that a saved model is to predict, by the rules of the table that it was fitted on."""
+"""Reading further rows, such as those that a saved model is to predict, by the rules of the training table."""
 
 import os
 import warnings
@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from torch_noiseinj._util.schema import Model
+from torch_noiseinj.config.data import FileOptions
 from torch_noiseinj.data.columns.dates import are_dates
-from torch_noiseinj.data.columns.fields import RARE, ColumnParser, Field, date_inputs, first_input, match_categories
+from torch_noiseinj.data.columns.fields import RARE, ColumnParser, Field, date_inputs, match_categories
 from torch_noiseinj.data.columns.problems import Problems
 from torch_noiseinj.data.readers.cells import (
     MISSING_NUMBERS,
@@ -16,16 +18,34 @@ from torch_noiseinj.data.readers.cells import (
     describe_first_cell,
     has_number_dtype,
     is_missing,
+    mask_missing_in_table,
     mask_missing_values,
 )
-from torch_noiseinj.data.readers.grids import Cells, cells_of
+from torch_noiseinj.data.readers.grids import Cells, ReadRequest, TableLayout, cells_of
 from torch_noiseinj.data.readers.header import is_numbered_header
 from torch_noiseinj.data.readers.names import ColumnFinder, listed
-from torch_noiseinj.data.readers.options import ReadRequest, TableLayout
 from torch_noiseinj.data.readers.table_files import read_table
 
 _STARTS_LIKE_NUMBER = r"[^\w]*[A-Z]{0,3}\W*\d"  # a digit, perhaps after a sign or a currency such as USD
 _SAMPLED_ROWS = 20  # how many first rows are looked at to recognise a header of column numbers
+
+
+class TableReading(Model):
+    """How the columns of a table become inputs, before any scaling. New rows are read by the same rules."""
+
+    fields: list[Field]
+    layout: TableLayout
+    target: str | None  # the name of its column; None if the table was a matrix, whose targets came apart
+    missing_values: list[str] = []
+
+    def names_of(self, *kinds: str) -> list[str]:
+        """Return the names of the input columns of those kinds, such as "number" or "words"."""
+        return [field.name for field in self.fields if field.kind in kinds]
+
+    def request(self, options: FileOptions, prefix: str) -> ReadRequest:
+        """Return the request for a table of further rows. ``prefix`` is how messages name an option."""
+        needed = tuple(field.name for field in self.fields)
+        return ReadRequest(options, anchor=needed[0], prefix=prefix, layout=self.layout, needed=needed)
 
 
 def _warn(message: str) -> None:
@@ -55,44 +75,43 @@ def _could_be_value(field: Field, cell: pd.Series) -> bool | None:
     return are_dates(cell) if field.kind == "date" else bool(text.str.match(_STARTS_LIKE_NUMBER).all())
 
 
-def _first_row_is_heading(cells: Cells, fields: Sequence[Field], missing_values: Sequence[str]) -> bool:
+def _first_row_is_heading(cells: Cells, reading: TableReading) -> bool:
     """Return whether the first of the new rows holds names or units, and no values.
 
     It does if none of its cells fits its column and some stand where numbers or dates belong, or if it numbers the
     columns. Unknown categories alone do not make it a heading.
     """
     finder, first_row = ColumnFinder(cells.frame), cells.frame.iloc[:1]
-    fields = [field for field in fields if field.name in finder]
-    first_cells = [first_row[finder.find(field.name, "", or_position=False)] for field in fields]
-    verdicts = [
-        _could_be_value(field, mask_missing_values(cell, missing_values))
-        for field, cell in zip(fields, first_cells, strict=True)
-    ]
-    misfits = sum(fits is False and field.kind != "category" for field, fits in zip(fields, verdicts, strict=True))
+    fields = [field for field in reading.fields if field.name in finder]
+    some_cell_fits = has_word_for_number = False
+    for field in fields:
+        cell = first_row[finder.find(field.name, "", or_position=False)]
+        fits = _could_be_value(field, mask_missing_values(cell, reading.missing_values))
+        some_cell_fits |= bool(fits)
+        has_word_for_number |= fits is False and field.kind != "category"
     # Below a header, a word in a lone column of numbers is more likely a mistake than a unit.
     is_lone_column = cells.has_header and len(fields) < 2
-    if misfits and not is_lone_column and not any(verdicts):
+    if has_word_for_number and not some_cell_fits and not is_lone_column:
         return True
     head = cells.frame.iloc[:_SAMPLED_ROWS].astype(str).to_numpy().tolist()
     return not cells.has_header and is_numbered_header(head[0], head[1:])
 
 
-def _without_heading(cells: Cells, fields: Sequence[Field], missing_values: Sequence[str]) -> Cells:
+def _without_heading(cells: Cells, reading: TableReading) -> Cells:
     """Drop the first of several new rows if it holds names or units rather than values, and add a note."""
     frame = cells.frame
-    if len(frame) < 2 or not _first_row_is_heading(cells, fields, missing_values):
+    if len(frame) < 2 or not _first_row_is_heading(cells, reading):
         return cells
     note = f"The first row was taken for a header or for units, and left out: {frame.index.name} {frame.index[0]}."
     return cells._replace(frame=frame.iloc[1:], notes=[*cells.notes, note])
 
 
-def _with_model_names(cells: Cells, request: ReadRequest, target: str | None) -> Cells:
+def _with_model_names(cells: Cells, request: ReadRequest, reading: TableReading) -> Cells:
     """Return the new rows with the column names that the model knows, matching by position if there is no header.
 
     Raise an error if the columns cannot be matched, or if an empty last column makes the match ambiguous.
     """
-    layout = request.layout
-    assert layout is not None
+    layout, target = reading.layout, reading.target
     if cells.has_header and (layout.has_header or all(name in cells.frame for name in request.needed)):
         return cells
     frame = cells.frame
@@ -133,20 +152,14 @@ def _read_file(path: Path, request: ReadRequest) -> Cells:
     return read_table(path, request._replace(options=request.options.model_copy(update={"encoding": remembered})))
 
 
-def read_new_rows(
-    table: pd.DataFrame | str | Path,
-    request: ReadRequest,
-    fields: Sequence[Field],
-    target: str | None,
-    missing_values: Sequence[str],
-) -> Cells:
-    """Read a data frame or a file into cells for a model that takes those ``fields``. Notes become warnings."""
+def read_new_rows(table: pd.DataFrame | str | Path, request: ReadRequest, reading: TableReading) -> Cells:
+    """Read a data frame or a file into cells for a model with that ``reading``. Notes become warnings."""
     if isinstance(table, pd.DataFrame):
-        cells = _with_model_names(cells_of(table), request, target)
+        cells = _with_model_names(cells_of(table), request, reading)
     elif isinstance(table, str | os.PathLike):
-        cells = _with_model_names(_read_file(Path(table).expanduser(), request), request, target)
+        cells = _with_model_names(_read_file(Path(table).expanduser(), request), request, reading)
         if cells.has_header or request.options.header is None:
-            cells = _without_heading(cells, fields, missing_values)
+            cells = _without_heading(cells, reading)
     else:
         raise TypeError(
             f"predict takes a data frame or a path, not {type(table).__name__}; for one row use frame.iloc[[0]]"
@@ -160,14 +173,14 @@ def read_new_rows(
 
 def _warn_if_far(field: Field, cells: pd.Series, values: pd.Series) -> None:
     """Warn if a value lies further outside the training table's range than that range is wide."""
-    if field.span is not None and field.span[0] < field.span[1]:
-        low, high = field.span
-        if (far := (values < 2 * low - high) | (values > 2 * high - low)).any():
-            others = f", like {far.sum() - 1} more rows" if far.sum() > 1 else ""
-            _warn(
-                f"{describe_first_cell(cells, far)}, far outside what the model saw{others}; do not trust that "
-                "prediction"
-            )
+    if field.span is None:
+        return
+    low, high = field.span
+    is_far = (values < 2 * low - high) | (values > 2 * high - low)
+    if low < high and is_far.any():
+        cell = describe_first_cell(cells, is_far)
+        others = f", like {is_far.sum() - 1} more rows" if is_far.sum() > 1 else ""
+        _warn(f"{cell}, far outside what the model saw{others}; do not trust that prediction")
 
 
 def _warn_if_thousands(field: Field, cells: pd.Series, values: pd.Series) -> None:
@@ -175,10 +188,8 @@ def _warn_if_thousands(field: Field, cells: pd.Series, values: pd.Series) -> Non
     if field.decimal == "," and has_number_dtype(cells) and field.span is not None:
         is_suspect = ~values.between(*field.span) & (1000 * values).between(*field.span) & (values % 1 != 0)
         if is_suspect.any():
-            _warn(
-                f"{describe_first_cell(cells, is_suspect)}, whose point may have marked thousands; read the table "
-                "with thousands='.'"
-            )
+            cell = describe_first_cell(cells, is_suspect)
+            _warn(f"{cell}, whose point may have marked thousands; read the table with thousands='.'")
 
 
 def _parse_field(parser: ColumnParser, field: Field) -> dict[str, pd.Series]:
@@ -202,17 +213,11 @@ def _parse_field(parser: ColumnParser, field: Field) -> dict[str, pd.Series]:
             _warn(f"column {field.name!r} is in {unit!r}, but the model's had no unit")
         _warn_if_thousands(field, cells, values)
         inputs = {field.name: values}
-    _warn_if_far(field, cells, first_input(inputs))
+    _warn_if_far(field, cells, inputs[field.first_input])
     return inputs
 
 
-def inputs_of(
-    cells: Cells,
-    request: ReadRequest,
-    fields: Sequence[Field],
-    missing_values: Sequence[str],
-    warns_of_gaps: bool = True,
-) -> pd.DataFrame:
+def inputs_of(cells: Cells, request: ReadRequest, fields: list[Field], missing_values: list[str]) -> pd.DataFrame:
     """Parse new rows into a model's inputs, before scaling, by the rules in ``fields``.
 
     Columns that are absent or cannot be parsed are reported together, in one ``ValueError``.
@@ -221,16 +226,21 @@ def inputs_of(
     column_of = {field.name: problems.attempt(finder.find, field.name, "the model's input", False) for field in fields}
     problems.raise_if_any()
     cells.check_readable(filter(None, column_of.values()))
-    frame = pd.DataFrame(
-        {name: mask_missing_values(cells.frame[column], missing_values) for name, column in column_of.items()}
-    )
+    frame = pd.DataFrame({name: cells.frame[column] for name, column in column_of.items()})
+    frame = mask_missing_in_table(frame, missing_values)
     number_columns = [field.name for field in fields if field.kind == "number"]
     parser = ColumnParser(cells._replace(frame=frame), request, number_columns)
-    parsed = {field.name: problems.attempt(_parse_field, parser, field) or {} for field in fields}
+    inputs: dict[str, pd.Series] = {}
+    for field in fields:
+        inputs |= problems.attempt(_parse_field, parser, field) or {}
     problems.raise_if_any()
-    if warns_of_gaps and (with_gaps := [name for name, inputs in parsed.items() if first_input(inputs).hasnans]):
+    return pd.DataFrame(inputs)
+
+
+def warn_of_gaps(inputs: pd.DataFrame, fields: list[Field]) -> None:
+    """Warn if some of the parsed new rows lack an input, which the model then fills in."""
+    if with_gaps := [field.name for field in fields if inputs[field.first_input].hasnans]:
         _warn(f"missing values count as the average, in {listed(with_gaps)}")
-    return pd.DataFrame({name: values for inputs in parsed.values() for name, values in inputs.items()})
 
 
 def kept_columns(cells: Cells, names: Sequence[str]) -> pd.DataFrame:

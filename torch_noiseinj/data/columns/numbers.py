@@ -98,7 +98,7 @@ class Amounts(NamedTuple):
     @property
     def required_marks(self) -> set[str]:
         """The decimal marks for which some cell is a number with that mark, but not with the other."""
-        return {mark for mark in ".," if (self.readable[mark] & ~self.readable["," if mark == "." else "."]).any()}
+        return {mark for mark, other in (".,", ",.") if (self.readable[mark] & ~self.readable[other]).any()}
 
     def ambiguous(self, separator: str) -> pd.Series:
         """Return a mask of the cells, such as 1,234, whose ``separator`` may mark decimals or thousands."""
@@ -134,20 +134,18 @@ class Amounts(NamedTuple):
         return numbers.rename(self.cells.name)
 
 
-def decimal_mark(amounts: Amounts, marks_elsewhere: set[str], doubt_points: bool, option: str) -> str:
-    """Return a column's decimal mark: the one that its own cells require, or else the one in ``marks_elsewhere``.
+def decimal_mark(amounts: Amounts, required_marks: set[str], doubt_points: bool, option: str) -> str:
+    """Return a column's decimal mark. ``required_marks`` are those without which some cell would not be a number.
 
-    If neither settles it, a cell such as 1,234 raises an error that asks the user to set ``option``. A cell such as
+    Unless there is just one, a cell such as 1,234 raises an error that asks the user to set ``option``. A cell such as
     1.234 does so only with ``doubt_points``, or if the other columns use both marks. The default is the point.
     """
-    marks_here = amounts.required_marks
-    if len(marks_here) == 2:  # cells with the rarer mark are then reported as mistakes
+    if len(amounts.required_marks) == 2:  # cells with the rarer mark are then reported as mistakes
         return max(".,", key=lambda mark: amounts.readable[mark].sum())
-    marks = marks_here or marks_elsewhere
-    if len(marks) == 1:
-        return next(iter(marks))
+    if len(required_marks) == 1:
+        return next(iter(required_marks))
     for separator, name in ((",", "comma"), (".", "point")):
-        is_doubtful = separator == "," or doubt_points or len(marks) == 2
+        is_doubtful = separator == "," or doubt_points or len(required_marks) == 2
         if is_doubtful and (is_ambiguous := amounts.ambiguous(separator)).any():
             raise ValueError(
                 f"{describe_first_cell(amounts.cells, is_ambiguous)}, where the {name} may mark decimals or thousands. "

@@ -14,15 +14,12 @@ class Problems:
     def __init__(self) -> None:
         self.messages: list[str] = []
 
-    def add(self, message: str) -> None:
-        self.messages.append(message)
-
     def attempt(self, work: Callable[..., Value], *arguments: object) -> Value | None:
         """Return ``work(*arguments)``. If that raises a ``ValueError``, keep its message and return ``None``."""
         try:
             return work(*arguments)
         except ValueError as error:
-            self.add(str(error))
+            self.messages.append(str(error))
             return None
 
     def raise_if_any(self) -> None:

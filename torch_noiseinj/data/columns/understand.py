@@ -10,11 +10,18 @@ import pandas as pd
 
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.config.data import DataOptions
-from torch_noiseinj.data.columns.decide import AS_FREE_TEXT, AS_ROW_NUMBERS, Decision, decide_column, left_out
-from torch_noiseinj.data.columns.fields import ColumnParser, Field, first_input
+from torch_noiseinj.data.columns.decide import (
+    AS_FREE_TEXT,
+    AS_ROW_NUMBERS,
+    Decision,
+    TargetColumn,
+    decide_column,
+    left_out,
+    read_target,
+)
+from torch_noiseinj.data.columns.encoding import bag_of_words_overrides
+from torch_noiseinj.data.columns.fields import ColumnParser, Field
 from torch_noiseinj.data.columns.problems import Problems
-from torch_noiseinj.data.columns.roles import Roles, find_roles
-from torch_noiseinj.data.columns.target import TargetColumn, read_target
 from torch_noiseinj.data.columns.units import (
     find_subjects,
     find_times,
@@ -23,16 +30,98 @@ from torch_noiseinj.data.columns.units import (
     read_times,
     unordered_dates,
 )
-from torch_noiseinj.data.columns.words import bag_of_words_overrides
 from torch_noiseinj.data.dataset import MIN_SAMPLES, MIN_SAMPLES_WITH_TEST_PART
-from torch_noiseinj.data.readers.cells import as_text, describe_first_cell, mask_missing_values
-from torch_noiseinj.data.readers.grids import Cells
+from torch_noiseinj.data.readers.cells import (
+    as_text,
+    describe_first_cell,
+    has_number_dtype,
+    mask_missing_in_table,
+)
+from torch_noiseinj.data.readers.grids import Cells, ReadRequest, TableLayout
+from torch_noiseinj.data.readers.header import without_margins
 from torch_noiseinj.data.readers.limits import check_cells
-from torch_noiseinj.data.readers.margins import without_margins
-from torch_noiseinj.data.readers.names import listed, normalize_name
-from torch_noiseinj.data.readers.options import ReadRequest, TableLayout
+from torch_noiseinj.data.readers.names import ColumnFinder, listed, normalize_name
+from torch_noiseinj.samples.partitions import Units
 
 _INDEX = "the index"  # what messages call a data frame's index of dates
+
+
+class Roles(NamedTuple):
+    """The columns that each key names. Each has its name in the table here, however the user spelled it."""
+
+    target: str | None
+    group: str | None
+    time: str | None
+    dropped: set[str]
+    categorical: set[str]
+    numeric: set[str]
+    texts: set[str]
+    for_network: bool  # whether a network reads the texts, which otherwise become bags of words
+
+
+def _find_target(cells: Cells, finder: ColumnFinder, typed_name: str) -> str:
+    """Return the name of the column that ``data.target`` means, or raise an error with advice on the header."""
+    try:
+        return finder.find(typed_name, "data.target")
+    except ValueError as error:
+        if cells.has_header:
+            advice = ". If they look wrong, set data.header, data.delimiter or data.encoding" if cells.delimiter else ""
+            raise ValueError(f"{error}{advice}") from None
+        raise ValueError(
+            f"data.target: the file seems to have no header. Give the target's position, "
+            f"from 1 to {len(finder.names)}; or if its first row does hold the names, set data.header=true"
+        ) from None
+
+
+def _contradictions(roles: Roles) -> list[str]:
+    """Return an error message for each way in which the keys give columns roles that cannot go together."""
+    target, group, time, dropped, categorical, numeric, texts, for_network = roles
+    messages = []
+    if len(texts) > 1 and for_network:
+        messages.append("for a network, data.text takes one column")
+    if clashing := texts & {target, group, time, *dropped, *categorical, *numeric}:
+        messages.append(
+            f"data.text lists {listed(clashing)}, which another data key names too; give each column one role"
+        )
+    if group is not None and time is not None:
+        messages.append(
+            "data.group and data.time cannot both be set; for both, split the file yourself and set data.test_path"
+        )
+    if target is not None and target in (group, time):
+        key = "data.group" if target == group else "data.time"
+        messages.append(f"{key} names the target, {target!r}; choose another column")
+    if target in dropped:
+        messages.append(f"data.drop lists the target, {target!r}; remove it from that list")
+    if both := categorical & numeric:
+        messages.append(f"data.categorical and data.numeric both list {listed(both)}; keep each column in one of them")
+    return messages
+
+
+def _find_roles(cells: Cells, target: str | None, options: DataOptions, for_network: bool, problems: Problems) -> Roles:
+    """Look up the columns that the keys name, such as the target, the group and those to drop.
+
+    A column that cannot be found, and keys that contradict each other, are added to ``problems``.
+    """
+    finder = ColumnFinder(cells.frame)
+
+    def find(key: str, typed_name: str | None) -> str | None:
+        return None if typed_name is None else problems.attempt(finder.find, typed_name, f"data.{key}")
+
+    def find_all(key: str) -> set[str]:
+        return {name for typed_name in getattr(options, key) if (name := find(key, typed_name)) is not None}
+
+    roles = Roles(
+        None if target is None else problems.attempt(_find_target, cells, finder, target),
+        find("group", options.group),
+        find("time", options.time),
+        find_all("drop"),
+        find_all("categorical"),
+        find_all("numeric"),
+        find_all("text"),
+        for_network,
+    )
+    problems.messages += _contradictions(roles)
+    return roles
 
 
 class UnderstoodTable(NamedTuple):
@@ -48,12 +137,27 @@ class UnderstoodTable(NamedTuple):
     row_notes: list[str]  # and what was decided about the rows
     possible_groups: dict[str, np.ndarray]  # these two are as in a ``Dataset``
     unordered_dates: dict[str, np.ndarray]
-    undeclared_numbers: list[str]  # the inputs of plain numbers that no key names
+    declared_numbers: set[str | None]  # the columns that data.numeric or data.time names
 
     @property
     def notes(self) -> list[str]:
         """All sentences that tell the user what was decided."""
         return [*self.file_notes, *_column_notes(self.decisions), *self.row_notes]
+
+    @property
+    def units(self) -> Units | None:
+        """The rows that must stay together, because they share a group or a time."""
+        column = self.groups_or_times
+        return None if column is None else Units.of(column, timed=has_number_dtype(column))
+
+    def possible_counters(self) -> dict[str, np.ndarray]:
+        """Return by their names the inputs that could count the rows: the plain numbers that no key names."""
+        names = [field.name for field in self.fields if field.kind == "number" and not field.unit]
+        return {name: self.inputs[name].to_numpy() for name in names if name not in self.declared_numbers}
+
+    def numbers(self) -> np.ndarray:
+        """Return the inputs that are numbers, as a matrix."""
+        return self.inputs.select_dtypes("number").to_numpy()
 
     def without_counters(self, names: list[str]) -> Self:
         """Return this table with those columns of numbers left out, as row counters."""
@@ -128,7 +232,7 @@ def describe_columns(table: UnderstoodTable) -> str:
         parts.append(f"{len(names)} of text, one-hot encoded ({listed(names)})")
     if names := [field.name for field in fields_by_kind.get("words", [])]:
         parts.append(f"{len(names)} of free text, as bags of words ({listed(names)})")
-    return f"{rows:,} rows, {len(fields)} input column{'s' * (len(fields) > 1)}: {', '.join(parts)}."
+    return f"{rows:,} rows, {len(fields)} input {'columns' if len(fields) > 1 else 'column'}: {', '.join(parts)}."
 
 
 def _column_notes(decisions: dict[str, Decision]) -> list[str]:
@@ -147,11 +251,11 @@ def no_inputs_error(table: UnderstoodTable, classes: list[Any] | None) -> ValueE
     """
     advice = _column_notes(table.decisions) or ["Check data.drop and data.delimiter."]
     if text_columns := [name for name, decision in table.decisions.items() if AS_FREE_TEXT in "".join(decision.notes)]:
-        names_or_positions = (
-            text_columns if table.layout.has_header else [table.layout.names.index(name) + 1 for name in text_columns]
+        positions = [table.layout.names.index(name) + 1 for name in text_columns]
+        value = json.dumps(
+            text_columns if table.layout.has_header else positions, ensure_ascii=False, separators=(",", ":")
         )
-        listing = json.dumps(names_or_positions, ensure_ascii=False, separators=(",", ":"))
-        advice.append(f"For bags of words, set {shlex.quote(f'data.text={listing}')} {bag_of_words_overrides(classes)}")
+        advice.append(f"For bags of words, set {shlex.quote(f'data.text={value}')} {bag_of_words_overrides(classes)}")
     besides = "" if table.target is None else f" besides the target {table.target.values.name!r}"
     header = "" if table.layout.has_header or table.target is None else " The file has no header."
     return ValueError(" ".join([f"the table has no input column{besides}.{header}", *advice]))
@@ -171,29 +275,27 @@ def _parsers_of_all_columns(cells: Cells, parser: ColumnParser, target: str | No
     return parsers
 
 
-def _decide_inputs(
-    cells: Cells, parser: ColumnParser, roles: Roles, for_network: bool, problems: Problems
-) -> dict[str, Decision]:
+def _decide_inputs(cells: Cells, parser: ColumnParser, roles: Roles, problems: Problems) -> dict[str, Decision]:
     """Decide what each column becomes, unless it is the target, the group, or dropped.
 
     Columns that cannot be read are added to ``problems``. If a network reads a column of text, that is the only input.
     """
-    have_other_roles = {roles.target, roles.group, *roles.dropped, *roles.texts}
-    names = [] if roles.texts and for_network else [name for name in parser.frame if name not in have_other_roles]
+    non_inputs = {roles.target, roles.group, *roles.dropped, *roles.texts}
+    names = [] if roles.texts and roles.for_network else [name for name in parser.frame if name not in non_inputs]
     decisions = {}
     for name in names:
         if name in cells.nested and name not in roles.categorical:
             decisions[name] = left_out("as lists, maps or bytes")
-        elif name not in cells.unreadable and (
-            decision := problems.attempt(decide_column, parser, name, name in roles.categorical, name in roles.numeric)
-        ):
-            decisions[name] = decision
+        elif name not in cells.unreadable:
+            decision = problems.attempt(decide_column, parser, name, name in roles.categorical, name in roles.numeric)
+            if decision is not None:
+                decisions[name] = decision
     is_only_input = len(names) == 1 and not roles.texts and not problems.messages
     if is_only_input and decisions[names[0]].field is None and parser.plain_numbers(names[0]) is not None:
         # A table's only input is kept even if it looks like an ID, such as 1, 2, 3, ...
         decisions[names[0]] = decide_column(parser, names[0], categorical=False, numeric=True)
     for name in (name for name in parser.frame if name in roles.texts):
-        field = Field(name=name, kind="text" if for_network else "words")
+        field = Field(name=name, kind="text" if roles.for_network else "words")
         decisions[name] = Decision(field, {name: as_text(parser.frame[name])}, [])
     return decisions
 
@@ -220,7 +322,7 @@ def _columns_in_use(cells: Cells, roles: Roles, problems: Problems) -> pd.DataFr
     for name in frame:
         problems.attempt(cells.check_readable, [name])
     if roles.target in cells.nested:
-        problems.add(
+        problems.messages.append(
             f"data.target: column {roles.target!r} holds lists, maps or bytes, but needs one value in each row"
         )
     if roles.target in {*cells.nested, *cells.unreadable}:
@@ -232,36 +334,31 @@ def _blank_missing_values(frame: pd.DataFrame, markers: list[str]) -> tuple[pd.D
     """Empty the cells that hold one of the ``markers`` of ``data.missing_values``, and count them in a note."""
     if not markers:
         return frame, []
-    blanked = pd.DataFrame({name: mask_missing_values(column, markers) for name, column in frame.items()})
+    blanked = mask_missing_in_table(frame, markers)
     return blanked, [f"data.missing_values matches {frame.count().sum() - blanked.count().sum():,} cells."]
 
 
-class _ParsedColumns(NamedTuple):
-    """The columns of a table after parsing, still with all of their rows."""
-
-    target: TargetColumn | None
-    decisions: dict[str, Decision]
-    groups_or_times: pd.Series | None  # only if ``data.group`` or ``data.time`` names them
-
-
 def _parse_columns(
-    cells: Cells, parser: ColumnParser, roles: Roles, options: DataOptions, for_network: bool, problems: Problems
-) -> _ParsedColumns:
-    """Parse the target, the inputs, and the groups or times. Whatever is wrong with them is added to ``problems``."""
+    cells: Cells, parser: ColumnParser, roles: Roles, options: DataOptions, problems: Problems
+) -> tuple[TargetColumn | None, dict[str, Decision], pd.Series | None]:
+    """Return the target, what each other column becomes, and the groups or times if a key names them.
+
+    They still have all of their rows. Whatever is wrong with them is added to ``problems``.
+    """
     target = None
     if roles.target is not None:
         task = "regression" if roles.target in roles.numeric else options.task
         target = problems.attempt(read_target, parser, roles.target, task, roles.target in roles.categorical)
-    decisions = _decide_inputs(cells, parser, roles, for_network, problems)
+    decisions = _decide_inputs(cells, parser, roles, problems)
     groups_or_times = None if roles.group is None else read_groups(parser.frame[roles.group])
     if roles.time is not None:
         groups_or_times = problems.attempt(read_times, parser, roles.time)
     if options.missing == "error":
-        values = {name: first_input(decision.inputs) for name, decision in decisions.items() if decision.inputs}
+        values = {name: inputs[field.first_input] for name, (field, inputs, _) in decisions.items() if field}
         if roles.target is not None and target is not None:
             values[roles.target] = target.values
         problems.attempt(check_complete, dict(cells.frame.items()), values)
-    return _ParsedColumns(target, decisions, groups_or_times)
+    return target, decisions, groups_or_times
 
 
 def _layout_of(cells: Cells, options: DataOptions) -> TableLayout:
@@ -289,14 +386,14 @@ def understand(
         cells = without_margins(cells)
 
     problems = Problems()
-    roles = find_roles(cells, request.anchor if has_target else None, options, for_network, problems)
+    roles = _find_roles(cells, request.anchor if has_target else None, options, for_network, problems)
     if has_target and (roles.target is None or roles.target in roles.dropped):
         problems.raise_if_any()
     frame = _columns_in_use(cells, roles, problems)
     frame, marker_notes = _blank_missing_values(frame, options.missing_values)
     never_numbers = {roles.group, *roles.categorical, *roles.texts}
     parser = ColumnParser(cells._replace(frame=frame), request, [name for name in frame if name not in never_numbers])
-    target, decisions, groups_or_times = _parse_columns(cells, parser, roles, options, for_network, problems)
+    target, decisions, groups_or_times = _parse_columns(cells, parser, roles, options, problems)
     problems.raise_if_any()
 
     split_notes, groups, dates = [], {}, {}
@@ -307,7 +404,8 @@ def understand(
             groups_or_times, split_notes = detected.groups_or_times, [detected.note]
         if subjects is None and options.split == "auto":
             parsers.pop(_INDEX, None)  # since no key could name it
-            groups, dates = possible_groups(parsers), {} if detected else unordered_dates(parsers)
+            groups = possible_groups(parsers)
+            dates = {} if detected else unordered_dates(parsers)
 
     inputs = {name: column for decision in decisions.values() for name, column in decision.inputs.items()}
     is_usable, row_notes = usable_rows(frame.index, target and target.values, groups_or_times, inputs, options.missing)
@@ -326,9 +424,5 @@ def understand(
         row_notes=[*marker_notes, *split_notes, *row_notes],
         possible_groups={name: labels[is_usable] for name, labels in groups.items()},
         unordered_dates={name: times[is_usable] for name, times in dates.items()},
-        undeclared_numbers=[
-            name
-            for name, (field, _, _) in decisions.items()
-            if field and field.kind == "number" and not field.unit and name not in {*roles.numeric, roles.time}
-        ],
+        declared_numbers={*roles.numeric, roles.time},
     )

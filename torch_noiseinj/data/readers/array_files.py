@@ -18,7 +18,7 @@ import torch
 from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.files import DAMAGE
 from torch_noiseinj._util.memory import check_memory
-from torch_noiseinj._util.tensors import as_numpy_if_tensor
+from torch_noiseinj._util.tensors import as_numpy_if_tensor, is_sparse
 
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}  # NumPy's type for each type code
 # A pixel is held once as a byte, and in float32 three times: among all rows, in a split, and with the test's noise.
@@ -26,6 +26,13 @@ BYTES_PER_ENTRY = 1 + 3 * 4
 # Estimates of the memory that reading a file needs: for each byte that it stores, and for each entry of a MATLAB array.
 _MEMORY_PER_STORED_BYTE = 3
 _MEMORY_PER_MATLAB_ENTRY = 24
+
+
+def as_dense(x: Any) -> Any:
+    """Return a sparse matrix of SciPy as an array, a sparse tensor as a dense one, and anything else as it is."""
+    if not is_sparse(x):
+        return x
+    return x.to_dense() if torch.is_tensor(x) else x.toarray()
 
 
 def is_idx(path: Path) -> bool:

@@ -46,3 +46,7 @@ def describe_first_cell(cells: pd.Series, mask: pd.Series) -> str:
     first = mask.idxmax()
     shown = "" if pd.isna(cells[first]) else str(cells[first])[:_SHOWN_CHARACTERS]
     return f"column {cells.name!r} has {shown!r} in {cells.index.name} {first}"
+
+
+def mask_missing_in_table(frame: pd.DataFrame, markers: Collection[str]) -> pd.DataFrame:
+    return pd.DataFrame({name: mask_missing_values(cells, markers) for name, cells in frame.items()})

@@ -1,21 +1,17 @@
 """Delimited text: finding its delimiter, and cutting it into cells."""
 
 import csv
-import functools
 import io
 import itertools
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
 import numpy as np
 import pandas as pd
 
-from torch_noiseinj.data.readers.grids import HEAD_LINES, Cells, cells_of_grid
-from torch_noiseinj.data.readers.header import TableStart, TextRow, count_filled, find_start, usual_width
+from torch_noiseinj.data.readers.grids import HEAD_LINES, Cells, ReadRequest, cells_of_grid
+from torch_noiseinj.data.readers.header import TableStart, TextRow, count_filled, find_start, has_name, usual_width
 from torch_noiseinj.data.readers.limits import check_cells
-from torch_noiseinj.data.readers.names import ColumnFinder
-from torch_noiseinj.data.readers.options import ReadRequest
 from torch_noiseinj.data.readers.quotes import without_stray_quotes
 from torch_noiseinj.data.readers.text_files import measure_text, open_text
 
@@ -61,14 +57,14 @@ def _score_delimiter(delimiter: str, head: str, request: ReadRequest) -> _Delimi
     # A stray quote joins many lines into one row, so each line is also cut alone.
     is_even = _is_even(rows) or _is_even([row for line in head.split("\n") for row in _split_rows(line, delimiter)])
     if delimiter == " " and not is_model_delimiter:  # texts have spaces too, so this is the last resort
-        anchor_needs_no_spaces = any(request.anchor in ColumnFinder(row) for row in _split_rows(head, ","))
+        anchor_needs_no_spaces = any(has_name(row, request.anchor) for row in _split_rows(head, ","))
         return _DelimiterScore(is_even=is_even and not anchor_needs_no_spaces)
     anchor_is_name = layout.has_header if layout else not request.anchor.isdecimal()  # otherwise it is a position
     # Rows for a model of a file without a header have that file's columns, with or without the target.
     model_widths = () if layout is None or layout.has_header else (len(layout.names), len(layout.names) - 1)
     has_model_width = usual_width(rows) in model_widths
     return _DelimiterScore(
-        shows_anchor=anchor_is_name and any(len(row) > 1 and request.anchor in ColumnFinder(row) for row in rows),
+        shows_anchor=anchor_is_name and any(len(row) > 1 and has_name(row, request.anchor) for row in rows),
         matches_model=has_model_width and is_model_delimiter,
         gives_model_width=has_model_width and is_even,
         is_even=is_even,
@@ -84,7 +80,7 @@ def _find_delimiter(head: str, request: ReadRequest) -> str:
             raise ValueError(f"{request.option('delimiter')} must be one character, or one of {', '.join(_DELIMITERS)}")
         return delimiter
     layout, first_line = request.layout, head.partition("\n")[0]
-    if layout is not None and request.anchor in ColumnFinder([first_line.strip('"')]):
+    if layout is not None and has_name([first_line.strip('"')], request.anchor):
         return "\t"  # there is a single column, whose texts may well hold commas
     model_delimiter = layout.delimiter if layout is not None and layout.delimiter else ""
     candidates = dict.fromkeys(model_delimiter + _GUESSED_DELIMITERS)
@@ -105,28 +101,6 @@ def _are_row_names(cells: pd.Series, first_row: str, delimiter: str) -> bool:
     return delimiter not in ",;" or first_row.startswith('"') or counts_rows
 
 
-def _aligned_header(
-    names: TextRow, has_row_names: Callable[[], bool], last_column: pd.Series, width: int, notes: list[str]
-) -> TextRow:
-    """Return the header's ``names``, shifted or padded so that each stands above its own column.
-
-    The rows below have ``width`` cells. The header may have one more, if it begins with NumPy's "#". It may have one
-    fewer, if every row ends in a delimiter or begins with a row name; the latter adds to ``notes``.
-    """
-    if len(names) == width + 1 and names[0] == "#":
-        return [*names[1:], ""]
-    if len(names) != width - 1:
-        return names
-    if not (last_column != "").any():  # each row ends in a delimiter
-        return [*names, ""]
-    if not has_row_names():
-        raise csv.Error("its rows have one cell more than its header")
-    notes.append(
-        "The rows have one cell more than the header, so the first was taken for the row's name, as R writes it."
-    )
-    return ["", *names]
-
-
 def _first_short_line(file: TextIO, delimiter: str, skipped_lines: int, width: int) -> int | None:
     """Return the number of the first line that has some delimiters but fewer than ``width`` cells, if there is one."""
     file.seek(0)
@@ -136,10 +110,10 @@ def _first_short_line(file: TextIO, delimiter: str, skipped_lines: int, width: i
     return None
 
 
-def _read_all_cells(file: TextIO, delimiter: str, skipped_rows: int, columns: int) -> tuple[pd.Series, np.ndarray]:
-    """Return all cells as one series of trimmed text, column after column, and the line breaks within each row.
+def _read_all_cells(file: TextIO, delimiter: str, skipped_rows: int, columns: int) -> tuple[pd.DataFrame, np.ndarray]:
+    """Return all cells as trimmed text, and the number of line breaks within each row.
 
-    With a single series, each string operation runs once, however many columns there are.
+    The columns are joined into one series meanwhile, so that each string operation runs only once.
     """
     grid = pd.read_csv(
         file,
@@ -153,7 +127,8 @@ def _read_all_cells(file: TextIO, delimiter: str, skipped_rows: int, columns: in
     )
     text = pd.Series(grid.to_numpy().ravel("F"), dtype=_TEXT_DTYPE)
     breaks_per_cell = text.str.count("\n").to_numpy(np.int32).reshape(grid.shape, order="F")
-    return text.str.strip(), breaks_per_cell.sum(1)
+    trimmed, rows = text.str.strip().array, len(grid)
+    return pd.DataFrame({index: trimmed[index * rows : (index + 1) * rows] for index in grid}), breaks_per_cell.sum(1)
 
 
 def _line_numbers(lines_above: int, breaks_per_row: np.ndarray) -> pd.Index:
@@ -162,36 +137,50 @@ def _line_numbers(lines_above: int, breaks_per_row: np.ndarray) -> pd.Index:
     return pd.Index(lines_above + 1 + lines_per_row.cumsum() - lines_per_row, name="line")
 
 
-def _read_grid(
-    file: TextIO, delimiter: str, first_rows: list[TextRow], start: TableStart
-) -> tuple[pd.DataFrame, list[str]]:
+def _aligned_header(names: TextRow, rows: pd.DataFrame, width: int, first_line: str, delimiter: str) -> TextRow:
+    """Return the header's ``names``, shifted or padded so that each stands above its own column of the ``rows``.
+
+    The rows have ``width`` cells, and the first is ``first_line`` in the file. The header may have one more, if it
+    begins with NumPy's "#". It may have one fewer, if every row ends in a delimiter or begins with a row name.
+    """
+    if len(names) == width + 1 and names[0] == "#":
+        return [*names[1:], ""]
+    if len(names) != width - 1:
+        return names
+    if (rows.iloc[:, -1] == "").all():  # each row ends in a delimiter
+        return [*names, ""]
+    if not _are_row_names(rows.iloc[:, 0], first_line, delimiter):
+        raise csv.Error("its rows have one cell more than its header")
+    return ["", *names]
+
+
+def _read_grid(file: TextIO, delimiter: str, head: list[TextRow], start: TableStart) -> tuple[pd.DataFrame, list[str]]:
     """Read the file from ``start`` on into a grid of text, indexed by line number. Return it with notes on odd rows.
 
-    A header stays the grid's first row. ``first_rows`` are the file's first rows, which tell how many columns it has.
+    A header stays the grid's first row. ``head`` has the file's first rows, which tell how many columns it has.
     """
-    top_row = first_rows[start.rows_above]
-    width = usual_width(first_rows[start.rows_above :])
-    header_sets_width = start.has_header and len(top_row) != width - 1
-    columns = len(top_row) if header_sets_width else max(width, len(top_row))
-    text, breaks_per_row = _read_all_cells(file, delimiter, start.rows_above, columns)
-    row_count = len(breaks_per_row)
+    top_row, width = head[start.rows_above], usual_width(head[start.rows_above :])
+    header_is_short = len(top_row) == width - 1
+    columns = len(top_row) if start.has_header and not header_is_short else max(width, len(top_row))
+    grid, breaks_per_row = _read_all_cells(file, delimiter, start.rows_above, columns)
 
-    notes: list[str] = []
+    notes = []
     if start.has_header:
         file.seek(0)
-        line_below_header = next(itertools.islice(file, start.rows_above + 1, None), "")
-        first_column, last_column = text.iloc[1:row_count], text.iloc[len(text) - row_count + 1 :]
-        has_row_names = functools.partial(_are_row_names, first_column, line_below_header, delimiter)
-        names = [name.strip() for name in top_row]
-        text.iloc[::row_count] = _aligned_header(names, has_row_names, last_column, width, notes)
+        first_line = next(itertools.islice(file, start.rows_above + 1, None), "")
+        grid.iloc[0] = _aligned_header([name.strip() for name in top_row], grid.iloc[1:], width, first_line, delimiter)
+        if header_is_short and (grid.iloc[1:, -1] != "").any():
+            notes.append(
+                "The rows have one cell more than the header, so the first was taken for the row's name, as R "
+                "writes it."
+            )
 
-    grid = pd.DataFrame({index: text.array[index * row_count : (index + 1) * row_count] for index in range(columns)})
-    lines_above = start.rows_above + sum(cell.count("\n") for row in first_rows[: start.rows_above] for cell in row)
+    lines_above = start.rows_above + sum(cell.count("\n") for row in head[: start.rows_above] for cell in row)
     grid.index = _line_numbers(lines_above, breaks_per_row)
     if breaks_per_row.any():
-        first_line = grid.index[breaks_per_row.argmax()]
-        last_line = first_line + breaks_per_row.max()
-        notes.append(f"Quoted cells hold line breaks. The longest row spans lines {first_line} to {last_line}.")
+        first = grid.index[breaks_per_row.argmax()]
+        last = first + breaks_per_row.max()
+        notes.append(f"Quoted cells hold line breaks. The longest row spans lines {first} to {last}.")
     elif delimiter != " " and (line := _first_short_line(file, delimiter, lines_above + 1, width)):
         notes.append(f"Line {line} has fewer cells than the others, so its last ones count as missing. Check it.")
     return grid, notes

@@ -87,10 +87,10 @@ def image_parts(folder: Path, has_label_table: Callable[[Path], bool]) -> PartPa
     if not (class_folders(train_folders[0]) or has_label_table(train_folders[0])):
         if not test_folders:
             return PartPaths(folder)  # "train" is a class, as among vehicles
+        names = listed(f"{path.name}/" for path in (train_folders[0], *test_folders))
         raise ValueError(
-            f"{listed(f'{path.name}/' for path in (train_folders[0], *test_folders))} in {str(folder)!r} hold no "
-            "classes. Put their "
-            "images into a folder for each class, or set data.labels to a table of the images' labels"
+            f"{names} in {str(folder)!r} hold no classes. Put their images into a folder for each class, or set "
+            "data.labels to a table of the images' labels"
         )
     test = next((path for path in test_folders if class_folders(path) or has_label_table(path)), None)
     return PartPaths(train_folders[0], test, tuple(path for path in part_names if path not in (train_folders[0], test)))

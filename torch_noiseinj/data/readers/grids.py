@@ -1,4 +1,4 @@
-"""The cells that every reader of a table returns, and how a bare grid of them gets its column names."""
+"""What every reader of a table is told, the cells that it returns, and how a bare grid gets its column names."""
 
 import collections
 from collections.abc import Iterable, Mapping
@@ -7,12 +7,48 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from torch_noiseinj._util.schema import Model
+from torch_noiseinj.config.data import FileOptions
 from torch_noiseinj.data.readers.names import positional_name
-from torch_noiseinj.data.readers.options import ReadRequest
 
 HEAD_LINES = 50  # the delimiter and the header are sought in this many first lines of a file
 # The types that pandas infers for a column which cannot hold lists, maps or bytes.
 _PLAIN_KINDS = ("string", "empty", "floating", "integer", "mixed-integer-float", "boolean", "decimal")
+
+
+class TableLayout(Model):
+    """The layout of the table that a model was fitted on. New rows are expected to look the same."""
+
+    names: list[str] = []  # of all its columns, in their order; empty if the saved model does not record them
+    has_header: bool = True
+    delimiter: str | None = None
+    has_line_breaks: bool = False  # in some of its cells
+    encoding: str | None = None  # these two if the user named them
+    sheet: str | None = None
+
+
+class ReadRequest(NamedTuple):
+    """What a caller knows about a table, and wants from it."""
+
+    options: FileOptions
+    # A column that the table must have, by name or by position from 1. It helps to find the header and the delimiter.
+    # In a run it is the target, and for new rows the model's first input.
+    anchor: str
+    prefix: str  # how messages name an option: "data." in a run, and "--" in predict
+    dropped: int = 0  # the number of columns that will be left out, and so do not count towards the size limit
+    layout: TableLayout | None = None  # that of the model's table, if the rows are for a fitted model
+    needed: tuple[str, ...] = ()  # the columns that such a model reads
+    keeps_blank_rows: bool = False  # whether a row of empty cells counts as a row
+
+    def option(self, name: str) -> str:
+        """Return an option as the user would type it: ``data.date_order`` in a run, ``--date-order`` in predict."""
+        return self.prefix + (name.replace("_", "-") if self.prefix == "--" else name)
+
+    def switch(self, name: str, value: bool) -> str:
+        """Return what the user would type to turn an option on or off: ``data.header=false``, or ``--no-header``."""
+        if self.prefix == "--":
+            return f"--{name}" if value else f"--no-{name}"
+        return f"{self.prefix}{name}={str(value).lower()}"
 
 
 class Cells(NamedTuple):

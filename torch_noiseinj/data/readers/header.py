@@ -1,4 +1,4 @@
-"""Finding where a table starts among the first rows of a file, and whether it starts with a header."""
+"""Telling a file's rows of samples from the rest: the titles, header and units above them, and the totals below."""
 
 import collections
 import itertools
@@ -6,9 +6,11 @@ import re
 import statistics
 from typing import NamedTuple
 
+import pandas as pd
+
 from torch_noiseinj.data.readers.cells import MISSING_NUMBERS
+from torch_noiseinj.data.readers.grids import Cells, ReadRequest
 from torch_noiseinj.data.readers.names import ColumnFinder, as_position
-from torch_noiseinj.data.readers.options import ReadRequest
 
 TextRow = list[str]  # the cells of one row, as text
 
@@ -16,6 +18,10 @@ _NUMERIC = re.compile(r"[-+−(\s$€£¥₹]*[.,]?\d[-\d.,:/'’\s]*(?:[eE][-+]
 
 
 _SAMPLED_CELLS = 20  # how many cells of a column are looked at to tell what it holds
+_SUMMARY_LABEL = re.compile(r"(?i)(?:(?:grand )?totals?|sum|average|mean)(?: ?[:(].*)?")
+_MAX_FOOTER_ROWS = 10
+_SAMPLED_COLUMNS = 200  # how many columns are looked at
+_LABEL_COLUMNS = 3  # a label such as "Total" is sought in this many first columns
 
 
 class TableStart(NamedTuple):
@@ -80,7 +86,7 @@ def _looks_like_data(row: TextRow, rows_below: list[TextRow]) -> bool:
     return cells.repeated_words > cells.new_words
 
 
-def is_second_header(row: TextRow, rows_below: list[TextRow]) -> bool:
+def _is_second_header(row: TextRow, rows_below: list[TextRow]) -> bool:
     """Return whether a row holds units or further names: it has words above columns of numbers, and no numbers."""
     cells = _compare_with_columns(row, rows_below)
     if cells.words_above_numbers == sum(cells) == 1:  # a lone unit, in a row that holds nothing else
@@ -94,12 +100,12 @@ def is_numbered_header(row: TextRow, rows_below: list[TextRow]) -> bool:
     return len(cells) > 2 and cells == [str(number) for number in range(len(cells))] and row not in rows_below
 
 
-def _has_name(row: TextRow, name: str) -> bool:
+def has_name(row: TextRow, name: str) -> bool:
     """Return whether one of the row's cells is that column name, whatever its case and spacing."""
     return name in ColumnFinder(row)
 
 
-def is_note(row: TextRow) -> bool:
+def _is_note(row: TextRow) -> bool:
     """Return whether a row of three or more cells has text in its first cell only, as a title or a footnote does."""
     return len(row) > 2 and count_filled(row) == 1 and bool(row[0]) and not is_number(row[0])
 
@@ -119,7 +125,7 @@ def _start_from_layout(rows: list[TextRow], request: ReadRequest) -> TableStart 
         is_lone_row = len(rows) == 1 and not request.options.header  # it cannot be compared with others
         return TableStart(0, has_header=False) if is_lone_row else None
     width = max(usual_width(rows), 1)
-    full_rows = (position for position, row in enumerate(rows) if len(row) >= width and not is_note(row))
+    full_rows = (position for position, row in enumerate(rows) if len(row) >= width and not _is_note(row))
     return TableStart(next(full_rows, 0), has_header=bool(request.options.header))
 
 
@@ -158,7 +164,7 @@ class _FirstRows:
         filled_counts = {
             position: count_filled(self.rows[position])
             for position in self.nonblank
-            if position < before and _has_name(self.rows[position], name)
+            if position < before and has_name(self.rows[position], name)
         }
         if not filled_counts:
             return None
@@ -171,9 +177,9 @@ class _FirstRows:
         It is if it holds the column ``name``, and no cell below that one has the same text.
         """
         row = self.rows[position] if position < len(self.rows) else []
-        if not _has_name(row, name) or as_position(name, self.width):
+        if not has_name(row, name) or as_position(name, self.width):
             return False
-        column = next(index for index, cell in enumerate(row) if _has_name([cell], name))
+        column = next(index for index, cell in enumerate(row) if has_name([cell], name))
         return not any(later[column : column + 1] == [row[column]] for later in self._below(position))
 
     def fullest_row(self, before: int) -> int | None:
@@ -219,3 +225,40 @@ def find_start(rows: list[TextRow], request: ReadRequest) -> TableStart:
     if request.options.header:
         return TableStart(first_sample, has_header=True)
     return head.start_without_header(first_sample, request.keeps_blank_rows)
+
+
+def _text_rows(frame: pd.DataFrame) -> list[TextRow]:
+    """Return the rows of the frame's first columns as lists of text, with "" for a missing value."""
+    rows = frame.iloc[:, :_SAMPLED_COLUMNS].to_numpy(object)
+    return [["" if pd.isna(cell) else str(cell) for cell in row] for row in rows]
+
+
+def _ends_in_footer(frame: pd.DataFrame) -> bool:
+    """Return whether the last row is a note, or has a label such as "Total" that no other row has in that column."""
+    (row,) = _text_rows(frame.iloc[-1:])
+    if _is_note(row):
+        return True
+    label_columns = [column for column, cell in enumerate(row[:_LABEL_COLUMNS]) if _SUMMARY_LABEL.fullmatch(cell)]
+    return any((frame.iloc[:, column] == row[column]).sum() == 1 for column in label_columns)
+
+
+def _without_row_of_units(cells: Cells) -> Cells:
+    """Drop a first row that has words above columns of numbers, such as their units, and add a note."""
+    frame = cells.frame
+    rows = _text_rows(frame.iloc[: _SAMPLED_CELLS + 1])
+    if len(rows) < 2 or not _is_second_header(rows[0], rows[1:]):
+        return cells
+    note = f"Left out {frame.index.name} {frame.index[0]}, which has words above the numbers, like units or more names."
+    return cells._replace(frame=frame.iloc[1:], notes=[*cells.notes, note])
+
+
+def without_margins(cells: Cells) -> Cells:
+    """Drop a row of units at the top of a table, and totals and notes at its bottom. Add a note on each."""
+    cells = _without_row_of_units(cells)
+    frame, notes, line_or_row = cells.frame, list(cells.notes), cells.frame.index.name
+    for _ in range(_MAX_FOOTER_ROWS):
+        if frame.empty or not _ends_in_footer(frame):
+            break
+        notes.append(f"Left out {line_or_row} {frame.index[-1]}, a total or a note.")
+        frame = frame.iloc[:-1]
+    return cells._replace(frame=frame, notes=notes)

@@ -66,7 +66,7 @@ def _map_images(sources: Sequence[ImageSource], work: Callable[[int, Image.Image
     results: list[Any] = [None] * len(sources)
     causes: dict[int, str] = {}
 
-    def do(positions: range) -> None:
+    def work_on(positions: range) -> None:
         for index in positions:
             try:
                 with _opened(sources[index]) as image:
@@ -76,15 +76,16 @@ def _map_images(sources: Sequence[ImageSource], work: Callable[[int, Image.Image
                 causes[index] = "it is no image of a known kind" if is_unknown else str(error)
 
     threads = torch.get_num_threads() if all(isinstance(source, Path) for source in sources) else 1
-    in_parallel(do, [range(first, len(sources), threads) for first in range(min(threads, len(sources)))])
-    problems = {
-        source if isinstance(source := sources[index], Path) else Path(f"number {index}"): cause
-        for index, cause in sorted(causes.items())
-    }
-    if problems:
-        (path, cause), *others = problems.items()
-        more = f". Nor can {len(others)} more: {listed(other_path.name for other_path, _ in others)}" if others else ""
-        raise ValueError(f"the image {str(path)!r} cannot be read ({cause}){more}. Remove or replace such files")
+    in_parallel(work_on, [range(first, len(sources), threads) for first in range(min(threads, len(sources)))])
+    if causes:
+        paths = [
+            source if isinstance(source, Path) else Path(f"number {index}") for index, source in enumerate(sources)
+        ]
+        first, *others = sorted(causes)
+        more = f". Nor can {len(others)} more: {listed(paths[index].name for index in others)}" if others else ""
+        raise ValueError(
+            f"the image {str(paths[first])!r} cannot be read ({causes[first]}){more}. Remove or replace such files"
+        )
     return results
 
 
@@ -114,7 +115,8 @@ def common_shape(sources: Sequence[ImageSource], side: int | None) -> tuple[Shap
     sizes, modes = zip(*_map_images(sources, lambda _, image: (_upright_size(image), image.mode)), strict=True)
     channels = 1 if all(mode in ("1", "L", "LA") or _is_deep_grey(mode) for mode in modes) else 3
     if side is None and len(set(sizes)) == 1 and max(sizes[0]) <= LARGEST_SIDE:
-        return (channels, *sizes[0][::-1]), []
+        width, height = sizes[0]
+        return (channels, height, width), []
     side = side or min(int(np.median([min(size) for size in set(sizes)])), LARGEST_SIDE)
     return (channels, side, side), [f"Scaled and cropped each image to {side} by {side} pixels (data.image_size)."]
 
@@ -127,8 +129,10 @@ def _is_deep_grey(mode: str) -> bool:
 def _deep_colour_mode(image: Image.Image) -> str | None:
     """Return the mode in which a 16-bit colour file is stored, or ``None`` for any other image. Nothing is decoded."""
     # A tile tells Pillow how to decode a region of the file. Its fourth entry is the raw mode, or begins with it.
-    tiles = getattr(image, "tile", [])
-    raw_mode = tiles and (tiles[0][3] if isinstance(tiles[0][3], str) else next(iter(tiles[0][3] or ()), None))
+    if not (tiles := getattr(image, "tile", [])):
+        return None
+    arguments = tiles[0][3]
+    raw_mode = arguments[0] if isinstance(arguments, tuple) and arguments else arguments
     return raw_mode if isinstance(raw_mode, str) and raw_mode[:-1] in ("RGB;16", "RGBA;16", "RGBX;16") else None
 
 
@@ -137,16 +141,16 @@ def _deep_colours(image: Image.Image) -> np.ndarray | None:
 
     Pillow keeps only the high byte of such a value. Decoding the file again in the other byte order gives the low one.
     """
-    path, tiles = getattr(getattr(image, "fp", None), "name", None), getattr(image, "tile", [])
+    path = getattr(getattr(image, "fp", None), "name", None)
     if not (path and (raw_mode := _deep_colour_mode(image))):
         return None
     is_big_endian = raw_mode[-1] == "B" or (raw_mode[-1] == "N" and sys.byteorder == "big")
     swapped_mode = raw_mode[:-1] + ("L" if is_big_endian else "B")
     with _opened(Path(path)) as opened:
         low_bytes: Any = opened
-        arguments = [swapped_mode if isinstance(tile[3], str) else (swapped_mode, *tile[3][1:]) for tile in tiles]
         low_bytes.tile = [
-            tile._replace(args=tile_arguments) for tile, tile_arguments in zip(low_bytes.tile, arguments, strict=True)
+            tile._replace(args=swapped_mode if isinstance(tile.args, str) else (swapped_mode, *tile.args[1:]))
+            for tile in low_bytes.tile
         ]
         values = 256.0 * np.asarray(_upright(image)) + np.asarray(_upright(low_bytes))
     return values.transpose(2, 0, 1)[:3]

@@ -27,7 +27,7 @@ class SparseSamples(NamedTuple):
 
         Most files count from 1, but scikit-learn writes them from 0.
         """
-        return int(self.x[:, [0]].nnz == 0)
+        return 0 if self.x[:, [0]].nnz else 1
 
     def columns(self, first_index: int, width: int | None = None) -> Any:
         """Return the inputs from column ``first_index`` on, padded with zeros or cut to ``width`` if it is given.
@@ -51,7 +51,9 @@ def is_libsvm(path: Path) -> bool:
             head = file.read(_HEAD_CHARACTERS)
     except DAMAGE:
         return False
-    return bool(_FIRST_LINE.match(head if len(head) < _HEAD_CHARACTERS else head.rpartition(" ")[0]))
+    if len(head) == _HEAD_CHARACTERS:  # its last entry may have been cut in two
+        head, _, _ = head.rpartition(" ")
+    return bool(_FIRST_LINE.match(head))
 
 
 def read_libsvm(path: Path) -> SparseSamples:

@@ -2,13 +2,14 @@
 
 import math
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 _ENDS = 4096  # bytes at each end of a file, which a quick checksum covers
+_PIECE_ENTRIES = 2**22  # that a pass over all samples reads at once
 _CHUNK = 2**20  # bytes that a full checksum reads at once
 
 
@@ -48,16 +49,20 @@ class OnDisk:
         return self.read(positions)
 
     @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
     def bytes_as_floats(self) -> int:
         """The memory that all samples would take in a fit, which holds them in float32 or more."""
         return math.prod(self.shape) * max(self.dtype.itemsize, 4)
 
-    def whole(self) -> np.ndarray:
-        return self[np.arange(len(self))]
+    def pieces(self) -> Iterator[np.ndarray]:
+        """Yield all samples in order and as they are stored, a few megabytes at a time."""
+        count = min(len(self), 1 + math.prod(self.shape) // _PIECE_ENTRIES)
+        return map(self.read, np.array_split(np.arange(len(self)), count))
+
+    def extremes(self) -> tuple[float, float, bool]:
+        """Return the lowest and the highest value of all samples, and whether all values are whole numbers."""
+        of_pieces = [(piece.min(), piece.max(), not (piece % 1).any()) for piece in self.pieces()]
+        lows, highs, are_whole = zip(*of_pieces, strict=True)
+        return float(np.min(lows)), float(np.max(highs)), all(are_whole)
 
     def checksum(self) -> int:
         """Return a number that changes with the files' contents. Files that are read in part get a quick one."""

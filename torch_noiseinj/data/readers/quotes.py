@@ -13,18 +13,19 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from torch_noiseinj.data.readers.cells import MISSING_NUMBERS
+from torch_noiseinj.data.readers.grids import ReadRequest
 from torch_noiseinj.data.readers.header import TextRow, is_number, usual_width
-from torch_noiseinj.data.readers.options import ReadRequest
 
 _SAMPLED_ROWS = 1000  # how many rows are looked at to tell what the columns hold
 _QUOTED = r'"(?:[^"]++|"")*+"'  # a quoted cell, in which a doubled quote stands for one
 
 
 class _Span(NamedTuple):
-    """The first and last line of one row, counted from 0. ``last`` is ``None`` if a quote is never closed."""
+    """The first and last line of one row, counted from 0."""
 
     first: int
-    last: int | None
+    last: int
+    is_unclosed: bool = False  # whether the row is one line with a quote that is never closed
 
 
 class _DelimitedLines:
@@ -47,32 +48,29 @@ class _DelimitedLines:
         if '"' not in line or self._closed_line.fullmatch(line):
             return _Span(number, number)
         row = self._row.match(self.text, self._starts[number])
-        return _Span(number, None if row is None else number + row[0].count("\n"))
+        return _Span(number, number, is_unclosed=True) if row is None else _Span(number, number + row[0].count("\n"))
 
     def spans(self, is_stray: Callable[[_Span], bool]) -> Iterator[_Span]:
         """Yield the lines of each row in turn.
 
-        If ``is_stray`` blames a row of several lines on a stray quote, only its first line is taken, with
-        ``last=None``.
+        If ``is_stray`` blames a row of several lines on a stray quote, only its first line is taken, as unclosed.
         """
         number = 0
         while number < len(self.lines):
             span = self.span_at(number)
-            if span.last not in (None, number) and is_stray(span):
-                span = _Span(number, None)
+            if span.last > number and is_stray(span):
+                span = _Span(number, number, is_unclosed=True)
             yield span
-            number = (span.last or number) + 1
+            number = span.last + 1
 
-    def raw_cells(self, first: int, last: int | None = None) -> TextRow:
-        """Return the cells of lines ``first`` to ``last``, with their quotes. An unclosed quote is plain text."""
-        return self._cell.findall("\n".join(self.lines[first : (last or first) + 1]).strip(" "))
+    def raw_cells(self, span: _Span) -> TextRow:
+        """Return the cells of those lines, with their quotes. An unclosed quote is plain text."""
+        return self._cell.findall("\n".join(self.lines[span.first : span.last + 1]).strip(" "))
 
-    def cells(self, first: int, last: int | None = None) -> TextRow:
-        """Return the cells of lines ``first`` to ``last``, without the quotes around them."""
-        return [
-            cell[1:-1].replace('""', '"') if re.fullmatch(_QUOTED, cell) else cell.strip()
-            for cell in self.raw_cells(first, last)
-        ]
+    def cells(self, span: _Span) -> TextRow:
+        """Return the cells of those lines, without the quotes around them."""
+        cells = self.raw_cells(span)
+        return [cell[1:-1].replace('""', '"') if re.fullmatch(_QUOTED, cell) else cell.strip() for cell in cells]
 
 
 class _RowPattern:
@@ -108,52 +106,51 @@ def _looks_like_rows(lines: _DelimitedLines, span: _Span, pattern: _RowPattern) 
 
     Most lines after the first must match the pattern of the rows. If there is only one such line, the first must too.
     """
-    numbers = [number for number in range(span.first, (span.last or span.first) + 1) if lines.lines[number].strip()]
-    first_matches, *others_match = (pattern.matches(lines.cells(number)) for number in numbers[:_SAMPLED_ROWS])
+    numbers = [number for number in range(span.first, span.last + 1) if lines.lines[number].strip()]
+    first_matches, *others_match = (pattern.matches(lines.cells(_Span(n, n))) for n in numbers[:_SAMPLED_ROWS])
     return (first_matches or len(others_match) > 1) and sum(others_match) > len(others_match) / 2
 
 
-def _stray_test(lines: _DelimitedLines, request: ReadRequest) -> tuple[Callable[[_Span], bool], _RowPattern]:
-    """Return a test of whether a row of several lines comes from a stray quote, and the pattern of the file's rows.
+def _stray_test(
+    lines: _DelimitedLines, csv_spans: list[_Span], pattern: _RowPattern, request: ReadRequest
+) -> Callable[[_Span], bool]:
+    """Return a test of whether a row of several lines comes from a stray quote.
 
-    The option ``multiline`` decides if it is set. Otherwise the lines are compared with the other rows, and if that
-    cannot tell, an error asks for the option.
+    ``csv_spans`` are the rows if no quote is stray. The option ``multiline`` decides if it is set. Otherwise the lines
+    are compared with the ``pattern`` of the other rows, and if that cannot tell, an error asks for the option.
     """
-    csv_spans = list(lines.spans(lambda span: False))
-    pattern = _RowPattern([lines.cells(*span) for span in csv_spans[:_SAMPLED_ROWS]])
     if (multiline := request.options.multiline) is not None:
-        return lambda span: not multiline, pattern
-    multiline_spans = [span for span in csv_spans if span.last not in (None, span.first)]
+        return lambda span: not multiline
+    multiline_spans = [span for span in csv_spans if span.last > span.first]
     suspects = [span for span in multiline_spans if _looks_like_rows(lines, span, pattern)]
     if len(suspects) < len(multiline_spans) / 2 or not suspects:  # a few texts look like rows by chance
-        return lambda span: False, pattern
-    if (
-        request.layout is not None and request.layout.has_line_breaks
-    ):  # line breaks are expected, so doubt only long runs
-        long_runs = {span for span in suspects if pattern.is_distinctive and (span.last or 0) - span.first > 1}
-        return long_runs.__contains__, pattern
+        return lambda span: False
+    if request.layout is not None and request.layout.has_line_breaks:  # they are expected, so doubt only long runs
+        long_runs = {span for span in suspects if pattern.is_distinctive and span.last - span.first > 1}
+        return lambda span: span in long_runs
     if pattern.is_distinctive:
-        return lambda span: _looks_like_rows(lines, span, pattern), pattern
+        return lambda span: _looks_like_rows(lines, span, pattern)
     # All columns are free text. If some cell has doubled quotes or a quoted delimiter, the program that wrote the file
     # knew how to quote, so its quotes are trusted.
     needs_quotes = re.compile(rf'(?s)".*(?:""|{re.escape(lines.delimiter)}).*"')
-    whole_lines = (span.first for span in csv_spans if span.last == span.first)
-    if any(needs_quotes.fullmatch(cell) for number in whole_lines for cell in lines.raw_cells(number)):
-        return lambda span: False, pattern
-    first, last = suspects[0]
+    whole_lines = (span for span in csv_spans if span.last == span.first and not span.is_unclosed)
+    if any(needs_quotes.fullmatch(cell) for span in whole_lines for cell in lines.raw_cells(span)):
+        return lambda span: False
     raise ValueError(
-        f"a quote opens in line {first + 1} and closes in line {(last or 0) + 1}. If those lines are one cell, set "
-        f"{request.switch('multiline', True)}; if each is a row, set {request.switch('multiline', False)}"
+        f"a quote opens in line {suspects[0].first + 1} and closes in line {suspects[0].last + 1}. If those lines are "
+        f"one cell, set {request.switch('multiline', True)}; if each is a row, set {request.switch('multiline', False)}"
     )
 
 
 def without_stray_quotes(text: str, delimiter: str, request: ReadRequest) -> tuple[str, list[str]]:
     """Return the text with its stray quotes escaped, so that each stays within its line, and a note on any."""
     lines = _DelimitedLines(text, delimiter)
-    is_stray, pattern = _stray_test(lines, request)
-    stray_lines = [span.first for span in lines.spans(is_stray) if span.last is None]
+    csv_spans = list(lines.spans(is_stray=lambda span: False))
+    pattern = _RowPattern([lines.cells(span) for span in csv_spans[:_SAMPLED_ROWS]])
+    is_stray = _stray_test(lines, csv_spans, pattern, request)
+    stray_lines = [span.first for span in lines.spans(is_stray) if span.is_unclosed]
     for number in stray_lines:
-        cells = lines.cells(number)
+        cells = lines.cells(_Span(number, number))
         if len(cells) > pattern.width:
             raise ValueError(f"line {number + 1} has a quote that is not closed; close it or remove it")
         escaped = io.StringIO()

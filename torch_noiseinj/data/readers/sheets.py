@@ -13,11 +13,10 @@ import pandas as pd
 from openpyxl.cell.read_only import EMPTY_CELL
 from openpyxl.utils.datetime import to_excel
 
-from torch_noiseinj.data.readers.grids import HEAD_LINES, Cells, cells_of_grid
-from torch_noiseinj.data.readers.header import TextRow, find_start
+from torch_noiseinj.data.readers.grids import HEAD_LINES, Cells, ReadRequest, cells_of_grid
+from torch_noiseinj.data.readers.header import TextRow, find_start, has_name
 from torch_noiseinj.data.readers.limits import check_archive, check_cells
-from torch_noiseinj.data.readers.names import ColumnFinder, listed
-from torch_noiseinj.data.readers.options import ReadRequest
+from torch_noiseinj.data.readers.names import listed
 
 SheetValues = dict[int, dict[int, Any]]  # the cells that are not empty, by their row and their column, counted from 1
 _SECONDS_PER_DAY = 86400  # a spreadsheet counts time in days
@@ -74,11 +73,9 @@ def _choose_sheet(book: Any, request: ReadRequest) -> Any:
     if sheet_name is None and request.layout is not None and request.layout.sheet in book.sheetnames:
         sheet_name = request.layout.sheet
     if sheet_name is not None:
-        names = [sheet.title for sheet in sheets]
-        if sheet_name not in names:
-            raise ValueError(
-                f"{request.option('sheet')}: there is no sheet {sheet_name!r}. The sheets are {listed(names)}"
-            )
+        if sheet_name not in (names := [sheet.title for sheet in sheets]):
+            option = request.option("sheet")
+            raise ValueError(f"{option}: there is no sheet {sheet_name!r}. The sheets are {listed(names)}")
         sheets = [book[sheet_name]]
     heads = {sheet: _first_rows(values) for sheet in sheets if (values := _read_values(sheet, request, HEAD_LINES)[0])}
     if not heads:
@@ -86,9 +83,8 @@ def _choose_sheet(book: Any, request: ReadRequest) -> Any:
 
     def preference(sheet: Any) -> tuple[bool, bool]:
         start = find_start(heads[sheet], request)
-        return sheet.sheet_state == "visible", start.has_header and request.anchor in ColumnFinder(
-            heads[sheet][start.rows_above]
-        )
+        has_anchor = start.has_header and has_name(heads[sheet][start.rows_above], request.anchor)
+        return sheet.sheet_state == "visible", has_anchor
 
     return max(heads, key=preference)
 

@@ -18,13 +18,11 @@ import pandas as pd
 import pyarrow.parquet
 
 from torch_noiseinj._util.files import DAMAGE
-from torch_noiseinj._util.tensors import is_sparse
 from torch_noiseinj.data.readers import array_files
 from torch_noiseinj.data.readers.delimited import read_delimited
-from torch_noiseinj.data.readers.grids import Cells, cells_of
+from torch_noiseinj.data.readers.grids import Cells, ReadRequest, cells_of
 from torch_noiseinj.data.readers.libsvm import is_libsvm, read_libsvm
 from torch_noiseinj.data.readers.limits import check_archive, check_bytes, check_cells
-from torch_noiseinj.data.readers.options import ReadRequest
 from torch_noiseinj.data.readers.sheets import read_spreadsheet
 from torch_noiseinj.data.readers.text_files import measure_text, open_text, plain_suffix
 
@@ -42,6 +40,7 @@ class TableFormat(NamedTuple):
     read: Callable[[Path, ReadRequest], Cells]
     options: tuple[str, ...] = ()  # the options for reading that apply to this kind of file, such as "sheet"
     default_target: str | None = None  # the column to predict if the user names none
+    damage: tuple[type[BaseException], ...] = ()  # the errors by which its reader shows that a file is damaged
 
 
 def _read_parquet(path: Path, request: ReadRequest) -> Cells:
@@ -70,7 +69,7 @@ def _read_arrays(path: Path, request: ReadRequest) -> Cells:
             "shapes, set data=images or data=arrays"
         )
     check_cells(1, sum(int(np.prod(shape)) for shape in shapes.values()))
-    frames = [pd.DataFrame(array.toarray() if is_sparse(array) else array) for array in arrays.values()]
+    frames = [pd.DataFrame(array_files.as_dense(array)) for array in arrays.values()]
     for name, frame in zip(arrays, frames, strict=True):
         frame.columns = [name] if frame.shape[1] == 1 else [f"{name}{number}" for number in frame.columns]
     return cells_of(pd.concat(frames, axis=1))
@@ -85,9 +84,8 @@ def _read_libsvm(path: Path, request: ReadRequest) -> Cells:
         check_cells(rows, end_index)
     except ValueError as error:
         raise ValueError(f"{error}. To keep the file sparse, set data=arrays features=identity") from None
-    frame = pd.DataFrame(
-        samples.columns(first_index).toarray(), columns=[f"x{index}" for index in range(first_index, end_index)]
-    )
+    names = [f"x{index}" for index in range(first_index, end_index)]
+    frame = pd.DataFrame(samples.columns(first_index).toarray(), columns=names)
     absent = [name for name in request.needed if name not in frame and re.fullmatch(r"x\d+", name)]
     frame = frame.reindex(columns=[*frame, *absent], fill_value=0.0)
     return cells_of(pd.concat([pd.Series(samples.y, name="label"), frame], axis=1))
@@ -131,23 +129,11 @@ def _read_json_lines(path: Path, request: ReadRequest) -> Cells:
     return cells._replace(frame=cells.frame.set_axis(pd.Index(list(records), name="line")))
 
 
-def _reporting_damage(read: Callable[[Path, ReadRequest], Cells]) -> Callable[[Path, ReadRequest], Cells]:
-    """Wrap the reader of a binary format, so that a damaged file raises a ``ValueError`` that names it."""
-
-    def guarded(path: Path, request: ReadRequest) -> Cells:
-        try:
-            return read(path, request)
-        except DAMAGE as error:
-            raise ValueError(f"cannot read {path.name}: {error}") from error
-
-    return guarded
-
-
 _DELIMITED = TableFormat(read_delimited, ("encoding", "delimiter", "header", "multiline"))
 _LIBSVM = TableFormat(_read_libsvm, default_target="label")
 _FORMATS = {
-    **dict.fromkeys((".parquet", ".pq"), TableFormat(_reporting_damage(_read_parquet))),
-    **dict.fromkeys((".xlsx", ".xlsm"), TableFormat(_reporting_damage(read_spreadsheet), ("sheet", "header"))),
+    **dict.fromkeys((".parquet", ".pq"), TableFormat(_read_parquet, damage=DAMAGE)),
+    **dict.fromkeys((".xlsx", ".xlsm"), TableFormat(read_spreadsheet, ("sheet", "header"), damage=DAMAGE)),
     **dict.fromkeys((".jsonl", ".ndjson"), TableFormat(_read_json_lines, ("encoding",))),
     **dict.fromkeys(array_files.SUFFIXES, TableFormat(_read_arrays, default_target="y")),
     ".arff": TableFormat(_read_arff, ("encoding",)),
@@ -168,14 +154,16 @@ def format_of(path: Path) -> TableFormat:
 
 def read_table(path: Path, request: ReadRequest) -> Cells:
     """Read a file of any supported format into named columns of cells, or raise a ``ValueError`` that says why not."""
-    read = format_of(path).read
+    file_format = format_of(path)
     check_bytes(path.stat().st_size, path.name)
     try:
         codecs.lookup(request.options.encoding)
     except LookupError as error:
         raise ValueError(f"{request.option('encoding')}: {error}") from None
     try:
-        return read(path, request)
+        return file_format.read(path, request)
+    except file_format.damage as error:
+        raise ValueError(f"cannot read {path.name}: {error}") from error
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ValueError(f"cannot unpack {path.name}: {error}. It may be damaged or incomplete") from error
     except UnicodeError as error:

@@ -46,4 +46,5 @@ def measure_text(file: TextIO) -> TextSize:
         empty_lines += len(re.findall(r"\n(?=\n)", last_character + chunk))
         has_quotes, last_character = has_quotes or '"' in chunk, chunk[-1]
     file.seek(0)
-    return TextSize(line_breaks - empty_lines + (last_character != "\n"), has_quotes)
+    lines = line_breaks if last_character == "\n" else line_breaks + 1
+    return TextSize(lines - empty_lines, has_quotes)

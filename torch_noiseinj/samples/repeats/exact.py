@@ -171,9 +171,8 @@ def _identifying_parts(inputs: Comparable) -> Iterator[Comparable]:
     One is the text or other sparse part. The other is about half of the numeric columns that have many values.
     """
     numbers, categories, sparse = inputs
-    nothing = Comparable(numbers[:, :0], categories[:, :0], sparse[:, :0])
     if sparse.nnz and numbers.shape[1] + categories.shape[1]:
-        yield nothing._replace(sparse=sparse)
+        yield Comparable(numbers[:, :0], categories[:, :0], sparse)
     if numbers.shape[1] <= MOST_TABLE_COLUMNS:
         value_counts = np.array([len(pd.unique(column)) for column in numbers.T])
         (columns,) = np.nonzero(value_counts > FEW_SETTINGS)
@@ -182,7 +181,7 @@ def _identifying_parts(inputs: Comparable) -> Iterator[Comparable]:
             from_typical = abs(value_counts[columns] - np.median(value_counts[columns]))
             count = max(_LEAST_IDENTIFYING_COLUMNS, len(columns) // 2)
             most_typical = columns[np.argsort(from_typical, kind="stable")[:count]]
-            yield nothing._replace(numbers=numbers[:, most_typical])
+            yield Comparable.of_numbers(numbers[:, most_typical])
 
 
 def _targets_agree(first: np.ndarray, second: np.ndarray, y: np.ndarray) -> bool:

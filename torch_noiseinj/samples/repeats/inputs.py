@@ -35,14 +35,18 @@ class Comparable(NamedTuple):
             x = x.coalesce()
             x = scipy.sparse.coo_array((x.values().numpy(), tuple(x.indices().numpy())), x.shape)
         samples = x.shape[0]
-        no_columns = np.empty((samples, 0), int)
         if scipy.sparse.issparse(x):
             if x.shape[1] > MOST_TABLE_COLUMNS:
-                return cls(no_columns, no_columns, _canonical_csr(x))
+                return cls.of_numbers(np.empty((samples, 0), int))._replace(sparse=_canonical_csr(x))
             x = x.toarray()
         numbers = np.asarray(x).reshape(samples, -1)
-        numbers = numbers.astype(np.result_type(numbers, np.float32), copy=False)
-        return cls(*_split_off_one_hot(numbers), scipy.sparse.csr_array((samples, 0)))
+        numbers, codes = _split_off_one_hot(numbers.astype(np.result_type(numbers, np.float32), copy=False))
+        return cls.of_numbers(numbers)._replace(categories=codes)
+
+    @classmethod
+    def of_numbers(cls, numbers: np.ndarray) -> "Comparable":
+        """Build this from a matrix whose columns are all taken for numbers."""
+        return cls(numbers, np.empty((len(numbers), 0), int), scipy.sparse.csr_array((len(numbers), 0)))
 
     @classmethod
     def of_table(cls, table: pd.DataFrame, texts: Sequence[str]) -> "Comparable":

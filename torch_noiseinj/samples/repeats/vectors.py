@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 
 from torch_noiseinj.samples.repeats.inputs import Comparable
+from torch_noiseinj.samples.streamed import Rows, a_few, pieces
 
 HELD_ENTRIES = 2**23  # a large matrix is computed in chunks of at most so many entries
 _MOST_DIMENSIONS = 256  # wider samples are projected at random, which changes distances by about 4%
 _SCALE_ROWS = 4096  # so many rows are enough to estimate the scale of a column
 _SHORTEST_LENGTH = 1e-300  # keeps an empty row from being divided by zero
+_ROWS_FOR_SCALES = 64  # and so many must do for samples that are read from disk
 
 
 def column_scales(numbers: np.ndarray) -> list[np.ndarray]:
@@ -61,3 +63,19 @@ def as_vectors(inputs: Comparable, scales: np.ndarray) -> Tensor:
     if vectors.shape[1] > 2 * _MOST_DIMENSIONS:
         vectors = vectors @ random_projection(vectors.shape[1], rng)
     return torch.from_numpy(vectors - vectors.mean(0))
+
+
+def sketched(rows: Rows, like: Rows) -> np.ndarray:
+    """Return short stand-ins for rows that are too large to hold. Equal rows stay equal, and near ones near.
+
+    The rows are projected at random to a few hundred columns, in one pass. The columns are first scaled by their
+    spread in the rows ``like``, so only sketches that were made like the same rows can be compared.
+    """
+    examples = a_few(like, _ROWS_FOR_SCALES).numpy()
+    scaling = scipy.sparse.diags_array(1 / column_scales(examples)[0])
+    projection = (scaling @ random_projection(rows.shape[1], np.random.default_rng(0))).astype(np.float32)
+    sketches, start = np.empty((len(rows), projection.shape[1]), np.float32), 0
+    for piece in pieces(rows):
+        sketches[start : start + len(piece)] = (piece.numpy() - examples[0]) @ projection
+        start += len(piece)
+    return sketches
