@@ -81,7 +81,7 @@ def source(**data):
 def test_every_kind_of_file_gives_the_same_samples(paths, files):
     found = source(**dict(zip(("path", "test_path"), paths.split(), strict=False)))
     everything, split = found.all_rows(0), found.split(0, None)
-    assert (found.form.shape, found.class_names) == ((1, 8, 6), ["0", "1", "2"])
+    assert (found.form.shape, [*map(str, everything.classes)]) == ((1, 8, 6), ["0", "1", "2"])
     for x, y, expected, labels in [(*everything[:2], X, Y), (split.x_test, split.y_test, X_TEST, Y_TEST)]:
         np.testing.assert_allclose(x, expected.reshape(len(x), -1) / 255, atol=1e-7)
         assert y.argmax(1).tolist() == labels.tolist()

@@ -15,7 +15,7 @@ from runs import noiseinj, run, table
 from torch_noiseinj._util.trees import merged
 from torch_noiseinj.config.files import default_keys
 from torch_noiseinj.data.given import Table
-from torch_noiseinj.data.loading import Frames, load_table
+from torch_noiseinj.data.loading import load_table
 from torch_noiseinj.errors import AmbiguousDataError
 from torch_noiseinj.store.configuration import parse_config
 
@@ -28,7 +28,7 @@ def question(frame, **data):
     """What a run would ask about this table, or ``None``."""
     options = parse_config(merged(default_keys("table"), {"data": {"target": "y", **data}})).source
     try:
-        Table(options, load_table(options, Frames(frame)))
+        Table(options, load_table(options, frame))
     except AmbiguousDataError as error:
         return str(error)
     return None

@@ -20,12 +20,7 @@ from torch.nn.functional import pad
 from torch_noiseinj._util.schema import Model
 from torch_noiseinj._util.tensors import is_sparse, real_tensor
 from torch_noiseinj.config.data import SourceOptions
-from torch_noiseinj.data.dataset import (
-    Inputs,
-    NewSamples,
-    Preprocessing,
-    is_for_linear_model,
-)
+from torch_noiseinj.data.dataset import Inputs, NewSamples, Preprocessing, is_for_linear_model
 from torch_noiseinj.data.readers.folders import images_in
 from torch_noiseinj.data.readers.images import PixelRange, is_image_file, read_new_images
 from torch_noiseinj.data.readers.names import positional_name
@@ -33,14 +28,7 @@ from torch_noiseinj.data.readers.on_disk import OnDisk
 from torch_noiseinj.data.sample_files import inputs_in
 from torch_noiseinj.data.scaling import Scaling
 from torch_noiseinj.features import Identity
-from torch_noiseinj.samples.batches import (
-    LONGEST_TEXT,
-    Form,
-    are_texts,
-    as_images,
-    as_rows,
-    scale_caution,
-)
+from torch_noiseinj.samples.batches import LONGEST_TEXT, Form, are_texts, as_images, as_rows, scale_caution
 from torch_noiseinj.samples.repeats import Comparable
 from torch_noiseinj.samples.repeats.inputs import MOST_TABLE_COLUMNS
 from torch_noiseinj.samples.repeats.vectors import sketched
@@ -169,6 +157,7 @@ class ArrayInputs(Inputs):
     # What ``compare`` takes for this kind unless it is told otherwise. Without methods, those of the command hold.
     default_features: ClassVar[str] = "random"
     default_methods: ClassVar[tuple[str, ...]] = ()
+    range_begins: ClassVar[str] = "from"  # the words before the lowest value in the ``summary``
 
     rows: Any  # a matrix with one flat row for each sample
     form: Form
@@ -201,13 +190,13 @@ class ArrayInputs(Inputs):
     def check_options(self, options: SourceOptions) -> None:
         """Raise an error if the features or the scaling of the run do not suit this kind of inputs."""
 
-    def summary(self, x: Any, remark: str, about: str = "") -> str:
+    def summary(self, x: Any, remark: str) -> str:
         """Return the sentence that says how many samples the batch ``x`` had, and their shape and range."""
         low, high = map(float, self.examples.aminmax())
         digits_that_differ = (digits for digits in range(3, 17) if f"{low:.{digits}g}" != f"{high:.{digits}g}")
         digits, noun = next(digits_that_differ, 3), "samples" if self.reading.kind == "arrays" else "images"
-        span = f"{about}{low:.{digits}g} to {high:.{digits}g}"
-        return f"{len(self.rows):,} {noun} of shape {self.form.shape}, from {span}{remark}."
+        span = f"{self.range_begins} {low:.{digits}g} to {high:.{digits}g}"
+        return f"{len(self.rows):,} {noun} of shape {self.form.shape}, {span}{remark}."
 
     def contents(self) -> list[np.ndarray]:
         """Return the arrays whose hash identifies these inputs."""
@@ -320,7 +309,7 @@ class TextInputs(_WithoutPlainNumbers):
         if options.data.scaling != "none":
             raise ValueError(f"data.scaling={options.data.scaling} is not for text; set data.scaling=none")
 
-    def summary(self, x: Any, remark: str, about: str = "") -> str:
+    def summary(self, x: Any, remark: str) -> str:
         too_long = sum(len(text) > LONGEST_TEXT for text in x)
         on_length = f" Of {too_long:,}, only the first {LONGEST_TEXT:,} characters count." if too_long else ""
         return f"{len(x):,} texts.{on_length}"
@@ -340,6 +329,8 @@ class TextInputs(_WithoutPlainNumbers):
 @dataclass(frozen=True)
 class StreamedInputs(_WithoutPlainNumbers):
     """Arrays or images that stay on disk, and are flattened whenever they are read."""
+
+    range_begins = "from about"  # since it is that of the examples
 
     on_disk: OnDisk
 
@@ -365,9 +356,6 @@ class StreamedInputs(_WithoutPlainNumbers):
     @functools.cached_property
     def examples(self) -> Tensor:
         return a_few(self.rows)
-
-    def summary(self, x: Any, remark: str, about: str = "about ") -> str:
-        return super().summary(x, remark, about)
 
     def contents(self) -> list[np.ndarray]:
         return [np.array([self.on_disk.checksum(), self.on_disk.is_read_in_part, *self.rows.shape])]

@@ -22,24 +22,26 @@ from torch_noiseinj.samples.row_order import are_dates_as_numbers, is_monotonic,
 _IN_ORDER_BY_CHANCE = 10  # in one of many columns, so many values may happen to be sorted
 
 
-def _is_suspect(name: str, values: np.ndarray, target: Target, distinct_rows: Callable[[], np.ndarray]) -> bool:
-    """Return whether a column of numbers may tell no more than a row's place in the file."""
+def _is_suspect(name: str, values: np.ndarray, target: Target, first_equal: Callable[[], np.ndarray]) -> bool:
+    """Return whether a column of numbers may tell no more than a row's place in the file.
+
+    ``first_equal`` returns what ``equal_rows`` does for the whole table. That is slow, and seldom needed.
+    """
     present = values[~np.isnan(values)]
     if are_dates_as_numbers(name, present):
         return False
-    distinct = np.unique(present)
     if looks_like_counter(present):
         return True
     # In a file that is sorted by class, any column that keeps rising gives the class away, be it a clock or an ID.
-    if (
-        len(distinct) > max(len(values) / 2, _IN_ORDER_BY_CHANCE)
-        and is_monotonic(present)
-        and target.is_sorted_by_class
-    ):
+    distinct = np.unique(present)
+    has_many_values = len(distinct) > max(len(values) / 2, _IN_ORDER_BY_CHANCE)
+    if has_many_values and is_monotonic(present) and target.is_sorted_by_class:
         return True
     # Rows may have been copied after they were counted. In a table of a few settings, equal rows are no copies.
-    may_be_copied = FEW_SETTINGS < len(distinct) < len(present) and looks_like_counter(distinct)
-    return may_be_copied and looks_like_counter((once := values[distinct_rows()])[~np.isnan(once)])
+    if not (FEW_SETTINGS < len(distinct) < len(present) and looks_like_counter(distinct)):
+        return False
+    without_copies = values[np.unique(first_equal())]
+    return looks_like_counter(without_copies[~np.isnan(without_copies)])
 
 
 def _question(names: list[str], with_them: str, without: str, data: DataOptions) -> AmbiguousDataError:
@@ -66,13 +68,12 @@ def needless_counters(
     If it needs them, this raises a question, unless the split is by time, which a counter cannot mislead.
     """
     first_equal = functools.cache(lambda: equal_rows(inputs.comparable()))
-    suspects = [
-        name for name, values in columns.items() if _is_suspect(name, values, target, lambda: np.unique(first_equal()))
-    ]
+    suspects = [name for name, values in columns.items() if _is_suspect(name, values, target, first_equal)]
     if not suspects or len(suspects) == inputs.width:  # a model must have some input
         return []
 
     is_by_time = data.split == "ordered" or (units is not None and units.timed)
+    # The rows that share a label in ``sets`` are held out together, as the run's splits would hold them out.
     if is_by_time:
         sets = consecutive_blocks(np.arange(len(target.y)) if units is None else units.labels, target.class_numbers)
     else:
@@ -81,8 +82,8 @@ def needless_counters(
     if len(np.unique(sets[rows])) < 2:  # planning the splits will refuse that
         return suspects
     with_them, without = (
-        QuickModel(each.take(rows).comparable(), target.y[rows]).held_out(sets[rows])
-        for each in (inputs, inputs.without(suspects))
+        QuickModel(model_inputs.take(rows).comparable(), target.y[rows]).held_out(sets[rows])
+        for model_inputs in (inputs, inputs.without(suspects))
     )
     if not without.is_clearly_above(with_them, NOTICEABLE):
         return suspects

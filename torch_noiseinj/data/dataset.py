@@ -4,6 +4,7 @@ Its inputs are either a table (``tables.py``) or an array (``arrays.py``). Every
 classes, the scaling, the splits and the saved model.
 """
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,11 +24,23 @@ from torch_noiseinj.samples.partitions import Units
 from torch_noiseinj.samples.repeats import Comparable
 from torch_noiseinj.samples.streamed import Rows
 
-DIGEST_LENGTH = 16  # how many hexadecimal digits of a hash identify the contents of a data set
+_DIGEST_LENGTH = 16  # how many hexadecimal digits of a hash identify the contents of a data set
 MIN_SAMPLES = 10  # that a run needs in order to split them, or to cross-validate
-MIN_SAMPLES_WITH_TEST_PART = 2
 _MAX_BATCH_ENTRIES = 2**22  # the most input values of new samples that go through a feature map at once
 _MAX_BATCH_ROWS = 4096  # the most samples that do, however few values each has
+
+
+def fewest_samples(has_test: bool) -> int:
+    """Return how many training samples a run needs. With a given test part, they need not be split."""
+    return 2 if has_test else MIN_SAMPLES
+
+
+def digest_of(pieces: Iterable[str | np.ndarray]) -> str:
+    """Return a short hash of some texts and arrays. Stored runs resume by it, so what goes in must never change."""
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece.encode() if isinstance(piece, str) else np.ascontiguousarray(piece).data)
+    return digest.hexdigest()[:_DIGEST_LENGTH]
 
 
 def is_network(features: str) -> bool:

@@ -1,6 +1,5 @@
 """The sources whose samples were given, in files or in memory. They differ only in how they load their data set."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +12,7 @@ import torch
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj._util.streams import Stream, numpy_stream
 from torch_noiseinj.config.data import DataOptions, SourceOptions
-from torch_noiseinj.data.dataset import MIN_SAMPLES, Dataset, Preprocessing
+from torch_noiseinj.data.dataset import MIN_SAMPLES, Dataset, Preprocessing, digest_of
 from torch_noiseinj.data.loading import load_arrays, load_bundled_table, load_table
 from torch_noiseinj.data.related_rows import ask_if_rows_are_related
 from torch_noiseinj.data.source import AllRows, Size, Source, Split, register
@@ -64,7 +63,7 @@ def _in_order_of_time(dataset: Dataset) -> Dataset:
 
 def _digest_of_repeats(labels: np.ndarray | None) -> str:
     """Return what the rows' ``labels`` of repeats add to the digest of the data, since they change the splits."""
-    return "" if labels is None else "-repeats" + hashlib.sha256(labels.astype("<i8").tobytes()).hexdigest()[:8]
+    return "" if labels is None else "-repeats" + digest_of([labels.astype("<i8")])[:8]
 
 
 def _search_for_repeats(dataset: Dataset) -> tuple[Repeats, Repeats, list[str]]:

@@ -16,7 +16,7 @@ from torch_noiseinj.data.columns.units import fill_missing_groups, find_subjects
 from torch_noiseinj.data.readers.cells import as_text, describe_first_cell, mask_missing_in_table
 from torch_noiseinj.data.readers.folders import class_folders, files_in, images_in
 from torch_noiseinj.data.readers.grids import ReadRequest
-from torch_noiseinj.data.readers.names import ColumnFinder, listed, normalize_name
+from torch_noiseinj.data.readers.names import ColumnFinder, errors_about, listed, normalize_name
 from torch_noiseinj.data.readers.table_files import TABLE_SUFFIXES, read_table
 
 _USUAL_TARGETS = ("label", "labels", "class", "target", "category")  # column names that need no data.target
@@ -176,9 +176,8 @@ def _read_labels(table: Path, folders: list[Path], images: list[Path], options: 
     labels = target.values[has_label].to_numpy()
     with contextlib.suppress(TypeError):  # whole numbers become integers, and text stays as it is
         labels = labels if (labels % 1).any() else labels.astype(np.int64)
-    return LabelledFiles(
-        paths[has_label].tolist(), labels, None if groups is None else groups[has_label].to_numpy(), notes
-    )
+    kept_groups = None if groups is None else groups[has_label].to_numpy()
+    return LabelledFiles(paths[has_label].tolist(), labels, kept_groups, notes)
 
 
 def label_by_table(table: Path, folders: list[Path], options: DataOptions) -> list[LabelledFiles]:
@@ -186,19 +185,16 @@ def label_by_table(table: Path, folders: list[Path], options: DataOptions) -> li
     images = [images_in(folder) for folder in folders]
     if not images[0]:
         raise ValueError(f"{str(folders[0])!r} holds no images")
-    try:
+    with errors_about("the table of labels"):
         labelled = _read_labels(table, folders, [path for paths in images for path in paths], options)
-    except ValueError as error:
-        raise ValueError(f"the table of labels: {error}") from None
     row_of = {path: row for row, path in enumerate(labelled.paths)}
     parts: list[LabelledFiles] = []
     for folder, paths in zip(folders, images, strict=True):
         rows = [row_of[path] for path in paths if path in row_of]
         notes = [] if parts else list(labelled.notes)  # the notes on the table go with the first folder only
         if unlabelled := [path.name for path in paths if path not in row_of]:
-            notes.append(
-                f"Left out {len(unlabelled):,} images in {folder.name!r} without a label: {listed(unlabelled)}."
-            )
+            names = listed(unlabelled)
+            notes.append(f"Left out {len(unlabelled):,} images in {folder.name!r} without a label: {names}.")
         groups = None if labelled.groups is None else labelled.groups[rows]
         parts.append(LabelledFiles([labelled.paths[row] for row in rows], labelled.labels[rows], groups, notes))
     if not parts[0].paths:

@@ -1,9 +1,8 @@
 """From the keys of a run, or from what a caller holds in memory, to a data set."""
 
-import hashlib
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,43 +14,22 @@ from torch_noiseinj.config.data import COLUMN_KEYS, DataOptions, SourceOptions
 from torch_noiseinj.data.arrays import MAX_BYTE, ArrayInputs, ArrayReading, are_pillow_images, is_dense_matrix, kind_of
 from torch_noiseinj.data.columns.decide import AS_ROW_NUMBERS
 from torch_noiseinj.data.counters import needless_counters
-from torch_noiseinj.data.dataset import (
-    DIGEST_LENGTH,
-    MIN_SAMPLES,
-    MIN_SAMPLES_WITH_TEST_PART,
-    Dataset,
-    HeldOutPart,
-    is_for_network,
-)
+from torch_noiseinj.data.dataset import Dataset, HeldOutPart, digest_of, fewest_samples, is_for_network
 from torch_noiseinj.data.readers.grids import ReadRequest, cells_of
-from torch_noiseinj.data.readers.images import (
-    choose_pixel_range,
-    common_shape,
-    read_images,
-    read_new_images,
-)
-from torch_noiseinj.data.readers.names import listed
+from torch_noiseinj.data.readers.images import choose_pixel_range, common_shape, read_images, read_new_images
+from torch_noiseinj.data.readers.names import errors_about, listed
 from torch_noiseinj.data.readers.on_disk import OnDisk
 from torch_noiseinj.data.readers.table_files import format_of, read_table
 from torch_noiseinj.data.sample_files import Labelled, Samples, in_memory, read_samples
 from torch_noiseinj.data.tables import matrix_dataset, table_dataset
 from torch_noiseinj.data.target import Target, describe_target, held_out_targets, target_of_array
 from torch_noiseinj.features import Frozen
-from torch_noiseinj.samples.batches import (
-    are_byte_images,
-)
+from torch_noiseinj.samples.batches import are_byte_images
 from torch_noiseinj.samples.partitions import Units, units_of_groups
 from torch_noiseinj.samples.row_order import is_certain_counter
 from torch_noiseinj.samples.streamed import a_few
 
 _SPREAD_ROWS = 1000  # the inputs' standard deviation is estimated from this many first samples
-
-
-class Frames(NamedTuple):
-    """A table in memory, with the target among its columns."""
-
-    train: pd.DataFrame
-    test: pd.DataFrame | None = None
 
 
 def _refuse_unused(data: DataOptions, used: tuple[str, ...], has_test: bool, what: str) -> None:
@@ -64,20 +42,20 @@ def _refuse_unused(data: DataOptions, used: tuple[str, ...], has_test: bool, wha
         data.refuse_unused(used, "data with its own test part")
 
 
-def load_table(options: SourceOptions, frames: Frames | None = None) -> Dataset:
-    """Return the data set of the table in ``frames``, or without those, of the one in the file ``data.path``."""
+def load_table(options: SourceOptions, frame: pd.DataFrame | None = None, test: Any = None) -> Dataset:
+    """Return the data set of the table ``frame``, or without that, of the one in the file ``data.path``.
+
+    The target is among its columns. The test part, if any, is the data frame ``test`` or the file ``data.test_path``.
+    """
     data = options.data
     used_keys: tuple[str, ...] = (*COLUMN_KEYS, "text", "target")
-    test: Path | pd.DataFrame | None = None if frames is None else frames.test
     if test is None and data.test_path is not None:
         test = Path(data.test_path).expanduser()
-        try:
+        with errors_about("data.test_path"):
             used_keys = (*used_keys, "test_path", *format_of(test).options)
-        except ValueError as error:
-            raise ValueError(f"data.test_path: {error}") from None
-    if frames is not None:
+    if frame is not None:
         _refuse_unused(data, used_keys, test is not None, "a table that is in memory")
-        return table_dataset(cells_of(frames.train), ReadRequest(data, data.target or "target", "data."), test, options)
+        return table_dataset(cells_of(frame), ReadRequest(data, data.target or "target", "data."), test, options)
     if data.path is None:
         raise ValueError("data=table needs data.path=FILE")
     path = Path(data.path).expanduser()
@@ -93,7 +71,7 @@ def load_bundled_table(options: SourceOptions) -> Dataset:
     """Return the data set of the table that scikit-learn bundles under the name ``data.name``."""
     from sklearn import datasets  # slow to import
 
-    return load_table(options, Frames(getattr(datasets, f"load_{options.data.name}")(as_frame=True).frame))
+    return load_table(options, getattr(datasets, f"load_{options.data.name}")(as_frame=True).frame)
 
 
 def _needs_a_table(x: Any, data: DataOptions) -> bool:
@@ -136,7 +114,7 @@ def _training_inputs(samples: Samples, options: SourceOptions) -> ArrayInputs:
     """Flatten the training samples into rows, and refuse too few of them, or options that do not suit them."""
     inputs = kind_of(samples.train.x).read(samples.train.x, _choose_reading(samples, options))
     inputs.check_options(options)
-    if len(inputs.rows) < (fewest := MIN_SAMPLES if samples.test is None else MIN_SAMPLES_WITH_TEST_PART):
+    if len(inputs.rows) < (fewest := fewest_samples(has_test=samples.test is not None)):
         raise ValueError(f"there are {len(inputs.rows)} samples, but a run needs at least {fewest}")
     if options.data.scaling != "none" and not inputs.form.is_continuous:  # scaled integers are no IDs any more
         return replace(inputs, form=inputs.form._replace(dtype=inputs.rows.dtype))
@@ -157,7 +135,7 @@ def _counters(inputs: ArrayInputs, target: Target, units: Units | None, options:
 
 def _with_test_part(test: Labelled, inputs: ArrayInputs, target: Target) -> tuple[ArrayInputs, HeldOutPart]:
     """Read a given test part as the training ``inputs`` were read. Return those and the part, made to match."""
-    try:
+    with errors_about("the test part"):
         test_inputs, shape = kind_of(test.x).read(test.x, inputs.reading), inputs.reading.shape
         if (test_shape := test_inputs.reading.shape) != shape:
             raise ValueError(
@@ -165,22 +143,17 @@ def _with_test_part(test: Labelled, inputs: ArrayInputs, target: Target) -> tupl
             )
         y = held_out_targets(test.y, len(test_inputs.rows), target)
         inputs, test_inputs = inputs.aligned_with(test_inputs)
-    except ValueError as error:
-        raise ValueError(f"the test part: {error}") from None
     return inputs, HeldOutPart(test_inputs, y)
 
 
 def _digest(inputs: ArrayInputs, target: Target, units: Units | None, test: HeldOutPart | None, stratify: bool) -> str:
     """Return a short hash of the samples, their targets and units, any test part, and whether splits are stratified."""
     is_unstratified = target.classes is None or not stratify
-    digest = hashlib.sha256(repr((inputs.form, target.classes, is_unstratified)).encode())
-    arrays = [*inputs.contents(), target.y, units and units.labels]
+    heading = repr((inputs.form, target.classes, is_unstratified))
+    pieces: list[Any] = [heading, *inputs.contents(), target.y, units and units.labels]
     if test is not None:
-        arrays += [*test.inputs.contents(), test.y, test.groups and test.groups.labels]
-    for array in arrays:
-        if array is not None:
-            digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()[:DIGEST_LENGTH]
+        pieces += [*test.inputs.contents(), test.y, test.groups and test.groups.labels]
+    return digest_of(piece for piece in pieces if piece is not None)
 
 
 def _summary(inputs: ArrayInputs, x: Any, scaling: str) -> list[str]:

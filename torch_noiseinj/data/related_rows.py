@@ -30,6 +30,7 @@ _FEWEST_SAMPLES = 20  # with fewer, no difference could be clear
 _MOST_COLUMNS = 8  # that are tested as groups
 _STRETCH = 20  # the consecutive rows that a subsample of a long table keeps together
 _PREFERENCE = 1.25  # a later relation is named in place of an earlier one only if its error is so many times as large
+_IF_KNOWN = "If the same ones will come again"
 
 
 class _Relation(NamedTuple):
@@ -66,15 +67,9 @@ def _by_columns(dataset: Dataset, if_known: dict[str, object]) -> Iterator[_Rela
     if len(names) > _MOST_COLUMNS:
         names = sorted(names, key=lambda name: -_variance_between_groups(columns[name], target.y))[:_MOST_COLUMNS]
     for name in names:
-        yield _Relation(
-            columns[name],
-            f"Rows with the same {name!r} resemble each other.",
-            ("known values of it", "new ones"),
-            [
-                Reading("To predict for new ones", {"group": name}),
-                Reading("If the same ones will come again", if_known),
-            ],
-        )
+        readings = [Reading("To predict for new ones", {"group": name}), Reading(_IF_KNOWN, if_known)]
+        finding = f"Rows with the same {name!r} resemble each other."
+        yield _Relation(columns[name], finding, ("known values of it", "new ones"), readings)
 
 
 def _by_same_inputs(labels: np.ndarray) -> _Relation:
@@ -83,10 +78,7 @@ def _by_same_inputs(labels: np.ndarray) -> _Relation:
         labels,
         "Many rows have the same inputs, or nearly so, but targets of their own.",
         ("inputs that it knows", "new ones"),
-        [
-            Reading("To predict for new ones", {"repeats": "same_inputs"}),
-            Reading("If the same ones will come again", {"split": "random"}),
-        ],
+        [Reading("To predict for new ones", {"repeats": "same_inputs"}), Reading(_IF_KNOWN, {"split": "random"})],
         matters=lambda together, apart: together.is_clearly_above(apart, NOTICEABLE),
     )
 
@@ -96,13 +88,12 @@ def _by_order(dataset: Dataset, date_column: str | None) -> _Relation:
     target = dataset.target
     if date_column is None:
         places, which_rows = np.arange(len(target.y)), "The order of the rows matters: neighbouring rows"
-        keys = Reading(
-            "To predict for later rows, or for new subjects whose groups you cannot give", {"split": "ordered"}
-        )
+        purpose = "To predict for later rows, or for new subjects whose groups you cannot give"
+        by_time = Reading(purpose, {"split": "ordered"})
     else:
-        places = dataset.unordered_dates[date_column].argsort(kind="stable").argsort()
+        places = dataset.unordered_dates[date_column].argsort(kind="stable").argsort()  # each row's rank by date
         which_rows = f"Rows that are close in {date_column!r}"
-        keys = Reading("To predict for later dates", {"time": date_column})
+        by_time = Reading("To predict for later dates", {"time": date_column})
     blocks = consecutive_blocks(places, target.class_numbers)
     # If the rows are sorted by the target, the outer blocks have its extremes, and are hard for that reason alone.
     is_sorted = target.classes is None and is_monotonic(target.y[places.argsort(), 0])
@@ -110,7 +101,7 @@ def _by_order(dataset: Dataset, date_column: str | None) -> _Relation:
         blocks,
         f"{which_rows} resemble each other.",
         ("rows between those that it knows", "a new stretch of rows"),
-        [keys, Reading("If new samples will come from the same times, subjects or settings", {"split": "random"})],
+        [by_time, Reading("If new samples will come from the same times, subjects or settings", {"split": "random"})],
         drawn_together=places // _STRETCH,
         is_scored=(blocks > 0) & (blocks < blocks.max()) if is_sorted else None,
     )
@@ -139,7 +130,7 @@ class _Check:
 
     def __init__(self, dataset: Dataset, repeats: Repeats | None, data: DataOptions) -> None:
         self.dataset, self.knows_repeats = dataset, repeats is not None
-        self.samples = _first_of_each(repeats and repeats.kept_together(data.repeats), len(dataset.target.y))
+        self.distinct_rows = _first_of_each(repeats and repeats.kept_together(data.repeats), len(dataset.target.y))
         self.most_rows = min(MOST_ROWS, data.max_rows or MOST_ROWS) if dataset.is_read_in_part else MOST_ROWS
         self.fitted = functools.lru_cache(1)(self._fitted)  # in a small data set, all relations have the same rows
 
@@ -157,17 +148,19 @@ class _Check:
     def errors_if_it_matters(self, relation: _Relation) -> tuple[HeldOutErrors, HeldOutErrors] | None:
         """Return the errors with related rows held out together and apart, or ``None`` if they hardly differ."""
         labels = relation.sets if relation.drawn_together is None else relation.drawn_together
-        rows, model = self.fitted(tuple(self.samples[subsample_of_sets(labels[self.samples], self.most_rows)]))
+        drawn = self.distinct_rows[subsample_of_sets(labels[self.distinct_rows], self.most_rows)]
+        rows, model = self.fitted(tuple(drawn))
         sets, times = relation.sets[rows], self.dataset.units
         is_scored = np.ones(len(rows), bool) if relation.is_scored is None else relation.is_scored[rows]
         if model is None or len(np.unique(sets)) < 2 or not is_scored.any():
             return None
         # Unrelated rows are held out in sets of the same sizes, so that both fits have as many rows.
         other_sets = np.random.default_rng(0).permutation(sets)
+        # If the run splits by time, the rows that it holds out together are those of a stretch of time.
         if times is not None and len(np.unique(by_time := consecutive_blocks(times.labels[rows]))) > 1:
             other_sets = by_time
         for tunes in (False, True):  # nearly every relation fails the first test, which is quicker
-            together, apart = (model.held_out(each, tunes).of_rows(is_scored) for each in (sets, other_sets))
+            together, apart = (model.held_out(labels, tunes).of_rows(is_scored) for labels in (sets, other_sets))
             if not relation.matters(together, apart):
                 return None
         return together, apart

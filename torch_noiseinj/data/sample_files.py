@@ -19,7 +19,7 @@ from torch_noiseinj.data.readers.folders import TEST_NAMES, PartPaths, idx_parts
 from torch_noiseinj.data.readers.images import PixelRange, common_shape, deep_range_of, images_on_disk
 from torch_noiseinj.data.readers.libsvm import is_libsvm, read_libsvm
 from torch_noiseinj.data.readers.limits import MAX_CELLS
-from torch_noiseinj.data.readers.names import listed
+from torch_noiseinj.data.readers.names import errors_about, listed
 from torch_noiseinj.data.readers.on_disk import OnDisk
 from torch_noiseinj.data.readers.table_files import format_of
 from torch_noiseinj.samples import streamed
@@ -190,19 +190,17 @@ def _labelled_images(
 
 def _read_folders(parts: PartPaths, root: Path, options: SourceOptions) -> Samples:
     """Find the labelled images of the training folder, and of any test folder, and choose one shape for them all."""
-    (train, *tests), used_keys = _labelled_images(parts, root, options)
-    used_keys = (*used_keys, "path", "test_path")
+    labelled, used_keys = _labelled_images(parts, root, options)
+    train, used_keys = labelled[0], (*used_keys, "path", "test_path")
     options.data.refuse_unused((*used_keys, "test_fraction"), "a folder of images")  # before the slow reading
     shape, notes = common_shape(train.paths, options.data.image_size)
+    notes += [note for files in labelled for note in files.notes]
     deep_range, test = deep_range_of(train.paths), None
-    notes += train.notes
-    for files in tests:
-        notes += files.notes
-        if files.paths:
-            test = Labelled(images_on_disk(files.paths, shape, deep_range), files.labels, files.groups)
+    if len(labelled) == 2 and (files := labelled[1]).paths:
+        test = Labelled(images_on_disk(files.paths, shape, deep_range), files.labels, files.groups)
     names = [path.relative_to(parts.train).as_posix() for path in train.paths]
-    labelled = Labelled(images_on_disk(train.paths, shape, deep_range), train.labels, train.groups, names)
-    return Samples(labelled, test, tuple(notes), used_keys, deep_range)
+    training = Labelled(images_on_disk(train.paths, shape, deep_range), train.labels, train.groups, names)
+    return Samples(training, test, tuple(notes), used_keys, deep_range)
 
 
 def _locate_parts(path: Path, options: SourceOptions) -> tuple[PartPaths, list[str]]:
@@ -225,13 +223,13 @@ def _locate_parts(path: Path, options: SourceOptions) -> tuple[PartPaths, list[s
 def _read_test_part(path: Path, training: Samples, options: SourceOptions) -> Labelled:
     """Read a test part that lies apart from the ``training`` samples: a file, or a folder of class folders."""
     target = options.data.target
-    try:
+    with errors_about("the test part"):
         if path.is_dir():
             files = label_by_folders(path)
             return Labelled(images_on_disk(files.paths, common_shape(files.paths, None)[0], None), files.labels)
-        samples = _read_file(path, None if target and Path(target).expanduser().is_file() else target, training)
-    except ValueError as error:
-        raise ValueError(f"the test part: {error}") from None
+        if target and Path(target).expanduser().is_file():
+            target = None  # that file has the targets of the training samples, and the test part has its own
+        samples = _read_file(path, target, training)
     return samples.test or samples.train
 
 

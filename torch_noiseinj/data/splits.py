@@ -13,13 +13,7 @@ from torch_noiseinj._util.streams import Stream, numpy_stream
 from torch_noiseinj.config.data import DataOptions
 from torch_noiseinj.data.dataset import Dataset
 from torch_noiseinj.data.target import class_numbers
-from torch_noiseinj.samples.partitions import (
-    Units,
-    latest,
-    may_stay_in_part,
-    random_split,
-    with_repeats,
-)
+from torch_noiseinj.samples.partitions import Units, latest, may_stay_in_part, random_split, with_repeats
 
 MIN_TRAINING_ROWS = 5
 _MIN_TRAINING_UNITS = 2  # cross-validation fits on one and scores another

@@ -1,7 +1,6 @@
 """Samples that are the rows of a table: their data set, and their preprocessing."""
 
 import functools
-import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +10,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
-from scipy.sparse import sparray, spmatrix
 from torch import Tensor
 
 from torch_noiseinj._util.checks import Array, check_choice
@@ -24,17 +22,23 @@ from torch_noiseinj.data.columns.encoding import (
     learn_columns,
     learn_words,
 )
-from torch_noiseinj.data.columns.held_out import read_test_part
-from torch_noiseinj.data.columns.new_rows import TableReading, inputs_of, kept_columns, read_new_rows, warn_of_gaps
+from torch_noiseinj.data.columns.new_rows import (
+    TableReading,
+    kept_columns,
+    parse_inputs,
+    read_new_rows,
+    read_test_part,
+    warn_of_gaps,
+)
 from torch_noiseinj.data.columns.understand import UnderstoodTable, describe_columns, no_inputs_error, understand
 from torch_noiseinj.data.counters import needless_counters
 from torch_noiseinj.data.dataset import (
-    DIGEST_LENGTH,
     Dataset,
     HeldOutPart,
     Inputs,
     NewSamples,
     Preprocessing,
+    digest_of,
     is_for_linear_model,
     is_for_network,
     is_network,
@@ -44,7 +48,7 @@ from torch_noiseinj.data.readers.cells import has_number_dtype
 from torch_noiseinj.data.readers.grids import Cells, ReadRequest, cells_of, with_positional_names
 from torch_noiseinj.data.readers.libsvm import is_libsvm
 from torch_noiseinj.data.readers.limits import MAX_CELLS, check_cells
-from torch_noiseinj.data.readers.names import normalize_name
+from torch_noiseinj.data.readers.names import errors_about, normalize_name
 from torch_noiseinj.data.sample_files import Labelled, Samples, inputs_in
 from torch_noiseinj.data.target import Target, describe_target, held_out_targets, target_of_array
 from torch_noiseinj.samples.batches import LONGEST_TEXT, Form, are_texts, text_length, text_rows
@@ -80,8 +84,10 @@ class TablePreprocessing(Preprocessing):
             return matrix_frame(inputs_in(path, 1, (len(reading.layout.names),)))
         if are_texts(x) and len(reading.fields) == len(reading.names_of("words", "text")) == 1:
             return pd.DataFrame({reading.fields[0].name: np.array(x, object)})
-        is_matrix = isinstance(x, np.ndarray | Tensor | list | sparray | spmatrix)
-        return matrix_frame(x) if is_matrix and not reading.layout.has_header else x
+        if reading.layout.has_header:
+            return x
+        x = as_dense(x)
+        return matrix_frame(x) if isinstance(x, np.ndarray | Tensor | list) else x
 
     def read(self, x: Any, keep: Sequence[str], options: Mapping[str, Any], may_be_sparse: bool) -> NewSamples:
         """Read new rows by the rules of the training table, and encode them. ``keep`` names columns to show."""
@@ -92,7 +98,7 @@ class TablePreprocessing(Preprocessing):
         cells = read_new_rows(self._as_table(x), request, reading)
         check_cells(len(cells.frame), sum(len(column.mean) for column in self.columns))
         shown = kept_columns(cells, keep)
-        inputs = inputs_of(cells, request, reading.fields, reading.missing_values)
+        inputs = parse_inputs(cells, request, reading.fields, reading.missing_values)
         warn_of_gaps(inputs, reading.fields)
         return NewSamples([encode(self.columns, inputs, may_be_sparse)], shown)
 
@@ -158,15 +164,12 @@ class TableInputs(Inputs):
 
 def _part_digest(frame: pd.DataFrame, y: Array, classes: list[Any] | None, units: Units | None) -> str:
     """Return a short hash of the inputs, targets and units of a training or a test part."""
-    digest = hashlib.sha256(y.tobytes() + repr([[*map(normalize_name, frame)], classes]).encode())
-    for _, cells in frame.items():
-        if has_number_dtype(cells):
-            digest.update(cells.fillna(float("inf")).to_numpy().tobytes())  # NaN has more than one bit pattern
-        else:
-            digest.update("\0".join(cells.fillna("")).encode())
+    pieces: list[Any] = [y, repr([[*map(normalize_name, frame)], classes])]
+    for _, cells in frame.items():  # missing numbers are replaced, because NaN has more than one bit pattern
+        pieces.append(cells.fillna(np.inf).to_numpy() if has_number_dtype(cells) else "\0".join(cells.fillna("")))
     if units is not None:
-        digest.update(units.labels.astype("<i8").tobytes() + units.noun.encode())
-    return digest.hexdigest()[:DIGEST_LENGTH]
+        pieces += [units.labels.astype("<i8"), units.noun]
+    return digest_of(pieces)
 
 
 def _dataset_digest(
@@ -223,11 +226,9 @@ def _read_test(
         return read_test_part(test, table, inputs.reading, target.classes, data)
     frame = matrix_frame(test.x)
     part = read_test_part(frame, table, inputs.reading, target.classes, data)
-    try:
+    with errors_about("the test part"):
         kept_rows = part.inputs.index - 1  # the index counts from 1
         return part._replace(y=held_out_targets(test.y, len(frame), target)[kept_rows])
-    except ValueError as error:
-        raise ValueError(f"the test part: {error}") from None
 
 
 def _dataset(table: UnderstoodTable, target: Target, units: Units | None, test: Any, options: SourceOptions) -> Dataset:

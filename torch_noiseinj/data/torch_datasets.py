@@ -17,6 +17,7 @@ from torch.utils.data import (
 )
 
 from torch_noiseinj._util.devices import CPU
+from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj._util.modules import seeded
 from torch_noiseinj.data.arrays import are_pillow_images
 from torch_noiseinj.samples.batches import are_texts
@@ -56,9 +57,8 @@ def _sampled_indices(loader: DataLoader) -> list[int]:
     if type(sampler) is torch.utils.data.BatchSampler:  # its drop_last only evens out the batches
         sampler = sampler.sampler
     with _generators_restored(sampler, getattr(sampler, "sampler", None)), seeded(CPU, 0):
-        first_epoch, *later_epochs = (
-            [int(i) for item in sampler for i in np.ravel(item)] for _ in range(_PROBED_EPOCHS)
-        )
+        epochs = [[int(index) for item in sampler for index in np.ravel(item)] for _ in range(_PROBED_EPOCHS)]
+    first_epoch, *later_epochs = epochs
     if any(sorted(first_epoch) != sorted(epoch) for epoch in later_epochs):
         raise ValueError(
             f"the DataLoader's {type(sampler).__name__} gives other samples in each epoch, so there is no one data set "
@@ -95,13 +95,12 @@ def _renumbered(y: np.ndarray, origins: list[Any], common: Numbering | None) -> 
     ``origins`` has the data set of each label. The numbering is ``common``, or else the first data set's, extended by
     any new class names. If some data set does not name its classes, the labels are returned as they are, with ``None``.
     """
-    datasets = {id(origin): origin for origin in origins}
-    numberings = {origin_id: _numbering_of(dataset) for origin_id, dataset in datasets.items()}
-    if not origins or None in numberings.values() or y.ndim != 1 or y.dtype.kind not in "iuf":
+    rows_by_dataset = group_by(range(len(origins)), lambda row: id(origins[row])).values()
+    numberings = [_numbering_of(origins[rows[0]]) for rows in rows_by_dataset]
+    if not origins or None in numberings or y.ndim != 1 or y.dtype.kind not in "iuf":
         return y, None
     common, y = dict(common or {}), y.copy()
-    origin_ids = np.array([id(origin) for origin in origins])
-    for origin_id, numbering in numberings.items():
+    for rows, numbering in zip(rows_by_dataset, numberings, strict=True):
         assert numbering is not None
         common = common or dict(numbering)
         for name in numbering:
@@ -109,8 +108,7 @@ def _renumbered(y: np.ndarray, origins: list[Any], common: Numbering | None) -> 
         new_numbers = {number: common[name] for name, number in numbering.items()}
         if all(old == new for old, new in new_numbers.items()):
             continue
-        rows = origin_ids == origin_id
-        if getattr(datasets[origin_id], "target_transform", None) or not np.isin(y[rows], [*new_numbers]).all():
+        if getattr(origins[rows[0]], "target_transform", None) or not np.isin(y[rows], [*new_numbers]).all():
             raise ValueError(
                 "the data sets number their classes differently, and their targets are not those numbers. Give them "
                 "the same class_to_idx"
@@ -136,13 +134,15 @@ def _is_pair(item: Any) -> bool:
 def _collated(items: list[Any], loader: DataLoader) -> list[Any]:
     """Pass the items through a loader's own ``collate_fn``, and split its batches into (input, target) pairs again.
 
-    A batch that is not such a pair gives ``None``.
+    If the batches are not such pairs, the only item is ``None``.
     """
     if loader.batch_sampler is None:
         return [loader.collate_fn(item) for item in items]
     size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", len(items))
     batches = [loader.collate_fn(items[start : start + size]) for start in range(0, len(items), size)]
-    return [pair for batch in batches for pair in (zip(*batch, strict=True) if _is_pair(batch) else [None])]
+    if not all(map(_is_pair, batches)):
+        return [None]
+    return [pair for inputs, targets in batches for pair in zip(inputs, targets, strict=True)]
 
 
 def _read_items(source: Dataset | DataLoader) -> tuple[list[Any], list[Any]]:

@@ -14,7 +14,7 @@ from torch_noiseinj.config.data import SourceOptions
 from torch_noiseinj.config.files import default_keys
 from torch_noiseinj.data.arrays import SparseInputs, are_pillow_images, is_dense_matrix, kind_of, sample_shape
 from torch_noiseinj.data.given import Arrays, Images, Table
-from torch_noiseinj.data.loading import Frames, load_arrays, load_table
+from torch_noiseinj.data.loading import load_arrays, load_table
 from torch_noiseinj.data.sample_files import Labelled, Samples
 from torch_noiseinj.data.source import Source
 from torch_noiseinj.data.torch_datasets import items_of
@@ -92,8 +92,8 @@ def table_source(samples: Samples, data: Keys) -> tuple[Keys, MakeSource]:
     keys = merged(default_keys(Table.name), {"data": settled})
     if are_texts(train.x):
         keys = merged(keys, {"data": {"text": [_TEXT]}, "methods": list(SparseInputs.default_methods)})  # bags of words
-    frames = Frames(_frame(train, target), None if test is None else _frame(test, target))
-    return keys, lambda options: Table(options, load_table(options, frames))
+    frames = [_frame(part, target) for part in (train, test) if part is not None]
+    return keys, lambda options: Table(options, load_table(options, *frames))
 
 
 def array_source(samples: Samples, features: str, network: Network | None, name: str | None) -> tuple[Keys, MakeSource]:

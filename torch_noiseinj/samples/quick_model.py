@@ -62,8 +62,8 @@ class HeldOutErrors(NamedTuple):
         """
         other_explains = _is_above_zero(other.constant - other.model, _CLEARLY_EXPLAINED)
         other_explains &= other.explained_share > _SMALLEST_SHARE
-        halves = other_explains and self.explained_share < other.explained_share / 2
-        return self.is_clearly_above(other, 1 if halves else 2)
+        loses_half = other_explains and self.explained_share < other.explained_share / 2
+        return self.is_clearly_above(other, factor=1 if loses_half else 2)
 
 
 def _is_above_zero(differences: Array, standard_errors: float) -> bool:
@@ -108,7 +108,8 @@ class QuickModel:
         Unless it ``tunes``, this takes the ridge that is best for single rows, which is quicker.
         """
         sets = pd.factorize(sets)[0]
-        errors = min((self._errors(sets, ridge) for ridge in (_RIDGES if tunes else [self._best_ridge])), key=np.mean)
+        ridges = _RIDGES if tunes else [self._best_ridge]
+        errors = min((self._errors(sets, ridge) for ridge in ridges), key=np.mean)
         sums_of_sets = pd.DataFrame(self._y).groupby(sets).transform("sum").to_numpy()
         means_of_others = -sums_of_sets / (len(sets) - np.bincount(sets)[sets, None])  # since all rows sum to 0
         return HeldOutErrors(errors, np.square(self._y - means_of_others).sum(1))
@@ -136,4 +137,5 @@ def subsample_of_sets(sets: np.ndarray, count: int) -> np.ndarray:
     place_in_set = pd.Series(rows).groupby(shuffled_sets).cumcount().to_numpy()
     stays = place_in_set < max(_LEAST_ROWS_OF_A_SET, count // len(distinct))
     turn_of_set = rng.permutation(len(distinct))
-    return np.sort(rows[stays][np.argsort(turn_of_set[shuffled_sets[stays]], kind="stable")[:count]])
+    set_by_set = rows[stays][np.argsort(turn_of_set[shuffled_sets[stays]], kind="stable")]
+    return np.sort(set_by_set[:count])

@@ -64,9 +64,9 @@ def _are_compact_dates(values: np.ndarray) -> bool:
 
 def are_dates_as_numbers(name: str, values: np.ndarray) -> bool:
     """Return whether a column of numbers holds dates, by a name such as ``timestamp`` or by values such as 20140819."""
-    return (
-        len(values) > 0 and not has_id_name(name) and (bool(_DATE_NAME.fullmatch(name)) or _are_compact_dates(values))
-    )
+    if not len(values) or has_id_name(name):
+        return False
+    return bool(_DATE_NAME.fullmatch(name)) or _are_compact_dates(values)
 
 
 def has_id_name(name: str) -> bool:

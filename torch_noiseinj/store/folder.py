@@ -18,16 +18,7 @@ from torch_noiseinj.data.model_file import MODEL
 from torch_noiseinj.store.identity import Work, conflict, identity
 from torch_noiseinj.store.locking import locked
 from torch_noiseinj.store.outputs import Outputs, not_from_a_run
-from torch_noiseinj.store.records import (
-    OUTDATED,
-    Measurement,
-    Results,
-    RunRecord,
-    TrialRecord,
-    is_cut_short,
-    read_run,
-    read_trial,
-)
+from torch_noiseinj.store.records import OUTDATED, Measurement, Results, RunRecord, TrialRecord, is_cut_short
 
 RUN_FILE = "run.json"
 
@@ -65,7 +56,7 @@ class Store:
 
     def run(self) -> RunRecord | None:
         """Return the stored record of the run, or ``None`` if it is missing or damaged."""
-        return read_run(self._run_file)
+        return RunRecord.read(self._run_file)
 
     def load(self) -> RunRecord:
         """Return the stored record of the run, which must exist."""
@@ -121,15 +112,15 @@ class Store:
         trials = [trial for trial in by_number.values() if trial is not None]
         if stored is None:
             self._refuse_foreign_files(by_number)
-        if outdated_by := next(filter(None, (trial.outdated_by for trial in trials)), None):
-            if stored is None or not _is_repeated_by(stored, run):
-                raise self.cannot_grow(outdated_by)
+        if reasons := [trial.outdated_by for trial in trials if trial.outdated_by]:
+            if stored is None or not _asks_for_nothing_new(run, stored):
+                raise self.cannot_grow(reasons[0])
             return stored, trials
 
         finished: list[Record] = [*trials]
         if stored is not None and stored.config.schedule.trials == 0 and not trials:  # the theory alone is a result too
             finished.append(stored)
-        distinct_work = {repr(earlier): earlier for earlier in map(_work_of, finished)}
+        distinct_work = {repr(earlier): earlier for earlier in map(_work_of, finished)}  # most trials have the same
         for earlier in distinct_work.values():
             if reason := conflict(earlier, work):
                 raise ValueError(f"out={self.folder} holds {reason}. For a separate run, choose another out")
@@ -161,8 +152,9 @@ class Store:
                 "finished all its trials here, and saved its model"
             )
         for trial in trials:
-            if trial.points is None and (points := self._unlisted_points(trial, run)) != run.points:
-                self._write_trial(trial.model_copy(update={"points": points}))  # while run.json still lists them
+            # A trial of format 1 relies on the points in run.json, and so needs its own before those change.
+            if trial.points is None and (points := self._points_of_old_trial(trial, run)) != run.points:
+                self._write_trial(trial.model_copy(update={"points": points}))
         (self.folder / "trials").mkdir(exist_ok=True)
         if run != stored:
             write_atomically(self._run_file, run.model_dump_json(indent=1))
@@ -178,13 +170,13 @@ class Store:
 
     def _read_trial(self, number: int) -> TrialRecord | None:
         """Return a trial's record, or ``None`` if its file is missing, is damaged or holds another trial."""
-        trial = read_trial(self._trial_file(number))
+        trial = TrialRecord.read(self._trial_file(number))
         return trial if trial is not None and trial.index == number else None
 
     def _write_trial(self, trial: TrialRecord) -> None:
         write_atomically(self._trial_file(trial.index), trial.model_dump_json())
 
-    def _unlisted_points(self, trial: TrialRecord, run: RunRecord) -> list[Point]:
+    def _points_of_old_trial(self, trial: TrialRecord, run: RunRecord) -> list[Point]:
         """Return the points of a trial in format 1, whose file does not list them.
 
         They are the points of a run with exactly the trial's configuration: this run, or else the one in run.json.
@@ -204,7 +196,7 @@ class Store:
         """Return a trial with its measurements. Its file is parsed again only if it has changed."""
         path = self._trial_file(number)
         if not path.exists():
-            return _CachedTrial((), None, {})
+            return _CachedTrial(stamp=(), trial=None, measurements={})
         status = path.stat()
         stamp = status.st_ino, status.st_mtime_ns, status.st_size
         if number not in self._cache or self._cache[number].stamp != stamp:
@@ -217,7 +209,7 @@ class Store:
         if trial := self._read_trial(number):
             if reason := conflict(_work_of(trial), _work_of(run), may_shrink=True):
                 raise ValueError(f"{path} is of {reason}")
-            points = self._unlisted_points(trial, run) if trial.points is None else trial.points
+            points = self._points_of_old_trial(trial, run) if trial.points is None else trial.points
             if len(points) == len(trial.measurements):
                 return trial, dict(zip(points, trial.measurements, strict=True))
         print(f"notice: {path} is damaged; that trial counts as missing, and the next run redoes it", file=sys.stderr)
@@ -236,9 +228,9 @@ class Store:
         """Store new measurements of a trial beside those that it has."""
         with self.lock():
             self.commit(run)
-            _, earlier, earlier_measurements = self._cached_trial(run, number)
+            earlier = self._cached_trial(run, number).trial
             environments = [] if earlier is None else [*earlier.earlier_environments, earlier.environment]
-            measurements = earlier_measurements | measured
+            measurements = self.measurements(run, number) | measured
             trial = TrialRecord(
                 index=number,
                 config=run.config,
@@ -265,9 +257,10 @@ class Store:
             for point in run.points
         ]
         baselines: dict[str, dict[int, dict[str, float]]] = {}
-        for number in numbers if run.config.diagnostics.baselines else ():
-            for name, scores in self.baselines(run, number).items():
-                baselines.setdefault(name, {})[number] = scores
+        if run.config.diagnostics.baselines:
+            for number in numbers:
+                for name, scores in self.baselines(run, number).items():
+                    baselines.setdefault(name, {})[number] = scores
         return Results(run, by_point, baselines)
 
 
@@ -276,16 +269,11 @@ def _with_stored_tuning(run: RunRecord, records: Sequence[Record]) -> RunRecord:
 
     The theory might now choose slightly different ones, and the stored measurements would then belong to no point.
     """
-    stored_points: dict[Point, Point] = {}
-    previous = None
-    for record in records:
-        if record.points is not None and record.points != previous:  # most trials list the same points
-            stored_points |= {point.as_asked(): point for point in record.points}
-            previous = record.points
+    stored_points = {point.as_asked(): point for record in records for point in record.points or ()}
     return run.model_copy(update={"points": [stored_points.get(point.as_asked(), point) for point in run.points]})
 
 
-def _is_repeated_by(stored: RunRecord, run: RunRecord) -> bool:
+def _asks_for_nothing_new(run: RunRecord, stored: RunRecord) -> bool:
     """Whether ``run`` asks for the same points as the stored run, on the same data, and for no more."""
     same_points = [point.as_asked() for point in stored.points] == [point.as_asked() for point in run.points]
     return same_points and not conflict(_work_of(stored), _work_of(run)._replace(folds=None))

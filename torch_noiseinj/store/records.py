@@ -4,9 +4,8 @@ import importlib.metadata
 import json
 import math
 import platform
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import torch
 from pydantic import Field, FiniteFloat, PlainSerializer, PlainValidator, ValidationError, model_validator
@@ -18,15 +17,7 @@ from torch_noiseinj.config.quantities import PREDICTED, quantity_of
 from torch_noiseinj.diagnostics.trace import Trace
 from torch_noiseinj.errors import NewerFormatError
 from torch_noiseinj.metrics import Task
-from torch_noiseinj.migrations.runs import (
-    CROSS_VALIDATION,
-    LABEL_NOISE,
-    RUN_FORMAT,
-    RUN_STEPS,
-    TRIAL_STEPS,
-    Json,
-    migrated,
-)
+from torch_noiseinj.migrations.runs import CROSS_VALIDATION, LABEL_NOISE, RUN_FORMAT, RUN_STEPS, TRIAL_STEPS, migrated
 from torch_noiseinj.store.configuration import Config, parse_config
 
 # For each change in how trials are computed: why a run from before it cannot grow, as messages say it.
@@ -71,7 +62,7 @@ class DataRecord(Model):
     rows_per_unit: float = 1.0  # how many test rows a group, or a sample with its repeats, has on average
     test_blocks: int = 0  # the number of blocks in the jackknife over the test rows, if all trials have the same rows
     repeated_test_rows: int = 0  # in a given test part, those that repeat a training sample or share its group
-    cautions: list[str] = []
+    cautions: list[str] = Field(default_factory=list)
 
 
 class MetricRecord(Model):
@@ -98,8 +89,8 @@ class MetricRecord(Model):
 class PointPrediction(Model):
     """The theory at one point, or why it says nothing there."""
 
-    scores: dict[str, float] = {}  # in the paper's limit
-    finite: dict[str, float] = {}  # at the point's own size
+    scores: dict[str, float] = Field(default_factory=dict)  # in the paper's limit
+    finite: dict[str, float] = Field(default_factory=dict)  # at the point's own size
     doubtful: bool = False  # whether the error depends so much on the problem's size that the prediction may be off
     copies_needed: float | None = None  # to come close to the error of infinitely many copies
     best_possible: float | None = None  # the lowest test error that any method can reach on this data, if it is known
@@ -113,8 +104,8 @@ class PredictedCurve(Model):
     axis: str  # the field of a point that varies along the curve
     x: list[float]
     scores: dict[str, list[float]]
-    finite: dict[str, list[float]] = {}
-    best_possible: list[float] = []  # as in a point's prediction, at each x
+    finite: dict[str, list[float]] = Field(default_factory=dict)
+    best_possible: list[float] = Field(default_factory=list)  # as in a point's prediction, at each x
 
 
 class StrengthMap(Model):
@@ -157,11 +148,40 @@ class Predictions(Model):
     strength_maps: list[StrengthMap]
     winner_map: WinnerMap | None
     sampling_distance: float  # what the equivalence check finds for truly Gaussian values
-    tuned: list[TunedPrediction] = []  # if the ridge is fixed: each method, on one problem
+    tuned: list[TunedPrediction] = Field(default_factory=list)  # if the ridge is fixed: each method, on one problem
 
 
-class RunRecord(Model):
+class _RecordFile(Model):
+    """Base class of the records that fill a file. Each has a ``format`` and a ``config``."""
+
+    migration_steps: ClassVar[dict[int, Any]]  # by the format from which each leads on
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        """Read a record, and bring it to the current format. Return ``None`` if the file is missing or damaged.
+
+        A file that may be from a newer release raises an error instead, so that nothing overwrites it.
+        """
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored["format"] > RUN_FORMAT:
+                raise NewerFormatError(path, f"format {stored['format']}")
+            stored = migrated(stored, cls.migration_steps)
+            return cls.model_validate(stored | {"config": _stored_config(path, stored["config"])})
+        except NewerFormatError:
+            raise
+        except ValidationError as error:
+            if names := unknown_fields(error):
+                raise NewerFormatError(path, f"the unknown field {names[0]}") from None
+        except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError, AttributeError):
+            pass
+        return None
+
+
+class RunRecord(_RecordFile):
     """The contents of ``run.json``: what was asked for, on which data, and what the theory predicts."""
+
+    migration_steps = RUN_STEPS
 
     format: int = RUN_FORMAT
     config: StoredConfig
@@ -169,7 +189,7 @@ class RunRecord(Model):
     data: DataRecord
     metrics: list[MetricRecord]
     points: list[Point]
-    choices: dict[str, str] = {}  # the overlay files of its first command, such as experiment
+    choices: dict[str, str] = Field(default_factory=dict)  # the overlay files of its first command, such as experiment
     folds: int | None = None  # of the cross-validation; None for leaving one out, and for the default by group or time
     outdated_by: str | None = None  # the change in OUTDATED after which it cannot grow
     predictions: Predictions | None  # None until they are made; format 1 stored none
@@ -206,11 +226,11 @@ class Measurement(Model):
     level: FiniteFloat | None = None
     ridge: FiniteFloat | None = None
     estimate: FiniteFloat | None = None  # of the run's metric, with an allowance for the tuning
-    estimate_blocks: list[FiniteFloat] = []  # the same without each block of training rows
-    candidates: list[Candidate] = []
+    estimate_blocks: list[FiniteFloat] = Field(default_factory=list)  # the same without each block of training rows
+    candidates: list[Candidate] = Field(default_factory=list)
     scheme: str | None = None  # the kind of cross-validation, in words
     distance: FiniteFloat | None = None  # of the model's outputs from Gaussian ones, with equivalence=true
-    traces: dict[str, Trace] = {}  # curves, such as the error over the steps of SGD
+    traces: dict[str, Trace] = Field(default_factory=dict)  # curves, such as the error over the steps of SGD
 
     @model_validator(mode="after")
     def _has_both_errors(self) -> Self:
@@ -219,20 +239,22 @@ class Measurement(Model):
         return self
 
 
-class TrialRecord(Model):
+class TrialRecord(_RecordFile):
     """The contents of a trial's file. It repeats the run's keys, so that a lost ``run.json`` can be made again."""
+
+    migration_steps = TRIAL_STEPS
 
     format: int = RUN_FORMAT
     index: int
     config: StoredConfig
     environment: dict[str, str]
-    earlier_environments: list[dict[str, str]] = []  # of measurements from before the run grew
+    earlier_environments: list[dict[str, str]] = Field(default_factory=list)  # of measurements from before the run grew
     digest: str | None
     folds: int | None = None  # as in the run's record
     outdated_by: str | None = None
     points: list[Point] | None  # None in format 1, whose trials relied on the order in run.json
     measurements: list[Measurement]  # in the order of the points
-    baselines: dict[str, dict[str, FiniteFloat]] = {}  # each baseline's scores, by its name
+    baselines: dict[str, dict[str, FiniteFloat]] = Field(default_factory=dict)  # each baseline's scores, by its name
 
 
 class Results(NamedTuple):
@@ -259,31 +281,6 @@ def environment(device: torch.device) -> dict[str, str]:
     }
 
 
-AnyRecord = TypeVar("AnyRecord", RunRecord, TrialRecord)
-
-
-def _read(path: Path, kind: type[AnyRecord], steps: dict[int, Callable[[Json], Json]]) -> AnyRecord | None:
-    """Read a record, and bring it to the current format by the migration ``steps``.
-
-    Return ``None`` if the file is missing or damaged. A file that may be from a newer release raises an error instead,
-    so that nothing overwrites it.
-    """
-    try:
-        stored = json.loads(path.read_bytes())
-        if stored["format"] > RUN_FORMAT:
-            raise NewerFormatError(path, f"format {stored['format']}")
-        stored = migrated(stored, steps)
-        return kind.model_validate(stored | {"config": _stored_config(path, stored["config"])})
-    except NewerFormatError:
-        raise
-    except ValidationError as error:
-        if names := unknown_fields(error):
-            raise NewerFormatError(path, f"the unknown field {names[0]}") from None
-    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError, AttributeError):
-        pass
-    return None
-
-
 def _stored_config(path: Path, tree: dict[str, Any]) -> Config:
     """Validate the keys stored in a file. They were valid when written, so a refusal points to a newer release."""
     try:
@@ -301,11 +298,3 @@ def is_cut_short(contents: bytes) -> bool:
     except ValueError:
         return start.startswith(opening) or opening.startswith(start)
     return False
-
-
-def read_run(path: Path) -> RunRecord | None:
-    return _read(path, RunRecord, RUN_STEPS)
-
-
-def read_trial(path: Path) -> TrialRecord | None:
-    return _read(path, TrialRecord, TRIAL_STEPS)

@@ -27,20 +27,20 @@ def _without(tree: Mapping[str, Any], keys: Collection[str], prefix: str = "") -
     }
 
 
-def _as_if_beside(tree: Tree, stored: Config) -> Config:
+def _parsed_with_stored_scaling(tree: Tree, stored: Config) -> Config:
     """Validate a command's keys. A scaling that it leaves to the data is taken to come out as in the ``stored`` run."""
     config = parse_config(tree)
     return replace(config, source=config.source.with_default_scaling(stored.source.data.scaling))
 
 
-def _spells_out_the_run(tree: Tree, set_keys: Collection[str], stored: Config) -> bool:
+def _is_whole_command(tree: Tree, set_keys: Collection[str], stored: Config) -> bool:
     """Whether a command is the stored run's whole command again, rather than a short one that only continues it.
 
     That is so if it sets some key that matters to the trials, and would be the same run without inheriting anything.
     Such a command also chooses its reports anew, since leaving out ``verdict=true``, say, is then meant.
     """
     try:
-        on_its_own = identity(_as_if_beside(tree, stored), None)
+        on_its_own = identity(_parsed_with_stored_scaling(tree, stored), None)
     except ValueError:  # it is incomplete without the stored keys
         return False
     return on_its_own == identity(stored, None) and not on_its_own.keys.isdisjoint(set_keys)
@@ -81,7 +81,7 @@ def _warn_of_neighbour(tree: Tree, given_keys: Callable[[], Collection[str]], fo
     if (neighbour := _first_run_in(folder)) is None:
         return
     store, stored = neighbour
-    ours, theirs = flatten(_as_if_beside(tree, stored).tree()), flatten(stored.tree())
+    ours, theirs = flatten(_parsed_with_stored_scaling(tree, stored).tree()), flatten(stored.tree())
     unset = (identity(stored, None).keys & ours.keys() & theirs.keys()) - set(given_keys())
     if keys := sorted(key for key in unset if ours[key] != theirs[key]):
         warn(
@@ -136,7 +136,7 @@ def resumed(tree: Tree, given_keys: Callable[[], Collection[str]], sweep: Path |
     not_inherited = {*set_keys, *keys_with(Effect.PLACE)}
     if "teacher.name" in set_keys and tree["teacher"]["name"] != stored.source.teacher.name:
         not_inherited.add("teacher")
-    if _spells_out_the_run(tree, set_keys, stored):
+    if _is_whole_command(tree, set_keys, stored):
         not_inherited |= keys_with(Effect.REPORTS)
     completed = merged(tree, _without(_inheritable(stored, store), not_inherited))
     _refuse_unnamed_code(tree, completed, store.folder)

@@ -91,7 +91,8 @@ def as_dates(cells: pd.Series, order: str | None, advice: str) -> pd.Series:
     month = second if order == "day_first" else first  # NaN for a date that is written in another way
     is_date = text.str.fullmatch(f"(?:{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED})", na=False) & ~(month > _MONTHS)
     dates = pd.Series(pd.NaT, cells.index, "datetime64[us, UTC]", cells.name)
-    for rows, day_first in ((is_date & month.isna(), False), (is_date & month.notna(), order == "day_first")):
+    needs_order = month.notna()  # pandas would apply the order to other dates too, such as 2024-03-04
+    for rows, day_first in ((is_date & ~needs_order, False), (is_date & needs_order, order == "day_first")):
         if rows.any():
             parsed = pd.to_datetime(text[rows], format="mixed", dayfirst=day_first, utc=True, errors="coerce")
             dates[rows] = parsed.dt.as_unit("us")

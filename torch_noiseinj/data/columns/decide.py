@@ -90,7 +90,8 @@ def _pool_rare(text: pd.Series, verbatim: bool) -> tuple[pd.Series, int]:
     With ``verbatim``, only the least common ones beyond ``MAX_CATEGORIES`` count as rare.
     """
     counts = _counts_by_frequency(text)
-    is_rare = (counts < RARE_ROWS) & (counts <= RARE_SHARE * len(text)) & (not verbatim)
+    least_rows = 0 if verbatim else RARE_ROWS
+    is_rare = (counts < least_rows) & (counts <= RARE_SHARE * len(text))
     if len(counts) > MAX_CATEGORIES:
         is_rare.iloc[MAX_CATEGORIES - 1 :] = True
     if is_rare.sum() <= 1:

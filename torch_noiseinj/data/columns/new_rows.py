@@ -1,17 +1,25 @@
-"""Reading further rows, such as those that a saved model is to predict, by the rules of the training table."""
+"""Reading further rows by the rules of the training table: those that a saved model is to predict, or a test table.
 
+They do not influence those rules.
+"""
+
+import functools
 import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from torch_noiseinj._util.schema import Model
-from torch_noiseinj.config.data import FileOptions
+from torch_noiseinj.config.data import DataOptions, FileOptions
 from torch_noiseinj.data.columns.dates import are_dates
 from torch_noiseinj.data.columns.fields import RARE, ColumnParser, Field, date_inputs, match_categories
 from torch_noiseinj.data.columns.problems import Problems
+from torch_noiseinj.data.columns.understand import UnderstoodTable, check_complete, usable_rows
+from torch_noiseinj.data.columns.units import fill_missing_groups, read_groups
+from torch_noiseinj.data.dataset import HeldOutPart
 from torch_noiseinj.data.readers.cells import (
     MISSING_NUMBERS,
     as_text,
@@ -22,9 +30,13 @@ from torch_noiseinj.data.readers.cells import (
     mask_missing_values,
 )
 from torch_noiseinj.data.readers.grids import Cells, ReadRequest, TableLayout, cells_of
-from torch_noiseinj.data.readers.header import is_numbered_header
-from torch_noiseinj.data.readers.names import ColumnFinder, listed
+from torch_noiseinj.data.readers.header import is_numbered_header, without_margins
+from torch_noiseinj.data.readers.limits import check_cells
+from torch_noiseinj.data.readers.names import ColumnFinder, errors_about, listed
 from torch_noiseinj.data.readers.table_files import read_table
+from torch_noiseinj.data.target import check_not_hidden
+from torch_noiseinj.metrics import class_targets
+from torch_noiseinj.samples.partitions import Units
 
 _STARTS_LIKE_NUMBER = r"[^\w]*[A-Z]{0,3}\W*\d"  # a digit, perhaps after a sign or a currency such as USD
 _SAMPLED_ROWS = 20  # how many first rows are looked at to recognise a header of column numbers
@@ -217,13 +229,14 @@ def _parse_field(parser: ColumnParser, field: Field) -> dict[str, pd.Series]:
     return inputs
 
 
-def inputs_of(cells: Cells, request: ReadRequest, fields: list[Field], missing_values: list[str]) -> pd.DataFrame:
+def parse_inputs(cells: Cells, request: ReadRequest, fields: list[Field], missing_values: list[str]) -> pd.DataFrame:
     """Parse new rows into a model's inputs, before scaling, by the rules in ``fields``.
 
     Columns that are absent or cannot be parsed are reported together, in one ``ValueError``.
     """
     finder, problems = ColumnFinder(cells.frame), Problems()
-    column_of = {field.name: problems.attempt(finder.find, field.name, "the model's input", False) for field in fields}
+    find = functools.partial(finder.find, asked_by="the model's input", or_position=False)
+    column_of = {field.name: problems.attempt(find, field.name) for field in fields}
     problems.raise_if_any()
     cells.check_readable(filter(None, column_of.values()))
     frame = pd.DataFrame({name: cells.frame[column] for name, column in column_of.items()})
@@ -248,3 +261,113 @@ def kept_columns(cells: Cells, names: Sequence[str]) -> pd.DataFrame:
     finder = ColumnFinder(cells.frame)
     columns = [finder.find(name, "--keep") for name in names]
     return pd.DataFrame({name: as_text(cells.frame[name]) for name in columns}, index=cells.frame.index)
+
+
+def _read_test_targets(cells: Cells, request: ReadRequest, field: Field, missing_values: list[str]) -> pd.Series:
+    """Read a test table's target as numbers or as the training classes, with NaN where it is missing.
+
+    An unknown class is an error. So is a single value in all rows that looks like a placeholder for hidden targets.
+    """
+    try:
+        name = ColumnFinder(cells.frame).find(field.name, "the target", or_position=False)
+    except ValueError as error:
+        raise ValueError(f"{error}. For rows without a target, use noiseinj predict after the run") from None
+    cells.check_readable([name])
+    if field.kind == "number":
+        values = parse_inputs(cells, request, [field], missing_values)[field.name]
+        check_not_hidden(values.dropna(), None)
+        return values
+    column = mask_missing_values(cells.frame[name], missing_values)
+    labels, unseen = match_categories(field, column)
+    if unseen.all():  # some test files end each line with a full stop
+        labels, unseen = match_categories(field, as_text(column).str.removesuffix("."))
+    if unseen.any():
+        check_not_hidden(pd.to_numeric(as_text(column), errors="coerce"), None)  # a word may be a misspelled class
+        raise ValueError(
+            f"{describe_first_cell(column, unseen)}, but the training file's classes are {listed(field.categories)}. "
+            "Correct it, or leave out such rows by listing it in data.missing_values"
+        )
+    return labels.mask(as_text(column) == "")
+
+
+def _read_test_groups(cells: Cells, table: UnderstoodTable, options: DataOptions) -> pd.Series | None:
+    """Return the group of each test row, or ``None`` if the run has no groups or the test table lacks their column."""
+    if table.groups_or_times is None or has_number_dtype(table.groups_or_times):
+        return None
+    try:
+        name = ColumnFinder(cells.frame).find(str(table.groups_or_times.name), "data.group", or_position=False)
+    except ValueError:
+        return None
+    groups = read_groups(cells.frame[name])
+    # If the user did not ask for groups, no row may be left out for lack of one.
+    return groups if options.group else fill_missing_groups(groups, "test")
+
+
+def _check_no_gaps(cells: Cells, inputs: pd.DataFrame, targets: pd.Series | None, reading: TableReading) -> None:
+    """Raise the error of ``data.missing=error`` if a test row lacks an input or its target."""
+    values = {field.name: inputs[field.first_input] for field in reading.fields}
+    if reading.target is not None:
+        values[reading.target] = targets
+    finder = ColumnFinder(cells.frame)
+    check_complete({name: cells.frame[finder.find(name, "data.missing")] for name in values}, values)
+
+
+def _read_test_rows(
+    source: Path | pd.DataFrame,
+    table: UnderstoodTable,
+    reading: TableReading,
+    classes: list | None,
+    options: DataOptions,
+) -> HeldOutPart:
+    """Read the inputs, targets and groups of a test table, and keep the rows that can be used."""
+    request = reading.request(options, "data.")
+    cells = read_new_rows(source, request, reading)
+    cells = without_margins(cells._replace(notes=[]))  # the notes so far have been issued as warnings
+    check_cells(len(cells.frame), table.inputs.shape[1])
+
+    problems, targets = Problems(), None
+    if table.target is not None:
+        targets = problems.attempt(
+            _read_test_targets, cells, request, table.target.field(classes), options.missing_values
+        )
+    inputs = problems.attempt(parse_inputs, cells, request, reading.fields, options.missing_values)
+    problems.raise_if_any()
+    assert inputs is not None
+    if options.missing == "error":
+        _check_no_gaps(cells, inputs, targets, reading)
+
+    groups = _read_test_groups(cells, table, options)
+    is_usable, row_notes = usable_rows(inputs.index, targets, groups, dict(inputs.items()), options.missing)
+    if is_usable.sum() < 2:
+        raise ValueError(f"the file has {is_usable.sum()} rows with a target, but testing needs at least 2")
+    if targets is None:
+        y = np.empty((is_usable.sum(), 0))
+    elif classes is None:
+        y = targets[is_usable].to_numpy(np.float64)[:, None]
+    else:
+        y = class_targets(pd.Index(classes).get_indexer(targets[is_usable]), len(classes))
+    part = HeldOutPart(inputs[is_usable], y, notes=[*cells.notes, *row_notes])
+    if groups is None:
+        return part
+    groups = groups[is_usable]
+    return part._replace(groups=Units.of(groups), in_training_group=groups.isin(table.groups_or_times).to_numpy())
+
+
+def read_test_part(
+    source: Path | pd.DataFrame,
+    table: UnderstoodTable,
+    reading: TableReading,
+    classes: list | None,
+    options: DataOptions,
+) -> HeldOutPart:
+    """Read a test table by the rules of the training ``table``, whose target has those ``classes``.
+
+    The part's inputs are a data frame. For a matrix, whose targets come apart, its ``y`` has no columns.
+    What would be a warning in ``predict`` becomes a note here. Notes and errors say that they concern the test part.
+    """
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        with errors_about("data.test_path" if isinstance(source, Path) else "the test part"):
+            part = _read_test_rows(source, table, reading, classes, options)
+    notes = [*part.notes, *(str(warning.message) for warning in caught if warning.category is UserWarning)]
+    return part._replace(notes=[f"In the test part: {note}" for note in notes])

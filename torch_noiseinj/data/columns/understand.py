@@ -30,13 +30,8 @@ from torch_noiseinj.data.columns.units import (
     read_times,
     unordered_dates,
 )
-from torch_noiseinj.data.dataset import MIN_SAMPLES, MIN_SAMPLES_WITH_TEST_PART
-from torch_noiseinj.data.readers.cells import (
-    as_text,
-    describe_first_cell,
-    has_number_dtype,
-    mask_missing_in_table,
-)
+from torch_noiseinj.data.dataset import fewest_samples
+from torch_noiseinj.data.readers.cells import as_text, describe_first_cell, has_number_dtype, mask_missing_in_table
 from torch_noiseinj.data.readers.grids import Cells, ReadRequest, TableLayout
 from torch_noiseinj.data.readers.header import without_margins
 from torch_noiseinj.data.readers.limits import check_cells
@@ -409,7 +404,7 @@ def understand(
 
     inputs = {name: column for decision in decisions.values() for name, column in decision.inputs.items()}
     is_usable, row_notes = usable_rows(frame.index, target and target.values, groups_or_times, inputs, options.missing)
-    if is_usable.sum() < (fewest := MIN_SAMPLES_WITH_TEST_PART if has_test else MIN_SAMPLES):
+    if is_usable.sum() < (fewest := fewest_samples(has_test)):
         raise ValueError(
             f"the table has {is_usable.sum()} usable rows of {len(is_usable)}, but needs at least {fewest}"
         )

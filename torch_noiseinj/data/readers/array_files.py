@@ -70,10 +70,6 @@ def _read_torch(path: Path) -> dict[str, np.ndarray]:
     return _as_arrays(stored)
 
 
-def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
-    return _as_arrays(safetensors.torch.load_file(path))
-
-
 def _read_matlab(path: Path) -> dict[str, Any]:
     """Read the arrays in a MATLAB file, without its scalars and objects. A single row or column becomes a vector."""
     if scipy.io.matlab.matfile_version(path)[0] == 2:
@@ -102,7 +98,7 @@ def _read_numpy(path: Path) -> dict[str, np.ndarray]:
 _READERS = {
     **dict.fromkeys((".npy", ".npz"), _read_numpy),
     **dict.fromkeys((".pt", ".pth"), _read_torch),
-    ".safetensors": _read_safetensors,
+    ".safetensors": lambda path: _as_arrays(safetensors.torch.load_file(path)),
     ".mat": _read_matlab,
 }
 SUFFIXES = tuple(_READERS)

@@ -11,14 +11,15 @@ import pandas as pd
 
 from torch_noiseinj.data.readers.grids import HEAD_LINES, Cells, ReadRequest, cells_of_grid
 from torch_noiseinj.data.readers.header import TableStart, TextRow, count_filled, find_start, has_name, usual_width
-from torch_noiseinj.data.readers.limits import check_cells
+from torch_noiseinj.data.readers.limits import check_cells, count_lines, open_text
 from torch_noiseinj.data.readers.quotes import without_stray_quotes
-from torch_noiseinj.data.readers.text_files import measure_text, open_text
 
 _DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
 _GUESSED_DELIMITERS = "\t;|, "  # of those that fit a file equally well, the first is taken
 _EVEN_SHARE = 0.7  # a delimiter splits a file evenly if more than this share of the rows get the same number of cells
-_TEXT_DTYPE = "string[pyarrow]"
+_ROW_NAMES_NOTE = (
+    "The rows have one cell more than the header, so the first was taken for the row's name, as R writes it."
+)
 
 
 def _split_rows(head: str, delimiter: str) -> list[TextRow]:
@@ -87,18 +88,20 @@ def _find_delimiter(head: str, request: ReadRequest) -> str:
     return max(candidates, key=lambda delimiter: _score_delimiter(delimiter, head, request))
 
 
-def _are_row_names(cells: pd.Series, first_row: str, delimiter: str) -> bool:
-    """Return whether ``cells``, a first column that the header does not name, can be row names as R writes them.
+def _check_row_names(cells: pd.Series, file: TextIO, start: TableStart, delimiter: str) -> None:
+    """Raise an error unless ``cells``, a first column that the header does not name, can be R's row names.
 
     They must all differ, and none may be a fraction. Between commas or semicolons they must also count the rows, or be
-    quoted in the line ``first_row``, since an extra cell there is more likely a delimiter inside a text.
+    quoted, since an extra cell there is more likely a delimiter inside a text.
     """
+    file.seek(0)
+    are_quoted = next(itertools.islice(file, start.rows_above + 1, None), "").startswith('"')
     cells = cells[cells != ""]
     numbers = pd.to_numeric(cells, errors="coerce").astype(float)
-    if not cells.is_unique or (numbers.dropna() % 1).any():
-        return False
-    counts_rows = numbers.iloc[0] in (0, 1) and (numbers.diff().iloc[1:] == 1).all()
-    return delimiter not in ",;" or first_row.startswith('"') or counts_rows
+    are_names = cells.is_unique and not (numbers.dropna() % 1).any()
+    count_rows = numbers.iloc[0] in (0, 1) and (numbers.diff().iloc[1:] == 1).all()
+    if not are_names or (delimiter in ",;" and not (are_quoted or count_rows)):
+        raise csv.Error("its rows have one cell more than its header")
 
 
 def _first_short_line(file: TextIO, delimiter: str, skipped_lines: int, width: int) -> int | None:
@@ -110,10 +113,10 @@ def _first_short_line(file: TextIO, delimiter: str, skipped_lines: int, width: i
     return None
 
 
-def _read_all_cells(file: TextIO, delimiter: str, skipped_rows: int, columns: int) -> tuple[pd.DataFrame, np.ndarray]:
-    """Return all cells as trimmed text, and the number of line breaks within each row.
+def _read_all_cells(file: TextIO, delimiter: str, skipped_rows: int, columns: int) -> tuple[pd.Series, np.ndarray]:
+    """Return all cells as one series of trimmed text, column after column, and the line breaks within each row.
 
-    The columns are joined into one series meanwhile, so that each string operation runs only once.
+    With a single series, each string operation runs once, however many columns there are.
     """
     grid = pd.read_csv(
         file,
@@ -125,33 +128,15 @@ def _read_all_cells(file: TextIO, delimiter: str, skipped_rows: int, columns: in
         skip_blank_lines=False,
         skipinitialspace=True,
     )
-    text = pd.Series(grid.to_numpy().ravel("F"), dtype=_TEXT_DTYPE)
+    text = pd.Series(grid.to_numpy().ravel("F"), dtype="string[pyarrow]")
     breaks_per_cell = text.str.count("\n").to_numpy(np.int32).reshape(grid.shape, order="F")
-    trimmed, rows = text.str.strip().array, len(grid)
-    return pd.DataFrame({index: trimmed[index * rows : (index + 1) * rows] for index in grid}), breaks_per_cell.sum(1)
+    return text.str.strip(), breaks_per_cell.sum(1)
 
 
 def _line_numbers(lines_above: int, breaks_per_row: np.ndarray) -> pd.Index:
     """Return the line on which each row starts, from 1. A line break in a quoted cell moves the rows below it."""
     lines_per_row = 1 + breaks_per_row
     return pd.Index(lines_above + 1 + lines_per_row.cumsum() - lines_per_row, name="line")
-
-
-def _aligned_header(names: TextRow, rows: pd.DataFrame, width: int, first_line: str, delimiter: str) -> TextRow:
-    """Return the header's ``names``, shifted or padded so that each stands above its own column of the ``rows``.
-
-    The rows have ``width`` cells, and the first is ``first_line`` in the file. The header may have one more, if it
-    begins with NumPy's "#". It may have one fewer, if every row ends in a delimiter or begins with a row name.
-    """
-    if len(names) == width + 1 and names[0] == "#":
-        return [*names[1:], ""]
-    if len(names) != width - 1:
-        return names
-    if (rows.iloc[:, -1] == "").all():  # each row ends in a delimiter
-        return [*names, ""]
-    if not _are_row_names(rows.iloc[:, 0], first_line, delimiter):
-        raise csv.Error("its rows have one cell more than its header")
-    return ["", *names]
 
 
 def _read_grid(file: TextIO, delimiter: str, head: list[TextRow], start: TableStart) -> tuple[pd.DataFrame, list[str]]:
@@ -162,19 +147,21 @@ def _read_grid(file: TextIO, delimiter: str, head: list[TextRow], start: TableSt
     top_row, width = head[start.rows_above], usual_width(head[start.rows_above :])
     header_is_short = len(top_row) == width - 1
     columns = len(top_row) if start.has_header and not header_is_short else max(width, len(top_row))
-    grid, breaks_per_row = _read_all_cells(file, delimiter, start.rows_above, columns)
+    text, breaks_per_row = _read_all_cells(file, delimiter, start.rows_above, columns)
+    row_count, notes = len(breaks_per_row), []
+    if start.has_header:  # it is shifted or padded, so that each name stands above its own column
+        names = [name.strip() for name in top_row]
+        first_column, last_column = text.iloc[1:row_count], text.iloc[len(text) - row_count + 1 :]
+        if len(names) == width + 1 and names[0] == "#":  # NumPy writes its header as a comment
+            names = [*names[1:], ""]
+        elif header_is_short and (last_column == "").all():  # each row ends in a delimiter
+            names = [*names, ""]
+        elif header_is_short:
+            _check_row_names(first_column, file, start, delimiter)
+            names, notes = ["", *names], [_ROW_NAMES_NOTE]
+        text.iloc[::row_count] = names
 
-    notes = []
-    if start.has_header:
-        file.seek(0)
-        first_line = next(itertools.islice(file, start.rows_above + 1, None), "")
-        grid.iloc[0] = _aligned_header([name.strip() for name in top_row], grid.iloc[1:], width, first_line, delimiter)
-        if header_is_short and (grid.iloc[1:, -1] != "").any():
-            notes.append(
-                "The rows have one cell more than the header, so the first was taken for the row's name, as R "
-                "writes it."
-            )
-
+    grid = pd.DataFrame({index: text.array[index * row_count : (index + 1) * row_count] for index in range(columns)})
     lines_above = start.rows_above + sum(cell.count("\n") for row in head[: start.rows_above] for cell in row)
     grid.index = _line_numbers(lines_above, breaks_per_row)
     if breaks_per_row.any():
@@ -201,6 +188,7 @@ def _without_empty_lines(grid: pd.DataFrame, file: TextIO) -> pd.DataFrame:
 
 def _read_head(file: TextIO) -> str:
     """Return the first lines of a file, and rewind it."""
+    file.seek(0)
     head = "".join(itertools.islice(file, HEAD_LINES))
     file.seek(0)
     return head
@@ -211,22 +199,22 @@ def read_delimited(path: Path, request: ReadRequest) -> Cells:
     delimiter = request.options.delimiter
     try:
         with open_text(path, request.options.encoding) as file:
-            size, head = measure_text(file), _read_head(file)
+            line_count, head = count_lines(file), _read_head(file)
             if "\0" in head:
                 raise UnicodeError  # null characters mean a wrong encoding, which the caller reports
             delimiter = _find_delimiter(head, request)
-            quote_notes: list[str] = []
-            check_cells(size.lines - 1, usual_width(_split_rows(head, delimiter)) - request.dropped)
-            if size.has_quotes:
-                text, quote_notes = without_stray_quotes(file.read(), delimiter, request)
+            check_cells(line_count - 1, usual_width(_split_rows(head, delimiter)) - request.dropped)
+            text, quote_notes = file.read(), list[str]()
+            if has_quotes := '"' in text:
+                text, quote_notes = without_stray_quotes(text, delimiter, request)
                 file = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")
-                del text
+            del text
             rows = _split_rows(_read_head(file), delimiter)
             if not any(map(count_filled, rows)):
                 raise ValueError(f"{path.name} is empty")
             start = find_start(rows, request)
             grid, notes = _read_grid(file, delimiter, rows, start)
-            has_line_breaks = size.has_quotes and any(cells.str.contains("\n").any() for _, cells in grid.items())
+            has_line_breaks = has_quotes and any(cells.str.contains("\n").any() for _, cells in grid.items())
             if request.keeps_blank_rows:
                 grid = _without_empty_lines(grid, file)
     except (pd.errors.ParserError, csv.Error) as error:

@@ -89,13 +89,13 @@ def cells_of_grid(grid: pd.DataFrame, has_header: bool, request: ReadRequest, no
     end.
     """
     is_filled = (grid != "").to_numpy(bool)
-    rows = is_filled.any(1) | request.keeps_blank_rows
+    rows = slice(None) if request.keeps_blank_rows else is_filled.any(1)
     if has_header:
         grid = grid.iloc[rows, is_filled.any(0)]
         return Cells(grid.iloc[1:].set_axis(column_names(grid.iloc[0]), axis=1), notes)
     # Empty columns at the end come from a delimiter that ends each line, unless a fitted model expects them.
-    width = int(is_filled.any(0).nonzero()[0][-1]) + 1
-    width = max(width, 0 if request.layout is None else len(request.layout.names))
+    last_filled_column = int(np.flatnonzero(is_filled.any(0))[-1])
+    width = max(last_filled_column + 1, 0 if request.layout is None else len(request.layout.names))
     return Cells(with_positional_names(grid.iloc[rows, :width]), notes, has_header=False)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from torch_noiseinj._util.files import DAMAGE
-from torch_noiseinj.data.readers.text_files import measure_text, open_text, plain_suffix
+from torch_noiseinj.data.readers.limits import count_lines, open_text, plain_suffix
 
 _SUFFIXES = (".libsvm", ".svm", ".svmlight")
 _FIRST_LINE = re.compile(r"(?:#.*\n)*[-+.\deE]+(?:[ \t]+qid:\d+)?(?:[ \t]+\d+:[-+.\deE]+)+[ \t]*(?:#.*)?(?:\n|\Z)")
@@ -62,7 +62,7 @@ def read_libsvm(path: Path) -> SparseSamples:
 
     try:
         with open_text(path, "utf-8-sig") as file:
-            measure_text(file)
+            count_lines(file)
         x, y = load_svmlight_file(str(path), zero_based=True)
     except (*DAMAGE, OverflowError) as error:
         raise ValueError(f"cannot read {path.name} as a LIBSVM file: {error}") from error

@@ -1,7 +1,10 @@
-"""Limits on the size of a table. Each check raises a ``ValueError`` if its limit is passed."""
+"""Limits on the size of a table, and opening a text file to measure it before any of it is parsed."""
 
+import functools
+import gzip
 import zipfile
 from pathlib import Path
+from typing import TextIO
 
 MAX_BYTES = 10**9
 MAX_CELLS = 5 * 10**7
@@ -22,13 +25,34 @@ def check_bytes(size: int, what: str) -> None:
         raise ValueError(f"{what} is past the limit of {MAX_BYTES / 1e9:g} GB. Save a part of the table, and use that")
 
 
-def check_line(length: int, number: int) -> None:
-    """Raise an error if line ``number``, of ``length`` characters, is too long."""
-    if length > MAX_LINE:
-        raise ValueError(f"line {number:,} of the file is past the limit of {MAX_LINE:,} characters")
-
-
 def check_archive(path: Path) -> None:
     """Raise an error if the contents of a zip archive, such as an xlsx file, are too large once unpacked."""
     with zipfile.ZipFile(path) as archive:
         check_bytes(sum(member.file_size for member in archive.infolist()), "unpacked, the file")
+
+
+def open_text(path: Path, encoding: str) -> TextIO:
+    """Open a text file for reading, and unpack it on the way if its name ends in .gz."""
+    return gzip.open(path, "rt", encoding=encoding) if path.suffix.lower() == ".gz" else open(path, encoding=encoding)
+
+
+def plain_suffix(path: Path) -> str:
+    """Return a file's suffix in lower case and without .gz: ``.csv`` for both data.csv and data.CSV.gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def count_lines(file: TextIO) -> int:
+    """Count the lines of a file that are not empty, in little memory, and then rewind it.
+
+    An error is raised as soon as the file, or one of its lines, is past its size limit.
+    """
+    filled_lines = size = 0
+    for number, line in enumerate(iter(functools.partial(file.readline, MAX_LINE + 1), ""), 1):
+        size += len(line)
+        check_bytes(size, "unpacked, the file")
+        if len(line) > MAX_LINE and not line.endswith("\n"):
+            raise ValueError(f"line {number:,} of the file is past the limit of {MAX_LINE:,} characters")
+        if line != "\n":
+            filled_lines += 1
+    file.seek(0)
+    return filled_lines

@@ -1,9 +1,10 @@
-"""Finding a column by the name that a user typed."""
+"""Finding a column by the name that a user typed, and naming things in messages."""
 
+import contextlib
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 _SHOWN_CHARACTERS = 30  # of a name in a message
 _SHOWN_COLUMNS = 12  # in the message for a column that does not exist
@@ -22,6 +23,15 @@ def listed(names: Iterable[str], most: int = 8) -> str:
     names = list(names)
     shown = [repr(name[:_SHOWN_CHARACTERS]) for name in names[:most]]
     return ", ".join([*shown, "..."] if len(names) > most else shown)
+
+
+@contextlib.contextmanager
+def errors_about(subject: str) -> Iterator[None]:
+    """Begin the message of any ``ValueError`` in the block with its ``subject``, such as "the test part"."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{subject}: {error}") from None
 
 
 def positional_name(position: int) -> str:

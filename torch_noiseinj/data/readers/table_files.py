@@ -22,9 +22,15 @@ from torch_noiseinj.data.readers import array_files
 from torch_noiseinj.data.readers.delimited import read_delimited
 from torch_noiseinj.data.readers.grids import Cells, ReadRequest, cells_of
 from torch_noiseinj.data.readers.libsvm import is_libsvm, read_libsvm
-from torch_noiseinj.data.readers.limits import check_archive, check_bytes, check_cells
+from torch_noiseinj.data.readers.limits import (
+    check_archive,
+    check_bytes,
+    check_cells,
+    count_lines,
+    open_text,
+    plain_suffix,
+)
 from torch_noiseinj.data.readers.sheets import read_spreadsheet
-from torch_noiseinj.data.readers.text_files import measure_text, open_text, plain_suffix
 
 _ADVICE_FOR_UNSUPPORTED = dict.fromkeys((".xls", ".ods", ".numbers"), "save it as CSV or xlsx first")
 _ADVICE_FOR_UNSUPPORTED[".json"] = "save it as CSV, or as JSON Lines with the suffix .jsonl"
@@ -94,7 +100,7 @@ def _read_libsvm(path: Path, request: ReadRequest) -> Cells:
 def _read_arff(path: Path, request: ReadRequest) -> Cells:
     """Read a file in Weka's ARFF format. Its nominal attributes become categorical columns."""
     with open_text(path, request.options.encoding) as file:
-        measure_text(file)
+        count_lines(file)
         text = file.read()
     head, _, body = text.lower().partition("@data")
     check_cells(body.count("\n"), head.count("@attribute") - request.dropped)
@@ -113,7 +119,7 @@ def _read_json_lines(path: Path, request: ReadRequest) -> Cells:
     """Read a file with one JSON object on each line. The objects' keys become the columns."""
     records = {}
     with open_text(path, request.options.encoding) as file:
-        rows = measure_text(file).lines
+        rows = count_lines(file)
         for number, line in enumerate(file, 1):
             if not line.strip():
                 continue

@@ -75,13 +75,15 @@ def find_repeats(inputs: Comparable, y: np.ndarray, classifies: bool) -> Repeats
         if (first_duplicate != first_equal).any():
             duplicates.append(np.array([rows, first_duplicate]))
     if is_few_settings(inputs, distinct):
-        return Repeats(labels := _labels_of(duplicates, len(y)), labels)
+        labels = _labels_of(duplicates, len(y))
+        return Repeats(duplicates=labels, same_inputs=labels)
 
     duplicates.extend(partial_duplicates(inputs, first_equal, y))
     alike = _pairs_with_like_inputs(inputs, first_equal, y, classifies)
     # Rows that differ a little in most columns are one sample, perturbed or measured again, whatever their targets.
     # Rows that have most values in common may instead be separate records of one shop or one city.
     shares_values = inputs.have_most_values_in_common(*alike)
-    are_separate_records = 2 * shares_values.sum() > len(shares_values) and have_own_targets(alike[:, shares_values], y)
+    most_share_values = np.count_nonzero(shares_values) > len(shares_values) / 2
+    are_separate_records = most_share_values and have_own_targets(alike[:, shares_values], y)
     same_inputs = _labels_of([*duplicates, alike], len(y))
     return Repeats(_labels_of(duplicates, len(y)) if are_separate_records else same_inputs, same_inputs)

@@ -85,6 +85,7 @@ class Comparable(NamedTuple):
         is_kept = np.ones(self.categories.shape[1], bool)
         for column, codes in enumerate(self.categories.T):
             if is_kept[column] and codes.max() >= _MANY_CATEGORIES:
+                # Another column is implied if each row agrees in it with the first row that has the same code here.
                 _, first_rows, value_numbers = np.unique(codes, return_index=True, return_inverse=True)
                 is_kept &= (self.categories != self.categories[first_rows[value_numbers]]).any(0)
                 is_kept[column] = True
@@ -99,15 +100,15 @@ class Comparable(NamedTuple):
         are_equal = [column[first] == column[second] for column in (*numbers.T, *self.categories.T)]
         if self.sparse.nnz:
             are_equal.append((self.sparse[first] != self.sparse[second]).sum(1) == 0)
-        return 2 * sum(are_equal, np.zeros(len(first), int)) >= len(are_equal)
+        equal_cells = np.count_nonzero(np.reshape(are_equal, (len(are_equal), len(first))), axis=0)
+        return equal_cells >= len(are_equal) / 2
 
     def shuffled(self, rng: np.random.Generator) -> "Comparable":
         """Return these samples with each column shuffled separately, so that rows are alike only by chance."""
         entries = self.sparse.tocoo()
         sparse = scipy.sparse.coo_array((entries.data, (rng.permutation(entries.row), entries.col)), entries.shape)
-        return Comparable(
-            rng.permuted(self.numbers, axis=0), rng.permuted(self.categories, axis=0), _canonical_csr(sparse)
-        )
+        numbers, categories = rng.permuted(self.numbers, axis=0), rng.permuted(self.categories, axis=0)
+        return Comparable(numbers, categories, _canonical_csr(sparse))
 
 
 def _canonical_csr(matrix: Any) -> scipy.sparse.csr_array:

@@ -33,7 +33,7 @@ _FOLLOWING_STEPS = 20  # w in the formula above
 # plus a tiny number that keeps them above 0.
 _RELATIVE_ROUNDING, _TINY = 1e-12, 1e-200
 
-_PROBED_ROWS = 1000  # the neighbours of so many random rows decide whether all rows are searched
+_SAMPLED_ROWS = 1000  # the neighbours of so many random rows decide whether all rows are searched
 # The full search compares only the rows within a cell of nearby rows. It is repeated for several random divisions into
 # cells, since one division may separate a pair.
 _CELL_ROWS, _DIVISIONS = 4096, 3
@@ -80,7 +80,7 @@ class _Gaps(NamedTuple):
     ratios: np.ndarray  # d_k / d_{k+1}
     p_values: np.ndarray  # the chance of such a gap among independent samples, corrected for the search over k
 
-    def clearest(self, ratio: float) -> tuple[np.ndarray, np.ndarray]:
+    def most_significant(self, ratio: float) -> tuple[np.ndarray, np.ndarray]:
         """Return, for each row, the p-value of its most significant gap, and the number of neighbours before that gap.
 
         Only the gaps with d_k / d_{k+1} at most ``ratio`` count. The p-value is infinite if the row has none, or if the
@@ -137,7 +137,7 @@ def _gaps(vectors: Tensor, rows: np.ndarray, most_neighbours: np.ndarray) -> _Ga
 
 def _gaps_of_random_rows(vectors: Tensor, most_neighbours: np.ndarray) -> _Gaps:
     """Return the gaps around a fixed random subset of the rows, as a cheap test of whether there are duplicates."""
-    rows = np.random.default_rng(0).permutation(len(vectors))[:_PROBED_ROWS]
+    rows = np.random.default_rng(0).permutation(len(vectors))[:_SAMPLED_ROWS]
     return _gaps(vectors, rows, most_neighbours[rows])
 
 
@@ -176,9 +176,9 @@ def _search_all_rows(
     for _ in range(1 if len(vectors) <= _CELL_ROWS else _DIVISIONS):
         for cell in _cells(vectors, np.arange(len(vectors)), rng):
             gaps = _gaps(vectors[cell], np.arange(len(cell)), most_neighbours[cell])
-            p_values, counts = gaps.clearest(ratio)
+            p_values, counts = gaps.most_significant(ratio)
             has_one_within_radius = (gaps.distances[:, 0] < radius) & (most_neighbours[cell] > 0)
-            counts = np.where(p_values <= largest_p_value, counts, has_one_within_radius)
+            counts = np.select([p_values <= largest_p_value, has_one_within_radius], [counts, 1], default=0)
             rows, ranks = np.nonzero(np.arange(gaps.ratios.shape[1]) < counts[:, None])
             yield np.array([cell[rows], cell[gaps.neighbours[rows, ranks]]])
 
@@ -204,32 +204,33 @@ def _pairs_at_one_scale(inputs: Comparable, most_neighbours: np.ndarray, scales:
     more than in shuffled data, all rows are searched. ``most_neighbours`` limits each sample's number of duplicates.
     """
     vectors = as_vectors(inputs, scales)
-    probed = _gaps_of_random_rows(vectors, most_neighbours)
+    sampled_gaps = _gaps_of_random_rows(vectors, most_neighbours)
     gaps_by_chance = functools.cache(lambda: _gaps_after_shuffling(inputs, most_neighbours, scales))
     for criterion in _CRITERIA:
-        p_values, counts = probed.clearest(criterion.ratio)
+        p_values, counts = sampled_gaps.most_significant(criterion.ratio)
         threshold = _significance_threshold(p_values, criterion.false_discovery_rate)
         passes = p_values <= threshold
-        clusters = len(vectors) * np.mean(passes / (counts + 1))  # a row with k duplicates is 1/(k + 1) of a cluster
+        # A row with k duplicates is 1/(k + 1) of a cluster.
+        clusters = len(vectors) * np.mean(np.where(passes, 1 / (counts + 1), 0))
         if passes.mean() <= criterion.least_share or clusters < criterion.least_clusters:
             continue
 
         duplicate_counts = counts[passes]
         typical_count = int(np.median(duplicate_counts))
-        typical_ratio = np.median(probed.ratios[passes, duplicate_counts - 1])
+        typical_ratio = np.median(sampled_gaps.ratios[passes, duplicate_counts - 1])
         if _are_regimes(clusters, typical_count, typical_ratio, passes.mean()):
             # Regimes will come again in new data, so they are no repeats. But there may be duplicates within them.
             fewer_neighbours = np.minimum(most_neighbours, typical_count // _SHRINKAGE_IN_REGIMES)
             yield from _pairs_at_one_scale(inputs, fewer_neighbours, scales)
             return
 
-        passes_by_chance = gaps_by_chance().clearest(criterion.ratio)[0] <= threshold
+        passes_by_chance = gaps_by_chance().most_significant(criterion.ratio)[0] <= threshold
         if _is_far_above(passes.sum(), passes_by_chance.mean() * len(passes)):
             # Search for clusters of up to twice the largest size that the subset showed.
             searched_neighbours = np.minimum(most_neighbours, 2 * duplicate_counts.max() + 1)
             # Where duplicates are common, some lie too near another sample to show a gap. They are as near to each
             # other as the duplicates that do show one.
-            widths = probed.distances[passes, duplicate_counts - 1]
+            widths = sampled_gaps.distances[passes, duplicate_counts - 1]
             radius = np.quantile(widths, _DUPLICATE_DISTANCE_QUANTILE) if criterion.least_share == _COMMON else 0
             yield from _search_all_rows(vectors, searched_neighbours, criterion.ratio, threshold, float(radius))
             return
