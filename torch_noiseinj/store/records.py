@@ -1,21 +1,23 @@
-"""What a run folder stores. docs/reference/outputs.md describes the format."""
+"""What a run folder stores, and how its files are read. docs/reference/outputs.md describes the format."""
 
 import importlib.metadata
+import json
 import math
 import platform
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import torch
-from pydantic import Field, FiniteFloat, PlainSerializer, PlainValidator, model_validator
+from pydantic import Field, FiniteFloat, PlainSerializer, PlainValidator, ValidationError, model_validator
 
-from torch_noiseinj._util.schema import Model
+from torch_noiseinj._util.schema import Model, unknown_fields
 from torch_noiseinj._util.version import __version__
 from torch_noiseinj.config.points import Point
 from torch_noiseinj.config.quantities import PREDICTED, quantity_of
 from torch_noiseinj.diagnostics.trace import Trace
+from torch_noiseinj.errors import NewerFormatError
 from torch_noiseinj.metrics import Task
-from torch_noiseinj.migrations.runs import CROSS_VALIDATION, LABEL_NOISE, RUN_FORMAT
+from torch_noiseinj.migrations.runs import CROSS_VALIDATION, LABEL_NOISE, RUN_FORMAT, RUN_STEPS, TRIAL_STEPS, migrated
 from torch_noiseinj.store.configuration import Config, parse_config
 
 # For each change in how trials are computed: why a run from before it cannot grow, as messages say it.
@@ -149,8 +151,37 @@ class Predictions(Model):
     tuned: list[TunedPrediction] = Field(default_factory=list)  # if the ridge is fixed: each method, on one problem
 
 
-class RunRecord(Model):
+class _RecordFile(Model):
+    """Base class of the records that fill a file. Each has a ``format`` and a ``config``."""
+
+    migration_steps: ClassVar[dict[int, Any]]  # by the format from which each leads on
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        """Read a record, and bring it to the current format. Return ``None`` if the file is missing or damaged.
+
+        A file that may be from a newer release raises an error instead, so that nothing overwrites it.
+        """
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored["format"] > RUN_FORMAT:
+                raise NewerFormatError(path, f"format {stored['format']}")
+            stored = migrated(stored, cls.migration_steps)
+            return cls.model_validate(stored | {"config": _stored_config(path, stored["config"])})
+        except NewerFormatError:
+            raise
+        except ValidationError as error:
+            if names := unknown_fields(error):
+                raise NewerFormatError(path, f"the unknown field {names[0]}") from None
+        except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError, AttributeError):
+            pass
+        return None
+
+
+class RunRecord(_RecordFile):
     """The contents of ``run.json``: what was asked for, on which data, and what the theory predicts."""
+
+    migration_steps = RUN_STEPS
 
     format: int = RUN_FORMAT
     config: StoredConfig
@@ -208,8 +239,10 @@ class Measurement(Model):
         return self
 
 
-class TrialRecord(Model):
+class TrialRecord(_RecordFile):
     """The contents of a trial's file. It repeats the run's keys, so that a lost ``run.json`` can be made again."""
+
+    migration_steps = TRIAL_STEPS
 
     format: int = RUN_FORMAT
     index: int
@@ -246,3 +279,22 @@ def environment(device: torch.device) -> dict[str, str]:
         **{name: importlib.metadata.version(name) for name in libraries},
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else f"cpu ({platform.machine()})",
     }
+
+
+def _stored_config(path: Path, tree: dict[str, Any]) -> Config:
+    """Validate the keys stored in a file. They were valid when written, so a refusal points to a newer release."""
+    try:
+        return parse_config(tree, stored=True)
+    except ValueError as error:
+        raise NewerFormatError(path, f"a setting that this release does not accept ({error})") from None
+
+
+def is_cut_short(contents: bytes) -> bool:
+    """Whether a file looks like a record that a crash cut short: it starts like one, but is not valid JSON."""
+    start = b"".join(contents.replace(b"\0", b"").split())  # a crash can also leave zeros
+    opening = b'{"format":'
+    try:
+        json.loads(contents)
+    except ValueError:
+        return start.startswith(opening) or opening.startswith(start)
+    return False

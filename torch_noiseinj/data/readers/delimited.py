@@ -1,28 +1,25 @@
 """Delimited text: finding its delimiter, and cutting it into cells."""
 
 import csv
-import functools
 import io
 import itertools
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
 import numpy as np
 import pandas as pd
 
-from torch_noiseinj.data.readers.grids import HEAD_LINES, Cells, cells_of_grid
-from torch_noiseinj.data.readers.header import TableStart, TextRow, count_filled, find_start, usual_width
-from torch_noiseinj.data.readers.limits import check_cells
-from torch_noiseinj.data.readers.names import ColumnFinder
-from torch_noiseinj.data.readers.options import ReadRequest
+from torch_noiseinj.data.readers.grids import HEAD_LINES, Cells, ReadRequest, cells_of_grid
+from torch_noiseinj.data.readers.header import TableStart, TextRow, count_filled, find_start, has_name, usual_width
+from torch_noiseinj.data.readers.limits import check_cells, count_lines, open_text
 from torch_noiseinj.data.readers.quotes import without_stray_quotes
-from torch_noiseinj.data.readers.text_files import measure_text, open_text
 
 _DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
 _GUESSED_DELIMITERS = "\t;|, "  # of those that fit a file equally well, the first is taken
 _EVEN_SHARE = 0.7  # a delimiter splits a file evenly if more than this share of the rows get the same number of cells
-_TEXT_DTYPE = "string[pyarrow]"
+_ROW_NAMES_NOTE = (
+    "The rows have one cell more than the header, so the first was taken for the row's name, as R writes it."
+)
 
 
 def _split_rows(head: str, delimiter: str) -> list[TextRow]:
@@ -61,14 +58,14 @@ def _score_delimiter(delimiter: str, head: str, request: ReadRequest) -> _Delimi
     # A stray quote joins many lines into one row, so each line is also cut alone.
     is_even = _is_even(rows) or _is_even([row for line in head.split("\n") for row in _split_rows(line, delimiter)])
     if delimiter == " " and not is_model_delimiter:  # texts have spaces too, so this is the last resort
-        anchor_needs_no_spaces = any(request.anchor in ColumnFinder(row) for row in _split_rows(head, ","))
+        anchor_needs_no_spaces = any(has_name(row, request.anchor) for row in _split_rows(head, ","))
         return _DelimiterScore(is_even=is_even and not anchor_needs_no_spaces)
     anchor_is_name = layout.has_header if layout else not request.anchor.isdecimal()  # otherwise it is a position
     # Rows for a model of a file without a header have that file's columns, with or without the target.
     model_widths = () if layout is None or layout.has_header else (len(layout.names), len(layout.names) - 1)
     has_model_width = usual_width(rows) in model_widths
     return _DelimiterScore(
-        shows_anchor=anchor_is_name and any(len(row) > 1 and request.anchor in ColumnFinder(row) for row in rows),
+        shows_anchor=anchor_is_name and any(len(row) > 1 and has_name(row, request.anchor) for row in rows),
         matches_model=has_model_width and is_model_delimiter,
         gives_model_width=has_model_width and is_even,
         is_even=is_even,
@@ -84,47 +81,27 @@ def _find_delimiter(head: str, request: ReadRequest) -> str:
             raise ValueError(f"{request.option('delimiter')} must be one character, or one of {', '.join(_DELIMITERS)}")
         return delimiter
     layout, first_line = request.layout, head.partition("\n")[0]
-    if layout is not None and request.anchor in ColumnFinder([first_line.strip('"')]):
+    if layout is not None and has_name([first_line.strip('"')], request.anchor):
         return "\t"  # there is a single column, whose texts may well hold commas
     model_delimiter = layout.delimiter if layout is not None and layout.delimiter else ""
     candidates = dict.fromkeys(model_delimiter + _GUESSED_DELIMITERS)
     return max(candidates, key=lambda delimiter: _score_delimiter(delimiter, head, request))
 
 
-def _are_row_names(cells: pd.Series, first_row: str, delimiter: str) -> bool:
-    """Return whether ``cells``, a first column that the header does not name, can be row names as R writes them.
+def _check_row_names(cells: pd.Series, file: TextIO, start: TableStart, delimiter: str) -> None:
+    """Raise an error unless ``cells``, a first column that the header does not name, can be R's row names.
 
     They must all differ, and none may be a fraction. Between commas or semicolons they must also count the rows, or be
-    quoted in the line ``first_row``, since an extra cell there is more likely a delimiter inside a text.
+    quoted, since an extra cell there is more likely a delimiter inside a text.
     """
+    file.seek(0)
+    are_quoted = next(itertools.islice(file, start.rows_above + 1, None), "").startswith('"')
     cells = cells[cells != ""]
     numbers = pd.to_numeric(cells, errors="coerce").astype(float)
-    if not cells.is_unique or (numbers.dropna() % 1).any():
-        return False
-    counts_rows = numbers.iloc[0] in (0, 1) and (numbers.diff().iloc[1:] == 1).all()
-    return delimiter not in ",;" or first_row.startswith('"') or counts_rows
-
-
-def _aligned_header(
-    names: TextRow, has_row_names: Callable[[], bool], last_column: pd.Series, width: int, notes: list[str]
-) -> TextRow:
-    """Return the header's ``names``, shifted or padded so that each stands above its own column.
-
-    The rows below have ``width`` cells. The header may have one more, if it begins with NumPy's "#". It may have one
-    fewer, if every row ends in a delimiter or begins with a row name; the latter adds to ``notes``.
-    """
-    if len(names) == width + 1 and names[0] == "#":
-        return [*names[1:], ""]
-    if len(names) != width - 1:
-        return names
-    if not (last_column != "").any():  # each row ends in a delimiter
-        return [*names, ""]
-    if not has_row_names():
+    are_names = cells.is_unique and not (numbers.dropna() % 1).any()
+    count_rows = numbers.iloc[0] in (0, 1) and (numbers.diff().iloc[1:] == 1).all()
+    if not are_names or (delimiter in ",;" and not (are_quoted or count_rows)):
         raise csv.Error("its rows have one cell more than its header")
-    notes.append(
-        "The rows have one cell more than the header, so the first was taken for the row's name, as R writes it."
-    )
-    return ["", *names]
 
 
 def _first_short_line(file: TextIO, delimiter: str, skipped_lines: int, width: int) -> int | None:
@@ -151,7 +128,7 @@ def _read_all_cells(file: TextIO, delimiter: str, skipped_rows: int, columns: in
         skip_blank_lines=False,
         skipinitialspace=True,
     )
-    text = pd.Series(grid.to_numpy().ravel("F"), dtype=_TEXT_DTYPE)
+    text = pd.Series(grid.to_numpy().ravel("F"), dtype="string[pyarrow]")
     breaks_per_cell = text.str.count("\n").to_numpy(np.int32).reshape(grid.shape, order="F")
     return text.str.strip(), breaks_per_cell.sum(1)
 
@@ -162,36 +139,35 @@ def _line_numbers(lines_above: int, breaks_per_row: np.ndarray) -> pd.Index:
     return pd.Index(lines_above + 1 + lines_per_row.cumsum() - lines_per_row, name="line")
 
 
-def _read_grid(
-    file: TextIO, delimiter: str, first_rows: list[TextRow], start: TableStart
-) -> tuple[pd.DataFrame, list[str]]:
+def _read_grid(file: TextIO, delimiter: str, head: list[TextRow], start: TableStart) -> tuple[pd.DataFrame, list[str]]:
     """Read the file from ``start`` on into a grid of text, indexed by line number. Return it with notes on odd rows.
 
-    A header stays the grid's first row. ``first_rows`` are the file's first rows, which tell how many columns it has.
+    A header stays the grid's first row. ``head`` has the file's first rows, which tell how many columns it has.
     """
-    top_row = first_rows[start.rows_above]
-    width = usual_width(first_rows[start.rows_above :])
-    header_sets_width = start.has_header and len(top_row) != width - 1
-    columns = len(top_row) if header_sets_width else max(width, len(top_row))
+    top_row, width = head[start.rows_above], usual_width(head[start.rows_above :])
+    header_is_short = len(top_row) == width - 1
+    columns = len(top_row) if start.has_header and not header_is_short else max(width, len(top_row))
     text, breaks_per_row = _read_all_cells(file, delimiter, start.rows_above, columns)
-    row_count = len(breaks_per_row)
-
-    notes: list[str] = []
-    if start.has_header:
-        file.seek(0)
-        line_below_header = next(itertools.islice(file, start.rows_above + 1, None), "")
-        first_column, last_column = text.iloc[1:row_count], text.iloc[len(text) - row_count + 1 :]
-        has_row_names = functools.partial(_are_row_names, first_column, line_below_header, delimiter)
+    row_count, notes = len(breaks_per_row), []
+    if start.has_header:  # it is shifted or padded, so that each name stands above its own column
         names = [name.strip() for name in top_row]
-        text.iloc[::row_count] = _aligned_header(names, has_row_names, last_column, width, notes)
+        first_column, last_column = text.iloc[1:row_count], text.iloc[len(text) - row_count + 1 :]
+        if len(names) == width + 1 and names[0] == "#":  # NumPy writes its header as a comment
+            names = [*names[1:], ""]
+        elif header_is_short and (last_column == "").all():  # each row ends in a delimiter
+            names = [*names, ""]
+        elif header_is_short:
+            _check_row_names(first_column, file, start, delimiter)
+            names, notes = ["", *names], [_ROW_NAMES_NOTE]
+        text.iloc[::row_count] = names
 
     grid = pd.DataFrame({index: text.array[index * row_count : (index + 1) * row_count] for index in range(columns)})
-    lines_above = start.rows_above + sum(cell.count("\n") for row in first_rows[: start.rows_above] for cell in row)
+    lines_above = start.rows_above + sum(cell.count("\n") for row in head[: start.rows_above] for cell in row)
     grid.index = _line_numbers(lines_above, breaks_per_row)
     if breaks_per_row.any():
-        first_line = grid.index[breaks_per_row.argmax()]
-        last_line = first_line + breaks_per_row.max()
-        notes.append(f"Quoted cells hold line breaks. The longest row spans lines {first_line} to {last_line}.")
+        first = grid.index[breaks_per_row.argmax()]
+        last = first + breaks_per_row.max()
+        notes.append(f"Quoted cells hold line breaks. The longest row spans lines {first} to {last}.")
     elif delimiter != " " and (line := _first_short_line(file, delimiter, lines_above + 1, width)):
         notes.append(f"Line {line} has fewer cells than the others, so its last ones count as missing. Check it.")
     return grid, notes
@@ -212,6 +188,7 @@ def _without_empty_lines(grid: pd.DataFrame, file: TextIO) -> pd.DataFrame:
 
 def _read_head(file: TextIO) -> str:
     """Return the first lines of a file, and rewind it."""
+    file.seek(0)
     head = "".join(itertools.islice(file, HEAD_LINES))
     file.seek(0)
     return head
@@ -222,22 +199,22 @@ def read_delimited(path: Path, request: ReadRequest) -> Cells:
     delimiter = request.options.delimiter
     try:
         with open_text(path, request.options.encoding) as file:
-            size, head = measure_text(file), _read_head(file)
+            line_count, head = count_lines(file), _read_head(file)
             if "\0" in head:
                 raise UnicodeError  # null characters mean a wrong encoding, which the caller reports
             delimiter = _find_delimiter(head, request)
-            quote_notes: list[str] = []
-            check_cells(size.lines - 1, usual_width(_split_rows(head, delimiter)) - request.dropped)
-            if size.has_quotes:
-                text, quote_notes = without_stray_quotes(file.read(), delimiter, request)
+            check_cells(line_count - 1, usual_width(_split_rows(head, delimiter)) - request.dropped)
+            text, quote_notes = file.read(), list[str]()
+            if has_quotes := '"' in text:
+                text, quote_notes = without_stray_quotes(text, delimiter, request)
                 file = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")
-                del text
+            del text
             rows = _split_rows(_read_head(file), delimiter)
             if not any(map(count_filled, rows)):
                 raise ValueError(f"{path.name} is empty")
             start = find_start(rows, request)
             grid, notes = _read_grid(file, delimiter, rows, start)
-            has_line_breaks = size.has_quotes and any(cells.str.contains("\n").any() for _, cells in grid.items())
+            has_line_breaks = has_quotes and any(cells.str.contains("\n").any() for _, cells in grid.items())
             if request.keeps_blank_rows:
                 grid = _without_empty_lines(grid, file)
     except (pd.errors.ParserError, csv.Error) as error:

@@ -35,14 +35,18 @@ class Comparable(NamedTuple):
             x = x.coalesce()
             x = scipy.sparse.coo_array((x.values().numpy(), tuple(x.indices().numpy())), x.shape)
         samples = x.shape[0]
-        no_columns = np.empty((samples, 0), int)
         if scipy.sparse.issparse(x):
             if x.shape[1] > MOST_TABLE_COLUMNS:
-                return cls(no_columns, no_columns, _canonical_csr(x))
+                return cls.of_numbers(np.empty((samples, 0), int))._replace(sparse=_canonical_csr(x))
             x = x.toarray()
         numbers = np.asarray(x).reshape(samples, -1)
-        numbers = numbers.astype(np.result_type(numbers, np.float32), copy=False)
-        return cls(*_split_off_one_hot(numbers), scipy.sparse.csr_array((samples, 0)))
+        numbers, codes = _split_off_one_hot(numbers.astype(np.result_type(numbers, np.float32), copy=False))
+        return cls.of_numbers(numbers)._replace(categories=codes)
+
+    @classmethod
+    def of_numbers(cls, numbers: np.ndarray) -> "Comparable":
+        """Build this from a matrix whose columns are all taken for numbers."""
+        return cls(numbers, np.empty((len(numbers), 0), int), scipy.sparse.csr_array((len(numbers), 0)))
 
     @classmethod
     def of_table(cls, table: pd.DataFrame, texts: Sequence[str]) -> "Comparable":
@@ -81,6 +85,7 @@ class Comparable(NamedTuple):
         is_kept = np.ones(self.categories.shape[1], bool)
         for column, codes in enumerate(self.categories.T):
             if is_kept[column] and codes.max() >= _MANY_CATEGORIES:
+                # Another column is implied if each row agrees in it with the first row that has the same code here.
                 _, first_rows, value_numbers = np.unique(codes, return_index=True, return_inverse=True)
                 is_kept &= (self.categories != self.categories[first_rows[value_numbers]]).any(0)
                 is_kept[column] = True
@@ -95,15 +100,15 @@ class Comparable(NamedTuple):
         are_equal = [column[first] == column[second] for column in (*numbers.T, *self.categories.T)]
         if self.sparse.nnz:
             are_equal.append((self.sparse[first] != self.sparse[second]).sum(1) == 0)
-        return 2 * sum(are_equal, np.zeros(len(first), int)) >= len(are_equal)
+        equal_cells = np.count_nonzero(np.reshape(are_equal, (len(are_equal), len(first))), axis=0)
+        return equal_cells >= len(are_equal) / 2
 
     def shuffled(self, rng: np.random.Generator) -> "Comparable":
         """Return these samples with each column shuffled separately, so that rows are alike only by chance."""
         entries = self.sparse.tocoo()
         sparse = scipy.sparse.coo_array((entries.data, (rng.permutation(entries.row), entries.col)), entries.shape)
-        return Comparable(
-            rng.permuted(self.numbers, axis=0), rng.permuted(self.categories, axis=0), _canonical_csr(sparse)
-        )
+        numbers, categories = rng.permuted(self.numbers, axis=0), rng.permuted(self.categories, axis=0)
+        return Comparable(numbers, categories, _canonical_csr(sparse))
 
 
 def _canonical_csr(matrix: Any) -> scipy.sparse.csr_array:
