@@ -45,7 +45,7 @@ import torch_noiseinj as ni
 from torch_noiseinj._util.streams import Stream
 from torch_noiseinj.activations import ACTIVATIONS
 from torch_noiseinj.augment import AUGMENTATIONS, Augmentation
-from torch_noiseinj.augment.base import has_law
+from torch_noiseinj.augment.base import has_known_distribution
 from torch_noiseinj.features import as_layer
 from torch_noiseinj.fit.arguments import checked_design
 from torch_noiseinj.fit.averaging.held_out import HeldOut
@@ -174,7 +174,7 @@ def theory(device: str) -> None:
     )
 
     tune: Callable[..., Any] = partial(ni.theory.tune, **SETTING)
-    cases = itertools.product(ACTIVATIONS, filter(has_law, AUGMENTATIONS.values()))
+    cases = itertools.product(ACTIVATIONS, filter(has_known_distribution, AUGMENTATIONS.values()))
     times = [timed(partial(tune, kind, activation=name, features_per_sample=1))[0] for name, kind in cases]
     print(f"tune, first call for each activation and method: median {np.median(times):.2f} s, most {max(times):.2f} s")
     grid = {"features_per_sample": np.geomspace(0.1, 10, 50), "samples_per_dim": np.geomspace(0.25, 16, 50)[:, None]}

@@ -84,7 +84,7 @@ def test_streamed_samples_give_the_numbers_of_samples_in_memory(stream, monkeypa
     held = run(*command, out="held")
     stream()
     found = run(*command)
-    assert source_of().is_streamed
+    assert not source_of().design_kind.holds_samples
     pd.testing.assert_frame_equal(found[NUMBERS], held[NUMBERS], rtol=1e-4)
     new = data()[1].partition("=")[2]
     models = [ni.load_model(f"{out}/model.npz", network() if NETWORK[0] in keys else None) for out in ("held", "out")]

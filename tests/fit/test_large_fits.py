@@ -11,9 +11,9 @@ import torch_noiseinj as ni
 from oracles import distance, problem
 from torch_noiseinj.fit.arguments import checked_design
 from torch_noiseinj.fit.closed_form import factorisations, kept_rows
+from torch_noiseinj.fit.closed_form import sums as sums_module
 from torch_noiseinj.fit.closed_form.path import solve_path
 from torch_noiseinj.fit.closed_form.sums import Sums
-from torch_noiseinj.fit.rows import thread_slices
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection.leave_one_out import rank_one
@@ -33,8 +33,8 @@ def makers(monkeypatch):
         return chunks(self, first, last, samples)
 
     monkeypatch.setattr(Design, "chunks", watched)
-    monkeypatch.setattr(thread_slices, "_LEAST_MULTIPLICATIONS", 1)
-    monkeypatch.setattr(thread_slices, "_LEAST_ROWS", 1)
+    monkeypatch.setattr(sums_module, "_LEAST_MULTIPLICATIONS", 1)
+    monkeypatch.setattr(sums_module, "_LEAST_ROWS", 1)
     torch.set_num_threads(4)
     yield found
     assert torch.get_num_threads() == 4
@@ -66,19 +66,19 @@ def test_thread_slices_of_the_samples_sum_to_the_whole(makers, augmentation, sam
     assert makers == starts
 
 
-@pytest.mark.parametrize("rough", [False, True])
+@pytest.mark.parametrize("in_float32", [False, True])
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
-def test_thread_slices_leave_out_the_same_samples(makers, monkeypatch, rough, mode):
+def test_thread_slices_leave_out_the_same_samples(makers, monkeypatch, in_float32, mode):
     with mode():
-        shared = rank_one(*setting(DROPOUT), 4, rough)([1e-2, 1])
+        shared = rank_one(*setting(DROPOUT), 4, in_float32)([1e-2, 1])
     assert len(makers) == 4
-    monkeypatch.setattr(thread_slices, "_MOST_SLICES", 1)
-    assert distance(shared, rank_one(*setting(DROPOUT), 4, rough)([1e-2, 1])) < (1e-6 if rough else 1e-12)
+    monkeypatch.setattr(sums_module, "_MOST_SLICES", 1)
+    assert distance(shared, rank_one(*setting(DROPOUT), 4, in_float32)([1e-2, 1])) < (1e-6 if in_float32 else 1e-12)
 
 
 def test_a_users_module_and_a_small_memory_get_no_threads(makers, monkeypatch):
     assert_least_squares(*setting(torch.nn.Dropout(0.2)), [FitRequest(60, 2, 1e-3)])
-    monkeypatch.setattr(thread_slices, "capacity", lambda device: 10**8)
+    monkeypatch.setattr(sums_module, "capacity", lambda device: 10**8)
     assert_least_squares(*setting(NOISE), [FitRequest(60, 2, 1e-3)])
     assert not makers
 

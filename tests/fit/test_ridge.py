@@ -51,7 +51,7 @@ def test_copies_are_independent_and_distributed_as_the_module_makes_them(augment
 @pytest.mark.parametrize("activation", ["relu", "sign"])
 def test_each_point_of_a_path_equals_a_separate_fit(augmentation, activation):
     x, y = problem(70, 12)
-    copies = [1, 2, 9] + [math.inf] * (augmentation is None or augmentation.law_is_exact)
+    copies = [1, 2, 9] + [math.inf] * (augmentation is None or augmentation.distribution_is_exact)
     requests = [FitRequest(k, c, r) for k in (5, 70, 140, 300) for c in copies for r in (1e-4, 0.1)]
     design = checked_design(ni.RandomFeatures(12, 300, activation, seed=3), x, augmentation, 4)
     for request, solution in zip(requests, solve_path(design, Targets(y[:, None]), requests, 1e-13), strict=True):

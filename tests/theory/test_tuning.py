@@ -10,7 +10,7 @@ import torch_noiseinj as ni
 from oracles import NAMES
 from runs import run, table
 from torch_noiseinj.augment import AUGMENTATIONS
-from torch_noiseinj.augment.base import has_law
+from torch_noiseinj.augment.base import has_known_distribution
 from torch_noiseinj.config.files import default_of
 from torch_noiseinj.theory import copies_needed, predict, translate, tune
 
@@ -26,7 +26,7 @@ def levels(kind):
 
 
 @pytest.mark.parametrize("name", [*NAMES[:2], *(pytest.param(name, marks=pytest.mark.slow) for name in NAMES[2:])])
-@pytest.mark.parametrize("kind", [None, *filter(has_law, AUGMENTATIONS.values())])
+@pytest.mark.parametrize("kind", [None, *filter(has_known_distribution, AUGMENTATIONS.values())])
 def test_tune_is_never_worse_than_a_dense_grid(name, kind):
     rng = np.random.default_rng([NAMES.index(name), len(kind.method) if kind else 0])
     for teacher in TEACHERS:

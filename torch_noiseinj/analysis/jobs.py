@@ -69,11 +69,9 @@ def paired_differences(sweep: Sweep, variants: list[Variant]) -> list[Difference
             continue
         for jobs, reference_job in _job_pairs(sweep, dimension):
             variant, reference_variant = variant_of[jobs[0].folder], variant_of[reference_job.folder]
-            setting, reference, keys = (
-                terms_of(jobs[0], dimension),
-                terms_of(reference_job, dimension),
-                shared_keys(jobs),
-            )
+            setting = terms_of(jobs[0], dimension)
+            reference = terms_of(reference_job, dimension)
+            keys = shared_keys(jobs)
             for contrast in _row_contrasts(variant.rows_of(jobs[0]), reference_variant.rows_of(reference_job)):
                 differences.setdefault(contrast, Difference(setting, reference, variant.data_terms, keys, contrast))
     return list(differences.values())

@@ -65,16 +65,21 @@ class Augmentation(nn.Module):
     level_bound: ClassVar[float] = math.inf  # the strength must be below this
     # The strengths that tuning tries by default. They make the key tuning.<level_name>, which must not exist yet.
     candidates: ClassVar[tuple[float, ...]] = ()
-    law_is_exact: ClassVar[bool] = True  # False if the law holds only in the limit of many inputs
+    distribution_is_exact: ClassVar[bool] = True  # False if ``law`` holds only in the limit of many inputs
     rescales: ClassVar[bool] = False  # for dropout: whether the kept entries are divided by 1 - rate
     needs_images: ClassVar[bool] = False
-    takes_columns: ClassVar[bool] = False  # whether a fit can use a different strength for each column
-    is_listed = False  # whether the strength was given as a list, from which ``compare`` and the estimators choose
+    allows_column_strengths: ClassVar[bool] = False  # whether a fit can use a different strength for each column
+    has_candidates = False  # whether the strength is a list, from which ``compare`` and the estimators choose
     batching: Calls | None = None  # how a user's code must be called; None until it has been tried on a batch
 
     def __init__(self, level: Any) -> None:
         super().__init__()
         self.level = level
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "is_listed" in state:  # the name of ``has_candidates`` in pickles of formats 2 and 3
+            state["has_candidates"] = state.pop("is_listed")
+        super().__setstate__(state)
 
     @property
     def level(self) -> float | Array:
@@ -85,7 +90,7 @@ class Augmentation(nn.Module):
     def level(self, value: Any) -> None:
         array = check_range(self.level_name, value, below=self.level_bound)
         self._level = array if array.ndim else float(array)
-        self.is_listed = isinstance(value, list | tuple)
+        self.has_candidates = isinstance(value, list | tuple)
 
     @property
     def strength(self) -> float:
@@ -108,7 +113,7 @@ class Augmentation(nn.Module):
 
         Raises ``ValueError`` if the strengths do not fit the shape of a sample, or if this class takes only one.
         """
-        if not self.takes_columns:
+        if not self.allows_column_strengths:
             single(self.level_name, self.level)
         sample_shape, level = values.shape[1:], np.asarray(self.level)
         if values.is_cuda:
@@ -294,60 +299,60 @@ def same_batch(name: str, batch: Any, result: Any) -> Any:
     return result.to(batch)
 
 
-def why_no_law(augmentation: Augmentation | type[Augmentation]) -> str | None:
+def why_no_distribution(augmentation: Augmentation | type[Augmentation]) -> str | None:
     """Say why the exact distribution of this augmentation is unknown, or return ``None`` if its ``law`` describes it.
 
     Either no class defines a ``law``, or a subclass has changed the behaviour of the class that defines it.
     """
     name = augmentation.__name__ if isinstance(augmentation, type) else augmentation.title
-    law_class: type[Augmentation] = owner(augmentation, "law")
-    if law_class is Augmentation:
+    defining_class: type[Augmentation] = owner(augmentation, "law")
+    if defining_class is Augmentation:
         return f"{name} defines no law"
-    if changed := overridden(augmentation, law_class, (*_BEHAVIOUR, law_class.level_name)):
-        return f"{name} overrides {' and '.join(changed)}, so the law of {law_class.__name__} does not describe it"
+    if changed := overridden(augmentation, defining_class, (*_BEHAVIOUR, defining_class.level_name)):
+        return f"{name} overrides {' and '.join(changed)}, so the law of {defining_class.__name__} does not describe it"
     return None
 
 
-def has_law(augmentation: Augmentation | type[Augmentation] | None) -> bool:
+def has_known_distribution(augmentation: Augmentation | type[Augmentation] | None) -> bool:
     """Whether the exact distribution of its copies is known, as ``copies=inf`` and the theory need. True for None."""
-    return augmentation is None or why_no_law(augmentation) is None
+    return augmentation is None or why_no_distribution(augmentation) is None
 
 
-def no_law_error(needed_by: str, reason: str, advice: str = _TRAIN_ON_FINITE) -> ValueError:
+def no_distribution_error(needed_by: str, reason: str, advice: str = _TRAIN_ON_FINITE) -> ValueError:
     """Return the error for a setting, ``needed_by``, that needs a distribution which is unknown for that ``reason``."""
     return ValueError(
         f"{needed_by} needs the law of the augmentation, that is, its exact distribution, but {reason}. {advice}"
     )
 
 
-def check_has_law(
+def check_has_distribution(
     augmentation: Augmentation | type[Augmentation] | None, needed_by: str, advice: str = _TRAIN_ON_FINITE
 ) -> None:
     """Raise ``ValueError`` unless the augmentation's exact distribution is known. ``needed_by`` begins the message."""
-    if augmentation is not None and (reason := why_no_law(augmentation)):
-        raise no_law_error(needed_by, reason, advice)
+    if augmentation is not None and (reason := why_no_distribution(augmentation)):
+        raise no_distribution_error(needed_by, reason, advice)
 
 
-def law_at(augmentation: Augmentation, level: float) -> Law:
-    """Return the augmentation's law at the strength ``level``, after checking that such a law can hold at its stage."""
-    law = augmentation.law(level)
+def distribution_at(augmentation: Augmentation, level: float) -> Law:
+    """Return the augmentation's distribution at the strength ``level``, after checking that it suits its stage."""
+    distribution = augmentation.law(level)
     if augmentation.stage == "input":
-        suits_stage = law.drop == law.added == 0 and law.gain == 1
+        suits_stage = distribution.drop == distribution.added == 0 and distribution.gain == 1
     else:
-        suits_stage = law.std == 0 and (law.drop > 0 or law.gain == 1)
+        suits_stage = distribution.std == 0 and (distribution.drop > 0 or distribution.gain == 1)
     if not suits_stage:
         raise ValueError(
-            f"{type(augmentation).__name__}.law returned {law}, which cannot hold at stage {augmentation.stage!r}. "
-            "At the input stage, a law may set only std. At a later stage it may not set std, and may set gain only "
-            "together with drop"
+            f"{type(augmentation).__name__}.law returned {distribution}, which cannot hold at stage "
+            f"{augmentation.stage!r}. At the input stage, a law may set only std. At a later stage it may not set std, "
+            "and may set gain only together with drop"
         )
-    return law
+    return distribution
 
 
-def law_of(augmentation: Augmentation | None, needed_by: str) -> Law:
+def distribution_of(augmentation: Augmentation | None, needed_by: str) -> Law:
     """Return the exact distribution of the augmentation's copies. If that is unknown, raise, naming ``needed_by``."""
-    check_has_law(augmentation, needed_by)
-    return Law() if augmentation is None else law_at(augmentation, augmentation.strength)
+    check_has_distribution(augmentation, needed_by)
+    return Law() if augmentation is None else distribution_at(augmentation, augmentation.strength)
 
 
 def acts_entrywise(augmentation: Augmentation) -> bool:
@@ -355,14 +360,14 @@ def acts_entrywise(augmentation: Augmentation) -> bool:
 
     A fit may then call those two methods on any part of a batch, instead of calling the module on the whole.
     """
-    if augmentation.per_column or not has_law(augmentation):
+    if augmentation.per_column or not has_known_distribution(augmentation):
         return False
     return not overridden(augmentation, Augmentation, ("__call__", "forward"))
 
 
 def drops(augmentation: Augmentation) -> bool:
-    """Whether an augmentation that has a law is a dropout, which masks entries, rather than added noise."""
-    is_input_dropout = not augmentation.law_is_exact  # its law approximates the mask by Gaussian noise
+    """Whether an augmentation with a known distribution is a dropout, which masks entries, rather than added noise."""
+    is_input_dropout = not augmentation.distribution_is_exact  # it approximates the mask by Gaussian noise
     return is_input_dropout or augmentation.law(0.5).drop > 0  # any strength above 0 would tell
 
 
@@ -377,7 +382,7 @@ def would_fill_in_zeros(augmentation: Augmentation, has_limit: bool) -> str:
     ``has_limit`` says that the caller supports ``copies=inf``, which draws no copies, so the message can suggest that.
     """
     name = getattr(augmentation, "method", augmentation.title)
-    or_limit = ", or copies=inf" if has_limit and has_law(augmentation) else ""
+    or_limit = ", or copies=inf" if has_limit and has_known_distribution(augmentation) else ""
     return f"{name} may fill in the zeros of sparse inputs, which would make them dense. Use input_dropout{or_limit}"
 
 

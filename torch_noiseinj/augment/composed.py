@@ -11,7 +11,16 @@ from torch_noiseinj._util.checks import check_choice, check_probability
 from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.modules import device_of, dtype_of, name_of
 from torch_noiseinj._util.user_code import inputs_were_bytes, on_a_working_device, on_bytes
-from torch_noiseinj.augment.base import SEVERAL, STAGES, Augmentation, Law, Step, drawn_by, has_law, seeded_by
+from torch_noiseinj.augment.base import (
+    SEVERAL,
+    STAGES,
+    Augmentation,
+    Law,
+    Step,
+    drawn_by,
+    has_known_distribution,
+    seeded_by,
+)
 
 # These recognise a function that gets pixels as bytes, but returns them on the scale [0, 1].
 _LEAST_IMAGES = 4  # in the batch; fewer may all have been darkened on purpose
@@ -123,8 +132,8 @@ def check_augmentation(augmentation: Any) -> Augmentation | None:
 
 
 def _changes_nothing(augmentation: Augmentation) -> bool:
-    """Whether the augmentation has the strength 0, and its law confirms that it then leaves every feature as it is."""
-    if augmentation.per_column or augmentation.level != 0 or not has_law(augmentation):
+    """Whether the augmentation has the strength 0, at which its ``law`` leaves every feature as it is."""
+    if augmentation.per_column or augmentation.level != 0 or not has_known_distribution(augmentation):
         return False
     return augmentation.law(0.0)._replace(drops_to_rest=False) == Law()
 

@@ -1,9 +1,9 @@
-"""Which augmentations the theory covers: those with a law, and chains of one on the inputs and one after them."""
+"""Which augmentations the theory covers: those with a known distribution, and some chains of two of them."""
 
 from collections.abc import Sequence
 
 from torch_noiseinj._util.overrides import class_of, overridden
-from torch_noiseinj.augment.base import Augmentation, Law, law_at, no_law_error, why_no_law
+from torch_noiseinj.augment.base import Augmentation, Law, distribution_at, no_distribution_error, why_no_distribution
 from torch_noiseinj.augment.composed import Chain, Sometimes
 from torch_noiseinj.augment.noise_dropout import NoiseDropout
 
@@ -29,7 +29,7 @@ def why_no_theory_for(augmentation: Augmentation | type[Augmentation] | None) ->
     if issubclass(class_of(augmentation), Sometimes):
         return "Sometimes defines no law, since it mixes clean and perturbed copies"
     if not _is_plain_chain(augmentation):
-        return why_no_law(augmentation)
+        return why_no_distribution(augmentation)
     if isinstance(augmentation, type):
         is_known = issubclass(augmentation, NoiseDropout)
         return None if is_known else f"the class {augmentation.__name__} defines no law; only its parts can"
@@ -48,13 +48,13 @@ def why_no_theory_for(augmentation: Augmentation | type[Augmentation] | None) ->
 def check_has_theory(augmentation: Augmentation | type[Augmentation] | None) -> None:
     """Raise ``ValueError`` unless the theory can predict this augmentation."""
     if reason := why_no_theory_for(augmentation):
-        raise no_law_error("the theory", reason)
+        raise no_distribution_error("the theory", reason)
 
 
-def joint_law(parts: Sequence[Augmentation], levels: Sequence[float]) -> Law:
-    """Return the law of applying the ``parts`` at these strengths: at most one to the inputs, and then one more."""
-    law = Law()
+def joint_distribution(parts: Sequence[Augmentation], levels: Sequence[float]) -> Law:
+    """Return the distribution under the ``parts`` at these strengths: at most one on the inputs, and then one more."""
+    distribution = Law()
     for part, level in zip(parts, levels, strict=True):
-        part_law = law_at(part, level)
-        law = part_law if part.stage == "input" else part_law._replace(std=law.std)
-    return law
+        of_part = distribution_at(part, level)
+        distribution = of_part if part.stage == "input" else of_part._replace(std=distribution.std)
+    return distribution

@@ -23,7 +23,8 @@ def _parts_with_choices(augmentation: Augmentation) -> list[Augmentation]:
     For Gaussian noise only a Python list or tuple is such a choice, because an array has a strength for each column.
     """
     parts = [part for part in augmentation.modules() if isinstance(part, Augmentation) and part.per_column]
-    return [part for part in parts if not isinstance(part, Chain) and (part.is_listed or not part.takes_columns)]
+    single_parts = [part for part in parts if not isinstance(part, Chain)]
+    return [part for part in single_parts if part.has_candidates or not part.allows_column_strengths]
 
 
 def family_of(augmentation: Any) -> Family:

@@ -46,7 +46,7 @@ class GaussianNoise(Augmentation):
     method = "noise"
     stage = "input"
     level_name = "std"
-    takes_columns = True
+    allows_column_strengths = True
     std = Augmentation.level
 
     def __init__(self, std: Any) -> None:
@@ -120,11 +120,11 @@ class InputDropout(_Mask):
     method = "input_dropout"
     stage = "input"
     rescales = True
-    law_is_exact = False
+    distribution_is_exact = False
 
     @classmethod
     def law(cls, level: float) -> Law:
-        """Return the law of the Gaussian input noise that has the same variance, which holds for many inputs."""
+        """Return the distribution under Gaussian input noise of the same variance, which holds for many inputs."""
         return Law(std=math.sqrt(level / (1 - level)))
 
 

@@ -28,6 +28,7 @@ from torch_noiseinj.data.readers.on_disk import OnDisk
 from torch_noiseinj.data.sample_files import inputs_in
 from torch_noiseinj.data.scaling import Scaling
 from torch_noiseinj.features import Identity
+from torch_noiseinj.fit.rows.design import Design, SparseDesign, StreamedDesign
 from torch_noiseinj.samples.batches import LONGEST_TEXT, Form, are_texts, as_images, as_rows, scale_caution
 from torch_noiseinj.samples.repeats import Comparable
 from torch_noiseinj.samples.repeats.inputs import MOST_TABLE_COLUMNS
@@ -221,7 +222,7 @@ class ArrayInputs(Inputs):
 
     def aligned_with(self, test: "ArrayInputs") -> tuple["ArrayInputs", "ArrayInputs"]:
         """Return these training inputs and those of a ``test`` part, with the same columns and dtype in both."""
-        if test.is_sparse != self.is_sparse:
+        if test.rows.is_sparse != self.rows.is_sparse:
             raise ValueError("its inputs and those for training must both be sparse, or both dense")
         return self, test.with_columns(self.reading.kept_columns).mapped(lambda rows: rows.to(self.rows.dtype))
 
@@ -269,8 +270,11 @@ class SparseInputs(_WithoutPlainNumbers):
     """A sparse matrix, which only a linear model takes."""
 
     default_features, default_methods = Identity.name, ("none", "input_dropout")
-    is_sparse = is_wide = True
+    is_wide = True
     span = None
+
+    def design_kind(self, samples: int) -> type[Design]:
+        return SparseDesign
 
     @classmethod
     def read(cls, x: Any, reading: ArrayReading) -> ArrayInputs:
@@ -372,8 +376,8 @@ class StreamedInputs(_WithoutPlainNumbers):
     def mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
         return replace(self, rows=self.rows.mapped(function))
 
-    def stays_on_disk(self, samples: int) -> bool:
-        return not self.rows.subset(slice(samples)).is_small
+    def design_kind(self, samples: int) -> type[Design]:
+        return Design if self.rows.subset(slice(samples)).is_small else StreamedDesign
 
     def take(self, rows: np.ndarray) -> ArrayInputs:
         """Return the inputs of the samples at those positions, in memory if they are few enough."""

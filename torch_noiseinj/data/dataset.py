@@ -19,6 +19,7 @@ from torch_noiseinj._util.schema import Model
 from torch_noiseinj.config.data import SourceOptions
 from torch_noiseinj.data.target import Target
 from torch_noiseinj.features import FEATURE_MAPS, Frozen, Identity
+from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.samples.batches import Form
 from torch_noiseinj.samples.partitions import Units
 from torch_noiseinj.samples.repeats import Comparable
@@ -93,18 +94,13 @@ class Inputs(ABC):
         """The number of columns once they are encoded."""
 
     @property
-    def is_sparse(self) -> bool:
-        """Whether the encoded rows are sparse."""
-        return False
-
-    @property
     def is_wide(self) -> bool:
         """Whether they have too many columns for boosting and the learning curves."""
         return False
 
-    def stays_on_disk(self, samples: int) -> bool:
-        """Whether so many of these samples are too large to hold, and are read whenever they are needed."""
-        return False
+    def design_kind(self, samples: int) -> type[Design]:
+        """Return the kind of design that so many of these samples need once they are encoded."""
+        return Design
 
     @abstractmethod
     def take(self, rows: np.ndarray) -> "Inputs":

@@ -111,7 +111,6 @@ class Given(Source):
         self.can_cross_validate = len(y) >= max(MIN_SAMPLES, 2 * len(classes or ()))
         self.inputs, self.outputs = inputs.width, y.shape[1]
         self.form = inputs.form
-        self.is_sparse = inputs.is_sparse
         self.is_wide = inputs.is_wide
         self.spread = dataset.spread
         self.has_groups_or_times = dataset.units is not None
@@ -119,7 +118,7 @@ class Given(Source):
         self._rows_by_seed: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         self._plan_splits(dataset, data)
         self._set_sizes(self.splitter)
-        self.is_streamed = inputs.stays_on_disk(self.samples)
+        self.design_kind = inputs.design_kind(self.samples)
         self.description = [*self.description, *self._subsampling_notes()]
 
     def _plan_splits(self, dataset: Dataset, data: DataOptions) -> None:
@@ -154,7 +153,7 @@ class Given(Source):
             )
         # The chance that a trial draws at least one row of a unit. Small subsamples seldom share rows.
         chance_of_unit = float(1 - np.mean((1 - splitter.drawn_share) ** units.row_counts))
-        self.overlap = tested / (units.size - tested) * chance_of_unit
+        self.test_train_ratio = tested / (units.size - tested) * chance_of_unit
         self.training_share = chance_of_unit * (1 - tested / units.size)
         self.most_repeats = int(units.row_counts.max()) if units.are_repeats else 1
         self.rows_per_unit = 1.0 if splitter.test_units.timed else float(splitter.test_units.row_counts.mean())

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch_noiseinj.config.data import SourceOptions
 from torch_noiseinj.config.points import DATA_KEYS, default_value
 from torch_noiseinj.data.dataset import Preprocessing
-from torch_noiseinj.fit.rows.design import Design, SparseDesign, StreamedDesign
+from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.metrics import Task
 from torch_noiseinj.samples.batches import Form
 from torch_noiseinj.samples.partitions import Units
@@ -78,12 +78,11 @@ class Source:
     samples: int  # the number of training samples in a trial
     form: Form | None = None  # of a sample, if it is more than a row of numbers
     is_wide = False  # too many columns for boosting and the learning curves
-    is_sparse = False
-    is_streamed = False  # whether the training samples of a trial stay on disk
+    design_kind: type[Design] = Design  # which its training samples need: are they dense, sparse or on disk?
     clean_teacher: Teacher | None = None  # of Gaussian data that the theory describes, without its label noise
     outputs = 1  # columns of y
     spread = 1.0  # the standard deviation of the inputs, in the unit of noise
-    overlap = 0.0  # test rows per training row, if the splits share their rows
+    test_train_ratio = 0.0  # test rows per training row, if the splits share their rows
     training_share = 1.0  # the chance that a training row of one trial is also trained on in another
     test_blocks: int = 0  # if all trials share their test rows, the number of blocks in the jackknife over them
     repeated_test_rows = 0  # how many rows of a given test part repeat a training sample or share its group
@@ -126,11 +125,6 @@ class Source:
     def second_split(self, seed: int, size: Size) -> Split:
         """Return the trial's split with another training part. A source with the key ``bias_variance`` defines this."""
         raise NotImplementedError
-
-    @property
-    def design_kind(self) -> type[Design]:
-        """The kind of design that its training samples need."""
-        return SparseDesign if self.is_sparse else StreamedDesign if self.is_streamed else Design
 
     def cautions(self) -> list[str]:
         """Return a warning for each thing in the samples that looks like a mistake, but may be meant."""

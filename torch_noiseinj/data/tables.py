@@ -51,6 +51,7 @@ from torch_noiseinj.data.readers.limits import MAX_CELLS, check_cells
 from torch_noiseinj.data.readers.names import errors_about, normalize_name
 from torch_noiseinj.data.sample_files import Labelled, Samples, inputs_in
 from torch_noiseinj.data.target import Target, describe_target, held_out_targets, target_of_array
+from torch_noiseinj.fit.rows.design import Design, SparseDesign
 from torch_noiseinj.samples.batches import LONGEST_TEXT, Form, are_texts, text_length, text_rows
 from torch_noiseinj.samples.partitions import Units, units_of_groups
 from torch_noiseinj.samples.repeats import Comparable
@@ -131,9 +132,8 @@ class TableInputs(Inputs):
     def is_wide(self) -> bool:
         return bool(self.reading.names_of("words"))
 
-    @property
-    def is_sparse(self) -> bool:
-        return self.is_wide and self.is_for_linear_model
+    def design_kind(self, samples: int) -> type[Design]:
+        return SparseDesign if self.is_wide and self.is_for_linear_model else Design
 
     def take(self, rows: np.ndarray) -> Self:
         return replace(self, frame=self.frame.iloc[rows])

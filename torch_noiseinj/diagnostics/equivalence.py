@@ -15,7 +15,7 @@ from torch_noiseinj._util.devices import full_precision
 from torch_noiseinj._util.streams import Stream, derive_seed, numpy_stream
 from torch_noiseinj._util.tensors import as_tensor
 from torch_noiseinj.augment import Augmentation, check_augmentation
-from torch_noiseinj.augment.base import check_has_law
+from torch_noiseinj.augment.base import check_has_distribution
 from torch_noiseinj.errors import AssumptionWarning
 from torch_noiseinj.features import as_layer
 from torch_noiseinj.fit.arguments import checked_design
@@ -103,7 +103,7 @@ def check_equivalence(
     teacher vector ξ, by default a random one. Warns of an activation or an F outside the assumptions.
     """
     layer = layer_of(model, "check_equivalence")
-    check_has_law(check_augmentation(augmentation), "check_equivalence")
+    check_has_distribution(check_augmentation(augmentation), "check_equivalence")
     design = checked_design(model, np.zeros((1, model.in_features)), augmentation, seed)
     samples, device = check_count("samples", samples), model.F.device
     if model.readout.numel() != model.num_features:

@@ -11,7 +11,7 @@ from torch_noiseinj._util.products import product
 from torch_noiseinj._util.streams import Stream
 from torch_noiseinj.activations import Function, get_activation
 from torch_noiseinj.augment import Augmentation, GaussianNoise, check_augmentation
-from torch_noiseinj.augment.base import law_of
+from torch_noiseinj.augment.base import distribution_of
 from torch_noiseinj.config.choices import choices_of
 from torch_noiseinj.features import RandomLayer, as_layer
 from torch_noiseinj.fit.models import layer_of
@@ -27,11 +27,14 @@ _SAMPLES_AT_ONCE = 1024  # whose mean features are held in memory; a multiple of
 
 def smoothed_activation(activation: str | Function, augmentation: Augmentation | None) -> Function:
     """Return σ̂: the function from a clean pre-activation to the feature's mean over infinitely many copies."""
-    sigma, law = get_activation(activation), law_of(check_augmentation(augmentation), "smoothed_activation")
+    sigma = get_activation(activation)
+    distribution = distribution_of(check_augmentation(augmentation), "smoothed_activation")
 
     def smoothed(h: Any) -> Tensor:
         h = h.double() if isinstance(h, Tensor) else torch.tensor(h, dtype=torch.float64)
-        return sigma.smoothed(h, h.new_tensor(law.std)) if law.std else dropout_moments(sigma, law, h)[0]
+        if distribution.std:
+            return sigma.smoothed(h, h.new_tensor(distribution.std))
+        return dropout_moments(sigma, distribution, h)[0]
 
     return smoothed
 

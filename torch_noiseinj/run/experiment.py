@@ -1,6 +1,8 @@
 """A run from start to finish: plan it, predict, measure what is missing, and report."""
 
+import contextlib
 import functools
+import os
 import sys
 import warnings
 from collections.abc import Callable
@@ -19,11 +21,12 @@ from torch_noiseinj.config.run import Schedule
 from torch_noiseinj.data import Source
 from torch_noiseinj.data.model_file import MODEL
 from torch_noiseinj.data.synthetic import built_in_teacher
+from torch_noiseinj.losses import LOSSES
+from torch_noiseinj.metrics import METRICS
 from torch_noiseinj.report.render import main_files
 from torch_noiseinj.run.best_model import save_best_model
 from torch_noiseinj.run.checks import check_trials
 from torch_noiseinj.run.memory import trial_memory
-from torch_noiseinj.run.new_record import new_record
 from torch_noiseinj.run.plan import make_points
 from torch_noiseinj.run.predict import predict
 from torch_noiseinj.run.procedure import Procedure
@@ -38,7 +41,9 @@ from torch_noiseinj.store.identity import Work, identity
 from torch_noiseinj.store.naming import RUNS, default_folder
 from torch_noiseinj.store.outputs import SPLITS
 from torch_noiseinj.store.panels import check_panels
-from torch_noiseinj.store.records import Results, RunRecord
+from torch_noiseinj.store.records import DataRecord, MetricRecord, Results, RunRecord, environment
+
+_NEGLIGIBLE_NOISE = 0.01  # as a share of the inputs' standard deviation
 
 
 class Experiment(NamedTuple):
@@ -88,6 +93,63 @@ def prepare(
     return Experiment(replace(config, user_code=user_code), source, procedure, points)
 
 
+def _relative_path(path: Path | None, folder: Path) -> str | None:
+    """Return the way from ``folder`` to ``path``, or ``None`` if there is no path or no such way."""
+    with contextlib.suppress(ValueError):  # on Windows, no relative path leads to another drive
+        return None if path is None else os.path.relpath(path.resolve(), folder.resolve())
+    return None
+
+
+def _noise_cautions(points: list[Point], spread: float) -> list[str]:
+    """Return a caution if the noise on the test inputs is tiny beside ``spread``, their standard deviation."""
+    std = max(point.test_std for point in points)
+    if not 0 < std < _NEGLIGIBLE_NOISE * spread:
+        return []
+    return [
+        f"test_std={std:g} is next to nothing for inputs with a standard deviation of {spread:.3g}. "
+        "Raise test_std, or scale the inputs"
+    ]
+
+
+def _new_record(experiment: Experiment, folder: Path) -> RunRecord:
+    """Return the record of a run that is about to start in ``folder``. It has no predictions yet."""
+    config, source, procedure, points = experiment
+    teacher = config.source.teacher
+    data = DataRecord(
+        title=source.title(config.source),
+        task=source.task,
+        description=list(source.description),
+        settings={"teacher.name": teacher.function or teacher.name} if config.is_synthetic else {},
+        own_size="samples_per_dim" not in source.keys,
+        overlap=source.test_train_ratio,
+        decimals=source.decimals,
+        digest=source.digest,
+        location=_relative_path(source.path, folder),
+        test_location=_relative_path(source.test_path, folder),
+        training_share=source.training_share,
+        training_rows=0 if config.is_synthetic else source.samples,
+        test_rows=source.test_rows,
+        rows_per_unit=source.rows_per_unit,
+        test_blocks=source.test_blocks,
+        repeated_test_rows=source.repeated_test_rows,
+        cautions=[*source.cautions(), *_noise_cautions(points, source.spread)],
+    )
+    metrics = [
+        MetricRecord(name=metric.name, unit=metric.unit, higher_is_better=metric.higher_is_better)
+        for metric in METRICS[source.task].values()
+        if not metric.needs_logits or any(LOSSES[point.loss].classifies for point in points)
+    ]
+    return RunRecord(
+        config=config,
+        environment=environment(procedure.device),
+        data=data,
+        metrics=metrics,
+        points=points,
+        folds=procedure.folds,
+        predictions=None,
+    )
+
+
 def measure(
     experiment: Experiment, store: Store, publishes: bool = True, choices: dict[str, str] | None = None
 ) -> RunRecord:
@@ -100,7 +162,7 @@ def measure(
     if config.grid.panels and store.work() is None:  # a stored run with such panels may still be continued
         check_panels(config)
     outputs = main_files(config.reporting.verdict) + ([MODEL] if source.saves_model else [])
-    record = new_record(config, source, procedure, points, store.folder)
+    record = _new_record(experiment, store.folder)
     record = store.open(record.model_copy(update={"choices": choices or {}}), outputs)
     for line in record.data.description:
         say(line)

@@ -12,7 +12,7 @@ from torch_noiseinj._util.quadrature import LARGEST_EDGE_SHARE, REACH, blurred_c
 from torch_noiseinj.activations import Activation, Function, get_activation
 from torch_noiseinj.augment import Augmentation, Law, check_augmentation
 from torch_noiseinj.augment.base import drops
-from torch_noiseinj.augment.coverage import check_has_theory, joint_law, parts_of
+from torch_noiseinj.augment.coverage import check_has_theory, joint_distribution, parts_of
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.theory.spectrum import Geometry, Matrix
 
@@ -72,10 +72,10 @@ def scaled_moments(activation: Activation, augmentation: Augmentation | None, is
     drops_inputs = any(part.stage == "input" and drops(part) for part in parts)
 
     def moments_at(*levels: float) -> ScaledMoments:
-        law = joint_law(parts, levels)
+        distribution = joint_distribution(parts, levels)
         if is_linear:
-            return _moments_of_linear_model(law, drops_inputs)
-        return ScaledMoments(*_moments_under_law(activation, law), 1.0 if drops_inputs else 0.0)
+            return _moments_of_linear_model(distribution, drops_inputs)
+        return ScaledMoments(*_moments_of_distribution(activation, distribution), 1.0 if drops_inputs else 0.0)
 
     return at_each_level(moments_at, *(part.level if part.per_column else part.strength for part in parts))
 
@@ -93,37 +93,39 @@ def at_each_level(moments_at: Callable[..., ScaledMoments], *levels: Any) -> Sca
     return ScaledMoments(*(column[positions].reshape(arrays[0].shape) for column in columns))
 
 
-def _moments_of_linear_model(law: Law, drops_inputs: bool) -> ScaledMoments:
+def _moments_of_linear_model(distribution: Law, drops_inputs: bool) -> ScaledMoments:
     """Return the moments of a copy in the linear model, with all of its own variance in μ̂1².
 
     There each feature is one input, so every kind of dropout perturbs it in proportion to that input's variance.
     """
-    mean_gain, mask_variance = (1 - law.drop) * law.gain, law.drop * (1 - law.drop) * law.gain**2
-    from_inputs = (mean_gain**2 + mask_variance) * law.std**2
-    total = mask_variance + from_inputs + law.added**2
+    mean_gain = (1 - distribution.drop) * distribution.gain
+    mask_variance = distribution.drop * (1 - distribution.drop) * distribution.gain**2
+    from_inputs = (mean_gain**2 + mask_variance) * distribution.std**2
+    total = mask_variance + from_inputs + distribution.added**2
     scaled = mask_variance + from_inputs if drops_inputs else mask_variance
     return ScaledMoments(0.0, mean_gain, math.sqrt(total), 0.0, 0.0, scaled / total if total else 0.0)
 
 
 @torch.no_grad()
-def _moments_under_law(activation: Activation, law: Law) -> Moments:
-    """Return the five moments of a feature perturbed as ``law`` says: by input noise, dropout and then added noise."""
-    if law.added:
-        before_noise = _moments_under_law(activation, law._replace(added=0.0))
-        return before_noise._replace(mu3_sq=before_noise.mu3_sq + law.added**2)
-    if not law.drop:
-        return _moments_under_noise(activation, law.std)
-    mu0, mu1, mu1_copy, mu2_sq, mu3_sq = _moments_under_noise(activation, law.std)
-    dropped_value = float(activation(torch.zeros((), dtype=torch.float64, device="cpu"))) if law.drops_to_rest else 0.0
-    mean_gain = (1 - law.drop) * law.gain
+def _moments_of_distribution(activation: Activation, distribution: Law) -> Moments:
+    """Return the five moments of a feature with this ``distribution``: input noise, dropout and added noise."""
+    if distribution.added:
+        before_noise = _moments_of_distribution(activation, distribution._replace(added=0.0))
+        return before_noise._replace(mu3_sq=before_noise.mu3_sq + distribution.added**2)
+    if not distribution.drop:
+        return _moments_under_noise(activation, distribution.std)
+    mu0, mu1, mu1_copy, mu2_sq, mu3_sq = _moments_under_noise(activation, distribution.std)
+    drop, gain, zero = distribution.drop, distribution.gain, torch.zeros((), dtype=torch.float64, device="cpu")
+    dropped_value = float(activation(zero)) if distribution.drops_to_rest else 0.0
+    mean_gain = (1 - drop) * gain
     # The mean squared difference between a feature's value when it is kept and when it is dropped.
-    gap_sq = (law.gain * mu0 - dropped_value) ** 2 + law.gain**2 * (mu1**2 + mu1_copy**2 + mu2_sq + mu3_sq)
+    gap_sq = (gain * mu0 - dropped_value) ** 2 + gain**2 * (mu1**2 + mu1_copy**2 + mu2_sq + mu3_sq)
     return Moments(
-        mu0=mean_gain * mu0 + law.drop * dropped_value,
+        mu0=mean_gain * mu0 + drop * dropped_value,
         mu1_shared=mean_gain * mu1,
         mu1_copy=mean_gain * mu1_copy,
         mu2_sq=mean_gain**2 * mu2_sq,
-        mu3_sq=mean_gain**2 * mu3_sq + law.drop * (1 - law.drop) * gap_sq,
+        mu3_sq=mean_gain**2 * mu3_sq + drop * (1 - drop) * gap_sq,
     )
 
 

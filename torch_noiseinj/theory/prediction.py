@@ -176,7 +176,7 @@ def predict(*, ridge: Any, augmentation: Augmentation | None = None, **shared: A
         samples_per_dim: The number of training samples, divided by the number of inputs.
         features_per_sample: The number of features, divided by the number of training samples.
         ridge: The penalty on the readout. Under the squared loss, 0 stands for the limit of a vanishing ridge.
-        augmentation: One that has a law, or a ``Chain`` of one on the inputs and one of a later stage.
+        augmentation: One that defines ``law``, or a ``Chain`` of one on the inputs and one of a later stage.
         copies: The number of perturbed copies of each sample. It may be ``math.inf`` (the paper's Lemma 1).
         spectrum: All eigenvalues of FᵀF, where F is the model's random matrix. The default is the Marchenko-Pastur
             law, which holds for Gaussian and uniform matrices.

@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 
 from torch_noiseinj._util.checks import check_number, single
 from torch_noiseinj.augment import Augmentation, GaussianNoise, check_augmentation
-from torch_noiseinj.augment.coverage import joint_law, parts_of
+from torch_noiseinj.augment.coverage import joint_distribution, parts_of
 from torch_noiseinj.theory.moments import ScaledMoments
 from torch_noiseinj.theory.prediction import checked_setting, takes_shared_arguments
 from torch_noiseinj.theory.setting import Setting
@@ -77,17 +77,18 @@ def translate(augmentation: Augmentation, *, ridge: float, copies: float = math.
     penalty = _relative_penalty(augmented.mu, ridge)
     checked = check_augmentation(augmentation)
     parts = [] if checked is None else parts_of(checked)
-    law = joint_law(parts, [part.strength for part in parts])
-    acts_after_inputs = bool(law.drop or law.added)
+    distribution = joint_distribution(parts, [part.strength for part in parts])
+    acts_after_inputs = bool(distribution.drop or distribution.added)
 
     plain_ridge = penalty * _variance_between_samples(plain.mu)
     ridge_error = float(plain.test_error(ridge=plain_ridge))
-    std = _std_with_penalty(plain, ridge, penalty) if acts_after_inputs else law.std
+    std = _std_with_penalty(plain, ridge, penalty) if acts_after_inputs else distribution.std
     noise_error = float(plain.with_augmentation(GaussianNoise(std)).test_error(ridge=ridge))
 
     if plain.profiles is None:
-        changes_nothing = not (law.std or acts_after_inputs)
-        acts_as_ridge = not law.std and copies == math.inf and (plain.teacher.classifies or not law.drops_to_rest)
+        changes_nothing = not (distribution.std or acts_after_inputs)
+        shift_is_harmless = plain.teacher.classifies or not distribution.drops_to_rest
+        acts_as_ridge = not distribution.std and copies == math.inf and shift_is_harmless
         ridge_is_exact, noise_is_exact = acts_as_ridge or changes_nothing, not acts_after_inputs
     else:  # with unequal variances or in the linear model, other matches are exact, so the errors decide
         ridge_is_exact, noise_is_exact = np.isclose([ridge_error, noise_error], test_error, _SAME_ERROR, 0).tolist()

@@ -1,11 +1,11 @@
 """Limits on the size of a table, and opening a text file to measure it before any of it is parsed."""
 
-import functools
 import gzip
 import zipfile
 from pathlib import Path
 from typing import TextIO
 
+_CHUNK = 2**20  # characters that are read at once
 MAX_BYTES = 10**9
 MAX_CELLS = 5 * 10**7
 MAX_LINE = 2 * 10**7  # characters
@@ -46,13 +46,16 @@ def count_lines(file: TextIO) -> int:
 
     An error is raised as soon as the file, or one of its lines, is past its size limit.
     """
-    filled_lines = size = 0
-    for number, line in enumerate(iter(functools.partial(file.readline, MAX_LINE + 1), ""), 1):
-        size += len(line)
+    line_breaks = empty_lines = size = 0
+    last_line = ""  # as far as it has been read
+    while chunk := file.read(_CHUNK):
+        size += len(chunk)
         check_bytes(size, "unpacked, the file")
-        if len(line) > MAX_LINE and not line.endswith("\n"):
+        lines = (last_line + chunk).split("\n")
+        if len(longest := max(lines, key=len)) > MAX_LINE:
+            number = line_breaks + lines.index(longest) + 1
             raise ValueError(f"line {number:,} of the file is past the limit of {MAX_LINE:,} characters")
-        if line != "\n":
-            filled_lines += 1
+        last_line = lines.pop()
+        line_breaks, empty_lines = line_breaks + len(lines), empty_lines + lines.count("")
     file.seek(0)
-    return filled_lines
+    return line_breaks - empty_lines + bool(last_line)

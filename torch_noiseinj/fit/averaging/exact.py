@@ -9,11 +9,11 @@ from torch import Tensor
 
 from torch_noiseinj._util.checks import MOST_DRAWN_COPIES, check_limit
 from torch_noiseinj.augment import Augmentation, check_augmentation
-from torch_noiseinj.augment.base import check_has_law
+from torch_noiseinj.augment.base import check_has_distribution
 from torch_noiseinj.augment.coverage import parts_of
 from torch_noiseinj.features import FeatureMap, as_layer, check_preactivations, is_layer
 from torch_noiseinj.fit.rows.design import Design
-from torch_noiseinj.fit.rows.moments import is_linear, law_and_column_scales
+from torch_noiseinj.fit.rows.moments import distribution_and_scales, is_linear
 from torch_noiseinj.samples.sparse import entries, with_values
 
 _USE_FINITE = "Average over a finite number of copies instead, such as test_copies=32"
@@ -34,11 +34,11 @@ def _effective_parts(augmentation: Augmentation) -> list[Augmentation]:
 
 def _check_has_exact_mean(features: FeatureMap | type[FeatureMap], part: Augmentation, linear: bool) -> None:
     """Raise ``ValueError`` unless the mean of the features under one part of an augmentation has a closed form."""
-    check_has_law(part, "test_copies=inf", _USE_FINITE)
+    check_has_distribution(part, "test_copies=inf", _USE_FINITE)
     if part.stage == "preactivation":
         check_preactivations(features, f"{part.title}, which acts on pre-activations,")
-    if part.stage == "input" and not linear and not (part.law_is_exact and is_layer(features)):
-        models = "a linear model, or in one random layer" if part.law_is_exact else "a linear model"
+    if part.stage == "input" and not linear and not (part.distribution_is_exact and is_layer(features)):
+        models = "a linear model, or in one random layer" if part.distribution_is_exact else "a linear model"
         raise ValueError(f"test_copies=inf has an exact mean for {part.title} only in {models}. {_USE_FINITE}")
 
 
@@ -69,8 +69,8 @@ def _mean_under_input_noise(design: Design, x: Tensor, noises: list[Augmentation
     """Return the mean features of a random layer when each of the Gaussian ``noises`` is added to its inputs ``x``."""
     layer, variances = as_layer(design.features, "test_copies=inf"), x.new_zeros(x.shape[1])
     for noise in noises:
-        law, scales = law_and_column_scales(noise, x.new_empty(1, *design.sample_shape))
-        variances += (law.std * scales) ** 2
+        distribution, scales = distribution_and_scales(noise, x.new_empty(1, *design.sample_shape))
+        variances += (distribution.std * scales) ** 2
     stds, preactivations = (variances @ layer.matrix.square()).sqrt(), layer.preactivations(x)
     means = layer.activation.smoothed(preactivations, stds)
     return torch.where(stds > 0, means, layer.activation(preactivations))  # σ may jump where no noise reaches
@@ -89,7 +89,7 @@ def exact_mean(design: Design, x: Tensor) -> Tensor:
     means = entries(features)
     for part in parts:
         if part.stage != "input":
-            law, _ = law_and_column_scales(part, means.new_empty(1, design.width))
-            dropped_value = design.layer.activation(means.new_zeros(())) if law.drops_to_rest else 0.0
-            means = (1 - law.drop) * law.gain * means + law.drop * dropped_value
+            distribution, _ = distribution_and_scales(part, means.new_empty(1, design.width))
+            dropped_value = design.layer.activation(means.new_zeros(())) if distribution.drops_to_rest else 0.0
+            means = (1 - distribution.drop) * distribution.gain * means + distribution.drop * dropped_value
     return with_values(features, means)

@@ -1,5 +1,6 @@
 """The sums over rows that define a ridge problem, in memory that need not grow with the rows."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,13 +8,15 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from torch_noiseinj._util.products import add_gram
+from torch_noiseinj._util.memory import capacity
+from torch_noiseinj._util.products import MOST_UNTILED_COLUMNS, add_gram
 from torch_noiseinj._util.threads import in_parallel
 from torch_noiseinj.augment.base import acts_entrywise
+from torch_noiseinj.fit.memory import FitSize, thread_bytes
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.moments import DEFAULT_TOLERANCE
 from torch_noiseinj.fit.rows.targets import Targets
-from torch_noiseinj.fit.rows.thread_slices import thread_slices
+from torch_noiseinj.fit.sizes import BLOCK
 from torch_noiseinj.fit.solution import NOT_FINITE
 
 EPSILON = torch.finfo(torch.float64).eps
@@ -24,6 +27,13 @@ _FLOAT32_MOST_NORM = 1e15  # the products of rows with a smaller norm cannot ove
 _FLOAT32_FROM = 3e8  # multiplications; below this, float32 saves nothing that matters
 _FLOAT32_BOUND = 0.1  # on their rounding error divided by the ridge. Real errors stay far below this worst case
 _FLOAT32_OFFSET_MARGIN = 1e3  # rounding a large offset adds noise to the rows, whose variance counts this many times
+
+# For dividing a pass among threads, each of which makes and sums the copies of its own slice of the samples. That is up
+# to twice as fast as dividing each step of each chunk, where the threads wait for one another many times.
+_MOST_SLICES = 4  # each holds a chunk and Gram matrices of its own
+_LEAST_MULTIPLICATIONS, _LEAST_ROWS = 1e8, 2048  # that make a slice worth a thread
+_MOST_IMBALANCE = 1.15  # the size of the largest slice, divided by the mean size
+_MEMORY_FRACTION = 0.25  # of the machine's memory, which all slices together may take
 
 # A feature whose mean is this many standard deviations from 0 loses two digits when the Gram matrix is centred.
 _LARGE_OFFSET = 10
@@ -42,6 +52,33 @@ def gains_from_float32(design: Design, copies: float) -> bool:
     if design.has_ternary_rows or design.features.is_costly:
         return False
     return acts_entrywise(design.augmentation) and len(design.x) * copies * design.width**2 >= _FLOAT32_FROM
+
+
+def _most_slices(size: FitSize) -> int:
+    """Return the largest number of threads for which there are enough cores, enough work and enough memory."""
+    if size.device.type != "cpu" or size.width > MOST_UNTILED_COLUMNS:
+        return 1
+    rows = size.samples * int(size.copies)
+    by_work = min(rows // _LEAST_ROWS, int(rows * size.width**2 / _LEAST_MULTIPLICATIONS))
+    most = min(_MOST_SLICES, torch.get_num_threads(), by_work)
+    if most < 2:
+        return 1
+    return min(most, int(_MEMORY_FRACTION * capacity(size.device) / thread_bytes(size)))
+
+
+def thread_slices(size: FitSize) -> list[slice]:
+    """Divide the samples into nearly equal slices of whole blocks, one for each thread.
+
+    The result is a single slice of all samples where several threads would gain nothing.
+    """
+    samples = size.samples
+    for count in range(_most_slices(size), 1, -1):
+        ends = [BLOCK * round(samples * index / (count * BLOCK)) for index in range(count)] + [samples]
+        slices = [slice(start, stop) for start, stop in itertools.pairwise(ends)]
+        is_balanced = max(part.stop - part.start for part in slices) <= _MOST_IMBALANCE * samples / count
+        if is_balanced and torch.get_num_threads() % count == 0:
+            return slices
+    return [slice(0, samples)]
 
 
 def _large_offset(features: Tensor, sample_weights: Tensor) -> Tensor | None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_noiseinj.augment.base import Augmentation, has_law
+from torch_noiseinj.augment.base import Augmentation, has_known_distribution
 from torch_noiseinj.features import FeatureMap, Identity
 from torch_noiseinj.fit.closed_form.sums import EPSILON
 from torch_noiseinj.fit.memory import FitSize
@@ -32,7 +32,7 @@ def suits_dual_form(size: FitSize, features: type[FeatureMap], augmentation: Aug
     if augmentation is None:
         return True
     are_independent = augmentation.stage != "input" or features is Identity
-    return size.copies == math.inf and has_law(augmentation) and are_independent
+    return size.copies == math.inf and has_known_distribution(augmentation) and are_independent
 
 
 def is_wide(design: Design, copies: float) -> bool:

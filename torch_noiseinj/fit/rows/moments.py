@@ -15,7 +15,7 @@ from torch import Tensor
 
 from torch_noiseinj._util.overrides import class_of
 from torch_noiseinj.activations import ACTIVATIONS, Activation
-from torch_noiseinj.augment.base import Augmentation, Law, check_has_law, drops, law_of
+from torch_noiseinj.augment.base import Augmentation, Law, check_has_distribution, distribution_of, drops
 from torch_noiseinj.features import FeatureMap, Identity, as_layer, check_is_layer, is_layer, with_preactivations
 from torch_noiseinj.fit.rows.mehler import NoiseCovariance
 from torch_noiseinj.losses import SQUARED, Loss
@@ -48,11 +48,11 @@ def check_has_limit(
 
     ``linear`` says that the features are a linear function of the inputs.
     """
-    check_has_law(augmentation, "copies=inf")
+    check_has_distribution(augmentation, "copies=inf")
     if augmentation is None or augmentation.stage != "input" or linear:
         return
     check_is_layer(features, f"copies=inf with {class_of(augmentation).__name__} on the inputs")
-    if not augmentation.law_is_exact:
+    if not augmentation.distribution_is_exact:
         raise ValueError(
             f"copies=inf has no exact closed form for {augmentation.method}, except for a linear model. Use a finite "
             "number of copies, or SGD, which draws fresh ones. Or use noise with std = sqrt(rate / (1 - rate)), which "
@@ -76,7 +76,7 @@ def check_independent(loss: Loss, augmentation: Augmentation | None, linear: boo
     function of the inputs.
     """
     setting = f"copies=inf with loss={loss.name}"
-    check_has_law(augmentation, setting)
+    check_has_distribution(augmentation, setting)
     if augmentation is not None and augmentation.stage == "input" and not linear:
         raise ValueError(
             f"{setting} needs entries that are perturbed independently, which {augmentation.method} gives only in a "
@@ -91,21 +91,22 @@ def is_approximate(loss: Loss, augmentation: Augmentation | None, outputs: int) 
     return drops(augmentation) or (loss.classifies and outputs > 1)
 
 
-def dropout_moments(activation: Activation, law: Law, preactivations: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the mean and the variance of each feature, when ``law`` drops it, rescales it or adds noise to it."""
-    dropped_value = activation(preactivations.new_zeros(())) if law.drops_to_rest else 0.0
-    gap = law.gain * activation(preactivations) - dropped_value
-    return dropped_value + (1 - law.drop) * gap, law.drop * (1 - law.drop) * gap**2 + law.added**2
+def dropout_moments(activation: Activation, distribution: Law, preactivations: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the mean and the variance of each feature, when it is dropped, rescaled or has noise added."""
+    dropped_value = activation(preactivations.new_zeros(())) if distribution.drops_to_rest else 0.0
+    gap = distribution.gain * activation(preactivations) - dropped_value
+    kept = 1 - distribution.drop
+    return dropped_value + kept * gap, distribution.drop * kept * gap**2 + distribution.added**2
 
 
-def law_and_column_scales(augmentation: Augmentation, batch: Tensor) -> tuple[Law, Tensor | float]:
+def distribution_and_scales(augmentation: Augmentation, batch: Tensor) -> tuple[Law, Tensor | float]:
     """Return the augmentation's distribution, and the factor on its noise in each column of a sample of ``batch``.
 
     With a strength for each column, the distribution is that of strength 1, and the factors are the strengths.
     """
     if augmentation.per_column:
         return augmentation.law(1.0), augmentation.column_levels(batch).expand_as(batch).flatten()
-    return law_of(augmentation, "copies=inf"), 1.0
+    return distribution_of(augmentation, "copies=inf"), 1.0
 
 
 def moments_of_entries(values: Tensor, augmentation: Augmentation, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
@@ -115,14 +116,14 @@ def moments_of_entries(values: Tensor, augmentation: Augmentation, shape: tuple[
     same variances in every row, so it gives a single row of them.
     """
     stored = entries(values)
-    law, scales = law_and_column_scales(augmentation, stored.new_empty(1, *shape))
+    distribution, scales = distribution_and_scales(augmentation, stored.new_empty(1, *shape))
     if not drops(augmentation):
-        stds = scales * (law.std + law.added) * stored.new_ones(1, values.shape[1])
-        return values if law.gain == 1 else law.gain * values, stds**2
+        stds = scales * (distribution.std + distribution.added) * stored.new_ones(1, values.shape[1])
+        return values if distribution.gain == 1 else distribution.gain * values, stds**2
     if augmentation.stage == "input":  # dropping inputs acts as noise in proportion to them
-        means, variances = stored, (law.std * stored) ** 2
+        means, variances = stored, (distribution.std * stored) ** 2
     else:
-        means, variances = dropout_moments(_IDENTITY, law, stored)
+        means, variances = dropout_moments(_IDENTITY, distribution, stored)
     return with_values(values, means), with_values(values, variances)
 
 
@@ -137,10 +138,10 @@ def independent_moments(
         _, variances = moments_of_entries(x, augmentation, shape)
         mixing = None if type(features) is Identity else as_layer(features, "copies=inf").matrix
         return CopyMoments(features(x), variances, mixing)
-    law, _ = law_and_column_scales(augmentation, x.new_empty(1, features.width))
-    if law.drops_to_rest:
+    distribution, _ = distribution_and_scales(augmentation, x.new_empty(1, features.width))
+    if distribution.drops_to_rest:
         layer = with_preactivations(features, "copies=inf with dropout")
-        return CopyMoments(*dropout_moments(layer.activation, law, layer.preactivations(x)))
+        return CopyMoments(*dropout_moments(layer.activation, distribution, layer.preactivations(x)))
     return CopyMoments(*moments_of_entries(features(x), augmentation, (features.width,)))
 
 
@@ -158,9 +159,11 @@ def _noise_covariance(
 ) -> NoiseCovariance | None:
     """Prepare the covariance of a random layer under input noise. Return ``None`` if no noise reaches any feature."""
     layer = as_layer(features, "copies=inf")
-    law, scales = law_and_column_scales(augmentation, batch)
+    distribution, scales = distribution_and_scales(augmentation, batch)
     matrix = layer.matrix * scales[:, None] if isinstance(scales, Tensor) else layer.matrix
-    return NoiseCovariance(layer.activation, matrix, law.std, tolerance) if law.std and matrix.any() else None
+    if not distribution.std or not matrix.any():
+        return None
+    return NoiseCovariance(layer.activation, matrix, distribution.std, tolerance)
 
 
 def mean_features(

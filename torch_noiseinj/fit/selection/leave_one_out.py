@@ -25,7 +25,7 @@ from torch import Tensor
 from torch_noiseinj._util.products import product
 from torch_noiseinj._util.streams import Stream
 from torch_noiseinj.augment import Augmentation
-from torch_noiseinj.augment.base import has_law
+from torch_noiseinj.augment.base import has_known_distribution
 from torch_noiseinj.fit.averaging.held_out import CLEAN, HeldOutFeatures, HeldOutInputs
 from torch_noiseinj.fit.closed_form.diagonal_basis import DiagonalBases, DiagonalBasis
 from torch_noiseinj.fit.closed_form.factorisations import LAST_RESORT_BOUND
@@ -210,7 +210,7 @@ def usable_form(
     """
     if augmentation is not None and asked != "rank_one":  # without copies, the two forms are the same
         can_be_exact = copies <= MOST_EXACT_COPIES and most_repeats == 1
-        if asked == "exact" or not has_law(augmentation):
+        if asked == "exact" or not has_known_distribution(augmentation):
             return "exact" if can_be_exact else None
         if prefers_exact and can_be_exact:
             return "exact"
