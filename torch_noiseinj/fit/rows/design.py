@@ -35,9 +35,6 @@ from torch_noiseinj.samples.batches import Form
 from torch_noiseinj.samples.sparse import take, with_values
 from torch_noiseinj.samples.streamed import Rows, StreamedRows
 
-# On a single thread, wide features come in smaller chunks, which lose less time in getting fresh memory. Such a chunk
-# has about this many entries, but at least this many rows.
-_ONE_THREAD_ENTRIES, _ONE_THREAD_LEAST_ROWS = 5_000_000, 2560
 _SPARSE_ENTRIES = 2**21  # the most stored entries in a matrix of several sparse copies
 
 Copier = Callable[[slice], Tensor]  # from a slice of the copies to their features, as (copies, samples, width)
@@ -275,8 +272,6 @@ class Design:
         ``samples`` restricts them to a slice of the samples, which must consist of whole blocks.
         """
         rows = chunk_rows(self.width if self._perturbs_block_by_block else self.x.shape[1], self.x.device)
-        if self.x.device.type == "cpu" and torch.get_num_threads() == 1:
-            rows = min(rows, max(_ONE_THREAD_LEAST_ROWS, _ONE_THREAD_ENTRIES // self.width))
         copies_per_chunk = min(last - first, rows // min(len(self.x), BLOCK))
         samples_per_chunk = BLOCK * max(1, rows // (BLOCK * copies_per_chunk))
         begin, end, _ = samples.indices(len(self.x))
