@@ -210,7 +210,7 @@ def loo(device: str) -> None:
     def refit(sample: int) -> float:
         keep = torch.arange(1000, device=device) != sample
         a, b = rows[:, keep].flatten(0, 1), y[keep].repeat(4, 1)
-        return float(design.clean(x[sample]) @ torch.linalg.solve(a.T @ a + penalty, a.T @ b))
+        return float(design.clean(x[sample, None])[0] @ torch.linalg.solve(a.T @ a + penalty, a.T @ b))
 
     slow, expected = timed(lambda: [refit(sample) for sample in range(1000)])
     gap = np.abs(result.cpu().numpy().ravel() - expected).max()
