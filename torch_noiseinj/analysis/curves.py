@@ -281,7 +281,7 @@ def _gain_curve(rows: list[Row], axis: str) -> Curve:
     of the strengths that it tried.
     """
     series, contrasts = rows[0].series, baseline_contrasts(rows)
-    if axis != "level" or not rows[0].run.data.own_size:
+    if axis != "level" or not rows[0].run.data.is_real:
         x = None if series.x is None else [getattr(row.point, axis) for row, _ in contrasts]
         return _contrast_curve(series, x, contrasts, axis)
     curve = _as_curve(series, [row.mean_level for row, _ in contrasts], [contrast.gain() for contrast in contrasts])
@@ -298,7 +298,7 @@ def _shared_axis(facet: Facet) -> str:
 def _methods_along_strength(rows: list[Row]) -> set[str]:
     """Return the methods of one facet whose gains are drawn along the strength, each in a chart of its own."""
     facet = rows[0].facet
-    if rows[0].run.data.own_size:  # there even a single or a tuned strength has a place
+    if rows[0].run.data.is_real:  # there even a single or a tuned strength has a place
         return {row.point.method for row in rows if facet.is_about_strengths and row.point.level_name}
     return {row.point.method for row in rows if facet.axis == "level" and row.place is not None}
 

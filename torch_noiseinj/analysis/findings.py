@@ -27,7 +27,7 @@ class Findings:
     @property
     def is_about_strengths(self) -> bool:
         """Whether only methods and their strengths are compared, on real data. Gains then say more than errors."""
-        is_one_data_set = len(self.variants) == 1 and self.variants[0].run.data.own_size
+        is_one_data_set = len(self.variants) == 1 and self.variants[0].run.data.is_real
         return is_one_data_set and all(row.facet.is_about_strengths for row in self.rows)
 
     @property
@@ -53,7 +53,7 @@ class Findings:
 def _charts(sweep: Sweep, variants: list[Variant]) -> dict[str, list[Chart]]:
     """Return all charts by their kind, with the variants side by side. Only a run on its own has charts of traces."""
     own_charts = {variant: variant.charts() for variant in variants}
-    axis, has_real_data = numeric_axis(variants), any(variant.run.data.own_size for variant in variants)
+    axis, has_real_data = numeric_axis(variants), any(variant.run.data.is_real for variant in variants)
     charts = {}
     for kind in own_charts[variants[0]]:
         keeps_own_axis = kind == "gains" and has_real_data  # there the gains lie along the strength

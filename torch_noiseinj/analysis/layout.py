@@ -162,7 +162,7 @@ def facet_terms(point: Point, fields: list[str]) -> tuple[Term, ...]:
 
 def axes_of(run: RunRecord) -> list[str]:
     """Return what a run's charts can have on their x axes. On given samples, ``samples_per_dim`` is no key."""
-    return [axis for axis in AXES if not (axis == "samples_per_dim" and run.data.own_size)]
+    return [axis for axis in AXES if not (axis == "samples_per_dim" and run.data.is_real)]
 
 
 def make_facets(run: RunRecord) -> list[Facet]:

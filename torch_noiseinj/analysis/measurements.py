@@ -68,7 +68,7 @@ def all_quantities(trials: dict[int, Measurement], run: RunRecord) -> Measuremen
 
 def trial_scores(measurements: Measurements, quantity: str, run: RunRecord) -> TrialScores:
     """Gather the values of one quantity from each trial's measurements."""
-    names = _with_block_names(quantity) if run.data.own_size else [quantity]
+    names = _with_block_names(quantity) if run.data.is_real else [quantity]
     values = [trial.get(name, math.nan) for trial in measurements.values() for name in names]
     return TrialScores(list(measurements), np.array(values, dtype=np.float64).reshape(-1, len(names)))
 

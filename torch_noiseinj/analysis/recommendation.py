@@ -136,7 +136,7 @@ def _have_comparable_estimates(rows: list[Row]) -> bool:
 
 def recommend(rows: list[Row], baselines: dict[Condition, BaselineComparison]) -> list[Recommendation]:
     """Recommend a setting for each test condition. Generated data gets none, nor do incomparable estimates."""
-    if not (rows[0].run.data.own_size and all(map(_have_comparable_estimates, by_validation(rows)))):
+    if not (rows[0].run.data.is_real and all(map(_have_comparable_estimates, by_validation(rows)))):
         return []
     return [
         _frozen_or_trained(group, is_useless=condition in baselines and baselines[condition].has_no_useful_model)

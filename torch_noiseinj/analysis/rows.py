@@ -346,7 +346,7 @@ def best_row(rows: Iterable[Row]) -> Row:
     """
 
     def sort_key(row: Row) -> tuple[float, float]:
-        return (row.validated_cost, row.point.method != "none") if row.run.data.own_size else row.cost
+        return (row.validated_cost, row.point.method != "none") if row.run.data.is_real else row.cost
 
     return min(rows, key=sort_key)
 

@@ -39,7 +39,7 @@ def _charts_by_figure(findings: Findings) -> dict[str, list[Chart]]:
         errors, gains_come_first = charts["metric"], findings.is_about_strengths
     else:  # a run has room for the training error below each test score
         errors = [chart for pair in zip(charts["metric"], charts["training_error"], strict=True) for chart in pair]
-        gains_come_first = findings.variants[0].run.data.own_size
+        gains_come_first = findings.variants[0].run.data.is_real
     names = [*(("gains", "results") if gains_come_first else ("results", "gains")), *_FURTHER_FIGURES]
     by_name = charts | {"results": errors}
     return {name: by_name[name] for name in names if by_name.get(name)}

@@ -64,6 +64,11 @@ class DataRecord(Model):
     repeated_test_rows: int = 0  # in a given test part, those that repeat a training sample or share its group
     cautions: list[str] = Field(default_factory=list)
 
+    @property
+    def is_real(self) -> bool:
+        """Whether the samples are a data set of a fixed size, and not synthetic ones at the sizes that a run lists."""
+        return self.own_size
+
 
 class MetricRecord(Model):
     """What the reports need to know of a metric, so that they work even where it is not registered."""

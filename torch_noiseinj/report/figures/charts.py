@@ -306,7 +306,7 @@ def _are_pairs(charts: list[Chart]) -> bool:
 def _can_share_y_axes(charts: list[Chart], is_grid: bool) -> bool:
     """Return whether the charts are worth comparing by height: a grid, or several models, on the same data."""
     has_same_data = len({(chart.run.name, chart.run.data.title, chart.run.metric.unit) for chart in charts}) == 1
-    compares_models = all(chart.run.data.own_size and dict(chart.terms).keys() & MODEL_KEYS for chart in charts)
+    compares_models = all(chart.run.data.is_real and dict(chart.terms).keys() & MODEL_KEYS for chart in charts)
     has_same_quantities = _are_pairs(charts) or len({chart.quantity for chart in charts}) == 1
     return has_same_data and has_same_quantities and (is_grid or compares_models)
 

@@ -48,7 +48,7 @@ def _settings(row: Row, swept: dict[str, Any]) -> dict[str, Any]:
     point, run = row.point, row.run
     settings = {_ALIASES.get(key, key): value for key, value in swept.items()}
     settings |= {field: getattr(point, field) for field in FACET_FIELDS if field != "panel"}
-    sizes = "train_samples" if run.data.own_size else "samples_per_dim", "features_per_sample"
+    sizes = "train_samples" if run.data.is_real else "samples_per_dim", "features_per_sample"
     settings |= dict(term(point, size) for size in sizes)
     settings |= {field: coordinate(point, field) for field in _TREATMENTS}
     settings["method"] = point.method, point.formulation

@@ -142,13 +142,13 @@ def result_line(row: Row) -> CsvLine:
     if run.config.grid.test_std != [0] or run.config.user_code.corruptions:
         clean = on_clean(row.metric.quantity)  # only a model that is tested on corrupted inputs stores this
         line |= _with_theory_columns(clean, row, clean if row.point.condition.is_corrupted else row.metric.quantity)
-    if run.data.own_size or row.point.level is None:
+    if run.data.is_real or row.point.level is None:
         line |= _level_range_columns(row)
     if run.data.repeated_test_rows:
         for metric in run.metrics:
             line |= _score_columns(row, without_repeats(metric.quantity))
     line |= _point_columns(row, *(key for key in SWEPT_KEYS if key not in line))
-    if not run.data.own_size:
+    if not run.data.is_real:
         line["best_possible"] = row.prediction.best_possible
     if run.config.diagnostics.bias_variance:
         for quantity in (BIAS, VARIANCE):

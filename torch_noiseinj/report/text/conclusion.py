@@ -82,7 +82,7 @@ def conclusion_text(variant: Variant) -> str:
     run, tuned = variant.run, variant.predictions.tuned
     judged = [row for row in variant.rows if row.has_score and len(row.trials) != 1]  # one trial gives no interval
     contrasts = [contrast for contrast in baseline_contrasts(judged) if contrast.rival.point.method == "none"]
-    if run.data.own_size or not (contrasts or tuned):
+    if run.data.is_real or not (contrasts or tuned):
         return ""
     ridge = fixed_ridge(variant.rows)
     lines = ["Conclusion:" if ridge is None else f"Conclusion, at the fixed ridge {ridge:g}:"]
