@@ -1,4 +1,8 @@
-"""Samples that are arrays of any shape, images or texts: the kinds of their inputs, and their preprocessing."""
+"""Samples that are arrays of any shape, images or texts: the kinds of their inputs, and their preprocessing.
+
+A *row* is one sample, flattened. Its ``Form`` is the shape and the dtype that turn a row back into the sample. A
+*reading* holds the rules by which samples become rows, so that new samples can be read in the same way.
+"""
 
 import functools
 import math
@@ -78,7 +82,8 @@ class ArrayReading(Model):
     def flattened(self, x: Any) -> tuple[Tensor, Form]:
         """Return a dense batch as one flat row for each sample, on the CPU, and the form of a sample.
 
-        The pixels of images are scaled to [0, 1].
+        The pixels of images are scaled to [0, 1]. If the training images had more than 8 bits, and ``x`` has values
+        above 255 too, it is scaled by their ``deep_range``.
         """
         x = x.cpu() if torch.is_tensor(x) else x
         if self.kind == "images":
@@ -87,7 +92,9 @@ class ArrayReading(Model):
                 x = (values - low) / (high - low)
             return as_rows("x", as_images("x", x))
         rows, form = as_rows("x", x, keeps_integers=True)
-        return (rows.float() / MAX_BYTE, form._replace(dtype=torch.uint8)) if self.kind == "bytes" else (rows, form)
+        if self.kind == "bytes":  # the form's dtype tells that the user's network gets these rows as bytes again
+            return rows.float() / MAX_BYTE, form._replace(dtype=torch.uint8)
+        return rows, form
 
     def with_shape(self, shape: tuple[int, ...] | None) -> Self:
         return self.model_copy(update={"shape": shape})
@@ -109,7 +116,8 @@ class ArrayPreprocessing(Preprocessing):
         A shape other than the training samples' is an error, and values on a very different scale give a warning.
         """
         shape = self.reading.shape
-        is_single_sample = shape and (np.shape(x) == shape or (1, *np.shape(x)) == shape)  # perhaps without a channel
+        # A single grey image may come without its axis of channels.
+        is_single_sample = shape and (np.shape(x) == shape or (1, *np.shape(x)) == shape)
         if is_single_sample:
             x = x[None] if hasattr(x, "shape") else [x]
         inputs = kind_of(x).read(x, self.reading)
@@ -129,7 +137,7 @@ class ArrayPreprocessing(Preprocessing):
         """Read and encode new samples: a batch, Pillow's images, a file of arrays, an image file or a folder."""
         if keep or options:
             raise ValueError("--keep and the options for reading are for models of tables; leave them out")
-        file_names = None
+        file_names = None  # is set if ``x`` becomes a list of image files
         if isinstance(x, str | os.PathLike):
             path = Path(x).expanduser()
             if path.is_dir() or is_image_file(path):
@@ -142,6 +150,8 @@ class ArrayPreprocessing(Preprocessing):
             x = np.stack(x)  # such a model takes their raw pixels
         if file_names is None and not are_pillow_images(x):
             return NewSamples([self._encode_batch(x, may_be_sparse)])
+
+        # What remains is a list of image files or of Pillow's images. They are decoded one batch at a time.
         if self.reading.kind != "images" or self.reading.shape is None:
             raise ValueError("this model was not fitted on images; give it an NPY, NPZ or .pt file")
         shape, deep_range = self.reading.shape, self.reading.deep_range
@@ -192,10 +202,13 @@ class ArrayInputs(Inputs):
         """Raise an error if the features or the scaling of the run do not suit this kind of inputs."""
 
     def summary(self, x: Any, remark: str) -> str:
-        """Return the sentence that says how many samples the batch ``x`` had, and their shape and range."""
+        """Return the sentence that says how many samples the batch ``x`` had, and their shape and range.
+
+        The range is written with 3 digits, or with as many as it takes for its two ends to differ.
+        """
         low, high = map(float, self.examples.aminmax())
-        digits_that_differ = (digits for digits in range(3, 17) if f"{low:.{digits}g}" != f"{high:.{digits}g}")
-        digits, noun = next(digits_that_differ, 3), "samples" if self.reading.kind == "arrays" else "images"
+        digits = next((count for count in range(3, 17) if f"{low:.{count}g}" != f"{high:.{count}g}"), 3)
+        noun = "samples" if self.reading.kind == "arrays" else "images"
         span = f"{self.range_begins} {low:.{digits}g} to {high:.{digits}g}"
         return f"{len(self.rows):,} {noun} of shape {self.form.shape}, {span}{remark}."
 
@@ -230,9 +243,14 @@ class ArrayInputs(Inputs):
         return replace(self, rows=take(self.rows, rows))
 
     def without(self, names: Sequence[str]) -> Self:
+        """Return these inputs without the columns of those ``names``, and record in the ``reading`` which ones remain.
+
+        The names are "column 1", "column 2", ... They count the columns of the original matrix, even if some are gone
+        already.
+        """
         if not names:
             return self
-        originals = self.reading.kept_columns or range(self.width)  # the present columns, by their places in the file
+        originals = self.reading.kept_columns or range(self.width)  # each present column's original index
         kept = [place for place, column in enumerate(originals) if positional_name(column + 1) not in names]
         reading = self.reading.model_copy(update={"kept_columns": [originals[place] for place in kept]})
         rows = self.with_columns(kept).rows
@@ -247,7 +265,11 @@ class ArrayInputs(Inputs):
         return sketched(self.rows, like=self.rows)
 
     def comparable(self, following: Any = None) -> Comparable:
-        """Return these samples, and then any ``following`` ones. If some are on disk, sketches stand in for all."""
+        """Return these samples, and then any ``following`` ones, in the form that the search for repeats takes.
+
+        If some are on disk, each sample is replaced by its sketch, a short vector that keeps the distances between
+        samples.
+        """
         if isinstance(self, StreamedInputs) or isinstance(following, StreamedInputs):
             others = [] if following is None else [sketched(following.rows, like=self.rows)]
             return Comparable.of_numbers(np.vstack([self._sketches, *others]))
@@ -340,22 +362,25 @@ class StreamedInputs(_WithoutPlainNumbers):
 
     @classmethod
     def read(cls, x: OnDisk, reading: ArrayReading) -> ArrayInputs:
-        # The scale of an array's pixels must be decided once for all, and not by each piece.
-        needs_scale = reading.kind == "images" and x.dtype != np.uint8 and len(x.files) == 1
+        """Return inputs whose rows are read from ``x``, checked and flattened only when they are asked for.
+
+        Image files are scaled to [0, 1] as they are decoded, and bytes have a fixed scale. For any other array of
+        images, one scale is chosen here from all its pixels, so that it does not depend on which samples are read.
+        """
+        is_one_array = len(x.files) == 1
+        needs_scale = reading.kind == "images" and is_one_array and x.dtype != np.uint8
         low, high = _pixel_range(x, reading.deep_range) if needs_scale else (0, 1)
 
         def flattened(positions: np.ndarray) -> tuple[Tensor, Form]:
             values = x[positions]
-            if (
-                values.dtype.kind == "f"
-                and not (is_finite := np.isfinite(values).reshape(len(values), -1).all(1)).all()
-            ):
+            if values.dtype.kind == "f" and not np.isfinite(values).all():
+                is_finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
                 raise ValueError(f"x contains NaN or infinity, in sample {positions[~is_finite][0]}")
             return reading.flattened((values - low) / (high - low) if needs_scale else values)
 
-        example, form = flattened(a_few(np.arange(len(x))))
+        example, form = flattened(a_few(np.arange(len(x))))  # a few samples show the rows' length and dtype
         rows = StreamedRows(lambda positions: flattened(positions)[0], len(x), example.shape[1], example.dtype)
-        return cls(rows, form, reading.with_shape(form.shape), x)
+        return cls(rows, form, reading.with_shape(form.shape), on_disk=x)
 
     @functools.cached_property
     def examples(self) -> Tensor:
@@ -365,7 +390,10 @@ class StreamedInputs(_WithoutPlainNumbers):
         return [np.array([self.on_disk.checksum(), self.on_disk.is_read_in_part, *self.rows.shape])]
 
     def possible_counters(self) -> dict[str, np.ndarray]:
-        """Read only those columns that could count the rows and have whole numbers in the ``examples``."""
+        """Return by their names the columns that could count the rows, as 1, 2, 3, ... does.
+
+        To save reading, a column is skipped if it has a fraction in the few samples of ``examples``.
+        """
         has_fractions = self.examples.frac().any(0)
         columns = [column for column in _where_counters_stand(self.width) if not has_fractions[column]]
         if not columns:
@@ -388,11 +416,15 @@ class StreamedInputs(_WithoutPlainNumbers):
 
 
 def _pixel_range(x: OnDisk, deep_range: PixelRange | None) -> PixelRange:
-    """Return the values that become 0 and 1 in an array of images on disk, as they would if it were in memory."""
+    """Return the values that become 0 and 1 in an array of images on disk, as they would if it were in memory.
+
+    Values above 255 take the ``deep_range`` of images with more than 8 bits. Whole numbers up to 255 are taken for
+    bytes. Any other values stay as they are.
+    """
     _, highest, are_whole = x.extremes()
     if deep_range is not None and highest > MAX_BYTE:
         return deep_range
-    return 0.0, MAX_BYTE if are_whole and 1 < highest <= MAX_BYTE else 1.0
+    return (0.0, MAX_BYTE) if are_whole and 1 < highest <= MAX_BYTE else (0.0, 1.0)
 
 
 def kind_of(x: Any) -> type[ArrayInputs]:

@@ -142,7 +142,7 @@ class Dataset:
     digest: str  # identifies the contents, whatever file they came from
     description: list[str]  # what was understood, in sentences for the user
     cautions: Sequence[str] = ()  # what looks like a mistake, but may be meant
-    spread: float = 1.0  # the standard deviation of the encoded inputs, in the unit of noise
+    spread: float = 1.0  # the standard deviation of the encoded inputs, on the scale on which noise is added
     is_read_in_part: bool = False  # whether only the samples that a trial uses are ever read
     # The columns by which rows may be related, though nothing is certain enough to split by them. The first have a
     # label for each sample, and the second a time.

@@ -1,4 +1,8 @@
-"""The sources whose samples were given, in files or in memory. They differ only in how they load their data set."""
+"""The sources whose samples were given, in files or in memory. They differ only in how they load their data set.
+
+A *row* is one sample here. A ``Splitter`` divides the rows for each trial. A *digest* is a hash that identifies the
+data, so that a stored run can tell whether it still has the same samples.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -46,8 +50,9 @@ _REPEATS_IN_TRIALS = (
 def _in_order_of_time(dataset: Dataset) -> Dataset:
     """Return the data set as ``data.split=ordered`` reads it: each row is later than the one before it.
 
-    Dates that order the rows take precedence. In data that is sorted by class, each class has a time of its own, since
-    the last rows would otherwise be of a class that the model has never seen.
+    If the data set already has times, from dates that order its rows, it is returned as it is. If the rows are sorted
+    by class, a row's time is its relative place within its class. Otherwise the last rows, which are tested on, would
+    be of a class that the model has never seen.
     """
     if dataset.units is not None:
         if dataset.units.timed:
@@ -67,14 +72,17 @@ def _digest_of_repeats(labels: np.ndarray | None) -> str:
 
 
 def _search_for_repeats(dataset: Dataset) -> tuple[Repeats, Repeats, list[str]]:
-    """Return the repeats among the training samples, those among them followed by any test part, and any caution.
+    """Search for repeated samples, and for interpolated ones, which lie exactly between two others.
 
-    Interpolated rows are refused if they could be tested on. If they are only trained on, they get the caution.
+    Return the repeats among the training samples, the repeats among the training and the given test samples together,
+    and a list of warnings. Interpolated rows raise an error if they could be tested on, and give a warning if they are
+    only trained on.
     """
     test, y, classifies = dataset.test, dataset.target.y, dataset.target.classes is not None
     training = dataset.inputs.comparable()
-    joint = training if test is None else dataset.inputs.comparable(test.inputs)
-    if has_interpolated_rows(joint.numbers, first_row=0 if test is None else len(y)):
+    training_and_test = training if test is None else dataset.inputs.comparable(test.inputs)
+    first_testable_row = 0 if test is None else len(y)
+    if has_interpolated_rows(training_and_test.numbers, first_row=first_testable_row):
         raise ValueError(
             f"many {'rows' if test is None else 'test rows'} lie exactly between two other rows, as SMOTE makes them. "
             "They give away each other's targets, so the error would be far too low. Use the data from before that "
@@ -85,7 +93,7 @@ def _search_for_repeats(dataset: Dataset) -> tuple[Repeats, Repeats, list[str]]:
     if test is None:
         return repeats, Repeats(), []
     cautions = [_TRAINS_ON_INTERPOLATED_ROWS] if has_interpolated_rows(training.numbers) else []
-    return repeats, find_repeats(joint, np.concatenate([y, test.y]), classifies), cautions
+    return repeats, find_repeats(training_and_test, np.concatenate([y, test.y]), classifies), cautions
 
 
 class Given(Source):
@@ -114,6 +122,7 @@ class Given(Source):
         self.is_wide = inputs.is_wide
         self.spread = dataset.spread
         self.has_groups_or_times = dataset.units is not None
+        # If the samples are never all read, repeats can be sought only among those that each trial draws.
         self._seeks_repeats_in_trials = data.repeats != "independent" and dataset.is_read_in_part
         self._rows_by_seed: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         self._plan_splits(dataset, data)
@@ -122,7 +131,11 @@ class Given(Source):
         self.description = [*self.description, *self._subsampling_notes()]
 
     def _plan_splits(self, dataset: Dataset, data: DataOptions) -> None:
-        """Search for repeats and choose the ``splitter``. The ``digest`` and the ``description`` tell of both."""
+        """Search for repeats, choose the ``splitter``, and record both in the ``digest`` and the ``description``.
+
+        ``repeats`` has a label for each training sample, which that sample shares with its repeats. ``joint_repeats``
+        has the same for the training samples followed by a given test part. Each is ``None`` if there are no repeats.
+        """
         found, found_jointly, cautions = Repeats(), Repeats(), list[str]()
         seeks_repeats_now = data.repeats != "independent" and not dataset.is_read_in_part
         if seeks_repeats_now:
@@ -143,23 +156,28 @@ class Given(Source):
         self.description = [*dataset.description, *repeats_notes, *self.splitter.notes]
 
     def _set_sizes(self, splitter: Splitter) -> None:
-        """Set the attributes of a ``Source`` that say how large a trial's parts are, and how much the trials share."""
-        units, tested = splitter.units, splitter.tested_units
+        """Set the attributes of a ``Source`` that say how large a trial's parts are, and how much the trials share.
+
+        The statistics need the latter, because trials that share samples are not independent. Of ``units.size`` units,
+        a trial tests on ``tested_units``. Of the other units' rows it trains on the share ``drawn_share``, which is 1
+        unless ``data.max_rows`` is set. ``Source`` explains each attribute.
+        """
+        units, tested_units = splitter.units, splitter.tested_units
         self.samples, self.test_rows = round(splitter.drawn_share * splitter.training_rows), splitter.test_rows
         if splitter.drawn_share < 1 and self.samples < MIN_TRAINING_ROWS:
             raise ValueError(
                 f"data.max_rows leaves {self.samples} rows for training, but at least {MIN_TRAINING_ROWS} are needed. "
                 "Raise data.max_rows"
             )
-        # The chance that a trial draws at least one row of a unit. Small subsamples seldom share rows.
-        chance_of_unit = float(1 - np.mean((1 - splitter.drawn_share) ** units.row_counts))
-        self.test_train_ratio = tested / (units.size - tested) * chance_of_unit
-        self.training_share = chance_of_unit * (1 - tested / units.size)
+        # A trial misses all m rows of a unit with the chance (1 - drawn_share)^m.
+        chance_unit_is_drawn = float(1 - np.mean((1 - splitter.drawn_share) ** units.row_counts))
+        self.test_train_ratio = tested_units / (units.size - tested_units) * chance_unit_is_drawn
+        self.training_share = chance_unit_is_drawn * (1 - tested_units / units.size)
         self.most_repeats = int(units.row_counts.max()) if units.are_repeats else 1
         self.rows_per_unit = 1.0 if splitter.test_units.timed else float(splitter.test_units.row_counts.mean())
-        if splitter.fixed_test is not None:
+        if splitter.fixed_test is not None:  # all trials have the same test rows
             self.test_blocks = len(blocks_of_test_part(splitter.test_units.select(splitter.fixed_test)))
-        if splitter.is_seen is not None:
+        if splitter.is_seen is not None:  # it marks the test rows that repeat a training sample or share its group
             self.repeated_test_rows = int(splitter.is_seen[splitter.fixed_test].sum())
 
     def _subsampling_notes(self) -> list[str]:
@@ -192,7 +210,8 @@ class Given(Source):
     def rows(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the positions of the training rows and of the test rows for the trial with this seed.
 
-        If repeats are sought only now, the training rows that repeat a test row are left out.
+        Usually the splitter has already kept repeats together. If the samples are too many to be all read, repeats are
+        sought here, among the trial's own rows, and the training rows that repeat a test row are left out.
         """
         train, test = self.splitter.rows(numpy_stream(seed, Stream.SPLIT))
         if not self._seeks_repeats_in_trials:
@@ -202,7 +221,8 @@ class Given(Source):
             drawn = dataset.inputs.take(train).comparable(dataset.tested.inputs.take(test))
             y = np.concatenate([dataset.target.y[train], dataset.tested.y[test]])
             if (repeats := self._repeats_among(drawn, y)) is not None:
-                train = train[~np.isin(repeats[: len(train)], repeats[len(train) :])]
+                train_labels, test_labels = np.split(repeats, [len(train)])
+                train = train[~np.isin(train_labels, test_labels)]
             if len(train) < MIN_TRAINING_ROWS:
                 raise ValueError(
                     f"nearly all training samples of a trial repeat one of its test samples. {IF_BY_DESIGN}"
@@ -236,8 +256,13 @@ class Given(Source):
             raise ValueError("label_noise is the share of training labels that get another class, so it is at most 1")
 
     def split(self, seed: int, size: Size) -> Split:
-        """Split the samples for this seed, and encode both parts with the statistics of the training part."""
-        (train, test), splitter, tested = self.rows(seed), self.splitter, self.dataset.tested
+        """Split the samples for this seed, and encode both parts with the statistics of the training part.
+
+        The keys ``train_samples`` and ``label_noise`` shrink the training part and corrupt its labels. If some rows of
+        a given test part repeat training samples, ``test_is_new`` marks the others.
+        """
+        train, test = self.rows(seed)
+        splitter, tested = self.splitter, self.dataset.tested  # ``tested`` is a given test part, or else all samples
         if (count := self.settings["train_samples"]) is not None:
             train = first_rows(train, count, splitter.strata, numpy_stream(seed, *_KEPT_ROWS))
         preprocessing, x, y = self._learn_and_encode(train)
@@ -262,19 +287,21 @@ class Given(Source):
                 units = self.splitter.units.select(train)
                 _, *scored_folds = divide(units, min(folds + 1, units.size), numpy_stream(seed))
                 train = train[np.concatenate(scored_folds)]
-            for present, is_test in ((test_classes[test], True), (classes[train], False)):
-                if len(missing := np.setdiff1d(all_classes, present)):
-                    raise self.splitter.missing_class_error(int(missing[0]), is_test, needed_by)
+            if len(missing := np.setdiff1d(all_classes, test_classes[test])):
+                raise self.splitter.missing_class_error(int(missing[0]), is_test=True, needed_by=needed_by)
+            if len(missing := np.setdiff1d(all_classes, classes[train])):
+                raise self.splitter.missing_class_error(int(missing[0]), is_test=False, needed_by=needed_by)
 
     def splits(self, seeds: Sequence[int]) -> pd.DataFrame | None:
         """Return the table for splits.csv: a row for each sample, and "train", "test" or "" for each trial.
 
+        The first columns give the sample's position in what the user gave, and its line, row or file name there.
         Samples that no trial uses are left out. The result is ``None`` if every trial trains on all samples.
         """
         sources, has_test_part = self.dataset.sources, self.dataset.test is not None
         if has_test_part and self.splitter.drawn_share == 1:
             return None
-        parts = np.full((len(sources), len(seeds)), "", "U5")
+        parts = np.full((len(sources), len(seeds)), "", dtype="U5")
         for trial, (train, test) in enumerate(map(self.rows, seeds)):
             parts[train, trial] = "train"
             if not has_test_part:

@@ -55,10 +55,12 @@ def _named_table(options: DataOptions) -> Path | None:
 
 
 def find_label_table(folder: Path, root: Path, options: DataOptions) -> Path | None:
-    """Return the table that labels the images in ``folder``, which is ``root`` or one of its parts, or ``None``.
+    """Return the table that labels the images in ``folder``, or ``None`` if there is none.
 
-    That is the one that the keys name, or else the only one that lies in the folder or in ``root``. If the images lie
-    in a folder for each class, no table is sought, unless ``data.target`` asks for a column.
+    ``folder`` is the data's ``root``, or a part of it such as root/train. A table that the keys name comes first.
+    Otherwise a table is sought in ``folder`` and then in ``root``, by preference one that is named after the folder,
+    such as train.csv. If the images lie in a folder for each class, no table is sought, unless ``data.target`` asks for
+    a column.
     """
     if named := _named_table(options):
         return named
@@ -93,13 +95,14 @@ def _spellings(table: Path, folders: list[Path]) -> list[Callable[[Path], str]]:
 def _best_file_column(
     frame: pd.DataFrame, table: Path, folders: list[Path], images: list[Path]
 ) -> tuple[str, pd.Series, pd.Series]:
-    """Find the column that names the most images, in any one way of spelling them.
+    """Find the column of a table of labels that names the most ``images``.
 
-    Return its name, its cells as file names, and the images indexed by that spelling.
+    A table may spell an image as a path, as a file name, or without its suffix. So every column is tried with every
+    spelling. Return the best column's name, its cells as file names, and the images indexed by the best spelling.
     """
     best, most_matches = None, 0
     for spelling in _spellings(table, folders):
-        images_by_name = pd.Series(images, [spelling(path) for path in images])
+        images_by_name = pd.Series(images, index=[spelling(path) for path in images])
         for column, cells in frame.items():
             names = as_text(cells).str.replace("\\", "/").str.removeprefix("./")
             matches = names[names.isin(images_by_name.index)].nunique()
@@ -159,9 +162,10 @@ def _read_image_groups(
 
 def _read_labels(table: Path, folders: list[Path], images: list[Path], options: DataOptions) -> LabelledFiles:
     """Read a table of labels, and match its rows to the ``images``. Rows without a label are left out."""
-    target_names_table = options.labels is None and _named_table(options)
-    target_key = None if target_names_table else options.target
-    request = ReadRequest(options, anchor=target_key or "1", prefix="data.")
+    # data.target may name the table's file, and then names no column.
+    target_is_the_file = options.labels is None and _named_table(options) is not None
+    target_key = None if target_is_the_file else options.target
+    request = ReadRequest(options, known_column=target_key or "1", prefix="data.")  # "1" is the first column
     cells = read_table(table, request)
     frame = mask_missing_in_table(cells.frame, options.missing_values)
     file_column, paths = _find_files(frame, table, folders, images)

@@ -35,7 +35,7 @@ _SPREAD_ROWS = 1000  # the inputs' standard deviation is estimated from this man
 def _refuse_unused(data: DataOptions, used: tuple[str, ...], has_test: bool, what: str) -> None:
     """Raise an error if the user set a ``data`` key outside ``used``. ``what`` names the data in the message.
 
-    ``data.test_fraction`` is allowed too, unless the data has a test part of its own.
+    ``data.test_fraction`` is allowed too, unless the data has a test part of its own. That case has its own message.
     """
     data.refuse_unused((*used, "test_fraction"), what)
     if has_test:
@@ -55,7 +55,8 @@ def load_table(options: SourceOptions, frame: pd.DataFrame | None = None, test: 
             used_keys = (*used_keys, "test_path", *format_of(test).options)
     if frame is not None:
         _refuse_unused(data, used_keys, test is not None, "a table that is in memory")
-        return table_dataset(cells_of(frame), ReadRequest(data, data.target or "target", "data."), test, options)
+        request = ReadRequest(data, known_column=data.target or "target", prefix="data.")
+        return table_dataset(cells_of(frame), request, test, options)
     if data.path is None:
         raise ValueError("data=table needs data.path=FILE")
     path = Path(data.path).expanduser()
@@ -63,7 +64,7 @@ def load_table(options: SourceOptions, frame: pd.DataFrame | None = None, test: 
     _refuse_unused(data, (*used_keys, "path", *file_format.options), test is not None, path.name)
     if (target := data.target or file_format.default_target) is None:
         raise ValueError("data=table needs data.target=COLUMN, the column to predict")
-    request = ReadRequest(data, target, "data.", dropped=len(data.drop))
+    request = ReadRequest(data, known_column=target, prefix="data.", dropped=len(data.drop))
     return table_dataset(read_table(path, request), request, test, options)
 
 
@@ -93,15 +94,20 @@ def _with_pixels(samples: Samples, data: DataOptions) -> Samples:
     if test is not None and are_pillow_images(test.x):
         test = test._replace(x=read_new_images(test.x, shape, pixels.deep_range))
     train = samples.train._replace(x=pixels.values)
-    return Samples(train, test, (*samples.notes, *notes), ("image_size",), pixels.deep_range)
+    return Samples(train, test, (*samples.notes, *notes), used_keys=("image_size",), deep_range=pixels.deep_range)
 
 
 def _choose_reading(samples: Samples, options: SourceOptions) -> ArrayReading:
-    """Decide whether the samples are read as images, as bytes for the user's own network, or as plain arrays."""
+    """Decide whether the samples are read as images, as bytes for the user's own network, or as plain arrays.
+
+    Images with more than 8 bits need a ``deep_range``: the pixel values that become 0 and 1. Image files come with one.
+    For an array of integers above 255, it is chosen here.
+    """
     x, deep_range = samples.train.x, samples.deep_range
     if options.data.name == "images":
-        dtype = str(getattr(x, "dtype", ""))
-        if deep_range is None and "int" in dtype and not dtype.endswith("uint8") and len(x):
+        dtype = str(getattr(x, "dtype", ""))  # as text, to cover both NumPy and torch
+        has_wide_integers = "int" in dtype and not dtype.endswith("uint8")
+        if deep_range is None and has_wide_integers and len(x):
             low, high, *_ = x.extremes() if isinstance(x, OnDisk) else real_tensor("x", x).double().aminmax()
             deep_range = choose_pixel_range(float(low), float(high)) if high > MAX_BYTE else None
         return ArrayReading(kind="images", deep_range=deep_range)
@@ -116,13 +122,18 @@ def _training_inputs(samples: Samples, options: SourceOptions) -> ArrayInputs:
     inputs.check_options(options)
     if len(inputs.rows) < (fewest := fewest_samples(has_test=samples.test is not None)):
         raise ValueError(f"there are {len(inputs.rows)} samples, but a run needs at least {fewest}")
-    if options.data.scaling != "none" and not inputs.form.is_continuous:  # scaled integers are no IDs any more
+    # Integers, such as the IDs of tokens, usually reach a network as integers. Once scaled, they must stay floats.
+    if options.data.scaling != "none" and not inputs.form.is_continuous:
         return replace(inputs, form=inputs.form._replace(dtype=inputs.rows.dtype))
     return inputs
 
 
 def _counters(inputs: ArrayInputs, target: Target, units: Units | None, options: SourceOptions) -> list[str]:
-    """Return the columns of a matrix that are to be left out because they count its rows. A network may take IDs."""
+    """Return the names of the columns of a matrix that are to be left out because they only count its rows.
+
+    None is left out for a network, which may take IDs as inputs, nor if no other column would remain. A column that may
+    or may not be a counter is left out only if a quick model does as well without it.
+    """
     if is_for_network(options) or len(inputs.form.shape) != 1:
         return []
     columns = inputs.possible_counters()
@@ -134,7 +145,10 @@ def _counters(inputs: ArrayInputs, target: Target, units: Units | None, options:
 
 
 def _with_test_part(test: Labelled, inputs: ArrayInputs, target: Target) -> tuple[ArrayInputs, HeldOutPart]:
-    """Read a given test part as the training ``inputs`` were read. Return those and the part, made to match."""
+    """Read a given test part as the training ``inputs`` were read.
+
+    Return the training inputs too, because they may change: the texts of both parts are padded to one length.
+    """
     with errors_about("the test part"):
         test_inputs, shape = kind_of(test.x).read(test.x, inputs.reading), inputs.reading.shape
         if (test_shape := test_inputs.reading.shape) != shape:
@@ -150,9 +164,9 @@ def _digest(inputs: ArrayInputs, target: Target, units: Units | None, test: Held
     """Return a short hash of the samples, their targets and units, any test part, and whether splits are stratified."""
     is_unstratified = target.classes is None or not stratify
     heading = repr((inputs.form, target.classes, is_unstratified))
-    pieces: list[Any] = [heading, *inputs.contents(), target.y, units and units.labels]
+    pieces: list[Any] = [heading, *inputs.contents(), target.y, None if units is None else units.labels]
     if test is not None:
-        pieces += [*test.inputs.contents(), test.y, test.groups and test.groups.labels]
+        pieces += [*test.inputs.contents(), test.y, None if test.groups is None else test.groups.labels]
     return digest_of(piece for piece in pieces if piece is not None)
 
 
@@ -181,14 +195,14 @@ def _array_dataset(samples: Samples, options: SourceOptions) -> Dataset:
         inputs, test = _with_test_part(samples.test, inputs, target)
         if units is not None and (groups := samples.test.groups) is not None:
             test = test._replace(groups=Units.of(groups), in_training_group=np.isin(groups, train.groups))
-    span = inputs.span
+    span = inputs.span  # the lowest and the highest value; None for text, integers and sparse inputs
     caution = test.inputs.caution_on_scale("the test samples", span) if test and span else None
     return Dataset(
         inputs=inputs,
         target=target,
         units=units,
         test=test,
-        sources=pd.Series(range(count), None if train.files is None else pd.Index(train.files, name="file")),
+        sources=pd.Series(range(count), index=None if train.files is None else pd.Index(train.files, name="file")),
         scaling=scaling,
         digest=_digest(inputs, target, units, test, data.stratify),
         description=[*_summary(inputs, train.x, scaling), *describe_target("Target", target, data.task), *notes],
@@ -199,11 +213,16 @@ def _array_dataset(samples: Samples, options: SourceOptions) -> Dataset:
 
 
 def load_arrays(options: SourceOptions, samples: Samples | None = None) -> Dataset:
-    """Turn arrays or images into a data set. Unless ``samples`` are given, they are read from ``data.path``."""
+    """Turn arrays or images into a data set. Unless ``samples`` are given, they are read from ``data.path``.
+
+    A dense matrix is treated like a table: the keys that name columns apply to it, and by default each column is
+    scaled. Other samples, such as images, texts and sparse matrices, are by default not scaled.
+    """
     data, samples = options.data, samples or read_samples(options)
     if are_pillow_images(samples.train.x):
         samples = _with_pixels(samples, data)
-    parts, has_test = [part.x for part in (samples.train, samples.test) if part is not None], samples.test is not None
+    has_test = samples.test is not None
+    parts = [part.x for part in (samples.train, samples.test) if part is not None]
     if data.name == "images" or not all(map(is_dense_matrix, parts)):
         _refuse_unused(data, samples.used_keys, has_test, "these samples")
         return _array_dataset(samples, options.with_default_scaling("none"))

@@ -53,7 +53,7 @@ def pack(contents: ModelContents) -> bytes:
     features, preprocessing, averaging = contents.features, contents.preprocessing, contents.averaging
     arrays: dict[str, Any] = {"weights": contents.weights, "intercept": contents.intercept}
     for name, tensor in features.tensors.items():
-        arrays[name if name == "matrix" else _FEATURES_PREFIX + name] = tensor.numpy()
+        arrays[name if name == "matrix" else _FEATURES_PREFIX + name] = tensor.numpy()  # "matrix" is the matrix F
     if isinstance(preprocessing, ArrayPreprocessing):
         arrays |= {name: tensor.numpy() for name, tensor in preprocessing.scaling._asdict().items()}
     description = {
@@ -95,7 +95,11 @@ def _restore_averaging(description: dict[str, Any] | None, file_label: str) -> S
 
 
 def _restore_contents(description: dict[str, Any], arrays: dict[str, Array], file_label: str) -> ModelContents:
-    """Rebuild a model from the JSON ``description`` and the arrays of its file, migrating an older format."""
+    """Rebuild a model from the JSON ``description`` and the arrays of its file, migrating an older format.
+
+    Each part is popped as it is used. The arrays that remain then belong to the feature map, and the rest of the
+    description is the ``Metadata``. ``file_label`` is what error messages call the file.
+    """
     if description["format"] > MODEL_FORMAT:
         raise NewerFormatError(file_label, f"format {description['format']}")
     description = migrated_model(description)
@@ -129,7 +133,11 @@ def unpack(file: Path | io.BytesIO, file_label: str) -> ModelContents:
 
 
 def from_pickled_fields(state: dict[str, Any], file_label: str) -> ModelContents:
-    """Rebuild a model from the state of a pickle in format 1, which holds its fields and not its file."""
+    """Rebuild a model from the state of a pickle in format 1, which holds its fields and not its file.
+
+    The classes of that format no longer exist. They are unpickled as stand-ins that keep their attributes in
+    ``fields``.
+    """
     description = state["metadata"].fields
     arrays = {name: state[name] for name in ("matrix", "weights", "intercept")}
     columns = [column.fields for column in description["columns"]]

@@ -109,7 +109,7 @@ def _samples_in_arrays(arrays: Mapping[str, Any], target: str | None, file_name:
     """Pick the inputs and the targets from a file's named arrays, and a test part too if it has such as x_test."""
     target_names = (target,) if target else _TARGET_NAMES
     parts = {}
-    for part in ("", "train", *TEST_NAMES):
+    for part in ("", "train", *TEST_NAMES):  # "" finds the plain names, such as x and y
         x, y = _find_array(arrays, _INPUT_NAMES, part), _find_array(arrays, target_names, part)
         if x is not None and y is not None:
             parts[part] = Labelled(x, y)
@@ -136,7 +136,8 @@ def _read_file(path: Path, target: str | None, training: Samples | None = None) 
         return _samples_in_arrays(arrays, target, path.name)
     (x,) = arrays.values()
     x = OnDisk.of_npy(path) if isinstance(x, np.memmap) and x.ndim > 1 and x.size else x
-    y, *_ = read_arrays(Path(target).expanduser() if target else _labels_beside(path)).values()
+    targets_file = Path(target).expanduser() if target else _labels_beside(path)
+    y, *_ = read_arrays(targets_file).values()
     return Samples(Labelled(x, y))
 
 
@@ -160,7 +161,9 @@ def _is_too_large_to_hold(x: Any) -> bool:
 def _held_or_streamed(samples: Samples, max_rows: int | None) -> Samples:
     """Read the samples that are on disk into memory, unless they are large or a trial uses only few of them.
 
-    A small NPY file is always read, since that costs next to nothing.
+    If ``max_rows``, the key ``data.max_rows``, is a small share of the samples, they are marked ``is_read_in_part``.
+    Then only those that a trial draws are ever read. A small NPY file is always read whole, since that costs next to
+    nothing.
     """
     inputs = samples.train.x
     is_slow_to_read = isinstance(inputs, OnDisk) and (_is_too_large_to_hold(inputs) or len(inputs.files) > 1)
@@ -172,7 +175,10 @@ def _held_or_streamed(samples: Samples, max_rows: int | None) -> Samples:
 def _labelled_images(
     parts: PartPaths, root: Path, options: SourceOptions
 ) -> tuple[list[LabelledFiles], tuple[str, ...]]:
-    """Label the images of each part that is a folder. Return them, and the ``data`` keys that applied in doing so."""
+    """Label the images of each part that is a folder. Return them, and the ``data`` keys that applied in doing so.
+
+    The labels come from subfolders for the classes, from one table for both parts, or from a table for each part.
+    """
     data = options.data
     folders = [part for part in (parts.train, parts.test) if part is not None and part.is_dir()]
     tables = [find_label_table(folder, root, data) for folder in folders]
@@ -189,15 +195,18 @@ def _labelled_images(
 
 
 def _read_folders(parts: PartPaths, root: Path, options: SourceOptions) -> Samples:
-    """Find the labelled images of the training folder, and of any test folder, and choose one shape for them all."""
+    """Find the labelled images of the training folder, and of any test folder, and leave them on disk.
+
+    The training images decide the shape of all images, and the ``deep_range`` that scales any with more than 8 bits.
+    """
     labelled, used_keys = _labelled_images(parts, root, options)
     train, used_keys = labelled[0], (*used_keys, "path", "test_path")
     options.data.refuse_unused((*used_keys, "test_fraction"), "a folder of images")  # before the slow reading
     shape, notes = common_shape(train.paths, options.data.image_size)
     notes += [note for files in labelled for note in files.notes]
     deep_range, test = deep_range_of(train.paths), None
-    if len(labelled) == 2 and (files := labelled[1]).paths:
-        test = Labelled(images_on_disk(files.paths, shape, deep_range), files.labels, files.groups)
+    if len(labelled) == 2 and (test_files := labelled[1]).paths:
+        test = Labelled(images_on_disk(test_files.paths, shape, deep_range), test_files.labels, test_files.groups)
     names = [path.relative_to(parts.train).as_posix() for path in train.paths]
     training = Labelled(images_on_disk(train.paths, shape, deep_range), train.labels, train.groups, names)
     return Samples(training, test, tuple(notes), used_keys, deep_range)
@@ -209,8 +218,8 @@ def _locate_parts(path: Path, options: SourceOptions) -> tuple[PartPaths, list[s
     if path.is_dir():
         parts = idx_parts(path) or image_parts(path, lambda folder: bool(find_label_table(folder, path, data)))
     if data.test_path is not None:
-        unused = () if parts.test is None else (parts.test,)
-        parts = PartPaths(parts.train, Path(data.test_path).expanduser(), (*unused, *parts.left_out))
+        replaced_test = () if parts.test is None else (parts.test,)
+        parts = PartPaths(parts.train, Path(data.test_path).expanduser(), left_out=(*replaced_test, *parts.left_out))
     notes = []
     if parts.test is not None and data.test_path is None:
         notes.append(f"Trains on {parts.train.name!r}, and tests on {parts.test.name!r}.")
@@ -226,11 +235,12 @@ def _read_test_part(path: Path, training: Samples, options: SourceOptions) -> La
     with errors_about("the test part"):
         if path.is_dir():
             files = label_by_folders(path)
-            return Labelled(images_on_disk(files.paths, common_shape(files.paths, None)[0], None), files.labels)
+            shape, _ = common_shape(files.paths, side=None)
+            return Labelled(images_on_disk(files.paths, shape, deep_range=None), files.labels)
         if target and Path(target).expanduser().is_file():
             target = None  # that file has the targets of the training samples, and the test part has its own
         samples = _read_file(path, target, training)
-    return samples.test or samples.train
+    return samples.test or samples.train  # a file with a single part calls it ``train``
 
 
 def read_samples(options: SourceOptions) -> Samples:
@@ -246,7 +256,7 @@ def read_samples(options: SourceOptions) -> Samples:
         raise ValueError("data.image_size is for folders of images; a pretrained model has pretrained.image_size")
     else:
         samples = _read_file(parts.train, data.target)._replace(used_keys=_FILE_KEYS)
-    if parts.test is not None and not (parts.train.is_dir() and parts.test.is_dir()):
+    if parts.test is not None and not (parts.train.is_dir() and parts.test.is_dir()):  # two folders were read together
         # If the file has a test part of its own, that is replaced, and so the note on it goes.
         kept_notes = samples.notes if samples.test is None else ()
         samples = samples._replace(test=_read_test_part(parts.test, samples, options), notes=kept_notes)

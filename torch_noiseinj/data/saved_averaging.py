@@ -48,10 +48,15 @@ class UsersOwn(Model):
         return list(dict.fromkeys(targets_in(self.recipe).values()))
 
     def built(self, given: Any) -> Augmentation:
-        """Return the augmentation that the user has ``given`` again: as an object, or by the names of its code."""
+        """Return the augmentation that the user has ``given`` again: as an object, or by the names of its code.
+
+        If ``given`` has several strengths, the recorded one is taken. Each part of the augmentation is then set to be
+        called as it was in the fit, such as on whole batches or on single samples, so that it draws the same random
+        numbers.
+        """
         if isinstance(given, str | list):
             given = self._imported([given] if isinstance(given, str) else given)
-        members = family_of(given).members
+        members = family_of(given).members  # the augmentation at each of its strengths
         augmentation = members.get(self.level, next(iter(members.values())))
         for part, calls in zip(_parts(augmentation), self.calls, strict=False):
             if calls is not None:
@@ -109,13 +114,16 @@ class SavedAveraging(Model):
     def of_users_own(
         cls, averaging: Averaging, inputs: int, features: FeatureMap, name: str, level: float, recipe: dict[str, Any]
     ) -> Self:
-        """Describe an ``averaging`` under a user's augmentation, which ``recipe`` builds unless that is empty."""
-        first, again = (_response(averaging, inputs, features) for _ in range(2))
+        """Describe an ``averaging`` under a user's augmentation, which ``recipe`` builds unless that is empty.
+
+        The file cannot hold the user's code. So it records the augmentation's *response*, a few mean features of made-up
+        samples, by which the code is recognised when the user gives it again. If two responses differ, the seed does
+        not control the augmentation, and none is recorded.
+        """
+        first, second = _response(averaging, inputs, features), _response(averaging, inputs, features)
+        response = first if first == second else None
         calls = [None if part.batching is None else part.batching.name for part in _parts(averaging.augmentation)]
-        # An augmentation that the seed does not control cannot be recognised by its copies.
-        record = UsersOwn(
-            name=name, level=level, recipe=recipe, calls=calls, response=first if first == again else None
-        )
+        record = UsersOwn(name=name, level=level, recipe=recipe, calls=calls, response=response)
         return cls(**_plain_fields(averaging), inputs=inputs, users_own=record, own_augmentation=averaging.augmentation)
 
     def restored(self) -> Averaging:
@@ -127,7 +135,10 @@ class SavedAveraging(Model):
         return Averaging(augmentation, self.test_copies, self.seed, form)
 
     def with_augmentation(self, given: Any, features: FeatureMap) -> Self:
-        """Return these settings with the user's augmentation, after checking that its copies are as before."""
+        """Return these settings with the user's augmentation attached, after checking that it is the one from the fit.
+
+        The check compares the mean features of some made-up samples with the ``response`` that was recorded then.
+        """
         if (record := self.users_own) is None:
             raise ValueError("this model includes its augmentation, which is a built-in method, and takes no other")
         attached = self.model_copy(update={"own_augmentation": record.built(given)})

@@ -167,6 +167,7 @@ class SavedModel(ModelContents):
     def __getstate__(self) -> dict[str, Any]:
         """Pickle the model as the bytes of its file, and the user's own code, which that file cannot rebuild."""
         features = self.features
+        # A pretrained model is a subclass with another name. The file rebuilds that, so it is not pickled.
         network = features.network if isinstance(features, Frozen) and features.name == Frozen.name else None
         state: dict[str, Any] = {"packed": self.packed(), "network": None if network is None else network.function}
         if (activation := self.own_activation) is not None and not isinstance(activation.function, MissingFunction):
@@ -186,7 +187,7 @@ class SavedModel(ModelContents):
             attached = model.averaging.model_copy(update={"own_augmentation": state.get("augmentation")})
             model = dataclasses.replace(model, averaging=attached)
         restored = model.with_network(state.get("network")).with_activation(state.get("activation"))
-        vars(self).update(vars(restored))
+        vars(self).update(vars(restored))  # a frozen dataclass refuses ordinary assignment
 
 
 def load_model(

@@ -81,7 +81,7 @@ class Source:
     design_kind: type[Design] = Design  # which its training samples need: are they dense, sparse or on disk?
     clean_teacher: Teacher | None = None  # of Gaussian data that the theory describes, without its label noise
     outputs = 1  # columns of y
-    spread = 1.0  # the standard deviation of the inputs, in the unit of noise
+    spread = 1.0  # the standard deviation of the inputs, on the scale on which noise is added
     test_train_ratio = 0.0  # test rows per training row, if the splits share their rows
     training_share = 1.0  # the chance that a training row of one trial is also trained on in another
     test_blocks: int = 0  # if all trials share their test rows, the number of blocks in the jackknife over them

@@ -36,9 +36,9 @@ def subsample(rows: np.ndarray, count: int, classes: np.ndarray | None, rng: np.
 def first_rows(rows: np.ndarray, count: int, classes: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
     """Return the first ``count`` of the row positions ``rows``, after putting them into a random order.
 
-    If ``classes`` gives the class of every row of the data, that order begins with one row of each class, and then
-    keeps the classes' shares. A smaller part is the start of a larger one, so that differences between the sizes are
-    not swamped by chance.
+    If ``classes`` gives the class of every row of the data, the rows are sorted by their relative place within their
+    class, from 0 to 1. So the order begins with one row of each class, and then keeps the classes' shares. A smaller
+    part is the start of a larger one, so that differences between the sizes are not swamped by chance.
     """
     rows = rng.permutation(rows)
     if classes is None:
@@ -90,7 +90,7 @@ class Splitter(ABC):
 
     def repeats_note(self, distinct: int) -> str:
         """Return the note that says that only so many rows are ``distinct``, and how the splits treat the others."""
-        across_units = ""
+        across_units = ""  # ``units.repeats`` is set only if some sample repeats in several groups or at several times
         if self.units.repeats is not None and self.units.timed:
             across_units = "Repeats at a later time are not tested on. "
         elif self.units.repeats is not None:
@@ -103,7 +103,11 @@ class Splitter(ABC):
         )
 
     def _remedies_for_missing_class(self, class_size: int, is_test: bool) -> list[str]:
-        """Return the change to the split, if there is one, that could bring a class into the part that lacks it."""
+        """Return the change to the split, if there is one, that could bring a class into the part that lacks it.
+
+        ``is_test`` says whether that is the test part, and ``class_size`` is the class's number of rows in all the
+        data.
+        """
         if self.drawn_share < 1:
             return ["raise data.max_rows"]
         if is_test and self.data.max_test_rows:
@@ -116,7 +120,8 @@ class Splitter(ABC):
 
     def missing_class_error(self, class_number: int, is_test: bool, needed_by: str) -> ValueError:
         """Return the error for a class that a trial's test part, or else its cross-validation, lacks."""
-        name, in_class = str((self.target.classes or [])[class_number]), class_numbers(self.target.y) == class_number
+        name = str((self.target.classes or [])[class_number])
+        in_class = class_numbers(self.target.y) == class_number
         size = "1 row" if in_class.sum() == 1 else f"{in_class.sum():,} rows"
         if self.has_units and not self.units.timed:
             size += f" in {self.units.select(in_class).size:,} {self.units.noun}"
@@ -138,11 +143,12 @@ class AtRandom(Splitter):
     """Each trial tests on a random choice of units of its own."""
 
     def __init__(self, dataset: Dataset, repeats: np.ndarray | None, data: DataOptions) -> None:
+        """Work out how many units and rows a trial tests and trains on, and refuse a split that leaves too few."""
         super().__init__(dataset, repeats, data)
         units = self.units
         self.tested_units = tested = round(data.test_fraction * units.size)
         trained = units.size - tested
-        fewest_training_rows = np.sort(units.row_counts)[:trained].sum()
+        fewest_training_rows = np.sort(units.row_counts)[:trained].sum()  # if a trial trains on the smallest units
         if tested < 1 or trained < _MIN_TRAINING_UNITS or fewest_training_rows < MIN_TRAINING_ROWS:
             noun = units.noun if self.has_units else "rows"
             needed_units = f"{_MIN_TRAINING_UNITS} {units.noun} and " if self.has_units else ""
@@ -159,6 +165,7 @@ class AtRandom(Splitter):
         self.notes = [] if dataset.units is None else [note]
 
     def rows(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Split the units at random, and then thin out both parts as ``data.max_rows`` and ``data.max_test_rows`` ask."""
         train, test = random_split(self.units, self.tested_units, self.strata, rng)
         if not (len(train) and len(test)):
             raise ValueError(
@@ -174,6 +181,10 @@ class ByTime(Splitter):
     fixed_test: np.ndarray
 
     def __init__(self, dataset: Dataset, repeats: np.ndarray | None, data: DataOptions) -> None:
+        """Take the latest ``data.test_fraction`` of the rows for testing, and refuse a split that leaves too few.
+
+        A late row is testable unless it repeats an early one. ``key`` is the setting that asked for a split by time.
+        """
         super().__init__(dataset, repeats, data)
         units, key = self.units, "data.split" if data.split == "ordered" else "data.time"
         is_late = latest(units, round(data.test_fraction * self.row_count))
@@ -209,6 +220,7 @@ class ByTestPart(Splitter):
     def __init__(
         self, dataset: Dataset, repeats: np.ndarray | None, joint_repeats: np.ndarray | None, data: DataOptions
     ) -> None:
+        """Choose the test rows, and mark as ``is_seen`` those that repeat a training sample or share its group."""
         super().__init__(dataset, repeats, data)
         test, test_repeats = dataset.tested, None
         given_rows = len(test.y)
@@ -224,7 +236,7 @@ class ByTestPart(Splitter):
         self.notes = [f"Every trial tests on {subset}the {given_rows:,} rows of the given test part."]
 
     def rows(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        shuffled_rows, _ = random_split(self.units, 0, self.strata, rng)
+        shuffled_rows, _ = random_split(self.units, 0, self.strata, rng)  # with no test units, this only shuffles
         return self.drawn(shuffled_rows, rng), self.fixed_test
 
     def _remedies_for_missing_class(self, class_size: int, is_test: bool) -> list[str]:

@@ -90,7 +90,9 @@ class Synthetic(Source):
         """Return the inputs' standard deviations, or ``None`` if all are 1, and the teacher's vector for the trial.
 
         The vector is for the standardised inputs, and has the length 1. With equal variances it points in a random
-        direction. Otherwise each input has its fixed share of the signal, with a random sign.
+        direction. Otherwise the keys ``inputs.spread`` and ``inputs.power`` set the variances, and ``inputs.alignment``
+        sets each input's share of the signal. An entry of the vector is then the root of that share, with a random
+        sign.
         """
         direction = torch.from_numpy(numpy_stream(seed, Stream.TEACHER).standard_normal(inputs))
         spread, power, alignment = (self.settings[name] for name in ("spread", "power", "alignment"))
@@ -101,7 +103,12 @@ class Synthetic(Source):
         return torch.from_numpy(variances).sqrt(), direction.sign() * shares.sqrt()
 
     def _draw(self, seed: int, stream: tuple[int, ...], count: int, inputs: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Draw ``count`` samples from a random stream. Return their inputs, their labels and the teacher's scores."""
+        """Draw ``count`` samples from a random stream. Return their inputs, their labels and the teacher's scores.
+
+        A score is the standardised input times the teacher's vector. Labels and scores are (count, 1). The scores are
+        padded to a multiple of ``_NORMAL_BLOCK`` while they are labelled. torch draws noise in blocks of that size, and
+        with whole blocks a sample gets the same label noise whatever the ``count``.
+        """
         scales, direction = self._scales_and_direction(seed, inputs)
         x = torch.from_numpy(numpy_stream(seed, *stream).standard_normal((count, inputs)))
         scores = functional.pad(x @ direction, (0, -count % _NORMAL_BLOCK))
@@ -117,7 +124,8 @@ class Synthetic(Source):
     def second_split(self, seed: int, size: Size) -> Split:
         """Return the trial's split with an independent training part, and with the test labels' means as targets.
 
-        Those means are the labels without their noise. Fits on both splits measure a method's bias and variance.
+        Fits on both splits measure a method's bias and variance. A label's mean is the clean label times 1 -
+        2·flip_prob, since a flip changes its sign, and added noise has the mean 0.
         """
         x, y, _ = self._draw(seed, _SECOND_TRAINING_PART, size.samples, size.inputs)
         x_test, _, scores = self._draw(seed, (Stream.TEST,), self.options.test_samples, size.inputs)

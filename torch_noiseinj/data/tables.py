@@ -70,19 +70,20 @@ class TablePreprocessing(Preprocessing):
     columns: list[Column]
 
     def encode(self, inputs: "TableInputs") -> Tensor:
-        if inputs.form is not None:
+        if inputs.is_text_for_network:
             return text_rows(inputs.frame.iloc[:, 0], inputs.width)
         return encode(self.columns, inputs.frame, may_be_sparse=inputs.is_for_linear_model)
 
     def _as_table(self, x: Any) -> Any:
-        """Convert new samples that are a matrix, a file of arrays or a list of texts into a data frame.
+        """Convert new samples that have no column names into a data frame, if this model can take them.
 
-        This is done only for a model that can take them, since they have no column names. Anything else is returned as
+        A model that was fitted on a matrix, and so has no target column, takes a file of arrays. A model of one column
+        of text takes a list of texts. A model of a table without a header takes a matrix. Anything else is returned as
         it is.
         """
         reading, is_path = self.reading, isinstance(x, str | os.PathLike)
         if reading.target is None and is_path and (is_array_file(path := Path(x).expanduser()) or is_libsvm(path)):
-            return matrix_frame(inputs_in(path, 1, (len(reading.layout.names),)))
+            return matrix_frame(inputs_in(path, first_index=1, shape=(len(reading.layout.names),)))
         if are_texts(x) and len(reading.fields) == len(reading.names_of("words", "text")) == 1:
             return pd.DataFrame({reading.fields[0].name: np.array(x, object)})
         if reading.layout.has_header:
@@ -95,9 +96,9 @@ class TablePreprocessing(Preprocessing):
         for name in options:
             check_choice("option", name, FileOptions.model_fields)
         reading = self.reading
-        request = reading.request(FileOptions(**options), "--")._replace(keeps_blank_rows=True)
+        request = reading.request(FileOptions(**options), prefix="--")._replace(keeps_blank_rows=True)
         cells = read_new_rows(self._as_table(x), request, reading)
-        check_cells(len(cells.frame), sum(len(column.mean) for column in self.columns))
+        check_cells(len(cells.frame), sum(len(column.mean) for column in self.columns))  # a mean per encoded column
         shown = kept_columns(cells, keep)
         inputs = parse_inputs(cells, request, reading.fields, reading.missing_values)
         warn_of_gaps(inputs, reading.fields)
@@ -114,6 +115,11 @@ class TableInputs(Inputs):
     form: Form | None = None  # if a network reads a column of text: how many characters a row has room for
     time_name: str | None = None  # the column of times by which the rows are split, if there is one
 
+    @property
+    def is_text_for_network(self) -> bool:
+        """Whether the only input is a column of text that a network reads. Only then is there a ``form``."""
+        return self.form is not None
+
     @functools.cached_property
     def word_counts(self) -> dict[str, int]:
         """For each column that becomes a bag of words, the size of its vocabulary."""
@@ -122,7 +128,7 @@ class TableInputs(Inputs):
     @property
     def width(self) -> int:
         """The number of encoded columns for all these rows. A training part may lack some categories and words."""
-        if self.form is not None:
+        if self.form is not None:  # text for a network has a column for each character
             return self.form.shape[0]
         others = self.frame.drop(columns=list(self.word_counts))
         widths = [1 if has_number_dtype(cells) else cells.nunique() for _, cells in others.items()]
@@ -145,8 +151,8 @@ class TableInputs(Inputs):
 
     def learn(self, scaling: str) -> TablePreprocessing:
         """Learn from these rows how to encode each column: its scaling, its categories or its words."""
-        if self.form is not None:
-            columns = [Column(name=self.reading.fields[0].name, mean=[], characters=0)]
+        if self.is_text_for_network:
+            columns = [Column(name=self.reading.fields[0].name, mean=[], characters=0)]  # 0: as many as needed
         else:
             texts = self.reading.names_of("words")
             bags = [Column(name=name, mean=[], words=learn_words(self.frame[name])) for name in texts]
@@ -154,9 +160,12 @@ class TableInputs(Inputs):
         return TablePreprocessing(reading=self.reading, columns=columns)
 
     def comparable(self, following: Any = None) -> Comparable:
-        """Return these rows, and then any ``following`` ones, for the search for repeats, without their times."""
+        """Return these rows, and then any ``following`` ones, in the form that the search for repeats takes.
+
+        A sample that comes again at another time is a repeat too. So the column of times is dropped, with the inputs
+        that are made of it, such as "sold (weekday)", unless nothing else would remain.
+        """
         frame = self.frame if following is None else pd.concat([self.frame, following.frame])
-        # A sample that comes again at another time is a repeat too. The parts of a date are named after it.
         times = [name for name in frame if name == self.time_name or name.startswith(f"{self.time_name} (")]
         frame = frame.drop(columns=times) if len(times) < frame.shape[1] else frame
         return Comparable.of_table(frame, self.reading.names_of("text", "words"))
@@ -178,7 +187,7 @@ def _dataset_digest(
     """Return the text that identifies a table's data set: hashes of its parts, and the choices that change results."""
     parts = [_part_digest(inputs.frame, target.y, target.classes, units)]
     if texts := inputs.reading.names_of("words"):
-        parts.append("words" + "".join(str(int(name in texts)) for name in inputs.frame))
+        parts.append("words" + "".join("1" if name in texts else "0" for name in inputs.frame))
     if stratifies and target.classes is not None:
         parts.append("stratified")
     if test is not None:
@@ -188,7 +197,7 @@ def _dataset_digest(
 
 def _text_notes(inputs: TableInputs, classes: list[Any] | None) -> list[str]:
     """Return notes on how free text is read. Raise an error if bags of words would be empty or too large."""
-    if inputs.form is not None:
+    if inputs.is_text_for_network:
         too_long = int((inputs.frame.iloc[:, 0].str.len() > LONGEST_TEXT).sum())
         return [f"Of {too_long:,} texts, only the first {LONGEST_TEXT:,} characters count."] if too_long else []
     if not (counts := inputs.word_counts):
@@ -212,9 +221,9 @@ def _text_notes(inputs: TableInputs, classes: list[Any] | None) -> list[str]:
 def _table_inputs(table: UnderstoodTable, options: SourceOptions) -> TableInputs:
     """Return the table's inputs together with the rules by which they were read."""
     target = None if table.target is None else str(table.target.values.name)
-    missing_values, split_by = options.data.missing_values, table.groups_or_times
+    missing_values = options.data.missing_values
     reading = TableReading(fields=table.fields, layout=table.layout, target=target, missing_values=missing_values)
-    time_name = str(split_by.name) if split_by is not None and has_number_dtype(split_by) else None
+    time_name = str(table.groups_or_times.name) if table.groups_or_times is not None and table.has_times else None
     return TableInputs(table.inputs, reading, is_for_linear_model(options), time_name=time_name)
 
 
@@ -239,15 +248,15 @@ def _dataset(table: UnderstoodTable, target: Target, units: Units | None, test: 
     counters = needless_counters(inputs, table.possible_counters(), target, units, data)
     table, inputs = table.without_counters(counters), inputs.without(counters)
     held_out = None if test is None else _read_test(test, table, inputs, target, data)
-    if inputs.reading.names_of("text"):  # its rows must have room for the texts of both parts
-        texts = pd.concat([inputs.frame, held_out and held_out.inputs]).iloc[:, 0]
-        inputs = replace(inputs, form=Form((text_length(texts),), None))
-    elif not inputs.is_wide:
+    if inputs.reading.names_of("text"):  # a network reads text, and a row needs room for the longest in either part
+        frames = [inputs.frame] if held_out is None else [inputs.frame, held_out.inputs]
+        inputs = replace(inputs, form=Form(shape=(text_length(pd.concat(frames).iloc[:, 0]),), dtype=None))
+    elif not inputs.is_wide:  # bags of words have their own check, in ``_text_notes``
         check_cells(len(inputs.frame), inputs.width)
     name = "Target" if inputs.reading.target is None else f"Target {inputs.reading.target!r}"
     description = [describe_columns(table), *describe_target(name, target, data.task), *table.notes]
     if held_out is not None:
-        held_out = held_out._replace(inputs=replace(inputs, frame=held_out.inputs))
+        held_out = held_out._replace(inputs=replace(inputs, frame=held_out.inputs))  # its frame becomes TableInputs
         description += held_out.notes
     return Dataset(
         inputs=inputs,
@@ -268,7 +277,7 @@ def table_dataset(
 ) -> Dataset:
     """Return the data set of a table, with the file or data frame ``test`` as its test part if there is one.
 
-    The target is the column ``request.anchor``.
+    The target is the column ``request.known_column``.
     """
     data, for_network, has_test = options.data, is_for_network(options), test is not None
     if data.text and for_network and not all(map(is_network, options.features)):
@@ -287,12 +296,13 @@ def matrix_dataset(samples: Samples, options: SourceOptions) -> Dataset:
             raise ValueError("groups cannot be given together with data.group or data.time; choose one")
         data = data.model_copy(update={"split": "random"})  # do not look for other groups or times
     cells = cells_of(matrix_frame(train.x))._replace(has_header=False, notes=list(samples.notes))
-    request, has_test = ReadRequest(data, anchor="1", prefix="data."), samples.test is not None
+    request, has_test = ReadRequest(data, known_column="1", prefix="data."), samples.test is not None
     table = understand(cells, request, data, has_target=False, has_test=has_test, for_network=False)
 
-    # The targets and the groups come apart from the table, and still include the rows that it has left out.
+    # The targets and the groups are given separately, and still include the rows that the table has left out. So the
+    # inputs, which may help to tell classes from values, are padded with NaN to the same rows.
     row_count, kept_rows = len(cells.frame), table.sources.to_numpy()
-    numbers_of_all_rows = pd.DataFrame(table.numbers(), kept_rows).reindex(range(row_count))
+    numbers_of_all_rows = pd.DataFrame(table.numbers(), index=kept_rows).reindex(range(row_count))
     target = target_of_array(train.y, row_count, data.task, numbers_of_all_rows.to_numpy, has_test=has_test)
     units = table.units if train.groups is None else units_of_groups(train.groups, row_count).select(kept_rows)
     return _dataset(table, target.of_rows(kept_rows), units, samples.test, options)

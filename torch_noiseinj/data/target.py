@@ -52,10 +52,11 @@ class Target(NamedTuple):
         return self._replace(y=self.y[rows])
 
     def with_label_noise(self, amount: float, rng: np.random.Generator) -> Array:
-        """Return ``y`` with that share of the classes changed at random, or with Gaussian noise of that relative std.
+        """Return ``y`` with noise on its labels.
 
-        The labels that less noise changes are among those that more noise changes, so that differences between the
-        settings are not swamped by chance.
+        For classes, ``amount`` is the share of the samples that get another class at random. For regression, it is the
+        standard deviation of Gaussian noise, relative to that of ``y``. The labels that a smaller amount changes are
+        among those that a larger one changes, so that differences between the settings are not swamped by chance.
         """
         if self.classes is None:
             return self.y + amount * self.y.std(0) * rng.standard_normal(self.y.shape)
@@ -68,32 +69,38 @@ class Target(NamedTuple):
 def _has_trend(values: np.ndarray, inputs: np.ndarray) -> bool:
     """Return whether the average of some input rises or falls with the target's ``values``.
 
-    That suggests a quantity, since the numbers of classes are in no meaningful order.
+    Such a trend suggests a quantity, since the numbers of classes are in no meaningful order. Each input is averaged
+    over the samples of each distinct value, and those averages are correlated with the values. With m distinct values,
+    the p-value of a squared correlation r² is the incomplete beta function I((m - 2)/2, 1/2) at 1 - r².
     """
-    inputs = inputs[:, :: 1 + inputs.shape[1] // _MAX_TREND_COLUMNS]
+    inputs = inputs[:, :: 1 + inputs.shape[1] // _MAX_TREND_COLUMNS]  # of very many columns, evenly spaced ones
     if is_monotonic(values):  # in a file that is sorted by class, a row counter rises with the class numbers
         inputs = inputs[:, [not is_monotonic(column) for column in inputs.T]]
-    averages = pd.DataFrame(inputs).groupby(values).mean()
+    averages = pd.DataFrame(inputs).groupby(values).mean()  # (distinct values, inputs)
     with np.errstate(invalid="ignore", divide="ignore"):  # for a constant input
-        explained = float(averages.corrwith(averages.index.to_series()).pow(2).max())
-    # The p-value of that correlation, times the number of inputs that were tried.
-    by_chance = inputs.shape[1] * betainc((len(averages) - 2) / 2, 0.5, 1 - min(explained, 1))
-    return bool(explained > _TREND_R2 and by_chance < _TREND_P_VALUE)
+        best_r2 = float(averages.corrwith(averages.index.to_series()).pow(2).max())
+    p_value = betainc((len(averages) - 2) / 2, 0.5, 1 - min(best_r2, 1))
+    return bool(best_r2 > _TREND_R2 and inputs.shape[1] * p_value < _TREND_P_VALUE)  # each input is one more chance
 
 
 def _look_like_class_numbers(distinct: np.ndarray, counts: np.ndarray, has_test: bool) -> bool:
-    """Return whether ``distinct`` whole numbers, with those ``counts`` of samples, are spread as classes would be."""
+    """Return whether ``distinct`` whole numbers, with those ``counts`` of samples, are spread as classes would be.
+
+    ``distinct`` is ascending. Classes are usually numbered from 0 or 1 with few gaps, and have similar sizes. A
+    quantity, such as a count, has uneven sizes, and its largest values are rare. ``has_test`` says whether a test part
+    is given.
+    """
     has_few_gaps = len(distinct) >= _MIN_COVERAGE * (distinct[-1] - distinct[0] + 1)
     are_consecutive = has_few_gaps and distinct[0] in (0, 1)
-    if counts.max() == 1:  # a class of one sample could not be split
+    if counts.max() == 1:  # classes of one sample each cannot be split, and so need a given test part
         return bool(are_consecutive and has_test)
     if counts.min() == counts.max():  # as in few-shot data, whose classes may have been drawn from a larger set
         are_drawn = not has_few_gaps and distinct[0] >= 0 and distinct[-1] <= MAX_CLASSES
         return bool(are_consecutive or are_drawn or len(distinct) <= FEW_CLASSES)
     if counts.mean() < _MIN_CLASS_SIZE:  # so few samples of a quantity would be spread less evenly
         return bool(are_consecutive and counts.min() > 1 and counts.max() <= 2 * counts.min())
-    largest_are_rare = counts[-len(counts) // _TAIL_PARTS :].mean() < counts.mean() / _TAIL_RARITY
-    return bool(are_consecutive and not largest_are_rare)
+    counts_of_largest_values = counts[-len(counts) // _TAIL_PARTS :]
+    return bool(are_consecutive and counts_of_largest_values.mean() >= counts.mean() / _TAIL_RARITY)
 
 
 def _are_class_numbers(values: np.ndarray, numeric_inputs: Callable[[], np.ndarray], has_test: bool) -> bool:
@@ -142,7 +149,8 @@ def decide_target(
     if not are_classes:
         return Target(as_tensor(name, targets, CPU).reshape(len(targets), -1).numpy(), None)
     classes = _sorted_classes(np.asarray(labels))
-    if len(classes) > min(MAX_CLASSES, len(targets) / (1 if has_test else 2)):
+    fewest_rows_per_class = 1 if has_test else 2
+    if len(classes) > min(MAX_CLASSES, len(targets) / fewest_rows_per_class):
         raise ValueError(
             f"{name} has {len(classes):,} different values in {len(targets):,} rows, like an ID or free text, so check "
             f"data.target. The limit is {MAX_CLASSES:,} classes, and without a test part half the rows"
@@ -156,12 +164,12 @@ def _as_target_array(y: Any, samples: int, takes_one_hot: bool) -> np.ndarray:
     With ``takes_one_hot``, one-hot rows become class numbers.
     """
     y = np.asarray(as_numpy_if_tensor(y))
-    y = y.astype(str) if y.dtype.kind == "S" else y
+    y = y.astype(str) if y.dtype.kind == "S" else y  # bytes become text
     if y.ndim not in (1, 2) or len(y) != samples:
         raise ValueError(f"there are {samples:,} samples, but their targets have the shape {y.shape}")
     if pd.isna(y).any():
         raise ValueError(f"the target of sample {np.argwhere(pd.isna(y))[0, 0]} is missing; leave such samples out")
-    y = np.array(y.tolist()) if y.dtype == object else y
+    y = np.array(y.tolist()) if y.dtype == object else y  # lets NumPy infer a dtype
     if y.ndim == 2 and y.shape[1] == 1:
         return y[:, 0]
     is_one_hot = y.ndim == 2 and y.dtype.kind in "biuf" and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all()
@@ -172,7 +180,7 @@ def target_of_array(
     y: Any, samples: int, task: str, numeric_inputs: Callable[[], np.ndarray], *, has_test: bool
 ) -> Target:
     """Return the ``Target`` for an array, a tensor or a list with one entry for each sample."""
-    labels = _as_target_array(y, samples, task != "regression")
+    labels = _as_target_array(y, samples, takes_one_hot=task != "regression")
     if labels.ndim == 2 and task == "classification":
         raise ValueError("classification needs one label for each sample, or one-hot rows")
     values = labels if labels.dtype.kind in "iuf" else None
@@ -193,7 +201,7 @@ def check_not_hidden(targets: pd.Series, classes: list[Any] | None) -> None:
 def held_out_targets(y: Any, samples: int, training: Target) -> Array:
     """Encode a test part's targets as the ``training`` targets were, and refuse unknown classes or other shapes."""
     classes = training.classes
-    labels = _as_target_array(y, samples, classes is not None)
+    labels = _as_target_array(y, samples, takes_one_hot=classes is not None)
     check_not_hidden(pd.Series(labels.ravel()), classes)
     if classes is None:
         values = as_tensor("the target", labels, CPU).reshape(samples, -1).numpy()
@@ -225,7 +233,8 @@ def describe_target(name: str, target: Target, task: str) -> list[str]:
     remark = " Set data.task if that is wrong." if task == "auto" else ""
     if target.classes is None:
         return [f"{name}: regression.{remark}"]
-    classes, counts = [str(label)[:_SHOWN_CHARACTERS] for label in target.classes], np.bincount(class_numbers(target.y))
+    classes = [str(label)[:_SHOWN_CHARACTERS] for label in target.classes]
+    counts = np.bincount(class_numbers(target.y))
     shown = [f"{label!r} {count:,}" for label, count in zip(classes[:_SHOWN_CLASSES], counts, strict=False)]
     lines = [
         f"{name}: classification into {len(classes)} classes ({listed(classes, _SHOWN_CLASSES)}).{remark}",

@@ -57,7 +57,8 @@ def _sampled_indices(loader: DataLoader) -> list[int]:
     if type(sampler) is torch.utils.data.BatchSampler:  # its drop_last only evens out the batches
         sampler = sampler.sampler
     with _generators_restored(sampler, getattr(sampler, "sampler", None)), seeded(CPU, 0):
-        epochs = [[int(index) for item in sampler for index in np.ravel(item)] for _ in range(_PROBED_EPOCHS)]
+        # A sampler yields single indices or batches of them. Each epoch becomes one flat list.
+        epochs = [[int(index) for batch in sampler for index in np.ravel(batch)] for _ in range(_PROBED_EPOCHS)]
     first_epoch, *later_epochs = epochs
     if any(sorted(first_epoch) != sorted(epoch) for epoch in later_epochs):
         raise ValueError(
@@ -73,7 +74,7 @@ def _origins(dataset: Any, indices: Sequence[int]) -> list[Any]:
         return _origins(dataset.dataset, [int(dataset.indices[index]) for index in indices])
     if isinstance(dataset, ConcatDataset):
         starts = [0, *dataset.cumulative_sizes]
-        parts = np.searchsorted(dataset.cumulative_sizes, indices, "right")
+        parts = np.searchsorted(dataset.cumulative_sizes, indices, side="right")  # which data set each index is in
         return [
             _origins(dataset.datasets[part], [index - starts[part]])[0]
             for part, index in zip(parts, indices, strict=True)
@@ -92,8 +93,10 @@ def _numbering_of(dataset: Any) -> Numbering | None:
 def _renumbered(y: np.ndarray, origins: list[Any], common: Numbering | None) -> tuple[np.ndarray, Numbering | None]:
     """Translate labels from data sets that number their classes differently into one numbering, and return both.
 
-    ``origins`` has the data set of each label. The numbering is ``common``, or else the first data set's, extended by
-    any new class names. If some data set does not name its classes, the labels are returned as they are, with ``None``.
+    A numbering maps class names to numbers, as ``class_to_idx`` does. ``origins`` has the data set that each label in
+    ``y`` came from. The shared numbering starts as ``common``, or else as that of the first data set, and each new
+    class name gets the next free number. If some data set does not name its classes, the labels are returned as they
+    are, with ``None``.
     """
     rows_by_dataset = group_by(range(len(origins)), lambda row: id(origins[row])).values()
     numberings = [_numbering_of(origins[rows[0]]) for rows in rows_by_dataset]
@@ -134,9 +137,10 @@ def _is_pair(item: Any) -> bool:
 def _collated(items: list[Any], loader: DataLoader) -> list[Any]:
     """Pass the items through a loader's own ``collate_fn``, and split its batches into (input, target) pairs again.
 
-    If the batches are not such pairs, the only item is ``None``.
+    If the batches are not such pairs, the result is ``[None]``, which the caller refuses as it does any item that is no
+    pair.
     """
-    if loader.batch_sampler is None:
+    if loader.batch_sampler is None:  # the loader makes no batches
         return [loader.collate_fn(item) for item in items]
     size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", len(items))
     batches = [loader.collate_fn(items[start : start + size]) for start in range(0, len(items), size)]
@@ -178,5 +182,6 @@ def items_of(source: Dataset | DataLoader, numbering: Numbering | None = None) -
     items, origins = _read_items(source)
     if not items or not all(map(_is_pair, items)):
         raise ValueError("a Dataset must give pairs of an input and its target")
-    x, y = (_stacked(part) for part in zip(*items, strict=True))
-    return Items(x, *_renumbered(np.asarray(y), origins, numbering))
+    x, y = _stacked([x for x, _ in items]), _stacked([y for _, y in items])
+    y, numbering = _renumbered(np.asarray(y), origins, numbering)
+    return Items(x, y, numbering)

@@ -22,6 +22,7 @@ _NAMED = (
     rf"(?i:(?:[a-z]{{3,9}},? )?(?:\d\d?(?:st|nd|rd|th|\.)?[- /]?{_MONTH},?[- /]?{_YEAR}"
     rf"|{_MONTH}[- /]\d\d?(?:st|nd|rd|th)?,?[- /]{_YEAR}|{_MONTH}[- /]\d{{4}})){_TIME}"
 )
+_DATE = f"(?:{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED})"
 # Captures what stands before a two-digit year, and that year.
 _SHORT_YEAR = r"^(?!\d{4})(.*?\S[-/., ]+|\d\d?[A-Za-z]{3})(\d\d)(?=$|(?:T|,? +)\d\d?:)"
 FIRST_SHORT_YEAR = 1940  # two-digit years run from 1940 to 2039; pandas' own rule would move with the calendar
@@ -39,7 +40,7 @@ def are_dates(cells: pd.Series) -> bool:
     text = as_text(cells)
     text = text[~is_missing(text, MISSING_NUMBERS)]
     clock = r"(?:[01]?\d|2[0-3]):[0-5]\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?"
-    return len(text) > 0 and text.str.fullmatch(f"(?:{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED}|{clock})").mean() > _DATE_SHARE
+    return len(text) > 0 and text.str.fullmatch(f"(?:{_DATE}|{clock})").mean() > _DATE_SHARE
 
 
 def _day_and_month(text: pd.Series) -> tuple[pd.Series, pd.Series, pd.Series]:
@@ -51,8 +52,8 @@ def _day_and_month(text: pd.Series) -> tuple[pd.Series, pd.Series, pd.Series]:
 def date_order(cells: pd.Series, default: str | None, option: str) -> str | None:
     """Return "day_first" or "month_first" for dates such as 03/04/2024, or ``None`` if the order does not matter.
 
-    A number above 12 shows the order. Without one it is ``default``, or day first for dates written with points.
-    Otherwise an error asks the user to set ``option``.
+    A number above 12 must be a day, and so shows the order. If no date has such a number, the order is ``default``, or
+    day first for dates such as 03.04.2024. If the order is still open, an error asks the user to set ``option``.
     """
     first, separator, second = _day_and_month(as_text(cells))
     day_first_count, month_first_count = (first > _MONTHS).sum(), (second > _MONTHS).sum()
@@ -76,28 +77,41 @@ def _with_century(match: re.Match[str]) -> str:
     return f"{match[1]}{FIRST_SHORT_YEAR + (int(match[2]) - FIRST_SHORT_YEAR) % 100}"
 
 
+def _with_full_years(text: pd.Series) -> pd.Series:
+    """Write each date with a year of four digits. A time of day without a date gets the date 1970-01-01."""
+    text = text.str.replace(f"^({_CLOCK})$", r"1970-01-01 \1", regex=True)
+    in_full = {date: re.sub(_SHORT_YEAR, _with_century, date) for date in text.unique()}
+    return text.map(in_full).astype(str)
+
+
+def _parsed_in_utc(text: pd.Series, day_first: bool) -> pd.Series:
+    return pd.to_datetime(text, format="mixed", dayfirst=day_first, utc=True, errors="coerce").dt.as_unit("us")
+
+
 def as_dates(cells: pd.Series, order: str | None, advice: str) -> pd.Series:
     """Parse a column into dates in UTC, with NaT where one is missing. A time alone falls on 1 January 1970.
 
-    ``order`` is "day_first" or "month_first". A cell that is no date raises an error that ends with ``advice``.
+    ``order`` is "day_first" or "month_first". It applies only to dates in digits with the year last, such as
+    03/04/2024. Those are parsed apart from the others, because pandas would apply the order to 2024-03-04 too. A cell
+    that is no date raises an error that ends with ``advice``.
     """
     text = as_text(cells)
     present = ~is_missing(text, MISSING_NUMBERS)
-    text = text.str.replace(f"^({_CLOCK})$", r"1970-01-01 \1", regex=True)
-    with_full_years = {date: re.sub(_SHORT_YEAR, _with_century, date) for date in text.unique()}
-    text = text.map(with_full_years).astype(str).where(present)
-    first, _, second = _day_and_month(text)
-    # pandas would swap a day and a month that do not fit the order, so those are refused here.
-    month = second if order == "day_first" else first  # NaN for a date that is written in another way
-    is_date = text.str.fullmatch(f"(?:{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED})", na=False) & ~(month > _MONTHS)
-    dates = pd.Series(pd.NaT, cells.index, "datetime64[us, UTC]", cells.name)
-    needs_order = month.notna()  # pandas would apply the order to other dates too, such as 2024-03-04
-    for rows, day_first in ((is_date & ~needs_order, False), (is_date & needs_order, order == "day_first")):
-        if rows.any():
-            parsed = pd.to_datetime(text[rows], format="mixed", dayfirst=day_first, utc=True, errors="coerce")
-            dates[rows] = parsed.dt.as_unit("us")
-    if (stray := present & dates.isna()).any():
-        raise ValueError(f"{describe_first_cell(cells, stray)}, which is not a date like the others. {advice}")
+    text = _with_full_years(text).where(present)
+
+    first_number, _, second_number = _day_and_month(text)  # NaN unless the date is like 03/04/2024
+    needs_order = first_number.notna()
+    month = second_number if order == "day_first" else first_number
+    # A month above 12 is refused here, because pandas would silently swap it with the day.
+    is_valid = text.str.fullmatch(_DATE, na=False) & ~(month > _MONTHS)
+
+    dates = pd.Series(pd.NaT, index=cells.index, dtype="datetime64[us, UTC]", name=cells.name)
+    if (rows := is_valid & needs_order).any():
+        dates[rows] = _parsed_in_utc(text[rows], day_first=order == "day_first")
+    if (rows := is_valid & ~needs_order).any():
+        dates[rows] = _parsed_in_utc(text[rows], day_first=False)
+    if (is_no_date := present & dates.isna()).any():
+        raise ValueError(f"{describe_first_cell(cells, is_no_date)}, which is not a date like the others. {advice}")
     return dates
 
 
@@ -131,12 +145,16 @@ DATE_PARTS: dict[str, Callable[[pd.Series], pd.Series]] = {
 
 
 def parts_that_vary(dates: pd.Series) -> list[str]:
-    """Return the keys of the ``DATE_PARTS`` that are informative for these dates. "days" always comes first."""
+    """Return the keys of the ``DATE_PARTS`` that are informative for these dates. "days" always comes first.
+
+    Monthly dates get no weekday. They are recognised by their few different days of the month, such as the 28th to the
+    31st. Two times of day are not enough for that part, since daylight saving time alone makes two.
+    """
     dates, parts = dates.dropna(), ["days"]
     if dates.dt.month.nunique() > 1:
         parts += ["season, sine", "season, cosine"]
-    if dates.dt.day.nunique() > _MONTH_END_DAYS and dates.dt.day_of_week.nunique() > 1:  # not for monthly dates
+    if dates.dt.day.nunique() > _MONTH_END_DAYS and dates.dt.day_of_week.nunique() > 1:
         parts.append("weekday")
-    if _fraction_of_day(dates).nunique() > 2:  # summer time alone makes two
+    if _fraction_of_day(dates).nunique() > 2:
         parts += ["time of day, sine", "time of day, cosine"]
     return parts

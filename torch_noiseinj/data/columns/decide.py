@@ -59,7 +59,12 @@ def _has_codes(cells: pd.Series, numbers: pd.Series) -> bool:
 
 
 def are_numbers(parser: ColumnParser, name: str) -> bool:
-    """Return whether a column is meant as numbers, so that any other cell in it is a mistake and not a category."""
+    """Return whether a column is meant as numbers, so that any other cell in it is a mistake and not a category.
+
+    If the column mixes numbers and words, the words must be rare. Among a few distinct numbers only a single cell may
+    be a word, since a word that repeats is then a step of a scale, as in 2, 3, 4 and "5more". Among many distinct
+    numbers, the words must be few in kind, or few in comparison with the numbers.
+    """
     if parser.plain_numbers(name) is not None:
         return True
     amounts = parser.amounts(name)
@@ -67,7 +72,7 @@ def are_numbers(parser: ColumnParser, name: str) -> bool:
     numbers = amounts.digits[amounts.is_number]
     if words.empty or numbers.empty:
         return not numbers.empty
-    if numbers.nunique() <= FEW_VALUES:  # a word that repeats is then a step of a scale, as in 2, 3, 4 and 5more
+    if numbers.nunique() <= FEW_VALUES:
         return len(words) == 1 and len(numbers) >= _NUMBERS_PER_MISTAKE
     return words.nunique() <= _FEW_STRAY_WORDS or len(words) <= len(numbers) / _NUMBERS_PER_MISTAKE
 
@@ -79,21 +84,24 @@ def _counts_by_frequency(text: pd.Series) -> pd.Series:
 
 def _merge_spellings(text: pd.Series) -> tuple[pd.Series, list[str]]:
     """Give values that differ only in case their most common spelling. Return the result and the replaced spellings."""
-    most_common: dict[str, str] = {}
-    spellings = {value: most_common.setdefault(value.casefold(), value) for value in _counts_by_frequency(text).index}
+    values = _counts_by_frequency(text).index
+    most_common = {value.casefold(): value for value in reversed(values)}  # a more common value overwrites a rarer one
+    spellings = {value: most_common[value.casefold()] for value in values}
     return text.map(spellings), [value for value, spelling in spellings.items() if spelling != value]
 
 
 def _pool_rare(text: pd.Series, verbatim: bool) -> tuple[pd.Series, int]:
     """Replace the rare categories by ``RARE``, if there are at least two. Return the result, and how many there were.
 
-    With ``verbatim``, only the least common ones beyond ``MAX_CATEGORIES`` count as rare.
+    A category is rare if it has few rows, or if there is no room for it among the ``MAX_CATEGORIES`` most common ones.
+    ``verbatim`` means that the user listed the column in ``data.categorical``. Then few rows do not make a category
+    rare.
     """
     counts = _counts_by_frequency(text)
     least_rows = 0 if verbatim else RARE_ROWS
     is_rare = (counts < least_rows) & (counts <= RARE_SHARE * len(text))
     if len(counts) > MAX_CATEGORIES:
-        is_rare.iloc[MAX_CATEGORIES - 1 :] = True
+        is_rare.iloc[MAX_CATEGORIES - 1 :] = True  # RARE itself takes the last place
     if is_rare.sum() <= 1:
         return text, 0
     return text.mask(text.isin(counts.index[is_rare]), RARE), int(is_rare.sum())
@@ -128,11 +136,16 @@ def _decide_categories(cells: pd.Series, verbatim: bool, notes: list[str]) -> De
 
 
 def _decide_identifiers(parser: ColumnParser, name: str, numbers: pd.Series) -> Decision | None:
-    """Leave out a column of IDs, or make categories of a column of codes. Return ``None`` for ordinary numbers."""
+    """Decide on a column of ``numbers`` that only identify things. Return ``None`` for ordinary numbers.
+
+    A column that counts the rows is left out. Codes, such as postcodes or a shop's ID, become categories, unless they
+    differ in most rows.
+    """
     if is_certain_counter(name, numbers.dropna().to_numpy()):
         return left_out(AS_ROW_NUMBERS)
     cells = parser.frame[name]
-    if not (_has_codes(cells, numbers) or (_are_whole(numbers) and has_id_name(name))):
+    is_named_like_id = _are_whole(numbers) and has_id_name(name)
+    if not (is_named_like_id or _has_codes(cells, numbers)):
         return None
     note = "Read as codes, and so as categories (data.numeric reads numbers)"
     decision = _decide_categories(cells, verbatim=False, notes=[note])
@@ -142,9 +155,10 @@ def _decide_identifiers(parser: ColumnParser, name: str, numbers: pd.Series) -> 
 def _decide_numbers(parser: ColumnParser, name: str, declared: bool) -> Decision:
     """Make a column an input of numbers, unless it is empty or turns out to hold IDs or codes.
 
-    If the user has ``declared`` it to be numbers, it is never taken for IDs or codes.
+    ``declared`` says that the user listed the column in ``data.numeric``. Such a column is never taken for IDs or
+    codes, and neither are durations, or amounts with a unit of measurement such as "$".
     """
-    numbers, mark, unit = parser.numbers(name, _ADVICE)
+    numbers, decimal_mark, unit = parser.numbers(name, _ADVICE)
     if numbers.isna().all():
         return left_out("as empty")
     notes = []
@@ -153,12 +167,12 @@ def _decide_numbers(parser: ColumnParser, name: str, declared: bool) -> Decision
         return decision
     if unit:
         notes.append("Read as percentages, so that 5% is 0.05" if unit == "%" else f"Read as amounts in {unit!r}")
-    if mark == "," and parser.amounts(name).digits.str.contains("[.,]").any():
+    if decimal_mark == "," and parser.amounts(name).digits.str.contains("[.,]").any():
         notes.append("Read with a decimal comma (data.decimal)")
     if is_constant(numbers):
         numbers = numbers.mask(numbers.notna(), numbers.median())  # removes differences that are only rounding
         notes.append(_CONSTANT)
-    field = Field(name=name, kind="number", decimal=mark, unit=unit, span=(numbers.min(), numbers.max()))
+    field = Field(name=name, kind="number", decimal=decimal_mark, unit=unit, span=(numbers.min(), numbers.max()))
     return Decision(field, {name: numbers}, notes)
 
 
@@ -215,12 +229,14 @@ class TargetColumn(NamedTuple):
 
     def of_rows(self, rows: pd.Series) -> Self:
         """Return the target for only the rows that the mask ``rows`` selects."""
-        numbers, labels = (None if column is None else column[rows] for column in (self.numbers, self.labels))
+        numbers = None if self.numbers is None else self.numbers[rows]
+        labels = None if self.labels is None else self.labels[rows]
         return self._replace(numbers=numbers, labels=labels)
 
     def encoded(self, task: str, numeric_inputs: Callable[[], np.ndarray], has_test: bool) -> Target:
         """Settle the task, and return the targets as a readout is fitted to them. See ``decide_target``."""
-        numbers, labels = (None if column is None else column.to_numpy() for column in (self.numbers, self.labels))
+        numbers = None if self.numbers is None else self.numbers.to_numpy()
+        labels = None if self.labels is None else self.labels.to_numpy()
         name = f"data.target: column {self.values.name!r}"
         return decide_target(numbers, labels, task, numeric_inputs, name, has_test=has_test)
 
@@ -256,7 +272,9 @@ def _read_labels(cells: pd.Series, verbatim: bool) -> TargetColumn:
 def read_target(parser: ColumnParser, name: str, task: str, categorical: bool) -> TargetColumn:
     """Read the target column as labels or as numbers, or as both if its numbers may yet turn out to be classes.
 
-    ``task`` is the key ``data.task``, and ``categorical`` says whether ``data.categorical`` lists the column.
+    ``task`` is the key ``data.task``, and ``categorical`` says whether ``data.categorical`` lists the column. With the
+    task "auto", words are labels, and so are a few codes such as 01 and 02. Numbers with a unit of measurement, such as
+    "$", are never classes.
     """
     cells = parser.frame[name]
     if categorical:
@@ -270,14 +288,14 @@ def read_target(parser: ColumnParser, name: str, task: str, categorical: bool) -
                 "take each date for a class"
             )
         return _read_labels(cells, verbatim=False)
-    numbers, mark, unit = parser.numbers(name, _ADVICE_FOR_TARGET)
+    numbers, decimal_mark, unit = parser.numbers(name, _ADVICE_FOR_TARGET)
     notes = []
     if unit:
         notes.append(f"Read the target in {unit!r}" + (", so that 5% is 0.05." if unit == "%" else "."))
     notes += _missing_marker_notes(as_text(cells)[numbers.isna()])
     if task == "regression" or unit:
-        return TargetColumn(numbers, None, notes, mark, unit)
+        return TargetColumn(numbers, None, notes, decimal_mark, unit)
     if _has_codes(cells, numbers) and numbers.nunique() <= FEW_CLASSES:
         return _read_labels(cells, verbatim=False)
     labels = as_text(cells).groupby(numbers).transform("first")  # 1 and 1.0 are one class, spelled as it comes first
-    return TargetColumn(numbers, labels, notes, mark)
+    return TargetColumn(numbers, labels, notes, decimal_mark)

@@ -93,27 +93,32 @@ class Column(Model):
 
     def encode(self, cells: pd.Series) -> Any:
         """Return the cells as a matrix with a row for each. An unknown category gets the training rows' average."""
-        if self.characters is not None:
+        if self.characters is not None:  # text for a network
             return text_rows(cells, self.characters).numpy()
         if self.words is not None:
             return _bags_of_words(cells, self.words)
-        if self.categories is None:
+        if self.categories is None:  # numbers
             centred = np.nan_to_num(cells.to_numpy(np.float64)[:, None] - self.mean, nan=self.missing)
             return centred / self.scale if self.scale else np.zeros_like(centred)
-        codes = pd.Index(self.categories).get_indexer(cells)[:, None]
-        return ((codes == np.arange(len(self.categories))) - np.array(self.mean)) * (codes >= 0)
+        codes = pd.Index(self.categories).get_indexer(cells)[:, None]  # -1 for an unknown category
+        one_hot = codes == np.arange(len(self.categories))
+        return (one_hot - np.array(self.mean)) * (codes >= 0)  # an unknown category becomes 0, the centred average
 
 
 def _learn_numbers(numbers: pd.DataFrame, scaling: str) -> dict[str, Column]:
-    """Learn the mean and the scale of each column of numbers. ``scaling`` is the key ``data.scaling``."""
-    if not numbers.shape[1]:
+    """Learn the mean and the scale of each column of numbers. ``scaling`` is the key ``data.scaling``.
+
+    A ``Scaling`` multiplies by a factor, which is 0 for a constant column. A ``Column`` stores the inverse as its scale.
+    """
+    if not (column_count := numbers.shape[1]):
         return {}
-    learnt = Scaling.learn(torch.from_numpy(numbers.to_numpy(np.float64, copy=True)), scaling)
-    means, gains = (statistic.expand(numbers.shape[1]).tolist() for statistic in learnt)
-    fill_values = numbers.mean().fillna(0) if scaling == "none" else {}  # once centred, the average is 0
+    means, factors = Scaling.learn(torch.from_numpy(numbers.to_numpy(np.float64, copy=True)), scaling)
+    means, factors = means.expand(column_count), factors.expand(column_count)  # one value may stand for all columns
+    # A missing number becomes the column's average. That is 0 under any scaling that centres the column.
+    fill_values = numbers.mean().fillna(0) if scaling == "none" else {}
     return {
-        name: Column(name=name, mean=[mean], scale=1 / gain if gain else 0.0, missing=fill_values.get(name, 0))
-        for name, mean, gain in zip(numbers, means, gains, strict=True)
+        name: Column(name=name, mean=[mean], scale=1 / factor if factor else 0.0, missing=fill_values.get(name, 0))
+        for name, mean, factor in zip(numbers, means.tolist(), factors.tolist(), strict=True)
     }
 
 
@@ -128,7 +133,7 @@ def learn_columns(inputs: pd.DataFrame, scaling: str) -> list[Column]:
 
 
 def encode(columns: list[Column], inputs: pd.DataFrame, may_be_sparse: bool = False) -> Tensor:
-    """Encode a table's inputs as one matrix. It is sparse if it may be, and has a bag of words."""
+    """Encode a table's inputs as one matrix. It is sparse if ``may_be_sparse`` and some column is a bag of words."""
     parts = [column.encode(inputs[column.name]) for column in columns]
     if may_be_sparse and any(column.words is not None for column in columns):
         return as_sparse("x", scipy.sparse.hstack([scipy.sparse.coo_array(part) for part in parts]))

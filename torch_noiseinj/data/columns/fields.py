@@ -39,7 +39,9 @@ class Field(Model):
 class ColumnParser:
     """Parses the columns of one table into numbers and dates.
 
-    It sees the whole table because a column such as "1,234" takes its decimal mark from the other columns.
+    The parser sees the whole table because a column such as "1,234" takes its decimal mark from the other columns. A
+    mark is *required* if some cell is a number only with that mark, as "1,5" requires the comma. *Plain* numbers are
+    those that ``float`` reads. A *unit* is one of measurement here, such as "$", "%" or "months".
     """
 
     def __init__(self, cells: Cells, request: ReadRequest, number_columns: Sequence[str]) -> None:
@@ -48,7 +50,7 @@ class ColumnParser:
         self.request = request
         self._number_columns = number_columns
         # Semicolons are usual where the comma marks decimals, and there a point may mark thousands.
-        self._points_are_doubtful = cells.delimiter == ";"
+        self._has_semicolons = cells.delimiter == ";"
         # Many decisions look at the same column, and parsing it is slow.
         self.plain_numbers = functools.cache(lambda name: plain_numbers(cells.frame[name]))
         self.amounts = functools.cache(lambda name, unit=None: Amounts.of(cells.frame[name], unit))
@@ -73,33 +75,42 @@ class ColumnParser:
 
         For new rows, ``trained`` says how the training table's column was read, and settles what is ambiguous here.
         ``advice`` ends the error message for a cell that is not a number.
+
+        The decimal mark is the first of these that is known: the user's setting, the mark that this column requires,
+        the one that the other columns require, and that of the training table.
         """
         cells, plain = self.frame[name], self.plain_numbers(name)
         if plain is not None and cells.dtype.kind in "iufm":  # stored as numbers or as durations
             return check_magnitude(plain, cells), None, ""
+
         mark = self.request.options.decimal_mark
         trained_mark = None if trained is None else trained.decimal
-        doubt_points = self._points_are_doubtful and trained is None
-        if plain is not None and self._points_are_decimal(mark, trained_mark, doubt_points):
+        points_may_mark_thousands = self._has_semicolons and trained is None
+        if plain is not None and self._points_are_decimal(mark, trained_mark, points_may_mark_thousands):
             return check_magnitude(plain, cells), ".", ""
+
+        # The slow way, for text such as "1.234,5" or "$12".
         amounts = self.amounts(name) if trained is None else self.amounts(name, trained.unit)
         if mark is None:
-            # The column's own cells count first, then the other columns, and then the training table.
-            required_marks = amounts.required_marks or self._required_marks or set(trained_mark or "")
-            mark = decimal_mark(amounts, required_marks, doubt_points, self.request.option("decimal"))
+            required_marks = amounts.required_marks or self._required_marks
+            if not required_marks and trained_mark:
+                required_marks = {trained_mark}
+            mark = decimal_mark(amounts, required_marks, points_may_mark_thousands, self.request.option("decimal"))
         return check_magnitude(amounts.values(mark, advice), cells), mark, amounts.unit
 
-    def _points_are_decimal(self, user_mark: str | None, trained_mark: str | None, doubt_points: bool) -> bool:
+    def _points_are_decimal(
+        self, user_mark: str | None, trained_mark: str | None, points_may_mark_thousands: bool
+    ) -> bool:
         """Return whether a point can be taken for the decimal mark without a closer look at the column.
 
-        The user's setting decides. Without one, neither the training table nor this one may have decimal commas, and
-        with ``doubt_points`` some cell must also prove that points mark decimals.
+        The user's setting decides. Without a setting, neither the training table nor this one may have decimal commas.
+        If ``points_may_mark_thousands``, some cell such as "1.5" must also prove that points mark decimals.
         """
         if user_mark is not None:
             return user_mark == "."
         if trained_mark == "," or self._has_decimal_commas:
             return False
-        return not doubt_points or "." in self._required_marks
+        return not points_may_mark_thousands or "." in self._required_marks
 
     def dates(self, name: str, advice: str, trained_order: str | None = None) -> tuple[pd.Series, str | None]:
         """Parse a column as dates. Return them, and the order of day and month that was used, if one was needed.
@@ -117,21 +128,23 @@ def date_inputs(field: Field, dates: pd.Series) -> dict[str, pd.Series]:
 
 
 def _match_by_number(field: Field, cells: pd.Series, text: pd.Series) -> pd.Series:
-    """Return for each cell the one category that equals it as a number, or NaN.
+    """Return for each cell the one category that equals it as a number, or NaN. ``text`` is the cells as text.
 
-    This is needed because a data frame holds the code 02 as 2. A stored number that equals several categories is an
-    error.
+    This is needed because a data frame holds the code 02 as 2. If the categories include both "2" and "02", a cell that
+    is stored as the number 2 is an error.
     """
-    category_values = pd.to_numeric(pd.Series(field.categories, field.categories), errors="coerce").dropna()
+    categories = pd.Series(field.categories, index=field.categories)
+    number_by_category = pd.to_numeric(categories, errors="coerce").dropna()
     numbers = pd.to_numeric(text, errors="coerce")
-    if has_number_dtype(cells) and (is_ambiguous := numbers.isin(category_values[category_values.duplicated()])).any():
-        equal_categories = category_values.index[category_values == numbers[is_ambiguous].iloc[0]].tolist()
+    is_ambiguous = numbers.isin(number_by_category[number_by_category.duplicated()])
+    if has_number_dtype(cells) and is_ambiguous.any():
+        equal_categories = number_by_category.index[number_by_category == numbers[is_ambiguous].iloc[0]].tolist()
         raise ValueError(
             f"{describe_first_cell(cells, is_ambiguous)}, which could be any of {equal_categories}. Read that column "
             "as text"
         )
-    category_values = category_values.drop_duplicates(keep=False)
-    return numbers.map(dict(zip(category_values, category_values.index, strict=True)))
+    unambiguous = number_by_category.drop_duplicates(keep=False)
+    return numbers.map({number: category for category, number in unambiguous.items()})
 
 
 def match_categories(field: Field, cells: pd.Series) -> tuple[pd.Series, pd.Series]:
@@ -146,11 +159,12 @@ def match_categories(field: Field, cells: pd.Series) -> tuple[pd.Series, pd.Seri
     by_number = _match_by_number(field, cells, text)
     # Cells that are stored as numbers have lost their spelling, so for them the match by number counts first.
     matched = by_number.astype(object).fillna(matched) if has_number_dtype(cells) else matched.fillna(by_number)
-    is_gap = (matched.isna() & is_missing(text, MISSING_WORDS)) | text.isin(_PANDAS_MISSING)
-    # pandas reads a category such as "None" as a gap. Gaps get that category, so that a file and its frame agree.
-    if read_as_gaps := [category for category in categories if category in _PANDAS_MISSING]:
-        matched = matched.mask(is_gap, read_as_gaps[0])
-    is_unseen = matched.isna() & ~is_gap
+    is_missing_value = (matched.isna() & is_missing(text, MISSING_WORDS)) | text.isin(_PANDAS_MISSING)
+    # pandas.read_csv turns a category such as "None" into NaN. So if there is such a category, missing values get it,
+    # and a file gives the same predictions as the data frame that was read from it.
+    if lost_categories := [category for category in categories if category in _PANDAS_MISSING]:
+        matched = matched.mask(is_missing_value, lost_categories[0])
+    is_unseen = matched.isna() & ~is_missing_value
     if RARE in categories:
         matched = matched.mask(is_unseen, RARE)
     return matched, is_unseen & matched.isna()

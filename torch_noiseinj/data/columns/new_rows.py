@@ -1,6 +1,8 @@
 """Reading further rows by the rules of the training table: those that a saved model is to predict, or a test table.
 
-They do not influence those rules.
+The new rows do not influence those rules. "The model's table" is the training table, and a ``TableReading`` holds its
+rules: a ``Field`` for each input column, and the ``layout`` of its file. A *unit* is one of measurement here, such as
+"kg" or "$".
 """
 
 import functools
@@ -57,7 +59,7 @@ class TableReading(Model):
     def request(self, options: FileOptions, prefix: str) -> ReadRequest:
         """Return the request for a table of further rows. ``prefix`` is how messages name an option."""
         needed = tuple(field.name for field in self.fields)
-        return ReadRequest(options, anchor=needed[0], prefix=prefix, layout=self.layout, needed=needed)
+        return ReadRequest(options, known_column=needed[0], prefix=prefix, layout=self.layout, needed=needed)
 
 
 def _warn(message: str) -> None:
@@ -67,9 +69,10 @@ def _warn(message: str) -> None:
 def _named_by_position(cells: Cells, layout: TableLayout, target: str | None) -> Cells | None:
     """Give the columns the names of the model's own table, in order, with or without its target.
 
-    Return ``None`` if their number fits neither case.
+    Return ``None`` if the number of columns fits neither case.
     """
-    for names in (layout.names, [name for name in layout.names if name != target]):
+    names_without_target = [name for name in layout.names if name != target]
+    for names in (layout.names, names_without_target):
         if len(names) == cells.frame.shape[1]:
             renamed = dict(zip(cells.frame, names, strict=True))
             unreadable = {renamed[name]: problem for name, problem in cells.unreadable.items()}
@@ -78,35 +81,39 @@ def _named_by_position(cells: Cells, layout: TableLayout, target: str | None) ->
 
 
 def _could_be_value(field: Field, cell: pd.Series) -> bool | None:
-    """Return whether ``cell``, a series of one entry, could be a value of the field, or ``None`` if unclear."""
+    """Return whether ``cell``, a series of one entry, could be a value of the field, or ``None`` if unclear.
+
+    It is unclear if the cell is missing, or if the field takes any text, as free text and pooled rare categories do.
+    """
     text = as_text(cell)
     if field.kind in ("text", "words") or RARE in field.categories or is_missing(text, MISSING_NUMBERS).all():
         return None
     if field.kind == "category":
-        return not match_categories(field, cell)[1].any()
+        _, is_unknown = match_categories(field, cell)
+        return not is_unknown.any()
     return are_dates(cell) if field.kind == "date" else bool(text.str.match(_STARTS_LIKE_NUMBER).all())
 
 
 def _first_row_is_heading(cells: Cells, reading: TableReading) -> bool:
     """Return whether the first of the new rows holds names or units, and no values.
 
-    It does if none of its cells fits its column and some stand where numbers or dates belong, or if it numbers the
-    columns. Unknown categories alone do not make it a heading.
+    That is so if no cell of the row fits its column, and some cell is a word where a number or a date belongs. Unknown
+    categories alone are not enough. It is also so if the row numbers the columns: 0, 1, 2, ...
     """
     finder, first_row = ColumnFinder(cells.frame), cells.frame.iloc[:1]
     fields = [field for field in reading.fields if field.name in finder]
     some_cell_fits = has_word_for_number = False
     for field in fields:
-        cell = first_row[finder.find(field.name, "", or_position=False)]
-        fits = _could_be_value(field, mask_missing_values(cell, reading.missing_values))
-        some_cell_fits |= bool(fits)
-        has_word_for_number |= fits is False and field.kind != "category"
+        cell = first_row[finder.find(field.name, asked_by="", or_position=False)]
+        fits = _could_be_value(field, mask_missing_values(cell, reading.missing_values))  # None if unclear
+        some_cell_fits |= fits is True
+        has_word_for_number |= fits is False and field.kind in ("number", "date")
     # Below a header, a word in a lone column of numbers is more likely a mistake than a unit.
     is_lone_column = cells.has_header and len(fields) < 2
     if has_word_for_number and not some_cell_fits and not is_lone_column:
         return True
-    head = cells.frame.iloc[:_SAMPLED_ROWS].astype(str).to_numpy().tolist()
-    return not cells.has_header and is_numbered_header(head[0], head[1:])
+    top_row, *rows_below = cells.frame.iloc[:_SAMPLED_ROWS].astype(str).to_numpy().tolist()
+    return not cells.has_header and is_numbered_header(top_row, rows_below)
 
 
 def _without_heading(cells: Cells, reading: TableReading) -> Cells:
@@ -127,6 +134,7 @@ def _with_model_names(cells: Cells, request: ReadRequest, reading: TableReading)
     if cells.has_header and (layout.has_header or all(name in cells.frame for name in request.needed)):
         return cells
     frame = cells.frame
+    # Rows without the target that end in a delimiter look like complete rows whose last column is empty.
     may_lack_target = cells.delimiter and frame.shape[1] == len(layout.names) and target in layout.names[:-1]
     if may_lack_target and len(frame) > 1 and (as_text(frame.iloc[:, -1]) == "").all():
         raise ValueError(
@@ -138,7 +146,7 @@ def _with_model_names(cells: Cells, request: ReadRequest, reading: TableReading)
         return renamed._replace(notes=[*cells.notes, note]) if layout.has_header else renamed
     if layout.has_header:
         raise ValueError(
-            f"the table needs a header that names the model's inputs, such as {request.anchor!r}; if it has one, set "
+            f"the table needs a header that names the model's inputs, such as {request.known_column!r}; if it has one, set "
             f"{request.switch('header', True)}"
         )
     count = len(layout.names)
@@ -154,14 +162,15 @@ def _read_file(path: Path, request: ReadRequest) -> Cells:
 
     UTF-8 comes first, because an encoding such as cp1252 would read it without an error, and garble its accents.
     """
-    remembered = request.layout and request.layout.encoding
+    training_encoding = None if request.layout is None else request.layout.encoding
     try:
         return read_table(path, request)
     except ValueError as error:
-        is_named = "encoding" in request.options.model_fields_set
-        if is_named or not (remembered and isinstance(error.__cause__, UnicodeError)):
+        user_named_encoding = "encoding" in request.options.model_fields_set
+        if user_named_encoding or not training_encoding or not isinstance(error.__cause__, UnicodeError):
             raise
-    return read_table(path, request._replace(options=request.options.model_copy(update={"encoding": remembered})))
+    options = request.options.model_copy(update={"encoding": training_encoding})
+    return read_table(path, request._replace(options=options))
 
 
 def read_new_rows(table: pd.DataFrame | str | Path, request: ReadRequest, reading: TableReading) -> Cells:
@@ -170,7 +179,7 @@ def read_new_rows(table: pd.DataFrame | str | Path, request: ReadRequest, readin
         cells = _with_model_names(cells_of(table), request, reading)
     elif isinstance(table, str | os.PathLike):
         cells = _with_model_names(_read_file(Path(table).expanduser(), request), request, reading)
-        if cells.has_header or request.options.header is None:
+        if cells.has_header or request.options.header is None:  # with --no-header, the first row is surely a sample
             cells = _without_heading(cells, reading)
     else:
         raise TypeError(
@@ -188,7 +197,7 @@ def _warn_if_far(field: Field, cells: pd.Series, values: pd.Series) -> None:
     if field.span is None:
         return
     low, high = field.span
-    is_far = (values < 2 * low - high) | (values > 2 * high - low)
+    is_far = (values < 2 * low - high) | (values > 2 * high - low)  # more than high - low below low, or above high
     if low < high and is_far.any():
         cell = describe_first_cell(cells, is_far)
         others = f", like {is_far.sum() - 1} more rows" if is_far.sum() > 1 else ""
@@ -196,7 +205,11 @@ def _warn_if_far(field: Field, cells: pd.Series, values: pd.Series) -> None:
 
 
 def _warn_if_thousands(field: Field, cells: pd.Series, values: pd.Series) -> None:
-    """Warn if pandas seems to have read 1.234 as a fraction, where the training table meant 1234."""
+    """Warn if pandas seems to have read 1.234 as a fraction, where the training table meant 1234.
+
+    That can happen if the training table had decimal commas. A value is suspect if it is a fraction outside the
+    training range, ``field.span``, and a thousand times the value lies inside.
+    """
     if field.decimal == "," and has_number_dtype(cells) and field.span is not None:
         is_suspect = ~values.between(*field.span) & (1000 * values).between(*field.span) & (values % 1 != 0)
         if is_suspect.any():
@@ -214,12 +227,13 @@ def _parse_field(parser: ColumnParser, field: Field) -> dict[str, pd.Series]:
         values, unseen = match_categories(field, cells)
         if unseen.any():
             _warn(f"{describe_first_cell(cells, unseen)}, which the model never saw; it counts as the average")
-        return {field.name: values.mask(unseen, "")}
+        return {field.name: values.mask(unseen, "")}  # "" is no category, and unlike NaN does not count as missing
     if field.kind == "date":
-        inputs = date_inputs(field, parser.dates(field.name, advice, field.date_order)[0])
+        dates, _ = parser.dates(field.name, advice, trained_order=field.date_order)
+        inputs = date_inputs(field, dates)
     else:
-        values, _, unit = parser.numbers(field.name, advice, field)
-        if unit not in ("", field.unit) and field.unit:
+        values, _, unit = parser.numbers(field.name, advice, trained=field)
+        if unit and field.unit and unit != field.unit:
             raise ValueError(f"column {field.name!r} is in {unit!r}, but the model's was in {field.unit!r}. Convert it")
         if unit and not field.unit:
             _warn(f"column {field.name!r} is in {unit!r}, but the model's had no unit")
@@ -275,14 +289,15 @@ def _read_test_targets(cells: Cells, request: ReadRequest, field: Field, missing
     cells.check_readable([name])
     if field.kind == "number":
         values = parse_inputs(cells, request, [field], missing_values)[field.name]
-        check_not_hidden(values.dropna(), None)
+        check_not_hidden(values.dropna(), classes=None)
         return values
     column = mask_missing_values(cells.frame[name], missing_values)
     labels, unseen = match_categories(field, column)
     if unseen.all():  # some test files end each line with a full stop
         labels, unseen = match_categories(field, as_text(column).str.removesuffix("."))
     if unseen.any():
-        check_not_hidden(pd.to_numeric(as_text(column), errors="coerce"), None)  # a word may be a misspelled class
+        # Only a number such as -1 is taken for a placeholder. A word may be a misspelled class.
+        check_not_hidden(pd.to_numeric(as_text(column), errors="coerce"), classes=None)
         raise ValueError(
             f"{describe_first_cell(column, unseen)}, but the training file's classes are {listed(field.categories)}. "
             "Correct it, or leave out such rows by listing it in data.missing_values"
@@ -292,14 +307,14 @@ def _read_test_targets(cells: Cells, request: ReadRequest, field: Field, missing
 
 def _read_test_groups(cells: Cells, table: UnderstoodTable, options: DataOptions) -> pd.Series | None:
     """Return the group of each test row, or ``None`` if the run has no groups or the test table lacks their column."""
-    if table.groups_or_times is None or has_number_dtype(table.groups_or_times):
+    if table.groups_or_times is None or table.has_times:
         return None
     try:
         name = ColumnFinder(cells.frame).find(str(table.groups_or_times.name), "data.group", or_position=False)
     except ValueError:
         return None
     groups = read_groups(cells.frame[name])
-    # If the user did not ask for groups, no row may be left out for lack of one.
+    # A row without a group is left out later. That must not happen if the groups were detected, and not asked for.
     return groups if options.group else fill_missing_groups(groups, "test")
 
 
@@ -320,7 +335,7 @@ def _read_test_rows(
     options: DataOptions,
 ) -> HeldOutPart:
     """Read the inputs, targets and groups of a test table, and keep the rows that can be used."""
-    request = reading.request(options, "data.")
+    request = reading.request(options, prefix="data.")
     cells = read_new_rows(source, request, reading)
     cells = without_margins(cells._replace(notes=[]))  # the notes so far have been issued as warnings
     check_cells(len(cells.frame), table.inputs.shape[1])
@@ -341,7 +356,7 @@ def _read_test_rows(
     if is_usable.sum() < 2:
         raise ValueError(f"the file has {is_usable.sum()} rows with a target, but testing needs at least 2")
     if targets is None:
-        y = np.empty((is_usable.sum(), 0))
+        y = np.empty((is_usable.sum(), 0))  # the table is a matrix, and the caller has its targets
     elif classes is None:
         y = targets[is_usable].to_numpy(np.float64)[:, None]
     else:
@@ -362,8 +377,9 @@ def read_test_part(
 ) -> HeldOutPart:
     """Read a test table by the rules of the training ``table``, whose target has those ``classes``.
 
-    The part's inputs are a data frame. For a matrix, whose targets come apart, its ``y`` has no columns.
-    What would be a warning in ``predict`` becomes a note here. Notes and errors say that they concern the test part.
+    The result's inputs are a data frame. If the table is a matrix, its targets are given separately, and the result's
+    ``y`` has no columns. What would be a warning in ``predict`` becomes a note here. Notes and errors say that they
+    concern the test part.
     """
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)

@@ -1,4 +1,7 @@
-"""Numbers as people write them: with thousands separators, a decimal comma, a currency, a percent sign or a unit."""
+"""Numbers as people write them: with thousands separators, a decimal comma, a currency, a percent sign or a unit.
+
+A *unit* is one of measurement here, such as "$", "%" or "months". A *mark* is a decimal mark: a point or a comma.
+"""
 
 import contextlib
 from typing import NamedTuple
@@ -32,12 +35,12 @@ _MAX_MAGNITUDE = 1e150  # squares of much larger numbers overflow float64
 def _number_pattern(decimal: str) -> str:
     """Return a regular expression for an unsigned number with that decimal mark, and any thousands separators."""
     thousands_mark = "," if decimal == "." else "."
-    grouped_digits = [
-        rf"[1-9]\d{{0,2}}(?:{separator}\d{{3}})+" for separator in (f"[{thousands_mark}]", f"[{_SPACES}]", "['’]")
-    ]
+    separators = (f"[{thousands_mark}]", f"[{_SPACES}]", "['’]")
+    groupings = [rf"[1-9]\d{{0,2}}(?:{separator}\d{{3}})+" for separator in separators]  # 1,234 or 1 234 or 1'234
     if decimal == ".":
-        grouped_digits.append(r"[1-9]\d?(?:,\d\d)+,\d{3}")  # lakhs and crores
-    return rf"(?:(?:\d+|{'|'.join(grouped_digits)})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?"
+        groupings.append(r"[1-9]\d?(?:,\d\d)+,\d{3}")  # 12,34,567, as written in India
+    whole_part = rf"(?:\d+|{'|'.join(groupings)})"
+    return rf"(?:{whole_part}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?"  # 12, 12.5 or .5, and any exponent
 
 
 def plain_numbers(cells: pd.Series) -> pd.Series | None:
@@ -67,9 +70,10 @@ class Amounts(NamedTuple):
 
     @classmethod
     def of(cls, cells: pd.Series, unit: str | None = None) -> "Amounts":
-        """Split each cell into its parts.
+        """Split each cell into its parts, which are the named groups of the pattern ``_AMOUNT``.
 
-        A word after the digits counts as a unit if it is ``unit``, or by default if nearly all cells share it.
+        In "-$12" the minus is the ``sign``. In "$-12" and "$(12)", the minus or the bracket is the ``inner`` sign. A
+        word after the digits counts as a unit if it is ``unit``, or by default if nearly all cells share it.
         """
         text = as_text(cells)
         present = ~is_missing(text, MISSING_NUMBERS)
@@ -123,9 +127,10 @@ class Amounts(NamedTuple):
                 f"{describe_first_cell(self.cells, stray)}, which is not a number{in_unit} with a decimal {mark}. "
                 f"{advice}"
             )
-        digits = self.digits.where(valid, "nan").str.replace(rf"[^\w+\-{decimal}]", "", regex=True)
+        thousands_separators = rf"[^\w+\-{decimal}]"  # all but the digits, an exponent and the decimal mark
+        digits = self.digits.where(valid, "nan").str.replace(thousands_separators, "", regex=True)
         numbers = digits.str.replace(",", ".").astype(np.float64) * self.factor
-        # A bare 5 among percentages could be 5% or 500%.
+        # A cell may omit the column's unit, except among percentages, where a bare 5 could be 5% or 500%.
         needs_no_unit = (self.units == "") & ((numbers == 0) | (unit != "%"))
         if (has_other_unit := valid & (self.units != unit) & ~needs_no_unit).any():
             raise ValueError(
@@ -134,19 +139,22 @@ class Amounts(NamedTuple):
         return numbers.rename(self.cells.name)
 
 
-def decimal_mark(amounts: Amounts, required_marks: set[str], doubt_points: bool, option: str) -> str:
-    """Return a column's decimal mark. ``required_marks`` are those without which some cell would not be a number.
+def decimal_mark(amounts: Amounts, required_marks: set[str], points_may_mark_thousands: bool, option: str) -> str:
+    """Return a column's decimal mark, or raise an error that asks the user to set ``option``.
 
-    Unless there is just one, a cell such as 1,234 raises an error that asks the user to set ``option``. A cell such as
-    1.234 does so only with ``doubt_points``, or if the other columns use both marks. The default is the point.
+    A mark is required if some cell is a number only with that mark, as "1,5" requires the comma. ``required_marks``
+    are those that this column requires or, if it requires none, those that the rest of the table does. If exactly one
+    mark is required, that is the result. Otherwise the result is the point, unless a cell such as 1,234 is ambiguous.
     """
-    if len(amounts.required_marks) == 2:  # cells with the rarer mark are then reported as mistakes
+    if len(amounts.required_marks) == 2:  # the column itself mixes both, and the rarer one is reported as a mistake
         return max(".,", key=lambda mark: amounts.readable[mark].sum())
     if len(required_marks) == 1:
         return next(iter(required_marks))
-    for separator, name in ((",", "comma"), (".", "point")):
-        is_doubtful = separator == "," or doubt_points or len(required_marks) == 2
-        if is_doubtful and (is_ambiguous := amounts.ambiguous(separator)).any():
+    doubtful_separators = {",": "comma"}
+    if points_may_mark_thousands or len(required_marks) == 2:  # otherwise 1.234 is taken for a fraction
+        doubtful_separators["."] = "point"
+    for separator, name in doubtful_separators.items():
+        if (is_ambiguous := amounts.ambiguous(separator)).any():
             raise ValueError(
                 f"{describe_first_cell(amounts.cells, is_ambiguous)}, where the {name} may mark decimals or thousands. "
                 f"Set {option}=point or {option}=comma"

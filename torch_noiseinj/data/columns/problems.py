@@ -14,10 +14,10 @@ class Problems:
     def __init__(self) -> None:
         self.messages: list[str] = []
 
-    def attempt(self, work: Callable[..., Value], *arguments: object) -> Value | None:
-        """Return ``work(*arguments)``. If that raises a ``ValueError``, keep its message and return ``None``."""
+    def attempt(self, function: Callable[..., Value], *arguments: object) -> Value | None:
+        """Return ``function(*arguments)``. If that raises a ``ValueError``, keep its message and return ``None``."""
         try:
-            return work(*arguments)
+            return function(*arguments)
         except ValueError as error:
             self.messages.append(str(error))
             return None

@@ -106,14 +106,14 @@ def _find_roles(cells: Cells, target: str | None, options: DataOptions, for_netw
         return {name for typed_name in getattr(options, key) if (name := find(key, typed_name)) is not None}
 
     roles = Roles(
-        None if target is None else problems.attempt(_find_target, cells, finder, target),
-        find("group", options.group),
-        find("time", options.time),
-        find_all("drop"),
-        find_all("categorical"),
-        find_all("numeric"),
-        find_all("text"),
-        for_network,
+        target=None if target is None else problems.attempt(_find_target, cells, finder, target),
+        group=find("group", options.group),
+        time=find("time", options.time),
+        dropped=find_all("drop"),
+        categorical=find_all("categorical"),
+        numeric=find_all("numeric"),
+        texts=find_all("text"),
+        for_network=for_network,
     )
     problems.messages += _contradictions(roles)
     return roles
@@ -140,10 +140,14 @@ class UnderstoodTable(NamedTuple):
         return [*self.file_notes, *_column_notes(self.decisions), *self.row_notes]
 
     @property
+    def has_times(self) -> bool:
+        """Whether the rows are split by time. Times are numbers, while groups are text."""
+        return self.groups_or_times is not None and has_number_dtype(self.groups_or_times)
+
+    @property
     def units(self) -> Units | None:
         """The rows that must stay together, because they share a group or a time."""
-        column = self.groups_or_times
-        return None if column is None else Units.of(column, timed=has_number_dtype(column))
+        return None if self.groups_or_times is None else Units.of(self.groups_or_times, timed=self.has_times)
 
     def possible_counters(self) -> dict[str, np.ndarray]:
         """Return by their names the inputs that could count the rows: the plain numbers that no key names."""
@@ -247,9 +251,8 @@ def no_inputs_error(table: UnderstoodTable, classes: list[Any] | None) -> ValueE
     advice = _column_notes(table.decisions) or ["Check data.drop and data.delimiter."]
     if text_columns := [name for name, decision in table.decisions.items() if AS_FREE_TEXT in "".join(decision.notes)]:
         positions = [table.layout.names.index(name) + 1 for name in text_columns]
-        value = json.dumps(
-            text_columns if table.layout.has_header else positions, ensure_ascii=False, separators=(",", ":")
-        )
+        names_or_positions = text_columns if table.layout.has_header else positions
+        value = json.dumps(names_or_positions, ensure_ascii=False, separators=(",", ":"))
         advice.append(f"For bags of words, set {shlex.quote(f'data.text={value}')} {bag_of_words_overrides(classes)}")
     besides = "" if table.target is None else f" besides the target {table.target.values.name!r}"
     header = "" if table.layout.has_header or table.target is None else " The file has no header."
@@ -257,9 +260,10 @@ def no_inputs_error(table: UnderstoodTable, classes: list[Any] | None) -> ValueE
 
 
 def _parsers_of_all_columns(cells: Cells, parser: ColumnParser, target: str | None) -> dict[str, ColumnParser]:
-    """Return a parser for each column that may say which rows belong together.
+    """Return, by the columns' names, a parser for each column that may say which rows belong together.
 
-    Besides the columns of the ``parser``, those are the dropped ones and a data frame's index of dates.
+    That is any column but the target. ``parser`` knows only the columns that are in use. So a second parser is made for
+    the columns in ``data.drop``, and for a data frame's index of dates.
     """
     dropped = cells.frame.drop(columns=list(parser.frame))
     if cells.index_dates is not None:
@@ -276,7 +280,8 @@ def _decide_inputs(cells: Cells, parser: ColumnParser, roles: Roles, problems: P
     Columns that cannot be read are added to ``problems``. If a network reads a column of text, that is the only input.
     """
     non_inputs = {roles.target, roles.group, *roles.dropped, *roles.texts}
-    names = [] if roles.texts and roles.for_network else [name for name in parser.frame if name not in non_inputs]
+    network_reads_text = roles.for_network and bool(roles.texts)
+    names = [] if network_reads_text else [name for name in parser.frame if name not in non_inputs]
     decisions = {}
     for name in names:
         if name in cells.nested and name not in roles.categorical:
@@ -285,24 +290,31 @@ def _decide_inputs(cells: Cells, parser: ColumnParser, roles: Roles, problems: P
             decision = problems.attempt(decide_column, parser, name, name in roles.categorical, name in roles.numeric)
             if decision is not None:
                 decisions[name] = decision
-    is_only_input = len(names) == 1 and not roles.texts and not problems.messages
-    if is_only_input and decisions[names[0]].field is None and parser.plain_numbers(names[0]) is not None:
-        # A table's only input is kept even if it looks like an ID, such as 1, 2, 3, ...
+
+    # If a table's only input was left out because its numbers look like IDs, such as 1, 2, 3, it is kept after all.
+    has_one_input = len(names) == 1 and not roles.texts and not problems.messages
+    if has_one_input and decisions[names[0]].field is None and parser.plain_numbers(names[0]) is not None:
         decisions[names[0]] = decide_column(parser, names[0], categorical=False, numeric=True)
-    for name in (name for name in parser.frame if name in roles.texts):
+
+    text_columns = [name for name in parser.frame if name in roles.texts]
+    for name in text_columns:
         field = Field(name=name, kind="text" if roles.for_network else "words")
         decisions[name] = Decision(field, {name: as_text(parser.frame[name])}, [])
     return decisions
 
 
-def _header_notes(cells: Cells, request: ReadRequest, target: str | None) -> list[str]:
-    """Return a note if the file has no header, or if its header is a guess that the target's name does not confirm."""
+def _header_notes(cells: Cells, typed_target: str, target: str | None) -> list[str]:
+    """Return a note if the file has no header, or if its header is only a guess.
+
+    ``typed_target`` is what the user gave as ``data.target``, and ``target`` is the name of that column in the table. A
+    name that the user typed confirms the header. A position, such as 3, does not.
+    """
     if target is None:
         return []
     if not cells.has_header:
         return ["The file has no header, so its columns go by their positions (data.header)."]
-    is_by_position = request.anchor.isdecimal() and normalize_name(target) != normalize_name(request.anchor)
-    if is_by_position and cells.frame.index.name == "line":
+    typed_a_position = typed_target.isdecimal() and normalize_name(typed_target) != normalize_name(target)
+    if typed_a_position and cells.is_from_text_file:
         return ["Took the first row for the header; if it is a sample, set data.header=false."]
     return []
 
@@ -336,9 +348,9 @@ def _blank_missing_values(frame: pd.DataFrame, markers: list[str]) -> tuple[pd.D
 def _parse_columns(
     cells: Cells, parser: ColumnParser, roles: Roles, options: DataOptions, problems: Problems
 ) -> tuple[TargetColumn | None, dict[str, Decision], pd.Series | None]:
-    """Return the target, what each other column becomes, and the groups or times if a key names them.
+    """Return the target, the decision on each other column, and the groups or times if a key names them.
 
-    They still have all of their rows. Whatever is wrong with them is added to ``problems``.
+    No rows are left out yet. Errors in any column are added to ``problems``, and not raised.
     """
     target = None
     if roles.target is not None:
@@ -349,7 +361,7 @@ def _parse_columns(
     if roles.time is not None:
         groups_or_times = problems.attempt(read_times, parser, roles.time)
     if options.missing == "error":
-        values = {name: inputs[field.first_input] for name, (field, inputs, _) in decisions.items() if field}
+        values = {name: each.inputs[each.field.first_input] for name, each in decisions.items() if each.field}
         if roles.target is not None and target is not None:
             values[roles.target] = target.values
         problems.attempt(check_complete, dict(cells.frame.items()), values)
@@ -373,15 +385,16 @@ def understand(
     """Turn the cells of a training table into inputs and a target, and keep the rows that can be used.
 
     The problems of all columns are raised together, as one ``ValueError``. With ``has_target``, the target is the
-    column ``request.anchor``. With ``for_network``, the column of ``data.text`` stays text for a network to read;
+    column ``request.known_column``. With ``for_network``, the column of ``data.text`` stays text for a network to read;
     otherwise it becomes a bag of words. ``has_test`` says whether the user has given a test part.
     """
     positions = pd.Series(range(len(cells.frame)), cells.frame.index)
     if has_target:
         cells = without_margins(cells)
 
+    # First find the columns that the keys name, and parse all columns.
     problems = Problems()
-    roles = _find_roles(cells, request.anchor if has_target else None, options, for_network, problems)
+    roles = _find_roles(cells, request.known_column if has_target else None, options, for_network, problems)
     if has_target and (roles.target is None or roles.target in roles.dropped):
         problems.raise_if_any()
     frame = _columns_in_use(cells, roles, problems)
@@ -391,6 +404,8 @@ def understand(
     target, decisions, groups_or_times = _parse_columns(cells, parser, roles, options, problems)
     problems.raise_if_any()
 
+    # If no key says how to split, look for a column of subjects or of times to split by. Also collect the columns by
+    # which rows may be related, so that the user can be asked about them later.
     split_notes, groups, dates = [], {}, {}
     if groups_or_times is None and options.split != "random":
         parsers = _parsers_of_all_columns(cells, parser, roles.target)
@@ -403,19 +418,21 @@ def understand(
             dates = {} if detected else unordered_dates(parsers)
 
     inputs = {name: column for decision in decisions.values() for name, column in decision.inputs.items()}
-    is_usable, row_notes = usable_rows(frame.index, target and target.values, groups_or_times, inputs, options.missing)
+    target_values = None if target is None else target.values
+    is_usable, row_notes = usable_rows(frame.index, target_values, groups_or_times, inputs, options.missing)
     if is_usable.sum() < (fewest := fewest_samples(has_test)):
         raise ValueError(
             f"the table has {is_usable.sum()} usable rows of {len(is_usable)}, but needs at least {fewest}"
         )
+    header_notes = _header_notes(cells, request.known_column, roles.target)
     return UnderstoodTable(
         inputs=pd.DataFrame(inputs, frame.index)[is_usable],
-        target=target and target.of_rows(is_usable),
+        target=None if target is None else target.of_rows(is_usable),
         groups_or_times=None if groups_or_times is None else groups_or_times[is_usable],
         decisions=decisions,
         layout=_layout_of(cells, options),
         sources=positions[is_usable.index[is_usable]],
-        file_notes=[*_header_notes(cells, request, roles.target), *cells.notes, *(target.notes if target else [])],
+        file_notes=[*header_notes, *cells.notes, *(target.notes if target else [])],
         row_notes=[*marker_notes, *split_notes, *row_notes],
         possible_groups={name: labels[is_usable] for name, labels in groups.items()},
         unordered_dates={name: times[is_usable] for name, times in dates.items()},

@@ -64,12 +64,14 @@ def _are_quarters_or_weeks(cells: pd.Series) -> bool:
 
 
 def read_times(parser: ColumnParser, name: str) -> pd.Series:
-    """Parse the column of ``data.time`` as numbers. Dates become days since 1970."""
+    """Parse the column of ``data.time`` as numbers. Dates become days since 1970, and 2014Q3 becomes 201403."""
     cells = parser.frame[name]
     if parser.plain_numbers(name) is None and are_dates(cells):
-        return DATE_PARTS["days"](parser.dates(name, _ADVICE)[0]).rename(name)
+        dates, _ = parser.dates(name, _ADVICE)
+        return DATE_PARTS["days"](dates).rename(name)
     if _are_quarters_or_weeks(cells):
-        return (as_text(cells).str.extract(_QUARTER_OR_WEEK).astype(float) @ [_DIGITS_BASE, 1]).rename(name)
+        year_and_period = as_text(cells).str.extract(_QUARTER_OR_WEEK).astype(float)
+        return (year_and_period @ [_DIGITS_BASE, 1]).rename(name)
     if not are_numbers(parser, name):
         raise ValueError(
             f"data.time needs dates or numbers, but column {name!r} begins with {as_text(cells).iloc[0]!r}"
@@ -91,7 +93,8 @@ def _times_in(parser: ColumnParser, name: str) -> pd.Series | None:
 def _columns_of_times(parsers: dict[str, ColumnParser]) -> Iterator[tuple[str, pd.Series]]:
     """Yield the name and the times of each column that looks like times.
 
-    Last come the columns named year, month and perhaps day and hour, joined into one.
+    If the table has columns named year and month, and perhaps day and hour, those come last. They are joined into one
+    number for each row that sorts by time: 2014, 8 and 19 become 20140819.
     """
     for name, parser in parsers.items():
         if (times := _times_in(parser, name)) is not None:
@@ -141,25 +144,32 @@ def find_subjects(parsers: dict[str, ColumnParser]) -> DetectedUnits | None:
 
 
 def _as_groups(parser: ColumnParser, name: str) -> np.ndarray | None:
-    """Return a label for each row if a column of text or of whole numbers could name groups, and otherwise ``None``.
+    """Return a group's number for each row if a column could name groups, and otherwise ``None``.
 
-    A row without a value, or with a placeholder, gets a label of its own.
+    Such a column holds text or whole numbers. It has many different values, or a name such as "user_id", and its values
+    repeat. A value that is far too common, such as "guest" or 0, is taken for a placeholder. A row with a placeholder,
+    or without a value, gets a group of its own.
     """
     numbers = parser.plain_numbers(name)
     if numbers is not None and (numbers.dropna() % 1).any():
         return None
-    labels, values = pd.factorize(read_groups(parser.frame[name]) if numbers is None else numbers)
-    has_telling_name = _POSSIBLE_SUBJECT_NAME.fullmatch(name) or has_id_name(name)
-    if len(values) < (2 if has_telling_name else _MIN_POSSIBLE_GROUPS):
+    cells = read_groups(parser.frame[name]) if numbers is None else numbers
+    labels, values = pd.factorize(cells)  # a missing value gets the label -1
+    is_named_like_id = _POSSIBLE_SUBJECT_NAME.fullmatch(name) or has_id_name(name)
+    if len(values) < (2 if is_named_like_id else _MIN_POSSIBLE_GROUPS):
         return None
-    sizes = np.bincount(labels[labels >= 0])
-    is_placeholder = (sizes > _MAX_SUBJECT_SHARE * len(labels)) & (len(values) >= _MIN_POSSIBLE_GROUPS)
-    if numbers is not None and not has_telling_name:  # a measurement piles up at values such as 0, and an ID does not
-        is_placeholder |= sizes > _PILED_UP * np.median(sizes)
+
+    rows_per_value = np.bincount(labels[labels >= 0])
+    is_placeholder = (rows_per_value > _MAX_SUBJECT_SHARE * len(labels)) & (len(values) >= _MIN_POSSIBLE_GROUPS)
+    if numbers is not None and not is_named_like_id:  # a measurement piles up at values such as 0, and an ID does not
+        is_placeholder |= rows_per_value > _PILED_UP * np.median(rows_per_value)
     is_alone = (labels < 0) | is_placeholder[labels]
-    if is_alone.all() or (~is_alone).sum() < _MIN_ROWS_PER_VALUE * len(np.unique(labels[~is_alone])):
+
+    grouped = labels[~is_alone]
+    if not len(grouped) or len(grouped) < _MIN_ROWS_PER_VALUE * len(np.unique(grouped)):
         return None
-    return np.where(is_alone, len(values) + np.arange(len(labels)), labels)
+    labels_of_their_own = len(values) + np.arange(len(labels))
+    return np.where(is_alone, labels_of_their_own, labels)
 
 
 def possible_groups(parsers: dict[str, ColumnParser]) -> dict[str, np.ndarray]:
@@ -168,7 +178,11 @@ def possible_groups(parsers: dict[str, ColumnParser]) -> dict[str, np.ndarray]:
 
 
 def unordered_dates(parsers: dict[str, ColumnParser]) -> dict[str, np.ndarray]:
-    """Return as numbers the columns of dates that ``data.time`` could name, in a table that no dates order."""
+    """Return as numbers the columns of dates that ``data.time`` could name. This is for a table that no dates order.
+
+    A column counts if most rows have a date, and many dates differ. A row without a date takes that of the row before
+    it.
+    """
     found = {name: _times_in(parser, name) for name, parser in parsers.items()}
     return {
         name: times.ffill().bfill().to_numpy()

@@ -45,10 +45,15 @@ def _check_fits_in_memory(size: int, path: Path) -> None:
 
 
 def _read_idx(path: Path) -> dict[str, np.ndarray]:
-    """Read the one array in an IDX file, and return it under the name x."""
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-        zero, type_code, axes = struct.unpack(">HBB", file.read(4))
-        if zero or type_code not in _IDX_TYPES:
+    """Read the one array in an IDX file, and return it under the name x.
+
+    The file begins with two zero bytes, a byte for the type of the entries, and a byte for the number of axes. Then
+    come four bytes for the length of each axis, and the entries.
+    """
+    open_file = gzip.open if path.suffix.lower() == ".gz" else open
+    with open_file(path, "rb") as file:
+        zeros, type_code, axes = struct.unpack(">HBB", file.read(4))
+        if zeros != 0 or type_code not in _IDX_TYPES:
             raise ValueError("it does not begin as an IDX file does")
         shape = struct.unpack(f">{axes}I", file.read(4 * axes))
         _check_fits_in_memory(BYTES_PER_ENTRY * math.prod(shape), path)
@@ -65,14 +70,14 @@ def _read_torch(path: Path) -> dict[str, np.ndarray]:
         stored = torch.load(path, CPU, weights_only=True)
     except pickle.UnpicklingError:
         raise ValueError("it must hold only tensors, in a dict or a pair; other objects are not unpickled") from None
-    if not isinstance(stored, dict):
-        stored = dict(zip("xy", stored if isinstance(stored, list | tuple) else [stored], strict=False))
-    return _as_arrays(stored)
+    if isinstance(stored, list | tuple):
+        stored = dict(zip(("x", "y"), stored, strict=False))
+    return _as_arrays(stored if isinstance(stored, dict) else {"x": stored})
 
 
 def _read_matlab(path: Path) -> dict[str, Any]:
     """Read the arrays in a MATLAB file, without its scalars and objects. A single row or column becomes a vector."""
-    if scipy.io.matlab.matfile_version(path)[0] == 2:
+    if scipy.io.matlab.matfile_version(path)[0] == 2:  # SciPy's number for the format 7.3
         raise ValueError("it is in MATLAB's format 7.3; save it again with the option -v7")
     with contextlib.suppress(TypeError):  # SciPy cannot list a file with an object in it, but can read its arrays
         dense_entries = sum(math.prod(shape) for _, shape, kind in scipy.io.whosmat(path) if kind != "sparse")

@@ -1,4 +1,9 @@
-"""Delimited text: finding its delimiter, and cutting it into cells."""
+"""Delimited text: finding its delimiter, and cutting it into cells.
+
+A ``ReadRequest`` says what is known of the table beforehand. Its ``known_column`` is the name or the position of a
+column that the table must have. If the file holds new rows for a fitted model, its ``layout`` describes the table that
+the model was fitted on, which is called the model's table.
+"""
 
 import csv
 import io
@@ -43,7 +48,7 @@ def _is_even(rows: list[TextRow]) -> bool:
 class _DelimiterScore(NamedTuple):
     """How well a delimiter fits the first lines of a file. Scores compare as tuples, so earlier fields count more."""
 
-    shows_anchor: bool = False  # some cell is the name of the column that the table must have
+    shows_known_column: bool = False  # some cell is the name of the column that the table must have
     matches_model: bool = False  # it is the delimiter of the model's table, and gives as many columns
     gives_model_width: bool = False  # it splits evenly into as many columns as the model's table had
     is_even: bool = False
@@ -51,21 +56,26 @@ class _DelimiterScore(NamedTuple):
 
 
 def _score_delimiter(delimiter: str, head: str, request: ReadRequest) -> _DelimiterScore:
-    """Score how well ``delimiter`` cuts ``head``, the first lines of a file, into the table that is asked for."""
-    layout = request.layout
+    """Score how well ``delimiter`` cuts ``head``, the first lines of a file, into the table that is asked for.
+
+    A delimiter is good if it cuts out the name of the known column, gives as many columns as the model's table had, and
+    gives most rows the same number of cells, which is called even.
+    """
+    layout, known_column = request.layout, request.known_column
     is_model_delimiter = layout is not None and delimiter == layout.delimiter
     rows = _split_rows(head, delimiter)
     # A stray quote joins many lines into one row, so each line is also cut alone.
     is_even = _is_even(rows) or _is_even([row for line in head.split("\n") for row in _split_rows(line, delimiter)])
     if delimiter == " " and not is_model_delimiter:  # texts have spaces too, so this is the last resort
-        anchor_needs_no_spaces = any(has_name(row, request.anchor) for row in _split_rows(head, ","))
-        return _DelimiterScore(is_even=is_even and not anchor_needs_no_spaces)
-    anchor_is_name = layout.has_header if layout else not request.anchor.isdecimal()  # otherwise it is a position
-    # Rows for a model of a file without a header have that file's columns, with or without the target.
+        commas_show_known_column = any(has_name(row, known_column) for row in _split_rows(head, ","))
+        return _DelimiterScore(is_even=is_even and not commas_show_known_column)
+
+    is_known_by_name = layout.has_header if layout else not known_column.isdecimal()  # and not by its position
+    # If the model's table had no header, new rows must have the same columns, with or without the target.
     model_widths = () if layout is None or layout.has_header else (len(layout.names), len(layout.names) - 1)
     has_model_width = usual_width(rows) in model_widths
     return _DelimiterScore(
-        shows_anchor=anchor_is_name and any(len(row) > 1 and has_name(row, request.anchor) for row in rows),
+        shows_known_column=is_known_by_name and any(len(row) > 1 and has_name(row, known_column) for row in rows),
         matches_model=has_model_width and is_model_delimiter,
         gives_model_width=has_model_width and is_even,
         is_even=is_even,
@@ -81,26 +91,27 @@ def _find_delimiter(head: str, request: ReadRequest) -> str:
             raise ValueError(f"{request.option('delimiter')} must be one character, or one of {', '.join(_DELIMITERS)}")
         return delimiter
     layout, first_line = request.layout, head.partition("\n")[0]
-    if layout is not None and has_name([first_line.strip('"')], request.anchor):
-        return "\t"  # there is a single column, whose texts may well hold commas
+    if layout is not None and has_name([first_line.strip('"')], request.known_column):
+        return "\t"  # the header is a single name, so the file has one column, whose texts may well hold commas
     model_delimiter = layout.delimiter if layout is not None and layout.delimiter else ""
-    candidates = dict.fromkeys(model_delimiter + _GUESSED_DELIMITERS)
+    candidates = dict.fromkeys(model_delimiter + _GUESSED_DELIMITERS)  # each character once; the first wins a tie
     return max(candidates, key=lambda delimiter: _score_delimiter(delimiter, head, request))
 
 
 def _check_row_names(cells: pd.Series, file: TextIO, start: TableStart, delimiter: str) -> None:
-    """Raise an error unless ``cells``, a first column that the header does not name, can be R's row names.
+    """Raise an error unless ``cells``, a first column that the header does not name, can be row names as R writes them.
 
-    They must all differ, and none may be a fraction. Between commas or semicolons they must also count the rows, or be
-    quoted, since an extra cell there is more likely a delimiter inside a text.
+    Row names all differ, and none is a fraction. If the delimiter is a comma or a semicolon, they must also count the
+    rows, or be quoted. Otherwise the extra cell more likely comes from a delimiter inside a text.
     """
     file.seek(0)
-    are_quoted = next(itertools.islice(file, start.rows_above + 1, None), "").startswith('"')
+    lines_below_header = itertools.islice(file, start.rows_above + 1, None)
+    are_quoted = next(lines_below_header, "").startswith('"')
     cells = cells[cells != ""]
     numbers = pd.to_numeric(cells, errors="coerce").astype(float)
     are_names = cells.is_unique and not (numbers.dropna() % 1).any()
-    count_rows = numbers.iloc[0] in (0, 1) and (numbers.diff().iloc[1:] == 1).all()
-    if not are_names or (delimiter in ",;" and not (are_quoted or count_rows)):
+    count_the_rows = numbers.iloc[0] in (0, 1) and (numbers.diff().iloc[1:] == 1).all()
+    if not are_names or (delimiter in ",;" and not (are_quoted or count_the_rows)):
         raise csv.Error("its rows have one cell more than its header")
 
 
@@ -142,16 +153,19 @@ def _line_numbers(lines_above: int, breaks_per_row: np.ndarray) -> pd.Index:
 def _read_grid(file: TextIO, delimiter: str, head: list[TextRow], start: TableStart) -> tuple[pd.DataFrame, list[str]]:
     """Read the file from ``start`` on into a grid of text, indexed by line number. Return it with notes on odd rows.
 
-    A header stays the grid's first row. ``head`` has the file's first rows, which tell how many columns it has.
+    A header stays the grid's first row. ``head`` has the file's first rows, which tell how many columns it has. A
+    header may have one cell more or fewer than the other rows. It is then shifted or padded, so that each name stands
+    above its own column.
     """
     top_row, width = head[start.rows_above], usual_width(head[start.rows_above :])
     header_is_short = len(top_row) == width - 1
     columns = len(top_row) if start.has_header and not header_is_short else max(width, len(top_row))
     text, breaks_per_row = _read_all_cells(file, delimiter, start.rows_above, columns)
-    row_count, notes = len(breaks_per_row), []
-    if start.has_header:  # it is shifted or padded, so that each name stands above its own column
+    row_count = len(breaks_per_row)  # ``text`` holds column after column, each of so many cells with the header
+    notes = []
+    if start.has_header:
         names = [name.strip() for name in top_row]
-        first_column, last_column = text.iloc[1:row_count], text.iloc[len(text) - row_count + 1 :]
+        first_column, last_column = text.iloc[1:row_count], text.iloc[len(text) - row_count + 1 :]  # without names
         if len(names) == width + 1 and names[0] == "#":  # NumPy writes its header as a comment
             names = [*names[1:], ""]
         elif header_is_short and (last_column == "").all():  # each row ends in a delimiter
@@ -159,7 +173,7 @@ def _read_grid(file: TextIO, delimiter: str, head: list[TextRow], start: TableSt
         elif header_is_short:
             _check_row_names(first_column, file, start, delimiter)
             names, notes = ["", *names], [_ROW_NAMES_NOTE]
-        text.iloc[::row_count] = names
+        text.iloc[::row_count] = names  # the first cell of each column
 
     grid = pd.DataFrame({index: text.array[index * row_count : (index + 1) * row_count] for index in range(columns)})
     lines_above = start.rows_above + sum(cell.count("\n") for row in head[: start.rows_above] for cell in row)
@@ -179,11 +193,12 @@ def _without_empty_lines(grid: pd.DataFrame, file: TextIO) -> pd.DataFrame:
     In a table of a single column such a line is a missing value, so only those at the end of the file are dropped.
     """
     file.seek(0)
-    is_written = np.array([bool(line.strip(" \n")) for line in file])[grid.index - 1]
+    line_has_text = np.array([bool(line.strip(" \n")) for line in file])
+    row_has_text = line_has_text[grid.index - 1]  # the grid's index has the line numbers, from 1
     if grid.shape[1] > 1:
-        return grid[is_written]
-    is_before_end = np.logical_or.accumulate(is_written[::-1])[::-1]
-    return grid[is_before_end]
+        return grid[row_has_text]
+    has_text_here_or_below = np.logical_or.accumulate(row_has_text[::-1])[::-1]
+    return grid[has_text_here_or_below]
 
 
 def _read_head(file: TextIO) -> str:
@@ -205,10 +220,10 @@ def read_delimited(path: Path, request: ReadRequest) -> Cells:
             delimiter = _find_delimiter(head, request)
             check_cells(line_count - 1, usual_width(_split_rows(head, delimiter)) - request.dropped)
             text, quote_notes = file.read(), list[str]()
-            if has_quotes := '"' in text:
+            if has_quotes := '"' in text:  # the rest is then read from a copy in which stray quotes are escaped
                 text, quote_notes = without_stray_quotes(text, delimiter, request)
                 file = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")
-            del text
+            del text  # to free its memory
             rows = _split_rows(_read_head(file), delimiter)
             if not any(map(count_filled, rows)):
                 raise ValueError(f"{path.name} is empty")

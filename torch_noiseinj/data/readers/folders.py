@@ -65,32 +65,41 @@ def _part_name(folder: Path) -> str | None:
 
 
 def idx_parts(folder: Path) -> PartPaths | None:
-    """Return the IDX files of training and test images in a folder such as MNIST's, or ``None`` if it has none."""
-    files = {path.name.lower(): path for path in _visible_entries(folder) if path.is_file() and is_idx(path)}
-    if not (names := [name for name in files if "images" in name]):
+    """Return the IDX files of training and test images in a folder such as MNIST's, or ``None`` if it has none.
+
+    The training file is the first with "train" in its name, such as train-images-idx3-ubyte. The test file has the same
+    name with "t10k" or "test" in place of "train". If no name has "train", the first file is taken, without a test file.
+    """
+    idx_files = [path for path in _visible_entries(folder) if path.is_file() and is_idx(path)]
+    image_files = {path.name.lower(): path for path in idx_files if "images" in path.name.lower()}
+    if not image_files:
         return None
-    train = next((name for name in names if "train" in name), names[0])
-    tests = [train.replace("train", word) for word in ("t10k", "test")]
-    return PartPaths(files[train], next((files[name] for name in tests if name in files and name != train), None))
+    train_name = next((name for name in image_files if "train" in name), None)
+    if train_name is None:
+        return PartPaths(train=next(iter(image_files.values())))
+    mnist_test_name, usual_test_name = train_name.replace("train", "t10k"), train_name.replace("train", "test")
+    test = image_files.get(mnist_test_name) or image_files.get(usual_test_name)
+    return PartPaths(train=image_files[train_name], test=test)
 
 
 def image_parts(folder: Path, has_label_table: Callable[[Path], bool]) -> PartPaths:
     """Find the subfolders with the training and the test images. Without such, the whole folder is for training.
 
-    A subfolder counts as a part only if its images are labelled: by a folder for each class, or by a table.
+    A subfolder counts as a part only if its images are labelled: by a folder for each class, or by a table. A name such
+    as "toy_train" counts only if a test folder lies beside it.
     """
     part_names = {path: _part_name(path) for path in subfolders(folder)}
-    train_folders = [path for path, part_name in part_names.items() if part_name == "train"]
+    train = next((path for path, part_name in part_names.items() if part_name == "train"), None)
     test_folders = [path for name in TEST_NAMES for path, part_name in part_names.items() if part_name == name]
-    if not train_folders or not (test_folders or train_folders[0].name.lower() in ("train", "training")):
-        return PartPaths(folder)
-    if not (class_folders(train_folders[0]) or has_label_table(train_folders[0])):
+    if train is None or (not test_folders and train.name.lower() not in ("train", "training")):
+        return PartPaths(train=folder)
+    if not (class_folders(train) or has_label_table(train)):
         if not test_folders:
-            return PartPaths(folder)  # "train" is a class, as among vehicles
-        names = listed(f"{path.name}/" for path in (train_folders[0], *test_folders))
+            return PartPaths(train=folder)  # "train" is a class, as among vehicles
+        names = listed(f"{path.name}/" for path in (train, *test_folders))
         raise ValueError(
             f"{names} in {str(folder)!r} hold no classes. Put their images into a folder for each class, or set "
             "data.labels to a table of the images' labels"
         )
     test = next((path for path in test_folders if class_folders(path) or has_label_table(path)), None)
-    return PartPaths(train_folders[0], test, tuple(path for path in part_names if path not in (train_folders[0], test)))
+    return PartPaths(train, test, left_out=tuple(path for path in part_names if path not in (train, test)))

@@ -33,7 +33,7 @@ class ReadRequest(NamedTuple):
     options: FileOptions
     # A column that the table must have, by name or by position from 1. It helps to find the header and the delimiter.
     # In a run it is the target, and for new rows the model's first input.
-    anchor: str
+    known_column: str
     prefix: str  # how messages name an option: "data." in a run, and "--" in predict
     dropped: int = 0  # the number of columns that will be left out, and so do not count towards the size limit
     layout: TableLayout | None = None  # that of the model's table, if the rows are for a fitted model
@@ -63,6 +63,11 @@ class Cells(NamedTuple):
     nested: frozenset[str] = frozenset()  # columns that held lists, maps or bytes, which are now spelled out as text
     unreadable: Mapping[str, str] = {}  # for each column that cannot be used, the message that says why
 
+    @property
+    def is_from_text_file(self) -> bool:
+        """Whether the rows are lines of text, as in CSV. The readers of such files name the index "line"."""
+        return self.frame.index.name == "line"
+
     def check_readable(self, names: Iterable[str]) -> None:
         """Raise the stored error of the first of those columns that is unreadable, if any is."""
         if problems := [self.unreadable[name] for name in names if name in self.unreadable]:
@@ -89,14 +94,15 @@ def cells_of_grid(grid: pd.DataFrame, has_header: bool, request: ReadRequest, no
     end.
     """
     is_filled = (grid != "").to_numpy(bool)
-    rows = slice(None) if request.keeps_blank_rows else is_filled.any(1)
+    kept_rows = slice(None) if request.keeps_blank_rows else is_filled.any(axis=1)
     if has_header:
-        grid = grid.iloc[rows, is_filled.any(0)]
+        grid = grid.iloc[kept_rows, is_filled.any(axis=0)]
         return Cells(grid.iloc[1:].set_axis(column_names(grid.iloc[0]), axis=1), notes)
     # Empty columns at the end come from a delimiter that ends each line, unless a fitted model expects them.
-    last_filled_column = int(np.flatnonzero(is_filled.any(0))[-1])
-    width = max(last_filled_column + 1, 0 if request.layout is None else len(request.layout.names))
-    return Cells(with_positional_names(grid.iloc[rows, :width]), notes, has_header=False)
+    last_filled_column = int(np.flatnonzero(is_filled.any(axis=0))[-1])
+    expected_columns = 0 if request.layout is None else len(request.layout.names)
+    width = max(last_filled_column + 1, expected_columns)
+    return Cells(with_positional_names(grid.iloc[kept_rows, :width]), notes, has_header=False)
 
 
 def _decoded(cell: Any) -> Any:
@@ -123,6 +129,7 @@ def _spell_out_nested(frame: pd.DataFrame) -> frozenset[str]:
     """
     nested = set()
     for name, dtype in frame.dtypes.items():
+        # The kinds O, S and V are Python's objects, bytes and records.
         may_be_nested = dtype.kind in "OSV" and not isinstance(dtype, pd.StringDtype | pd.CategoricalDtype)
         if may_be_nested and pd.api.types.infer_dtype(column := frame[name].astype(object)) not in _PLAIN_KINDS:
             column = column.map(_decoded)

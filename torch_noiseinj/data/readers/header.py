@@ -1,4 +1,8 @@
-"""Telling a file's rows of samples from the rest: the titles, header and units above them, and the totals below."""
+"""Telling a file's rows of samples from the rest: the titles, header and units above them, and the totals below.
+
+A *unit* is one of measurement here, such as "kg". The *width* of a row is its number of cells, and a cell is *filled*
+if it is not blank.
+"""
 
 import collections
 import itertools
@@ -58,7 +62,8 @@ class _Comparison(NamedTuple):
 def _compare_with_columns(row: TextRow, rows_below: list[TextRow]) -> _Comparison:
     """Count the cells of a row by how they relate to the columns below them. Missing values are not counted."""
     counts = collections.Counter[str]()
-    for cell, column in zip(row, itertools.zip_longest(*rows_below, fillvalue=""), strict=False):
+    columns_below = itertools.zip_longest(*rows_below, fillvalue="")
+    for cell, column in zip(row, columns_below, strict=False):
         cell, column = cell.strip(), tuple(entry.strip() for entry in column)
         values = [entry for entry in column[:_SAMPLED_CELLS] if entry.lower() not in MISSING_NUMBERS]
         if cell.lower() in MISSING_NUMBERS or not values:
@@ -77,21 +82,24 @@ def _compare_with_columns(row: TextRow, rows_below: list[TextRow]) -> _Compariso
 def _looks_like_data(row: TextRow, rows_below: list[TextRow]) -> bool:
     """Return whether a row is a sample like those below it, rather than a header.
 
-    It is if it has more numbers than words above columns of numbers. If it has neither, it is a sample if more of its
-    words occur again in their columns than not.
+    A number speaks for a sample, and a word above a column of numbers speaks for a header. If the row has neither, its
+    other words decide: a word that occurs again in its column speaks for a sample, and a new word for a header.
     """
-    cells = _compare_with_columns(row, rows_below)
-    if cells.numbers or cells.words_above_numbers:
-        return cells.numbers > cells.words_above_numbers
-    return cells.repeated_words > cells.new_words
+    counts = _compare_with_columns(row, rows_below)
+    if counts.numbers or counts.words_above_numbers:
+        return counts.numbers > counts.words_above_numbers
+    return counts.repeated_words > counts.new_words
 
 
 def _is_second_header(row: TextRow, rows_below: list[TextRow]) -> bool:
-    """Return whether a row holds units or further names: it has words above columns of numbers, and no numbers."""
-    cells = _compare_with_columns(row, rows_below)
-    if cells.words_above_numbers == sum(cells) == 1:  # a lone unit, in a row that holds nothing else
+    """Return whether a row holds units or further names: it has words above columns of numbers, and no numbers.
+
+    A single such word is enough only if the row holds nothing else, and has at least three cells.
+    """
+    counts = _compare_with_columns(row, rows_below)
+    if counts == _Comparison(words_above_numbers=1):
         return len(row) > 2
-    return cells.words_above_numbers > 1 and not cells.numbers
+    return counts.words_above_numbers > 1 and not counts.numbers
 
 
 def is_numbered_header(row: TextRow, rows_below: list[TextRow]) -> bool:
@@ -111,9 +119,12 @@ def _is_note(row: TextRow) -> bool:
 
 
 def _start_from_layout(rows: list[TextRow], request: ReadRequest) -> TableStart | None:
-    """Find the start of new rows for a fitted model from the layout of the table that it was fitted on.
+    """Find the start of new rows for a fitted model, from the ``request.layout`` of the table that it was fitted on.
 
-    Return ``None`` if there is no such layout or it does not settle the question, so that the start must be guessed.
+    If that table had a header, the start is the first row that names all the columns which the model needs. If it had
+    none, the start is the first row of full width that is no note. Return ``None`` if there is no layout, or if it does
+    not settle the question, so that the start must be guessed. ``request.options.header`` is the user's setting, or
+    ``None``.
     """
     if request.layout is None or request.options.header is False:
         return None
@@ -122,7 +133,8 @@ def _start_from_layout(rows: list[TextRow], request: ReadRequest) -> TableStart 
             names = ColumnFinder(row)
             if all(name in names for name in request.needed):
                 return TableStart(position, has_header=True)
-        is_lone_row = len(rows) == 1 and not request.options.header  # it cannot be compared with others
+        # A guess compares a row with those below it. A lone row has none, and is taken for a sample.
+        is_lone_row = len(rows) == 1 and not request.options.header
         return TableStart(0, has_header=False) if is_lone_row else None
     width = max(usual_width(rows), 1)
     full_rows = (position for position, row in enumerate(rows) if len(row) >= width and not _is_note(row))
@@ -133,6 +145,7 @@ class _FirstRows:
     """The first rows of a file, with the questions that locate its header. Positions count from 0."""
 
     def __init__(self, rows: list[TextRow]) -> None:
+        """Measure the usual row: its ``width`` in cells, and how many of those are ``usually_filled``."""
         self.rows = rows
         self.width = usual_width(rows)
         self.nonblank = [position for position, row in enumerate(rows) if count_filled(row)]
@@ -141,7 +154,10 @@ class _FirstRows:
         self.table_rows = [position for position in self.nonblank if self._is_wide(rows[position])] or self.nonblank
 
     def _is_wide(self, row: TextRow) -> bool:
-        """Return whether a row has about the usual number of cells, and fills at least half as many as is usual."""
+        """Return whether a row has about the usual number of cells, and fills at least half as many as is usual.
+
+        It must also fill two cells, unless the usual row fills only one.
+        """
         least_filled = max(self.usually_filled / 2, min(self.usually_filled, 2))
         return count_filled(row) >= least_filled and len(row) >= self.width - 1
 
@@ -169,12 +185,14 @@ class _FirstRows:
         if not filled_counts:
             return None
         most = max(filled_counts.values())
-        return next(position for position, count in filled_counts.items() if count >= max(most - 1, min(most, 2)))
+        enough = most - 1 if most > 2 else most  # a row of one filled cell, such as a title, never ties with a fuller
+        return next(position for position, count in filled_counts.items() if count >= enough)
 
     def is_header_despite_numbers(self, position: int, name: str) -> bool:
         """Return whether a row that looks like data is a header all the same, such as one whose names are years.
 
-        It is if it holds the column ``name``, and no cell below that one has the same text.
+        The row is a header if one of its cells is the column name ``name``, and that text does not recur below that
+        cell. A ``name`` that could be a column's position, such as "3", proves nothing.
         """
         row = self.rows[position] if position < len(self.rows) else []
         if not has_name(row, name) or as_position(name, self.width):
@@ -194,21 +212,25 @@ class _FirstRows:
         )
 
     def start_without_header(self, first_sample: int, keeps_blank_rows: bool) -> TableStart:
-        """Start a table without a header at ``first_sample``, or earlier if samples with gaps stand right above it."""
-        position = first_sample
-        while position and len(previous := self.rows[position - 1]) >= self.width:
-            is_kept_blank = keeps_blank_rows and not count_filled(previous)
-            if not (is_kept_blank or _looks_like_data(previous, self._below(position - 1))):
+        """Start a table without a header at ``first_sample``, or earlier if samples with gaps stand right above it.
+
+        The start moves up over each row of full width that looks like data, or that is blank and is to be kept.
+        """
+        start = first_sample
+        while start > 0 and len(row_above := self.rows[start - 1]) >= self.width:
+            is_kept_blank = keeps_blank_rows and not count_filled(row_above)
+            if not (is_kept_blank or _looks_like_data(row_above, self._below(start - 1))):
                 break
-            position -= 1
-        return TableStart(position, has_header=False)
+            start -= 1
+        return TableStart(start, has_header=False)
 
 
 def find_start(rows: list[TextRow], request: ReadRequest) -> TableStart:
     """Find the row at which the table starts among the first ``rows`` of a file, and whether that row is a header.
 
     Titles and notes may stand above the header, but data never does. So the header is sought above the first row that
-    looks like data, by preference in a row that holds the column name ``request.anchor``.
+    looks like data. A row is preferred if it names ``request.known_column``, a column that the table must have, such as
+    the target. ``request.options.header`` is the user's setting, or ``None``.
     """
     if start := _start_from_layout(rows, request):
         return start
@@ -216,9 +238,9 @@ def find_start(rows: list[TextRow], request: ReadRequest) -> TableStart:
     if request.options.header is False:
         return head.start_without_header(head.table_rows[0], request.keeps_blank_rows)
     first_sample = head.first_sample()
-    if (header := head.header_with_name(request.anchor, before=first_sample)) is not None:
+    if (header := head.header_with_name(request.known_column, before=first_sample)) is not None:
         return TableStart(header, has_header=True)
-    if head.is_header_despite_numbers(first_sample, request.anchor):
+    if head.is_header_despite_numbers(first_sample, request.known_column):
         return TableStart(first_sample, has_header=True)
     if (header := head.fullest_row(before=first_sample)) is not None:
         return TableStart(header, has_header=True)

@@ -27,7 +27,7 @@ LARGEST_SIDE = 224  # in pixels; larger images are scaled down to this, unless d
 # What Pillow raises for a damaged file.
 _IMAGE_ERRORS = (OSError, ValueError, SyntaxError, TypeError, struct.error, Image.DecompressionBombError)
 _SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap the width and the height
-_MIN_CONTRAST = 0.25  # pixels that span less than this share of their bit depth's range are stretched to fill [0, 1]
+_MIN_USED_SHARE = 0.25  # pixels that span less than this share of their bit depth's range are stretched to fill [0, 1]
 _16_TO_8_BITS = 257  # 65535 / 255
 
 ImageSource = Path | Image.Image
@@ -58,25 +58,26 @@ def _opened(source: ImageSource) -> Iterator[Image.Image]:
         yield image
 
 
-def _map_images(sources: Sequence[ImageSource], work: Callable[[int, Image.Image], Value]) -> list[Value]:
-    """Return ``work(position, image)`` for every image. If some cannot be read, one error names them all.
+def _map_images(sources: Sequence[ImageSource], function: Callable[[int, Image.Image], Value]) -> list[Value]:
+    """Return ``function(position, image)`` for every image. If some cannot be read, one error names them all.
 
     Files are decoded in several threads. Images that are open already are not, since they may share their file.
     """
     results: list[Any] = [None] * len(sources)
     causes: dict[int, str] = {}
 
-    def work_on(positions: range) -> None:
+    def process(positions: range) -> None:
         for index in positions:
             try:
                 with _opened(sources[index]) as image:
-                    results[index] = work(index, image)
+                    results[index] = function(index, image)
             except _IMAGE_ERRORS as error:
                 is_unknown = isinstance(error, UnidentifiedImageError)
                 causes[index] = "it is no image of a known kind" if is_unknown else str(error)
 
     threads = torch.get_num_threads() if all(isinstance(source, Path) for source in sources) else 1
-    in_parallel(work_on, [range(first, len(sources), threads) for first in range(min(threads, len(sources)))])
+    positions_of_threads = [range(first, len(sources), threads) for first in range(min(threads, len(sources)))]
+    in_parallel(process, positions_of_threads)
     if causes:
         paths = [
             source if isinstance(source, Path) else Path(f"number {index}") for index, source in enumerate(sources)
@@ -103,16 +104,19 @@ def _upright_size(image: Image.Image) -> tuple[int, int]:
     # The base class's getexif is called because that of a PNG would decode the whole file.
     if Image.Image.getexif(image).get(ExifTags.Base.Orientation) not in _SIDEWAYS:
         return image.size
-    return _upright(image).size if image.format == "TIFF" else (image.height, image.width)  # Pillow may turn a TIFF
+    # Pillow may have swapped the sides of a TIFF already, so only loading it tells its size.
+    return _upright(image).size if image.format == "TIFF" else (image.height, image.width)
 
 
 def common_shape(sources: Sequence[ImageSource], side: int | None) -> tuple[Shape, list[str]]:
     """Choose one (channels, height, width) for all images, and return it with a note if they must be resized.
 
-    They get one channel if all are grey. Small images of equal size keep it, unless ``side`` is given. Otherwise they
-    become squares of that ``side``, by default the median shorter side of their sizes, up to ``LARGEST_SIDE``.
+    The images get one channel if all are grey. Small images of equal size keep that size, unless ``side`` is given.
+    Otherwise the images become squares of that ``side``. By default it is the median of the shorter sides of the
+    different sizes, up to ``LARGEST_SIDE``.
     """
-    sizes, modes = zip(*_map_images(sources, lambda _, image: (_upright_size(image), image.mode)), strict=True)
+    sizes_and_modes = _map_images(sources, lambda _, image: (_upright_size(image), image.mode))
+    sizes, modes = zip(*sizes_and_modes, strict=True)
     channels = 1 if all(mode in ("1", "L", "LA") or _is_deep_grey(mode) for mode in modes) else 3
     if side is None and len(set(sizes)) == 1 and max(sizes[0]) <= LARGEST_SIDE:
         width, height = sizes[0]
@@ -127,7 +131,10 @@ def _is_deep_grey(mode: str) -> bool:
 
 
 def _deep_colour_mode(image: Image.Image) -> str | None:
-    """Return the mode in which a 16-bit colour file is stored, or ``None`` for any other image. Nothing is decoded."""
+    """Return the raw mode of a 16-bit colour file, or ``None`` for any other image. Nothing is decoded.
+
+    A raw mode is Pillow's name for how pixels are stored, such as "RGB;16B". Its last letter is the byte order.
+    """
     # A tile tells Pillow how to decode a region of the file. Its fourth entry is the raw mode, or begins with it.
     if not (tiles := getattr(image, "tile", [])):
         return None
@@ -139,7 +146,9 @@ def _deep_colour_mode(image: Image.Image) -> str | None:
 def _deep_colours(image: Image.Image) -> np.ndarray | None:
     """Return a 16-bit colour file's values as (channels, height, width), or ``None`` for any other image.
 
-    Pillow keeps only the high byte of such a value. Decoding the file again in the other byte order gives the low one.
+    Pillow keeps only the high byte of such a value. So the file is opened again, and its tiles, which tell Pillow how
+    to decode it, are given the other byte order. That yields the low byte. The byte order is the last letter of a raw
+    mode such as "RGB;16B": B is big-endian, L is little-endian, and N is this machine's own.
     """
     path = getattr(getattr(image, "fp", None), "name", None)
     if not (path and (raw_mode := _deep_colour_mode(image))):
@@ -153,7 +162,7 @@ def _deep_colours(image: Image.Image) -> np.ndarray | None:
             for tile in low_bytes.tile
         ]
         values = 256.0 * np.asarray(_upright(image)) + np.asarray(_upright(low_bytes))
-    return values.transpose(2, 0, 1)[:3]
+    return values.transpose(2, 0, 1)[:3]  # without any alpha channel
 
 
 def _deep_values(image: Image.Image) -> np.ndarray | None:
@@ -168,8 +177,9 @@ def _deep_values(image: Image.Image) -> np.ndarray | None:
 
 def _resized_channels(values: np.ndarray, shape: Shape) -> np.ndarray:
     """Scale and centre-crop float channels to ``shape``, converting between grey and colour as it requires."""
-    values = values.mean(0, keepdims=True) if shape[0] == 1 else values
-    channels = [ImageOps.fit(Image.fromarray(channel.astype(np.float32)), (shape[2], shape[1])) for channel in values]
+    channel_count, height, width = shape
+    values = values.mean(0, keepdims=True) if channel_count == 1 else values
+    channels = [ImageOps.fit(Image.fromarray(channel.astype(np.float32)), (width, height)) for channel in values]
     return np.broadcast_to(np.stack(list(map(np.asarray, channels))), shape)
 
 
@@ -180,7 +190,8 @@ def _as_bytes(image: Image.Image, shape: Shape) -> np.ndarray:
         image = Image.fromarray((np.asarray(image) / _16_TO_8_BITS).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = ImageOps.fit(image.convert("L" if shape[0] == 1 else "RGB"), (shape[2], shape[1]))
+    channels, height, width = shape
+    image = ImageOps.fit(image.convert("L" if channels == 1 else "RGB"), (width, height))
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 
 
@@ -190,8 +201,9 @@ def choose_pixel_range(lowest: float, highest: float) -> PixelRange:
     A file does not say how many of its bits the camera used, so the range is that of the fewest bits that hold the
     values. Pixels that are negative, or fill little of that range, get their own extremes instead.
     """
-    full_scale = 1.0 if highest <= 1 else 2.0 ** int(np.ceil(highest)).bit_length() - 1
-    if lowest == highest or (lowest >= 0 and highest - lowest >= _MIN_CONTRAST * full_scale):
+    bits = int(np.ceil(highest)).bit_length() if highest > 1 else 1
+    full_scale = 2.0**bits - 1  # such as 4095 for 12 bits
+    if lowest == highest or (lowest >= 0 and highest - lowest >= _MIN_USED_SHARE * full_scale):
         return 0.0, full_scale
     return lowest, highest
 
@@ -210,6 +222,7 @@ def read_images(sources: Sequence[ImageSource], shape: Shape, deep_range: PixelR
     images, deep_images = np.zeros((len(sources), *shape), np.uint8), {}
 
     def read(index: int, image: Image.Image) -> PixelRange | None:
+        """Store one image in ``images`` or in ``deep_images``. Of a deep image, return the lowest and highest value."""
         if (values := _deep_values(image)) is None:
             images[index] = _as_bytes(image, shape)
             return None
@@ -231,18 +244,21 @@ def read_new_images(sources: Sequence[ImageSource], shape: Shape, deep_range: Pi
     if deep_range is not None:
         return read_images(sources, shape, deep_range).values
     _check_fits_in_memory(sources, shape)
-    modes, images = zip(*_map_images(sources, lambda _, image: (image.mode, _as_bytes(image, shape))), strict=True)
-    if any(map(_is_deep_grey, modes)):
+    modes_and_pixels = _map_images(sources, lambda _, image: (image.mode, _as_bytes(image, shape)))
+    if any(_is_deep_grey(mode) for mode, _ in modes_and_pixels):
         warnings.warn(
             "the training images had 8 bits, but some of the new ones have more. White was taken to be 65535 for "
             "integer pixels, and 255 for floating-point ones. If that is wrong, convert the images to 8 bits first",
             stacklevel=2,
         )
-    return np.stack(images)
+    return np.stack([pixels for _, pixels in modes_and_pixels])
 
 
 def deep_range_of(files: Sequence[Path]) -> PixelRange | None:
-    """Return the one scale for all files of more than 8 bits, or ``None`` if there are none. Only those are decoded."""
+    """Return the pixel values that become 0 and 1 in all the deep images among the files, or ``None`` if none is deep.
+
+    Only the deep images are decoded.
+    """
 
     def extremes(_: int, image: Image.Image) -> PixelRange | None:
         values = _deep_values(image)
@@ -257,6 +273,7 @@ def images_on_disk(files: Sequence[Path], shape: Shape, deep_range: PixelRange |
 
     def read(positions: np.ndarray) -> np.ndarray:
         values = read_new_images([files[position] for position in positions], shape, deep_range)
+        # If only 8-bit files were read, they come as bytes, and must be put on the scale of the deep ones.
         return values / np.float32(255) if deep_range is not None and values.dtype == np.uint8 else values
 
     return OnDisk(read, (len(files), *shape), np.dtype(np.uint8 if deep_range is None else np.float32), files)

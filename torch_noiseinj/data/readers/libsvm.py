@@ -62,7 +62,7 @@ def read_libsvm(path: Path) -> SparseSamples:
 
     try:
         with open_text(path, "utf-8-sig") as file:
-            count_lines(file)
+            count_lines(file)  # which refuses a file that is too large
         x, y = load_svmlight_file(str(path), zero_based=True)
     except (*DAMAGE, OverflowError) as error:
         raise ValueError(f"cannot read {path.name} as a LIBSVM file: {error}") from error

@@ -58,4 +58,4 @@ def count_lines(file: TextIO) -> int:
         last_line = lines.pop()
         line_breaks, empty_lines = line_breaks + len(lines), empty_lines + lines.count("")
     file.seek(0)
-    return line_breaks - empty_lines + bool(last_line)
+    return line_breaks - empty_lines + (1 if last_line else 0)  # the file may end without a line break

@@ -48,6 +48,11 @@ class ColumnFinder:
     """Looks up the columns of a table by names that may differ in case and spacing."""
 
     def __init__(self, names: Iterable[str]) -> None:
+        """Index the columns by their normalised names, and add second names for those that NumPy and pandas write.
+
+        The column "# age" is also found as "age". The column "Unnamed: 0" is also found as "unnamed 1", which is this
+        package's name for a first column without a name.
+        """
         self.names = list(names)
         self._by_normal_name: dict[str, list[str]] = {}
         for name in self.names:

@@ -65,7 +65,11 @@ class OnDisk:
         return float(np.min(lows)), float(np.max(highs)), all(are_whole)
 
     def checksum(self) -> int:
-        """Return a number that changes with the files' contents. Files that are read in part get a quick one."""
+        """Return a number that changes with the files' contents.
+
+        If there are many files, of which a run reads only some, the checksum covers only the size and the ends of each
+        file.
+        """
         checksum = 0
         for path in self.files:
             checksum = _checksum(path, checksum, is_quick=self.is_read_in_part and len(self.files) > 1)

@@ -32,12 +32,18 @@ class _DelimitedLines:
     """The lines of a delimited file, and the ways to cut them into cells."""
 
     def __init__(self, text: str, delimiter: str) -> None:
+        """Split the text into lines, and compile three regular expressions for that delimiter.
+
+        ``_closed_line`` matches a line in which every quoted cell is closed. ``_row`` matches a valid row of CSV, which
+        may span several lines. ``_cell`` finds the cells of a row, with their quotes.
+        """
         self.text, self.lines, self.delimiter = text, text.split("\n"), delimiter
         self._starts = [0, *itertools.accumulate(len(line) + 1 for line in self.lines)]  # of each line in the text
         separators = r" \t" if delimiter == " " else re.escape(delimiter)
         unquoted = rf"[^{separators}\n]*+"
         # A lenient cell may go on after its closing quote. A strict one may have only spaces there.
-        lenient, strict = (rf' *+(?:{_QUOTED}{after}|(?!"){unquoted})' for after in (unquoted, " *"))
+        lenient = rf' *+(?:{_QUOTED}{unquoted}|(?!"){unquoted})'
+        strict = rf' *+(?:{_QUOTED} *|(?!"){unquoted})'
         self._closed_line = re.compile(rf"{lenient}(?:[{separators}]{lenient})*+")
         self._row = re.compile(rf"{strict}(?:[{separators}]{strict})*(?=\n|\Z)")
         self._cell = re.compile(rf"(?:^|[{separators}]) *+({_QUOTED}(?= *(?:[{separators}]|\Z))|{unquoted})")
@@ -77,6 +83,7 @@ class _RowPattern:
     """What the rows of a file look like: how many cells they have, and what their columns hold."""
 
     def __init__(self, rows: list[TextRow]) -> None:
+        """Learn the usual width of the ``rows``, and a test for each column that is mostly numbers or has few values."""
         self.width = usual_width(rows)
         # For each column of numbers or of a few values, a test of whether a cell belongs in it.
         self._tests: dict[int, Callable[[str], bool]] = {}
@@ -97,7 +104,7 @@ class _RowPattern:
         """Return whether a row has the usual width, and fitting cells in at least half of the tested columns."""
         if len(row) != self.width:
             return False
-        passed = [test(row[i]) or row[i].lower() in MISSING_NUMBERS for i, test in self._tests.items()]
+        passed = [fits(row[column]) or row[column].lower() in MISSING_NUMBERS for column, fits in self._tests.items()]
         return sum(passed) >= len(passed) / 2
 
 
@@ -106,8 +113,9 @@ def _looks_like_rows(lines: _DelimitedLines, span: _Span, pattern: _RowPattern) 
 
     Most lines after the first must match the pattern of the rows. If there is only one such line, the first must too.
     """
-    numbers = [number for number in range(span.first, span.last + 1) if lines.lines[number].strip()]
-    first_matches, *others_match = (pattern.matches(lines.cells(_Span(n, n))) for n in numbers[:_SAMPLED_ROWS])
+    filled_lines = [_Span(number, number) for number in range(span.first, span.last + 1) if lines.lines[number].strip()]
+    matches = [pattern.matches(lines.cells(line)) for line in filled_lines[:_SAMPLED_ROWS]]
+    first_matches, others_match = matches[0], matches[1:]
     return (first_matches or len(others_match) > 1) and sum(others_match) > len(others_match) / 2
 
 
@@ -125,7 +133,8 @@ def _stray_test(
     suspects = [span for span in multiline_spans if _looks_like_rows(lines, span, pattern)]
     if len(suspects) < len(multiline_spans) / 2 or not suspects:  # a few texts look like rows by chance
         return lambda span: False
-    if request.layout is not None and request.layout.has_line_breaks:  # they are expected, so doubt only long runs
+    # If these are new rows for a model whose table had line breaks in its cells, only three lines or more are doubted.
+    if request.layout is not None and request.layout.has_line_breaks:
         long_runs = {span for span in suspects if pattern.is_distinctive and span.last - span.first > 1}
         return lambda span: span in long_runs
     if pattern.is_distinctive:

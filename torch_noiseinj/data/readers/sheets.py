@@ -46,13 +46,13 @@ def _read_values(sheet: Any, request: ReadRequest, last_row: int | None = None) 
     values: SheetValues = {}
     columns, valueless = set(), set()
     for cell in _stored_cells(sheet, last_row):
-        if cell.value is None and cell.data_type == "n":
+        if cell.value is None and cell.data_type == "n":  # openpyxl's default type, "number"
             valueless.add(cell.coordinate)
         elif cell.value not in (None, "") and cell.data_type != "e":  # an error such as #DIV/0! is a missing value
             is_whole = isinstance(cell.value, float) and cell.value.is_integer()
             values.setdefault(cell.row, {})[cell.column] = int(cell.value) if is_whole else cell.value
             columns.add(cell.column)
-            check_cells(len(values) - 1, len(columns) - request.dropped)
+            check_cells(rows=len(values) - 1, columns=len(columns) - request.dropped)  # stops a huge sheet early
     return values, valueless
 
 
@@ -66,8 +66,9 @@ def _first_rows(values: SheetValues) -> list[TextRow]:
 def _choose_sheet(book: Any, request: ReadRequest) -> Any:
     """Return the sheet that the user named, or else the best one that has cells.
 
-    For new rows, that is the one which the model was fitted on, if the file has its name. Otherwise visible sheets are
-    preferred, and among those the first whose header has the column ``request.anchor``.
+    New rows for a fitted model are read from the sheet with the same name as in training, if the file has one.
+    Otherwise visible sheets are preferred. Among those, the first is taken whose header names ``request.known_column``,
+    a column that the table must have.
     """
     sheets, sheet_name = book.worksheets, request.options.sheet
     if sheet_name is None and request.layout is not None and request.layout.sheet in book.sheetnames:
@@ -77,14 +78,15 @@ def _choose_sheet(book: Any, request: ReadRequest) -> Any:
             option = request.option("sheet")
             raise ValueError(f"{option}: there is no sheet {sheet_name!r}. The sheets are {listed(names)}")
         sheets = [book[sheet_name]]
-    heads = {sheet: _first_rows(values) for sheet in sheets if (values := _read_values(sheet, request, HEAD_LINES)[0])}
+    first_values = {sheet: _read_values(sheet, request, last_row=HEAD_LINES)[0] for sheet in sheets}
+    heads = {sheet: _first_rows(values) for sheet, values in first_values.items() if values}
     if not heads:
         raise ValueError("it is empty")
 
     def preference(sheet: Any) -> tuple[bool, bool]:
         start = find_start(heads[sheet], request)
-        has_anchor = start.has_header and has_name(heads[sheet][start.rows_above], request.anchor)
-        return sheet.sheet_state == "visible", has_anchor
+        has_known_column = start.has_header and has_name(heads[sheet][start.rows_above], request.known_column)
+        return sheet.sheet_state == "visible", has_known_column
 
     return max(heads, key=preference)
 
@@ -94,7 +96,8 @@ def _grid(values: SheetValues, first_row: int, request: ReadRequest) -> pd.DataF
     rows = sorted(number for number in values if number >= first_row)
     if request.keeps_blank_rows:
         rows = list(range(first_row, rows[-1] + 1))
-    columns = range(1, max(max(values[number], default=0) for number in rows if number in values) + 1)
+    last_column = max(max(values[number], default=0) for number in rows if number in values)
+    columns = range(1, last_column + 1)
     check_cells(len(rows) - 1, len(columns) - request.dropped)
     grid = [[values.get(number, {}).get(column, "") for column in columns] for number in rows]
     return pd.DataFrame(grid, pd.Index(rows, name="row"), dtype=object)
@@ -115,7 +118,11 @@ def _cell_text(cell: object) -> str:
 
 
 def _with_column_type(cells: pd.Series) -> pd.Series:
-    """Return a column as numbers or as durations if all its filled cells are such, and otherwise as text."""
+    """Return a column as numbers or as durations if all its filled cells are such, and otherwise as text.
+
+    openpyxl may give a duration under 24 hours as a time of day. So times of day count as durations if the column also
+    has a long duration. If most cells are durations and the others are words, the durations are written as seconds.
+    """
     filled = cells[cells != ""]
     if all(type(cell) in (int, float) for cell in filled):
         return pd.to_numeric(cells.mask(cells == ""))

@@ -69,12 +69,13 @@ def _read_arrays(path: Path, request: ReadRequest) -> Cells:
             check_archive(path)
     arrays = array_files.read_arrays(path)
     shapes = {name: np.shape(array) for name, array in arrays.items()}
-    if len({shape[:1] for shape in shapes.values()}) != 1 or any(len(s) not in (1, 2) for s in shapes.values()):
+    lengths = {shape[:1] for shape in shapes.values()}
+    if len(lengths) != 1 or any(len(shape) not in (1, 2) for shape in shapes.values()):
         raise ValueError(
             f"{path.name} must hold vectors and matrices with one row for each sample, but has {shapes}; for other "
             "shapes, set data=images or data=arrays"
         )
-    check_cells(1, sum(int(np.prod(shape)) for shape in shapes.values()))
+    check_cells(rows=1, columns=sum(int(np.prod(shape)) for shape in shapes.values()))
     frames = [pd.DataFrame(array_files.as_dense(array)) for array in arrays.values()]
     for name, frame in zip(arrays, frames, strict=True):
         frame.columns = [name] if frame.shape[1] == 1 else [f"{name}{number}" for number in frame.columns]
@@ -92,6 +93,7 @@ def _read_libsvm(path: Path, request: ReadRequest) -> Cells:
         raise ValueError(f"{error}. To keep the file sparse, set data=arrays features=identity") from None
     names = [f"x{index}" for index in range(first_index, end_index)]
     frame = pd.DataFrame(samples.columns(first_index).toarray(), columns=names)
+    # A fitted model may need columns that this file never mentions, since they are 0 in all its rows.
     absent = [name for name in request.needed if name not in frame and re.fullmatch(r"x\d+", name)]
     frame = frame.reindex(columns=[*frame, *absent], fill_value=0.0)
     return cells_of(pd.concat([pd.Series(samples.y, name="label"), frame], axis=1))
@@ -100,10 +102,11 @@ def _read_libsvm(path: Path, request: ReadRequest) -> Cells:
 def _read_arff(path: Path, request: ReadRequest) -> Cells:
     """Read a file in Weka's ARFF format. Its nominal attributes become categorical columns."""
     with open_text(path, request.options.encoding) as file:
-        count_lines(file)
+        count_lines(file)  # which refuses a file that is too large
         text = file.read()
     head, _, body = text.lower().partition("@data")
     check_cells(body.count("\n"), head.count("@attribute") - request.dropped)
+    # Declare plainer types, because the parser would cut 1.7 to 1 in an integer attribute, and knows no dates.
     for types, plain in (("integer|real|numeric", "numeric"), ("date", "string")):
         text = re.sub(_ARFF_TYPE.format(types), rf"\g<1>{plain}", text)
     try:
@@ -130,7 +133,8 @@ def _read_json_lines(path: Path, request: ReadRequest) -> Cells:
             if not isinstance(records[number], dict):
                 raise ValueError(f"line {number} of {path.name} must be an object, with a name for each value")
             check_cells(rows, len(records[number]) - request.dropped)
-    check_cells(rows, len(set().union(*records.values())) - request.dropped)
+    names = {name for record in records.values() for name in record}
+    check_cells(rows, len(names) - request.dropped)
     cells = cells_of(pd.DataFrame(list(records.values())))
     return cells._replace(frame=cells.frame.set_axis(pd.Index(list(records), name="line")))
 
