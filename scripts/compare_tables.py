@@ -64,7 +64,7 @@ def main() -> None:
         errors["RidgeCV on stacked copies"] = stacked.T
         digits = 4 if source.task == "classification" else 0
         for method, (estimated, had) in errors.items():
-            own, paired = (rows[0].averaged(values) for values in (had, had - errors["none"][1]))
+            own, paired = (rows[0].averaged(values[:, None]) for values in (had, had - errors["none"][1]))
             cells = [name, method, f"{estimated.mean():.{digits}f}", f"{own.mean:.{digits}f} ± {own.se:.{digits}f}"]
             cells.append("" if method == "none" else f"{paired.mean:+.{digits}f} ± {paired.se:.{digits}f}")
             lines.append(f"| {' | '.join(cells)} |")

@@ -31,7 +31,7 @@ def test_the_interval_covers_the_true_error_and_is_not_many_times_too_wide(train
 
 def test_the_default_split_keeps_the_rule_of_nadeau_and_bengio():
     scores = mean_predictor_scores(np.random.default_rng(0), 760, 240)
-    for values in (scores, scores[:, 0]):
+    for values in (scores, scores[:, :1]):
         assert estimate(values, Sharing(240 / 760, 0.24, 0.76)) == estimate(values, Sharing(240 / 760))
 
 

@@ -10,7 +10,7 @@ import torch_noiseinj as ni
 from runs import run, stored, table
 from torch_noiseinj import cli, load_model
 from torch_noiseinj.analysis.contrasts import Contrast
-from torch_noiseinj.analysis.estimates import estimate
+from torch_noiseinj.analysis.estimates import Sharing, estimate
 from torch_noiseinj.analysis.findings import analyse
 from torch_noiseinj.analysis.ranking import Caveat, Outcome
 from torch_noiseinj.analysis.recommendation import Reason
@@ -119,7 +119,7 @@ def test_the_verdict_is_consistent(seed):
 
 
 def test_differences_that_cancel_give_exactly_0():
-    assert np.mean([0.1, 0.2, -0.3]) != 0 and estimate([0.1, 0.2, -0.3]).mean == 0
+    assert np.mean([0.1, 0.2, -0.3]) != 0 and estimate(np.array([[0.1], [0.2], [-0.3]]), Sharing()).mean == 0
 
 
 def test_models_that_never_disagree_are_not_certainly_equal():

@@ -95,7 +95,10 @@ def _still_improved(trial: Measurement) -> bool:
 
 
 def _counterparts(rows: list[Row]) -> list[Counterparts]:
-    """Match the frozen rows with their methods' trained rows. Rows that differ in ridge or copies share one."""
+    """Pair each row that has frozen features with the row of the same method and strength that has trained ones.
+
+    Frozen rows that differ only in their ridges or copies are paired with the same trained row.
+    """
     frozen = [row for row in rows if not row.point.train_features]
     trained = {row.point.as_asked().values(_METHOD_FIELDS): row for row in rows if row.point.train_features}
     matches = []
@@ -119,34 +122,37 @@ def _are_rivals(winner: Counterparts, loser: Counterparts) -> bool:
 
 
 def _conclude(methods: list[Counterparts]) -> tuple[Conclusion, list[Lead]]:
-    """Decide whether the frozen verdict carried over, and return the leads that show it.
+    """Decide whether the verdict for frozen features also holds for trained ones, and return the leads that show it.
 
-    The verdict is which methods clearly beat the baseline, and which of those clearly beat each other. That a method
-    does harm is no part of it, since nobody would use that method either way.
+    A lead is one method's gain over another, once with frozen and once with trained features. The verdict says which
+    methods clearly beat plain ridge, and which of those clearly beat each other. That a method does harm is no part of
+    the verdict, since nobody would use that method either way.
     """
     all_leads = [_lead(*pair) for pair in itertools.permutations(methods, 2) if _are_rivals(*pair)]
     if all(math.isnan(lead.frozen.low) or math.isnan(lead.trained.low) for lead in all_leads):
         return Conclusion.NO_INTERVALS, []
     clear = [lead for lead in all_leads if lead.frozen.is_clear_win or lead.trained.is_clear_win]
-    leads = [lead for lead in clear if lead.loser.frozen is lead.winner.frozen.baseline]
-    helpful = [lead.winner.frozen for lead in leads]
-    leads += [lead for lead in clear if lead.winner.frozen in helpful and lead.loser.frozen in helpful]
+    over_baseline = [lead for lead in clear if lead.loser.frozen is lead.winner.frozen.baseline]
+    helpful = [lead.winner.frozen for lead in over_baseline]
+    leads = over_baseline + [lead for lead in clear if lead.winner.frozen in helpful and lead.loser.frozen in helpful]
     if overturned := [lead for lead in leads if lead.is_overturned]:
         return Conclusion.OVERTURNED, overturned
     if one_sided := [lead for lead in leads if not lead.holds_in_both]:
         return Conclusion.UNDECIDED, one_sided
-    return Conclusion.CARRIED_OVER if leads else Conclusion.NO_LEADS, leads
+    return (Conclusion.CARRIED_OVER, leads) if leads else (Conclusion.NO_LEADS, [])
 
 
 def carry_overs(rows: list[Row]) -> list[CarryOver]:
     """Compare frozen with trained features on each problem that has trials of both."""
     if not any(row.point.train_features for row in rows):
         return []
-    measured, findings = in_chart_order(row for row in rows if row.trials), []
-    for problem in group_by(measured, lambda row: row.point.values(SHARED_PROBLEM_FIELDS)).values():
-        if methods := _counterparts(problem):
-            facet, point = problem[0].facet, problem[0].point
+    measured = in_chart_order(row for row in rows if row.trials)
+    findings = []
+    for problem_rows in group_by(measured, lambda row: row.point.values(SHARED_PROBLEM_FIELDS)).values():
+        if methods := _counterparts(problem_rows):
+            # The problem is named by its facet and its sizes, each once.
+            facet, point = problem_rows[0].facet, problem_rows[0].point
             sizes = [term(point, axis) for axis in facet.varying if axis in SHARED_PROBLEM_FIELDS]
             terms = tuple(own for own in dict.fromkeys([*facet.terms, *sizes]) if own.key != "train_features")
-            findings.append(CarryOver(terms, methods, *_conclude(methods)))
+            findings.append(CarryOver(terms, methods, *_conclude(methods)))  # the conclusion and its leads
     return findings

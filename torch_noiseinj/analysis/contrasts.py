@@ -59,10 +59,12 @@ def _with_interval(row: Row, difference: Estimate, count: int, comparisons: int)
     The ``difference`` was estimated from ``count`` values. The interval widens with the number of ``comparisons``, so
     that all of them together miss 5% of the time (Bonferroni's correction).
     """
-    mean = 0.0 - row.metric.cost(difference.mean)  # unlike -x, this never gives -0.0
+    # ``cost`` sets the sign so that lower is better, and a gain is the opposite. Unlike -x, 0.0 - x never gives -0.0.
+    mean = 0.0 - row.metric.cost(difference.mean)
     if difference.se <= _NO_SPREAD * abs(mean):
         half_width = _half_width_without_spread(row, mean)
     else:
+        # stdtrit(degrees of freedom, p) is the quantile of Student's t distribution.
         half_width = float(stdtrit(count - 1, 1 - _TAIL / comparisons)) * difference.se
     return Gain(mean, mean - half_width, mean + half_width)
 
@@ -70,18 +72,20 @@ def _with_interval(row: Row, difference: Estimate, count: int, comparisons: int)
 def _half_width_without_spread(row: Row, mean_gain: float) -> float:
     """Return half the width of the 95% interval for a gain that was the same in every trial; NaN for regression.
 
-    Two classifiers may differ on equally many samples each time, or on none, and still the gain is uncertain: the
-    count of those samples has Poisson's spread, and a count of 0 is compatible with 3.
+    The gain of one classifier over another is uncertain even then. The two differ on about |mean_gain| · samples of the
+    independent test samples, and that count has a Poisson distribution. So the half width is
+    1.96 · √(|mean_gain| / samples). It is at least 3 / samples, since a count of 0 is compatible with an expected 3.
     """
     data = row.run.data
     if data.task != "classification":
         return math.nan
-    samples = max(data.test_rows / data.rows_per_unit, _RULE_OF_THREE)
+    samples = max(data.test_rows / data.rows_per_unit, _RULE_OF_THREE)  # a group of samples counts as one
     return max(_NORMAL_QUANTILE * math.sqrt(abs(mean_gain) / samples), _RULE_OF_THREE / samples)
 
 
 def _test_gain(row: Row, difference: Estimate, trials: int, comparisons: int = 1) -> Gain:
     """Return the row's gain on the test part, given the estimate of its score minus a rival's from so many trials."""
+    # With a fixed test part, the standard error also rests on its jackknife blocks, which may be fewer than the trials.
     count = min(trials, row.run.data.test_blocks or trials)
     return _with_interval(row, difference, count, comparisons)
 
@@ -89,28 +93,37 @@ def _test_gain(row: Row, difference: Estimate, trials: int, comparisons: int = 1
 def _gain_from_estimates(row: Row, estimates: TrialScores, rival_estimates: TrialScores, comparisons: int = 1) -> Gain:
     """Return a gain by cross-validation, given the cross-validated estimates of the row and its rival in each trial.
 
-    Trials share training rows, so their spread says little. Each one's jackknife over blocks of its rows gives the
-    variance, of which only the part from rows that they do not share shrinks with the number of trials. That part is
-    at least the variance between the trials. If no trial has a jackknife, the gain has no interval.
+    The trials share the fraction ``shared`` of their training samples, so the spread between trials says little.
+    Instead, each trial's jackknife over blocks of its samples gives the variance ``within_trial``. Only the part of
+    that variance that comes from unshared samples shrinks with more trials:
+
+        se² = shared · within_trial + max((1 - shared) · within_trial, between_trials) / trials
+
+    If no trial has a jackknife, the gain has no interval.
     """
     values, rival_values = estimates.paired_with(rival_estimates)
-    all_differences = values - rival_values
+    all_differences = values - rival_values  # (trials, 1 + blocks), with NaN for a block that a trial lacks
     differences, without_blocks = all_differences[:, 0], all_differences[:, 1:]
     mean = mean_without_rounding(differences)
     block_counts = np.count_nonzero(~np.isnan(without_blocks), axis=1)
     has_jackknife = block_counts > 0
     if not has_jackknife.any():
-        return Gain(0.0 - row.metric.cost(mean))
-    shared_rows = row.sharing.training_share
+        return Gain(0.0 - row.metric.cost(mean))  # with the sign for which higher is better, and never -0.0
+    shared = row.sharing.training_share
     within_trial = np.mean([jackknife_variance(trial) for trial in without_blocks[has_jackknife]])
     between_trials = differences.var(ddof=1) if len(differences) > 1 else 0
-    unshared_variance = max((1 - shared_rows) * within_trial, between_trials)
-    se = math.sqrt(shared_rows * within_trial + unshared_variance / len(differences))
-    return _with_interval(row, Estimate(mean, se), int(block_counts[has_jackknife].min()), comparisons)
+    unshared_variance = max((1 - shared) * within_trial, between_trials)
+    se = math.sqrt(shared * within_trial + unshared_variance / len(differences))
+    fewest_blocks = int(block_counts[has_jackknife].min())
+    return _with_interval(row, Estimate(mean, se), count=fewest_blocks, comparisons=comparisons)
 
 
 def _candidate_estimates(candidates: dict[int, Candidate], columns: int) -> TrialScores:
-    """Lay out the cross-validated estimates of one candidate strength, given by trial, as the table's scores are."""
+    """Return one candidate strength's cross-validated estimates as an array of shape (trials, ``columns``).
+
+    ``candidates`` has what each trial found for that strength. A trial's line holds the estimate, then its jackknife
+    values, and then NaN.
+    """
     values = np.full((len(candidates), columns), math.nan)
     for line, candidate in zip(values, candidates.values(), strict=True):
         line[: 1 + len(candidate.estimate_blocks)] = candidate.estimate, *candidate.estimate_blocks
@@ -134,6 +147,7 @@ class Contrast(NamedTuple):
         """
         row, rival, trials = self.row, self.rival, len(self.shared_trials)
         difference = row.minus(rival, row.metric.quantity)
+        # Column 0 of the differences is that of the scores themselves, in each trial.
         always_ties = difference.mean == 0 and not row.differences(rival, row.metric.quantity)[:, 0].any()
         if always_ties and trials > 1 and row.is_same_model(rival):
             return NO_GAIN
@@ -161,22 +175,24 @@ class Contrast(NamedTuple):
         return _gain_from_estimates(self.row, self.row.scores(quantity), self.rival.scores(quantity), comparisons)
 
     def candidate_gains(self) -> dict[float, Gain]:
-        """Return the cross-validated gain at each strength that all of the row's trials tried.
+        """Return the cross-validated gain over the rival at each strength that the row's tuning tried in all trials.
 
         A strength that only some trials tried would look too good, so it is left out.
         """
         row, rival = self
         trials = [trial for trial in self.shared_trials if rival.trials[trial].estimate is not None]
-        by_level: dict[float, dict[int, Candidate]] = {}
+        tried: dict[float, dict[int, Candidate]] = {}  # by strength, and then by trial
         for trial in trials:
             for candidate in row.trials[trial].candidates:
-                by_level.setdefault(candidate.level, {})[trial] = candidate
-        rival_estimates, gains = rival.scores(estimated(row.metric.quantity)), {}
-        for level in sorted(level for level, candidates in by_level.items() if len(candidates) == len(trials)):
-            if level == 0 and row.point.plain_at_zero and rival.is_plain:
+                tried.setdefault(candidate.level, {})[trial] = candidate
+        always_tried = [level for level in tried if len(tried[level]) == len(trials)]
+        rival_estimates = rival.scores(estimated(row.metric.quantity))
+        gains = {}
+        for level in sorted(always_tried):
+            if level == 0 and row.point.plain_at_zero and rival.is_plain:  # both sides are plain ridge
                 gains[level] = NO_GAIN
             else:
-                estimates = _candidate_estimates(by_level[level], rival_estimates.values.shape[1])
+                estimates = _candidate_estimates(tried[level], columns=rival_estimates.values.shape[1])
                 gains[level] = _gain_from_estimates(row, estimates, rival_estimates)
         return gains
 
@@ -217,15 +233,17 @@ class Duel(NamedTuple):
 
 
 def _matches(rows: list[Row], rivals: list[Row]) -> list[tuple[list[Row], list[Row]]]:
-    """Match two methods' rows on one problem so that ridge, copies and the like agree as far as they can.
+    """Pair the rows of two methods on one problem, so that ridge, formulation and copies agree as far as they can.
 
-    Each side of a match has all strengths of its method. Every row is in at least one match.
+    Each method's rows are first grouped so that those in a group differ only in their strengths. Every group is then
+    paired with the other method's closest groups. Return those pairs of groups.
     """
     groups = {group[0]: group for group in by_treatment(rows)}  # the first row of each group stands for it
     rival_groups = {group[0]: group for group in by_treatment(rivals)}
     matches = [(row, rival) for row, closest in closest_rows(groups, rival_groups).items() for rival in closest]
     matched = {rival for _, rival in matches}
     unmatched = [rival for rival in rival_groups if rival not in matched]
+    # A group of the rival that is nobody's closest gets its own closest partners, so that every row is compared.
     matches += [(row, rival) for rival, closest in closest_rows(unmatched, groups).items() for row in closest]
     return [(groups[row], rival_groups[rival]) for row, rival in matches]
 
@@ -250,18 +268,22 @@ def all_pairs(rows: list[Row]) -> list[Contrast]:
 
 
 def _duels_in_facet(rows: list[Row], noise: str, dropout: str) -> list[Duel]:
-    """Return the duels of noise with one kind of dropout among the rows of one facet."""
-    matches = []
+    """Compare the methods named ``noise`` and ``dropout`` on each problem of one facet, each at its best strength.
+
+    Return a duel for each such comparison. Its terms name the keys in which it differs from the facet's other duels.
+    """
+    matches = []  # pairs of the noise's rows and the dropout's rows, each with all its strengths
     for methods in map(by_method, by_problem(rows)):
         if noise in methods and dropout in methods:
             matches += _matches(methods[noise], methods[dropout])
     contrasts = [Contrast(best_setting(noises), best_setting(dropouts)) for noises, dropouts in matches]
     points = [contrast.row.point for contrast in contrasts]
     axes = [axis for axis in (*rows[0].facet.varying, "formulation") if axis not in STRENGTH_FIELDS]
-    return [
-        Duel(contrast, distinguishing_terms(contrast.row.point, points, axes), len(noises) > 1 or len(dropouts) > 1)
-        for contrast, (noises, dropouts) in zip(contrasts, matches, strict=True)
-    ]
+    duels = []
+    for contrast, (noises, dropouts) in zip(contrasts, matches, strict=True):
+        terms = distinguishing_terms(contrast.row.point, points, axes)
+        duels.append(Duel(contrast, terms, is_best_of_several=len(noises) > 1 or len(dropouts) > 1))
+    return duels
 
 
 def noise_against_dropout(rows: list[Row]) -> list[Duel]:

@@ -14,7 +14,7 @@ import numpy as np
 from torch_noiseinj._util.checks import Array, required
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.analysis.contrasts import Contrast, Duel, Gain, baseline_contrasts
-from torch_noiseinj.analysis.estimates import Estimate, estimate
+from torch_noiseinj.analysis.estimates import Estimate, mean_without_rounding
 from torch_noiseinj.analysis.layout import ALL_ROWS, NO_AXIS, Facet, Series, Term, term
 from torch_noiseinj.analysis.rows import Row, by_facet, by_method, by_series, in_chart_order
 from torch_noiseinj.config.points import Condition, Point
@@ -110,33 +110,44 @@ def _fine_prediction(rows: list[Row], axis: str) -> PredictedCurve | None:
 
 
 def _score_curve(rows: list[Row], quantity: str) -> Curve:
-    """Return the curve of one score along the rows of a series, with the predictions at finite and infinite size."""
+    """Return the curve of one score along the rows of a series.
+
+    The curve holds the measurements and the predictions for the points' own, finite size. Its ``limit`` is a second
+    curve with the predictions for an infinite size. Both get a smooth line if the run stored one.
+    """
     series, facet = rows[0].series, rows[0].facet
-    measured, real_copies = [row.measured(quantity) for row in rows], _series_of_real_copies(series, facet)
-    limit = Curve(series, series.x, measured, [row.limit(quantity) for row in rows], stands_in_for=real_copies)
+    measured = [row.measured(quantity) for row in rows]
+    limits = [row.limit(quantity) for row in rows]
+    limit = Curve(series, series.x, measured, limits, stands_in_for=_series_of_real_copies(series, facet))
     finite = replace(limit, predicted=[row.predicted(quantity) for row in rows], limit=limit)
-    if (fine := _fine_prediction(rows, facet.axis)) is not None:
+    if (fine := _fine_prediction(rows, facet.axis)) is not None:  # its ``scores`` are those for an infinite size
         limit.smooth = (fine.x, fine.scores[quantity]) if quantity in fine.scores else None
         finite.smooth = (fine.x, fine.finite[quantity]) if quantity in fine.finite else None
     return finite
 
 
 def _best_possible_curves(facet_rows: list[Row]) -> list[Curve]:
-    """Return the lowest test error of any method along a facet's axis, where it is known, for each training size."""
+    """Return the curves of the lowest test error that any method could reach, along the x axis of one facet.
+
+    That error depends on the training size but not on the method. So each training size gets one curve, from the first
+    series for which the theory gives the error at every point.
+    """
     facet = facet_rows[0].facet
     has_curve_for_each_size = "samples_per_dim" in facet.varying and facet.axis != "samples_per_dim"
     curves: dict[tuple[Term, ...], Curve] = {}
     for rows in by_series(facet_rows):
         errors = [row.prediction.best_possible for row in rows if row.prediction.best_possible is not None]
         terms = (term(rows[0].point, "samples_per_dim"),) if has_curve_for_each_size else ()
-        if len(errors) < len(rows) or terms in curves:
+        if len(errors) < len(rows) or terms in curves:  # some are unknown, or this size already has its curve
             continue
-        x, fine = rows[0].series.x, _fine_prediction(rows, facet.axis)
+        x = rows[0].series.x
         if np.ptp(errors) <= _SAME_DISTANCE:  # one value holds along the whole axis
             x, errors = None, errors[:1]
+        fine = _fine_prediction(rows, facet.axis)
         smooth = (fine.x, fine.best_possible) if x and fine and fine.best_possible else None
         not_measured = [Estimate(math.nan, math.nan)] * len(errors)
-        curves[terms] = Curve(Series(BEST_POSSIBLE, "augmented", terms, [], x), x, not_measured, errors, smooth)
+        series = Series(method=BEST_POSSIBLE, formulation="augmented", terms=terms, points=[], x=x)
+        curves[terms] = Curve(series, x, measured=not_measured, predicted=errors, smooth=smooth)
     return list(curves.values())
 
 
@@ -158,21 +169,26 @@ def _rows_with_trace(rows: list[Row], name: str) -> list[Row]:
 
 
 def _mean_trace(row: Row, name: str) -> Curve:
-    """Average a row's trace ``name`` over its trials. An SGD run that stopped before others keeps its last value."""
+    """Return the mean over a row's trials of the trace ``name``, a curve that each trial recorded.
+
+    The trials of SGD may stop after different numbers of steps. A shorter trace is then continued with its last value.
+    """
     traces = [trial.traces[name] for trial in row.trials.values() if name in trial.traces]
     x = max((trace.x for trace in traces), key=len)
 
-    def padded(lines: list[list[float]]) -> Array:
-        return np.array([np.pad(line, (0, len(x) - len(line)), "edge") for line in lines])
+    def padded(values: list[float]) -> Array:
+        return np.pad(values, (0, len(x) - len(values)), "edge")
 
-    closed_forms = [trace.closed_form for trace in traces if trace.closed_form is not None]
+    measured = np.array([padded(trace.measured) for trace in traces])  # (trials, len(x))
+    predicted = np.array([padded(trace.predicted or [math.nan]) for trace in traces])
+    closed_forms = np.array([trace.closed_form for trace in traces if trace.closed_form is not None])
     return Curve(
         row.series,
         x,
-        measured=[row.averaged(at_x) for at_x in padded([trace.measured for trace in traces]).T],
-        predicted=padded([trace.predicted or [math.nan] for trace in traces]).mean(0).tolist(),
-        closed_form=estimate(closed_forms).mean if closed_forms else None,
-        tails=float(np.mean([trace.tails or 0 for trace in traces])),
+        measured=[row.averaged(measured[:, [index]]) for index in range(len(x))],
+        predicted=predicted.mean(0).tolist(),
+        closed_form=mean_without_rounding(closed_forms) if len(closed_forms) else None,
+        tails=float(np.mean([trace.tails or 0 for trace in traces])),  # how heavy the outputs' tails are
         trials=len(traces),
     )
 
@@ -184,18 +200,22 @@ def _trace_chart(rows: list[Row], name: str, terms: tuple[Term, ...], axis: str,
 
 
 def _step_charts(rows: list[Row], prefix: str, quantities: Sequence[str]) -> list[Chart]:
-    """Return the traces named ``prefix`` and each quantity against the step, for each place on each facet's x axis."""
+    """Return charts of some quantities against the training step, from the traces named ``prefix + quantity``.
+
+    The step takes the place of a facet's own x axis. So each facet and each value of its x gets a chart of each
+    quantity, with a curve for each row there.
+    """
 
     def chart_terms(row: Row) -> tuple[Term, ...]:
         return row.facet.terms if row.place is None else (*row.facet.terms, row.place)
 
-    traced = {quantity: group_by(_rows_with_trace(rows, prefix + quantity), chart_terms) for quantity in quantities}
-    return [
-        _trace_chart(traced[quantity][terms], prefix + quantity, terms, "step", quantity)
-        for terms in traced[quantities[0]]
-        for quantity in quantities
-        if terms in traced[quantity]
-    ]
+    # The rows of each chart: by its quantity, and then by the terms of its title.
+    rows_of = {quantity: group_by(_rows_with_trace(rows, prefix + quantity), chart_terms) for quantity in quantities}
+    charts = []
+    for terms, quantity in itertools.product(rows_of[quantities[0]], quantities):
+        if terms in rows_of[quantity]:
+            charts.append(_trace_chart(rows_of[quantity][terms], prefix + quantity, terms, "step", quantity))
+    return charts
 
 
 def _density_chart(row: Row) -> Chart:
@@ -206,7 +226,8 @@ def _density_chart(row: Row) -> Chart:
 
 def condition_terms(condition: Condition, run: RunRecord) -> tuple[Term, ...]:
     """Return the terms that tell a condition from the run's others: its test inputs, label noise and training size."""
-    conditions, terms = {point.condition for point in run.points}, []
+    conditions = {point.condition for point in run.points}
+    terms = []
     if len({(other.test_std, other.corruption) for other in conditions}) > 1:
         key = "corruption" if condition.corruption else "test_std"
         terms.append(Term(key, getattr(condition, key)))
@@ -218,14 +239,15 @@ def condition_terms(condition: Condition, run: RunRecord) -> tuple[Term, ...]:
 
 
 def _learning_charts(rows: list[Row]) -> list[Chart]:
-    """Return the error against the number of samples and against the number of copies, in each test condition.
+    """Return the learning curves of each test condition: the errors against the numbers of samples and of copies.
 
-    A chart has the curve of each method's last point. A run that has grown also stores the curves of points that were
-    last before, and those are left out.
+    A chart has one curve for each method, from the last of its points that recorded one. A run that was continued with
+    more points may also have curves at earlier points, and those are left out.
     """
     charts = []
     for condition, group in group_by(rows, lambda row: row.point.condition).items():
         for axis, quantity in itertools.product(("samples", "copies"), (TEST_ERROR, SQUARED_ERROR)):
+            # The trace of the squared error is stored under the bare name of its axis.
             name = f"{axis}_{quantity}" if quantity == TEST_ERROR else axis
             methods = by_method(_rows_with_trace(group, name)).values()
             if last_rows := [max(traced, key=lambda row: row.position) for traced in methods]:
@@ -251,16 +273,21 @@ def _as_curve(series: Series, x: list[float] | None, gains: list[Gain]) -> Curve
 
 
 def _smooth_gain(contrasts: list[Contrast], axis: str) -> tuple[list[float], list[float]] | None:
-    """Return x and the predicted gain on a fine grid, if both sides of the contrasts have such a prediction."""
-    rows, rivals = [contrast.row for contrast in contrasts], [contrast.rival for contrast in contrasts]
-    metric, fine, rival_fine = rows[0].metric, _fine_prediction(rows, axis), _fine_prediction(rivals, axis)
+    """Return a fine grid of x and the predicted gain on it; ``None`` if a side has no prediction on such a grid.
+
+    The gain is the rival's predicted score minus the row's. ``metric.cost`` flips its sign if higher scores are better.
+    """
+    metric = contrasts[0].row.metric
+    fine = _fine_prediction([contrast.row for contrast in contrasts], axis)
     if fine is None or metric.quantity not in fine.finite:
         return None
-    if len(set(rivals)) == 1:  # such as plain ridge, which has no place on the axis of the strength
+    rivals = [contrast.rival for contrast in contrasts]
+    if len(set(rivals)) == 1:  # one rival for all x, such as plain ridge along the strength
         return fine.x, [metric.cost(rivals[0].predicted(metric.quantity) - y) for y in fine.finite[metric.quantity]]
+    rival_fine = _fine_prediction(rivals, axis)
     if rival_fine is None or metric.quantity not in rival_fine.finite:
         return None
-    x = np.union1d(fine.x, rival_fine.x)  # each grid also has the places of its own peaks
+    x = np.union1d(fine.x, rival_fine.x)  # the two grids differ, since each also has the places of its own peaks
     scores, rival_scores = (np.interp(x, side.x, side.finite[metric.quantity]) for side in (fine, rival_fine))
     return x.tolist(), list(map(metric.cost, (rival_scores - scores).tolist()))
 
@@ -271,17 +298,19 @@ def _contrast_curve(series: Series, x: list[float] | None, contrasts: list[Contr
     limit = replace(measured, predicted=[contrast.limit_gain() for contrast in contrasts])
     predicted = [contrast.predicted_gain() for contrast in contrasts]
     curve = replace(measured, predicted=predicted, smooth=_smooth_gain(contrasts, axis), limit=limit)
+    # If the theory predicts nothing for these rows, merging drops the empty second prediction.
     return curve if contrasts[0].row.prediction.finite else merge_close_predictions(curve)
 
 
 def _gain_curve(rows: list[Row], axis: str) -> Curve:
-    """Return the test gains of a series' ``rows`` over their baseline rows, leaving out any that has none.
+    """Return the curve of the test gains of a series' ``rows`` over their baseline rows. Rows without one are left out.
 
-    On real data, along the strength, a tuned point stands at its mean strength, and brings the cross-validated gains
-    of the strengths that it tried.
+    A chart along the strength on real data is a special case. There a tuned point is drawn at the mean of the strengths
+    that its trials chose. Its curve also gets the cross-validated gain at each strength that the tuning tried.
     """
     series, contrasts = rows[0].series, baseline_contrasts(rows)
-    if axis != "level" or not rows[0].run.data.is_real:
+    is_along_real_strengths = axis == "level" and rows[0].run.data.is_real
+    if not is_along_real_strengths:
         x = None if series.x is None else [getattr(row.point, axis) for row, _ in contrasts]
         return _contrast_curve(series, x, contrasts, axis)
     curve = _as_curve(series, [row.mean_level for row, _ in contrasts], [contrast.gain() for contrast in contrasts])
@@ -304,44 +333,57 @@ def _methods_along_strength(rows: list[Row]) -> set[str]:
 
 
 def _charts_over_baseline(rows: list[Row]) -> list[Chart]:
-    """Return the charts of the gains of one facet's rows over their baseline rows."""
+    """Return the charts of the gains of one facet's rows over their baseline rows, with a curve for each series.
+
+    The strengths of different methods have different scales. So a method that is drawn along its strength gets a chart
+    of its own, and all other methods share one.
+    """
     facet, along_strength = rows[0].facet, _methods_along_strength(rows)
 
     def terms_and_axis(series: list[Row]) -> tuple[tuple[Term, ...], str]:
+        """Return the title's terms and the x axis of the chart to which a series belongs."""
         if series[0].point.method in along_strength:
             return (*facet.terms, Term("method", series[0].point.method)), "level"
         return facet.terms, _shared_axis(facet)
 
     compared = [series for series in by_series(rows) if series[0].baseline is not None and series[0].has_score]
     charts = []
-    for (terms, axis), members in group_by(compared, terms_and_axis).items():
-        curves, points = [_gain_curve(series, axis) for series in members], [series[0].point for series in members]
-        baseline = required("baseline", members[0][0].baseline)
+    for (terms, axis), all_series in group_by(compared, terms_and_axis).items():
+        curves = [_gain_curve(series, axis) for series in all_series]
+        points = [series[0].point for series in all_series]
+        baseline = required("baseline", all_series[0][0].baseline)
         charts.append(Chart(baseline.run, terms, axis, GAIN, curves, points, compared_method=baseline.point.method))
     return charts
 
 
+def _duel_series(duel: Duel, axis: str) -> tuple[str, str, tuple[Term, ...]]:
+    """Return the method, the formulation and the terms of the curve on which a comparison of noise and dropout lies.
+
+    The curve is named after the dropout, with its strength or else with the word ``best``. The duel's own terms follow,
+    except for its place on the x ``axis``, which varies along the curve.
+    """
+    noise, dropout = duel.contrast
+    place = None if axis == NO_AXIS else noise.place
+    duel_terms = [other for other in duel.terms if other != place and other.key != "formulation"]
+    dropout_terms = [Term(dropout.point.level_name, "best")] if duel.is_best_of_several else dropout.series.terms
+    return dropout.point.method, noise.point.formulation, tuple(dict.fromkeys([*dropout_terms, *duel_terms]))
+
+
 def _duel_chart(duels: list[Duel]) -> Chart:
-    """Return the chart of one facet's duels: the gain of noise, with a curve for each kind of dropout."""
+    """Return the chart of the gain of noise over dropout in one facet, with a curve for each kind of dropout.
+
+    In each duel's contrast, the row is the noise and the rival is the dropout.
+    """
     noise = duels[0].contrast.row
     axis = _shared_axis(noise.facet)
-
-    def place_of(row: Row) -> Term | None:
-        return None if axis == NO_AXIS else row.place
-
-    def curve_identity(duel: Duel) -> tuple[str, str, tuple[Term, ...]]:
-        row, rival = duel.contrast
-        terms = [other for other in duel.terms if other != place_of(row) and other.key != "formulation"]
-        rival_terms = [Term(rival.point.level_name, "best")] if duel.is_best_of_several else rival.series.terms
-        return rival.point.method, row.point.formulation, tuple(dict.fromkeys([*rival_terms, *terms]))
-
     curves, points = [], []
-    for identity, members in group_by(duels, curve_identity).items():
-        contrasts, x = [members[0].contrast], None
-        if place_of(members[0].contrast.row) is not None:
+    for (method, formulation, terms), members in group_by(duels, lambda duel: _duel_series(duel, axis)).items():
+        if axis == NO_AXIS or members[0].contrast.row.place is None:  # the curve is a single value
+            contrasts, x = [members[0].contrast], None
+        else:
             contrasts = sorted((duel.contrast for duel in members), key=lambda each: getattr(each.row.point, axis))
-            x = [getattr(row.point, axis) for row, _ in contrasts]
-        series = Series(*identity, [rival.position for _, rival in contrasts], x)
+            x = [getattr(contrast.row.point, axis) for contrast in contrasts]
+        series = Series(method, formulation, terms, [contrast.rival.position for contrast in contrasts], x)
         curves.append(_contrast_curve(series, x, contrasts, axis))
         points.append(contrasts[0].rival.point)
     return Chart(noise.run, noise.facet.terms, axis, NOISE_GAIN, curves, points, compared_method=noise.point.method)

@@ -1,7 +1,7 @@
 """Means over trials, and their standard errors."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,15 +18,12 @@ class Estimate(NamedTuple):
 
 
 class Sharing(NamedTuple):
-    """How much the trials of one point have in common, because they split the same data set."""
+    """How much the trials of one point have in common. The defaults are for trials that each draw their own data."""
 
     test_train_ratio: float = 0.0  # test rows for each training row; 0 unless the trials split one data set at random
     test_share: float = 1.0  # the share of the data set that one trial tests on
     training_share: float = 1.0  # the share of the data set that one trial trains on
     has_same_test_rows: bool = False
-
-
-INDEPENDENT = Sharing()  # of trials that each draw their own data
 
 
 def rounded(value: float) -> float:
@@ -54,7 +51,8 @@ def mean_without_rounding(values: Array) -> float:
 def _data_set_variance(between_trials: float, by_test_rows: float, sharing: Sharing) -> float:
     """Return the variance of a mean score from one data set to another, which no number of random splits removes.
 
-    ``by_test_rows`` is the variance of one trial's score from drawing its test rows, or NaN if that is unknown.
+    ``between_trials`` is the sample variance of the trials' scores. ``by_test_rows`` is the variance of one trial's
+    score from drawing its test rows, or NaN if that is unknown. Rows here are the samples of the data set.
 
     The usual estimate is Nadeau and Bengio's, ``test_train_ratio`` times the variance between the trials. That
     understates it for stratified splits, which all have the data set's class shares though these are random too, so the
@@ -66,11 +64,15 @@ def _data_set_variance(between_trials: float, by_test_rows: float, sharing: Shar
     - What the test rows do not explain of the variance between the trials may come from the training rows. The trials
       share at most ``training_share`` of those rows' effect, so only the rest of it shows between them.
 
-    A row acts in both parts, so the cap adds their standard deviations rather than their variances.
+    A sample acts in both parts, so the cap adds their standard deviations rather than their variances:
+
+        usual = ratio · max(between_trials, by_test_rows / (1 + ratio))
+        result = min(usual, (√from_test_rows + √from_training_rows)²)
     """
     ratio, test_share, training_share = sharing.test_train_ratio, sharing.test_share, sharing.training_share
-    usual = ratio * float(np.fmax(between_trials, by_test_rows / (1 + ratio)))
-    if ratio <= training_share or max(test_share, training_share) >= 1:  # as for any test fraction up to 0.38
+    usual = ratio * float(np.fmax(between_trials, by_test_rows / (1 + ratio)))  # fmax ignores a NaN
+    has_large_training_part = ratio <= training_share  # as for any test fraction up to 0.38
+    if has_large_training_part or max(test_share, training_share) >= 1:  # the cap needs both shares below 1
         return usual
     if math.isnan(by_test_rows):  # then either part may cause all the variance between the trials
         by_test_rows, unexplained = between_trials / (1 - test_share), between_trials
@@ -81,25 +83,26 @@ def _data_set_variance(between_trials: float, by_test_rows: float, sharing: Shar
     return min(usual, (math.sqrt(from_test_rows) + math.sqrt(from_training_rows)) ** 2)
 
 
-def estimate(values: Any, sharing: Sharing = INDEPENDENT) -> Estimate:
+def estimate(by_trial: Array, sharing: Sharing) -> Estimate:
     """Return the mean of a score over the trials, and its standard error.
 
-    ``values`` has one entry for each trial: either the score, or the score followed by its values with each block of
-    the trial's test rows left out. Trials on one data set share samples, so their scores are not independent, and
-    the standard error allows for that ``sharing``.
+    ``by_trial`` is (trials, 1 + blocks). Column 0 is the score. Each further column, if there are any, is the score
+    with one block of the test samples left out, from which the jackknife gives the variance due to those samples.
+
+    The variance of the mean is var(scores) / trials if the trials are independent. Trials on one data set share
+    samples, so a term is added for the variance that more trials cannot reduce.
     """
-    if not len(values):
-        return Estimate(math.nan, math.nan)
-    by_trial = np.asarray(values, dtype=np.float64).reshape(len(values), -1)
     scores, without_blocks = by_trial[:, 0], by_trial[:, 1:]
-    if len(scores) == 1:
-        return Estimate(float(scores[0]), math.nan)
+    if len(scores) < 2:
+        return Estimate(mean_without_rounding(scores), math.nan)
     between_trials = scores.var(ddof=1)
     variance = between_trials / len(scores)
-    if sharing.has_same_test_rows:  # then the trials do not show how much the choice of those rows matters
+    splits_one_data_set = sharing.test_train_ratio > 0  # it is 0 if each trial draws data of its own
+    if sharing.has_same_test_rows:  # then the trials do not show how much the choice of the test samples matters
         variance += jackknife_variance(without_blocks.mean(0))
-    elif sharing.test_train_ratio:
-        has_jackknife = not np.isnan(without_blocks).all()
-        by_test_rows = float(np.mean(list(map(jackknife_variance, without_blocks)))) if has_jackknife else math.nan
+    elif splits_one_data_set:
+        by_test_rows = math.nan  # unknown without a jackknife
+        if not np.isnan(without_blocks).all():
+            by_test_rows = float(np.mean([jackknife_variance(trial) for trial in without_blocks]))
         variance += _data_set_variance(between_trials, by_test_rows, sharing)
     return Estimate(mean_without_rounding(scores), math.sqrt(variance))

@@ -38,11 +38,13 @@ class Findings:
 
     @property
     def panel_keys(self) -> list[str]:
-        """The two swept keys that make the rows and the columns of a figure; none unless the sweep has just two.
+        """The swept keys along which a figure lays out its charts as a grid, or none if the sweep does not form one.
 
-        The methods, and a key that is the x axis, do not count, since they stay within a chart.
+        A dimension of the sweep is a key, or several keys that always change together. A grid needs exactly two
+        dimensions, other than those that vary within one chart: the methods, and whatever key sets the x axis.
         """
         axes = {chart.axis for chart in self.charts["metric"]}
+        # The user sets an x axis by keys of other names, such as ``noise.std`` for ``level``.
         strengths = set(map(level_key, AUGMENTATIONS)) if "level" in axes else set()
         widths = {"num_features"} if "features_per_sample" in axes else set()
         within_chart = {"methods", *axes, *map(key_of, axes), *strengths, *widths}
@@ -51,16 +53,22 @@ class Findings:
 
 
 def _charts(sweep: Sweep, variants: list[Variant]) -> dict[str, list[Chart]]:
-    """Return all charts by their kind, with the variants side by side. Only a run on its own has charts of traces."""
+    """Return all charts by their kind, such as ``metric`` or ``gains``, with the variants' curves in shared charts.
+
+    Only a run on its own has the charts of what its trials recorded, such as learning curves.
+    """
     own_charts = {variant: variant.charts() for variant in variants}
-    axis, has_real_data = numeric_axis(variants), any(variant.run.data.is_real for variant in variants)
+    swept_axis = numeric_axis(variants)
+    has_real_data = any(variant.run.data.is_real for variant in variants)
     charts = {}
     for kind in own_charts[variants[0]]:
         keeps_own_axis = kind == "gains" and has_real_data  # there the gains lie along the strength
         of_kind = {variant: own_charts[variant][kind] for variant in variants}
-        charts[kind] = side_by_side(of_kind, None if keeps_own_axis else axis)
-    if not sweep.is_merged:  # its gains keep both predictions, however close those are
-        charts |= {"gains": own_charts[variants[0]]["gains"]} | trace_charts(variants[0].rows)
+        charts[kind] = side_by_side(of_kind, None if keeps_own_axis else swept_axis)
+    if not sweep.is_merged:  # a run on its own
+        # ``side_by_side`` has dropped one of any two predictions that nearly agree, but a run's gains keep both.
+        charts["gains"] = own_charts[variants[0]]["gains"]
+        charts |= trace_charts(variants[0].rows)
     return charts
 
 

@@ -41,7 +41,11 @@ def _can_be_paired_along(sweep: Sweep, dimension: list[str]) -> bool:
 
 
 def _job_pairs(sweep: Sweep, dimension: list[str]) -> Iterator[tuple[list[Job], Job]]:
-    """Yield the jobs of each setting, with a job that has the first value of ``dimension`` and is otherwise alike."""
+    """Yield the pairs (jobs, reference job) that differ only in ``dimension``: a swept key, or keys that go together.
+
+    The ``jobs`` of a pair have one of the later values of the dimension, and differ only in their seeds. The reference
+    job has the dimension's first value.
+    """
     other_keys = [key for key in sweep.compared_keys if key not in dimension]
     for alike in sweep.jobs_by(other_keys):
         reference_jobs, *other_settings = group_by(alike, lambda job: job.values(dimension)).values()
@@ -61,16 +65,18 @@ def _row_contrasts(rows: list[Row], reference_rows: list[Row]) -> Iterator[Contr
 
 
 def paired_differences(sweep: Sweep, variants: list[Variant]) -> list[Difference]:
-    """Compare each value of each swept key with the key's first value, at every point where that can be paired."""
+    """Compare each value of each swept key with the key's first value, at every point where that can be paired.
+
+    A dimension of the sweep is one swept key, or several keys that always change together. Each pair of rows is
+    listed once, even if several jobs share those rows.
+    """
     variant_of = {job.folder: variant for variant in variants for job in variant.jobs}
     differences: dict[Contrast, Difference] = {}
-    for dimension in sweep.dimensions:
-        if not _can_be_paired_along(sweep, dimension):
-            continue
+    paired_dimensions = [dimension for dimension in sweep.dimensions if _can_be_paired_along(sweep, dimension)]
+    for dimension in paired_dimensions:
         for jobs, reference_job in _job_pairs(sweep, dimension):
             variant, reference_variant = variant_of[jobs[0].folder], variant_of[reference_job.folder]
-            setting = terms_of(jobs[0], dimension)
-            reference = terms_of(reference_job, dimension)
+            setting, reference = terms_of(jobs[0], dimension), terms_of(reference_job, dimension)
             keys = shared_keys(jobs)
             for contrast in _row_contrasts(variant.rows_of(jobs[0]), reference_variant.rows_of(reference_job)):
                 differences.setdefault(contrast, Difference(setting, reference, variant.data_terms, keys, contrast))
@@ -95,15 +101,16 @@ def key_effects(differences: list[Difference]) -> list[KeyEffect]:
 def objective_score(rows: list[Row]) -> float:
     """Return the one number that a sweeper such as Optuna gets: the best score of any point, by the run's metric.
 
-    It is the cross-validated or the test score, as the key ``objective`` says. Without trials it is predicted.
+    It is the cross-validated or the test score, as the key ``objective`` says. A run without trials gives the lowest
+    error that the theory predicts for an infinite size.
     """
     run = rows[0].run
-    metric, best = run.metric, min(rows, key=lambda row: row.cost)
+    best = min(rows, key=lambda row: row.cost)  # rows with trials come first
     if not best.trials:
-        return float(np.fmin.reduce([row.limit(metric.quantity) for row in rows]))
+        return float(np.fmin.reduce([row.limit(run.metric.quantity) for row in rows]))  # fmin and fmax ignore NaN
     if run.config.reporting.objective == "estimated":
-        lowest_cost = np.fmin.reduce([metric.cost(row.cross_validated) for row in rows])
-        return metric.cost(float(lowest_cost))  # the cost of a cost is the score again
+        better_of = np.fmax if run.metric.higher_is_better else np.fmin
+        return float(better_of.reduce([row.cross_validated for row in rows]))
     return best.score
 
 

@@ -63,7 +63,11 @@ class Facet(NamedTuple):
 
 
 def coordinate(point: Point, axis: str) -> Any:
-    """Return the point's value on ``axis`` as it was asked for: a number, a word such as ``tuned``, or ``None``."""
+    """Return the point's value of the key ``axis`` as the user asked for it: a number, or a word such as ``tuned``.
+
+    Return ``None`` if the key does not apply to the point, as copies and strengths do not apply to the method ``none``.
+    If the user fixed the number of features, that number stands in for ``features_per_sample``.
+    """
     if (axis in COPY_FIELDS and point.method == "none") or (axis == "level" and not point.level_name):
         return None
     if axis == "train_samples":
@@ -91,11 +95,14 @@ def distinguishing_terms(point: Point, among: list[Point], axes: Iterable[str]) 
 
 
 def is_logarithmic(axis: str, x: list[float]) -> bool:
-    """Return whether the ascending values ``x`` are better spread on a logarithmic axis."""
+    """Return whether the ascending values ``x`` of the key ``axis`` are better spread on a logarithmic axis.
+
+    That is so if they span a wide range and crowd at its lower end. For the ridge, any two positive values are enough.
+    """
     positive = [value for value in x if value > 0]
     if len(positive) < 3:
         return axis == "ridge" and len(positive) == 2
-    if axis == "nu" or x[0] < 0:
+    if axis == "nu" or x[0] < 0:  # ν is the x axis of a density, which is always linear
         return False
     smallest, median, largest = positive[0], positive[len(positive) // 2], positive[-1]
     return largest > _LOGARITHMIC_SPAN * smallest and median < _LOGARITHMIC_MEDIAN * largest
@@ -113,6 +120,7 @@ def _choose_axis(points: list[Point], axes: list[str], asked: str | None) -> str
     methods = group_by(points, lambda point: point.method).values()
 
     def most_values(axis: str) -> int:
+        """Return the largest number of different coordinates on ``axis`` that any one method has."""
         return max(len({coordinate(each, axis) for each in group if _is_on_axis(each, axis)}) for group in methods)
 
     axis = max(axes, key=most_values)
@@ -130,11 +138,12 @@ def _divide_into_series(points: dict[int, Point], x_axis: str, varying: tuple[st
     naming_axes = list(dict.fromkeys((*STRENGTH_FIELDS, *varying)))
 
     def series_identity(position: int) -> tuple[str, str, tuple[Term, ...]]:
+        """Return what the points of one series share: the method, the formulation, and all terms but that for x."""
         point = points[position]
         axes = [axis for axis in naming_axes if coordinate(point, axis) is not None]
         if _is_on_axis(point, x_axis):
             axes = [axis for axis in axes if axis != x_axis]
-        if point.formulation == "limiting":
+        if point.formulation == "limiting":  # the formula for infinitely many copies ignores their number
             axes = [axis for axis in axes if axis != "copies"]
         return point.method, point.formulation, tuple(term(point, axis) for axis in axes)
 
@@ -155,6 +164,7 @@ def varying_fields(points: list[Point], fields: Iterable[str]) -> list[str]:
 
 def facet_terms(point: Point, fields: list[str]) -> tuple[Term, ...]:
     """Return the point's values of ``fields``, without those that do not apply to it."""
+    # A point's test inputs get either a user's corruption or Gaussian noise, and never both.
     unused_condition = "test_std" if point.corruption else "corruption"
     terms = (Term(name, getattr(point, name)) for name in fields if name != unused_condition)
     return tuple(term for term in terms if term.value is not None)
@@ -168,21 +178,22 @@ def axes_of(run: RunRecord) -> list[str]:
 def make_facets(run: RunRecord) -> list[Facet]:
     """Divide the run's points into facets, choose an x axis for each, and divide each into series.
 
-    A key that changes the samples, such as the label noise or ``train_samples``, has a facet for each of its values
-    unless it is the axis.
+    The points are first grouped by their model and test condition, and each such group chooses one x axis. The group
+    is then split by the keys that change the samples, such as the label noise, unless such a key is the x axis.
     """
-    grid, naming_fields = run.config.grid, varying_fields(run.points, FACET_FIELDS)
-    axes = axes_of(run)
+    grid, axes = run.config.grid, axes_of(run)
+    naming_fields = varying_fields(run.points, FACET_FIELDS)
     model_fields = tuple(field for field in FACET_FIELDS if field not in DATA_KEYS)
     has_several_sizes = len({point.train_samples for point in run.points}) > 1
+    by_model = group_by(range(len(run.points)), lambda position: run.points[position].values(model_fields))
     facets = []
-    for model in group_by(range(len(run.points)), lambda position: run.points[position].values(model_fields)).values():
-        panel = run.points[model[0]].panel
-        asked_axis = grid.x_axis or (grid.panels[panel].x_axis if panel else None)
-        axis = _choose_axis([run.points[position] for position in model], axes, asked_axis)
+    for model_positions in by_model.values():
+        panel = run.points[model_positions[0]].panel
+        panel_axis = grid.panels[panel].x_axis if panel else None
+        axis = _choose_axis([run.points[position] for position in model_positions], axes, grid.x_axis or panel_axis)
         data_fields = tuple(field for field in (*DATA_KEYS, "train_samples") if field != axis)
-        samples_of = {position: run.points[position].values(data_fields) for position in model}
-        for positions in group_by(model, samples_of.get).values():
+        data_settings = {position: run.points[position].values(data_fields) for position in model_positions}
+        for positions in group_by(model_positions, data_settings.get).values():
             points = {position: run.points[position] for position in positions}
             terms = facet_terms(points[positions[0]], [field for field in naming_fields if field != axis])
             if has_several_sizes and axis != "train_samples":

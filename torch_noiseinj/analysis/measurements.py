@@ -55,14 +55,18 @@ class TrialScores(NamedTuple):
 
 
 def all_quantities(trials: dict[int, Measurement], run: RunRecord) -> Measurements:
-    """Return each trial's scores by name, together with its cross-validated estimate and its distance, if any."""
-    estimate_names, by_trial = _with_block_names(estimated(run.metric.quantity)), {}
+    """Return all numbers that each trial measured, by the trial's number and then by the name of the quantity.
+
+    These are its scores, and two things that only some trials have: the cross-validated estimate with its jackknife
+    values, and the Kolmogorov distance from the check of Gaussian equivalence.
+    """
+    estimate_names = _with_block_names(estimated(run.metric.quantity))
+    by_trial = {number: dict(trial.scores) for number, trial in trials.items()}
     for number, trial in trials.items():
-        quantities = by_trial[number] = dict(trial.scores)
-        if trial.estimate is not None:
-            quantities.update(zip(estimate_names, (trial.estimate, *trial.estimate_blocks), strict=False))
+        if trial.estimate is not None:  # a trial with few samples has fewer blocks than there are names
+            by_trial[number].update(zip(estimate_names, (trial.estimate, *trial.estimate_blocks), strict=False))
         if trial.distance is not None:
-            quantities[DISTANCE] = trial.distance
+            by_trial[number][DISTANCE] = trial.distance
     return by_trial
 
 

@@ -103,9 +103,12 @@ def verdict_among(rows: list[Row]) -> Verdict:
         return Verdict(Outcome.THEORY_ALONE, best, (runner_up,), Gain(runner_up.score - best.score))
     if len(best.trials) == 1:
         return Verdict(Outcome.SINGLE_TRIAL, best)
-    lead, close, plain = gain_over(best, runner_up), tuple(close_rivals(best, rivals)), _first_plain(ranked)
+    lead = gain_over(best, runner_up)
+    close = tuple(close_rivals(best, rivals))
     if not close:
         return Verdict(Outcome.WINNER, best, (runner_up,), lead)
+    # There is no clear winner, but the best may still clearly beat plain ridge.
+    plain = _first_plain(ranked)
     if plain is not None and plain is not best and plain not in close:
         over_plain = Contrast(best, plain).gain(comparisons=len(rivals))  # any of the methods could have been the best
         if over_plain.is_clear_win:
@@ -114,7 +117,10 @@ def verdict_among(rows: list[Row]) -> Verdict:
 
 
 def _caveat(rows: list[Row]) -> Caveat | None:
-    """Return why tuned plain ridge, which these rows may lack, might do as well as their augmentations."""
+    """Return why a ranking of these rows may flatter the augmentations, or ``None`` if it is fair.
+
+    An augmentation also acts as a ridge. So a fair ranking includes plain ridge, and tunes the ridge.
+    """
     if all(row.is_plain for row in rows):
         return None
     has_plain = any(row.is_plain for row in rows)
@@ -126,10 +132,14 @@ def _caveat(rows: list[Row]) -> Caveat | None:
 
 
 def _problem_axes(facet: Facet) -> list[str]:
-    """Return the keys by which the problems of one facet are named; none if it has only one."""
+    """Return the keys that tell the problems of one facet apart in a ranking's title; none if it has only one problem.
+
+    If the size of the problem varies, both ratios n/p and k/n are named, even if one is constant. They are not added if
+    ``train_samples`` already gives the size, or if only keys of the data vary, such as the label noise.
+    """
     varying = [axis for axis in facet.varying if axis in PROBLEM_FIELDS]
     usual_sizes = ["samples_per_dim", "features_per_sample"]
-    names_training_size = "train_samples" in (*varying, *(key for key, _ in facet.terms))
+    names_training_size = "train_samples" in varying or "train_samples" in dict(facet.terms)
     if names_training_size or set(varying) <= set(DATA_KEYS):
         return varying
     return usual_sizes + [axis for axis in varying if axis not in usual_sizes]

@@ -120,7 +120,7 @@ class Recommendation(NamedTuple):
     def point(self) -> Point:
         """The recommended point, with its tuned strength and ridge fixed at the values that the reports list."""
         changes: dict[str, object] = {"level": self.row.level, "ridge": self.row.ridge}
-        if self.row.is_mostly_plain:
+        if self.row.is_mostly_plain:  # at strength 0 it becomes the method ``none``, without copies or method keys
             changes |= {"method": "none", "parameter": None} | COPY_FIELDS | dict.fromkeys(METHOD_KEYS)
         return self.row.point.model_copy(update=changes)
 
@@ -161,20 +161,21 @@ def _recommend_among(rows: list[Row], is_useless: bool) -> Recommendation:
     """
     ranked = sorted(rows, key=lambda row: row.validated_cost)
     augmented = [row for row in ranked if not row.is_mostly_plain]
+    # If the method ``none`` was not run, a method at strength 0 serves as plain ridge.
     plain = [row for row in ranked if row.point.method == "none"] or [row for row in ranked if row.is_mostly_plain]
     if not plain:
         return Recommendation(augmented[0], Reason.NOTHING_TO_RECOMMEND if is_useless else Reason.PLAIN_NOT_RUN)
-    rivals = len([row for row in rows if row.point.method != "none"])
+    rival_count = len([row for row in rows if row.point.method != "none"])
     if not augmented:
-        return Recommendation(plain[0], Reason.ALL_CHOSE_ZERO if rivals else Reason.ONLY_PLAIN_RUN)
+        return Recommendation(plain[0], Reason.ALL_CHOSE_ZERO if rival_count else Reason.ONLY_PLAIN_RUN)
     if is_useless:
         return Recommendation(plain[0], Reason.NO_USEFUL_MODEL)
     # Each rival is one more chance of a lead by luck, so the intervals widen with their number.
-    gains = {row: Contrast(row, plain[0]).validated_gain(rivals) for row in augmented}
+    gains = {row: Contrast(row, plain[0]).validated_gain(rival_count) for row in augmented}
     for row, gain in gains.items():
         if gain.is_clear_win:
-            return Recommendation(row, Reason.BEATS_PLAIN, row, gain, rivals)
-    return Recommendation(plain[0], Reason.NONE_CLEARLY_BETTER, augmented[0], gains[augmented[0]], rivals)
+            return Recommendation(row, Reason.BEATS_PLAIN, row, gain, rival_count)
+    return Recommendation(plain[0], Reason.NONE_CLEARLY_BETTER, augmented[0], gains[augmented[0]], rival_count)
 
 
 def best_point(results: Results) -> Point:
@@ -184,6 +185,7 @@ def best_point(results: Results) -> Point:
     """
 
     def harm(row: Row) -> tuple[float, int]:
+        """Return a sort key that puts the least label noise first, and then the most training samples."""
         return row.point.label_noise, -row.point.samples
 
     rows = make_rows(results)

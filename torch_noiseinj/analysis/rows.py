@@ -77,20 +77,24 @@ class Row:
 
     @functools.cached_property
     def sharing(self) -> Sharing:
-        """How much of the data set the point's trials have in common. Fewer ``train_samples`` make that less."""
+        """How many samples the point's trials have in common, for the standard errors.
+
+        The run's record describes a split with its whole training part. A point with ``train_samples`` keeps only the
+        fraction ``kept_share`` of that part, so its trials share fewer training samples.
+        """
         data = self.run.data
-        training_rows = data.training_rows or self.point.samples
+        training_rows = data.training_rows or self.point.samples  # the record has 0 if it does not know
         kept_share = self.point.samples / training_rows
         return Sharing(
-            test_train_ratio=data.overlap / kept_share,
+            test_train_ratio=data.overlap / kept_share,  # ``overlap`` is that ratio for the whole training part
             test_share=data.training_share * data.test_rows / training_rows,
             training_share=data.training_share * kept_share,
-            has_same_test_rows=data.test_blocks > 0,
+            has_same_test_rows=data.test_blocks > 0,  # only a fixed test part has such jackknife blocks
         )
 
-    def averaged(self, values: Any) -> Estimate:
-        """Average one value for each trial, with a standard error that allows for how this run splits its data."""
-        return estimate(values, self.sharing)
+    def averaged(self, by_trial: Array) -> Estimate:
+        """Average scores of shape (trials, 1 + blocks), with a standard error that allows for the run's splits."""
+        return estimate(by_trial, self.sharing)
 
     def scores(self, quantity: str) -> TrialScores:
         """Return the quantity's value in each of the point's trials."""
@@ -101,6 +105,7 @@ class Row:
     def measured(self, quantity: str) -> Estimate:
         """Return the quantity's mean over the trials, and its standard error."""
         if quantity not in self._means:
+            # The test samples have no effect on the training error.
             sharing = self.sharing._replace(test_share=0.0) if quantity == TRAIN_ERROR else self.sharing
             self._means[quantity] = estimate(self.scores(quantity).values, sharing)
         return self._means[quantity]
@@ -211,7 +216,10 @@ class Row:
         return self.level == 0 and self.point.plain_at_zero
 
     def is_same_model(self, other: "Row") -> bool:
-        """Return whether both rows fitted the very same model in every trial that they share."""
+        """Return whether both rows fitted the very same model in every trial that they share.
+
+        Two different methods can do so too, if both have strength 0.
+        """
         if problem_of(self.point) != problem_of(other.point):
             return False
         is_same_method = self.point.values(_METHOD_FIELDS) == other.point.values(_METHOD_FIELDS)
@@ -223,7 +231,8 @@ class Row:
     def _level_and_ridge(self, trial: int) -> tuple[float | None, float | None]:
         """Return the strength and the ridge that one trial used, whether it chose them or the point fixes them."""
         chosen = self.trials[trial]
-        return (self.point.level, self.point.ridge) if chosen.ridge is None else (chosen.level, chosen.ridge)
+        was_cross_validated = chosen.ridge is not None
+        return (chosen.level, chosen.ridge) if was_cross_validated else (self.point.level, self.point.ridge)
 
     @property
     def is_approximate(self) -> bool:
@@ -232,19 +241,22 @@ class Row:
 
     @property
     def edge_choices(self) -> list[EdgeChoice]:
-        """The tuned strength and ridge, as far as they lie at an end of their lists of candidates."""
+        """The tuned strength and the tuned ridge, if they are the lowest or the highest of their candidates.
+
+        A point's ``level`` or ``ridge`` is ``None`` if each trial chose its own from a list of candidates.
+        """
         point, training = self.point, self.run.config.training
-        candidates: dict[EdgeChoice, Any] = {}
-        if point.level is None and point.parameter is not None:
+        candidates: dict[EdgeChoice, Any] = {}  # each tuned value, with the list from which it was chosen
+        is_custom_method = point.parameter is not None
+        if point.level is None and is_custom_method:
             custom = Custom.parse(point.method, self.run.config.user_code.custom[point.method])
             candidates[EdgeChoice(self.level, point.level_name, is_custom=True)] = custom.values
         elif point.level is None:
-            candidates[EdgeChoice(self.level, f"tuning.{point.level_name}")] = getattr(
-                training.tuning, point.level_name
-            )
-        if point.train_features:
+            strengths = getattr(training.tuning, point.level_name)
+            candidates[EdgeChoice(self.level, f"tuning.{point.level_name}")] = strengths
+        if point.train_features:  # their ridge is the weight decay
             candidates[EdgeChoice(self.ridge, "trainer.weight_decay")] = training.trainer.weight_decay
-        elif point.ridge is None and not training.tuning.extend_ridge:
+        elif point.ridge is None and not training.tuning.extend_ridge:  # an extended search goes beyond the list
             candidates[EdgeChoice(self.ridge, "tuning.ridge")] = training.tuning.ridge
         return [choice for choice, values in candidates.items() if _is_at_an_end(choice.value, values)]
 
@@ -290,7 +302,7 @@ def _asked_ridge(point: Point) -> float | None:
     return None if point.ridge_tuned else point.ridge
 
 
-def _shared_treatment(point: Point) -> tuple[Any, ...]:
+def _settings_beside_strength(point: Point) -> tuple[Any, ...]:
     """Return those of a point's ways to regularise that other methods have too: its ridge, formulation and copies."""
     return _asked_ridge(point), *point.values(_SHARED_FIELDS)
 
@@ -306,7 +318,7 @@ def by_method(rows: Iterable[Row]) -> dict[str, list[Row]]:
 
 def by_treatment(rows: Iterable[Row]) -> list[list[Row]]:
     """Group the rows of one method on one problem so that those in a group differ only in their strengths."""
-    return list(group_by(rows, lambda row: _shared_treatment(row.point)).values())
+    return list(group_by(rows, lambda row: _settings_beside_strength(row.point)).values())
 
 
 def by_validation(rows: Iterable[Row]) -> list[list[Row]]:
@@ -346,7 +358,8 @@ def best_row(rows: Iterable[Row]) -> Row:
     """
 
     def sort_key(row: Row) -> tuple[float, float]:
-        return (row.validated_cost, row.point.method != "none") if row.run.data.is_real else row.cost
+        is_augmented = row.point.method != "none"  # False sorts first
+        return (row.validated_cost, is_augmented) if row.run.data.is_real else row.cost
 
     return min(rows, key=sort_key)
 
@@ -381,25 +394,30 @@ def make_rows(results: Results) -> list[Row]:
 
 
 def _link_baselines(rows: list[Row]) -> None:
-    """Set each row's ``baseline`` to plain ridge on the same problem and ridge, or else to the first method there."""
+    """Set each row's ``baseline``, the row that it is compared with: plain ridge on the same problem and ridge.
+
+    If plain ridge was not run, the first method takes its place. A row gets no baseline if several match equally well.
+    """
     for group in group_by(rows, lambda row: (problem_of(row.point), _asked_ridge(row.point))).values():
-        baselines = by_method(group).get("none") or by_method(group)[group[0].point.method]
-        others = [row for row in group if row.point.method != baselines[0].point.method]
-        for row, closest in closest_rows(others, baselines).items():
+        methods = by_method(group)
+        baseline_method = "none" if "none" in methods else group[0].point.method
+        others = [row for row in group if row.point.method != baseline_method]
+        for row, closest in closest_rows(others, methods[baseline_method]).items():
             row.baseline = closest[0] if len(closest) == 1 else None
 
 
 def closest_rows(rows: Iterable[Row], candidates: Iterable[Row]) -> dict[Row, list[Row]]:
     """Return for each row the candidates that best match its ridge, then its formulation, and then its copies."""
-    treatments = {candidate: _shared_treatment(candidate.point) for candidate in candidates}
-    by_ridge, closest = group_by(treatments, lambda candidate: _asked_ridge(candidate.point)), {}
+    settings_of = {candidate: _settings_beside_strength(candidate.point) for candidate in candidates}
+    by_ridge = group_by(settings_of.keys(), lambda candidate: _asked_ridge(candidate.point))
+    closest = {}
     for row in rows:
-        own = _shared_treatment(row.point)
-        # Lists compare from their first entries on, so an earlier mismatch outweighs all later ones.
-        mismatches = {
-            candidate: list(map(operator.ne, own, treatments[candidate]))
-            for candidate in by_ridge.get(_asked_ridge(row.point), treatments)
-        }
-        fewest = min(mismatches.values())
-        closest[row] = [candidate for candidate, mismatch in mismatches.items() if mismatch == fewest]
+        settings = _settings_beside_strength(row.point)
+        # For speed, only the candidates with the row's ridge are examined, if there are any.
+        examined = by_ridge.get(_asked_ridge(row.point), settings_of.keys())
+        # Each candidate gets a list that says for each setting whether it differs from the row's. Lists compare from
+        # their first entries on, so an earlier mismatch outweighs all later ones.
+        mismatches = {candidate: list(map(operator.ne, settings, settings_of[candidate])) for candidate in examined}
+        least = min(mismatches.values())
+        closest[row] = [candidate for candidate in examined if mismatches[candidate] == least]
     return closest

@@ -1,6 +1,5 @@
 """The parts of a sweep that no one run could hold together: what each shows, and their charts side by side."""
 
-import functools
 import math
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
@@ -38,6 +37,7 @@ class Variant:
         self.results = pooled(sweep, jobs) if sweep.is_merged else jobs[0].results
         self.run = self.results.run
         self.rows = rows = make_rows(self.results)  # in the order of the run's points
+        self._row_of_point = {row.point.as_asked(): row for row in rows}
         wants_ranking = sweep.is_merged or self.run.config.reporting.verdict
         has_scores = any(not math.isnan(row.score) for row in rows)
         self.rankings = rank_methods(rows) if wants_ranking and has_scores else []
@@ -49,10 +49,6 @@ class Variant:
     @property
     def predictions(self) -> Predictions:
         return required("predictions", self.run.predictions)
-
-    @functools.cached_property
-    def _row_of_point(self) -> dict[Point, Row]:
-        return {row.point.as_asked(): row for row in self.rows}
 
     def rows_of(self, job: Job) -> list[Row]:
         """Return the pooled rows at the points of one of the jobs, in that job's order."""
@@ -96,18 +92,21 @@ def terms_of(job: Job, keys: Iterable[str]) -> tuple[Term, ...]:
 
 
 def _naming_keys(sweep: Sweep) -> list[str]:
-    """Return the keys by which the variants are named. Of many, only those are kept that tell more variants apart.
+    """Return the swept keys by which the variants are named.
 
-    The data's name and keys such as ``teacher.name`` come first, since other keys change along with them.
+    A few keys are all kept, unless the user named the runs. Otherwise a key is kept only if it tells more variants
+    apart than the keys before it. The run's ``name`` and keys such as ``teacher.name`` are tried first, since other
+    keys change along with them.
     """
 
-    def combinations(keys: list[str]) -> int:
+    def distinct_settings(keys: list[str]) -> int:
         return len(sweep.jobs_by(keys))
 
     naming_keys: list[str] = []
     are_few = len(sweep.variant_keys) <= _FEW_KEYS and NAME not in sweep.variant_keys
-    for key in sorted(sweep.variant_keys, key=lambda key: (key != NAME, not key.endswith(".name"))):
-        if are_few or combinations([*naming_keys, key]) > combinations(naming_keys):
+    names_first = sorted(sweep.variant_keys, key=lambda key: (key == NAME, key.endswith(".name")), reverse=True)
+    for key in names_first:
+        if are_few or distinct_settings([*naming_keys, key]) > distinct_settings(naming_keys):
             naming_keys.append(key)
     return naming_keys
 
@@ -119,10 +118,14 @@ def variants_of(sweep: Sweep) -> list[Variant]:
 
 
 def numeric_axis(variants: list[Variant]) -> str | None:
-    """Return the swept numeric key with the most values, as an x axis for variants whose own points have none."""
+    """Return the swept key that serves as the x axis across the variants: the numeric one with the most values.
+
+    Return ``None`` if no key is numeric, or if some variant's own points already vary along an x axis.
+    """
     if any(row.facet.axis != NO_AXIS for variant in variants for row in variant.rows):
         return None
-    values = {key: {dict(variant.terms)[key] for variant in variants} for key, _ in variants[0].terms}
+    settings = [dict(variant.terms) for variant in variants]
+    values = {key: {setting[key] for setting in settings} for key in settings[0]}
     numeric = [key for key in values if all(not isinstance(x, str) and math.isfinite(x) for x in values[key])]
     return max(numeric, key=lambda key: len(values[key]), default=None)
 
@@ -132,6 +135,7 @@ def _joined_curve(placed_values: list[tuple[Any, Curve]]) -> Curve:
     x, curves = zip(*sorted(placed_values, key=lambda placed: placed[0]), strict=True)
     measured = [curve.measured[0] for curve in curves]
     joined = Curve(curves[0].series, list(x), measured, [curve.predicted[0] for curve in curves])
+    # A curve without a separate prediction for an infinite size gives its only prediction.
     limit = replace(joined, predicted=[(curve.limit or curve).predicted[0] for curve in curves])
     return replace(joined, limit=limit)
 
@@ -150,20 +154,22 @@ def _merged_chart(placed: list[tuple[Any, Chart]], axis: str | None) -> Chart:
     """Return one chart with the curves of several, which are given with their places along the ``axis``, if any."""
     _, first = placed[0]
     curves = _merged_curves([(x, curve) for x, chart in placed for curve in chart.curves], axis)
+    # Several charts may have the same curve of the best possible error, so only one is kept for each x and series.
     bounds = {(x, curve.series.identity): (x, curve) for x, chart in placed for curve in chart.best_possible}
     best_possible = _merged_curves(list(bounds.values()), axis)
     return replace(first, axis=axis or first.axis, curves=curves, best_possible=best_possible)
 
 
 def side_by_side(charts_by_variant: dict[Variant, list[Chart]], axis: str | None) -> list[Chart]:
-    """Merge the variants' charts of one kind. Only variants on the same data share a chart.
+    """Merge the variants' charts of one kind. Charts are merged if they show the same thing on the same data.
 
-    If ``axis`` names a swept key, the single values of the variants are joined into curves along it. A curve keeps its
-    two predictions only if they visibly differ.
+    Each curve's name gets the terms of its variant. If ``axis`` names a swept key, each variant has a single value for
+    each series, and those values are joined into a curve along that key. A curve keeps both its predictions, for the
+    finite and for an infinite size, only if they visibly differ.
     """
     placed: dict[Hashable, list[tuple[Any, Chart]]] = {}  # the charts to merge, each with its variant's x
     for variant, charts in charts_by_variant.items():
-        x = dict(variant.terms).get(axis or "")
+        x = None if axis is None else dict(variant.terms).get(axis)
         data_terms = tuple(term for term in variant.data_terms if term.key != axis)
         curve_terms = tuple(term for term in variant.terms if term.key != axis and term not in data_terms)
         for chart in charts:

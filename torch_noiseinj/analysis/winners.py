@@ -54,15 +54,17 @@ def predicted_errors(stored: WinnerMap) -> Array:
 
 
 def find_winners(methods: list[str], errors: Array) -> Winners:
-    """Find the method with the lowest of the ``errors`` in each cell. The earlier method wins a tie."""
+    """Find the best method in each cell, given ``errors`` of shape (methods, y, x). The earlier method wins a tie."""
     is_known = ~np.isnan(errors).any(0)
     lowest, second_lowest = np.sort(errors, 0)[:2]
+    # argmax gives the first method whose error is within a tie of the lowest.
     winner = np.where(is_known, (errors <= lowest + TIE).argmax(0), NO_WINNER)
     return Winners(methods, winner, np.where(is_known, second_lowest - lowest, math.nan))
 
 
 def _is_crossing(cells: Winners) -> NDArray[np.bool_]:
     """Return which cells lie between two opposite neighbours that different methods win by more than a tie."""
+    # Each cell's clear winner, if any, with a border of one cell so that every cell has four neighbours.
     leaders = np.pad(np.where(cells.margin > TIE, cells.winner, NO_WINNER), 1, constant_values=NO_WINNER)
     below, above, left, right = leaders[:-2, 1:-1], leaders[2:, 1:-1], leaders[1:-1, :-2], leaders[1:-1, 2:]
     is_crossing = np.zeros(cells.winner.shape, bool)
@@ -88,23 +90,33 @@ def unresolved_gaps(cells: Winners) -> NDArray[np.bool_]:
 
 
 def pixel_winners(methods: list[str], errors: Array, pixels: int) -> Winners:
-    """Return the winners on a finer grid with so many ``pixels`` along each side, from the first cell to the last.
+    """Return the winners on a finer grid of ``pixels`` × ``pixels``, given the ``errors`` as (methods, y, x).
 
-    The ``errors`` are interpolated linearly, except that a pixel in an unresolved gap takes those of its nearest cell.
+    The errors are interpolated linearly between the cells. A gap is the square between four cells. In an unresolved
+    gap, where interpolation cannot locate the border between two winners, a pixel takes its nearest cell's errors.
     """
-    gaps = unresolved_gaps(find_winners(methods, errors))
-    y, x = np.meshgrid(*(np.linspace(0, cells - 1, pixels) for cells in errors.shape[1:]), indexing="ij")
-    fine = np.array([ndimage.map_coordinates(method, [y, x], order=1, mode="nearest") for method in errors])
+    _, height, width = errors.shape
+    # The position of each pixel, as fractional indices of the cells.
+    y, x = np.meshgrid(np.linspace(0, height - 1, pixels), np.linspace(0, width - 1, pixels), indexing="ij")
+    fine = np.array([ndimage.map_coordinates(of_method, [y, x], order=1, mode="nearest") for of_method in errors])
+    gaps = unresolved_gaps(find_winners(methods, errors))  # (height - 1, width - 1)
     if gaps.any():
-        is_unresolved = gaps[np.minimum(y.astype(int), gaps.shape[0] - 1), np.minimum(x.astype(int), gaps.shape[1] - 1)]
-        fine = np.where(is_unresolved, errors[:, y.round().astype(int), x.round().astype(int)], fine)
+        gap_y, gap_x = np.minimum(y.astype(int), height - 2), np.minimum(x.astype(int), width - 2)
+        nearest = errors[:, y.round().astype(int), x.round().astype(int)]
+        fine = np.where(gaps[gap_y, gap_x], nearest, fine)
     return find_winners(methods, fine)
 
 
 def _lies_on_map(point: Point, stored: WinnerMap) -> bool:
-    """Return whether a point is one of the map's tuned methods, and has the map's settings apart from its two axes."""
+    """Return whether a measured point can be marked on a map of the theory's winners.
+
+    The map shows methods at their tuned strengths, and at their tuned ridges unless the ridge is one of its two axes.
+    The point must be tuned in the same way, and have the map's value of every other key that applies to both.
+    """
     axes = {stored.x_axis, stored.y_axis}
-    free_fields = {"ridge", "num_features", *axes, *(_WIDTHS if axes & _WIDTHS else ())}
+    free_fields = {"ridge", "num_features", *axes}  # in which the point may differ from the map's settings
+    if axes & _WIDTHS:  # the width is an axis, under either of its two keys
+        free_fields |= _WIDTHS
     fields = [field for field in ("input_dim", *PROBLEM_FIELDS, *TREATMENT_FIELDS) if field not in free_fields]
     settings = [(coordinate(point, field), coordinate(stored.point, field)) for field in fields]
     has_same_settings = all(own is None or mapped is None or own == mapped for own, mapped in settings)

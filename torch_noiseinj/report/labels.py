@@ -270,12 +270,13 @@ def shared_settings(*runs: RunRecord) -> list[Term]:
 
 
 def data_title(run: RunRecord) -> list[Term]:
-    """Return what a run's data is called, or its teacher."""
-    # The title of a run from an earlier release has the label noise too.
-    stored = [Term(key, value) for key, _, value in (part.partition("=") for part in run.data.title.split(", "))]
+    """Return the terms that name a run's data or its teacher. A name that the user gave replaces that of the data."""
+    # The stored title is text such as "teacher=sign". That of a run from an earlier release has the label noise too.
+    parts = [part.partition("=") for part in run.data.title.split(", ")]
+    terms = [Term(key, value) for key, _, value in parts]
     if run.name is None:
-        return stored
-    return [Term("data", run.name), *(setting for setting in stored if setting.key != "data")]
+        return terms
+    return [Term("data", run.name), *(setting for setting in terms if setting.key != "data")]
 
 
 def data_settings(points: list[Point], fields: Iterable[str] = DATA_KEYS) -> list[Term]:
@@ -286,8 +287,9 @@ def data_settings(points: list[Point], fields: Iterable[str] = DATA_KEYS) -> lis
 
 
 def _settings_of_run(run: RunRecord) -> list[Term]:
-    """Return the title of the run's data, and each notable setting that all its points share."""
+    """Return the terms for a run's title: its data, and each notable setting that all its points share."""
     settings = [*data_title(run), *data_settings(run.points)]
+    # The model and the test condition. A default is left out, except for the keys that every title names.
     for field in (*MODEL_KEYS, *CONDITION_KEYS, "input_dim"):
         values = {getattr(point, field) for point in run.points}
         is_always_named = field == "input_dim" or SWEPT_KEYS[field].always_named
@@ -296,6 +298,7 @@ def _settings_of_run(run: RunRecord) -> list[Term]:
             settings.append(Term(field, value))
     if any(point.features == "pretrained" for point in run.points):
         settings += [Term(f"pretrained.{key}", value) for key, value in run.config.user_code.pretrained if value]
+    # The sizes, the copies and the ridge: keys that could be an x axis, but have only one value in this run.
     for axis in axes_of(run):
         if axis not in ("level", *DATA_KEYS):
             terms = {term(point, axis) for point in run.points if coordinate(point, axis) is not None}
@@ -303,7 +306,7 @@ def _settings_of_run(run: RunRecord) -> list[Term]:
                 settings.append(terms.pop())
     if run.config.training.solver != default_of("solver"):
         settings.append(Term("solver", run.config.training.solver))
-    return list({setting.key: setting for setting in settings}.values())
+    return list({setting.key: setting for setting in settings}.values())  # each key once
 
 
 def count_range(counts: Iterable[int]) -> str:
@@ -343,7 +346,7 @@ def term_caption(term: Term) -> str:
         return method_caption(value)
     if term.key == "train_features":
         return "trained features" if term.value else "frozen features"
-    if pattern := _key_words(term.key).with_value:
+    if pattern := _key_words(term.key).with_value:  # such as "{value} {name}"
         return pattern.format(name=name.replace("copies", "copy") if value == "1" else name, value=value)
     is_word = isinstance(term.value, str) and not is_list(term.value)
     return f"{value} {name}" if is_word else f"{name} {value}"
@@ -367,8 +370,12 @@ def series_caption(series: Series, chart: Chart) -> str:
 
 
 def legend_caption(curve: Curve, chart: Chart) -> str:
-    """Return a curve's entry in a legend. A head-to-head curve names both sides, as in ``noise over dropout``."""
-    if curve.distance is not None:
+    """Return a curve's entry in a legend, which is usually the name of its series.
+
+    A density is the only curve of its chart, so its entry gives its Kolmogorov distance from the prediction instead. In
+    a chart of the gain of noise over dropout, the entry names both methods, as in ``noise over dropout``.
+    """
+    if chart.quantity == DENSITY:
         return distance_label(curve, chart.run)
     caption = series_caption(curve.series, chart)
     return f"{method_caption(chart.compared_method)} over {caption}" if chart.quantity == NOISE_GAIN else caption
@@ -379,8 +386,8 @@ def chart_caption(chart: Chart) -> str:
     caption = terms_caption([*chart.data_terms, *chart.terms])
     if chart.quantity != DENSITY:
         return caption
-    point = joined([series_caption(chart.curves[0].series, chart), chart.place and term_caption(chart.place)], ", ")
-    return joined([caption, point], ": ")
+    place = "" if chart.place is None else term_caption(chart.place)
+    return joined([caption, joined([series_caption(chart.curves[0].series, chart), place], ", ")], ": ")
 
 
 def strength_caption(points: Iterable[Point]) -> str:

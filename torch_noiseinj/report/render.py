@@ -33,16 +33,21 @@ def main_files(verdict: bool) -> list[str]:
 
 
 def _charts_by_figure(findings: Findings) -> dict[str, list[Chart]]:
-    """Return the charts of each figure that has any, by its name, in the order in which TensorBoard lists them."""
-    charts = findings.charts
+    """Return the charts of each figure that has any, by the figure's name, in the order that TensorBoard shows.
+
+    The figure ``results`` has the test scores. That of a single run also has the training error after each test score.
+    The figure ``gains`` goes before it on real data, where gains say more than scores.
+    """
+    charts = dict(findings.charts)  # by their kind, which for all but ``results`` is also the name of their figure
     if findings.sweep.is_merged:
-        errors, gains_come_first = charts["metric"], findings.is_about_strengths
-    else:  # a run has room for the training error below each test score
-        errors = [chart for pair in zip(charts["metric"], charts["training_error"], strict=True) for chart in pair]
+        charts["results"] = charts["metric"]
+        gains_come_first = findings.is_about_strengths
+    else:
+        test_and_training = zip(charts["metric"], charts["training_error"], strict=True)
+        charts["results"] = [chart for pair in test_and_training for chart in pair]
         gains_come_first = findings.variants[0].run.data.is_real
-    names = [*(("gains", "results") if gains_come_first else ("results", "gains")), *_FURTHER_FIGURES]
-    by_name = charts | {"results": errors}
-    return {name: by_name[name] for name in names if by_name.get(name)}
+    main_figures = ("gains", "results") if gains_come_first else ("results", "gains")
+    return {name: charts[name] for name in main_figures + _FURTHER_FIGURES if charts.get(name)}
 
 
 class Report:
@@ -78,15 +83,18 @@ class Report:
 
     def _add_charts(self) -> None:
         """Add the charts of each figure to TensorBoard, as a CSV file, and as a plot."""
-        findings, figures = self.findings, _charts_by_figure(self.findings)
+        findings = self.findings
+        figures = _charts_by_figure(findings)
         title = terms_caption(shared_settings(*(variant.run for variant in findings.variants)))
         trials = count_range(len(row.trials) for row in findings.rows)
-        panels = {name: split_by_swept_keys(charts, findings.panel_keys) for name, charts in figures.items()}
+        # A plot of a sweep over two keys has a chart for each combination of their values.
+        split = {name: split_by_swept_keys(charts, findings.panel_keys) for name, charts in figures.items()}
         for name, charts in figures.items():
             self.events.add_charts(name, charts)
-            self.plots[name] = plot_of(panels[name], title, trials, panels["results"])
+            self.plots[name] = plot_of(split[name], title, trials, error_charts=split["results"])
             if name != "results":  # results.csv has a line for each point instead
                 self._add_table(name, gain_lines(charts) if name == "gains" else curve_lines(charts))
+        # The main figure, results.png, shows a search or the gains if those say more than the scores.
         if findings.search is not None:
             self.plots["results"] = self.plots["search"] = search_plot(findings.search, title)
         elif findings.is_about_strengths and "gains" in figures:
@@ -102,7 +110,8 @@ class Report:
     def _add_figure(self, names: list[str], figure: Figure) -> None:
         """Add a figure under each of its names as a PNG file, as a PDF file, and to TensorBoard."""
         for kind in ("png", "pdf"):
-            self.files |= dict.fromkeys((f"{name}.{kind}" for name in names), plots.rendered(figure, kind))
+            contents = plots.rendered(figure, kind)
+            self.files |= {f"{name}.{kind}": contents for name in names}
             figure.set_layout_engine("none")  # the layout is the slow part, and once is enough
         for name in names:
             self.events.add_image(name, self.files[f"{name}.png"])
@@ -110,8 +119,9 @@ class Report:
     def draw(self, style_name: str) -> None:
         """Add the files that are slow to make: the tables for LaTeX and Markdown, the figures, and the maps."""
         first_variant = self.findings.variants[0]  # only a run on its own has maps
-        style, table = STYLES[style_name], paper_table(entries_of(self.findings.variants))
+        table = paper_table(entries_of(self.findings.variants))
         self.files |= {"results.tex": table.latex().encode(), "results.md": table.markdown().encode()}
+        style = STYLES[style_name]
         with style.applied():
             # The main figure may be the same as another, and is then drawn only once.
             for names in group_by(self.plots, lambda name: id(self.plots[name])).values():

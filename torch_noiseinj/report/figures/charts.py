@@ -67,12 +67,18 @@ def _is_predicted(curve: Curve) -> bool:
     return not np.isnan(curve.predicted).all()
 
 
+def _predicted_line(curve: Curve, x: list[float]) -> tuple[list[float], list[float]]:
+    """Return x and y of a curve's prediction: on its fine grid if it has one, and otherwise at the places ``x``."""
+    return curve.smooth or (x, curve.predicted)
+
+
 def _draw_flat_curve(axes: Axes, curve: Curve, look: Look, style: Style) -> dict[str, Any]:
     """Draw a value that has no place on the x axis as a horizontal line, and its error bar as a band.
 
     Return the options of its entry in the legend.
     """
-    (mean, half_width), line = curve.measured[0], _main_line(look, style, is_dashed=True)
+    mean, half_width = curve.measured[0]
+    line = _main_line(look, style, is_dashed=True)
     axes.axhline(curve.predicted[0] if _is_predicted(curve) else mean, **line)
     if np.isfinite(mean + half_width):
         axes.axhspan(mean - half_width, mean + half_width, color=look.colour, alpha=0.15, lw=0)
@@ -81,18 +87,20 @@ def _draw_flat_curve(axes: Axes, curve: Curve, look: Look, style: Style) -> dict
     return line
 
 
-def _draw_predictions(axes: Axes, curve: Curve, x: list[float], look: Look, style: Style) -> None:
-    """Draw a curve's prediction as its main line, and its limit and its closed form as thin dotted ones."""
-    line, thin = _main_line(look, style, is_dashed=curve.series.formulation == "limiting"), _thin_line(look, style)
+def _draw_predictions(axes: Axes, curve: Curve, x: list[float], line: dict[str, Any], look: Look, style: Style) -> None:
+    """Draw a curve's prediction as its main line, for which ``line`` has Matplotlib's options.
+
+    Thin dotted lines show the prediction for an infinite size and, for SGD, the error of the exact minimum.
+    """
     if len(x) == 1:  # a single value gets a short bar
         axes.plot(x, curve.predicted, "_", color=look.colour, ms=30 * style.scale, mew=1.5 * style.scale)
     else:
-        axes.plot(*(curve.smooth or (x, curve.predicted)), **line)
-    if (limit := curve.limit) is not None:
+        axes.plot(*_predicted_line(curve, x), **line)
+    if curve.limit is not None:
         dotted_or_marked = ":" if len(x) > 1 else "1"  # "1" is Matplotlib's three-pointed star
-        axes.plot(*(limit.smooth or (x, limit.predicted)), dotted_or_marked, **thin)
+        axes.plot(*_predicted_line(curve.limit, x), dotted_or_marked, **_thin_line(look, style))
     if curve.closed_form is not None:
-        axes.axhline(curve.closed_form, ls=":", **thin)
+        axes.axhline(curve.closed_form, ls=":", **_thin_line(look, style))
 
 
 def _draw_curve(axes: Axes, curve: Curve, x: list[float], look: Look, style: Style) -> dict[str, Any]:
@@ -101,7 +109,7 @@ def _draw_curve(axes: Axes, curve: Curve, x: list[float], look: Look, style: Sty
     Return the options of its entry in the legend.
     """
     line = _main_line(look, style, is_dashed=curve.series.formulation == "limiting")
-    _draw_predictions(axes, curve, x, look, style)
+    _draw_predictions(axes, curve, x, line, look, style)
     if (validated := curve.validated) is not None and validated.x is not None:
         gains, half_widths = np.transpose(validated.measured)
         axes.plot(validated.x, gains, marker=".", **line)
@@ -111,7 +119,7 @@ def _draw_curve(axes: Axes, curve: Curve, x: list[float], look: Look, style: Sty
     marks = _hollow_marks(marker, style)
     axes.errorbar(x, means, error_bars, ls="", capsize=2 * style.scale, zorder=3, **_thin_line(look, style), **marks)
     has_line = _is_predicted(curve) or validated is not None
-    return line | marks | ({} if has_line else {"ls": ""})
+    return line | marks if has_line else line | marks | {"ls": ""}
 
 
 def _draw_training_curve(axes: Axes, curve: Curve, x: list[float], look: Look, style: Style) -> dict[str, Any]:
@@ -119,7 +127,8 @@ def _draw_training_curve(axes: Axes, curve: Curve, x: list[float], look: Look, s
 
     Return the options of its entry in the legend.
     """
-    line, (means, error_bars) = _main_line(look, style, is_dashed=False), np.transpose(curve.measured)
+    line = _main_line(look, style, is_dashed=False)
+    means, error_bars = np.transpose(curve.measured)
     axes.plot(x, means, **line)
     axes.fill_between(x, means - error_bars, means + error_bars, color=look.colour, alpha=0.18, lw=0)
     return line
@@ -137,63 +146,77 @@ def _name_curves_on_x_axis(axes: Axes, chart: Chart) -> None:
 def _scale_x_axis(axes: Axes, chart: Chart) -> None:
     """Make the x axis logarithmic if the chart's places call for it, and choose ticks that suit them."""
     x, logarithmic = chart.x, is_logarithmic(chart.axis, chart.x)
-    if logarithmic and x[0] == 0:
+    if logarithmic and x[0] == 0:  # the axis is then linear from 0 to the next place
         axes.set_xscale("symlog", linthresh=x[1])
     elif logarithmic:
         make_x_logarithmic(axes, x[0], x[-1])
-    elif len(x) > 1 and x[-1] - x[0] >= 1 and all(value % 1 == 0 for value in x):
+    elif len(x) > 1 and x[-1] - x[0] >= 1 and all(value % 1 == 0 for value in x):  # whole numbers get whole ticks
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
 
 
 def _scale_gain_axis(axes: Axes, chart: Chart) -> None:
-    """Draw a line at 0, and choose a scale on which the smallest gain whose interval excludes 0 stands clear of it."""
+    """Draw a line at 0, and scale the y axis so that every clear gain, whose interval excludes 0, is seen to be so."""
     axes.axhline(0, color="black", lw=0.6)
     gains, half_widths = np.transpose([estimate for curve in chart.curves for estimate in curve.measured])
     sizes = np.abs(gains)
-    predicted = np.abs([value for curve in chart.curves for value in curve.predicted])
     clear = sizes[sizes > half_widths]
-    largest = np.fmax.reduce([*np.fmax(sizes, sizes + half_widths), *predicted])
+    # If the smallest clear gain is tiny, the axis is linear only up to the next power of ten above that gain.
     if clear.size and np.ptp(axes.get_ylim()) > _LOGARITHMIC_GAINS * clear.min():
         axes.set_yscale("symlog", linthresh=10 ** math.ceil(math.log10(clear.min())), subs=range(2, 10))
         axes.yaxis.set_major_formatter("{x:g}")
         axes.autoscale(axis="y")
+    # A smooth prediction may peak far beyond the values at the points, and is then cut off.
+    predicted = np.abs([value for curve in chart.curves for value in curve.predicted])
+    largest = np.fmax.reduce(np.concatenate([sizes, sizes + half_widths, predicted]))  # fmax ignores NaN
     low, high = axes.get_ylim()
     if largest > 0 and max(-low, high) > _HEADROOM * largest:
         axes.set_ylim(max(low, -_HEADROOM * largest), min(high, _HEADROOM * largest))
 
 
-def _draw_best_possible(axes: Axes, chart: Chart, style: Style) -> None:
-    """Draw and label the lowest error that any method can reach, after the y axis has been fitted to the curves.
+def _draw_labelled_bound(axes: Axes, curve: Curve, label: str, style: Style) -> None:
+    """Draw one curve of the best possible error, and write the ``label`` just below its lowest place."""
+    lowest, alignment = min(curve.predicted), "left"
+    if curve.x is None:  # a horizontal line, whose label is at the left edge of the axes
+        axes.axhline(lowest, lw=0.9 * style.scale, label=label, **_BOUND_LINE)
+        x, coordinates = 0.02, axes.get_yaxis_transform()
+    else:
+        axes.plot(*_predicted_line(curve, curve.x), lw=0.9 * style.scale, label=label, **_BOUND_LINE)
+        x, coordinates = curve.x[curve.predicted.index(lowest)], axes.transData
+        alignment = "right" if x == curve.x[-1] else "left"
+    options: dict[str, Any] = {"ha": alignment, "va": "top", "fontsize": "small", "textcoords": "offset points"}
+    axes.annotate(label, (x, lowest), xytext=(0, -2), xycoords=coordinates, **options)
 
-    If the axis would have to stretch so far that the curves become flat, only a note at its lower end gives the value.
+
+def _draw_best_possible(axes: Axes, chart: Chart, style: Style) -> None:
+    """Draw the lowest error that any method can reach, and extend the y axis down to it.
+
+    The axis has already been fitted to the curves. If it would have to stretch so far that they become flat, a note at
+    its lower end gives the value instead.
     """
     low, high = axes.get_ylim()
-    has_log_scale, notes = axes.get_yscale() == "log", []
+    has_log_scale = axes.get_yscale() == "log"
+    notes = []
     for curve in chart.best_possible:
-        lowest, label = min(curve.predicted), labels.series_caption(curve.series, chart)
-        with np.errstate(divide="ignore"):
+        lowest, name = min(curve.predicted), labels.series_caption(curve.series, chart)
+        label = f"{name}: {lowest:.3g}" if curve.x is None else name
+        with np.errstate(divide="ignore"):  # these three are heights on the axis as it is drawn
             bound, bottom, top = np.log([lowest, low, high]) if has_log_scale else (lowest, low, high)
-        label += f": {lowest:.3g}" if curve.x is None else ""
         if top - bottom < _LEAST_SHARE_OF_HEIGHT * (top - bound):
             notes.append(f"↓ {label}" if curve.x is None else f"↓ {label}: down to {lowest:.3g}")
-            continue
-        if curve.x is None:
-            axes.axhline(lowest, lw=0.9 * style.scale, label=label, **_BOUND_LINE)
-            place, coordinates = (0.02, lowest), axes.get_yaxis_transform()
         else:
-            axes.plot(*(curve.smooth or (curve.x, curve.predicted)), lw=0.9 * style.scale, label=label, **_BOUND_LINE)
-            place, coordinates = (curve.x[curve.predicted.index(lowest)], lowest), axes.transData
-        is_at_right_end = curve.x is not None and place[0] == curve.x[-1]
-        alignment: dict[str, Any] = {"ha": "right" if is_at_right_end else "left", "va": "top", "fontsize": "small"}
-        axes.annotate(label, place, (0, -2), xycoords=coordinates, textcoords="offset points", **alignment)
-        end = bound - (0.16 if style.is_paper else 0.09) * (top - bound)  # which leaves room for the label
-        axes.set_ylim(min(axes.get_ylim()[0], math.exp(end) if has_log_scale else end), high)
+            _draw_labelled_bound(axes, curve, label, style)
+            below_label = bound - (0.16 if style.is_paper else 0.09) * (top - bound)
+            axes.set_ylim(min(axes.get_ylim()[0], math.exp(below_label) if has_log_scale else below_label), high)
     if notes:
         axes.text(0.02, 0.01, "\n".join(notes), transform=axes.transAxes, fontsize="small", va="bottom")
 
 
 def _scale_y_axis(axes: Axes, chart: Chart) -> None:
-    """Fit the y axis to the chart's quantity: from 0 for a density, with a line at 0 for gains, and tame any peak."""
+    """Fit the y axis to the chart's quantity: from 0 for a density, with a line at 0 for gains, and tame any peak.
+
+    The interpolation peak would flatten the rest of a chart. So a high peak makes the axis logarithmic, and a smooth
+    prediction that rises far above all the points is cut off.
+    """
     means = [measured.mean for curve in chart.curves for measured in curve.measured]
     values = np.array([*means, *(predicted for curve in chart.curves for predicted in curve.predicted)])
     values = values[np.isfinite(values)]
@@ -214,6 +237,7 @@ def _separate_intervals(axes: Axes) -> None:
     """Move each curve's markers and bars a little sideways, so that those at the same x do not hide each other."""
     count = len(axes.containers)
     for index, container in enumerate(axes.containers):
+        # The shifts are centred on 0. The gaps are in typographic points, of which an inch has 72.
         inches = (index - (count - 1) / 2) * min(_INTERVAL_GAP, _INTERVALS_WIDTH / count) / 72
         for artist in container.get_children():
             artist.set_transform(axes.transData + ScaledTranslation(inches, 0, axes.figure.dpi_scale_trans))
@@ -230,10 +254,13 @@ def _name_sides(axes: Axes, chart: Chart) -> None:
 def _draw_chart(chart: Chart, peers: list[Curve], axes: Axes, style: Style) -> list[Line2D]:
     """Draw a chart into the axes, and return the entries of its legend. A chart without an x axis needs none.
 
-    ``peers`` are curves of other charts. A curve looks like a peer of the same setting, and unlike the other peers.
+    ``peers`` are curves of other charts. They take part in the choice of colours and markers, so that one setting looks
+    the same in all charts, but they are not drawn.
     """
-    has_x_axis, entries, curves = bool(chart.x), [], [*peers, *chart.curves]
-    all_looks = neutral_looks(curves) if chart.quantity == NOISE_GAIN else looks(curves, style)
+    has_x_axis = bool(chart.x)  # without one, the curves are single values that stand side by side
+    with_peers = [*peers, *chart.curves]
+    all_looks = neutral_looks(with_peers) if chart.quantity == NOISE_GAIN else looks(with_peers, style)
+    entries = []
     for index, (curve, look) in enumerate(zip(chart.curves, all_looks[len(peers) :], strict=True)):
         if chart.quantity in GAINS:  # a second prediction would crowd the intervals
             curve = replace(curve, limit=None)
@@ -270,6 +297,7 @@ def _explain_symbols(charts: list[Chart], trials: str) -> str:
         if are_gains:
             sentences.append(f"Markers: on the test part, mean of {trials} trials with its paired 95% interval.")
         else:
+            # Some curves, such as learning curves, are measured in fewer trials, and then say in how many.
             traced_trials = max(curve.trials or 0 for curve in curves)
             sentences.append(f"Markers: mean of {traced_trials or trials} trials ± standard error.")
         if any(curve.x is None and chart.x for chart in charts for curve in chart.curves):
@@ -282,9 +310,10 @@ def _explain_symbols(charts: list[Chart], trials: str) -> str:
 
 
 def _peers(chart: Chart, shown: list[Chart], error_charts: Sequence[Chart]) -> list[Curve]:
-    """Return the curves of other charts with whose looks those of a chart of gains must agree.
+    """Return the curves of other charts whose colours and markers a chart of gains should match. Others need none.
 
-    These are the errors of the same settings, if one chart has them all, and else the figure's other gains of its kind.
+    If one of the ``error_charts`` has a curve for each of the chart's settings, its curves are returned. Otherwise they
+    are the curves of all ``shown`` charts with the same quantity. A curve's ``family`` identifies its setting.
     """
     if chart.quantity not in GAINS:
         return []
@@ -312,18 +341,21 @@ def _can_share_y_axes(charts: list[Chart], is_grid: bool) -> bool:
 
 
 def plot_of(charts: list[Chart], title: str, trials: str, error_charts: Sequence[Chart] = ()) -> Plot:
-    """Return the figure of the first few charts. If two quantities take turns, the second goes below the first.
+    """Return the figure of the first few charts. ``trials`` is their number of trials as text, such as ``3 to 6``.
 
-    Charts for all combinations of two keys form a grid, with a row for each value of one and a column for each of the
-    other. The gain of a series gets the colour and the marker that the series has in ``error_charts``.
+    Charts for all combinations of two keys form a grid. If the charts alternate between two quantities, such as test
+    and training error, the second of each pair goes below the first. A curve of gains gets the colour and the marker
+    that its series has in ``error_charts``.
     """
+    are_learning_curves = charts[0].axis == "samples"
+    grid = None if are_learning_curves else as_grid(charts)
     shown, columns = charts[:MOST_CHARTS], None
-    grid = None if charts[0].axis == "samples" else as_grid(charts)  # learning curves have a layout of their own
     if grid is not None:
         shown, columns = grid
-        if len(shown) > MOST_CHARTS or len({chart.quantity for chart in shown}) > 2:
+        if len(shown) > MOST_CHARTS or len({chart.quantity for chart in shown}) > 2:  # only one quantity has room
             shown = [chart for chart in shown if chart.quantity == shown[0].quantity][:MOST_IN_GRID]
-    if _are_pairs(shown) and shown[0].axis == "samples":  # learning curves, of which each test condition has two pairs
+    if _are_pairs(shown) and shown[0].axis == "samples":
+        # Each test condition has two pairs of learning curves. An even number of conditions stand two abreast.
         columns = 4 if len(shown) % 8 == 0 else 2
     drawers = [partial(_draw_chart, along_widths(chart), _peers(chart, shown, error_charts)) for chart in shown]
     shares_y = _can_share_y_axes(shown, is_grid=grid is not None)
@@ -357,14 +389,13 @@ def robustness_plot(clean: list[Chart], corrupted: list[Chart], title: str, tria
 def _draw_scores(search: Search, key: str, axes: Axes, style: Style) -> list[Line2D]:
     """Draw the jobs' scores against their values of one key, and return the entries of the legend."""
     values: list[Any] = search.values[key]
-    if any(isinstance(value, str) or value in (None, float("inf")) for value in values):
+    if any(isinstance(value, str) or value in (None, math.inf) for value in values):  # then all become categories
         values = [literal(labels.value_caption(value)) for value in values]
         axes.margins(x=0.2)
     elif min(values) > 0 and is_logarithmic(key, sorted(set(values))):
         make_x_logarithmic(axes, min(values), max(values))
-    entries = axes.plot(
-        values, search.scores, ls="", label="a job", color=colour_of("none"), **_hollow_marks("o", style)
-    )
+    grey = colour_of("none")
+    entries = axes.plot(values, search.scores, ls="", label="a job", color=grey, **_hollow_marks("o", style))
     best = values[search.best], search.scores[search.best]
     entries += axes.plot(*best, "*", label="the best job", color="black", ms=11 * style.scale)
     axes.set(xlabel=literal(labels.key_caption(key)), ylabel=literal(f"{search.kind} {search.metric.label}"))

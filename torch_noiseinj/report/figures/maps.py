@@ -51,8 +51,11 @@ _MEASURED_LABELS = {
 
 
 def _map_title(run: RunRecord, point: Point, axes: set[str], size_key: str, size: float) -> str:
-    """Return a map's title: the data, the point's settings other than the map's ``axes``, and the size it is for."""
-    if "num_features" in axes or point.activation is None:
+    """Return a map's title: the data, the settings of ``point``, and the problem size for which the map is predicted.
+
+    The keys along the map's ``axes`` vary, so they are left out. The size is given as a key with its value.
+    """
+    if "num_features" in axes or point.activation is None:  # the width varies, or a linear model has none
         axes = axes | {"features_per_sample"}
     unless_default = [field for field in (*DATA_KEYS, *CONDITION_KEYS, "test_copies") if field not in axes]
     always = [key for key in ("samples_per_dim", "features_per_sample", "copies", *METHOD_KEYS) if key not in axes]
@@ -63,7 +66,7 @@ def _map_title(run: RunRecord, point: Point, axes: set[str], size_key: str, size
         *(term(point, field) for field in always if coordinate(point, field) is not None),
     ]
     for_size = "in the limit of an infinite size" if np.isinf(size) else labels.term_caption(Term(size_key, size))
-    return f"{labels.terms_caption(dict.fromkeys(settings))}, {for_size}"
+    return f"{labels.terms_caption(dict.fromkeys(settings))}, {for_size}"  # with each setting once
 
 
 def _error_unit(run: RunRecord) -> str:
@@ -122,13 +125,18 @@ def _region_colours(methods: list[str]) -> list[Any]:
 
 
 def _name_regions(axes: Axes, x: Array, y: Array, winners: Winners, measured: list[MeasuredWinner]) -> None:
-    """Write each large region's name where it is farthest from its borders and from the markers."""
-    is_free = np.ones(winners.winner.shape, bool)
+    """Write the winner's name into each large region of a map, as far as can be from its borders and the markers.
+
+    ``x`` and ``y`` are the coordinates of the map's pixels.
+    """
+    is_free = np.ones(winners.winner.shape, bool)  # False at the pixel nearest to each marker
     for mark in measured:
         is_free[np.abs(y - mark.y).argmin(), np.abs(x - mark.x).argmin()] = False
-    for index, name in enumerate(["no prediction", *map(labels.method_caption, winners.methods)], NO_WINNER):
-        if (region := winners.winner == index).mean() >= _NAMED_SHARE:
-            # A name is wider than high, so a step upwards counts for more than one sideways.
+    names = {NO_WINNER: "no prediction"} | dict(enumerate(map(labels.method_caption, winners.methods)))
+    for winner, name in names.items():
+        if (region := winners.winner == winner).mean() >= _NAMED_SHARE:
+            # Each pixel's distance from the nearest obstacle. The padding makes the map's edge an obstacle too. A name
+            # is wider than high, so a step upwards counts for more than one sideways.
             room = ndimage.distance_transform_edt(np.pad(region & is_free, 1), sampling=(2.5, 1))[1:-1, 1:-1]
             line, column = np.unravel_index(room.argmax(), room.shape)
             axes.text(float(x[column]), float(y[line]), literal(name), ha="center", va="center", weight="bold")
@@ -175,18 +183,23 @@ def _set_up_axes(axes: Axes, stored: WinnerMap) -> None:
 
 
 def _winner_map(run: RunRecord, stored: WinnerMap, measured: list[MeasuredWinner], style: Style) -> Figure:
-    """Draw which tuned method is best along the map's two keys, and beside that by how much."""
+    """Draw two maps over the same two keys: which tuned method the theory finds best, and by what margin.
+
+    Markers on the left map show the ``measured`` winners. Hatching shows where a border could not be located.
+    """
     figure = _empty_figure(10, 4.9, style)
     left, right = figure.subplots(1, 2)
     x, y = _pixel_places(stored.x_axis, stored.x), _pixel_places(stored.y_axis, stored.y)
     methods, errors = list(stored.errors), predicted_errors(stored)
-    winners, gaps = pixel_winners(methods, errors, _PIXELS), unresolved_gaps(find_winners(methods, errors))
-    palette = ListedColormap(["white", *_region_colours(winners.methods)])
+    winners = pixel_winners(methods, errors, _PIXELS)
+    gaps = unresolved_gaps(find_winners(methods, errors))
+    palette = ListedColormap(["white", *_region_colours(methods)])  # for NO_WINNER, which is -1, and then 0, 1, ...
     left.pcolormesh(x, y, winners.winner, cmap=palette, vmin=NO_WINNER - 0.5, vmax=len(methods) - 0.5, rasterized=True)
     _name_regions(left, x, y, winners, measured)
     for mark in measured:
         left.plot(mark.x, mark.y, clip_on=False, zorder=3, **_marker_options(mark.method, mark.evidence, style))
-    scale = LogNorm(TIE, np.fmax.reduce(winners.margin, axis=None, initial=10 * TIE))
+    # The colours reach from a tie to the largest margin that is not NaN, and span at least one power of ten.
+    scale = LogNorm(vmin=TIE, vmax=np.fmax.reduce(winners.margin, axis=None, initial=10 * TIE))
     mesh = right.pcolormesh(x, y, np.maximum(winners.margin, TIE), norm=scale, rasterized=True)
     figure.colorbar(mesh, ax=right, label=f"test error\n({_error_unit(run)})", extend="min")
     for axes, title in ((left, "best method, each tuned"), (right, "its predicted margin over the next best")):

@@ -13,7 +13,7 @@ _MOST_COLUMNS = 4
 def _term_for(curve: Curve, key: str) -> Term | None:
     """Return the term in a curve's name that a swept key sets, such as ``std`` for ``noise.std``, if it has one."""
     method, _, name = key.rpartition(".")
-    names = {key, field_of(key), *([name] if method == curve.series.method else [])}
+    names = {key, field_of(key), name} if method == curve.series.method else {key, field_of(key)}
     return next((term for term in curve.series.terms if term.key in names), None)
 
 
@@ -37,12 +37,13 @@ def split_by_swept_keys(charts: list[Chart], keys: Iterable[str]) -> list[Chart]
 
 
 def as_grid(charts: list[Chart]) -> tuple[list[Chart], int] | None:
-    """If the charts are for all combinations of two keys, order them row by row, and give the number of columns too.
+    """Return the charts in the order of a grid, line by line, and the grid's number of columns.
 
-    The charts of one combination, such as its test and its training error, stay next to each other.
+    Return ``None`` unless the charts differ in exactly two keys, and cover all combinations of their values. The charts
+    of one combination, such as its test and its training error, stay next to each other.
     """
-    terms = [dict((*chart.data_terms, *chart.terms)) for chart in charts]
-    values = {key: list(dict.fromkeys(of_chart.get(key) for of_chart in terms)) for key in terms[0]}
+    settings = [dict(chart.data_terms + chart.terms) for chart in charts]
+    values = {key: list(dict.fromkeys(setting.get(key) for setting in settings)) for key in settings[0]}  # distinct
     varying = sorted((key for key in values if len(values[key]) > 1), key=lambda key: len(values[key]))
     if len(varying) != 2:
         return None
@@ -50,7 +51,7 @@ def as_grid(charts: list[Chart]) -> tuple[list[Chart], int] | None:
     if len(values[column_key]) > _MOST_COLUMNS:
         row_key, column_key = column_key, row_key
     rows, columns = values[row_key], values[column_key]
-    places = [(rows.index(of_chart.get(row_key)), columns.index(of_chart.get(column_key))) for of_chart in terms]
+    places = [(rows.index(setting.get(row_key)), columns.index(setting.get(column_key))) for setting in settings]
     if len(columns) > _MOST_COLUMNS or len(set(places)) != len(rows) * len(columns):
         return None
     order = sorted(range(len(charts)), key=lambda index: places[index])
@@ -65,7 +66,10 @@ def _stretched(curve: Curve, factor: float) -> Curve:
 
 
 def along_widths(chart: Chart) -> Chart:
-    """Return a chart along the features per sample as one along their number, if that is what the user has set."""
+    """Return the chart with the number of features k on its x axis in place of k/n, if the user set ``num_features``.
+
+    Any other chart is returned as it is, and so is one whose points differ in their number of samples n.
+    """
     points = chart.run.points
     samples = {point.samples for point in points}
     if chart.axis != "features_per_sample" or len(samples) > 1 or not all(point.fixed_width for point in points):

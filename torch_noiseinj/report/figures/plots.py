@@ -41,12 +41,13 @@ class Plot(NamedTuple):
 
     def _grid_shape(self, style: Style) -> tuple[int, int]:
         """Return how many rows and columns of charts the figure has."""
-        stacks = len(self.drawers) // self._stack_height
+        stacks = len(self.drawers) // self._stack_height  # a stack is one chart, or a pair one above the other
         if stacks == 1:  # on a screen, a single pair lies side by side
             return (self._stack_height, 1) if style.is_paper else (1, self._stack_height)
-        in_lines = stacks if stacks <= 4 else 3
-        is_square = stacks == 4 and not self.is_paired
-        columns = self.columns or (2 if is_square else in_lines)
+        usual_columns = stacks if stacks <= 4 else 3
+        if stacks == 4 and not self.is_paired:  # four charts form a square
+            usual_columns = 2
+        columns = self.columns or usual_columns
         return self._stack_height * math.ceil(stacks / columns), columns
 
     def _grid_position(self, index: int, rows: int, columns: int) -> int:
@@ -57,29 +58,35 @@ class Plot(NamedTuple):
         stacks_above, column = divmod(stack, columns)
         return (stacks_above * self._stack_height + place_in_stack) * columns + column
 
+    def _draw_charts(self, figure: Figure, rows: int, columns: int, style: Style) -> dict[Axes, list[Line2D]]:
+        """Draw the charts into a grid, and return the entries of each legend by the axes below which it belongs."""
+        legends, y_labels = {}, {}
+        stack_entries: dict[Hashable, Line2D] = {}  # the two charts of a pair share one legend, without duplicates
+        for index, draw in enumerate(self.drawers):
+            position = self._grid_position(index, rows, columns)
+            axes = figure.add_subplot(rows, columns, position + 1)
+            stack_entries |= {_appearance(entry): entry for entry in draw(axes, style)}
+            y_labels[position] = axes.get_ylabel()
+            if position % columns > 0 and y_labels.get(position - 1) == y_labels[position]:
+                axes.set_ylabel("")  # the chart to its left has the same label
+            if (index + 1) % self._stack_height == 0:  # this chart is on its own, or the lower of a pair
+                legends[axes] = list(stack_entries.values())
+                stack_entries.clear()
+        return legends
+
     def figure(self, style: Style, new_figure: Callable[..., Figure] = TrueTypeFigure) -> Figure:
         """Draw all charts, their legends and the title into a figure that ``new_figure`` makes."""
         rows, columns = self._grid_shape(style)
         if style.is_paper:
-            inches = COLUMN_WIDTH if columns == 1 else PAGE_WIDTH, 2 * rows + 0.2
+            inches = (COLUMN_WIDTH if columns == 1 else PAGE_WIDTH), 2 * rows + 0.2
         else:
             inches = max(4.6 * columns, 6), 3.4 * rows + 0.7
         with style.applied():
             figure = new_figure(figsize=inches, dpi=style.dpi, layout="constrained")
-            legends, y_labels = {}, {}
-            stack_entries: dict[Hashable, Line2D] = {}
-            for index, draw in enumerate(self.drawers):
-                position = self._grid_position(index, rows, columns)
-                axes = figure.add_subplot(rows, columns, position + 1)
-                stack_entries |= {_appearance(entry): entry for entry in draw(axes, style)}
-                y_labels[position] = axes.get_ylabel()
-                if position % columns and y_labels.get(position - 1) == y_labels[position]:
-                    axes.set_ylabel("")  # the chart to its left has the same label
-                if (index + 1) % self._stack_height == 0:  # a pair has one legend, below its lower chart
-                    legends[axes], stack_entries = list(stack_entries.values()), {}
-            if self.shares_y:
-                for first in range(self._stack_height):
-                    _share_y_limits(figure.axes[first :: self._stack_height])
+            legends = self._draw_charts(figure, rows, columns, style)
+            if self.shares_y:  # of pairs, the upper charts share one range, and the lower ones another
+                for place_in_stack in range(self._stack_height):
+                    _share_y_limits(figure.axes[place_in_stack :: self._stack_height])
             _add_legends(figure, legends, style)
             style.add_title(figure, self.title)
         return figure
@@ -142,7 +149,7 @@ def _add_legends(figure: Figure, legends: dict[Axes, list[Line2D]], style: Style
         figure.legend(handles=list(by_label.values()), loc="outside lower center", ncols=columns, columnspacing=1)
         lines = math.ceil(len(by_label) / columns)
     else:
-        below_axes = 0.5, -0.35 if style.is_paper else -0.2
+        below_axes = (0.5, -0.35) if style.is_paper else (0.5, -0.2)
         for axes, entries in legends.items():
             axes.legend(handles=entries, loc="upper center", bbox_to_anchor=below_axes, fontsize="small")
         lines = max(map(len, legends.values()))

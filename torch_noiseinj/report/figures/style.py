@@ -100,9 +100,10 @@ def marker_of(method: str) -> str:
 
 
 def looks(curves: list[Curve], style: Style) -> list[Look]:
-    """Choose a colour, a marker and dashes for each curve of a chart. The formulations of one setting share theirs.
+    """Choose a colour, a marker and dashes for each curve of a chart.
 
-    A method's first curve gets the method's own colour and marker, and further ones get spare ones. Only in print do
+    A method's first curve gets the method's own colour and marker, and its further curves get ones that no method in
+    the chart has. The curves of one ``family``, which differ only in their formulation, look the same. Only in print do
     the dashes differ.
     """
     method_colours = {curve.series.method: colour_of(curve.series.method) for curve in curves}
@@ -112,6 +113,7 @@ def looks(curves: list[Curve], style: Style) -> list[Look]:
     by_family: dict[Hashable, Look] = {}
     for curve in curves:
         if curve.family not in by_family:
+            # Popping uses up a method's own colour and marker. Those of a user's method are empty from the start.
             colour = method_colours.pop(curve.series.method, "") or next(spare_colours)
             marker = method_markers.pop(curve.series.method, "") or next(spare_markers)
             dashes = _DASHES[_MARKERS.index(marker) % len(_DASHES)] if style.is_paper else "-"

@@ -28,10 +28,10 @@ def _column(cells: list[Any]) -> pd.Series:
     """
     texts = ["" if cell is Unset.NULL else cell_text(cell) for cell in cells]
     filled = [cell for cell, text in zip(cells, texts, strict=True) if text]
-    if filled and all(isinstance(cell, bool | np.bool_) for cell in filled):
+    if filled and all(isinstance(cell, bool | np.bool_) for cell in filled):  # a column of booleans
         return pd.Series([text == "True" if text else math.nan for text in texts])
     values = [text or math.nan for text in texts]
-    if any(isinstance(cell, str | bool | np.bool_) for cell in filled):
+    if any(isinstance(cell, str | bool | np.bool_) for cell in filled):  # of text, or of mixed kinds
         return pd.Series(values)
     return pd.to_numeric(pd.Series(values, dtype=object))
 

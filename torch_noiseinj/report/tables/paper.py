@@ -1,5 +1,10 @@
-"""The results as a table for a paper: which keys make its lines and its columns, and what its cells say."""
+"""The results as a table for a paper: which keys make its lines and its columns, and what its cells say.
 
+An *entry* is one row of the results with its value of every key. Its *place* is the tuple of its values for some of
+the keys: for those that label the table's lines, or for those that label its columns.
+"""
+
+import itertools
 import math
 import statistics
 import textwrap
@@ -44,12 +49,16 @@ class Entry(NamedTuple):
 
 
 def _settings(row: Row, swept: dict[str, Any]) -> dict[str, Any]:
-    """Return a row's value of each key. Of keys that say the same, the one that a table should show comes first."""
+    """Return a row's value of each key by which a table can place it. ``swept`` has the keys that name its variant.
+
+    The order matters, since a table is labelled by the first keys that tell its entries apart. So keys that may only
+    repeat what an earlier one says, as ``samples`` repeats ``samples_per_dim``, come last.
+    """
     point, run = row.point, row.run
     settings = {_ALIASES.get(key, key): value for key, value in swept.items()}
     settings |= {field: getattr(point, field) for field in FACET_FIELDS if field != "panel"}
-    sizes = "train_samples" if run.data.is_real else "samples_per_dim", "features_per_sample"
-    settings |= dict(term(point, size) for size in sizes)
+    training_size = "train_samples" if run.data.is_real else "samples_per_dim"
+    settings |= dict([term(point, training_size), term(point, "features_per_sample")])
     settings |= {field: coordinate(point, field) for field in _TREATMENTS}
     settings["method"] = point.method, point.formulation
     fields = "formulation", "input_dim", "samples", "num_features", "features_per_sample", "panel"
@@ -79,10 +88,13 @@ def entries_of(variants: list[Variant]) -> list[Entry]:
 
 
 def _checked_keys(argument: str, keys: str | Sequence[str] | None, entries: list[Entry]) -> list[str]:
-    """Return the keys that a caller named as the table knows them, or raise an error that lists the possible ones."""
+    """Return the ``keys`` that a caller gave for ``argument``, under the names that the entries use for them.
+
+    A strength such as ``noise.std`` becomes ``level``, for example. The error for an unknown key lists the known ones.
+    """
     known = dict.fromkeys(key for entry in entries for key in entry.settings)
     strengths = {f"{entry.row.point.method}.{entry.row.point.level_name}": "level" for entry in entries}
-    names = [keys] if isinstance(keys, str) else keys or []
+    names = [keys] if isinstance(keys, str) else list(keys or [])
     fields = [(strengths | _ALIASES).get(name, field_of(name)) for name in names]
     for field in fields:
         check_choice(f"key in {argument}", field, known)
@@ -90,43 +102,54 @@ def _checked_keys(argument: str, keys: str | Sequence[str] | None, entries: list
 
 
 def _further_keys(entries: list[Entry], used: list[str]) -> list[str]:
-    """Return the keys that it takes, besides those ``used``, to tell all entries apart."""
+    """Return the keys that it takes, besides those ``used``, to tell all entries apart.
 
-    def count(keys: list[str]) -> int:
+    The keys are tried in their order, and each is kept if it tells more entries apart than those before it.
+    """
+
+    def distinct_places(keys: list[str]) -> int:
         return len({entry.place(keys) for entry in entries})
 
     further: list[str] = []
-    told_apart = count(used)
+    told_apart = distinct_places(used)
     for key in dict.fromkeys(key for entry in entries for key in entry.settings):
-        if told_apart < len(entries) and (with_key := count([*used, *further, key])) > told_apart:
-            further, told_apart = [*further, key], with_key
+        if told_apart < len(entries) and (with_key := distinct_places([*used, *further, key])) > told_apart:
+            further.append(key)
+            told_apart = with_key
     return further
 
 
 def _sorted_places(places: list[Place]) -> list[Place]:
     """Sort places key by key. Numbers ascend, and other values keep the order in which they first appear."""
-    ranks = []
-    for values in zip(*places, strict=True):
+    ranks = []  # for each key, the rank of each of its values
+    for values in zip(*places, strict=True):  # all values of one key
         are_numbers = all(isinstance(value, int | float) for value in values)
         distinct = sorted(set(values)) if are_numbers else list(dict.fromkeys(values))
         ranks.append({value: rank for rank, value in enumerate(distinct)})
     return sorted(places, key=lambda place: [rank[value] for rank, value in zip(ranks, place, strict=True)])
 
 
-def _places(entries: list[Entry], keys: list[str]) -> dict[Place, list[Place]]:
-    """Return the table's lines, or its columns, in their order. Each has the places of the entries that belong in it.
+def _with_gaps(place: Place, pattern: tuple[bool, ...]) -> Place:
+    """Return the place with ``None`` for each key at which the ``pattern`` is true."""
+    return tuple(None if is_gap else value for value, is_gap in zip(place, pattern, strict=True))
 
-    Those are its own place and then the same without some keys. Plain ridge has no number of copies, for example, so
-    it stands in the line of every number of copies, and has no line of its own.
+
+def _places(entries: list[Entry], keys: list[str]) -> dict[Place, list[Place]]:
+    """Return the lines (or the columns) of a table, in their order, each with the places of the entries that it shows.
+
+    An entry has ``None`` for a key that does not apply to it, and then belongs to every line that agrees in the other
+    keys. With the keys ridge and copies, for example, plain ridge at (0.1, None) gets no line of its own:
+
+        {(0.1, 5): [(0.1, 5), (0.1, None)], (0.1, 20): [(0.1, 20), (0.1, None)]}
     """
     places = _sorted_places(list(dict.fromkeys(entry.place(keys) for entry in entries)))
-    lacking_keys = {tuple(index for index, value in enumerate(place) if value is None) for place in places}
-    matches = {}
+    gap_patterns = {tuple(value is None for value in place) for place in places}
+    shown_at = {}
     for place in places:
-        general = {tuple(None if i in lacking else value for i, value in enumerate(place)) for lacking in lacking_keys}
-        matches[place] = sorted({place, *general}, key=lambda other: other.count(None))
-    covered = {other for place in places for other in matches[place] if other != place}
-    return {place: matches[place] for place in places if place not in covered}
+        matching = {_with_gaps(place, pattern) for pattern in gap_patterns}  # which includes the place itself
+        shown_at[place] = sorted(matching, key=lambda other: other.count(None))  # the most specific first
+    shown_elsewhere = {other for place in places for other in shown_at[place] if other != place}
+    return {place: shown_at[place] for place in places if place not in shown_elsewhere}
 
 
 def _numbers_of(key: str, entries: list[Entry]) -> list[float]:
@@ -136,9 +159,10 @@ def _numbers_of(key: str, entries: list[Entry]) -> list[float]:
 
 
 def _thinned(entries: list[Entry], keys: list[str]) -> list[Entry]:
-    """Leave out entries until the lines for these ``keys`` fit on a page.
+    """Leave out entries until the table, whose lines are labelled by these ``keys``, fits on a page.
 
-    The numeric key with the most values loses some, evenly, but keeps its ends and the value of the best entry.
+    Each round takes the numeric key with the most values, and keeps an evenly spread selection of them. The selection
+    includes the lowest value, the highest, and that of the best entry.
     """
     best = best_row(entry.row for entry in entries)
     best_settings = next(entry.settings for entry in entries if entry.row is best)
@@ -149,35 +173,45 @@ def _thinned(entries: list[Entry], keys: list[str]) -> list[Entry]:
         if len(values) <= 3:  # no key can spare a value, so the last lines go
             kept_places = {place for matches in list(lines.values())[:_MOST_LINES] for place in matches}
             return [entry for entry in entries if entry.place(keys) in kept_places]
-        fitting = max(2, len(values) * _MOST_LINES // len(lines))
+        fitting = max(2, len(values) * _MOST_LINES // len(lines))  # the lines shrink in proportion to the values
+        # At least two values must go, so that the round makes progress even if one of them is the best entry's.
         kept = {values[index] for index in evenly_spread(len(values), min(fitting, len(values) - 2))}
         dropped = set(values) - kept - {best_settings.get(key)}
         entries = [entry for entry in entries if entry.settings.get(key) not in dropped]
     return entries
 
 
-def _score_formats(entries: list[Entry], error_digits: int) -> dict[int, str]:
-    """Return a format such as ``.3f`` for each run's scores, by the ``id`` of its record.
+def _score_format(rows: list[Row], error_digits: int) -> str:
+    """Return a format such as ``.3f`` for the scores of one run's rows.
 
-    It shows three digits of a typical score, and ``error_digits`` of a typical standard error.
+    It shows at least three digits of the median score and ``error_digits`` of the median standard error. Without
+    standard errors, it shows four digits of the score. Very small and very large scores get an exponent.
     """
-    formats = {}
-    for run, rows in group_by((entry.row for entry in entries), lambda row: id(row.run)).items():
-        quantity = rows[0].metric.quantity
-        score = statistics.median_high([abs(row.score) for row in rows if 0 < abs(row.score) < math.inf] or [1.0])
-        errors = [se for row in rows if (se := row.measured(quantity).se) > _NO_SPREAD * abs(row.score)]
-        resolution = score / 1000
-        if errors:
-            resolution = min(score / 100, statistics.median_high(errors) / 10 ** (error_digits - 1))
-        formats[run] = f".{max(0, -math.floor(math.log10(resolution)))}f" if 1e-4 <= score < 1e7 else ".2e"
-    return formats
+    sizes = [abs(row.score) for row in rows if 0 < abs(row.score) < math.inf]
+    score = statistics.median_high(sizes) if sizes else 1.0
+    errors = [se for row in rows if (se := row.measured(row.metric.quantity).se) > _NO_SPREAD * abs(row.score)]
+    resolution = score / 1000  # a number whose first digit is the last that is shown
+    if errors:
+        resolution = min(score / 100, statistics.median_high(errors) / 10 ** (error_digits - 1))
+    decimals = max(0, -math.floor(math.log10(resolution)))
+    return f".{decimals}f" if 1e-4 <= score < 1e7 else ".2e"
+
+
+def _score_formats(entries: list[Entry], error_digits: int) -> dict[int, str]:
+    """Return the format for each run's scores, by the ``id`` of the run's record."""
+    by_run = group_by((entry.row for entry in entries), lambda row: id(row.run))
+    return {run_id: _score_format(rows, error_digits) for run_id, rows in by_run.items()}
 
 
 def _number_cell(entry: Entry, values: str, score_format: str, with_spread: bool = True) -> NumberCell:
-    """Return one of the ``VALUES`` of an entry. ``with_spread`` adds its standard error or its interval."""
+    """Return an entry's cell. ``values`` says what it shows: the ``measured`` or ``predicted`` score, or the ``gain``.
+
+    ``with_spread`` adds the standard error of a measured score, or the interval of a gain. A score carries the entry's
+    mark, such as bold for the best.
+    """
 
     def text(value: float, sign: str = "") -> str:
-        return "" if math.isnan(value) else format(value, f"{sign}z{score_format}")
+        return "" if math.isnan(value) else format(value, f"{sign}z{score_format}")  # z turns -0.0 into 0.0
 
     row, quantity = entry.row, entry.row.metric.quantity
     if values == "gain":
@@ -197,6 +231,7 @@ def _method_name(entries: list[Entry], with_strength: bool) -> str:
     has_one_strength = len({coordinate(entry.row.point, "level") for entry in entries}) == 1
     is_fixed = point.level_name and not point.level_tuned
     terms = [term(point, "level")] if with_strength and has_one_strength and is_fixed else []
+    # Only the method ``none`` can have several names, such as plain ridge and plain logistic regression.
     return labels.setting_caption(names.pop() if len(names) == 1 else "plain model", point.formulation, terms)
 
 
@@ -212,6 +247,13 @@ def _key_heading(key: str) -> str:
     return "feature map" if key == "features" else labels.key_caption(key)
 
 
+def _value_heading(key: str, value: Any, method_names: dict[Any, str]) -> str:
+    """Return the heading of the column for one value of a key, such as ``20 copies``; empty for ``None``."""
+    if value is None:
+        return ""
+    return method_names[value] if key == "method" else labels.term_caption(Term(key, value))
+
+
 def _heading(text: str) -> str:
     """Break a heading into short lines, first at its commas."""
     parts = text.replace(", ", ",\n").split("\n")
@@ -223,17 +265,17 @@ def _quantity(entries: list[Entry], values: str) -> str:
     """Return what one of the ``VALUES`` is called, such as ``test error``."""
     rows = [entry.row for entry in entries]
     if values == "gain":
-        baselines = {
-            labels.method_caption(row.baseline.point.method, row.baseline.point) for row in rows if row.baseline
-        }
+        baseline_points = [row.baseline.point for row in rows if row.baseline]
+        baselines = {labels.method_caption(point.method, point) for point in baseline_points}
         return f"gain over {baselines.pop() if len(baselines) == 1 else 'the plain model'}"
     metrics = {row.metric.label for row in rows}
     score = f"test {metrics.pop() if len(metrics) == 1 else 'score'}"
     return f"predicted {score}" if values == "predicted" else score
 
 
-def _note(entries: list[Entry], values: str, with_spread: bool, left_out: int) -> str:
+def _note(entries: list[Entry], left_out: int, values: str, with_spread: bool = True) -> str:
     """Return the sentences for a table's caption. ``left_out`` counts the points that had no room."""
+    # If the runs measure in different units, each unit is followed by the names of its runs.
     by_unit = group_by((entry.row.run for entry in entries), lambda run: run.metric.unit)
     names = {unit: ", ".join(dict.fromkeys(run.name for run in runs if run.name)) for unit, runs in by_unit.items()}
     units = [joined([unit, names[unit]], " for ") for unit in names] if len(names) > 1 else list(names)
@@ -261,76 +303,98 @@ class _Layout(NamedTuple):
         pairs = zip(self.line_keys, line, strict=True)
         return [method_names[value] if key == "method" else _setting_cell(value) for key, value in pairs]
 
+    def _number_columns(self, lines: list[list[Place]], values: str, with_spread: bool) -> dict[Place, list[str]]:
+        """Return the cells of each column of numbers that is not empty, by the column's values of the column keys.
+
+        ``lines`` has for each line of the table the places of the entries that it shows.
+        """
+        formats = _score_formats(self.entries, error_digits=2 if values == "gain" else 1)
+        entry_at = {(entry.place(self.line_keys), entry.place(self.column_keys)): entry for entry in self.entries}
+
+        def cell(line_places: list[Place], column_places: list[Place]) -> str:
+            """Return the number of the first entry that belongs in both the line and the column, if there is one."""
+            for places in itertools.product(line_places, column_places):
+                if entry := entry_at.get(places):
+                    return _number_cell(entry, values, formats[id(entry.row.run)], with_spread)
+            return ""
+
+        columns = _places(self.entries, self.column_keys)
+        cells = {column: [cell(line_places, columns[column]) for line_places in lines] for column in columns}
+        return {column: cells[column] for column in columns if any(cells[column])}
+
     def with_one_value(self, values: str, with_spread: bool = True) -> TypesetTable:
-        """Return the table whose cells each show one entry, by its measured score, its prediction or its gain."""
+        """Return the table in which each cell is one entry's ``measured`` or ``predicted`` score, or its ``gain``.
+
+        A line starts with its values of the line keys, and its numbers follow. Lines without a number are left out.
+        """
         entries, line_keys, column_keys, left_out = self
-        names = self._method_names(with_strength="level" not in (*line_keys, *column_keys))
-        formats = _score_formats(entries, error_digits=2 if values == "gain" else 1)
-        by_place = {(entry.place(line_keys), entry.place(column_keys)): entry for entry in entries}
-
-        def cell(lines: list[Place], columns: list[Place]) -> str:
-            entry = next(filter(None, (by_place.get((line, column)) for line in lines for column in columns)), None)
-            return _number_cell(entry, values, formats[id(entry.row.run)], with_spread) if entry else ""
-
+        method_names = self._method_names(with_strength="level" not in line_keys + column_keys)
         lines = _places(entries, line_keys)
-        scores = {
-            column: [cell(line_matches, matches) for line_matches in lines.values()]
-            for column, matches in _places(entries, column_keys).items()
-        }
-        scores = {column: cells for column, cells in scores.items() if any(cells)}
-        if not scores:
+        columns = self._number_columns(list(lines.values()), values, with_spread)
+        if not columns:
             raise ValueError(f'this result has nothing to show for values="{values}"')
-
-        def caption(key: str, value: Any) -> str:
-            if value is None:
-                return ""
-            return names[value] if key == "method" else labels.term_caption(Term(key, value))
-
-        *groups, header = [
-            [_quantity(entries, values)] * len(scores),
-            *([caption(key, column[level]) for column in scores] for level, key in enumerate(column_keys)),
-        ]
-        header = list(map(_heading, [*map(_key_heading, line_keys), *header]))
-        by_line = zip(lines, *scores.values(), strict=True)
-        body = [[*self._key_cells(line, names), *cells] for line, *cells in by_line if any(cells)]
-        above_header = tuple([""] * len(line_keys) + headings for headings in groups)
-        return TypesetTable(header, body, above_header, _note(entries, values, with_spread, left_out))
+        body = []
+        for index, line in enumerate(lines):
+            numbers = [cells[index] for cells in columns.values()]
+            if any(numbers):
+                body.append(self._key_cells(line, method_names) + numbers)
+        # Above the numbers stands a line of headings that says what they are, and then one for each column key.
+        headings = [[_quantity(entries, values)] * len(columns)]
+        for index, key in enumerate(column_keys):
+            headings.append([_value_heading(key, column[index], method_names) for column in columns])
+        # The lowest of those lines is the header, which also names the line keys.
+        header = [_heading(text) for text in [*map(_key_heading, line_keys), *headings[-1]]]
+        above_header = tuple([""] * len(line_keys) + heading_line for heading_line in headings[:-1])
+        return TypesetTable(header, body, above_header, _note(entries, left_out, values, with_spread))
 
     def with_details(self, without: Sequence[str] = ()) -> TypesetTable:
-        """Return the table with a line for each entry: its strength, its ridge, its scores and its gain."""
-        entries, names, formats = self.entries, self._method_names(False), _score_formats(self.entries, 2)
+        """Return the table with a line for each entry: its keys, its strength, its ridge, its scores and its gain.
+
+        Empty columns are left out, and so are those that ``without`` names.
+        """
+        entries, method_names = self.entries, self._method_names(with_strength=False)
+        formats = _score_formats(entries, error_digits=2)
         shows_ridge = any(entry.row.point.ridge_tuned for entry in entries)
-        lines = []
+        lines = []  # each with its cells by key, since two keys may have the same heading
         for entry in entries:
-            row, key_cells = entry.row, self._key_cells(entry.place(self.line_keys), names)
-            line = dict(zip(self.line_keys, key_cells, strict=True))  # by key, since two keys may have the same heading
-            line["level"] = _setting_cell(row.shown_level if row.point.level_name else None)
-            has_range = len(row.chosen_levels) > 1
+            row = entry.row
+            line = dict(zip(self.line_keys, self._key_cells(entry.place(self.line_keys), method_names), strict=True))
+            line["level"] = _setting_cell(row.shown_level) if row.point.level_name else ""
+            has_range = len(row.chosen_levels) > 1  # the trials chose different strengths
             line["strength range"] = NumberCell("[{:.4g}, {:.4g}]".format(*row.level_range)) if has_range else ""
             if shows_ridge:
                 line["ridge"] = NumberCell(f"{row.ridge:.3g}")
             lines.append(line | {values: _number_cell(entry, values, formats[id(row.run)]) for values in VALUES})
         keys = [key for key in lines[0] if key not in without and any(line[key] for line in lines)]
         headings = {"measured": _quantity(entries, "measured"), "gain": f"{_quantity(entries, 'gain')} [95%]"}
-        header = [_heading(headings.get(key) or _key_heading(key)) for key in keys]
-        note = _note(entries, "measured" if "measured" in keys else "predicted", True, self.left_out)
-        return TypesetTable(header, [[line[key] for key in keys] for line in lines], (), note)
+        header = [_heading(headings.get(key, _key_heading(key))) for key in keys]
+        note = _note(entries, self.left_out, values="measured" if "measured" in keys else "predicted")
+        return TypesetTable(header, [[line[key] for key in keys] for line in lines], note=note)
 
 
 def _layout(entries: list[Entry], line_keys: list[str], column_keys: list[str], fits_a_page: bool) -> _Layout:
-    """Add the keys to the lines that it takes to give each entry a cell of its own."""
-    further = _further_keys(entries, list(dict.fromkeys([*line_keys, *column_keys, "method"])))
-    has_method = "method" in (*line_keys, *column_keys)
+    """Return the layout with these keys, and with as many more line keys as give each entry a cell of its own.
+
+    The added keys are those of the problem, then the method, and then the method's strength, copies and ridge. With
+    ``fits_a_page``, entries are left out until the lines fit on one page.
+    """
+    given_keys = line_keys + column_keys
+    method_key = [] if "method" in given_keys else ["method"]
+    further = _further_keys(entries, used=given_keys + method_key)
     problem_keys = [key for key in further if key not in _TREATMENTS]
     treatments = [key for key in further if key in _TREATMENTS]
-    line_keys = [*line_keys, *problem_keys, *([] if has_method else ["method"]), *treatments]
+    line_keys = line_keys + problem_keys + method_key + treatments
     shown = _thinned(entries, line_keys) if fits_a_page else entries
-    return _Layout(shown, line_keys, column_keys, len(entries) - len(shown))
+    return _Layout(shown, line_keys, column_keys, left_out=len(entries) - len(shown))
 
 
 def _table_that_fits(entries: list[Entry], values: str, may_be_detailed: bool) -> TypesetTable:
-    """Return the most detailed table that fits a page: a line for each entry, or else a column for each method."""
-    by_entry = _layout(entries, [], [], fits_a_page=True)
+    """Return the most detailed table that fits the width of a page.
+
+    The first choice, for a single problem, is a line of details for each entry, with fewer columns if need be. The
+    second is a column for each method, with or without the standard errors. The last is one number on each line.
+    """
+    by_entry = _layout(entries, line_keys=[], column_keys=[], fits_a_page=True)
     if all(math.isnan(entry.row.score) for entry in entries):  # as after an interruption before the first trial
         return by_entry.with_details()
     is_one_problem = len({(id(entry.row.run), problem_of(entry.row.point)) for entry in entries}) == 1
@@ -338,7 +402,7 @@ def _table_that_fits(entries: list[Entry], values: str, may_be_detailed: bool) -
         for without in _DISPENSABLE:
             if (table := by_entry.with_details(without)).fits:
                 return table
-    by_method = _layout(entries, [], ["method"], fits_a_page=True)
+    by_method = _layout(entries, line_keys=[], column_keys=["method"], fits_a_page=True)
     for with_spread in (True, False):
         if (table := by_method.with_one_value(values, with_spread)).fits:
             return table

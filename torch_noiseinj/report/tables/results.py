@@ -51,7 +51,10 @@ def _seeds_cell(seeds: Sequence[int]) -> int | str:
 
 
 def _point_columns(row: Row, *fields: str) -> CsvLine:
-    """Return some fields of the row's point as columns of the same names. Those of other data sources are empty."""
+    """Return some fields of the row's point as columns of the same names.
+
+    A key of the data that the run's source does not have, such as a teacher's label noise on real data, is left empty.
+    """
     source_keys = row.run.config.source_kind.keys
     return {
         field: None if field in DATA_KEYS and not is_under(key_of(field), source_keys) else getattr(row.point, field)
@@ -140,9 +143,10 @@ def result_line(row: Row) -> CsvLine:
     for quantity in (metric.quantity for metric in run.metrics if metric.quantity != TEST_ERROR):
         line |= _score_columns(row, quantity) | _difference_columns(row, quantity) | _estimate_column(row, quantity)
     if run.config.grid.test_std != [0] or run.config.user_code.corruptions:
-        clean = on_clean(row.metric.quantity)  # only a model that is tested on corrupted inputs stores this
+        # Some test inputs are corrupted, so each row also shows its score on clean ones. That may be its usual score.
+        clean = on_clean(row.metric.quantity)
         line |= _with_theory_columns(clean, row, clean if row.point.condition.is_corrupted else row.metric.quantity)
-    if run.data.is_real or row.point.level is None:
+    if run.data.is_real or row.point.level is None:  # each trial may have chosen its own strength
         line |= _level_range_columns(row)
     if run.data.repeated_test_rows:
         for metric in run.metrics:
@@ -153,9 +157,10 @@ def result_line(row: Row) -> CsvLine:
     if run.config.diagnostics.bias_variance:
         for quantity in (BIAS, VARIANCE):
             line |= _with_theory_columns(quantity, row, quantity) | _difference_columns(row, quantity)
-    if True in run.config.grid.all_values("train_features"):
+    if any(run.config.grid.all_values("train_features")):
         line[LAST_STEP] = row.rounded(row.measured(LAST_STEP).mean)
-    # A sweep heads a key's column with its dotted name. So does a list, so that one script can read both.
+    # A key of the data with several values gets a further column under its full name, such as teacher.flip_prob. A
+    # sweep over that key has the same column, so that one script can read both.
     listed = [field for field in DATA_KEYS if len(run.config.grid.all_values(key_of(field))) > 1]
     line |= {key_of(field): getattr(row.point, field) for field in listed}
     return line if run.name is None else line | {"name": run.name}

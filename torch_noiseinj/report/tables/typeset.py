@@ -85,8 +85,10 @@ class TypesetTable(NamedTuple):
 
     def _formatted(self, table_format: str, escape: Callable[[str], str]) -> str:
         """Escape every cell and lay the table out in one of tabulate's formats, under a single line of headings."""
-        header = [", ".join(filter(None, headings)) for headings in zip(*self.groups[1:], self.header, strict=True)]
-        header, *lines = (list(map(escape, line)) for line in (header, *self.lines))
+        # Each column's headings are joined into one. The first line of ``groups`` is only for LaTeX.
+        headings_by_column = zip(*self.groups[1:], self.header, strict=True)
+        header = [escape(", ".join(filter(None, headings))) for headings in headings_by_column]
+        lines = [list(map(escape, line)) for line in self.lines]
         alignments = ["right" if is_numeric else "left" for is_numeric in self._is_numeric]
         return tabulate(lines, header, table_format, colalign=alignments, disable_numparse=True) + "\n"
 
@@ -94,11 +96,11 @@ class TypesetTable(NamedTuple):
         """Return the table as a ``tabular`` for the package booktabs, followed by a comment for its caption."""
         alignments = ["r" if is_numeric else "l" for is_numeric in self._is_numeric]
         lines = [rf"\begin{{tabular}}{{{''.join(alignments)}}}", r"\toprule"]
-        lines += [_latex_groups(self.groups[: level + 1]) for level in range(len(self.groups))]
+        lines += [_latex_spanning_line(line, above=self.groups[:index]) for index, line in enumerate(self.groups)]
         lines += [_latex_line(map(_latex_heading, self.header, alignments)), r"\midrule"]
         lines += [_latex_line(map(_latex_cell, line)) for line in self.lines]
         lines += [r"\bottomrule", r"\end{tabular}"]
-        if self._width(1, _COLUMN_GAP) > TEXT_WIDTH:
+        if self._width(factor=1, gap=_COLUMN_GAP) > TEXT_WIDTH:  # then use a smaller font and narrower gaps
             lines = [rf"\begingroup\footnotesize\setlength{{\tabcolsep}}{{{_SMALL_COLUMN_GAP // 2}pt}}%", *lines]
             lines[-1] += r"\endgroup"
         if caption := self._caption("Underlined"):
@@ -130,15 +132,20 @@ def _latex_line(cells: Iterable[str]) -> str:
     return " & ".join(cells) + r" \\"
 
 
-def _latex_groups(groups: tuple[list[str], ...]) -> str:
-    """Return the last of these lines of headings, each over the columns that share it and the headings above it."""
-    cells, rules, first = [], [], 1
-    for (*_, heading), columns in itertools.groupby(zip(*groups, strict=True)):
-        count = len(list(columns))
-        cells.append(rf"\multicolumn{{{count}}}{{c}}{{{_latex_cell(heading)}}}")
+def _latex_spanning_line(headings: list[str], above: tuple[list[str], ...]) -> str:
+    """Return a line of ``headings``, one for each column, as LaTeX in which equal neighbours form one wide cell.
+
+    Neighbours are merged only if they also agree in all the lines of headings ``above``. A cell with text gets a rule
+    below it. For example, the headings "", "a", "a" give an empty cell, and an underlined "a" over columns 2 and 3.
+    """
+    headings_by_column = list(zip(*above, headings, strict=True))
+    cells, rules = [], []
+    for _, neighbours in itertools.groupby(range(len(headings)), key=lambda column: headings_by_column[column]):
+        columns = list(neighbours)
+        heading = headings[columns[0]]
+        cells.append(rf"\multicolumn{{{len(columns)}}}{{c}}{{{_latex_cell(heading)}}}")
         if heading:
-            rules.append(rf"\cmidrule(lr){{{first}-{first + count - 1}}}")
-        first += count
+            rules.append(rf"\cmidrule(lr){{{columns[0] + 1}-{columns[-1] + 1}}}")  # LaTeX counts columns from 1
     return f"{_latex_line(cells)} {''.join(rules)}"
 
 
@@ -154,6 +161,7 @@ def _latex_cell(cell: str) -> str:
     if not cell:
         return ""
     if isinstance(cell, NumberCell):
+        # An exponent such as e-05 becomes a power of ten, and an interval in brackets gets a space before it.
         formula = re.sub(r"e\+?(-?)0*(\d+)", r"\\cdot 10^{\1\2}", cell).replace(" [", r"\;[")
         mean, _, standard_error = re.sub("inf|∞", r"\\infty", formula).partition(" ± ")
         plus_minus = rf"\,{{\scriptstyle\pm {standard_error}}}" if standard_error else ""

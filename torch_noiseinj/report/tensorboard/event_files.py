@@ -81,7 +81,8 @@ def _replacement_events(summaries: Summaries) -> bytes:
 def _update_run(folder: Path, summaries: Summaries) -> None:
     """Make the TensorBoard run in ``folder`` show these summaries, unless it already does.
 
-    They are appended to its newest file if that is whole, and otherwise go into a new file.
+    They are appended to the run's newest file if that ends with a seal, the event that holds the last report's
+    checksum. A file without a seal may have been cut short, so they then go into a new file.
     """
     checksum, files = _checksum(summaries), sorted(folder.glob(_OWN_FILES))
     stored_checksum = _stored_checksum(files[-1]) if files else None

@@ -7,6 +7,7 @@ runs.
 """
 
 import io
+import itertools
 import math
 import re
 import urllib.parse
@@ -88,25 +89,30 @@ def _folder_name(label: str) -> str:
 
 
 def _scalars_by_run(curve: Curve, chart_x: list[float]) -> dict[str, Scalars]:
-    """Return a curve's measurements, predictions and closed form, by the last part of their TensorBoard run's name.
+    """Return a curve's values as (x, value, error bar), by the last part of the name of their TensorBoard run.
 
+    ``empirical`` has the measurements, and ``theory`` the prediction. If the curve has two predictions, ``theory`` is
+    for an infinite size and ``theory_finite`` for the real one. ``closed_form`` is the minimum that SGD approaches.
     A single value without a place on the x axis is repeated at all of the chart's places, ``chart_x``.
     """
-    places = curve.x or chart_x or [0.0]
-    repeats = len(places) // len(curve.predicted)
+    places = curve.x or chart_x or [0.0]  # a chart without an x axis has the single step 0
+    repeats = len(places) // len(curve.predicted)  # 1, unless the curve is such a single value
     scalars = {"empirical": [(x, mean, se) for x, (mean, se) in zip(places, curve.measured * repeats, strict=True)]}
     theories = {"theory": curve} if curve.limit is None else {"theory": curve.limit, "theory_finite": curve}
     for run, theory in theories.items():
-        on_fine_grid = zip(*theory.smooth, strict=True) if theory.smooth else ()
-        at_places = zip(places, theory.predicted * repeats, strict=True)
-        scalars[run] = [(x, value, 0.0) for x, value in (*on_fine_grid, *at_places)]
+        fine_x, fine_values = theory.smooth or ([], [])
+        all_x, all_values = fine_x + places, fine_values + theory.predicted * repeats
+        scalars[run] = [(x, value, 0.0) for x, value in zip(all_x, all_values, strict=True)]
     if curve.closed_form is not None:
         scalars["closed_form"] = [(x, curve.closed_form, 0.0) for x in places]
     return scalars
 
 
 def _summaries(values: Iterable[tuple[float, dict[str, float]]], scale: _StepScale) -> Summaries:
-    """Return the values of some tags at each x, in the order of their steps, as far as TensorBoard can draw them."""
+    """Turn pairs of x and the values by tag into TensorBoard's summaries, in the order of their steps.
+
+    What TensorBoard cannot draw is left out: values that are not finite, and x = 0 on a logarithmic scale.
+    """
     by_step = {
         scale.step(x): by_tag
         for x, by_tag in values
@@ -118,20 +124,22 @@ def _summaries(values: Iterable[tuple[float, dict[str, float]]], scale: _StepSca
     ]
 
 
-def _theory_band(measured: Scalars, predicted: Scalars, is_gain: bool) -> Scalars:
-    """Return a band around the predictions, within which a measurement agrees with them.
+def _theory_band(measured: Scalars, predicted: list[float], is_gain: bool) -> Scalars:
+    """Return (x, prediction, half width) at each measured x: the band within which a measurement agrees with theory.
 
-    A band of one standard error would mostly hide under the line. A gain's band is as wide as its 95% interval.
+    A band of one standard error would mostly hide under the line. A gain's band is as wide as its 95% interval. A
+    single ``predicted`` value holds at every x.
     """
     band = []
-    for (x, _, error_bar), (_, value, _) in zip(measured, predicted, strict=True):
+    for (x, _, error_bar), prediction in zip(measured, itertools.cycle(predicted)):
         error_bar = 0 if math.isnan(error_bar) else error_bar
-        band.append((x, value, error_bar if is_gain and error_bar else allowed_gap(error_bar, value)))
+        has_interval = is_gain and error_bar != 0
+        band.append((x, prediction, error_bar if has_interval else allowed_gap(error_bar, prediction)))
     return band
 
 
 def _line_and_band(line: Scalars, band: Scalars, tag: str) -> list[tuple[float, dict[str, float]]]:
-    """Return the values of the three tags that Custom Scalars draws as a ``line`` and a ``band``."""
+    """Return for each x the values of the three tags that Custom Scalars draws: the line and the band's two ends."""
     tags, values = _band_tags(tag), []
     for (x, on_line, _), (_, centre, half_width) in zip(line, band, strict=True):
         reach = 0 if math.isnan(half_width) else half_width
@@ -173,24 +181,27 @@ class Events:
         return series_folder in self._series
 
     def _add_curve(self, curve: Curve, chart_x: list[float], is_gain: bool, tag: str, scale: _StepScale) -> bool:
-        """Add a curve's values to the runs of its series, and return whether it had any."""
+        """Add a curve's measurements and predictions to their TensorBoard runs. Return whether anything was added.
+
+        Each value is written twice: under ``tag`` for the tab Time Series, and with a shaded band for the tab Custom
+        Scalars. The band of the measurements shows the theory if there is one, and otherwise their own error bars.
+        """
         folder = _folder_name(labels.series_label(curve.series))
-        if not self._admit(folder):
+        if not self._admit(folder):  # there are too many series
             return False
-        scalars, has_values = _scalars_by_run(curve, chart_x), False
-        for run, values in scalars.items():
-            if not (summaries := _summaries(((x, {tag: value}) for x, value, _ in values), scale)):
+        has_added = False
+        for run, scalars in _scalars_by_run(curve, chart_x).items():
+            for_time_series = _summaries([(x, {tag: value}) for x, value, _ in scalars], scale)
+            if not for_time_series:
                 continue
-            band, has_values = values, True
-            if run == "empirical" and _has_theory(curve):  # only at the measured places: a band needs its line's steps
-                theory = scalars.get("theory_finite", scalars["theory"])  # its fine grid comes before those places
-                predicted = theory[-len(values) :]
-                band = _theory_band(values, predicted, is_gain)
-            with_band = _summaries(_line_and_band(values, band, tag), scale)
-            if len(chart_x) < 2:  # at a single step, the band would have no width
-                with_band += [(step + 1, summary) for step, summary in with_band]
-            self._runs[f"{folder}/{run}"] += summaries + with_band
-        return has_values
+            band_shows_theory = run == "empirical" and _has_theory(curve)
+            band = _theory_band(scalars, curve.predicted, is_gain) if band_shows_theory else scalars
+            for_custom_scalars = _summaries(_line_and_band(scalars, band, tag), scale)
+            if len(chart_x) < 2:  # a band at a single step would be invisible, so it is repeated at the next
+                for_custom_scalars += [(step + 1, summary) for step, summary in for_custom_scalars]
+            self._runs[f"{folder}/{run}"] += for_time_series + for_custom_scalars
+            has_added = True
+        return has_added
 
     def add_charts(self, category: str, charts: list[Chart]) -> None:
         """Add the charts under ``category``. Each is followed by one of its cross-validated gains, if it has any."""
@@ -225,8 +236,8 @@ class Events:
     def _listed_runs(self) -> tuple[list[str], str]:
         """Return the runs that TensorBoard should list when it opens, and a regular expression that selects them.
 
-        Those are the measured ones or, without any, the predicted ones, and the best possible error. Of too many, only
-        the first few are listed.
+        Those are the runs of the measurements, or of the predictions if nothing was measured, and the runs of the best
+        possible error. If they are too many, only as many are listed as TensorBoard has colours.
         """
         kind = "empirical" if any(name.endswith("/empirical") for name in self._runs) else "theory"
         names = [name for name in self._runs if name.endswith(f"/{kind}")]

@@ -36,10 +36,14 @@ def _as_typed(value: Any) -> Any:
 
 
 def _session(best: Row, swept_keys: dict[str, Any]) -> Session:
-    """Return the session of a row, with those of its settings and scores that have a value."""
+    """Return the line of the HParams tab for a method's ``best`` row, with the settings and scores that it has.
+
+    The settings are the keys of the data, then the swept keys, and then the columns of results.csv. A later one
+    replaces an earlier one of the same name.
+    """
     line, run = result_line(best), best.run
-    settings = swept_keys | {key_of(column): _as_typed(line[column]) for column in _COLUMNS}
-    settings = run.data.settings | settings | {"copies": f"{best.point.copies:g}"}  # as text, since it can be infinite
+    settings = run.data.settings | swept_keys | {key_of(column): _as_typed(line[column]) for column in _COLUMNS}
+    settings["copies"] = f"{best.point.copies:g}"  # as text, since it can be infinite
     settings = {key: value for key, value in settings.items() if not pd.isna(value) and value != ""}
     if run.name is not None:
         settings["name"] = run.name
@@ -62,24 +66,29 @@ def _plugin_summary(tag: str, **plugin_data: Any) -> Summary:
     return Summary(value=[Summary.Value(tag=tag, metadata=summary_metadata)])
 
 
-def session_runs(all_sessions: list[Session]) -> dict[str, Summaries]:
-    """Return the TensorBoard runs of the best sessions, by name. A setting is text in all of them if it is in one.
+def _session_run(session: Session, text_keys: set[str]) -> tuple[str, Summaries]:
+    """Return the name and the summaries of a session's TensorBoard run: its settings, and then its scores.
 
-    The tab's columns are not declared. TensorBoard would use only the first declaration that it finds under its
+    The settings under ``text_keys`` are written as text, and all others as numbers.
+    """
+    settings = {key: str(value) if key in text_keys else value for key, value in session.settings.items()}
+    hparams = {key: {"string_value" if key in text_keys else "number_value": settings[key]} for key in settings}
+    start = _plugin_summary(metadata.SESSION_START_INFO_TAG, session_start_info={"hparams": hparams})
+    scores = [summary.scalar(tag, value) for tag, value in session.metrics.items()]
+    # TensorBoard keeps a run's first settings for ever, so the name has a checksum that changes with them.
+    checksum = zlib.crc32(repr(settings).encode())
+    return f"hparams/{session.best.point.method} {checksum:08x}", [(0, part) for part in (start, *scores)]  # at step 0
+
+
+def session_runs(all_sessions: list[Session]) -> dict[str, Summaries]:
+    """Return a TensorBoard run for each of the best-scoring sessions, by the run's name.
+
+    A column of the tab has one type. So a setting that is text or infinite in any session is written as text in all.
+
+    The columns are not declared. TensorBoard would use only the first declaration that it finds under its
     ``--logdir``, whereas without one it gathers the columns from all sessions.
     """
     shown = sorted(all_sessions, key=lambda session: session.best.cost)[:MOST_SESSIONS]
-    keys = dict.fromkeys(key for session in all_sessions for key in session.settings)
-    values = {key: [session.settings[key] for session in shown if key in session.settings] for key in keys}
-    text_keys = {key for key in keys if any(isinstance(value, str) or math.isinf(value) for value in values[key])}
-    runs = {}
-    for session in shown:
-        settings = {key: str(value) if key in text_keys else value for key, value in session.settings.items()}
-        typed = {key: {"string_value" if key in text_keys else "number_value": settings[key]} for key in settings}
-        start = _plugin_summary(metadata.SESSION_START_INFO_TAG, session_start_info={"hparams": typed})
-        scalars = [summary.scalar(tag, value) for tag, value in session.metrics.items()]
-        # TensorBoard keeps a run's first settings for ever, so new ones need a run of a new name.
-        checksum = zlib.crc32(repr(settings).encode())
-        name = f"hparams/{session.best.point.method} {checksum:08x}"
-        runs[name] = [(0, part) for part in (start, *scalars)]
-    return runs
+    all_settings = [setting for session in shown for setting in session.settings.items()]
+    text_keys = {key for key, value in all_settings if isinstance(value, str) or math.isinf(value)}
+    return dict(_session_run(session, text_keys) for session in shown)

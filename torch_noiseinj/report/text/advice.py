@@ -35,7 +35,7 @@ def baseline_text(comparison: BaselineComparison) -> str:
     best = comparison.best
     quantity = best.metric.quantity
     condition = labels.condition_label(best.point.condition, best.run)
-    where = condition and f", for {condition}"
+    where = f", for {condition}" if condition else ""
     scores = ", ".join(f"{baseline.name} {number(baseline.scores[quantity].mean)}" for baseline in comparison.baselines)
     lines = [f"Baselines on the same splits{where}: {scores}; the best method has {number(best.score)}."]
     lines.append(_LEADS[comparison.lead_over_constant])
@@ -72,7 +72,11 @@ def reason_text(recommendation: Recommendation) -> str:
 
 
 def _setting_text(recommendation: Recommendation, rows: list[Row]) -> str:
-    """Name the recommended method, strength and ridge, and those of its other keys in which the ``rows`` differ."""
+    """Name the recommended method with its strength and its ridge, and then any further key that involved a choice.
+
+    A key of the model involved a choice if any of the run's ``rows`` differ in it. For a key of the augmentation, such
+    as ``copies``, only those rows count that are augmented and, like the recommended one, are frozen or trained.
+    """
     point = recommendation.point
     alternatives = dict.fromkeys((*MODEL_KEYS, "num_features"), rows)  # for each key, the rows that may differ in it
     if not recommendation.row.is_mostly_plain:  # plain ridge has no copies
@@ -112,7 +116,7 @@ def _expectation_text(recommendation: Recommendation) -> str:
 def recommendation_text(recommendation: Recommendation, rows: list[Row]) -> str:
     """Say which setting is recommended among the run's ``rows``, which score to expect of it, and why it was chosen."""
     condition = labels.condition_label(recommendation.row.point.condition, recommendation.row.run)
-    where = condition and f" for {condition}"
+    where = f" for {condition}" if condition else ""
     if not recommendation.is_advice:
         return f"Nothing is recommended{where}, since no method has found more than a constant."
     advice = f"Recommended{where}: {_setting_text(recommendation, rows)}."

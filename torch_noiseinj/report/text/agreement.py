@@ -100,8 +100,7 @@ def _density_text(charts: list[Chart]) -> str:
     if not charts:
         return ""
     lines = ["Gaussian equivalence, by the Kolmogorov distance:"]
-    for chart in charts[:MOST_NAMED]:
-        lines.append(f"  {chart_title(chart)}: {distance_label(chart.curves[0], chart.run)}")
+    lines += [f"  {chart_title(chart)}: {distance_label(chart.curves[0], chart.run)}" for chart in charts[:MOST_NAMED]]
     bins = agreement.curve_values(charts)
     return "\n".join([*lines, _tally_text("density bins", bins, agreement.CurveValue.agrees, _missed_bin)])
 

@@ -26,9 +26,9 @@ def _lead_text(lead: Lead) -> str:
 
 def conclusion_sentence(carry_over: CarryOver) -> str:
     """Say in one sentence whether the frozen verdict carried over to trained features."""
-    leads = list(map(_lead_text, carry_over.leads[:_MOST_LEADS]))
-    more = len(carry_over.leads) - len(leads)
-    reasons = "; ".join([*leads, *([f"and {more} more like these"] if more else [])])
+    reasons = "; ".join(map(_lead_text, carry_over.leads[:_MOST_LEADS]))
+    if len(carry_over.leads) > _MOST_LEADS:
+        reasons += f"; and {len(carry_over.leads) - _MOST_LEADS} more like these"
     match carry_over.conclusion:
         case Conclusion.NO_INTERVALS:
             return "It takes at least two methods and two trials to tell whether the frozen verdict carries over."

@@ -72,9 +72,8 @@ def _advice(variant: Variant) -> str:
     has_other_caveat = variant.rankings or variant.predictions.tuned  # a ranking and a conclusion have their own
     duels = duels_text(variant.duels, with_caveat=not has_other_caveat)
     baselines = map(baseline_text, variant.baselines.values())
-    return _paragraphs(
-        recommendations, duels, *baselines, scores_without_repeats(variant.rows), *_warnings(variant.run)
-    )
+    warnings = _warnings(variant.run)
+    return _paragraphs(recommendations, duels, *baselines, scores_without_repeats(variant.rows), *warnings)
 
 
 def answer_text(findings: Findings) -> str:
@@ -82,15 +81,21 @@ def answer_text(findings: Findings) -> str:
     if findings.sweep.is_merged:
         return ""
     (variant,) = findings.variants
-    return _advice(variant) if variant.recommendations else verdict_lines(variant.rankings) or conclusion_text(variant)
+    if variant.recommendations:
+        return _advice(variant)
+    return verdict_lines(variant.rankings) if variant.rankings else conclusion_text(variant)
 
 
 def _evidence(variant: Variant, is_brief: bool) -> str:
-    """Return the scores and their agreement with the theory: as full rankings, or else as tables and short verdicts."""
+    """Return the scores and their agreement with the theory, in one of two forms.
+
+    The long form prints every ranking in full. The short form has tables of scores, and one sentence for each ranking.
+    It is used if there are no rankings or, with ``is_brief``, if they are many or none of them has two rows to compare.
+    """
     rows, rankings = variant.rows, variant.rankings
     contested = [ranking for ranking in rankings if len(ranking.rows) > 1]
     has_room = not is_brief or (contested and len(rankings) <= _MOST_RANKINGS)
-    if rankings and has_room:  # their notes say why a prediction is missing
+    if rankings and has_room:  # the notes in a full ranking already say why a prediction is missing
         return _paragraphs(agreement_text(variant), *map(ranking_text, rankings))
     return _paragraphs(score_tables(rows), agreement_text(variant), missing_predictions(rows), verdict_lines(contested))
 
@@ -101,7 +106,8 @@ def _variant_text(variant: Variant, findings: Findings) -> str:
     On real data, the recommendation comes first, and the evidence for it follows. On synthetic data, the scores and
     their agreement with the theory come first, and the conclusion last.
     """
-    advice, evidence = _advice(variant), [_heading(variant.results), _evidence(variant, findings.sweep.is_merged)]
+    advice = _advice(variant)
+    evidence = [_heading(variant.results), _evidence(variant, is_brief=findings.sweep.is_merged)]
     main_part = [advice, *evidence] if variant.recommendations else [*evidence, advice]
     text = _paragraphs(
         *main_part,
@@ -154,7 +160,8 @@ def _effect_line(effect: KeyEffect) -> str:
     row, gains = first.contrast.row, [difference.contrast.gain() for difference in effect.differences]
     if len(gains) == 1:
         return f"{change}: gain {gain_text(gains[0], row)}"
-    means, (wins, losses) = [gain.mean for gain in gains], count_clear(gains)
+    wins, losses = count_clear(gains)
+    means = [gain.mean for gain in gains]
     least, most = number(min(means), "+", row.score), number(max(means), "+", row.score)
     return f"{change}: clearly better at {wins} of {len(gains)} points and worse at {losses}; gains {least} to {most}"
 
@@ -178,7 +185,10 @@ def _search_text(search: Search) -> str:
 
 
 def closing_texts(findings: Findings) -> tuple[str, str]:
-    """Return the text to print, and the longer one for summary.txt, which has every variant in full."""
+    """Return the text to print, and the longer one for summary.txt, which has every variant in full.
+
+    A search prints only its heading, and a sweep with many variants prints only the table that compares them.
+    """
     in_full = [_variant_text(variant, findings) for variant in findings.variants]
     if not findings.sweep.is_merged:
         return in_full[0], "\n".join([*findings.data_notes, in_full[0]])

@@ -5,7 +5,7 @@ import shlex
 import numpy as np
 
 from torch_noiseinj._util.grouping import group_by
-from torch_noiseinj._util.trees import flatten
+from torch_noiseinj._util.trees import Tree, flatten
 from torch_noiseinj.analysis.contrasts import Contrast, baseline_contrasts, count_clear
 from torch_noiseinj.analysis.layout import Term
 from torch_noiseinj.analysis.rows import PROBLEM_FIELDS, fixed_ridge
@@ -43,31 +43,42 @@ def _method_sentence(contrasts: list[Contrast]) -> str:
 def _tuned_sentences(run: RunRecord, tuned: list[TunedPrediction]) -> list[str]:
     """Say what the theory predicts once every method is tuned, and which of them would then still help."""
     point = tuned[0].point
+    # The predictions are for one problem, which is named by those of its keys that have several values in the run.
     listed = [field for field in SWEPT_KEYS if len(run.config.grid.all_values(key_of(field))) > 1]
     unused_width = "features_per_sample" if point.fixed_width else None
     varied = [field for field in listed if field in PROBLEM_FIELDS and field != unused_width]
-    where = terms_label(Term(key_of(field), getattr(point, field)) for field in varied)
+    problem = terms_label(Term(key_of(field), getattr(point, field)) for field in varied)
+    where = f" at {problem}" if problem else ""
     errors = ", ".join(f"{method_label(each.point.method)} {number(each.test_error)}" for each in tuned)
     plain = next(each.test_error for each in tuned if each.point.method == "none")
     helpful = [each.point.method for each in tuned if each.test_error < (1 - _NEGLIGIBLE_SHARE) * plain]
     who = " and ".join(helpful) + " would still" if helpful else "no method would"
     return [
         "But a method also acts as a ridge, so a fair contest tunes the ridge and the strengths.",
-        f"The theory then predicts these test errors{where and f' at {where}'}: {errors}.",
+        f"The theory then predicts these test errors{where}: {errors}.",
         f"So {who} beat tuned plain ridge there by more than {_NEGLIGIBLE_SHARE:.0%} of its error.",
     ]
 
 
-def _next_command(run: RunRecord, tuned: list[TunedPrediction]) -> str:
-    """Return the command that measures the ``tuned`` predictions: the run's own, on their problem, with all tuned."""
-    point = next(each.point for each in tuned if each.point.method != "none")
-    keys, defaults = flatten(run.config.tree()), flatten(parse_config({}).tree())
-    keys |= run.config.grid.by_panel[point.panel]
+def _tuned_settings(run: RunRecord, tuned: list[TunedPrediction]) -> Tree:
+    """Return the keys of a run that would measure the ``tuned`` predictions, by their dotted names.
+
+    They are this run's keys, narrowed to the one problem that was predicted, with the ridge and the strengths tuned.
+    """
+    augmented = [each.point for each in tuned if each.point.method != "none"]
+    point = augmented[0]
+    keys = flatten(run.config.tree()) | run.config.grid.by_panel[point.panel]
+    # A key with a list of several values keeps only the value of that problem.
     keys |= {key_of(field): [getattr(point, field)] for field in SWEPT_KEYS if len(keys[key_of(field)] or ()) > 1}
-    keys |= {level_key(each.point.method): TUNED for each in tuned if each.point.method != "none"}
-    keys |= {"methods": [each.point.method for each in tuned], "ridge": TUNED}
-    keys["trials"] = keys["trials"] or defaults["trials"]
-    left_out = "panels", *keys_with(Effect.PLACE, Effect.REPORTS)
+    keys |= {level_key(each.method): TUNED for each in augmented}
+    return keys | {"methods": [each.point.method for each in tuned], "ridge": TUNED}
+
+
+def _command_line(keys: Tree) -> str:
+    """Return the command that measures and ranks the methods with these keys. It names only those that it must."""
+    defaults = flatten(parse_config({}).tree())
+    keys = keys | {"trials": keys["trials"] or defaults["trials"]}  # 0 trials would measure nothing
+    left_out = "panels", *keys_with(Effect.PLACE, Effect.REPORTS)  # the last two kinds do not change the results
     changed = {key: value for key, value in keys.items() if value != defaults.get(key) and not is_under(key, left_out)}
     overrides = []
     for key, value in changed.items():
@@ -92,5 +103,5 @@ def conclusion_text(variant: Variant) -> str:
         if run.config.user_code.fingerprints:  # a function that was passed in Python has no name to type
             lines.append("To measure that, set the ridge and the strengths to tuned, and verdict to true.")
         else:
-            lines += ["To measure that, run next:", f"  {_next_command(run, tuned)}"]
+            lines += ["To measure that, run next:", f"  {_command_line(_tuned_settings(run, tuned))}"]
     return joined(lines, "\n  ")

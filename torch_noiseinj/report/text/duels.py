@@ -1,4 +1,7 @@
-"""How noise did against dropout, in words."""
+"""How noise did against dropout, in words.
+
+A *duel* is one such comparison. In its contrast, the row is the noise and the rival is the dropout.
+"""
 
 import math
 
@@ -30,12 +33,13 @@ def _name(row: Row, duel: Duel) -> str:
 
 def _sentence(duel: Duel) -> str:
     """Say which side of a duel is better and by how much, or that the trials do not tell."""
-    (noise, dropout), gain = duel.contrast, duel.contrast.gain()
+    noise, dropout = duel.contrast
+    gain = duel.contrast.gain()
     if gain is NO_GAIN:
         return f"{noise.point.method} and {dropout.point.method} are the same model here, {plain_name(noise.point)}."
     is_measured = not math.isnan(gain.mean)
     lead = gain.mean if is_measured else _predicted(duel.contrast)
-    ahead = Contrast(dropout, noise) if lead < 0 else duel.contrast
+    ahead = Contrast(dropout, noise) if lead < 0 else duel.contrast  # the contrast from the leader's side
     leader, other = _name(ahead.row, duel), _name(ahead.rival, duel)
     if math.isnan(lead):
         return f"no trial has compared {leader} with {other}."

@@ -16,9 +16,11 @@ MOST_NAMED = 10  # items of a printed list
 
 
 def number(value: float, sign: str = "", beside: float = 0.0) -> str:
-    """Format a score of any size with two to five digits. NaN gives empty text, and ``sign="+"`` always shows a sign.
+    """Format a score of any size. NaN gives empty text, and ``sign="+"`` always shows a sign.
 
-    A difference or a standard error gets as many decimals as the score that it stands ``beside``.
+    An ordinary score, from 0.005 to 10, gets four decimals. A smaller one gets three significant digits and a larger
+    one five, and an extreme one gets an exponent. A difference or a standard error gets as many decimals as the score
+    that it stands ``beside``.
     """
     if math.isnan(value):
         return ""

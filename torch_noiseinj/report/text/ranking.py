@@ -34,7 +34,8 @@ def _name_in_verdict(row: Row, ranking: Ranking) -> str:
 def _unclear_sentence(ranking: Ranking) -> str:
     """Name the rivals that are too close to the best to call, and say so if the best does beat plain ridge."""
     verdict = ranking.verdict
-    best, *rivals = (_name_in_verdict(row, ranking) for row in (verdict.best, *verdict.rivals))
+    best = _name_in_verdict(verdict.best, ranking)
+    rivals = [_name_in_verdict(row, ranking) for row in verdict.rivals]
     if len(rivals) > _MOST_RIVALS + 1:
         rivals[_MOST_RIVALS:] = [f"{len(rivals) - _MOST_RIVALS} others"]
     either = "either " if len(rivals) > 1 else ""
@@ -111,7 +112,7 @@ def ranking_text(ranking: Ranking) -> str:
         if note := row_note(row):
             notes.append(f"  {name}: {note}")
     remarks = set(map(row_note, ranking.rows))
-    if len(notes) > 1 and len(remarks) == 1:
+    if len(notes) > 1 and len(remarks) == 1:  # a note that all rows share is given once
         notes = [f"  every method: {remarks.pop()}"]
     table = aligned_table(list(lines[0]), [list(line.values()) for line in lines])
     notes += [more_lines_note(len(ranking.rows), "verdict.csv"), *_tuning_notes(ranking)]

@@ -79,14 +79,14 @@ def _has_change(row: Row) -> bool:
 
 
 def _change_text(row: Row, quantity: str) -> str:
-    """Say from which value of its baseline row to which value the row takes a quantity, and by how much."""
+    """Say how a quantity changes from the row's baseline row to the row, as in ``bias 0.10 → 0.12 (+0.02 ± 0.01)``."""
     baseline = required("baseline", row.baseline)
     before, after = baseline.measured(quantity).mean, row.measured(quantity).mean
     if math.isnan(after):
         return f"{quantity} {number(baseline.predicted(quantity))} → {number(row.predicted(quantity))} (predicted)"
     predicted = number(row.predicted_difference(quantity), "+", before)
     measured = with_se(row.measured_difference(quantity), "+", before)
-    change = joined([measured, predicted and f"predicted {predicted}"], ", ")
+    change = joined([measured, f"predicted {predicted}" if predicted else ""], ", ")
     return f"{quantity} {number(before)} → {number(after)} ({change})"
 
 
@@ -98,9 +98,10 @@ def _method_line(row: Row) -> str:
 
 
 def _reported_places(curve: list[Row], has_room: bool) -> tuple[list[Row], str]:
-    """Choose the points of a curve that the text reports, and say in words which they are, unless they are all.
+    """Choose the points of a curve that the text reports. Return them with a phrase for the choice, if some are left.
 
-    Only a way to regularise has a best value. Along a key of the data or the size, each place is another problem.
+    A curve along a way to regularise, such as the strength, is reported at its best point. Along a key of the data or
+    the size, the points are different problems and none is best, so a long curve is reported at its two ends.
     """
     if len(curve) > 1 and curve[0].facet.axis not in PROBLEM_FIELDS:
         return [best_setting(curve)], "at each curve's best point"
@@ -110,11 +111,12 @@ def _reported_places(curve: list[Row], has_room: bool) -> tuple[list[Row], str]:
 
 
 def bias_variance_text(rows: list[Row]) -> str:
-    """Say what each method buys against its baseline row. The text is empty without ``bias_variance``."""
-    if not rows[0].run.config.diagnostics.bias_variance or not (curves := by_series(filter(_has_change, rows))):
+    """Say how each method changes the bias and the variance of its baseline row; empty unless the run asked for it."""
+    curves = by_series(filter(_has_change, rows)) if rows[0].run.config.diagnostics.bias_variance else []
+    if not curves:
         return ""
     has_room = sum(map(len, curves)) <= MOST_NAMED
-    choices = [_reported_places(curve, has_room) for curve in curves]
+    choices = [_reported_places(curve, has_room) for curve in curves]  # the points to report, and a phrase for them
     shown = [row for places, _ in choices for row in places]
     baselines = dict.fromkeys(method_label(rival.point.method) for _, rival in baseline_contrasts(shown))
     where = joined(dict.fromkeys(words for _, words in choices), " or ")
