@@ -137,11 +137,11 @@ def _relu_expansion(h: Tensor, s: Tensor) -> Iterator[Tensor]:
     z = _standardised(h, s)
     positive = ndtr(z)  # the probability that h + s·v > 0
     density = normal_density(z)
-    yield h * positive + s * density
+    yield h * positive + s * density  # the mean
     negative = ndtr(-z)
-    unit_variance = positive + z * z * positive * negative + z * density * (negative - positive) - density**2
-    yield s * s * unit_variance.clamp(min=0)
-    yield s * positive
+    variance_at_std_1 = positive + z * z * positive * negative + z * density * (negative - positive) - density**2
+    yield s * s * variance_at_std_1.clamp(min=0)
+    yield s * positive  # the coefficient of order 1. That of a higher order m is s·φ(z)·He_(m-2)(-z)/√m!
     for order, term in enumerate(hermite_functions(-z, s * density), 2):
         yield term / math.sqrt(order * (order - 1))
 

@@ -98,17 +98,23 @@ def _balanced_error(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
 def _area_under_curve(scores: Tensor, is_positive: Tensor, weights: Tensor) -> Tensor:
     """Return the area under the ROC curve: the chance that a positive sample scores above a negative one.
 
-    A tie counts as a half. The result is NaN unless there are samples of both kinds.
+    A tie counts as a half. The result is NaN unless there are samples of both kinds. ``scores`` is (samples,) or
+    (models, samples), and ``weights`` (samples,) or (sets, samples). The result has any axes of models and of sets.
     """
     ascending, order = scores.contiguous().sort()
     positives, negatives = weights * is_positive, weights * ~is_positive
-    negatives_up_to = functional.pad(negatives[..., order].cumsum(-1), (1, 0))  # with any sets as the first axis
-    ranks = (torch.searchsorted(ascending, ascending, right=right) for right in (False, True))
-    below, not_above = (negatives_up_to.gather(-1, rank.expand(*weights.shape[:-1], *rank.shape)) for rank in ranks)
-    pairs_in_order = (positives[..., order] * (below + not_above)).sum(-1) / 2
-    return (pairs_in_order.movedim(0, -1) if weights.ndim > 1 else pairs_in_order) / (
-        positives.sum(-1) * negatives.sum(-1)
-    )
+    # Entry i of the last axis is the weight of the negative samples among the i lowest scores.
+    negatives_up_to = functional.pad(negatives[..., order].cumsum(-1), (1, 0))
+
+    def negatives_below(with_ties: bool) -> Tensor:
+        ranks = torch.searchsorted(ascending, ascending, right=with_ties)
+        return negatives_up_to.gather(-1, ranks.expand(*weights.shape[:-1], *ranks.shape))
+
+    twice_beaten = negatives_below(with_ties=False) + negatives_below(with_ties=True)  # a tie is counted only once
+    pairs_in_order = (positives[..., order] * twice_beaten).sum(-1) / 2
+    if weights.ndim > 1:  # the axis of sets goes last
+        pairs_in_order = pairs_in_order.movedim(0, -1)
+    return pairs_in_order / (positives.sum(-1) * negatives.sum(-1))
 
 
 def _auc(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
@@ -133,7 +139,8 @@ def _r2(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
     variance = mean_square - _mean_over_samples(centred, weights).square()
     is_constant = variance <= _ROUNDING * mean_square
     squared_error = _mean_over_samples((outputs - y).square().mT, weights)
-    return (1 - squared_error / variance.masked_fill(is_constant, math.nan)).nanmean(-weights.ndim)
+    output_axis = -weights.ndim  # several sets of weights add an axis after it
+    return (1 - squared_error / variance.masked_fill(is_constant, math.nan)).nanmean(output_axis)
 
 
 def _absolute_error(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:

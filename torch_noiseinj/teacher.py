@@ -126,6 +126,7 @@ class Teacher:
 
     @functools.cached_property
     def _class_changes_of_function(self) -> tuple[float, tuple[float, ...]]:
+        """The user's function's class at the lowest scores, and the rising scores at which its class changes."""
         grid = _score_grid()
         with seeded(CPU, 0):
             lowest_class = float(self._clean_labels(grid)[0])
@@ -137,7 +138,8 @@ class Teacher:
         if self._clean_labels_are_classes:
             lowest_class, changes = self.class_changes
             scores = torch.tensor(changes, dtype=torch.float64, device=CPU)
-            # The label is a step function, whose jumps of 2 go up and down in turn.
+            # The label is a step function, whose jumps of 2 go up and down in turn. A jump at the score t adds
+            # jump·φ(t) to E[y·s], and jump·P(s > t) to E y.
             jumps = scores.new_tensor([-2 * lowest_class * (-1) ** index for index in range(len(changes))])
             return 1.0, float(jumps @ normal_density(scores)), lowest_class + float(jumps @ ndtr(-scores))
         with seeded(CPU, 0):

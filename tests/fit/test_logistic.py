@@ -16,7 +16,7 @@ from oracles import AUGMENTATIONS, distance, problem
 from runs import TINY, noiseinj, run, table
 from torch_noiseinj.estimator import AugmentedLogisticClassifier
 from torch_noiseinj.fit.arguments import checked_design, checked_labels
-from torch_noiseinj.fit.iterative import curvature
+from torch_noiseinj.fit.iterative import objective
 from torch_noiseinj.fit.rows import blocks
 from torch_noiseinj.fit.selection.folds import Folds, by_folds
 from torch_noiseinj.losses import LOGISTIC
@@ -97,7 +97,7 @@ def test_streamed_copies_and_a_diagonal_curvature_give_the_same_fit(monkeypatch)
     expected, make = fitted(), blocks.Blocks.__init__
     monkeypatch.setattr(blocks.Blocks, "__init__", lambda *arguments: make(*arguments[:4], 0))
     np.testing.assert_allclose(fitted(), expected, atol=1e-5)
-    monkeypatch.setattr(curvature, "FULL_HESSIAN_SIZE", 0)
+    monkeypatch.setattr(objective, "FULL_HESSIAN_SIZE", 0)
     np.testing.assert_allclose(fitted(), expected, atol=2e-5)
 
 

@@ -1,7 +1,7 @@
 """Gaussian expectations of functions that may have *breaks*, that is, kinks or jumps.
 
 Gauss-Hermite quadrature is wrong in the second digit for the sign function. Here a smooth integrand gets the
-trapezoid rule, which converges geometrically, and any other gets Gauss-Legendre panels that are cut at its breaks.
+trapezoid rule, which converges geometrically, and any other gets Gauss-Legendre intervals that are cut at its breaks.
 """
 
 import math
@@ -18,9 +18,9 @@ REACH = 9.0  # the integrals cover so many standard deviations; the density beyo
 # cut off a part that matters.
 LARGEST_EDGE_SHARE = 1e-7
 MAX_SPACING = 0.5  # of the nodes, so that they resolve the Gaussian density itself
-_LEGENDRE_RULE = np.polynomial.legendre.leggauss(16)  # the nodes and weights of one panel, on [-1, 1]
-_PANEL_WIDTH = 6  # of a Legendre panel, in spacings of the trapezoid rule
-_BLUR_OFFSETS = (-8, -3, 0, 3, 8)  # where panels are cut around a smoothed break, in standard deviations of the blur
+_LEGENDRE_RULE = np.polynomial.legendre.leggauss(16)  # the nodes and weights of one interval, on [-1, 1]
+_INTERVAL_WIDTH = 6  # of a Legendre interval, in spacings of the trapezoid rule
+_BLUR_OFFSETS = (-8, -3, 0, 3, 8)  # where intervals are cut around a smoothed break, in standard deviations of the blur
 
 # ``survey`` starts from 50 intervals that cover [-30, 30]. Their half-width and their shift are irrational, so that no
 # break at a round number lands on the edge of an interval.
@@ -52,17 +52,19 @@ def normal_rule(spacing: float, cuts: Tensor) -> tuple[Tensor, Tensor]:
     Without breaks one rule serves the whole batch, and they have the shape (nodes,).
     """
     spacing = min(spacing, MAX_SPACING)
-    if cuts.shape[-1] == 0:
+    if cuts.shape[-1] == 0:  # f is smooth, and gets the trapezoid rule
         nodes_per_side = math.ceil(REACH / spacing)
         nodes = torch.arange(-nodes_per_side, nodes_per_side + 1, dtype=cuts.dtype, device=cuts.device) * spacing
         return nodes, normal_density(nodes) * spacing
-    panels = math.ceil(2 * REACH / (_PANEL_WIDTH * spacing))
-    even_edges = torch.linspace(-REACH, REACH, panels + 1, dtype=cuts.dtype, device=cuts.device)
+
+    # Divide the range into even intervals, cut those at the breaks, and put a Gauss-Legendre rule on each piece.
+    intervals = math.ceil(2 * REACH / (_INTERVAL_WIDTH * spacing))
+    even_edges = torch.linspace(-REACH, REACH, intervals + 1, dtype=cuts.dtype, device=cuts.device)
     edges = torch.cat([even_edges.expand(*cuts.shape[:-1], -1), cuts.clamp(-REACH, REACH)], -1).sort().values
     half_widths = edges.diff()[..., None] / 2
-    unit_nodes, unit_weights = (cuts.new_tensor(values) for values in _LEGENDRE_RULE)
-    nodes = (edges[..., :-1, None] + half_widths * (1 + unit_nodes)).flatten(-2)
-    return nodes, (half_widths * unit_weights).flatten(-2) * normal_density(nodes)
+    legendre_nodes, legendre_weights = (cuts.new_tensor(values) for values in _LEGENDRE_RULE)
+    nodes = (edges[..., :-1, None] + half_widths * (1 + legendre_nodes)).flatten(-2)
+    return nodes, (half_widths * legendre_weights).flatten(-2) * normal_density(nodes)
 
 
 def blurred_cuts(cuts: Tensor, blur: Tensor | float) -> Tensor:
@@ -77,13 +79,16 @@ def _unfitted_intervals(function: Callable[[Tensor], Tensor], name: str) -> list
     """Halve intervals of [-30, 30] until a polynomial fits ``function`` on them, and list those on which none did.
 
     Each is a (radius, centre), and the widest come first. Only a kink or a jump keeps the halving going for long.
+
+    A polynomial fits if the last three coefficients of the Chebyshev interpolant are negligible. Raises a
+    ``ValueError``, which calls the function ``name``, if it is not finite or too irregular.
     """
-    unit_nodes = np.cos(np.pi * np.arange(_DEGREE + 1) / _DEGREE)
-    to_last_coefficients = np.linalg.inv(np.polynomial.chebyshev.chebvander(unit_nodes, _DEGREE))[-3:]
+    chebyshev_nodes = np.cos(np.pi * np.arange(_DEGREE + 1) / _DEGREE)
+    to_last_coefficients = np.linalg.inv(np.polynomial.chebyshev.chebvander(chebyshev_nodes, _DEGREE))[-3:]
     radius, centres = _FIRST_RADIUS, _FIRST_CENTRES
     unfitted: list[tuple[float, float]] = []
     while centres.size and radius > _LEAST_RADIUS:
-        values = function(torch.from_numpy(centres[:, None] + radius * unit_nodes)).detach().numpy()
+        values = function(torch.from_numpy(centres[:, None] + radius * chebyshev_nodes)).detach().numpy()
         if not np.isfinite(values).all():
             raise ValueError(f"{name} must be finite for inputs from -30 to 30, but it returned NaN or infinity")
         misfit = np.abs(values @ to_last_coefficients.T).max(1)
@@ -102,7 +107,9 @@ def _unfitted_intervals(function: Callable[[Tensor], Tensor], name: str) -> list
 def survey(function: Callable[[Tensor], Tensor], name: str = "activation") -> tuple[tuple[float, ...], float]:
     """Return where a function has kinks and jumps in [-30, 30], and a node spacing that resolves it elsewhere.
 
-    Raises a ``ValueError``, which calls the function ``name``, if it is not finite and piecewise smooth there.
+    Both come from the intervals on which no polynomial fits. A tiny such interval holds a kink or a jump, and the wider
+    ones around it are ignored. Any other is smooth, and limits the spacing. Raises a ``ValueError``, which calls the
+    function ``name``, if it is not finite and piecewise smooth.
     """
     breaks: list[float] = []
     narrowest_smooth_radius = _WIDEST_RADIUS
@@ -129,7 +136,7 @@ def sign_changes(function: Callable[[Tensor], Tensor], grid: Tensor, name: str) 
             f"{_MOST_SIGN_CHANGES} times"
         )
     low, high, low_values = grid[:-1][changes], grid[1:][changes], values[:-1][changes]
-    for _ in range(_BISECTIONS if changes.any() else 0):
+    for _ in range(_BISECTIONS if changes.any() else 0):  # a user's function may refuse an empty tensor
         middle = (low + high) / 2
         is_before = function(middle) == low_values
         low, high = torch.where(is_before, middle, low), torch.where(is_before, high, middle)
@@ -148,6 +155,7 @@ def gauss_rule(values: Array, weights: Array, size: int) -> tuple[Array, Array]:
         return values, weights
     lowest, width = values[0], values[-1] - values[0]
     scaled = (values - lowest) / width
+    # Each row of the orthonormal basis is the last row times the scaled values, made orthogonal to all earlier rows.
     basis = np.sqrt(weights)[None]
     while len(basis) < size:
         vector = scaled * basis[-1]
@@ -157,4 +165,4 @@ def gauss_rule(values: Array, weights: Array, size: int) -> tuple[Array, Array]:
             break
         basis = np.vstack([basis, vector / length])
     nodes, eigenvectors = np.linalg.eigh((basis * scaled) @ basis.T)
-    return lowest + width * nodes, eigenvectors[0] ** 2
+    return lowest + width * nodes, eigenvectors[0] ** 2  # a node's weight is its eigenvector's first entry, squared

@@ -57,18 +57,21 @@ def _constant(data: BaselineData) -> Array:
 def _ridge_by_folds(data: BaselineData, alphas: Array, settings: dict[str, Any]) -> float:
     """Return the best of scikit-learn's ``alphas``, by folds that keep groups, times and repeats whole.
 
-    One fit serves all of them, as if each had targets of its own. Bags of words are slow to fit, and get only one fold.
+    One fit serves all alphas, since ``Ridge`` takes an alpha for each target, and the targets are repeated for each.
+    Bags of words are slow to fit, and get only one fold.
     """
     from sklearn.linear_model import Ridge  # slow to import
 
-    units, outputs = data.units or Units(np.arange(len(data.y))), data.y.shape[1]
-    folds, errors = Folds.of(units, None, data.seed), np.zeros(len(alphas))
-    for fold in folds.scored[-1:] if scipy.sparse.issparse(data.x) else folds.scored:
+    units = data.units or Units(np.arange(len(data.y)))
+    folds = Folds.of(units, count=None, seed=data.seed)
+    used_folds = folds.scored[-1:] if scipy.sparse.issparse(data.x) else folds.scored
+    outputs, errors = data.y.shape[1], np.zeros(len(alphas))
+    for fold in used_folds:
         seen, held_out = np.concatenate([folds.parts[part] for part in folds.seen(fold)]), folds.parts[fold]
         model = Ridge(alphas.repeat(outputs), **settings)
         model.fit(data.x[seen], np.tile(data.y[seen], len(alphas)), data.weights[seen])
         residuals = model.predict(data.x[held_out]).reshape(-1, len(alphas), outputs) - data.y[held_out, None]
-        errors += np.average(np.square(residuals).sum(-1), 0, data.weights[held_out])
+        errors += np.average(np.square(residuals).sum(-1), axis=0, weights=data.weights[held_out])
     return float(alphas[errors.argmin()])
 
 

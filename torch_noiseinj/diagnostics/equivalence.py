@@ -76,7 +76,8 @@ def compare(design: Design, w: Tensor, direction: Tensor, samples: int) -> Equiv
         x = torch.from_numpy(rng.standard_normal(shape)).to(w.device)
         fresh = replace(design.in_float64(), x=x, seed=derive_seed(design.seed, Stream.EQUIVALENCE, start))
         sums.append(x @ direction + fresh.materialised(2).sum(0) @ w)
-    # The mean and the variance that the same sum has under the Gaussian equivalent of the features.
+    # The mean and the variance that the same sum has under the Gaussian equivalent of the features. A part that the two
+    # copies share counts twice in the sum, and so four times in its variance. A part of each copy counts twice there.
     mu, input_weights = moments(layer.activation, design.augmentation), layer.matrix @ w
     mean = 2 * mu.mu0 * w.sum()
     from_input = (direction + 2 * mu.mu1_shared * input_weights).square().sum()
@@ -84,6 +85,7 @@ def compare(design: Design, w: Tensor, direction: Tensor, samples: int) -> Equiv
     from_nonlinearity = (4 * mu.mu2_sq + 2 * mu.mu3_sq) * w @ w
     std = (from_input + from_input_noise + from_nonlinearity).sqrt()
     nu = np.sort(((torch.cat(sums) - mean) / std).cpu().numpy())
+    # The Kolmogorov distance: the largest gap between the normal distribution function and that of the sorted values.
     distance = np.abs(ndtr(nu) - (np.arange(samples) + 0.5) / samples).max() + 0.5 / samples
     density = np.histogram(nu, EDGES)[0] / (samples * np.diff(EDGES))
     return Equivalence(float(distance), sampling_distance(samples), CENTRES, density, GAUSSIAN_DENSITY)
@@ -116,7 +118,8 @@ def check_equivalence(
             "from 1. Normalise the columns, or expect its predictions to be off"
         )
         warnings.warn(message, AssumptionWarning, stacklevel=2)
-    rng, w = numpy_stream(seed, Stream.TEACHER), model.readout.detach().double().flatten()
+    rng = numpy_stream(seed, Stream.TEACHER)
+    w = model.readout.detach().double().flatten()
     xi = as_tensor("direction", rng.standard_normal(model.in_features) if direction is None else direction, device)
     if xi.shape != (model.in_features,) or not xi.any():
         raise ValueError(f"direction must be a nonzero vector of length {model.in_features}")

@@ -90,9 +90,7 @@ class GaussianDesign(LimitingDesign):
     sample, and z and p are drawn for each copy.
     """
 
-    @property
-    def has_ternary_rows(self) -> bool:
-        return False
+    has_ternary_rows = False
 
     def mean(self, samples: slice) -> Tensor:
         """Return μ0 + μ̃1·Fᵀa + μ2·b, the part of the Gaussian features that all copies of a sample share."""
@@ -108,7 +106,7 @@ class GaussianDesign(LimitingDesign):
         def make(copies: slice) -> Tensor:
             p = draws(_draw_normal, mean, self.seed, (Stream.GAUSSIAN, 1), copies, samples, tiled=True)
             rows = torch.add(mean, p, alpha=mu.mu3_sq**0.5)
-            if mu.mu1_copy:
+            if mu.mu1_copy:  # z has a column for each input, which the empty self.x[:0] tells ``draws``
                 z = draws(_draw_normal, self.x[:0], self.seed, (Stream.COPIES,), copies, samples, tiled=False)
                 rows.add_(product(z.to(self.dtype), matrix), alpha=mu.mu1_copy)
             return rows

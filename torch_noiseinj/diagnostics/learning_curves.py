@@ -33,14 +33,17 @@ POOL_COPIES = 32  # of each of those training samples, from which the moments of
 SAMPLES = (25, 50, 100, 200, 400, 800, 1600, 3200)
 COPIES = (1, 2, 4, 8, 16)
 COPIES_AT = 200  # samples, for the curve against the copies
-REPEATS = 3  # training sets that are drawn for each measured point
+TRAINING_SETS = 3  # that are drawn for each measured point
 PAIRS = 3000  # samples of the pool whose own residuals enter the prediction of wrong classes
 CLASS_ROWS = 2000  # the most test rows on which wrong classes are counted
 LEAST_RIDGE = 1e-8  # the prediction inverts a matrix that can be singular without a ridge
 
 
 def _second_moments(sums: Sums) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the means of xxᵀ, xyᵀ and yyᵀ over the summed rows, where x is the features followed by a constant 1."""
+    """Return the means of xxᵀ, xyᵀ and yyᵀ over the summed rows, where x is the features followed by a constant 1.
+
+    ``sums`` holds the products with [y, 1], so it has the constant among the targets. Here that moves to the features.
+    """
     features_rows = torch.cat([symmetrised(sums.gram), sums.cross[:, -1:]], 1)
     constant_row = torch.cat([sums.cross[:, -1], sums.target_gram[-1, -1:]])
     xx = torch.cat([features_rows, constant_row[None]])
@@ -58,12 +61,13 @@ def _with_constant(features: Tensor, origin: Tensor | None) -> np.ndarray:
 def _pool(design: Design, y: Tensor, copies: int) -> tuple[Pool, Tensor | None]:
     """Estimate the moments that the theory needs from that many ``copies`` of each sample.
 
-    The second moment of a copy is split, without bias, into the parts between and within samples. If the features have
-    a large offset, it is subtracted from them, and returned too.
+    The second moment of a copy is split, without bias, into the parts between and within samples. The pool also keeps
+    the mean features and the targets of the first samples. If the features have a large offset, that ``origin`` is
+    subtracted from them, and returned too.
     """
     targets = Targets(y, intercept=True)
     of_copies, of_means = Sums.empty(design.width, targets), Sums.empty(design.width, targets)
-    means_of_pairs = []
+    first_means = []
     for samples, chunks in itertools.groupby(design.chunks(0, copies), lambda chunk: chunk.samples):
         total = y.new_zeros(len(y[samples]), design.width)
         for chunk in chunks:  # these hold all copies of the same samples
@@ -71,12 +75,13 @@ def _pool(design: Design, y: Tensor, copies: int) -> tuple[Pool, Tensor | None]:
             of_copies.add(chunk.features, targets.subset(samples), design.has_ternary_rows)
         of_means.add(total[None] / copies, targets.subset(samples))
         if samples.start < PAIRS:
-            means_of_pairs.append(total / copies)
+            first_means.append(total / copies)
     origin = of_copies.origin
     xx, xy, yy = _second_moments(of_copies)
     xx_of_means, _, _ = _second_moments(of_means.about(origin))
-    within = (xx - xx_of_means) * (copies / (copies - 1) if copies > 1 else 0)
-    means = _with_constant(torch.cat(means_of_pairs)[:PAIRS], origin)
+    bessel_correction = copies / (copies - 1) if copies > 1 else 0
+    within = (xx - xx_of_means) * bessel_correction
+    means = _with_constant(torch.cat(first_means)[:PAIRS], origin)
     moments = FullMoments(xx - within, within if design.is_augmented else None)
     return Pool(moments, xy, yy, means, y[: len(means)].cpu().numpy()), origin
 
@@ -90,7 +95,10 @@ def _wide_pool(design: Design, y: Tensor) -> tuple[Pool, Tensor | None]:
 
 
 def _scoring(design: Design, test: HeldOut, origin: Tensor | None) -> Scoring:
-    """Condense the test samples into no more rows than they have columns, by QR decompositions."""
+    """Condense the test samples into no more rows than they have columns, by QR decompositions.
+
+    The R of the rows [features, 1, y]/√samples has the same sums of products, so it gives any readout the same error.
+    """
     rows = np.zeros((0, design.width + 1 + test.y.shape[1]))
     for start in range(0, len(test.y), HELD_OUT_ROWS):
         part = slice(start, start + HELD_OUT_ROWS)
@@ -105,17 +113,21 @@ class _Curves:
     """Measures and predicts the test errors of ridge regression on any number of samples from the training set."""
 
     def __init__(self, design: Design, y: Tensor, test: HeldOut, copies: float, ridge: float, classifies: bool) -> None:
-        self.design, self.ridge = design.in_float64().subset(slice(POOL_ROWS)), max(ridge, LEAST_RIDGE)
-        self.classifies, self.y_mean = classifies, y.mean(0)
+        """Estimate the moments of the training samples (the ``pool``), and prepare the test samples for scoring."""
+        self.design = design.in_float64().subset(slice(POOL_ROWS))
+        self.ridge, self.classifies = max(ridge, LEAST_RIDGE), classifies
+        self.y_mean = y.mean(0)
         self.y, self.test = y[:POOL_ROWS] - self.y_mean, HeldOut(take(test.x, slice(POOL_ROWS)), test.y[:POOL_ROWS])
         # A network's features are costly. So its pool has only the copies that the trial has made, and fewer fits.
         self.most_copies = min(max(copies, 2), POOL_COPIES) if design.features.is_costly else POOL_COPIES
-        self.repeats = 1 if design.features.is_costly and design.is_augmented else REPEATS
+        self.training_sets = 1 if design.features.is_costly and design.is_augmented else TRAINING_SETS
+        # ``origin`` is any offset that the pool subtracts from the features. The test features must lose it too.
         if is_wide(self.design, math.inf):
             self.pool, origin = _wide_pool(self.design, self.y)
         else:
             self.pool, origin = _pool(self.design, self.y, int(design.distinct_copies(self.most_copies)))
         self.scoring = _scoring(self.design, HeldOut(self.test.x, self.test.y - self.y_mean), origin)
+        # Wrong classes are counted on an evenly spaced subset of the test samples.
         self.class_rows = slice(None, None, math.ceil(len(self.test.y) / CLASS_ROWS))
         self.class_features = _with_constant(self.design.clean(take(self.test.x, self.class_rows)), origin)
 
@@ -125,10 +137,11 @@ class _Curves:
         Return a row for each of those ``copy_counts``: the squared error and the share of wrong classes, averaged over
         the draws.
         """
-        design, solutions, scores = self.design, [], []
+        design = self.design
+        solutions, scores = [], []
         requests = [FitRequest(design.width, count, self.ridge) for count in copy_counts]
-        for repeat in range(self.repeats):
-            seed = derive_seed(design.seed, Stream.CURVES, samples, repeat)
+        for training_set in range(self.training_sets):
+            seed = derive_seed(design.seed, Stream.CURVES, samples, training_set)
             drawn = torch.from_numpy(numpy_stream(seed).integers(len(self.y), size=samples)).to(self.y.device)
             solutions += solve_path(design.subset(drawn, seed), Targets(self.y[drawn], intercept=True), requests)
         y, weights, rows = self.test.y, self.y.new_ones(len(self.test.y)), self.class_rows
@@ -137,7 +150,7 @@ class _Curves:
             outputs = outputs + solution.intercept + self.y_mean
             wrong_classes = WRONG_CLASSES.function(outputs[rows], y[rows], weights[rows])
             scores.append([float(SQUARED_ERROR.function(outputs, y, weights)), float(wrong_classes)])
-        return np.reshape(scores, (self.repeats, len(copy_counts), 2)).mean(0)
+        return np.reshape(scores, (self.training_sets, len(copy_counts), 2)).mean(0)
 
     def readouts(self, samples: int, copies: float) -> Readouts:
         """Return the theory's distribution of the readout, over training sets of that many samples and copies."""
@@ -172,18 +185,19 @@ def learning_curves(
     available = len(curves.y)
     sample_counts = [samples for samples in SAMPLES if samples <= available] or [available]
     by_samples = [curves.readouts(samples, copies) for samples in sample_counts]
+    # The share of the variance at outliers is judged at COPIES_AT samples, or at the most that there are.
     tails = curves.tails(by_samples[min(SAMPLES.index(COPIES_AT), len(sample_counts) - 1)])
 
     def traces(axis: str, x: list[float], measured: np.ndarray, distributions: list[Readouts]) -> dict[str, Trace]:
-        """Make the traces along one axis. A single row of errors holds for all values of ``x``."""
+        """Make the traces against the values ``x`` of one axis, from the measured errors and the predicted readouts.
+
+        Errors have a row for each value, or one row for all. Their columns are the squared error and the wrong classes.
+        """
         predicted = np.array([curves.predicted(distribution) for distribution in distributions])
         measured, predicted = (np.broadcast_to(errors, (len(x), 2)) for errors in (measured, predicted))
-        return {
-            name: Trace(
-                x=x, measured=measured[:, column].tolist(), predicted=predicted[:, column].tolist(), tails=tails
-            )
-            for column, name in enumerate([axis, f"{axis}_{TEST_ERROR}"] if classifies else [axis])
-        }
+        names = [axis, f"{axis}_{TEST_ERROR}"] if classifies else [axis]
+        columns = zip(names, measured.T.tolist(), predicted.T.tolist(), strict=False)
+        return {name: Trace(x=x, measured=real, predicted=theory, tails=tails) for name, real, theory in columns}
 
     measured_by_samples = np.concatenate([curves.measured(samples, [copies]) for samples in sample_counts])
     sample_traces = traces("samples", [*sample_counts], measured_by_samples, by_samples)

@@ -53,7 +53,8 @@ def _normal_equations(design: Design, y: Tensor, copies: float, intercept: bool)
     Weight decay acts on an intercept too, so that is simply one more feature, which is always 1.
     """
     if copies == math.inf and design.augmentation is not None and not has_limit(design.features, design.augmentation):
-        # A user's augmentation is called once for each copy and block of samples, so repeating a few saves time.
+        # There is no exact form, so many copies are sampled instead. A user's augmentation is called once for each copy
+        # and block of samples, so filling a block by repeating the samples saves time.
         samples = torch.arange(len(y), device=y.device).repeat(max(1, BLOCK // len(y)))
         design, y = design.subset(samples), y[samples]
         copies = math.ceil(_GRAM_ROWS / len(y))
@@ -76,8 +77,8 @@ def least_squares_of(design: Design, y: Tensor, copies: float, intercept: bool) 
     gram, rhs = _normal_equations(design, y, copies, intercept)
     curvature, basis = torch.linalg.eigh(gram)
     moves = curvature > EPSILON * curvature[-1]
-    curvature, basis, energy = curvature[moves], basis[:, moves], y.square().mean(0)[:, None]
-    return LeastSquares(*(values.cpu().numpy() for values in (curvature, rhs.T @ basis, energy))), basis
+    curvature, basis, y_square = curvature[moves], basis[:, moves], y.square().mean(0)[:, None]
+    return LeastSquares(*(values.cpu().numpy() for values in (curvature, rhs.T @ basis, y_square))), basis
 
 
 def loop_problem(design: Design, y: Tensor, copies: float, intercept: bool) -> LoopProblem:
@@ -93,6 +94,8 @@ def loop_problem(design: Design, y: Tensor, copies: float, intercept: bool) -> L
     if not len(least_squares.curvature):
         raise ValueError("all features are zero, so SGD cannot move the readout; check the inputs and the activation")
     rows = _in_basis(design.stacked(drawn_copies), basis)
+    # Fresh copies are split into two halves, which hold independent copies of the same samples.
     first, second = (rows[: len(rows) // 2], rows[len(rows) // 2 :]) if are_fresh else (rows, None)
-    noise = GradientNoise(first, second, y.T.repeat(1, len(first) // len(y)).cpu().numpy())
+    row_targets = y.T.repeat(1, len(first) // len(y)).cpu().numpy()
+    noise = GradientNoise(first, second, row_targets)
     return LoopProblem(least_squares, noise, design, basis)

@@ -220,7 +220,11 @@ def _warn_if_trained(model: ReadoutModel) -> None:
 
 
 def _check_stable(loop: Stability, lr: float) -> None:
-    """Raise ``NumericalError`` if SGD diverges at the rate ``lr``, and warn if its noise brings it near to that."""
+    """Raise ``NumericalError`` if SGD diverges at the rate ``lr``, and warn if its noise brings it near to that.
+
+    The ``feedback`` is the factor by which the weights' variance reproduces itself, so SGD diverges from 1 up. The
+    warning comes if the batches' noise matters, and twice the rate would diverge.
+    """
     feedback = loop.feedback(lr)
     if feedback >= 1:
         raise NumericalError(
@@ -238,7 +242,8 @@ def _check_stable(loop: Stability, lr: float) -> None:
 
 def _test_error(problem: LoopProblem, path: Trajectory, test: HeldOut, task: Task) -> Array:
     """Return the expected test error at each step of ``path``."""
-    outputs, total = test.y.shape[1], np.zeros(len(path.train_error))
+    outputs = test.y.shape[1]
+    total = np.zeros(len(path.train_error))  # the errors summed over the samples, for each step
     for x, y in zip(test.x[:].split(_TEST_ROWS), test.y.cpu().split(_TEST_ROWS), strict=True):
         features = problem.clean_features(x)
         if task == "classification" and outputs > 1:

@@ -36,11 +36,12 @@ def sgd_curves(
     (exact,) = solve_path(design, Targets(y), [FitRequest(design.width, copies, fit.ridge)])
     *errors, exact_error = test.scores(design, error, [*descent.weights, exact.weights])
 
+    # The theory follows the single output in the eigenbasis of the Gram matrix.
     problem, basis = least_squares_of(design, y, copies, intercept=False)
     predicted = trajectory(
         problem.curvature,
         problem.rhs[0],
-        problem.energy.item(),
+        problem.y_square.item(),
         descent.steps,
         ridge=fit.ridge,
         lr=descent.lr,

@@ -40,7 +40,8 @@ def checked_design(model: ReadoutModel, x: Any, augmentation: Any, seed: int, in
         return design_of(rows, frozen_features_of(model, rows, form), augmentation, seed, dtype, form)
     x = as_tensor("x", x, device)
     needs_flattening = x.ndim > 2 and x.shape[-1] != model.in_features  # as images do
-    if not (x.ndim == 2 or needs_flattening) or x.shape[1:].numel() != model.in_features or not len(x):
+    has_right_shape = (x.ndim == 2 or needs_flattening) and x.shape[1:].numel() == model.in_features
+    if not has_right_shape or len(x) == 0:
         raise ValueError(f"x must have shape (samples, {model.in_features}), got {tuple(x.shape)}")
     features, augmentation = features_of(model, x, augmentation, intercept)
     sample_form = Form(x.shape[1:], dtype) if needs_flattening else None
@@ -78,7 +79,7 @@ def checked_labels(
     classes = np.unique(labels[weights > 0]).astype(int)
     if len(classes) < 2:
         raise ValueError("y has only one class; a classifier needs two or more")
-    if len(classes) <= labels.max():
+    if len(classes) <= labels.max():  # some number below the largest label is not among the classes
         missing = np.setdiff1d(np.arange(len(classes) + 1), classes)[0]
         raise ValueError(
             f"no sample with a weight above 0 has the label {missing}; number the classes from 0, without gaps"

@@ -58,26 +58,29 @@ class FitSize(NamedTuple):
 
 def _rows_bytes(size: FitSize) -> float:
     """Estimate the memory of the samples, of the feature map, and of making one chunk of rows from them."""
-    rows, block = size.samples * size.copies, input_block(size.inputs)
+    rows = size.samples * size.copies
+    block = input_block(size.inputs)  # samples that are perturbed together; fewer than BLOCK if each is large
     if size.is_streamed or block < BLOCK:  # the inputs are perturbed one block at a time
         chunks = _CHUNK_ARRAYS * min(chunk_rows(size.width, size.device), rows) * size.width
         chunks += _BLOCK_ARRAYS * block * size.inputs
     else:
         chunks = _CHUNK_ARRAYS * min(chunk_rows(size.inputs, size.device), rows) * (size.width + size.inputs)
     data = REMEMBERED_BYTES if size.is_streamed else FLOAT64_BYTES * size.samples * size.inputs
-    return data + FLOAT64_BYTES * (chunks + 2 * size.has_matrix * size.inputs * size.width)
+    random_matrix = 2 * size.inputs * size.width if size.has_matrix else 0
+    return data + FLOAT64_BYTES * (chunks + random_matrix)
 
 
 def closed_form_bytes(size: FitSize) -> float:
     """Estimate the peak memory of one closed-form fit."""
     samples, width, rows = size.samples, size.width, size.samples * size.copies
-    if size.is_wide:
+    if size.is_wide:  # far more features than samples, so a kernel over the samples replaces the Gram matrix
         matrices: float = _KERNEL_ARRAYS * samples * (width + samples)
     elif size.copies == math.inf:
         matrices = _LIMIT_MATRICES * width**2
     elif rows >= width:
         may_keep_rows = width >= KEPT_FROM_WIDTH and FLOAT64_BYTES * rows * width <= MOST_KEPT_BYTES
-        matrices = _CHOLESKY_MATRICES * width**2 + may_keep_rows * rows * width
+        kept_rows = rows * width if may_keep_rows else 0
+        matrices = _CHOLESKY_MATRICES * width**2 + kept_rows
     else:  # the dual form holds all rows, and factorises their kernel matrix
         matrices = rows * width + _CHOLESKY_MATRICES * rows**2
     return FLOAT64_BYTES * matrices + _rows_bytes(size)
@@ -130,8 +133,11 @@ def lbfgs_bytes(size: FitSize, outputs: int, folds: int = 0, ridges: int = 1) ->
     """Estimate the peak memory of L-BFGS on dense rows: for one fit, or for that many ``folds`` fitted together."""
     rows = size.samples * (2 if size.copies == math.inf else size.copies)  # the limit has a mean and a variance
     kept = FLOAT64_BYTES * rows * size.width
-    kept *= kept <= (LBFGS_KEPT_BYTES_IN_FOLDS if folds else LBFGS_KEPT_BYTES)
-    side = max((count for count in (size.width, outputs * size.width) if count <= FULL_HESSIAN_SIZE), default=0)
+    if kept > (LBFGS_KEPT_BYTES_IN_FOLDS if folds else LBFGS_KEPT_BYTES):
+        kept = 0  # the rows are made anew in each pass
+    # The Hessian is a square over the weights of all outputs, or else of one, or else only a negligible diagonal.
+    affordable_sides = [side for side in (size.width, outputs * size.width) if side <= FULL_HESSIAN_SIZE]
+    side = max(affordable_sides, default=0)
     chunk = min(chunk_rows(size.inputs, size.device), rows)
     hessian = _HESSIAN_MATRICES * side**2 + 2 * chunk * side
     columns = max(folds, 1) * outputs  # of the weights, which the history and each ridge's minimiser hold

@@ -66,8 +66,8 @@ def _call_in_fit_mode(
     """
     with contextlib.ExitStack() as stack, torch.no_grad():
         stack.enter_context(in_mode(model, training=False))
-        model.training = bool(augmentation)
-        for module in filter(None, augmentation):
+        model.training = len(augmentation) > 0
+        for module in filter(None, augmentation):  # the argument may be None
             stack.enter_context(in_mode(module, training=True))
         return method(x.to(model.F.dtype, copy=True), *augmentation)
 
@@ -169,8 +169,9 @@ def features_of(
     features = _own_features(model, x)
     _check_rows_are_independent(model, x, features)
     if augmentation is not None and _applies_augmentation(model, x, augmentation):
-        title, applied = f"{augmentation.title} in {type(model).__name__}, which overrides features,", augmentation
-        augmentation = InputsToFeatures(lambda batch: _own_features(model, batch, applied), title)
+        original = augmentation
+        title = f"{original.title} in {type(model).__name__}, which overrides features,"
+        augmentation = InputsToFeatures(lambda batch: _own_features(model, batch, original), title)
     return OwnFeatures(model, features.shape[1], x.shape[1:]), augmentation
 
 

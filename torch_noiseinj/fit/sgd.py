@@ -85,7 +85,7 @@ def fit_sgd(
         )
     options = SGDOptions(steps, batch_size, lr, momentum, average, tolerance)
     shaped_callback = None if callback is None else lambda step, weights: callback(step, weights.view(shape))
-    outcome = descend(design, targets, copies, ridge, options, optimizer, shaped_callback, LOSSES[loss])
+    outcome = descend(design, targets, copies, ridge, options, optimizer, shaped_callback, loss=LOSSES[loss])
     store_solution(model, outcome.solution, shape, intercept)
     last_step, train_error = outcome.history[-1]
     return SGDResult(train_error, outcome.objective, outcome.solution.solver, last_step, outcome.lr, outcome.history)
@@ -105,8 +105,8 @@ class SGDSolver(Solver):
     def configured(cls, training: Training) -> Self:
         return cls(SGDOptions(**training.sgd.model_dump()))
 
-    def peak_bytes(self, work: Workload) -> float:
-        return super().peak_bytes(work) + sgd_bytes(work.size, work.test_samples)
+    def peak_bytes(self, workload: Workload) -> float:
+        return super().peak_bytes(workload) + sgd_bytes(workload.size, workload.test_samples)
 
     def solve(self, design: Design, targets: Targets, requests: list[FitRequest], loss: Loss) -> list[Solution]:
         return [self._solve_one(design, targets, request, loss) for request in requests]
@@ -114,14 +114,11 @@ class SGDSolver(Solver):
     def _solve_one(self, design: Design, targets: Targets, request: FitRequest, loss: Loss) -> Solution:
         """Train one readout. The solution's ``descent`` has the weights and the training error at the logged steps."""
         logged_weights: list[Tensor] = []
-        outcome = descend(
-            design.narrowed(request.width),
-            targets,
-            request.copies,
-            request.ridge,
-            self.options,
-            callback=lambda _, weights: logged_weights.append(weights),
-            loss=loss,
-        )
+
+        def log(step: int, weights: Tensor) -> None:
+            logged_weights.append(weights)
+
+        width, copies, ridge = request
+        outcome = descend(design.narrowed(width), targets, copies, ridge, self.options, callback=log, loss=loss)
         steps, errors = [step for step, _ in outcome.history], [error for _, error in outcome.history]
         return outcome.solution._replace(descent=Descent(outcome.lr, steps, errors, logged_weights))

@@ -2,6 +2,9 @@
 
 A run's trials, its saved model and the estimators all tune and fit through ``Solver.train``. A solver also says what it
 can fit, how much memory that takes, and which keys change its results.
+
+A *spec* is a ``Candidates``: it specifies one readout to train, by its width, its copies, and the augmentations and
+ridges to choose from.
 """
 
 import math
@@ -50,7 +53,7 @@ class Candidates(NamedTuple):
 class Fit(NamedTuple):
     """A trained readout, with the augmentation and the ridge that it used, and how they were chosen."""
 
-    job: Candidates
+    spec: Candidates
     augmentation: Augmentation | None
     ridge: float
     selection: Selection | None
@@ -65,7 +68,7 @@ class Fit(NamedTuple):
 
     def inputs_for(self, x: Rows) -> HeldOutInputs:
         """Return the new inputs ``x`` as this fit predicts from them: averaged, if it was tuned to be."""
-        return self.job.inputs._replace(x=x).under(check_augmentation(self.augmentation))
+        return self.spec.inputs._replace(x=x).under(check_augmentation(self.augmentation))
 
 
 class Workload(NamedTuple):
@@ -81,39 +84,40 @@ class Workload(NamedTuple):
     test_samples: int  # that are generated
 
 
-def _cross_validate(design: Design, targets: Targets, jobs: Sequence[Candidates], loss: Loss) -> dict[int, Selection]:
-    """Cross-validate each job that has a ``validation``, and return the selections by the job's position.
+def _cross_validate(design: Design, targets: Targets, specs: Sequence[Candidates], loss: Loss) -> dict[int, Selection]:
+    """Cross-validate each spec that has a ``validation``, and return the selections by the spec's position.
 
-    Jobs that differ only in their held-out ``inputs`` share all their fits. Consecutive jobs with
-    the same width and the same held-out samples share their fit of plain ridge.
+    Specs that differ only in their held-out ``inputs`` share all their fits. Consecutive specs with the same width
+    and the same held-out samples share their fit of plain ridge.
     """
 
-    def fits_of(position: int) -> Hashable:
-        job = jobs[position]
-        return job.width, job.copies, tuple(job.augmentations), tuple(job.ridges), id(job.validation)
+    def all_but_inputs(position: int) -> Hashable:
+        spec = specs[position]
+        return spec.width, spec.copies, tuple(spec.augmentations), tuple(spec.ridges), id(spec.validation)
 
     selections: dict[int, Selection] = {}
-    last_plain_fit, plain_predictors = None, dict[str, Predictor]()
-    for positions in group_by(range(len(jobs)), fits_of).values():
-        width, copies, augmentations, ridges, validation, _ = jobs[positions[0]]
+    plain_cache: dict[str, Predictor] = {}  # which ``select`` fills with its fits of plain ridge
+    cached_settings = None  # for which those fits were made
+    for positions in group_by(range(len(specs)), all_but_inputs).values():
+        width, copies, augmentations, ridges, validation, _ = specs[positions[0]]
         if validation is None:
             continue
-        plain_fit = width, validation.folds, id(validation.units), validation.form
-        if plain_fit != last_plain_fit:
-            last_plain_fit, plain_predictors = plain_fit, {}
-        inputs = [jobs[position].inputs for position in positions]
+        plain_settings = width, validation.folds, id(validation.units), validation.form
+        if plain_settings != cached_settings:
+            plain_cache, cached_settings = {}, plain_settings
+        inputs = [specs[position].inputs for position in positions]
         narrowed = design.narrowed(width)
-        chosen = select(narrowed, targets, augmentations, ridges, copies, validation, loss, inputs, plain_predictors)
+        chosen = select(narrowed, targets, augmentations, ridges, copies, validation, loss, inputs, plain_cache)
         selections.update(zip(positions, chosen, strict=True))
     return selections
 
 
-def _augmentation_and_ridge(job: Candidates, selection: Selection | None) -> tuple[Augmentation | None, float]:
-    """Return what ``selection`` chose for the job; without a selection, the job's only augmentation and ridge."""
+def _augmentation_and_ridge(spec: Candidates, selection: Selection | None) -> tuple[Augmentation | None, float]:
+    """Return what ``selection`` chose for the spec; without a selection, the spec's only augmentation and ridge."""
     if selection is None:
-        (augmentation,), (ridge,) = job.augmentations, job.ridges
+        (augmentation,), (ridge,) = spec.augmentations, spec.ridges
         return augmentation, ridge
-    return job.augmentations[selection.row], selection.ridge
+    return spec.augmentations[selection.row], selection.ridge  # the table of scores has a row for each augmentation
 
 
 class Solver:
@@ -166,33 +170,33 @@ class Solver:
         ``examples`` gives the design of a few samples, on which they can be tried.
         """
 
-    def peak_bytes(self, work: Workload) -> float:
-        """Estimate the peak memory of tuning and fitting one point."""
-        if work.loss is not SQUARED:
-            folds = (work.folds or FOLDS) if work.is_validated else 0
-            fitting = memory.lbfgs_bytes(work.size, work.outputs, folds, work.ridges)
-        elif work.is_validated:
-            fitting = memory.selection_bytes(work.size, work.folds)
+    def peak_bytes(self, workload: Workload) -> float:
+        """Estimate the peak memory of tuning and fitting one point: in closed form, or for other losses by L-BFGS."""
+        if workload.loss is not SQUARED:
+            folds = (workload.folds or FOLDS) if workload.is_validated else 0
+            fitting = memory.lbfgs_bytes(workload.size, workload.outputs, folds, workload.ridges)
+        elif workload.is_validated:
+            fitting = memory.selection_bytes(workload.size, workload.folds)
         else:
-            fitting = memory.closed_form_bytes(work.size)
-        return fitting + memory.held_out_bytes(work.size, work.outputs, work.ridges)
+            fitting = memory.closed_form_bytes(workload.size)
+        return fitting + memory.held_out_bytes(workload.size, workload.outputs, workload.ridges)
 
-    def train(self, design: Design, targets: Targets, jobs: Sequence[Candidates], loss: Loss = SQUARED) -> list[Fit]:
-        """For each job, choose an augmentation and a ridge by cross-validation, and then fit a readout on all samples.
+    def train(self, design: Design, targets: Targets, specs: Sequence[Candidates], loss: Loss = SQUARED) -> list[Fit]:
+        """For each spec, choose an augmentation and a ridge by cross-validation, and fit a readout on all samples.
 
-        The augmentation of ``design`` itself is ignored. Jobs that end with the same augmentation object share one pass
-        over the rows.
+        The augmentation of ``design`` itself is ignored. Specs that end with the same augmentation object share one
+        pass over the rows.
         """
-        selections = _cross_validate(design, targets.checked(), jobs, loss)
-        choices = [_augmentation_and_ridge(job, selections.get(position)) for position, job in enumerate(jobs)]
+        selections = _cross_validate(design, targets.checked(), specs, loss)
+        choices = [_augmentation_and_ridge(spec, selections.get(position)) for position, spec in enumerate(specs)]
         augmentations = [check_augmentation(augmentation) for augmentation, _ in choices]
-        requests = [FitRequest(job.width, job.copies, ridge) for job, (_, ridge) in zip(jobs, choices, strict=True)]
+        requests = [FitRequest(spec.width, spec.copies, ridge) for spec, (_, ridge) in zip(specs, choices, strict=True)]
         solutions: dict[int, Solution] = {}
-        for augmentation, positions in group_by(range(len(jobs)), augmentations.__getitem__).items():
+        for augmentation, positions in group_by(range(len(specs)), augmentations.__getitem__).items():
             augmented = replace(design, augmentation=augmentation)
             solved = self.solve(augmented, targets, [requests[position] for position in positions], loss)
             solutions.update(zip(positions, solved, strict=True))
-        return [Fit(job, *choices[at], selections.get(at), solutions[at]) for at, job in enumerate(jobs)]
+        return [Fit(spec, *choices[i], selections.get(i), solutions[i]) for i, spec in enumerate(specs)]
 
     def solve(self, design: Design, targets: Targets, requests: list[FitRequest], loss: Loss) -> list[Solution]:
         """Fit a readout for each request, and return them in order. They share the design, and may share their work."""
@@ -221,8 +225,9 @@ class ClosedForm(Solver):
     limit_tolerance: float = DEFAULT_TOLERANCE  # the relative error in the covariance of infinitely many noisy copies
 
     def solve(self, design: Design, targets: Targets, requests: list[FitRequest], loss: Loss) -> list[Solution]:
+        """Fit a readout for each request. In closed form, first check that the largest request fits in memory."""
         if has_closed_form(design, loss):
-            widest = max(requests)
+            widest = max(requests)  # requests compare by their width, and then by their copies
             narrowed = design.narrowed(widest.width)
             size = narrowed.size(design.distinct_copies(widest.copies))
             size = size._replace(is_wide=is_wide(narrowed, widest.copies))

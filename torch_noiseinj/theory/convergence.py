@@ -39,7 +39,7 @@ def copies_needed(
     if margin is not None:
         tolerance = check_number("margin", margin, positive=True) * error_in_limit + _ROUNDING
         lowest_error, highest_error = error_in_limit - tolerance, error_in_limit + tolerance
-    elif check_augmentation(augmentation) is None:
+    elif check_augmentation(augmentation) is None:  # all copies of a sample are then the same
         return 1
     else:
         gain = error_at_best_ridge(plain) - error_in_limit

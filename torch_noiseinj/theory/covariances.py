@@ -40,7 +40,7 @@ class Readouts(NamedTuple):
     resolvent: Resolvent
     mean: Array  # (features, outputs)
     across_outputs: Array  # (terms, outputs, outputs)
-    gain: float  # u1²/n, the factor with which the residuals' second moment enters ``across_outputs[0]``
+    residual_factor: float  # u1²/n, with which the residuals' second moment enters ``across_outputs[0]``
 
     def _variances(self, features: Array) -> Array:
         """Return xᵀG⁻¹ΣG⁻¹x and xᵀG⁻¹ΓG⁻¹x for each row x of ``features``, as (terms, rows).
@@ -64,20 +64,22 @@ class Readouts(NamedTuple):
         The Kronecker form of the covariance treats a sample's residual as unrelated to its features. That is wrong for
         classes: a shirt's residual lies in the outputs that shirts are mistaken for, and moves those outputs at other
         shirts. So the part of the covariance that comes from the residuals is drawn from the pool's real pairs of
-        features and residuals, each with a Gaussian multiplier. Only the remainder is drawn from the Kronecker form.
+        features and residuals. Only the remainder is drawn from the Kronecker form.
         """
-        pool, rng = self.pool, np.random.default_rng(0)
-        residuals = pool.targets - pool.means @ self.mean
+        rng = np.random.default_rng(0)
+        residuals = self.pool.targets - self.pool.means @ self.mean
         pairs = len(residuals)
 
+        # Each draw changes the readout by √residual_factor·G⁻¹·Σ_i multiplier_i·(mean features)_i·residual_iᵀ.
         multipliers = rng.standard_normal((pairs, _DRAWS, 1)) / np.sqrt(pairs)
         drawn_residuals = (multipliers * residuals[:, None]).reshape(pairs, -1)
-        readout_changes = np.sqrt(self.gain) * self.resolvent.solve(pool.means.T @ drawn_residuals)
+        readout_changes = np.sqrt(self.residual_factor) * self.resolvent.solve(self.pool.means.T @ drawn_residuals)
         mean_outputs = features @ self.mean + offset
         outputs = (features @ readout_changes).reshape(len(features), _DRAWS, -1) + mean_outputs[:, None]
 
+        # For each of the two terms, add Gaussian noise with the covariance variance[test sample]·covariance.
         remainder = self.across_outputs.copy()
-        remainder[0] -= self.gain * residuals.T @ residuals / pairs
+        remainder[0] -= self.residual_factor * residuals.T @ residuals / pairs
         for variance, covariance in zip(self._variances(features).clip(0), remainder, strict=True):
             eigenvalues, eigenvectors = np.linalg.eigh(covariance)
             noise = rng.standard_normal(outputs.shape) @ (eigenvectors * np.sqrt(eigenvalues.clip(0))).T
@@ -98,14 +100,16 @@ class Readouts(NamedTuple):
 
 
 def _fixed_point(pool: Pool, ridges: Array, samples: int, r: float) -> tuple[Array, Resolvent, Array]:
-    """Solve u1 = 1/(1 + tr(G⁻¹S)/samples) and u2 = 1/(1 + r·tr(G⁻¹Γ)/samples) by Newton's method.
+    """Solve u1 = 1/(1 + tr(G⁻¹S)/samples) and u2 = 1/(1 + r·tr(G⁻¹Γ)/samples) by Newton's method, from u = (1, 1).
 
-    Return (u1, u2), the resolvent at that solution, and its ``pair_traces`` with S in place of Σ.
+    Return (u1, u2), the resolvent G⁻¹ at that solution, and the 2×2 matrix of tr(G⁻¹·P·G⁻¹·Q) for P and Q in (S, Γ).
     """
-    trace_factors, factors_in_g = np.array([1, r]) / samples, np.array([1, 1 - r])
-    to_s_and_gamma, u = np.array([[1, r], [0, 1]]), np.ones(2)
+    trace_factors = np.array([1, r]) / samples  # of the traces in the two equations
+    factors_in_g = np.array([1, 1 - r])  # of u1·S and of u2·Γ
+    to_s_and_gamma = np.array([[1, r], [0, 1]])  # turns the resolvent's traces with (Σ, Γ) into those with (S, Γ)
+    u = np.ones(2)
     for _ in range(MAX_STEPS):
-        resolvent = pool.moments.resolvent(u[0], u[0] * r + u[1] * (1 - r), ridges)
+        resolvent = pool.moments.resolvent(a=u[0], b=u[0] * r + u[1] * (1 - r), ridges=ridges)  # G = aΣ + bΓ + Λ
         pair_traces = to_s_and_gamma @ resolvent.pair_traces @ to_s_and_gamma.T
         right_side = 1 / (1 + trace_factors * (to_s_and_gamma @ resolvent.traces))
         if np.abs(right_side / u - 1).max() < _TOLERANCE:
@@ -121,16 +125,24 @@ def readouts(pool: Pool, samples: int, copies: float, ridges: Array) -> Readouts
     """Predict the distribution of the readout that ridge regression fits to ``samples`` random samples of the ``pool``.
 
     Each sample has ``copies`` copies, which may be ``math.inf``. ``ridges`` has one penalty for each feature.
+
+    The readout has the mean W = u1·G⁻¹·E[xyᵀ], and the covariance G⁻¹SG⁻¹ ⊗ along_s + G⁻¹ΓG⁻¹ ⊗ along_gamma. The two
+    factors are (outputs, outputs). The readout's residuals make it vary, which in turn enlarges the residuals, so
+    the pair along = (along_s, along_gamma) solves the 2×2 system
+
+        along = noise_factors·(residual_moments + pair_traces·along)
     """
     r = 1 / copies
     u, resolvent, pair_traces = _fixed_point(pool, ridges, samples, r)
     mean = u[0] * resolvent.solve(pool.cross)
 
-    # The mean readout's residuals have two second moments: that of a sample's mean, and the scatter of its copies.
-    explained, (between, within) = mean.T @ pool.cross, mean.T @ pool.moments.times(mean)
-    residuals = np.array([pool.energy - explained - explained.T + between + r * within, within])
-    # They make the readout vary, which in turn enlarges them. A 2×2 linear system accounts for that.
-    gains = np.array([1, r]) / samples * np.array([1, 1 - r]) * u**2
-    amplification = gains[:, None] * np.linalg.inv(np.eye(2) - pair_traces * gains)
-    along_s, along_gamma = np.tensordot(amplification, residuals, 1)
-    return Readouts(pool, resolvent, mean, np.array([along_s, r * along_s + along_gamma]), float(gains[0]))
+    # W's residuals have two second moments: that of their mean over a sample's copies, and that of their scatter.
+    with_targets = mean.T @ pool.cross  # Wᵀ·E[xyᵀ]
+    between, within = mean.T @ pool.moments.times(mean)  # WᵀΣW and WᵀΓW
+    residual_moments = np.array([pool.y_square - with_targets - with_targets.T + between + r * within, within])
+
+    noise_factors = np.array([1, r]) / samples * np.array([1, 1 - r]) * u**2  # u1²/n and u2²·r(1-r)/n
+    system_inverse = noise_factors[:, None] * np.linalg.inv(np.eye(2) - pair_traces * noise_factors)
+    along_s, along_gamma = np.tensordot(system_inverse, residual_moments, 1)
+    across_outputs = np.array([along_s, r * along_s + along_gamma])  # the factors of Σ and of Γ, since S = Σ + rΓ
+    return Readouts(pool, resolvent, mean, across_outputs, residual_factor=float(noise_factors[0]))

@@ -53,9 +53,11 @@ class Iterate:
         noise_with_w: Array | float = 0.0,
         noise_with_b: Array | float = 0.0,
     ) -> None:
-        """Take one step, given the mean ``gradient`` of the loss without the ridge, and the variance of its noise.
+        """Update the means, the variances and the covariance of w and b by one step of SGD with momentum.
 
-        The last two arguments are the noise's covariances with w and b, which are 0 if the batches are independent.
+        ``gradient`` is the mean gradient of the loss without the ridge, and ``noise_variance`` the variance of a
+        batch's gradient around it. The last two arguments are that noise's covariances with w and b, which are 0 if the
+        batches are independent. Around their means, the new b is momentum·b + curvature·w + noise.
         """
         momentum, curvature, lr = self.momentum, self.ridged_curvature, self.lr
 
@@ -75,7 +77,7 @@ class Iterate:
 def trajectory(
     curvature: Array,
     rhs: Array,
-    energy: float,
+    y_square: float,
     steps: Sequence[int],
     *,
     ridge: float,
@@ -86,26 +88,27 @@ def trajectory(
 ) -> Trajectory:
     """Predict the training error, and the mean and the variance of the readout, at the given ``steps`` of SGD.
 
-    In the eigenbasis of the Gram matrix, a readout w has the mean squared residual energy - 2·rhsᵀw + Σ curvature·w².
+    In the eigenbasis of the Gram matrix, a readout w has the mean squared residual y_square - 2·rhsᵀw + Σ curvature·w².
     SGD minimises half of that, plus ridge/2·‖w‖². The result describes the running average of its iterates.
 
     Args:
         curvature: The eigenvalues of the features' Gram matrix, without the ridge.
-        rhs: The mean of features·target, in that eigenbasis.
-        energy: The mean squared target.
+        rhs: The mean of features·target, in that eigenbasis. It is the right-hand side of the normal equations.
+        y_square: The mean squared target.
         averaging_rate: For each step, the weight of the newest iterate in the running average. 1 means no averaging.
     """
     wanted_steps = set(steps)
     iterate = Iterate(curvature, curvature.shape, ridge=ridge, lr=lr, momentum=momentum)
     # In each eigendirection, the mean of the running average a, its covariances with w and b, and its variance.
     a, aw, ab, aa = np.zeros((4, len(curvature)))
-    rows = []
+    logged = []  # the fields of ``Trajectory`` at each wanted step
 
     def mean_squared_residual(mean: Array, variance: Array) -> float:
-        return float(energy - 2 * rhs @ mean + curvature @ (mean * mean + variance))
+        return float(y_square - 2 * rhs @ mean + curvature @ (mean * mean + variance))
 
     for step in range(1, max(steps) + 1):
         gradient = curvature * iterate.w - rhs
+        # For Gaussian features, one sample's gradient has the variance residual_noise + gradient².
         residual_noise = curvature * (mean_squared_residual(iterate.w, iterate.ww) + curvature * iterate.ww)
         iterate.step(gradient, (residual_noise + gradient**2) / batch_size)
         aw, ab = iterate.carried(aw, ab)
@@ -118,8 +121,9 @@ def trajectory(
         ab = ab + rate * (iterate.wb - ab)
 
         if step in wanted_steps:
-            rows.append((mean_squared_residual(a, aa) / 2, a, np.maximum(aa, 0)))
-    return Trajectory(*(np.array(column) for column in zip(*rows, strict=True)))
+            logged.append((mean_squared_residual(a, aa) / 2, a, np.maximum(aa, 0)))
+    train_error, mean, variance = map(np.array, zip(*logged, strict=True))
+    return Trajectory(train_error, mean, variance)
 
 
 def expected_test_error(path: Trajectory, features: Array, y: Array, classifies: bool) -> Array:
@@ -138,8 +142,9 @@ def expected_test_error(path: Trajectory, features: Array, y: Array, classifies:
 def expected_wrong_classes(path: Trajectory, features: Array, classes: np.ndarray) -> Array:
     """Return, at each step of ``path``, the expected share of test samples whose largest output is not their class's.
 
-    ``path`` has an output for each class, and ``classes`` holds each test sample's. The rest is as in
-    ``expected_test_error``.
+    ``path`` has an output for each class. ``features`` are the test samples', in the eigenbasis of ``path``, and
+    ``classes`` holds their classes. The outputs are taken to be independent Gaussians. Gauss-Hermite quadrature runs
+    over the right class's output. At each node, the prediction is correct if all other outputs lie below that one.
     """
     nodes, weights = hermegauss(_CLASS_NODES)
     weights /= weights.sum()
@@ -152,7 +157,7 @@ def expected_wrong_classes(path: Trajectory, features: Array, classes: np.ndarra
         output_mean = mean @ features.T
         output_std = np.sqrt(np.maximum(inflation * variance @ squared_features.T, _LEAST_VARIANCE))
         right_output = output_mean[classes, samples] + nodes[:, None] * output_std[classes, samples]
-        is_beaten = ndtr((right_output[:, None] - output_mean) / output_std)  # (nodes, outputs, samples)
-        is_beaten[:, classes, samples] = 1
-        errors.append((weights @ (1 - is_beaten.prod(1))).mean())
+        chance_below = ndtr((right_output[:, None] - output_mean) / output_std)  # (nodes, outputs, samples)
+        chance_below[:, classes, samples] = 1  # leaves the right class itself out of the product
+        errors.append((weights @ (1 - chance_below.prod(1))).mean())
     return np.array(errors)

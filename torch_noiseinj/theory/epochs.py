@@ -34,12 +34,12 @@ class LeastSquares(NamedTuple):
 
     curvature: Array
     rhs: Array  # the mean of features·target, as (outputs, eigendirections)
-    energy: Array  # the mean squared target, as (outputs, 1)
+    y_square: Array  # the mean squared target, as (outputs, 1)
 
     def mean_squared_residual(self, mean: Array, variance: Array | float = 0.0) -> Array:
         """Return each output's expected mean squared residual, as (outputs, 1), for weights with these moments."""
         change = self.curvature * (mean**2 + variance) - 2 * self.rhs * mean
-        return np.maximum(self.energy + change.sum(1, keepdims=True), 0)
+        return np.maximum(self.y_square + change.sum(1, keepdims=True), 0)
 
 
 class Batches(NamedTuple):
@@ -73,11 +73,15 @@ class Batches(NamedTuple):
 def stability(
     problem: LeastSquares, noise: GradientNoise, batches: Batches, ridge: float, momentum: float
 ) -> Stability:
-    """Return what decides whether SGD on these ``batches`` diverges, with their noise averaged over an epoch."""
+    """Return what decides whether SGD on these ``batches`` diverges, with their noise averaged over an epoch.
+
+    The gradient's variance between samples and its variance within a sample's copies each shrink by their own factor in
+    the mean over a batch.
+    """
     between, within = noise.per_weight_variance
-    of_samples = np.mean([batches.variance(size) for size in batches.sizes])
-    of_copies = np.mean([1 / size for size in batches.sizes])
-    return Stability(problem.curvature + ridge, momentum, of_samples * between + of_copies * within)
+    between_factor = np.mean([batches.variance(size) for size in batches.sizes])
+    within_factor = np.mean([1 / size for size in batches.sizes])
+    return Stability(problem.curvature + ridge, momentum, between_factor * between + within_factor * within)
 
 
 class _UnseenSamples:
@@ -88,27 +92,41 @@ class _UnseenSamples:
     """
 
     def __init__(self, iterate: Iterate, noise: GradientNoise, problem: LeastSquares, batches: Batches, steps: int):
+        """Prepare the two tables from which the excess follows, for SGD that takes ``steps`` steps in all.
+
+        ``_responses[lag]`` is the share of a step's gradient that is in the excess lag + 1 steps later. It is found by
+        following a gradient of 1 through the ``iterate``'s steps. ``residual_ratios[position]`` is the unseen samples'
+        residual over that of all samples at this position of an epoch, if the latter is steady.
+        """
         self._copy_covariance = noise.copy_covariance
         shared_curvature = problem.curvature  # the part that all copies of a sample share
         if self._copy_covariance is not None:
             shared_curvature = shared_curvature - self._copy_covariance.diagonal()
-        length = min(len(batches.sizes), steps)
-        self._responses = np.zeros(length)  # the share of a step's gradient that is in the excess 1, 2, ... steps later
+        epoch_steps = min(len(batches.sizes), steps)
+
+        self._responses = np.zeros(epoch_steps)
         zeros = np.zeros_like(shared_curvature)
-        in_w, in_b = iterate.carried(zeros, zeros, 1.0)
-        for lag in range(length):
+        in_w, in_b = iterate.carried(zeros, zeros, in_gradient=1.0)
+        for lag in range(epoch_steps):
             self._responses[lag] = batches.covariance * shared_curvature @ in_w
             in_w, in_b = iterate.carried(in_w, in_b)
-        # At each position, how many times as large their residuals are as all samples', if those are steady.
-        self.residual_ratios = np.ones(length)
-        for position in range(1, length):
-            earlier = 1 + 2 * (self.residual_ratios[:position] - 1)  # as ``excess`` remembers a gradient of 1
-            self.residual_ratios[position] += self._responses[position - 1 :: -1] @ earlier
-        self._span = math.ceil(length / _MOST_SPANS)
+
+        self.residual_ratios = np.ones(epoch_steps)
+        for position in range(1, epoch_steps):
+            earlier_gradients = 1 + 2 * (self.residual_ratios[:position] - 1)  # gradient + 2·excess, as in ``excess``
+            self.residual_ratios[position] += self._responses[position - 1 :: -1] @ earlier_gradients
+
+        # To bound the memory, the epoch's gradients are remembered as sums over spans of this many steps.
+        self._span = math.ceil(epoch_steps / _MOST_SPANS)
         self._gradients = np.zeros((_MOST_SPANS, *problem.rhs.shape))
 
     def excess(self, position: int, gradient: Array, weights: Array) -> Array:
-        """Return the excess at this ``position`` of an epoch, and remember the step's mean ``gradient`` for later."""
+        """Return the excess at this ``position`` of an epoch, and remember the step's mean ``gradient`` for later.
+
+        The excess is Σ response(lag)·gradient over the epoch's earlier steps. Their gradients are stored as sums over
+        spans of steps, and each span takes the lag of its middle step. Only the part of a gradient that all copies of a
+        sample share is stored, so the part that the copies' covariance causes at the mean ``weights`` is subtracted.
+        """
         if position == 0:
             self._gradients[:] = 0
         starts = np.arange(0, position, self._span)
@@ -135,36 +153,44 @@ def epoch_trajectory(
     """Predict the training error, and the mean and the variance of the readout, at the given ``steps`` of SGD.
 
     SGD starts from zero, and minimises half the mean squared residual, summed over the outputs, plus ridge/2·‖w‖².
+
+    The gradient's noise at the mean weights is costly, so it is cached with the weights and the mean squared residual
+    for which it was computed. It is scaled with the residual, and computed anew once the outputs have moved much.
     """
-    wanted_steps, sizes, rows = set(steps), batches.sizes, []
+    wanted_steps, sizes = set(steps), batches.sizes
     iterate = Iterate(problem.curvature, problem.rhs.shape, ridge=ridge, lr=lr, momentum=momentum)
     unseen = _UnseenSamples(iterate, noise, problem, batches, max(steps))
-    least_residual = _ROUNDING * problem.energy + np.finfo(float).tiny
-    # The weights at which the gradient's noise was last computed, with the residual and the noise there.
-    known_w, known_residual, known_noise = iterate.w, problem.energy + least_residual, noise.at(iterate.w)
+    least_residual = _ROUNDING * problem.y_square + np.finfo(float).tiny
+    cached_w, cached_residual, cached_noise = iterate.w, problem.y_square + least_residual, noise.at(iterate.w)
+    logged = []  # the fields of ``Trajectory`` at each wanted step
 
     for step in range(max(steps)):
-        position = step % len(sizes)
+        position = step % len(sizes)  # in the epoch
         size = sizes[position]
+
         residual = problem.mean_squared_residual(iterate.w) + least_residual
-        if ((iterate.w - known_w) ** 2 @ problem.curvature).sum() > _MOST_DRIFT * residual.sum():
-            known_w, known_residual, known_noise = iterate.w, residual, noise.at(iterate.w)
-        between, within = (part * (residual / known_residual) for part in known_noise)
+        squared_output_change = ((iterate.w - cached_w) ** 2 @ problem.curvature).sum()
+        if squared_output_change > _MOST_DRIFT * residual.sum():
+            cached_w, cached_residual, cached_noise = iterate.w, residual, noise.at(iterate.w)
+
+        # A sample's gradient varies between samples and within its copies. The weights' own variance adds to both.
+        between, within = (part * (residual / cached_residual) for part in cached_noise)
         between = between * unseen.residual_ratios[position] ** 2
         more_between, more_within = (iterate.ww @ part for part in noise.per_weight_variance)
         noise_variance = batches.variance(size) * (between + more_between) + (within + more_within) / size
 
-        # Only the noise at the mean weights cancels over an epoch. These are the covariances of w and b with that noise
-        # in any of the epoch's batches that are still to come, for each unit of its standard deviation.
+        # Only the noise ``between`` cancels over an epoch. with_w and with_b are the covariances of w and of the
+        # momentum buffer b with that noise in the epoch's later batches, divided by the noise's standard deviation.
         if position == 0:
             with_w, with_b = np.zeros((2, *problem.rhs.shape))
         std = np.sqrt(between)
         gradient = problem.curvature * iterate.w - problem.rhs
         gradient += unseen.excess(position, gradient, iterate.w)
-        iterate.step(gradient, noise_variance, std * with_w, std * with_b)
-        with_w, with_b = iterate.carried(with_w, with_b, batches.covariance * std)
+        iterate.step(gradient, noise_variance, noise_with_w=std * with_w, noise_with_b=std * with_b)
+        with_w, with_b = iterate.carried(with_w, with_b, in_gradient=batches.covariance * std)
 
         if step + 1 in wanted_steps:
             variance = np.maximum(iterate.ww, 0)
-            rows.append((problem.mean_squared_residual(iterate.w, variance).sum() / 2, iterate.w, variance))
-    return Trajectory(*(np.array(column) for column in zip(*rows, strict=True)))
+            logged.append((problem.mean_squared_residual(iterate.w, variance).sum() / 2, iterate.w, variance))
+    train_error, mean, variance = map(np.array, zip(*logged, strict=True))
+    return Trajectory(train_error, mean, variance)

@@ -81,7 +81,8 @@ def share_of_wrong_classes(teacher: Teacher, mean: Array, covariance: Array, var
         return teacher.flip_prob + (1 - 2 * teacher.flip_prob) * np.arccos(np.clip(correlation, -1, 1)) / math.pi
 
     # The output is negative where its standardised value is below ``limit``. Start as if all scores had the lowest
-    # class, and then correct that for the scores above each change.
+    # class. Above each change of class, the label flips, so wrong and right outputs swap there. For the new label +1
+    # that adds P(above, output negative) - P(above, output positive), and for -1 the opposite.
     limit = -mean / np.maximum(np.sqrt(variance), _NEARLY_ZERO)
     label, changes = teacher.class_changes
     wrong = ndtr(label * limit)

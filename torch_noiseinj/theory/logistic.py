@@ -65,11 +65,9 @@ class _Equations:
 
     def averages(self, unknowns: _Unknowns) -> Averages:
         """Return the averages that have the effective Hessian ûB·B + ûΓ·Γ + λ as their divisor."""
-        problem = self.problem
-        hessian = effective_hessian(
-            unknowns.shared_curvature, self.shared, unknowns.copy_curvature, self.per_copy, problem.ridge
-        )
-        return problem.geometry.averages(hessian, np.asarray(problem.features_per_dim))
+        u_shared, u_copy = unknowns.shared_curvature, unknowns.copy_curvature
+        hessian = effective_hessian(u_shared, self.shared, u_copy, self.per_copy, self.problem.ridge)
+        return self.problem.geometry.averages(hessian, np.asarray(self.problem.features_per_dim))
 
     def along_teacher(self, unknowns: _Unknowns, averages: Averages) -> float:
         """Return ξᵀFw, which says how far the fitted readout w points along the teacher's direction ξ."""
@@ -77,7 +75,11 @@ class _Equations:
         return float(pull * averages.signal())
 
     def quadratic_form(self, unknowns: _Unknowns, averages: Averages, matrix: Matrix) -> float:
-        """Return wᵀ·matrix·w for the fitted readout w: a part from the teacher's signal, and a part from noise."""
+        """Return wᵀPw for the fitted readout w and P = ``matrix``, as a part from the signal plus one from noise.
+
+        In the notation of ``Averages``, that is η·(m̂²μ̃1²α·⟨P, κ⟩ + q̂B·⟨P, B⟩ + q̂Γ·⟨P, Γ⟩). α is the samples per
+        input, η the features per sample, and m̂, q̂B and q̂Γ are among the ``unknowns``.
+        """
         problem = self.problem
         pull_sq = (unknowns.signal * problem.mu.mu1_shared) ** 2 * problem.samples_per_dim
         signal = pull_sq * averages.signal_through(matrix)
@@ -88,7 +90,11 @@ class _Equations:
     def update(self, log_unknowns: Array) -> tuple[Array, Array]:
         """Evaluate the fixed-point equations once, and keep the training margins in ``latest_margins``.
 
-        Return the logarithms of the new unknowns, and the probability of each integration node given a label of +1.
+        Return the logarithms of the new unknowns, and the probability of each integration node given a label of +1. A
+        "response" is how far the fit raises a margin, divided by the loss's slope there: ``shared_response`` through
+        the sample's mean slope, and ``copy_response`` through the copy's own. Margins, slopes and curvatures are
+        (nodes, copies), so ``@ rule.copy_weights`` averages over a sample's copies, and ``node_weights @`` over
+        samples.
         """
         problem, rule = self.problem, self.rule
         unknowns = _Unknowns(*np.exp(log_unknowns))
@@ -112,9 +118,10 @@ class _Equations:
         reliability = 1 - 2 * self.flip_prob
         node_weights = 2 * rule.sample_weights * (self.flip_prob + reliability * ndtr(score))
 
-        slope = expit(-self.latest_margins)  # of the loss, without its minus sign
-        curvature = slope * (1 - slope)
-        curvature /= 1 + copy_response * curvature
+        # The new unknowns average the loss's slope and curvature. The fit's response to a margin damps the curvature.
+        slope = expit(-self.latest_margins)  # without its minus sign
+        loss_curvature = slope * (1 - slope)
+        curvature = loss_curvature / (1 + copy_response * loss_curvature)
         mean_slope, mean_curvature = slope @ rule.copy_weights, curvature @ rule.copy_weights
         damping = 1 / (1 + shared_response * mean_curvature)
         signal = 2 * reliability * rule.sample_weights @ (np.exp(-(score**2) / 2) * mean_slope)
@@ -178,7 +185,12 @@ def _fixed_point(problem: FitProblem, flip_prob: float, few_nodes: bool) -> tupl
 def _statistics_of(
     problem: FitProblem, flip_prob: float, samples: float, test_covariance: Matrix, few_nodes: bool
 ) -> tuple[float, ...]:
-    """Predict the logistic fit of one point with ``samples`` training samples, as the fields of ``FitStatistics``."""
+    """Predict the logistic fit of one point with ``samples`` training samples, as the fields of ``FitStatistics``.
+
+    The sum of the readout's entries sets the output's offset, through the features' mean μ0. At a finite size that sum
+    has the variance (‖w‖² + sum_response²·q̂B/samples)/(1 + ûB·μ0·sum_response)². Here ``sum_response`` = μ0·tr(g⁻¹) is
+    how far the sum moves in response to the loss's mean slope.
+    """
     unknowns, train_error = _fixed_point(problem, flip_prob, few_nodes)
     equations = _Equations(problem, flip_prob, few_nodes)
     averages = equations.averages(unknowns)
@@ -204,8 +216,9 @@ def solve_logistic(
     All arrays are flat, with one entry for each point, and the points are solved one by one. Integration with
     ``few_nodes`` is faster, and precise enough for a search.
     """
-    rows = []
+    statistics = []
     for index in range(len(samples)):
         covariance = tuple(coefficients[index] for coefficients in test_covariance)
-        rows.append(_statistics_of(problem.point(index), flip_prob, samples[index], covariance, few_nodes))
-    return FitStatistics(*np.reshape(rows, (-1, len(FitStatistics._fields))).T)
+        statistics.append(_statistics_of(problem.point(index), flip_prob, samples[index], covariance, few_nodes))
+    by_field = np.reshape(statistics, (-1, len(FitStatistics._fields))).T  # (fields, points)
+    return FitStatistics(*by_field)

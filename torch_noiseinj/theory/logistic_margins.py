@@ -67,11 +67,14 @@ def _sample_grid(few_nodes: bool) -> tuple[Array, Array]:
 
 
 def _copy_grid(copies: float, few_nodes: bool) -> tuple[Array, Array]:
-    """Return evenly spaced nodes and their weights for a standard normal number, to average over very many copies."""
+    """Return evenly spaced nodes and their weights for a standard normal number, to average over very many copies.
+
+    For infinitely many copies the grid carries the whole mean, so it is finest there.
+    """
     if few_nodes:
         reach, size = _SHORT_REACH, 11
     else:
-        reach, size = _REACH, 161 if copies == math.inf else 41
+        reach, size = _REACH, (161 if copies == math.inf else 41)
     nodes = np.linspace(-reach, reach, size)
     return nodes, _normal_weights(nodes)
 
@@ -103,6 +106,7 @@ def integration_rule(copies: float, few_nodes: bool) -> IntegrationRule:
     drawn_copies = int(copies) if copies <= MOST_COPIES else _STAND_INS
     draws = _draws_per_node(copies, few_nodes)
     copy_nodes = _quasi_random_normals(len(sample_nodes), draws, drawn_copies)
+    # A mean over the drawn copies has the variance 1/drawn_copies. With this weight it has 1/copies, as it should.
     drawn_share = math.sqrt(drawn_copies / copies)
     copy_weights = np.full(drawn_copies, drawn_share / drawn_copies)
     if drawn_copies < copies:
@@ -137,15 +141,18 @@ def solve_margins(
         if not (norm_sq > small_enough).any():
             return z
 
-        # The Jacobian is diagonal plus rank one, so the Sherman-Morrison formula inverts it.
+        # A row's Jacobian is diag(1 + copy_response·curvature) + shared_response·ones·(copy_weights·curvature)ᵀ.
+        # That is diagonal plus rank one, so the Sherman-Morrison formula gives Newton's step.
         curvature = slope * (1 - slope)
         inverse_diagonal = 1 / (1 + copy_response * curvature)
-        curvature *= inverse_diagonal
-        rank_one = ((curvature * residual) @ copy_weights) / (1 + shared_response * (curvature @ copy_weights))
-        new_z = z - step_length * inverse_diagonal * (residual - shared_response * rank_one[:, None])
+        damped_curvature = curvature * inverse_diagonal
+        denominator = 1 + shared_response * (damped_curvature @ copy_weights)
+        rank_one_part = ((damped_curvature * residual) @ copy_weights) / denominator
+        new_z = z - step_length * inverse_diagonal * (residual - shared_response * rank_one_part[:, None])
         new_slope, new_residual, new_norm_sq = evaluate(new_z)
 
-        # A row whose residual did not fall enough stays where it was, and tries half the step next.
+        # A row whose residual did not fall enough gets its old values back, and tries half the step next. The steps
+        # of the other rows grow again, up to the full Newton step.
         is_rejected = new_norm_sq > (1 - step_length[:, 0] / 4) * norm_sq
         for new, old in ((new_z, z), (new_slope, slope), (new_residual, residual), (new_norm_sq, norm_sq)):
             new[is_rejected] = old[is_rejected]

@@ -65,7 +65,10 @@ def moments(activation: str | Function, augmentation: Augmentation | None = None
 
 
 def scaled_moments(activation: Activation, augmentation: Augmentation | None, is_linear: bool) -> ScaledMoments:
-    """Return the moments of a copy under random features with this ``activation``, or else in the linear model."""
+    """Return the moments of a copy under random features with this ``activation``, or else in the linear model.
+
+    Each part of the augmentation may have an array of strengths. The moments then have those arrays' broadcast shape.
+    """
     augmentation = check_augmentation(augmentation)
     check_has_theory(augmentation)
     parts = [] if augmentation is None else parts_of(augmentation)
@@ -75,8 +78,11 @@ def scaled_moments(activation: Activation, augmentation: Augmentation | None, is
         distribution = joint_distribution(parts, levels)
         if is_linear:
             return _moments_of_linear_model(distribution, drops_inputs)
-        return ScaledMoments(*_moments_of_distribution(activation, distribution), 1.0 if drops_inputs else 0.0)
+        return ScaledMoments(
+            *_moments_of_distribution(activation, distribution), scaled_share=1.0 if drops_inputs else 0.0
+        )
 
+    # ``level`` may be an array of strengths, and ``strength`` is always a single number.
     return at_each_level(moments_at, *(part.level if part.per_column else part.strength for part in parts))
 
 
@@ -88,27 +94,37 @@ def at_each_level(moments_at: Callable[..., ScaledMoments], *levels: Any) -> Sca
     if not any(np.ndim(level) for level in levels):
         return moments_at(*map(float, levels))
     arrays = np.broadcast_arrays(*levels)
-    distinct, positions = np.unique(np.stack(arrays, -1).reshape(-1, len(arrays)), axis=0, return_inverse=True)
-    columns = np.reshape([moments_at(*row) for row in distinct.tolist()], (-1, len(ScaledMoments._fields))).T
-    return ScaledMoments(*(column[positions].reshape(arrays[0].shape) for column in columns))
+    level_tuples = np.stack(arrays, -1).reshape(-1, len(arrays))  # one for each entry of the broadcast shape
+    distinct_tuples, positions = np.unique(level_tuples, axis=0, return_inverse=True)
+    distinct_moments = [moments_at(*level_tuple) for level_tuple in distinct_tuples.tolist()]
+    by_field = np.reshape(distinct_moments, (-1, len(ScaledMoments._fields))).T  # (fields, distinct tuples)
+    return ScaledMoments(*(values[positions].reshape(arrays[0].shape) for values in by_field))
 
 
 def _moments_of_linear_model(distribution: Law, drops_inputs: bool) -> ScaledMoments:
     """Return the moments of a copy in the linear model, with all of its own variance in μ̂1².
 
-    There each feature is one input, so every kind of dropout perturbs it in proportion to that input's variance.
+    There each feature is one input a, and its copy is mask·(a + input noise) + added noise. The mask is 0 with the
+    probability ``distribution.drop``, and else the factor ``distribution.gain``. The variance that any kind of dropout
+    causes grows with the input's variance, so it counts towards ``scaled_share``.
     """
-    mean_gain = (1 - distribution.drop) * distribution.gain
+    mean_factor = (1 - distribution.drop) * distribution.gain
     mask_variance = distribution.drop * (1 - distribution.drop) * distribution.gain**2
-    from_inputs = (mean_gain**2 + mask_variance) * distribution.std**2
+    from_inputs = (mean_factor**2 + mask_variance) * distribution.std**2
     total = mask_variance + from_inputs + distribution.added**2
     scaled = mask_variance + from_inputs if drops_inputs else mask_variance
-    return ScaledMoments(0.0, mean_gain, math.sqrt(total), 0.0, 0.0, scaled / total if total else 0.0)
+    share = scaled / total if total else 0.0
+    return ScaledMoments(0.0, mean_factor, mu1_copy=math.sqrt(total), mu2_sq=0.0, mu3_sq=0.0, scaled_share=share)
 
 
 @torch.no_grad()
 def _moments_of_distribution(activation: Activation, distribution: Law) -> Moments:
-    """Return the five moments of a feature with this ``distribution``: input noise, dropout and added noise."""
+    """Return the five moments of a feature with this ``distribution``: input noise, dropout and added noise.
+
+    The moments under input noise come first. Dropout then makes the feature ``dropped_value`` with the probability
+    ``drop``, and otherwise multiplies it by the factor ``gain``. That scales every part by the mean factor, and adds
+    drop·(1 - drop)·gap² to μ3², the variance between copies. Added noise only adds its variance to μ3².
+    """
     if distribution.added:
         before_noise = _moments_of_distribution(activation, distribution._replace(added=0.0))
         return before_noise._replace(mu3_sq=before_noise.mu3_sq + distribution.added**2)
@@ -117,15 +133,15 @@ def _moments_of_distribution(activation: Activation, distribution: Law) -> Momen
     mu0, mu1, mu1_copy, mu2_sq, mu3_sq = _moments_under_noise(activation, distribution.std)
     drop, gain, zero = distribution.drop, distribution.gain, torch.zeros((), dtype=torch.float64, device="cpu")
     dropped_value = float(activation(zero)) if distribution.drops_to_rest else 0.0
-    mean_gain = (1 - drop) * gain
+    mean_factor = (1 - drop) * gain
     # The mean squared difference between a feature's value when it is kept and when it is dropped.
     gap_sq = (gain * mu0 - dropped_value) ** 2 + gain**2 * (mu1**2 + mu1_copy**2 + mu2_sq + mu3_sq)
     return Moments(
-        mu0=mean_gain * mu0 + drop * dropped_value,
-        mu1_shared=mean_gain * mu1,
-        mu1_copy=mean_gain * mu1_copy,
-        mu2_sq=mean_gain**2 * mu2_sq,
-        mu3_sq=mean_gain**2 * mu3_sq + drop * (1 - drop) * gap_sq,
+        mu0=mean_factor * mu0 + drop * dropped_value,
+        mu1_shared=mean_factor * mu1,
+        mu1_copy=mean_factor * mu1_copy,
+        mu2_sq=mean_factor**2 * mu2_sq,
+        mu3_sq=mean_factor**2 * mu3_sq + drop * (1 - drop) * gap_sq,
     )
 
 
@@ -144,6 +160,7 @@ def _moments_under_noise(activation: Activation, std: float) -> Moments:
     else:
         values, v, v_weights = activation(z)[:, None], z.new_zeros(1), z.new_ones(1)
 
+    # ``values`` is (z nodes, v nodes). If the outermost nodes hold much of its mean square, the range is too short.
     weighted_squares = z_weights[:, None] * v_weights * values**2
     root_mean_square = math.sqrt(weighted_squares.sum())
     is_at_edge = torch.maximum(z[:, None].abs(), v.abs()) > REACH - 1

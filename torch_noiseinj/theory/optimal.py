@@ -37,7 +37,12 @@ def has_best_possible(teacher: Teacher) -> bool:
 
 
 def _information_in_a_label(teacher: Teacher, unexplained: Array) -> Array:
-    """Return q̂ at one sample for each input, for a learner that leaves this share of the score ``unexplained``."""
+    """Return q̂ at one sample for each input, for a learner that leaves the share e of the score ``unexplained``.
+
+    For real labels that is 1/(noise_std² + e). For classes that are flipped with the probability θ, it is
+
+        (1 - 2θ)²/(π·√e) · E[exp(-t²/2) / (θ + (1 - 2θ)·Φ(t))]      with t = √(1 - e)·z for a standard normal z
+    """
     if not teacher.classifies:
         return 1 / (teacher.noise_std**2 + unexplained)
     # One factor φ(t) of the integrand is merged into the Gaussian, so that the nodes suit it however small e is.

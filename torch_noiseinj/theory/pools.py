@@ -60,9 +60,11 @@ class FullMoments(NamedTuple):
             products.append(inverse @ within)
             products[0].sub_(products[1], alpha=b / a)
 
+        # ``products`` is [G⁻¹Σ], or [G⁻¹Σ, G⁻¹Γ]. Without Γ, its traces stay 0.
         traces, pair_traces = np.zeros(2), np.zeros((2, 2))
         for i, product in enumerate(products):
-            traces[i], transposed = product.trace(), product.T.flatten()
+            traces[i] = product.trace()
+            transposed = product.T.flatten()  # tr(AB) is the inner product of the flattened A and Bᵀ
             pair_traces[i, : len(products)] = [float(other.flatten() @ transposed) for other in products]
         return Resolvent(inverse.numpy().__matmul__, traces, pair_traces)
 
@@ -78,24 +80,31 @@ class LowRankMoments(NamedTuple):
         return np.stack([self.means.T @ (self.means @ columns) / len(self.means), self.variances[:, None] * columns])
 
     def resolvent(self, a: float, b: float, ridges: Array) -> Resolvent:
-        """Invert G = a·Σ + b·Γ + diag(ridges), and compute the traces of its products with Σ and Γ."""
-        # In units in which the diagonal part of G is the identity, Σ = V·diag(spectrum)·Vᵀ and Γ = diag(gamma).
+        """Invert G = a·Σ + b·Γ + diag(ridges), and compute the traces of its products with Σ and Γ.
+
+        Each feature is first divided by its ``scale``, so that b·Γ + diag(ridges) becomes the identity. In those terms
+
+            Σ = V·diag(spectrum)·Vᵀ      Γ = diag(gamma)      G⁻¹ = I - V·diag(removed)·Vᵀ
+
+        where V is (features, samples), and removed = 1 - kept = 1 - 1/(1 + a·spectrum).
+        """
         diagonal = np.where(ridges > 0, ridges, a * _LEAST_DIAGONAL) + b * self.variances
-        unit, gamma = np.sqrt(diagonal)[:, None], self.variances / diagonal
-        v, singular_values, _ = np.linalg.svd(self.means.T / unit, full_matrices=False)
+        scale, gamma = np.sqrt(diagonal)[:, None], self.variances / diagonal
+        v, singular_values, _ = np.linalg.svd(self.means.T / scale, full_matrices=False)
         spectrum = singular_values**2 / len(self.means)
-        # Then G⁻¹ = I - V·diag(1 - kept)·Vᵀ.
         kept = 1 / (1 + a * spectrum)
-        removed, gamma_in_v = 1 - kept, v.T @ (gamma[:, None] * v)
+        removed = 1 - kept
 
         def solve(columns: Array) -> Array:
-            scaled = columns / unit
-            return (scaled - v @ (removed[:, None] * (v.T @ scaled))) / unit
+            scaled = columns / scale
+            return (scaled - v @ (removed[:, None] * (v.T @ scaled))) / scale
 
+        gamma_in_v = v.T @ (gamma[:, None] * v)  # VᵀΓV
         traces = np.array([spectrum @ kept, gamma.sum() - removed @ gamma_in_v.diagonal()])
-        mixed = (spectrum * kept**2) @ gamma_in_v.diagonal()
-        of_gamma = gamma @ gamma - 2 * gamma**2 @ v**2 @ removed + removed @ gamma_in_v**2 @ removed
-        return Resolvent(solve, traces, np.array([[np.sum((spectrum * kept) ** 2), mixed], [mixed, of_gamma]]))
+        sigma_sigma = np.sum((spectrum * kept) ** 2)  # tr(G⁻¹Σ·G⁻¹Σ), and likewise for the next two
+        sigma_gamma = (spectrum * kept**2) @ gamma_in_v.diagonal()
+        gamma_gamma = gamma @ gamma - 2 * gamma**2 @ v**2 @ removed + removed @ gamma_in_v**2 @ removed
+        return Resolvent(solve, traces, np.array([[sigma_sigma, sigma_gamma], [sigma_gamma, gamma_gamma]]))
 
 
 class Pool(NamedTuple):
@@ -103,6 +112,6 @@ class Pool(NamedTuple):
 
     moments: FullMoments | LowRankMoments
     cross: Array  # E[mean features · yᵀ], as (features, outputs)
-    energy: Array  # E[yyᵀ]
+    y_square: Array  # E[yyᵀ]
     means: Array  # the mean features of some of the samples, as (samples, features)
     targets: Array  # the y of those same samples

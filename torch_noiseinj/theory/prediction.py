@@ -20,7 +20,7 @@ from torch_noiseinj.teacher import Teacher
 from torch_noiseinj.theory.labels import LOSSES, why_no_theory_for_teacher
 from torch_noiseinj.theory.moments import moments, scaled_moments
 from torch_noiseinj.theory.setting import DOUBTFUL_CHANGE, Setting
-from torch_noiseinj.theory.unequal import Profiles
+from torch_noiseinj.theory.unequal import VarianceLists
 from torch_noiseinj.theory.variances import (
     FEATURES,
     are_equal,
@@ -106,8 +106,9 @@ def checked_setting(
         raise ValueError(f"random features need {missing}. Give it, or features='identity' for a linear model")
     activation = get_activation(activation)
     warn_if_uncorrelated(activation, stacklevel=5)
-    profiles, profile = _profiles_of(variances, alignment, is_linear)
-    if profiles is not None and spectrum is not None:
+    # The distinct lists of input variances, and which of them each point has.
+    variance_lists, list_id = _variance_lists_of(variances, alignment, is_linear)
+    if variance_lists is not None and spectrum is not None:
         raise ValueError(
             "spectrum is for inputs of equal variance. With unequal variances, the theory needs a Gaussian or "
             "uniform F, so leave spectrum out"
@@ -121,7 +122,7 @@ def checked_setting(
         loss=loss,
         is_linear=is_linear,
         spectrum=None if spectrum is None else _check_spectrum(spectrum),
-        profiles=profiles,
+        variance_lists=variance_lists,
         mu=scaled_moments(activation, None, is_linear),
         test_mu=moments(activation, GaussianNoise(test_std)),  # a noisy test input is like one copy under that noise
         ridge=np.zeros(()),
@@ -131,7 +132,7 @@ def checked_setting(
         samples=check_copies(samples, "samples"),
         test_std=test_std,
         test_copies=_check_test_copies(test_copies),
-        profile=profile,
+        list_id=list_id,
     )
 
 
@@ -147,7 +148,8 @@ def takes_shared_arguments(
     def decorate(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
         own, shared = inspect.signature(function), inspect.signature(checked_setting)
         parameters = [each for each in own.parameters.values() if each.kind != each.VAR_KEYWORD]
-        parameters += [each for name, each in shared.parameters.items() if name not in {*own.parameters, *without}]
+        left_out = {*own.parameters, *without}
+        parameters += [each for name, each in shared.parameters.items() if name not in left_out]
         signature = own.replace(parameters=parameters)
 
         @functools.wraps(function)
@@ -198,7 +200,7 @@ def predict(*, ridge: Any, augmentation: Augmentation | None = None, **shared: A
     depends_on_size = setting.depends_on_size(errors.test)
     if depends_on_size.any():
         warnings.warn(DOUBT, AssumptionWarning, stacklevel=3)
-    doubtful = depends_on_size | setting.has_few_loud_inputs()
+    doubtful = depends_on_size | setting.has_too_unequal_variances()
     noise = np.full_like(errors.test, setting.teacher.noise_variance if setting.loss == "squared" else math.nan)
     return Prediction(*map(scalar_or_array, (errors.train, errors.test, doubtful, errors.bias, errors.variance, noise)))
 
@@ -206,11 +208,8 @@ def predict(*, ridge: Any, augmentation: Augmentation | None = None, **shared: A
 def _refuse_layer_arguments(activation: Any, features_per_sample: Any, spectrum: Any) -> None:
     """Raise ``ValueError`` if the linear model is given an argument that describes random features."""
     is_identity = activation is None or get_activation(activation) is ACTIVATIONS["identity"]
-    arguments = {
-        "activation": None if is_identity else activation,
-        "features_per_sample": features_per_sample,
-        "spectrum": spectrum,
-    }
+    activation = None if is_identity else activation  # the linear model may be given the identity
+    arguments = {"activation": activation, "features_per_sample": features_per_sample, "spectrum": spectrum}
     if given := [name for name, value in arguments.items() if value is not None]:
         raise ValueError(
             f"features='identity' is a linear model on the inputs, which has no {' and no '.join(given)}. Leave that "
@@ -218,10 +217,11 @@ def _refuse_layer_arguments(activation: Any, features_per_sample: Any, spectrum:
         )
 
 
-def _profiles_of(variances: Any, alignment: Any, is_linear: bool) -> tuple[Profiles | None, np.ndarray]:
-    """Broadcast a user's variances against the alignments, and return the distinct ``Profiles`` among the results.
+def _variance_lists_of(variances: Any, alignment: Any, is_linear: bool) -> tuple[VarianceLists | None, np.ndarray]:
+    """Broadcast a user's variances against the alignments, and return the distinct ``VarianceLists`` that result.
 
-    Also return, in the broadcast shape, each point's row in them. Random features of equal inputs need no profiles.
+    Also return, in the broadcast shape, the index of each point's list. Random features of inputs of equal variance
+    need no lists, and get ``None``.
     """
     variances = np.ones(1) if variances is None else check_variances(variances)
     shares = signal_shares(variances, alignment)
@@ -231,10 +231,12 @@ def _profiles_of(variances: Any, alignment: Any, is_linear: bool) -> tuple[Profi
         if are_equal(variances).all():
             return None, np.zeros(shape, int)
     variances, shares = np.broadcast_to(variances, shares.shape).reshape(-1, inputs), shares.reshape(-1, inputs)
-    numbers: dict[bytes, int] = {}  # each distinct profile gets the next number
-    profile = np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in np.hstack([variances, shares])], int)
-    _, first_rows = np.unique(profile, return_index=True)
-    return Profiles(variances[first_rows], shares[first_rows]), profile.reshape(shape)
+
+    contents = [both.tobytes() for both in np.hstack([variances, shares])]  # of each point's list
+    index_by_contents = {content: index for index, content in enumerate(dict.fromkeys(contents))}
+    list_id = np.array([index_by_contents[content] for content in contents], int)
+    _, first_points = np.unique(list_id, return_index=True)
+    return VarianceLists(variances[first_points], shares[first_points]), list_id.reshape(shape)
 
 
 def _check_test_copies(test_copies: Any) -> Array:

@@ -122,7 +122,8 @@ def _fixed_point(system: _System) -> tuple[Array, Array]:
         if not is_pending.any():
             return solved_u1, solved_u2
 
-        # The first four arguments are the Jacobian J of (t1, t2), and the last two are t - J·u.
+        # Newton's step solves new_u = J·new_u + (t - J·u). The first four arguments are the Jacobian J of (t1, t2), and
+        # the last two are t - J·u.
         k1, k2 = eta * t1**2, eta * r * t2**2
         s_with_gamma = averages.second(s, gamma)
         new_u1, new_u2 = _solve_2x2(
@@ -134,7 +135,8 @@ def _fixed_point(system: _System) -> tuple[Array, Array]:
             t2**2 + k2 * system.ridge * averages.second(gamma, identity),
         )
         kept = np.flatnonzero(is_pending)
-        pending_points, system, u1, u2 = pending_points[kept], system.subset(kept), new_u1[kept], new_u2[kept]
+        pending_points, system = pending_points[kept], system.subset(kept)
+        u1, u2 = new_u1[kept], new_u2[kept]
         solved_u1[pending_points], solved_u2[pending_points] = u1, u2
     raise NumericalError(
         f"the equations that predict the error did not converge at {pending_points.size} of the points, the first of "
@@ -152,8 +154,15 @@ def solve_squared(
 ) -> FitStatistics:
     """Predict the training error of the ridge fit (the squared loss), and the statistics of its readout w.
 
-    ``label_moments`` are ``Teacher.moments``. ``shared_test_covariance`` is the covariance of the test features without
-    the part that test copies draw anew. All arrays are flat, with one entry for each point.
+    ``label_moments`` are E y², E[y·score] and E y. ``shared_test_covariance`` is the covariance of the test features
+    without the part that test copies draw anew. All arrays are flat, with one entry for each point.
+
+    Once u1 and u2 are known, any wᵀPw is from_signal(P) + from_noise(P). The noise depends on the two mean squared
+    residuals of a new sample, and those in turn depend on w. With ⟨P, Q⟩ for ``Averages.second``:
+
+        from_noise(P) = sample_factor·sample_error·⟨P, S⟩ + copy_factor·copy_error·⟨P, Γ⟩
+        sample_error  = error_without_noise + from_noise(S)
+        copy_error    = from_signal(Γ) + from_noise(Γ)
     """
     label_square, label_slope, label_mean = label_moments
     mu, geometry = problem.mu, problem.geometry
@@ -173,10 +182,11 @@ def solve_squared(
     sum_per_label_mean = inverse_stiffness * sum_response
     sum_mean = label_mean * sum_per_label_mean
 
+    # The readout's part along the teacher's direction is teacher_pull·g⁻¹ times that direction.
     teacher_pull = u1 * label_slope * mu.mu1_shared
     along_teacher = teacher_pull * delta * averages.signal()
 
-    offset_gain = (u1 * label_mean * mu.mu0) ** 2 * eta * inverse_stiffness * unfitted_share
+    offset_factor = (u1 * label_mean * mu.mu0) ** 2 * eta * inverse_stiffness * unfitted_share
 
     def from_teacher(matrix: Matrix) -> Array:
         """Return the part of wᵀ·matrix·w that comes from the teacher's direction."""
@@ -184,7 +194,7 @@ def solve_squared(
 
     def from_signal(matrix: Matrix) -> Array:
         """Return the part of wᵀ·matrix·w that comes from the teacher's direction and from the labels' mean."""
-        return from_teacher(matrix) + offset_gain * averages.second(matrix, identity)
+        return from_teacher(matrix) + offset_factor * averages.second(matrix, identity)
 
     # A new sample's residuals have two mean squares: that of their mean over the copies, and that of their scatter (E1
     # and E2 in docs/reference/theory.md). Both add noise to the readout, which in turn enlarges them, so they solve a
@@ -192,21 +202,21 @@ def solve_squared(
     offset_error = (label_mean - mu.mu0 * sum_mean) ** 2
     explained = 2 * label_slope * mu.mu1_shared * along_teacher
     error_without_noise = np.maximum(label_square - label_mean**2 + offset_error - explained + from_signal(s), 0)
-    sample_gain, copy_gain = eta * u1**2, eta * u2**2 * r * (1 - r)
+    sample_factor, copy_factor = eta * u1**2, eta * u2**2 * r * (1 - r)
     s_with_gamma = averages.second(s, gamma)
     sample_error, copy_error = _solve_2x2(
-        sample_gain * averages.second(s, s),
-        copy_gain * s_with_gamma,
-        sample_gain * s_with_gamma,
-        copy_gain * averages.second(gamma, gamma),
+        sample_factor * averages.second(s, s),
+        copy_factor * s_with_gamma,
+        sample_factor * s_with_gamma,
+        copy_factor * averages.second(gamma, gamma),
         error_without_noise,
         from_signal(gamma),
     )
 
     def from_noise(matrix: Matrix) -> Array:
         """Return the part of wᵀ·matrix·w that comes from the draw of the training samples and of their copies."""
-        sample_noise = sample_gain * sample_error * averages.second(matrix, s)
-        return sample_noise + copy_gain * copy_error * averages.second(matrix, gamma)
+        sample_noise = sample_factor * sample_error * averages.second(matrix, s)
+        return sample_noise + copy_factor * copy_error * averages.second(matrix, gamma)
 
     systematic_sum_variance = unfitted_share**2 * from_teacher(identity)
     sum_noise = unfitted_share**2 * from_noise(identity) + sum_per_label_mean**2 * sample_error / samples

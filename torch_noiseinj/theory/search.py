@@ -44,8 +44,13 @@ class _Brackets(NamedTuple):
 
     @np.errstate(invalid="ignore", divide="ignore")
     def vertices(self) -> Array:
-        """Return the lowest point of the parabola through each bracket, or else the middle of its wider side."""
-        (left, _, right), (left_rise, _, right_rise) = self.positions - self.positions[1], self.values - self.values[1]
+        """Return the position of the lowest point of the parabola through each bracket.
+
+        If that lies outside the bracket, take the middle of the bracket's wider side instead.
+        """
+        # The two ends and their values, measured from the bracket's middle.
+        left, _, right = self.positions - self.positions[1]
+        left_rise, _, right_rise = self.values - self.values[1]
         offsets = (left**2 * right_rise - right**2 * left_rise) / (left * right_rise - right * left_rise) / 2
         is_inside = (left < offsets) & (offsets < right)
         return self.positions[1] + np.where(is_inside, offsets, np.where(-left > right, left, right) / 2)
@@ -61,6 +66,7 @@ def minimise(
     halved, and the position moves one step to the left or to the right if that lowers the value. Then the lowest
     points of so many ``parabolas`` are tried, each of which gains more digits than a halving, at half its cost.
     """
+    # Bracket each of the lowest local minima by its neighbours on the grid. Brackets are (3, problems..., starts).
     grid_values = function(grid)
     padded = np.pad(grid_values, [(0, 0)] * (grid_values.ndim - 1) + [(1, 1)], constant_values=np.inf)
     is_local_minimum = (grid_values <= padded[..., :-2]) & (grid_values <= padded[..., 2:])
@@ -73,13 +79,14 @@ def minimise(
         step /= 2
         middles = brackets.positions[1]
         neighbours = np.clip(np.concatenate([middles - step, middles + step], -1), grid[0], grid[-1])
-        for side in zip(np.split(neighbours, 2, -1), np.split(function(neighbours), 2, -1), strict=True):
-            brackets = brackets.narrowed(*side)
+        left, right = np.split(neighbours, 2, -1)
+        left_values, right_values = np.split(function(neighbours), 2, -1)
+        brackets = brackets.narrowed(left, left_values).narrowed(right, right_values)
 
     best_start = brackets.values[1].argmin(-1)[None, ..., None]  # only the lowest bracket of each problem goes on
     brackets = _Brackets(*(np.take_along_axis(array, best_start, -1) for array in brackets))
     for _ in range(parabolas):
         vertices = brackets.vertices()
         brackets = brackets.narrowed(vertices, function(vertices))
-    (_, position, _), (_, value, _) = brackets
+    position, value = brackets.positions[1], brackets.values[1]
     return Minimum(position[..., 0], value[..., 0], grid_values)

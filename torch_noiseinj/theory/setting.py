@@ -19,11 +19,11 @@ from torch_noiseinj.theory.logistic import LEAST_RIDGE, solve_logistic
 from torch_noiseinj.theory.moments import Moments, ScaledMoments, scaled_moments
 from torch_noiseinj.theory.saddle import FitProblem, solve_squared
 from torch_noiseinj.theory.spectrum import EqualVariances, Geometry, Matrix, matrix_sum
-from torch_noiseinj.theory.unequal import LinearModel, Profiles, UnequalVariances
-from torch_noiseinj.theory.variances import has_few_loud_inputs
+from torch_noiseinj.theory.unequal import LinearModel, UnequalVariances, VarianceLists
+from torch_noiseinj.theory.variances import are_too_unequal
 
 # The fields of a setting, besides the moments, that have an entry for each point.
-_ARRAYS = ("ridge", "copies", "samples_per_dim", "features_per_sample", "samples", "test_std", "test_copies", "profile")
+_ARRAYS = ("ridge", "copies", "samples_per_dim", "features_per_sample", "samples", "test_std", "test_copies", "list_id")
 
 # ridge=0 is solved at this fraction of the smallest variance in the problem. Any lower, and rounding
 # would swamp the equations on the interpolation peak.
@@ -68,7 +68,7 @@ class Setting:
     loss: str
     is_linear: bool  # whether the features are the inputs themselves
     spectrum: Array | None
-    profiles: Profiles | None  # the variances and shares of the signal; None for random features of equal inputs
+    variance_lists: VarianceLists | None  # of the inputs; None for random features of inputs of equal variance
     mu: ScaledMoments  # of a training copy
     test_mu: Moments  # of a test sample
     ridge: Array  # under the squared loss, 0 stands for the limit of a vanishing ridge
@@ -78,7 +78,7 @@ class Setting:
     samples: Array
     test_std: Array
     test_copies: Array
-    profile: np.ndarray  # for each point, its row in ``profiles``
+    list_id: np.ndarray  # for each point, the position of its list in ``variance_lists``
     few_nodes: bool = False  # whether to integrate with few nodes, which is precise enough for a search
 
     @functools.cached_property
@@ -121,13 +121,18 @@ class Setting:
             raise ValueError(f"{reason}. Leave out test_copies, and compare such settings with predict")
 
     def errors(self) -> Errors:
-        """Predict the errors at each point, as arrays of this setting's shape."""
+        """Predict the errors at each point, as arrays of this setting's shape.
+
+        The points are flattened and solved in batches. Inputs of unequal variance take more memory for each point, so
+        only they need more than one batch.
+        """
         if self.loss == "logistic" and np.any(self.ridge < LEAST_RIDGE):
             raise ValueError(f"the theory for loss=logistic needs a ridge of {LEAST_RIDGE:g} or more")
         solve = Setting._errors_down_to_zero_ridge if self.loss == "squared" else Setting._errors_at_positive_ridge
-        batches = self.flat_batches(None if self.profiles is None else _POINTS_PER_BATCH)
-        table = np.concatenate([solve(batch) for batch in batches], axis=1)  # a row for each kind of error
-        errors = Errors(*table.reshape(len(table), *self.shape))
+        batch_size = None if self.variance_lists is None else _POINTS_PER_BATCH  # there are lists if variances differ
+        batches = self.flat_batches(batch_size)
+        by_field = np.concatenate([solve(batch) for batch in batches], axis=1)  # (fields of ``Errors``, points)
+        errors = Errors._make(by_field.reshape(len(by_field), *self.shape))
         if not (np.all(errors.train >= 0) and np.all(errors.test >= 0)):
             raise NumericalError(
                 "rounding made the predicted error negative or NaN at this setting. Try a larger ridge"
@@ -148,19 +153,22 @@ class Setting:
             return np.zeros_like(test_error, bool)
         return ~np.isclose(test_error, self.test_error(samples=2 * self.samples), rtol=DOUBTFUL_CHANGE, atol=0)
 
-    def has_few_loud_inputs(self) -> np.ndarray:
-        """Return where the variances are too unequal for the theory of random features, in the shape of ``profile``."""
-        if self.profiles is None or self.is_linear:
-            return np.zeros_like(self.profile, bool)
-        return has_few_loud_inputs(self.profiles.variances)[self.profile]
+    def has_too_unequal_variances(self) -> np.ndarray:
+        """Return, for each point, whether its inputs' variances are too unequal for the theory of random features."""
+        if self.variance_lists is None or self.is_linear:
+            return np.zeros_like(self.list_id, bool)
+        return are_too_unequal(self.variance_lists.variances)[self.list_id]
 
     def _geometry(self) -> Geometry:
-        """Return what computes the theory's averages for this kind of inputs and features."""
-        if self.profiles is None:
+        """Return the object that computes the theory's averages for this kind of inputs and features.
+
+        For inputs of unequal variance, it sums over the inputs by quadrature ``rules``, one for each list of variances.
+        """
+        if self.variance_lists is None:
             return EqualVariances(self.spectrum)
-        rules = self.profiles.rules_with_few_nodes if self.few_nodes else self.profiles.precise_rules
+        rules = self.variance_lists.rules_with_few_nodes if self.few_nodes else self.variance_lists.precise_rules
         kind = LinearModel if self.is_linear else UnequalVariances
-        return kind(rules, self.profile)
+        return kind(rules, self.list_id)
 
     def _errors_down_to_zero_ridge(self) -> Errors:
         """Predict the errors of a flat batch of points, taking the limit where the ridge is (nearly) 0.
@@ -170,14 +178,15 @@ class Setting:
         is infinite, or that of guessing in classification.
         """
         mu = self.mu
+        # The tiny ridge is a fixed fraction of the smallest positive variance in the features.
         variances = np.array([mu.mu1_shared**2, mu.mu1_copy**2, mu.mu2_sq, mu.mu3_sq])
         least_ridges = _VANISHING_RIDGE * np.where(variances > 0, variances, 1.0).min(0)
-        if self.profiles is not None:
-            least_ridges *= self.profiles.least_variances[self.profile]
+        if self.variance_lists is not None:
+            least_ridges *= self.variance_lists.least_variances[self.list_id]
         vanishes = self.ridge < least_ridges
         errors = replace(self, ridge=np.maximum(self.ridge, least_ridges))._errors_at_positive_ridge()
         if vanishes.any():
-            train, test, _, variance = errors
+            train, test, _, variance = errors  # which are corrected in place
             larger = replace(self, ridge=_RIDGE_FACTOR * least_ridges).map_arrays(operator.itemgetter(vanishes))
             at_larger = larger._errors_at_positive_ridge()
             interpolates = at_larger.train > _TREND_FACTOR * train[vanishes]
@@ -211,12 +220,17 @@ class Setting:
         return Errors(fit.train_error, test_error, bias, np.maximum(variance - systematic, 0))
 
     def _test_features(self, geometry: Geometry) -> _TestFeatures:
-        """Describe the features of a test sample: its own, or where it is averaged, their mean over its copies."""
+        """Describe the features of a test sample: its own, or where it is averaged, their mean over its copies.
+
+        Its own features have the moments ``test_mu``. Averaged ones have the moments ``mu`` of a training copy, with
+        less of the covariance between copies.
+        """
         mu, test_mu = self.mu, self.test_mu
         # Only a model without augmentation may have both noise and copies at test time. It has nothing to average.
         is_averaged = (self.test_copies > 0) & (self.test_std == 0)
         own = geometry.matrix(test_mu.mu1_shared**2, test_mu.mu1_copy**2, test_mu.mu2_sq + test_mu.mu3_sq)
-        shared = tuple(np.where(is_averaged, *pair) for pair in zip(mu.shared_covariance(geometry), own, strict=True))
+        coefficients = zip(mu.shared_covariance(geometry), own, strict=True)
+        shared = tuple(np.where(is_averaged, if_averaged, if_not) for if_averaged, if_not in coefficients)
         # A mean over T copies keeps 1/T of the covariance between them.
         kept_share = np.where(is_averaged, 1 / np.maximum(self.test_copies, 1), 0)
         covariance = matrix_sum(shared, mu.copy_covariance(geometry), kept_share)

@@ -124,11 +124,8 @@ class SpectralAverages(NamedTuple):
 
     def second(self, p: Matrix, q: Matrix) -> Array:
         """Return ⟨P, Q⟩, the average of PQ/g² over the eigenvalues κ, where P = p[0]·κ + p[1] and Q = q[0]·κ + q[1]."""
-        return (
-            p[0] * q[0] * self.kappa2_over_g2
-            + (p[0] * q[1] + p[1] * q[0]) * self.kappa_over_g2
-            + p[1] * q[1] * self.one_over_g2
-        )
+        mixed = p[0] * q[1] + p[1] * q[0]  # the coefficient of κ in PQ
+        return p[0] * q[0] * self.kappa2_over_g2 + mixed * self.kappa_over_g2 + p[1] * q[1] * self.one_over_g2
 
     def signal(self) -> Array:
         """Return ⟨κ⟩."""
@@ -151,6 +148,7 @@ def average_over_marchenko_pastur(slope: Array, offset: Array, features_per_dim:
     four_ac = 4 * delta * slope * offset
     root = np.sqrt(b * b + four_ac)
     stable_sum = root + np.abs(b)
+    # x = 2/(root + b) = 2·(root - b)/four_ac. Each sign of b takes the form that adds.
     one_over_g = 2 * np.where(b > 0, 1.0, stable_sum) / np.where(b > 0, stable_sum, four_ac)
     kappa_over_g = 2 / ((1 + delta) * slope + offset + root)
     return SpectralAverages(
@@ -168,6 +166,7 @@ def average_over_eigenvalues(slope: Array, offset: Array, eigenvalues: Array) ->
     ``slope`` and ``offset`` have the same shape, and so has each mean.
     """
     shape, slope, offset = np.shape(slope), np.ravel(slope), np.ravel(offset)
+    # A product with these columns, which are 1, κ and κ² over the number of eigenvalues, gives means over κ.
     powers = np.stack([np.ones_like(eigenvalues), eigenvalues, eigenvalues**2], 1) / eigenvalues.size
     means = np.empty((slope.size, len(SpectralAverages._fields)))
     batch_size = max(1, _BATCH_ENTRIES // eigenvalues.size)

@@ -85,10 +85,11 @@ def translate(augmentation: Augmentation, *, ridge: float, copies: float = math.
     std = _std_with_penalty(plain, ridge, penalty) if acts_after_inputs else distribution.std
     noise_error = float(plain.with_augmentation(GaussianNoise(std)).test_error(ridge=ridge))
 
-    if plain.profiles is None:
+    if plain.variance_lists is None:  # random features of inputs of equal variance
         changes_nothing = not (distribution.std or acts_after_inputs)
-        shift_is_harmless = plain.teacher.classifies or not distribution.drops_to_rest
-        acts_as_ridge = not distribution.std and copies == math.inf and shift_is_harmless
+        # The paper's dropout, which ``drops_to_rest``, also shrinks the features. That changes no class.
+        shrinking_is_harmless = plain.teacher.classifies or not distribution.drops_to_rest
+        acts_as_ridge = not distribution.std and copies == math.inf and shrinking_is_harmless
         ridge_is_exact, noise_is_exact = acts_as_ridge or changes_nothing, not acts_after_inputs
     else:  # with unequal variances or in the linear model, other matches are exact, so the errors decide
         ridge_is_exact, noise_is_exact = np.isclose([ridge_error, noise_error], test_error, _SAME_ERROR, 0).tolist()

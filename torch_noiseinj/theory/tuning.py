@@ -21,7 +21,7 @@ from torch_noiseinj.theory.moments import ScaledMoments, at_each_level, scaled_m
 from torch_noiseinj.theory.prediction import checked_setting, scalar_or_array, takes_shared_arguments
 from torch_noiseinj.theory.search import Minimum, minimise
 from torch_noiseinj.theory.setting import Setting
-from torch_noiseinj.theory.variances import FEW_LOUD_INPUTS
+from torch_noiseinj.theory.variances import TOO_UNEQUAL
 
 Maker = Callable[[float], Augmentation | None]  # a class or a function that makes an augmentation of a given strength
 Notes = dict[str, np.ndarray]  # for each remark on an optimum, a mask of the points to which it applies
@@ -34,7 +34,7 @@ _ONLY_IN_THE_LIMIT = (
     "the optimum for infinitely many samples does not hold at ordinary sizes, so this is the one for "
     f"{ORDINARY_SAMPLES} samples; pass samples= for your own size"
 )
-_DOUBTFUL = f"the prediction is doubtful, since {FEW_LOUD_INPUTS}"
+_DOUBTFUL = f"the prediction is doubtful, since {TOO_UNEQUAL}"
 
 _STD_RANGE = (1e-3, 100)  # that is searched, if the strength has no upper bound
 _ODDS_RANGE = (1e-6, 999)  # the same for rate/(1 - rate), which gives rates from 0.000001 to 0.999
@@ -91,7 +91,10 @@ class Tuned:
 
 
 def _level_bound(make: Any) -> float:
-    """Return the number that the strengths must stay below. For a function that refuses 2, it is 1, as for a rate."""
+    """Return the number that the strengths must stay below, where ``make`` makes an augmentation of a strength.
+
+    A class declares that bound. A function is tried at the strength 2: if it refuses that, its strength is a rate.
+    """
     if issubclass(class_of(make), Augmentation):
         return make.level_bound
     try:
@@ -175,11 +178,12 @@ def error_at_best_ridge(setting: Setting) -> float:
 
 
 def _best_strength(setting: Setting, make: Maker, tunes_ridge: bool, search: _Search) -> tuple[Array, Array, Notes]:
-    """Find, for each point, the strength for ``make`` with the lowest predicted test error.
+    """Find, for each point, the strength with the lowest predicted test error. ``make`` makes its augmentation.
 
-    With ``tunes_ridge``, each strength is judged at its best ridge. If 0 or strengths on the grid tie with the
-    optimum, the weakest of them wins. Return the strengths, a mask of the points where no clearly different strength
-    ties, and notes on strengths at an end of the range.
+    With ``tunes_ridge``, each strength is judged at its best ridge. The search runs over positions, which are
+    logarithms of a std or log-odds of a rate. If 0 or strengths on the grid tie with the optimum, the weakest of them
+    wins. Return the strengths, a mask of the points where no clearly different strength ties, and notes on strengths at
+    an end of the range.
     """
     bound = _level_bound(make)
     grid = _strength_grid(bound)[search.strengths]
@@ -192,11 +196,14 @@ def _best_strength(setting: Setting, make: Maker, tunes_ridge: bool, search: _Se
         return error_of(replace(setting, mu=_interpolated_moments(setting, make, position)))
 
     best = minimise(error_at, grid, search.halvings, search.starts, search.parabolas)
+
+    # Compare the optimum with the strength 0 and with those on the grid, which lie along a last axis.
     candidates = np.append(0, _strength_at(bound, grid))
     weakest = make(0.0)
     candidate_errors = np.concatenate([error_of(setting.with_augmentation(weakest)), best.grid_values], -1)
     is_tied = candidate_errors <= best.value[..., None] + search.tie
-    strength = np.where(is_tied.any(-1), candidates[is_tied.argmax(-1)], _strength_at(bound, best.position))
+    weakest_tied = candidates[is_tied.argmax(-1)]
+    strength = np.where(is_tied.any(-1), weakest_tied, _strength_at(bound, best.position))
 
     is_distinct = np.abs(candidates - strength[..., None]) > _DISTINCT_DISTANCE + _DISTINCT_SHARE * strength[..., None]
     at_zero = "no strength beats plain ridge" if check_augmentation(weakest) is None else "the best strength is 0"
@@ -208,8 +215,9 @@ def _best_strength(setting: Setting, make: Maker, tunes_ridge: bool, search: _Se
 def _best_ridge(setting: Setting) -> tuple[Array, Array, Notes]:
     """Find, for each point, the ridge with the lowest predicted test error.
 
-    If the smallest ridge ties with the optimum, it wins. If the largest does, the first ridge on the grid that ties
-    wins. Return the ridges, a mask of the points where the ridge makes any difference, and notes on those two cases.
+    If the smallest ridge ties with the optimum, the smallest wins. If the largest ties, the error has a plateau, and
+    the first ridge of the grid on that plateau wins. Return the ridges, a mask of the points where the ridge makes any
+    difference, and for each of the two cases a note with the mask of its points.
     """
     search = _SEARCHES[setting.loss]
     best = _search_log_ridge(setting, search)
@@ -234,7 +242,7 @@ def _moments_of_winner(setting: Setting, make: Maker, strength: Array, search: _
     position = _position_of(_level_bound(make), np.where(is_zero, 0.5, strength))
     at_zero = _moments_at(setting.activation, setting.is_linear, make, 0.0)
     pairs = zip(at_zero, _interpolated_moments(setting, make, position), strict=True)
-    return ScaledMoments(*(np.where(is_zero, *pair) for pair in pairs))
+    return ScaledMoments(*(np.where(is_zero, if_zero, interpolated) for if_zero, interpolated in pairs))
 
 
 def _tune_batch(setting: Setting, make: Maker | None, tunes_ridge: bool, search: _Search) -> tuple[Tuned, Setting]:
@@ -253,9 +261,10 @@ def _tune_batch(setting: Setting, make: Maker | None, tunes_ridge: bool, search:
         setting = replace(setting, ridge=ridge)
         is_unique &= ridge_matters
         notes |= ridge_notes
+    # ``notes`` maps each remark to the mask of its points. So far, all remarks are about the end of a range.
     at_boundary = np.any(list(notes.values()), axis=0)
     notes["the optimum is not unique: other settings are just as good"] = ~is_unique
-    notes[_DOUBTFUL] = setting.has_few_loud_inputs()
+    notes[_DOUBTFUL] = setting.has_too_unequal_variances()
     texts = ["; ".join(text for text, applies in notes.items() if applies[point]) for point in range(points)]
     errors = setting.errors()
     tuned = Tuned(
@@ -287,11 +296,13 @@ def _tune_for_ordinary_sizes(setting: Setting, make: Maker | None, tunes_ridge: 
 
     for_ordinary, best_for_ordinary = _tune_batch(replace(setting, samples=ordinary_size), make, tunes_ridge, search)
     limit_fails = error_at_ordinary_size > (1 + _TOLERATED_EXCESS) * for_ordinary.test_error
+
+    # The points at which the limit's optimum fails get every field from the ``fallback``.
     errors = replace(best_for_ordinary, samples=setting.samples).errors()
-    notes = ["; ".join(filter(None, [_ONLY_IN_THE_LIMIT, note])) for note in for_ordinary.note]
+    notes = [f"{_ONLY_IN_THE_LIMIT}; {note}" if note else _ONLY_IN_THE_LIMIT for note in for_ordinary.note]
     fallback = replace(for_ordinary, train_error=errors.train, test_error=errors.test, note=np.array(notes))
-    field_pairs = zip(vars(fallback).values(), vars(for_limit).values(), strict=True)
-    return Tuned(*(np.where(limit_fails, *pair) for pair in field_pairs))
+    chosen = {name: np.where(limit_fails, getattr(fallback, name), kept) for name, kept in vars(for_limit).items()}
+    return Tuned(**chosen)
 
 
 def _tune_grid(setting: Setting, make: Maker | None, tunes_ridge: bool, size_is_known: bool) -> Tuned:
@@ -311,14 +322,16 @@ def _tune_grid(setting: Setting, make: Maker | None, tunes_ridge: bool, size_is_
     batches = setting.flat_batches(search.batch_size)
     in_threads = is_quick and setting.activation in ACTIVATIONS.values()  # a user's function may not be safe in them
     results = in_parallel(tune_one, batches) if in_threads else list(map(tune_one, batches))
-    parts_of_fields = zip(*(vars(result).values() for result in results), strict=True)
-    return Tuned(*(scalar_or_array(np.concatenate(parts).reshape(shape)) for parts in parts_of_fields))
+    joined = {name: np.concatenate([getattr(result, name) for result in results]) for name in vars(results[0])}
+    return Tuned(**{name: scalar_or_array(values.reshape(shape)) for name, values in joined.items()})
 
 
 def _with_held_strength(setting: Setting, method: Maker | Augmentation | None, level: Any) -> tuple[Setting, Any]:
     """Return the setting for training with a ``method`` whose strength is not tuned, and that strength.
 
-    The strength is ``level``, or else the augmentation's own. A chain's is that of its first part.
+    ``method`` is ``None`` for plain ridge, a class or function that makes an augmentation of the strength ``level``, or
+    an augmentation. An augmentation keeps its own strength unless ``level`` is given. The strength that is returned for
+    a chain is that of its first part.
     """
     if method is None:  # without an augmentation, all copies of a sample are the same
         return replace(setting, copies=np.ones_like(setting.copies)), 0.0
@@ -328,7 +341,8 @@ def _with_held_strength(setting: Setting, method: Maker | Augmentation | None, l
             setting.check_can_average()
         return replace(setting, mu=_moments_at(setting.activation, setting.is_linear, method, level)), level
     if level is not None:
-        if method.level_name == Chain.level_name and isinstance(method, Chain):
+        # A subclass of Chain may have a strength of its own, which it then gives another name.
+        if isinstance(method, Chain) and method.level_name == Chain.level_name:
             raise ValueError("a Chain has no strength of its own. Leave out level, and give its parts their strengths")
         method = copy.deepcopy(method)  # its class may need other arguments than the strength
         method.level = level

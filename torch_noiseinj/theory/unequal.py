@@ -23,44 +23,47 @@ _LAST_STEP = 1e-8  # it converges quadratically, so after a relative step this s
 
 
 def _rule(variances: Array, weights: Array, error: float) -> Array:
-    """Return a few variances and weights, as (2, nodes), whose weighted sums equal those of the given ones."""
+    """Return a Gauss rule: a few variances and weights, as (2, nodes), whose weighted sums equal the given ones'.
+
+    The rule is made for the logarithms of the variances, with enough nodes for this relative ``error``.
+    """
     logarithms = np.log(variances)
     width = float(np.ptp(logarithms))
     # The summands have poles π away from the real axis in log s. That sets the factor by which a node cuts the error.
-    log_gain = 2 * math.asinh(2 * math.pi / width) if width else math.inf
-    nodes, node_weights = gauss_rule(logarithms, weights, 1 + int((width - math.log(error)) / log_gain))
+    log_factor_per_node = 2 * math.asinh(2 * math.pi / width) if width else math.inf
+    node_count = 1 + int((width - math.log(error)) / log_factor_per_node)
+    nodes, node_weights = gauss_rule(logarithms, weights, node_count)
     return np.array([np.exp(nodes), node_weights])
 
 
 @dataclass(frozen=True, eq=False)
-class Profiles:
-    """Some lists of input variances, each with its inputs' shares of the signal. Both arrays are (profiles, inputs)."""
+class VarianceLists:
+    """Some lists of the inputs' variances, each with the inputs' shares of the signal. Both are (lists, inputs)."""
 
     variances: Array
     shares: Array
 
     @functools.cached_property
     def least_variances(self) -> Array:
-        """The smallest variance of each profile."""
+        """The smallest variance in each list."""
         return self.variances.min(1)
 
     def _rules(self, error: float) -> Array:
-        """Return two Gauss rules for each profile, which stand in for its inputs up to this relative ``error``.
+        """Return two Gauss rules for each list of variances, which stand in for it up to this relative ``error``.
 
-        The result is (2, 2, nodes, profiles). The first axis has the rule that weighs all inputs equally, and the one
-        that weighs them by their shares of the signal. The second axis has the nodes' variances, and their weights.
+        The result is (2, 2, nodes, lists). The first axis has the rule that weighs all inputs equally, and the one that
+        weighs them by their shares of the signal. The second axis has the nodes' variances, and their weights.
         """
         equal_weights = np.full(self.variances.shape[1], 1 / self.variances.shape[1])
-        pairs = [
-            (_rule(variances, equal_weights, error), _rule(variances, shares, error))
-            for variances, shares in zip(self.variances, self.shares, strict=True)
-        ]
+        pairs = []
+        for variances, shares in zip(self.variances, self.shares, strict=True):
+            pairs.append((_rule(variances, equal_weights, error), _rule(variances, shares, error)))
         most_nodes = max((rule.shape[1] for pair in pairs for rule in pair), default=1)
         table = np.zeros((2, 2, most_nodes, len(pairs)))
         table[:, 0] = 1  # shorter rules are padded with the variance 1 at the weight 0
-        for profile, pair in enumerate(pairs):
+        for list_id, pair in enumerate(pairs):
             for weighting, rule in enumerate(pair):
-                table[weighting, :, : rule.shape[1], profile] = rule
+                table[weighting, :, : rule.shape[1], list_id] = rule
         return table
 
     @functools.cached_property
@@ -81,26 +84,26 @@ def _sum(weights: Array, values: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class _WithRules(Geometry):
-    """The base of the geometries whose points each have a profile of variances."""
+    """The base of the geometries that sum over the inputs by Gauss rules, since their variances differ."""
 
-    rules: Array  # as ``Profiles`` makes them
-    profile: Any  # for each point, its position on the last axis of ``rules``
+    rules: Array  # (2 weightings, variances and weights, nodes, lists), as ``VarianceLists`` makes them
+    list_id: Any  # for each point, its position on the last axis of ``rules``
 
     def subset(self, points: Any) -> Self:
-        """Return the geometry of only these points, each with its own profile of input variances."""
-        return replace(self, profile=self.profile[points])
+        """Return the geometry of only these points, each with its own list of input variances."""
+        return replace(self, list_id=self.list_id[points])
 
     def key(self) -> bytes:
         """Return the points' quadrature rules as bytes, by which cached solutions are looked up."""
-        return self.rules[..., self.profile].tobytes()
+        return self.rules[..., self.list_id].tobytes()
 
     def input_rule(self) -> Array:
         """Return the variances and the weights for a mean over the inputs, as (2, nodes, points)."""
-        return self.rules[0].take(self.profile, -1)
+        return self.rules[0].take(self.list_id, -1)
 
     def signal_rule(self) -> Array:
         """Return the same for a sum that weighs each input by its share of the signal."""
-        return self.rules[1].take(self.profile, -1)
+        return self.rules[1].take(self.list_id, -1)
 
 
 class LinearModel(_WithRules):
@@ -124,7 +127,7 @@ class _LinearAverages:
         self.first, self.second = means.first, means.second
 
     def _sums(self, variances: Array, weights: Array) -> SpectralAverages:
-        """Return the weighted sums of s^i/g^j."""
+        """Return the weighted sums of s^i/g^j, where s are the ``variances`` and g is the Hessian's diagonal at s."""
         inverse = 1 / (self._hessian[0] * variances + self._hessian[1])
         ratio = variances * inverse
         terms = inverse, ratio, inverse**2, ratio * inverse, ratio**2
@@ -162,8 +165,12 @@ class UnequalVariances(_WithRules):
 def _solve_tau(diagonal: Array, offset: Array, weights: Array, delta: Array) -> Array:
     """Solve δ = mean(τg/(1 + τg)) + τ·``offset`` for τ, where g is the ``diagonal``, by Newton's method.
 
-    The right-hand side is concave and increasing, so the iterates rise to the solution from any start below it. The
-    solution for equal variances is such a start.
+    δ is the features per input, and the mean is over the nodes with these ``weights``. With h = 1/(1 + τg), a step is
+
+        τ ← (δ - mean((1 - h)²)) / (mean(g·h²) + offset)
+
+    The equation's right-hand side is concave and increasing, so the iterates rise to the solution from any start below
+    it. The solution for equal variances is such a start.
     """
     tau = delta * average_over_marchenko_pastur(_sum(weights, diagonal), offset, delta).one_over_g
     weighted_diagonal, weighted_squares = weights * diagonal, weights * diagonal**2
@@ -183,6 +190,11 @@ class _RandomAverages:
     """The ``Averages`` of random features. They follow from one number τ, and from sums of h = 1/(1 + τg)."""
 
     def __init__(self, geometry: UnequalVariances, hessian: Matrix, features_per_dim: Array) -> None:
+        """Solve for τ, and store the means over the inputs from which all averages follow.
+
+        The ``hessian`` is Fᵀdiag(g)F + hessian[2]·I, where g = hessian[0]·s + hessian[1] for the inputs' variances s. A
+        stored mean is named by its factors, so ``_shh`` is the mean of s·h·h.
+        """
         self._geometry, self._hessian = geometry, hessian
         variances, weights = geometry.input_rule()
         diagonal = hessian[0] * variances + hessian[1]

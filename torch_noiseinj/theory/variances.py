@@ -10,7 +10,7 @@ from torch_noiseinj._util.checks import Array, check_choice, check_count, check_
 FEATURES = ("random", "identity")  # the feature maps that the theory covers
 # Below this effective dimension, predictions for relu features can be over 15% too high (see docs/reference/theory.md).
 LEAST_EFFECTIVE_DIM = 40
-FEW_LOUD_INPUTS = "a few inputs hold too much of the variance for the theory of random features"
+TOO_UNEQUAL = "a few inputs hold too much of the variance for the theory of random features"
 _ROUNDING = 1e-6  # variances that differ by this share count as equal, and so do their mean and 1; float32 is finer
 
 
@@ -88,7 +88,7 @@ def effective_dim(variances: Array) -> Array:
     return variances.sum(-1) ** 2 / (variances**2).sum(-1)
 
 
-def has_few_loud_inputs(variances: Array) -> np.ndarray:
+def are_too_unequal(variances: Array) -> np.ndarray:
     """Return where unequal variances have too low an effective dimension for the theory of random features."""
     return ~are_equal(variances) & (effective_dim(variances) < LEAST_EFFECTIVE_DIM)
 
@@ -103,11 +103,11 @@ def why_no_prediction(variances: Any, features: str = "random") -> str | None:
     if variances is None:
         return None
     variances = check_variances(variances)
-    fails = has_few_loud_inputs(variances)
+    fails = are_too_unequal(variances)
     if features == "identity" or not fails.any():
         return None
     lowest = np.floor(10 * np.asarray(effective_dim(variances))[fails].min()) / 10
     return (
-        f"{FEW_LOUD_INPUTS}: their effective dimension, (Σ variances)²/Σ variances², is {lowest:g}, and it needs "
+        f"{TOO_UNEQUAL}: their effective dimension, (Σ variances)²/Σ variances², is {lowest:g}, and it needs "
         f"{LEAST_EFFECTIVE_DIM}. Use more inputs, variances that differ less, or features=identity"
     )

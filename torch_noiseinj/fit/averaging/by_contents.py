@@ -51,21 +51,27 @@ def _mean_of_copies(make_copies: Callable[[Tensor], Tensor], row: Tensor, copies
 
 
 def _mean_of_nonzero_entries(design: Design, x: Tensor, copies: int) -> Tensor:
-    """Return the mean of the copies of the sparse ``x``, for a linear model whose augmentation keeps zeros."""
+    """Return the mean of the copies of the sparse ``x``, for a linear model whose augmentation keeps zeros.
+
+    Only the nonzero entries are perturbed, one sample at a time, with a generator that the sample's contents seed.
+    """
     assert design.augmentation is not None
-    (samples, columns), values = x.indices(), x.values().to(design.dtype)
-    nonzero, means = values.nonzero()[:, 0], torch.zeros_like(values, dtype=torch.float64)
-    for of_sample in nonzero.split(torch.bincount(samples[nonzero], minlength=len(x)).tolist()):
+    samples, columns = x.indices()
+    values = x.values().to(design.dtype)
+    means = torch.zeros_like(values, dtype=torch.float64)
+    nonzero = values.nonzero()[:, 0]  # positions in ``values``, which are sorted by sample
+    count_by_sample = torch.bincount(samples[nonzero], minlength=len(x)).tolist()
+    for of_sample in nonzero.split(count_by_sample):
         generator = _generator_of(design.seed, columns[of_sample], values[of_sample])
-        perturb = fresh_copies(design.augmentation, generator, None)
+        perturb = fresh_copies(design.augmentation, generator, form=None)
         means[of_sample] = _mean_of_copies(perturb, values[of_sample], copies)
     return with_values(x, means)
 
 
 def _with_room_for_text(row: Tensor, form: Form) -> tuple[Tensor, Form]:
-    """Pad a text's row to the length of the training rows, or to more if it needs that. Return it and its form.
+    """Pad a text's row to the length of the training rows, or further if the text is longer. Return the new form too.
 
-    Its length until now is that of the longest text in its batch, on which the copies must not depend.
+    The ``row`` comes padded to the longest text in its batch, and the copies must not depend on that batch.
     """
     texts = form.batch(row)
     length = max(form.shape[0], text_length(texts))
@@ -77,9 +83,10 @@ def _mean_of_sample(design: Design, row: Tensor, copies: int) -> Tensor:
     if design.form is not None and design.form.is_text:
         row, form = _with_room_for_text(row, design.form)
         design = replace(design, form=form)
-    design, columns = design.on(row), row[0].nonzero()[:, 0]
-    make_copies = design.fresh_copier(_generator_of(design.seed, columns, row[0, columns]))
-    return _mean_of_copies(make_copies, design.before_augmentation(), copies)
+    of_sample = design.on(row)  # the design of this sample alone
+    nonzero_columns = row[0].nonzero()[:, 0]
+    make_copies = of_sample.fresh_copier(_generator_of(design.seed, nonzero_columns, row[0, nonzero_columns]))
+    return _mean_of_copies(make_copies, of_sample.before_augmentation(), copies)
 
 
 def mean_by_contents(design: Design, test_copies: float) -> Tensor:

@@ -33,7 +33,11 @@ def _effective_parts(augmentation: Augmentation) -> list[Augmentation]:
 
 
 def _check_has_exact_mean(features: FeatureMap | type[FeatureMap], part: Augmentation, linear: bool) -> None:
-    """Raise ``ValueError`` unless the mean of the features under one part of an augmentation has a closed form."""
+    """Raise ``ValueError`` unless the mean of the features under one part of an augmentation has a closed form.
+
+    A part that acts on the inputs needs features that are ``linear`` in them. One random layer will do too, if the
+    part's declared distribution is exact, as that of Gaussian noise is.
+    """
     check_has_distribution(part, "test_copies=inf", _USE_FINITE)
     if part.stage == "preactivation":
         check_preactivations(features, f"{part.title}, which acts on pre-activations,")
@@ -66,7 +70,11 @@ def check_can_average(
 
 
 def _mean_under_input_noise(design: Design, x: Tensor, noises: list[Augmentation]) -> Tensor:
-    """Return the mean features of a random layer when each of the Gaussian ``noises`` is added to its inputs ``x``."""
+    """Return the mean features of a random layer when each of the Gaussian ``noises`` is added to its inputs ``x``.
+
+    The noises' variances add up in each input. Through the layer's matrix they give each pre-activation a Gaussian
+    noise of the std ``stds``, over which the activation is averaged.
+    """
     layer, variances = as_layer(design.features, "test_copies=inf"), x.new_zeros(x.shape[1])
     for noise in noises:
         distribution, scales = distribution_and_scales(noise, x.new_empty(1, *design.sample_shape))
@@ -82,11 +90,13 @@ def exact_mean(design: Design, x: Tensor) -> Tensor:
     They are in float64, and sparse if ``x`` is. ``check_can_average`` must have accepted the augmentation.
     """
     assert design.augmentation is not None
-    parts, design, x = _effective_parts(design.augmentation), design.in_float64(), x.double()
+    parts = _effective_parts(design.augmentation)
+    design, x = design.in_float64(), x.double()
     # Noise and dropout on the inputs keep the inputs' mean, and so the mean of linear features.
     noises = [] if is_linear(design.features) else [part for part in parts if part.stage == "input"]
     features = _mean_under_input_noise(design, x, noises) if noises else design.clean(x)
-    means = entries(features)
+    # A later part replaces a feature by ``dropped_value`` with the probability ``drop``, and else rescales it.
+    means = entries(features)  # of a sparse tensor, only the stored values
     for part in parts:
         if part.stage != "input":
             distribution, _ = distribution_and_scales(part, means.new_empty(1, design.width))

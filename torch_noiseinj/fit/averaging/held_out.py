@@ -106,15 +106,20 @@ class HeldOutInputs(NamedTuple):
         and of those for another ``stream``. ``keeps`` says that the features will be needed several times.
         """
         x = design.x if self.x is None else self.x
-        shown = design.on(x if samples is None else take(x, samples))
-        self.check(shown, design.augmentation)
+        held_out = design.on(x if samples is None else take(x, samples))
+        self.check(held_out, design.augmentation)
         seed = derive_seed(design.seed, Stream.TEST_COPIES, *stream)
-        return HeldOutFeatures(replace(shown, seed=seed), self.under(design.augmentation).test_copies, keeps)
+        return HeldOutFeatures(replace(held_out, seed=seed), self.under(design.augmentation).test_copies, keeps)
 
     def outputs(self, design: Design, readouts: Sequence[Tensor]) -> Iterator[Tensor]:
-        """Yield each readout's outputs on these inputs, in float64. A narrower readout uses the leading features."""
+        """Yield each readout's outputs on these inputs, in float64. A narrower readout uses the leading features.
+
+        The readouts go in batches, which bounds the memory for their outputs. Within a batch, all readouts that can use
+        the features of the same width share one pass over the samples.
+        """
         augmentation = check_augmentation(design.augmentation) if self.test_copies else None
-        design, samples = replace(design, augmentation=augmentation), len(design.x if self.x is None else self.x)
+        design = replace(design, augmentation=augmentation)
+        samples = len(design.x if self.x is None else self.x)
         readouts_at_once = max(1, _OUTPUTS_AT_ONCE // (samples * readouts[0].shape[1]))
         for start in range(0, len(readouts), readouts_at_once):
             batch = readouts[start : start + readouts_at_once]
@@ -127,11 +132,14 @@ class HeldOutInputs(NamedTuple):
             yield from (outputs[position] for position in range(len(batch)))
 
     def _outputs_together(self, design: Design, readouts: Sequence[Tensor]) -> Sequence[Tensor]:
-        """Return each readout's outputs in float64, from one pass over the samples."""
+        """Return each readout's outputs in float64, from one pass over the samples.
+
+        The readouts are padded with zeros to the design's width, and stacked as (width, readouts, outputs).
+        """
         stacked = readouts[0].new_zeros(design.width, len(readouts), readouts[0].shape[1], dtype=design.dtype)
         for index, readout in enumerate(readouts):
             stacked[: len(readout), index] = readout
-        outputs = self.features(design, (Stream.TEST,)).times(stacked.flatten(1))
+        outputs = self.features(design, stream=(Stream.TEST,)).times(stacked.flatten(1))
         return outputs.double().view(-1, *stacked.shape[1:]).unbind(1)
 
 

@@ -42,10 +42,11 @@ class DiagonalBases:
     """Finds, for given ridges, a basis in which the normal equations of ``sums`` are diagonal and accurate."""
 
     def __init__(self, sums: Sums) -> None:
+        """Compute the eigenbasis of the Gram matrix, and the least ridge at which it is accurate despite rounding."""
         self._sums = sums
         equations = sums.normal_equations(sums.width)
         eigenvalues, vectors = torch.linalg.eigh(symmetrised(equations.gram))
-        self._eigenbasis = DiagonalBasis(vectors, eigenvalues, torch.ones_like(eigenvalues), 0.0, equations)
+        self._eigenbasis = DiagonalBasis(vectors, eigenvalues, torch.ones_like(eigenvalues), 0.0, equations)  # λ₀ = 0
         self._least_ridge = equations.rounding / LAST_RESORT_BOUND - float(eigenvalues[0])  # for the eigenbasis
 
     def for_ridges(self, ridges: Sequence[float]) -> DiagonalBasis:
@@ -60,7 +61,11 @@ class DiagonalBases:
         return basis
 
     def _by_cholesky(self, least_ridge: float, largest_ridge: float) -> DiagonalBasis | None:
-        """Build a basis from the Cholesky factor at the least ridge. Return ``None`` if it would be inaccurate."""
+        """Build the basis L⁻ᵀQ from the Cholesky factor L at the least ridge. Return ``None`` if it is inaccurate.
+
+        Q is the ``rotation`` and Θ the ``slopes`` in L⁻¹L⁻ᵀ = QΘQᵀ. The slopes' rounding error is multiplied by the
+        distance from the least ridge, so the ``largest_ridge`` decides whether the basis is accurate.
+        """
         equations = self._sums.normal_equations(self._sums.width)
         if (factor := accurate_factor(self._sums, equations, least_ridge, LAST_RESORT_BOUND)) is None:
             return None

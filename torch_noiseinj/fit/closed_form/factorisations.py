@@ -71,7 +71,8 @@ def _solve_leading(factor: Tensor, rhs: Tensor, mask: Tensor) -> Tensor:
 def _eigenvalues_exceed(factor: Tensor, mask: Tensor, least: float, scales: Tensor | float = 1.0) -> list[bool]:
     """Say whether all eigenvalues exceed ``least``, for each leading block of factor·factorᵀ that ``mask`` marks.
 
-    The matrix's rows and columns are first divided by ``scales``. The test is by inverse iteration.
+    The matrix's rows and columns are first divided by ``scales``. The test is by inverse iteration: after a few
+    products with the inverse, a normalised random vector grows to the norm 1/(smallest eigenvalue).
     """
     vectors = torch.empty_like(mask).normal_(generator=torch_stream(mask.device, 0)) * mask
     for _ in range(_INVERSE_ITERATIONS):
@@ -90,8 +91,9 @@ def _is_well_conditioned(factor: Tensor, mask: Tensor, ridge: float, least: floa
 def _is_accurate(sums: Sums, factor: Tensor, mask: Tensor, ridge: float, rounding: float, bound: float) -> list[bool]:
     """Say whether the Cholesky ``factor`` gives weights within the relative ``bound``, for each column of ``mask``.
 
-    ``rounding`` is the Gram matrix's error as a whole. That is too pessimistic for features of unequal scales, which do
-    a Cholesky factorisation no harm. So a matrix that fails is judged again with each feature in its own unit.
+    The weights' relative error is about ``rounding``, the Gram matrix's error, over its smallest eigenvalue. That is
+    too pessimistic for features of unequal scales, which do a Cholesky factorisation no harm. So a matrix that fails is
+    judged again with each feature divided by its own scale.
     """
     accurate = _is_well_conditioned(factor, mask, ridge, rounding / bound)
     if all(accurate):
@@ -115,19 +117,21 @@ def _correct_on_kept_rows(
 ) -> list[bool]:
     """Refine in place the ``weights`` from a float32 Gram matrix, by their residual on the kept float64 rows.
 
-    Return, for each column of ``mask``, whether they reach float64's accuracy. ``equations.gram`` must hold the
-    Cholesky factor. A step leaves an error of at most its own size times rounding / smallest eigenvalue.
+    This is iterative refinement: a step solves for rhs - (Gram + ridge)·weights with the float32 Cholesky factor, which
+    ``equations.gram`` must hold. A step leaves an error of at most its own size times rounding / smallest eigenvalue.
+    Return, for each column of ``mask``, whether that error is within float64's bound.
     """
-    factor, centre, outputs = equations.gram, equations.x_mean[:, None], equations.rhs.shape[1]
-    rhs, column_mask = equations.rhs.repeat(1, mask.shape[1]), mask.repeat_interleave(outputs, 1)
+    factor, centre = equations.gram, equations.x_mean[:, None]
+    # Like the weights, these two have a column for each request and output.
+    rhs, column_mask = equations.rhs.repeat(1, mask.shape[1]), mask.repeat_interleave(equations.rhs.shape[1], 1)
     for _ in range(_MOST_CORRECTIONS):
-        product = gram_times(sums.kept_rows or [], weights) / sums.total_weight - centre @ (centre.T @ weights)
-        step = _solve_leading(factor, rhs - product - ridge * weights, column_mask)
+        gram_product = gram_times(sums.kept_rows or [], weights) / sums.total_weight - centre @ (centre.T @ weights)
+        step = _solve_leading(factor, rhs - gram_product - ridge * weights, column_mask)
         weights += step
         step_over_bound = float((step.norm(dim=0) / weights.norm(dim=0)).nan_to_num().max()) / FLOAT64_BOUND
         # The bound needs steps that shrink, and so eigenvalues above twice the rounding.
-        accurate = _is_well_conditioned(factor, mask, ridge, equations.rounding * max(step_over_bound, 2))
-        if all(accurate) or step_over_bound < 2:
+        accurate = _is_well_conditioned(factor, mask, ridge, least=equations.rounding * max(step_over_bound, 2))
+        if all(accurate) or step_over_bound < 2:  # in the second case, a smaller step would change no answer
             break
     return accurate
 
@@ -138,17 +142,20 @@ def primal(sums: Sums, requests: list[FitRequest], float64_bound: float = FLOAT6
     One factorisation for each ridge serves all widths: a leading block of the factor is the leading block's factor.
     """
     bound = float64_bound if sums.epsilon == EPSILON else FLOAT32_BOUND
-    norm_and_energy = functools.cache(sums.norm_and_energy)
+    # The caches serve all ridges, and so save a GPU from waiting for the host.
+    norm_and_y_square = functools.cache(sums.norm_and_y_square)
 
     @functools.cache
     def mask_of(widths: tuple[int, ...]) -> Tensor:
+        """Return the mask for requests of these ascending widths, as (widest, requests)."""
         return (torch.arange(widths[-1], device=sums.gram.device)[:, None] < sums.gram.new_tensor(widths)).double()
 
     def equations_of(width: int) -> NormalEquations:
-        return sums.normal_equations(width, norm_and_energy(width))
+        return sums.normal_equations(width, norm_and_y_square(width))
 
-    groups = grouped(requests, "ridge")
-    solved = [one for group in groups for one in _primal_at_one_ridge(sums, group, bound, equations_of, mask_of)]
+    solved: list[_OnDevice] = []
+    for same_ridge in grouped(requests, "ridge"):
+        solved += _primal_at_one_ridge(sums, same_ridge, bound, equations_of, mask_of)
     return _read_together(solved, "cholesky")
 
 
@@ -159,10 +166,15 @@ def _primal_at_one_ridge(
     equations_of: Callable[[int], NormalEquations],
     mask_of: Callable[[tuple[int, ...]], Tensor],
 ) -> Iterator[_OnDevice]:
-    """Solve ``requests`` of one ridge and ascending widths with one factor. Yield those within the error ``bound``."""
+    """Solve ``requests`` of one ridge and ascending widths with one factor. Yield those within the error ``bound``.
+
+    ``equations_of`` gives fresh normal equations for a width, and ``mask_of`` the mask for some widths. If the
+    factorisation fails at some width, the narrower requests are tried again on their own.
+    """
     widest, _, ridge = requests[-1]
     equations = equations_of(widest)
-    failure, may_fail = factorise(equations.gram, ridge), ridge <= equations.rounding / bound
+    failure = factorise(equations.gram, ridge)
+    may_fail = ridge <= equations.rounding / bound  # if not, ``failure`` is left unread, so as not to wait for a GPU
     if may_fail and (failed_width := int(failure)):
         del equations  # frees the matrix before the next one is made
         if narrower := [request for request in requests if request.width < failed_width]:
@@ -175,8 +187,9 @@ def _primal_at_one_ridge(
         accurate = _is_accurate(sums, factor, mask, ridge, equations.rounding, bound)
     else:
         accurate = _correct_on_kept_rows(weights, sums, equations, ridge, mask)
-    weights = weights.reshape(widest, len(requests), outputs).transpose(0, 1)
-    errors = (equations.energy - (weights * (rhs + ridge * weights)).sum((1, 2))).clamp(min=0) / 2
+    weights = weights.reshape(widest, len(requests), outputs).transpose(0, 1)  # (requests, widest, outputs)
+    # At the solution, gram·w = rhs - ridge·w, so the mean squared residual is y_square - wᵀ(rhs + ridge·w).
+    errors = (equations.y_square - (weights * (rhs + ridge * weights)).sum((1, 2))).clamp(min=0) / 2
     intercepts = equations.y_mean - equations.x_mean @ weights
     for request, w, intercept, error, is_accurate in zip(requests, weights, intercepts, errors, accurate, strict=True):
         if is_accurate:
@@ -192,7 +205,8 @@ def _kernel_is_accurate(kernel: Tensor, factor: Tensor, ridge: float) -> bool:
 def dual(design: Design, targets: Targets, requests: list[FitRequest]) -> Solved:
     """Solve in the kernel form, which suits fewer rows than features, and yield the requests that come out accurate.
 
-    All requests must have the same number of copies.
+    With the centred and weighted rows X, the weights are Xᵀ·coefficients, where coefficients = (XXᵀ + ridge·I)⁻¹y. All
+    requests must have the same number of copies.
     """
     copies = int(requests[0].copies)
     rows = design.materialised(copies)
@@ -201,7 +215,8 @@ def dual(design: Design, targets: Targets, requests: list[FitRequest]) -> Solved
     rows = rows.sub_(x_mean).mul_(root_weights).flatten(0, 1)
     y = ((targets.y - y_mean) * root_weights).repeat(copies, 1)
     safe_ridge = EPSILON * float(torch.linalg.vector_norm(rows).square()) / FLOAT64_BOUND  # accurate at every width
-    kernel, kernel_width, solved = rows.new_zeros(len(rows), len(rows)), 0, []  # the kernel grows with the widths
+    kernel = rows.new_zeros(len(rows), len(rows))  # XXᵀ over the first ``kernel_width`` features
+    kernel_width, solved = 0, []
     for same_width in grouped(requests, "width"):
         width = same_width[0].width
         add_gram(kernel, rows[:, kernel_width:width].T.contiguous())
@@ -211,7 +226,7 @@ def dual(design: Design, targets: Targets, requests: list[FitRequest]) -> Solved
             failure = factorise(factor, request.ridge)
             if request.ridge <= safe_ridge and (failure or not _kernel_is_accurate(kernel, factor, request.ridge)):
                 continue
-            coefficients = _solve_leading(factor, y, y.new_ones(len(y), 1))
+            coefficients = _solve_leading(factor, y, mask=y.new_ones(len(y), 1))
             w = rows[:, :width].T @ coefficients
             error = (request.ridge * coefficients).square().sum() / 2  # the residuals are ridge·coefficients
             solved.append(_OnDevice(request, w, y_mean - x_mean[:width] @ w, error))
@@ -228,12 +243,16 @@ def _ill_conditioned(request: FitRequest, least_ridge: float) -> NumericalError:
 
 
 def _streamed_qr(design: Design, targets: Targets, copies: int) -> Tensor:
-    """Return R from the QR decomposition of the weighted rows [1, features, y]. The 1 is only for an intercept."""
-    ones, root_weights = int(targets.intercept), targets.row_weights(copies).sqrt()[:, None]
-    r = root_weights.new_zeros(1, ones + design.width + targets.y.shape[1])
+    """Return R from the QR decomposition of the weighted rows [1, features, y]. The 1 is only for an intercept.
+
+    Each chunk of rows is stacked under the R so far and decomposed again, so the rows are never all in memory.
+    """
+    columns_of_ones = 1 if targets.intercept else 0
+    root_weights = targets.row_weights(copies).sqrt()[:, None]
+    r = root_weights.new_zeros(1, columns_of_ones + design.width + targets.y.shape[1])
     for _, samples, features in design.chunks(0, copies):
         y = targets.y[samples].expand(len(features), -1, -1)
-        rows = torch.cat([y.new_ones(*y.shape[:2], ones), features, y], -1) * root_weights[samples]
+        rows = torch.cat([y.new_ones(*y.shape[:2], columns_of_ones), features, y], -1) * root_weights[samples]
         r = torch.linalg.qr(torch.cat([r, rows.flatten(0, 1)]), mode="r").R
     if not r.isfinite().all():
         raise ValueError(NOT_FINITE)
@@ -243,7 +262,9 @@ def _streamed_qr(design: Design, targets: Targets, copies: int) -> Tensor:
 def orthogonal(design: Design, targets: Targets, requests: list[FitRequest]) -> Solved:
     """Solve by a QR decomposition of the rows and an SVD, which unlike a Gram matrix do not square the conditioning.
 
-    All requests must have the same number of copies. One that is too ill-conditioned raises ``NumericalError``.
+    The few rows of R = [x, y] have the same least-squares problem as all rows. With x = u·diag(s)·vh, the weights are
+    vhᵀ·diag(s/(s² + ridge))·uᵀy. All requests must have the same number of copies. One that is too ill-conditioned
+    raises ``NumericalError``.
     """
     r = _streamed_qr(design, targets, int(requests[0].copies))
     means = torch.zeros_like(r[0])
@@ -254,7 +275,7 @@ def orthogonal(design: Design, targets: Targets, requests: list[FitRequest]) -> 
     for same_width in grouped(requests, "width"):
         width = same_width[0].width
         x = r[:, :width]
-        u, s, vh = torch.linalg.svd(x[:width], full_matrices=False, driver=driver)
+        u, s, vh = torch.linalg.svd(x[:width], full_matrices=False, driver=driver)  # the lower rows of x are 0
         rounding = EPSILON * max(float(s[0]), float(means[:width].norm()))
         cutoff = rounding * max(width, _ZERO_MARGIN)
         is_nonzero = s > cutoff
@@ -270,10 +291,14 @@ def orthogonal(design: Design, targets: Targets, requests: list[FitRequest]) -> 
 
 
 def _scaled_rank(sums: Sums, equations: NormalEquations) -> int:
-    """Return the rank of the Gram matrix with each feature in its own unit, where no huge column hides the others."""
-    scales, rounding = sums.scales_and_rounding(len(equations.gram), 0.0)
-    eigenvalues = torch.linalg.eigvalsh(symmetrised(equations.gram) / scales / scales[:, None])
-    return int((eigenvalues > _ZERO_MARGIN * rounding).sum())
+    """Return the numerical rank of the Gram matrix, after dividing each feature by its root mean square.
+
+    The rank is the number of eigenvalues that lie clearly above the rounding error. Without that division, one feature
+    with huge values would raise the rounding error so far that the other features would count as zeros.
+    """
+    root_mean_squares, rounding_error = sums.scales_and_rounding(width=len(equations.gram), ridge=0.0)
+    scaled_gram = symmetrised(equations.gram) / root_mean_squares / root_mean_squares[:, None]
+    return int((torch.linalg.eigvalsh(scaled_gram) > _ZERO_MARGIN * rounding_error).sum())
 
 
 def spectral(sums: Sums, requests: list[FitRequest]) -> Solved:
@@ -289,11 +314,12 @@ def spectral(sums: Sums, requests: list[FitRequest]) -> Solved:
         smallest = float(values[0]) if len(values) else math.inf
         if not is_nonzero.all() and _scaled_rank(sums, equations) > len(values):
             smallest = 0.0  # some of those zeros are real features on a small scale, which must not be dropped
-        rhs, least_eigenvalue = vectors.T @ equations.rhs, equations.rounding / LAST_RESORT_BOUND
+        least_eigenvalue = equations.rounding / LAST_RESORT_BOUND  # with the ridge, for accurate weights
+        rhs = vectors.T @ equations.rhs  # in the eigenbasis, like the weights' ``coordinates``
         for request in same_width:
             if smallest + request.ridge < least_eigenvalue:
                 raise _ill_conditioned(request, least_eigenvalue)
             coordinates = rhs / (values + request.ridge)
-            error = max(equations.energy - float((coordinates * (2 * rhs - values * coordinates)).sum()), 0) / 2
+            error = max(equations.y_square - float((coordinates * (2 * rhs - values * coordinates)).sum()), 0) / 2
             w = vectors @ coordinates
             yield request, Solution(w, equations.y_mean - equations.x_mean @ w, error, "eigh")

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj._util.memory import capacity
 from torch_noiseinj._util.threads import in_parallel
 from torch_noiseinj.fit.memory import MOST_KEPT_BYTES
 from torch_noiseinj.fit.rows.design import Design
-from torch_noiseinj.fit.solution import FitRequest, grouped
+from torch_noiseinj.fit.solution import FitRequest
 
 _MOST_MEMORY_FRACTION = 1 / 16  # that the kept rows may take
 _ROWS_PER_FEATURE = 4  # with fewer, the Gram matrix is often too ill-conditioned for float32
@@ -22,18 +23,18 @@ _CACHED_ROWS = 128  # which stay in the processor's cache between their two prod
 
 
 def is_worth_keeping(design: Design, requests: set[FitRequest], outputs: int) -> bool:
-    """Whether the requests are solved faster by keeping the rows, with a float32 Gram matrix and corrections."""
-    if (
-        design.x.device.type != "cpu"
-        or design.dtype != torch.float64
-        or design.has_ternary_rows
-        or not design.is_stateless
-    ):
+    """Whether the requests are solved faster by keeping the rows, with a float32 Gram matrix and corrections.
+
+    That needs float64 rows on a CPU, which are safe to keep and fit in memory. The saving grows with the width, and the
+    corrections' cost with the columns of weights. Few rows or a tiny ridge would make float32 too inaccurate.
+    """
+    is_float64_on_cpu = design.x.device.type == "cpu" and design.dtype == torch.float64
+    if not is_float64_on_cpu or design.has_ternary_rows or not design.is_stateless:
         return False
     copies, least_ridge = max(request.copies for request in requests), min(request.ridge for request in requests)
     # Requests that differ only in their width are corrected together.
-    systems = [system for same_copies in grouped(requests, "copies") for system in grouped(same_copies, "ridge")]
-    columns = sum(max(len(system) * outputs, _LEAST_COLUMNS) for system in systems)
+    groups = group_by(requests, lambda request: (request.copies, request.ridge)).values()
+    columns = sum(max(len(group) * outputs, _LEAST_COLUMNS) for group in groups)
     if design.width < _FEATURES_PER_COLUMN * columns or len(design.x) * copies < _ROWS_PER_FEATURE * design.width:
         return False
     most_bytes = min(MOST_KEPT_BYTES, _MOST_MEMORY_FRACTION * capacity(design.x.device))

@@ -8,15 +8,8 @@ import torch
 
 from torch_noiseinj._util.devices import full_precision
 from torch_noiseinj.errors import NumericalError, NumericalWarning
-from torch_noiseinj.fit.closed_form.factorisations import (
-    FLOAT64_BOUND,
-    LAST_RESORT_BOUND,
-    Solved,
-    dual,
-    orthogonal,
-    primal,
-    spectral,
-)
+from torch_noiseinj.fit.closed_form import factorisations
+from torch_noiseinj.fit.closed_form.factorisations import FLOAT64_BOUND, LAST_RESORT_BOUND, Solved
 from torch_noiseinj.fit.closed_form.kept_rows import is_worth_keeping
 from torch_noiseinj.fit.closed_form.sums import Sums
 from torch_noiseinj.fit.closed_form.wide import WideProblem, is_wide
@@ -50,6 +43,7 @@ def solve_path(
         else:
             for of_one_width in grouped(finite, "width"):
                 solutions.update(_solve_finite(design, targets, set(of_one_width)))
+        # Infinitely many copies are solved in the dual form where that suits them, and else from their expected sums.
         solutions.update(_solve_wide(design, targets, set(requests) - finite))
         if infinite := sorted(set(requests) - finite - set(solutions)):
             widest = design.narrowed(infinite[-1].width)
@@ -62,9 +56,12 @@ def solve_path(
 
 def _solve_wide(design: Design, targets: Targets, requests: set[FitRequest]) -> Solved:
     """Solve those requests for infinitely many copies that the dual form suits, and answers accurately."""
-    groups = grouped(requests, "width")
-    if len(groups) != 1 or not is_wide(narrowed := design.narrowed(groups[0][0].width), math.inf):
+    widths = {request.width for request in requests}
+    if len(widths) != 1:
         return  # in the primal form, several widths share their work
+    narrowed = design.narrowed(widths.pop())
+    if not is_wide(narrowed, math.inf):
+        return
     problem = WideProblem(narrowed, targets)
     for request in requests:
         if (kernel := problem.kernel(request.ridge, FLOAT64_BOUND)) is not None:
@@ -73,13 +70,13 @@ def _solve_wide(design: Design, targets: Targets, requests: set[FitRequest]) -> 
 
 def solve_sums(sums: Sums, requests: list[FitRequest]) -> list[Solution]:
     """Solve each request from float64 ``sums`` alone, without the rows, or raise ``NumericalError``."""
-    solutions = dict(primal(sums, requests))
+    solutions = dict(factorisations.primal(sums, requests))
     unsolved = [request for request in requests if request not in solutions]
     try:
-        solutions.update(spectral(sums, unsolved))
+        solutions.update(factorisations.spectral(sums, unsolved))
     except NumericalError:  # unequal scales defeat an eigendecomposition, but a Cholesky factor may reach its bound
-        solutions.update(primal(sums, unsolved, LAST_RESORT_BOUND))
-        solutions.update(spectral(sums, [request for request in unsolved if request not in solutions]))
+        solutions.update(factorisations.primal(sums, unsolved, LAST_RESORT_BOUND))
+        solutions.update(factorisations.spectral(sums, [request for request in unsolved if request not in solutions]))
     return [solutions[request] for request in requests]
 
 
@@ -88,9 +85,13 @@ def _solve_finite(design: Design, targets: Targets, requests: set[FitRequest]) -
 
     The order is: the primal form in the design's dtype, the same in float64, the dual form, and QR with an SVD.
     """
-    samples, in_float64 = len(design.x), design.in_float64()
-    wide = {request for request in requests if request.width > samples * request.copies}
-    for_dual = {request for group in grouped(wide, "copies") if _dual_is_cheaper(group, samples) for request in group}
+    samples = len(design.x)
+    wide = {request for request in requests if request.width > samples * request.copies}  # more features than rows
+    for_dual: set[FitRequest] = set()  # these skip the primal form
+    for group in grouped(wide, "copies"):
+        if _dual_is_cheaper(group, samples):
+            for_dual.update(group)
+    in_float64 = design.in_float64()
     solutions = dict(_primal_pass(design, targets, requests - for_dual))
     unsolved = requests - for_dual - set(solutions)
     if design.dtype != torch.float64 and unsolved:
@@ -101,9 +102,9 @@ def _solve_finite(design: Design, targets: Targets, requests: set[FitRequest]) -
         warnings.warn(message, NumericalWarning, stacklevel=4)
         solutions.update(_primal_pass(in_float64, targets, unsolved - wide))
     for group in grouped(wide - set(solutions), "copies"):
-        solutions.update(dual(in_float64.narrowed(group[-1].width), targets, group))
+        solutions.update(factorisations.dual(in_float64.narrowed(group[-1].width), targets, group))
     for group in grouped(requests - set(solutions), "copies"):
-        solutions.update(orthogonal(in_float64.narrowed(group[-1].width), targets, group))
+        solutions.update(factorisations.orthogonal(in_float64.narrowed(group[-1].width), targets, group))
     return solutions
 
 
@@ -133,8 +134,8 @@ def _primal_pass(design: Design, targets: Targets, requests: set[FitRequest]) ->
         copies = int(group[0].copies)
         sums.add_copies(design, targets, range(summed_copies, copies))
         summed_copies = copies
-        solved = list(primal(sums, group))
-        if sums.kept_rows is not None and len(solved) < len(group):
+        solved = list(factorisations.primal(sums, group))
+        if sums.kept_rows is not None and len(solved) < len(group):  # the float32 Gram matrix was too inaccurate
             sums.redo_in_float64()
-            solved = list(primal(sums, group))
+            solved = list(factorisations.primal(sums, group))
         yield from solved

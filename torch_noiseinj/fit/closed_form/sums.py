@@ -46,7 +46,11 @@ class Float32TooCoarseError(Exception):
 
 
 def gains_from_float32(design: Design, copies: float) -> bool:
-    """Whether making the copies in float32 gives the same ones up to rounding, and saves time."""
+    """Whether making the copies in float32 gives the same ones up to rounding, and saves time.
+
+    The time is saved in the product of many dense copies. Rows of -1, 0 and 1 are multiplied in a low precision anyway,
+    and with a network, making the features takes most of the time.
+    """
     if design.augmentation is None or not design.has_dense_rows or not 2 < copies < math.inf:
         return False
     if design.has_ternary_rows or design.features.is_costly:
@@ -69,7 +73,8 @@ def _most_slices(size: FitSize) -> int:
 def thread_slices(size: FitSize) -> list[slice]:
     """Divide the samples into nearly equal slices of whole blocks, one for each thread.
 
-    The result is a single slice of all samples where several threads would gain nothing.
+    It takes the most slices that come out balanced, and among which torch's threads divide evenly. The result is a
+    single slice of all samples where several threads would gain nothing.
     """
     samples = size.samples
     for count in range(_most_slices(size), 1, -1):
@@ -94,7 +99,7 @@ def _large_offset(features: Tensor, sample_weights: Tensor) -> Tensor | None:
 
 @dataclass
 class NormalEquations:
-    """A least-squares problem in which the weights w leave the mean squared residual energy - 2·rhsᵀw + wᵀ·gram·w.
+    """A least-squares problem in which the weights w leave the mean squared residual y_square - 2·rhsᵀw + wᵀ·gram·w.
 
     With an intercept, all three are for centred features and targets, and the intercept is y_mean - x_meanᵀw. Without
     one, both means are zeros. Only the lower triangle of ``gram`` is defined.
@@ -102,7 +107,7 @@ class NormalEquations:
 
     gram: Tensor
     rhs: Tensor
-    energy: float
+    y_square: float  # the mean squared target, summed over the outputs
     x_mean: Tensor
     y_mean: Tensor
     has_intercept: bool
@@ -182,7 +187,8 @@ class Sums:
             self.origin = _large_offset(features[0], targets.sample_weights)
         self.is_empty = False
         if self.origin is not None:
-            features, ternary, self.kept_rows = features - self.origin.to(features.dtype), False, None
+            features, ternary = features - self.origin.to(features.dtype), False
+            self.kept_rows = None  # the corrections on kept rows do not allow for an origin
         y_and_one = torch.cat([targets.y, targets.y.new_ones(len(targets.y), 1)], 1)
         weighted = y_and_one * targets.sample_weights[:, None]
         self.cross += features.sum(0).double().T @ weighted
@@ -245,6 +251,8 @@ class Sums:
 
         Only the scatter of the copies around their mean is multiplied in float32. It is the bulk of the work, but a
         small and well-conditioned part of the Gram matrix.
+
+        The means themselves are added in float64, each with the weight of all the copies that it stands for.
         """
         scatter = torch.zeros_like(self.gram)
         for _, samples, features in design.chunks(copies.start, copies.stop, part):
@@ -281,7 +289,11 @@ class Sums:
             self.kept_rows += other.kept_rows or ()
 
     def about(self, origin: Tensor | None) -> "Sums":
-        """Return the sums that the same rows would have given as X - ``origin``. ``None`` subtracts nothing."""
+        """Return the sums that the same rows would have given as X - ``origin``. ``None`` subtracts nothing.
+
+        The summed rows move by ``shift``, which changes XᵀT and XᵀX by outer products. T's last column is all ones, so
+        the last column of ``cross`` is the sum of the rows.
+        """
         if origin is self.origin:
             return self
         zeros = self.gram.new_zeros(self.width)
@@ -293,23 +305,28 @@ class Sums:
     def _mean_gram(self, width: int) -> Tensor:
         return (self.gram[:width, :width] / self.total_weight).tril_()
 
-    def norm_and_energy(self, width: int) -> tuple[float, float]:
-        """Return the norm of the mean Gram matrix of the first ``width`` features, and the targets' mean square."""
-        target_gram = self.target_gram / self.total_weight
-        energy = target_gram[:-1, :-1].trace() - self.intercept * target_gram[-1, :-1].square().sum()
-        numbers = torch.stack([torch.linalg.matrix_norm(self._mean_gram(width)), energy]).tolist()
-        if not numbers[0] < math.inf:
-            raise ValueError(NOT_FINITE)
-        return numbers[0], numbers[1]
+    def norm_and_y_square(self, width: int) -> tuple[float, float]:
+        """Return the norm of the mean Gram matrix of the first ``width`` features, and the targets' mean square.
 
-    def normal_equations(self, width: int, norm_and_energy: tuple[float, float] | None = None) -> NormalEquations:
+        With an intercept, that is the mean square of the centred targets. Both numbers leave a GPU together.
+        """
+        target_gram = self.target_gram / self.total_weight
+        squared_mean = target_gram[-1, :-1].square().sum() if self.intercept else 0  # the last row holds y's means
+        y_square = target_gram[:-1, :-1].trace() - squared_mean
+        norm, mean_square = torch.stack([torch.linalg.matrix_norm(self._mean_gram(width)), y_square]).tolist()
+        if not math.isfinite(norm):
+            raise ValueError(NOT_FINITE)
+        return norm, mean_square
+
+    def normal_equations(self, width: int, norm_and_y_square: tuple[float, float] | None = None) -> NormalEquations:
         """Return the least-squares problem on the first ``width`` features, in new tensors that may be overwritten.
 
-        Giving the ``norm_and_energy``, if they are known already, spares the host a wait for a GPU.
+        Giving the ``norm_and_y_square``, if they are known already, spares the host a wait for a GPU.
         """
-        (norm, energy), gram = norm_and_energy or self.norm_and_energy(width), self._mean_gram(width)
+        norm, y_square = norm_and_y_square or self.norm_and_y_square(width)
+        gram = self._mean_gram(width)
         cross, target_gram = self.cross[:width] / self.total_weight, self.target_gram / self.total_weight
-        if self.intercept:
+        if self.intercept:  # the products with T's column of ones are the means
             x_mean, y_mean = cross[:, -1], target_gram[-1, :-1]
             gram.addr_(x_mean, x_mean, alpha=-1)
         else:
@@ -317,13 +334,14 @@ class Sums:
         rhs = cross[:, :-1] - torch.outer(x_mean, y_mean)
         if self.origin is not None:
             x_mean = x_mean + self.origin[:width]
-        return NormalEquations(gram, rhs, energy, x_mean, y_mean, self.intercept, self.epsilon * norm)
+        return NormalEquations(gram, rhs, y_square, x_mean, y_mean, self.intercept, rounding=self.epsilon * norm)
 
     def scales_and_rounding(self, width: int, ridge: float) -> tuple[Tensor, float]:
-        """Return the scale of each of the first ``width`` features, and the Gram matrix's rounding in those units.
+        """Return the scale of each of the first ``width`` features, and the rounding error of the rescaled Gram matrix.
 
         A feature's scale is √(its mean square + ridge). Rounding moves each entry of the Gram matrix in proportion to
-        the scales of its two features, so in these units a huge column does not hide the small ones.
+        the scales of its two features. So with each feature divided by its scale, the error is epsilon times the
+        matrix's norm, and a huge column does not hide the small ones.
         """
         gram = self.gram[:width, :width]
         scales = (gram.diagonal() / self.total_weight + ridge).sqrt()

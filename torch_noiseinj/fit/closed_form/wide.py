@@ -53,7 +53,9 @@ class WideProblem:
     """The mean features and their variances, from which the fit at any ridge follows."""
 
     def __init__(self, design: Design, targets: Targets) -> None:
-        design, sample_weights = design.in_float64(), targets.row_weights(1)
+        """Compute the diagonal D as ``variances``, and the centred and weighted mean features A as ``rows``."""
+        design = design.in_float64()
+        sample_weights = targets.row_weights(copies=1)  # which sum to 1
         self.variances = targets.y.new_zeros(design.width)
         if design.is_augmented:
             parts = []
@@ -62,19 +64,21 @@ class WideProblem:
                 self.variances += sample_weights[samples] @ variances.expand(len(means), -1)
         else:
             parts = [design.clean_features()]
-        means, self.has_intercept = torch.cat(parts), targets.intercept
+        means = torch.cat(parts)
+        self.has_intercept = targets.intercept
         self.x_mean, self.y_mean = targets.centre(means), targets.centre(targets.y)
         self.root_weights = sample_weights.sqrt()[:, None]
         self.rows, self.y = (means - self.x_mean) * self.root_weights, (targets.y - self.y_mean) * self.root_weights
 
     def kernel(self, ridge: float, bound: float) -> Kernel | None:
-        """Solve the dual problem, or return ``None`` if its relative rounding error could exceed the ``bound``."""
+        """Invert K + I at this ``ridge``, or return ``None`` if its relative rounding error could exceed ``bound``."""
         scaled_rows = self.rows / (self.variances + ridge)
         matrix = scaled_rows @ self.rows.T
         if not EPSILON * float(torch.linalg.matrix_norm(matrix)) <= bound:
             return None
-        # The centred rows leave the direction of a constant with the eigenvalue 1, which would dwarf the rest of the
-        # inverse. So it gets a typical eigenvalue first, and is then subtracted without a loss of digits.
+        # With an intercept, the rows are centred, so K + I has the eigenvalue 1 along a constant target. That would
+        # dwarf the rest of the inverse. So this direction gets a typical eigenvalue first, and its part of the inverse
+        # is then subtracted without a loss of digits. ``constant`` projects onto it, and is 0 without an intercept.
         constant = float(self.has_intercept) * self.root_weights @ self.root_weights.T
         typical = matrix.diagonal().mean()
         matrix.diagonal().add_(1)

@@ -29,7 +29,7 @@ class Budget(NamedTuple):
 
 
 class TrainedModel(NamedTuple):
-    """A candidate at some step. Its outputs are features(x) @ weights + intercept, in the targets' own unit."""
+    """A candidate at some step. Its outputs are features(x) @ weights + intercept, on the targets' own scale."""
 
     features: FeatureMap
     weights: Tensor
@@ -48,7 +48,10 @@ def batches(samples: int, batch_size: int, seed: int, device: torch.device) -> I
 
 
 def _centre_and_scale(targets: Targets, loss: Loss) -> tuple[Tensor, float]:
-    """Return what standardises the targets of the squared loss, since Adam's steps do not scale with their unit."""
+    """Return the centre and the scale that standardise the targets of the squared loss, or else 0 and 1.
+
+    Adam's steps have the same size however large the targets are.
+    """
     if loss is not SQUARED:
         return targets.y.new_zeros(targets.y.shape[1]), 1.0
     centred, centre = targets.centred()
@@ -68,7 +71,7 @@ class Descent:
         self.centre, self.scale = _centre_and_scale(targets, loss)
         self.y = ((targets.y - self.centre) / self.scale).to(design.dtype)
         self.sample_weights = (targets.sample_weights / targets.sample_weights.mean()).to(design.dtype)
-        self.first_loss = float(self._mean_losses(torch.zeros_like(self.y), slice(None)))
+        self.first_loss = float(self._mean_losses(torch.zeros_like(self.y), slice(None)))  # of the zero readout
         self.has_diverged = np.zeros(len(candidates), bool)
 
         kind = NetworkCopy if isinstance(design.features, Frozen) else BatchedLayers
@@ -97,9 +100,10 @@ class Descent:
             self.optimizer.step()
             self.schedule.step()
             losses.append(mean_losses.detach())
-        self.step, means = step, torch.stack(losses).double().mean(0).cpu().numpy()
+        self.step = step
+        means = torch.stack(losses).double().mean(0).cpu().numpy()
         self.has_diverged |= ~(means <= _DIVERGED_LOSS * self.first_loss)  # which is also true of NaN
-        return means * self.scale**2
+        return means * self.scale**2  # which undoes the standardising of the targets
 
     def model(self, candidate: int) -> TrainedModel:
         """Return a candidate as it is now. A user's network in it goes on changing if the training goes on."""

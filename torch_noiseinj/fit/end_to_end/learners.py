@@ -31,7 +31,7 @@ class Learner:
     default_lr: float
 
     def __init__(self, design: Design, candidates: Sequence[Candidate], outputs: int, intercept: bool) -> None:
-        self.design, device = design, design.x.device
+        self.design = design
         zeros = design.x.new_zeros(len(candidates), design.width + 1, outputs, dtype=design.dtype)
         self.readout = zeros[:, :-1].clone().requires_grad_()
         self.intercept = zeros[:, -1:].clone().requires_grad_(intercept)
@@ -41,9 +41,9 @@ class Learner:
         self.group_sizes: list[int] = []
         for augmentation, members in itertools.groupby(candidates, lambda candidate: candidate.augmentation):
             count = len(list(members))
-            for size in [count] if can_share_draws(augmentation) else [1] * count:
-                self.perturbers.append(Perturber(augmentation, design.seed, device, design.form))
-                self.group_sizes.append(size)
+            sizes = [count] if can_share_draws(augmentation) else [1] * count
+            self.group_sizes += sizes
+            self.perturbers += [Perturber(augmentation, design.seed, design.x.device, design.form) for _ in sizes]
 
     def parameters(self) -> list[Tensor]:
         """Return the tensors that the optimiser changes."""
@@ -101,6 +101,7 @@ class BatchedLayers(Learner):
         return [self.matrix, self.bias, *super().parameters()]
 
     def features(self, x: Tensor, augments: list[Augment]) -> Tensor:
+        """Return σ(xF + b) as (candidates, samples, width). ``augments`` has one entry for each group of candidates."""
         x = x.to(self.design.dtype)
         groups = zip(augments, self.group_sizes, strict=True)
         inputs = torch.cat([augment("input", x).expand(size, -1, -1) for augment, size in groups])

@@ -55,7 +55,11 @@ class Perturber:
         return augmentation.perturb(values, draw.expand(values.shape))
 
     def _by_calling(self, augmentation: Augmentation, steps: list[Step], stage: str, values: Tensor) -> Tensor:
-        """Call the augmentation's ``steps`` of that stage. Those of the inputs get the samples in the user's shape."""
+        """Perturb ``values`` by calling those of the augmentation's ``steps`` that belong to this ``stage``.
+
+        Inputs are converted to the shape and dtype in which the user gave them, and back. At a later stage, ``values``
+        belongs to a single candidate, whose leading axis is dropped for the call.
+        """
         if stage not in self.stages:
             return values
         form = self.form if stage == "input" else None
@@ -72,6 +76,7 @@ def why_gradients_stop(design: Design) -> str | None:
     perturber = Perturber(design.augmentation, 0, design.x.device, design.form)
     values = design.clean_features()[None].requires_grad_()
     for stage in set(perturber.stages) - {"input"}:
-        if reason := why_no_gradient(functools.partial(perturber.for_batch(len(design.x)), stage, values), [values]):
+        augment = perturber.for_batch(len(design.x))
+        if reason := why_no_gradient(functools.partial(augment, stage, values), [values]):
             return reason
     return None

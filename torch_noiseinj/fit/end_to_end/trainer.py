@@ -1,4 +1,8 @@
-"""Choosing a strength, a weight decay and a step to stop at on a validation part, and then training on all samples."""
+"""Choosing a strength, a weight decay and a step to stop at on a validation part, and then training on all samples.
+
+A *spec* asks for one trained model, and lists the augmentations and the weight decays (``ridges``) to choose from. A
+*candidate* is one pair of those. An *option* is a candidate together with a checkpoint at which to stop its training.
+"""
 
 import contextlib
 import math
@@ -45,17 +49,19 @@ _COPIES_FOR_TRAINING_ERROR = 4
 
 
 def validation_split(units: Units, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows to train the candidates on, and those to compare them on: a fifth, or the latest fifth.
+    """Return the samples to train the candidates on, and those to compare them on: a fifth, or the latest fifth.
 
-    They are divided like the folds of a cross-validation, so groups, times and repeats stay whole.
+    They are divided like the folds of a cross-validation, so groups, times and repeats stay whole. A very large
+    training set is divided into more parts than five, of which the last is held out.
     """
-    count = max(FOLDS, len(units.labels) // _MOST_VALIDATION_ROWS)
+    samples = len(units.labels)
+    count = max(FOLDS, samples // _MOST_VALIDATION_ROWS)
     parts = divide(units, min(count, units.size), numpy_stream(seed, Stream.FOLDS))
     if len(parts) < 2 or len(parts[-1]) < 2:
+        in_several_units = "" if units.size == samples else f", in several {units.noun}"
         raise ValueError(
             "train_features=true validates on a fifth of the training samples, and so needs about 10 of them or more"
-            f"{'' if units.size == len(units.labels) else f', in several {units.noun}'}. A trial has "
-            f"{len(units.labels)}; give more samples, or lower data.test_fraction"
+            f"{in_several_units}. A trial has {samples}; give more samples, or lower data.test_fraction"
         )
     return np.sort(np.concatenate(parts[:-1])), np.sort(parts[-1])
 
@@ -69,7 +75,7 @@ def checkpoints(steps: int) -> list[int]:
 class _Record:
     """What became of one candidate, at each checkpoint."""
 
-    # The scores on the validation samples, for each way in which a job with this candidate shows those to it.
+    # The scores on the validation samples, for each way in which a spec with this candidate shows those to it.
     scores: dict[HeldOutInputs, list[Scored]] = field(default_factory=dict)
     train_errors: list[float] = field(default_factory=list)
     has_diverged: bool = False
@@ -78,17 +84,17 @@ class _Record:
 class _Option(NamedTuple):
     """A candidate with a checkpoint to stop at."""
 
-    row: int  # the position of its augmentation in the job
+    augmentation_index: int  # the position of its augmentation among the spec's
     candidate: Candidate
     checkpoint: int
     scored: Scored
 
 
-def _candidates(job: Candidates) -> Iterator[tuple[int, Candidate]]:
-    """Yield each of a job's candidates, after the position of its augmentation."""
-    for row, augmentation in enumerate(job.augmentations):
-        for weight_decay in job.ridges:
-            yield row, Candidate(check_augmentation(augmentation), weight_decay)
+def _candidates(spec: Candidates) -> Iterator[tuple[int, Candidate]]:
+    """Yield each of a spec's candidates, as (the position of its augmentation, the candidate)."""
+    for augmentation_index, augmentation in enumerate(spec.augmentations):
+        for weight_decay in spec.ridges:
+            yield augmentation_index, Candidate(check_augmentation(augmentation), weight_decay)
 
 
 def _best_at(weight_decay: float, scores: list[Scored]) -> Scored | None:
@@ -102,25 +108,30 @@ def _describe(candidate: Candidate) -> str:
 
 
 class _Search:
-    """Trains the candidates of jobs that have the same width, and makes each job's final fit."""
+    """Trains the candidates of specs that have the same width, and makes each spec's final fit."""
 
-    def __init__(self, design: Design, targets: Targets, jobs: Sequence[Candidates], loss: Loss, budget: Budget):
+    def __init__(self, design: Design, targets: Targets, specs: Sequence[Candidates], loss: Loss, budget: Budget):
+        """Split off the validation samples, and start an empty record for each distinct candidate of the ``specs``.
+
+        A record has a list of scores for each form of the validation inputs that a spec asks for, such as noisy ones.
+        """
         self.design, self.targets, self.loss, self.budget = design, targets, loss, budget
         self.checkpoints = checkpoints(budget.steps)
-        validation = required("validation", jobs[0].validation)
+        validation = required("validation", specs[0].validation)
         units = validation.units or Units(np.arange(len(design.x)))
-        fitted, held_out = validation_split(units, design.seed)
-        self.fitted = torch.from_numpy(fitted).to(design.x.device)
+        training_samples, held_out = validation_split(units, design.seed)
+        self.training_samples = torch.from_numpy(training_samples).to(design.x.device)
         self.judge = HeldOutJudge(targets, held_out, validation, loss, design.seed)
         self.records: dict[Candidate, _Record] = {}
         self._final_models: dict[tuple[Candidate, int], TrainedModel | None] = {}
-        for job in jobs:
-            for _, candidate in _candidates(job):
-                self.records.setdefault(candidate, _Record()).scores[job.inputs.under(candidate.augmentation)] = []
+        for spec in specs:
+            for _, candidate in _candidates(spec):
+                record = self.records.setdefault(candidate, _Record())
+                record.scores[spec.inputs.under(candidate.augmentation)] = []
 
-    def _scores_of(self, candidate: Candidate, job: Candidates) -> list[Scored]:
-        """Return a candidate's score at each checkpoint, on the validation samples as the job shows them."""
-        return self.records[candidate].scores[job.inputs.under(candidate.augmentation)]
+    def _scores_of(self, candidate: Candidate, spec: Candidates) -> list[Scored]:
+        """Return a candidate's score at each checkpoint, on the validation samples as the spec shows them."""
+        return self.records[candidate].scores[spec.inputs.under(candidate.augmentation)]
 
     def _seeded(self) -> contextlib.AbstractContextManager[None]:
         """Return a context in which a user's network draws the same numbers, as for its own dropout, in every run."""
@@ -130,12 +141,12 @@ class _Search:
 
     def train_candidates(self) -> None:
         """Train every candidate without the validation samples, and score it on those at each checkpoint."""
-        design, targets = self.design.subset(self.fitted), self.targets.subset(self.fitted)
+        design, targets = self.design.subset(self.training_samples), self.targets.subset(self.training_samples)
         if isinstance(design.features, Frozen):  # a user's network trains one candidate at a time
-            teams = [[candidate] for candidate in self.records]
+            trained_together = [[candidate] for candidate in self.records]
         else:
-            teams = [list(self.records)]
-        for candidates in teams:
+            trained_together = [list(self.records)]
+        for candidates in trained_together:
             with self._seeded():
                 descent = Descent(design, targets, candidates, self.loss, self.budget)
                 for step in self.checkpoints:
@@ -145,6 +156,7 @@ class _Search:
 
     def _record_checkpoint(self, descent: Descent, candidates: list[Candidate], train_errors: np.ndarray) -> None:
         """Score the candidates of a descent on the validation samples, and add that to their records."""
+        # These have an entry for each candidate and each form of the validation inputs, such as clean or noisy ones.
         weight_decays, outputs, score_lists = [], [], []
         for position, candidate in enumerate(candidates):
             record = self.records[candidate]
@@ -163,16 +175,15 @@ class _Search:
             for score_list, scored in zip(score_lists, self.judge(weight_decays, torch.stack(outputs)), strict=True):
                 score_list.append(scored)
 
-    def _options(self, job: Candidates) -> list[_Option]:
-        """Return every checkpoint of those of a job's candidates that have not diverged. Raise if all have."""
-        options = [
-            _Option(row, candidate, checkpoint, scored)
-            for row, candidate in _candidates(job)
-            if not self.records[candidate].has_diverged
-            for checkpoint, scored in enumerate(self._scores_of(candidate, job))
-        ]
+    def _options(self, spec: Candidates) -> list[_Option]:
+        """Return every checkpoint of those of a spec's candidates that have not diverged. Raise if all have."""
+        options = []
+        for augmentation_index, candidate in _candidates(spec):
+            if not self.records[candidate].has_diverged:
+                for checkpoint, scored in enumerate(self._scores_of(candidate, spec)):
+                    options.append(_Option(augmentation_index, candidate, checkpoint, scored))
         if not options:
-            _, example = next(_candidates(job))
+            _, example = next(_candidates(spec))
             causes = "trainer.lr" if example.augmentation is None else "the strength or trainer.lr"
             raise NumericalError(
                 f"training diverged for every candidate, starting with {_describe(example)}. Lower {causes}, or scale "
@@ -201,35 +212,35 @@ class _Search:
             total += losses.sum((0, 2)) @ row_weights[chunk.samples]
         return float(total)
 
-    def _selection(self, job: Candidates, options: list[_Option], best: _Option) -> Selection:
+    def _selection(self, spec: Candidates, options: list[_Option], best: _Option) -> Selection:
         """Describe the choice of ``best`` as a cross-validation would, with each candidate at its best checkpoint."""
-        by_row = group_by(options, lambda option: option.row)
-        scored = {row: [option.scored for option in of_row] for row, of_row in by_row.items()}
-        grid = [
-            [_best_at(weight_decay, scored.get(row, [])) for weight_decay in job.ridges]
-            for row in range(len(job.augmentations))
-        ]
-        return Selection.of(best.row, best.scored, scored, grid, self.judge, VALIDATION_PART)
+        by_augmentation: dict[int, list[Scored]] = {}
+        for option in options:
+            by_augmentation.setdefault(option.augmentation_index, []).append(option.scored)
+        grid = []  # by augmentation, and then by weight decay
+        for index in range(len(spec.augmentations)):
+            grid.append([_best_at(weight_decay, by_augmentation.get(index, [])) for weight_decay in spec.ridges])
+        return Selection.of(best.augmentation_index, best.scored, by_augmentation, grid, self.judge, VALIDATION_PART)
 
-    def fit(self, job: Candidates) -> Fit:
-        """Choose a job's best option on the validation samples, and train it on all samples."""
-        options = self._options(job)
+    def fit(self, spec: Candidates) -> Fit:
+        """Choose a spec's best option on the validation samples, and train it on all samples.
+
+        If that training diverges, the candidate drops out, and the choice is made again.
+        """
+        options = self._options(spec)
         best = options[best_of([option.scored for option in options])]
         record = self.records[best.candidate]
         if (model := self._final_model(best)) is None:
             record.has_diverged = True
-            return self.fit(job)
-        scores = self._scores_of(best.candidate, job)
-        history = TrainingHistory(
-            self.checkpoints,
-            record.train_errors,
-            [float(scored.losses.sum()) for scored in scores],
-            [scored.score for scored in scores],
-            last_step=self.checkpoints[best.checkpoint],
-        )
+            return self.fit(spec)
+        scores = self._scores_of(best.candidate, spec)
+        losses, metrics = [float(scored.losses.sum()) for scored in scores], [scored.score for scored in scores]
+        last_step = self.checkpoints[best.checkpoint]
+        history = TrainingHistory(self.checkpoints, record.train_errors, losses, metrics, last_step)
         solution = Solution(model.weights, model.intercept, self._train_error(model, best.candidate), EndToEnd.name)
-        selection = self._selection(job, options, best)
-        return Fit(job, job.augmentations[best.row], selection.ridge, selection, solution, model.features, history)
+        selection = self._selection(spec, options, best)
+        augmentation = spec.augmentations[best.augmentation_index]
+        return Fit(spec, augmentation, selection.ridge, selection, solution, model.features, history)
 
     def warn_of_divergence(self) -> None:
         """Tell the user if any candidates have dropped out."""
@@ -278,17 +289,18 @@ class EndToEnd(Solver):
                 if reason := why_gradients_stop(replace(design, augmentation=augmentation)):
                     raise ValueError(f"train_features=true cannot train through the method {method}, because {reason}")
 
-    def peak_bytes(self, work: Workload) -> float:
+    def peak_bytes(self, workload: Workload) -> float:
         """Estimate the memory of all candidates as one batched network. What a user's network needs is not known."""
-        if not work.size.has_matrix:
+        if not workload.size.has_matrix:
             return 0
-        candidates, dtype = work.count_augmentations() * work.ridges, getattr(torch, self.options.dtype)
-        return end_to_end_bytes(work.size, work.outputs, self.options.batch_size, candidates, dtype)
+        candidates = workload.count_augmentations() * workload.ridges
+        dtype = getattr(torch, self.options.dtype)
+        return end_to_end_bytes(workload.size, workload.outputs, self.options.batch_size, candidates, dtype)
 
     @torch.inference_mode(False)
     @torch.no_grad()
-    def train(self, design: Design, targets: Targets, jobs: Sequence[Candidates], loss: Loss = SQUARED) -> list[Fit]:
-        """Train every candidate of the jobs with the same steps and batches, and return the best of each job.
+    def train(self, design: Design, targets: Targets, specs: Sequence[Candidates], loss: Loss = SQUARED) -> list[Fit]:
+        """Train every candidate of the specs with the same steps and batches, and return the best of each spec.
 
         The one that does best on the validation samples is trained again on all samples, and stopped at the step at
         which it did best.
@@ -298,10 +310,10 @@ class EndToEnd(Solver):
         budget = Budget(options.steps or default_steps, options.batch_size, options.lr)
         design = replace(design, dtype=getattr(torch, options.dtype))
         fits: dict[int, Fit] = {}
-        for width, positions in group_by(range(len(jobs)), lambda position: jobs[position].width).items():
-            of_width = [jobs[position] for position in positions]
+        for width, positions in group_by(range(len(specs)), lambda position: specs[position].width).items():
+            of_width = [specs[position] for position in positions]
             search = _Search(design.narrowed(width), targets.checked(), of_width, loss, budget)
             search.train_candidates()
             fits.update(zip(positions, map(search.fit, of_width), strict=True))
             search.warn_of_divergence()
-        return [fits[position] for position in range(len(jobs))]
+        return [fits[position] for position in range(len(specs))]

@@ -1,4 +1,8 @@
-"""Estimates of an objective's Hessian, from which L-BFGS starts. They decide its speed, and not its result."""
+"""Estimates of an objective's Hessian, from which L-BFGS starts. They decide its speed, and not its result.
+
+An objective holds several *problems*, such as the folds of a cross-validation, which weight the same rows differently.
+Weights and gradients are (width + 1, problems, outputs), and their last row is the intercept.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple, Self
@@ -9,7 +13,6 @@ from torch import Tensor
 from torch_noiseinj._util.products import add_gram
 from torch_noiseinj.fit.closed_form.factorisations import factorise
 from torch_noiseinj.fit.iterative.objective import Objective
-from torch_noiseinj.fit.memory import FULL_HESSIAN_SIZE
 
 # A row with less than this fraction of the mean curvature is left out. Samples that are classified surely add little
 # to the Hessian, but cost as much as the others.
@@ -19,22 +22,6 @@ _LEAST_CURVATURE = 1e-9  # is added to a loss's curvature, so that there is a st
 _ROUNDING = {torch.float64: 1e-11, torch.float32: 1e-5}
 
 InverseHessian = Callable[[Tensor], Tensor]  # multiplies a gradient by the inverse of a Hessian
-
-
-def has_full_hessian(objective: Objective) -> bool:
-    """Whether a whole matrix over the features is affordable as the Hessian, and not only its diagonal."""
-    return objective.width <= FULL_HESSIAN_SIZE and objective.blocks.design.has_dense_rows
-
-
-def has_softmax_hessian(objective: Objective) -> bool:
-    """Whether the objective classifies more than two classes, and a Hessian over all their weights is affordable."""
-    outputs, has_real_copies = objective.y.shape[1], not objective.blocks.is_limit
-    return (
-        objective.loss.classifies
-        and has_real_copies
-        and has_full_hessian(objective)
-        and 1 < outputs <= FULL_HESSIAN_SIZE / objective.width
-    )
 
 
 def _cholesky_solver(lower: Tensor, ridges: Tensor | float) -> Callable[[Tensor], Tensor]:
@@ -63,15 +50,20 @@ class SharedHessian(NamedTuple):
 
     @classmethod
     def of(cls, objective: Objective, weights: Tensor) -> Self:
-        """Compute it at ``weights``, in one pass over the rows."""
-        is_full, width = has_full_hessian(objective), objective.width
+        """Compute Σ_rows curvature·xxᵀ at ``weights``, or only its diagonal, in one pass over the rows x.
+
+        A row's curvature is the loss's second derivative times the row's weight, averaged over the problems and
+        outputs. For infinitely many copies, their variances add to the diagonal. With an intercept, the matrix is then
+        centred.
+        """
+        is_full, width = objective.has_full_hessian, objective.width
         gram = weights.new_zeros((width, width) if is_full else (width,))
-        diagonal = gram.diagonal() if is_full else gram
+        diagonal = gram.diagonal() if is_full else gram  # a view
         row_sum, total_curvature = weights.new_zeros(width), weights.new_zeros(())
         for block in objective.blocks:
             by_problem = objective.loss_curvatures(block, weights).mean(-1) + _LEAST_CURVATURE
             curvatures = (objective.row_weights[block.samples] * by_problem).mean(1, keepdim=True)
-            if is_full:
+            if is_full:  # rows of negligible curvature are skipped
                 curvatures = torch.where(curvatures > _NEGLIGIBLE * curvatures.mean(), curvatures, 0)
                 matters = curvatures[:, 0] > 0
                 add_gram(gram, block.rows.values[matters].mul_(curvatures[matters].sqrt().to(block.rows.values)))
@@ -97,10 +89,14 @@ class SharedHessian(NamedTuple):
         return self.gram.diagonal() if self.gram.ndim == 2 else self.gram
 
     def inverse(self, ridge: float) -> InverseHessian:
-        """Return a function that multiplies a gradient by the inverse of this Hessian plus the ``ridge``."""
+        """Return a function that multiplies a gradient by the inverse of this Hessian plus the ``ridge``.
+
+        The function converts the gradient to centred features, solves for the weights and the intercept separately, and
+        converts the intercept's step back.
+        """
         if not ridge:  # without any, the matrix may be singular
             ridge = _ROUNDING[torch.float64] * float(self.diagonal.mean()) or 1.0
-        solve = _cholesky_solver(self.gram, ridge) if self.gram.ndim == 2 else None
+        solve = _cholesky_solver(self.gram, ridge) if self.gram.ndim == 2 else None  # None: only a diagonal is held
 
         def apply(gradient: Tensor) -> Tensor:
             of_weights, of_intercept = gradient.flatten(1)[:-1], gradient.flatten(1)[-1]
@@ -122,9 +118,10 @@ class SoftmaxHessian(NamedTuple):
 
     @classmethod
     def of(cls, objective: Objective, weights: Tensor) -> Self:
-        """Compute it at ``weights``, in one pass over the rows.
+        """Compute the Hessian at ``weights``, in one pass over the rows x, each with a last entry for the intercept.
 
-        With the probabilities p, its block for the classes c and d is Σ_rows (δ_cd·p_c - p_c·p_d)·xxᵀ.
+        With the probabilities p, its block for two classes c ≠ d is -Σ p_c·p_d·xxᵀ (``between_classes``), and that for
+        one class c is Σ p_c·(1 - p_c)·xxᵀ (``within_class``).
         """
         size, _, classes = weights.shape
         between_classes = weights.new_zeros(classes * size, classes * size)
@@ -138,9 +135,10 @@ class SoftmaxHessian(NamedTuple):
                 add_gram(gram, rows * (p * (1 - p) + _LEAST_CURVATURE**2).sqrt()[:, None])
         lower = between_classes.neg_()
         by_class = lower.view(classes, size, classes, size)
-        by_class.diagonal(0, 0, 2).copy_(within_class.permute(1, 2, 0))
+        by_class.diagonal(dim1=0, dim2=2).copy_(within_class.permute(1, 2, 0))  # the blocks with c = d
         # Moving all classes alike changes no loss, and no gradient points that way. Any curvature will do there.
-        by_class.diagonal(0, 1, 3).add_(within_class.diagonal(0, 1, 2).amin(0) / classes)
+        least_curvatures = within_class.diagonal(dim1=1, dim2=2).amin(0)  # of each weight, over the classes
+        by_class.diagonal(dim1=1, dim2=3).add_(least_curvatures / classes)  # on the diagonal of every block
         lower.diagonal().mul_(1 + _ROUNDING[objective.blocks.design.dtype])
         return cls(lower, classes)
 
@@ -155,7 +153,8 @@ class SoftmaxHessian(NamedTuple):
         solve = _cholesky_solver(self.lower, ridges.flatten())
 
         def apply(gradient: Tensor) -> Tensor:
-            step = solve(gradient.permute(2, 0, 1).flatten(0, 1)).reshape(self.classes, len(gradient), -1)
-            return (step - step.mean(0)).permute(1, 2, 0)
+            by_class = gradient.permute(2, 0, 1)  # (classes, width + 1, problems), as the Hessian is ordered
+            step = solve(by_class.flatten(0, 1)).reshape(by_class.shape)
+            return (step - step.mean(0)).permute(1, 2, 0)  # a step that all classes share would change no loss
 
         return apply

@@ -90,7 +90,8 @@ class _BatchObjective:
         self._y_mean = torch.zeros_like(targets.y[0]) if loss.classifies else targets.centre(targets.y)
         self._y = (targets.y - self._y_mean).to(design.dtype)
         self._stored_y = self._y.repeat(self.batches.stored_copies, 1)
-        self._ridges = self._y.new_full((design.width + self._learns_intercept, 1), ridge)  # of each parameter
+        parameter_rows = design.width + 1 if self._learns_intercept else design.width
+        self._ridges = self._y.new_full((parameter_rows, 1), ridge)  # of each parameter
         self._ridges[design.width :] = 0
 
     def zeros(self) -> Tensor:
@@ -147,16 +148,17 @@ class _BatchObjective:
 
     def _conjugate_gradients(self, weights: Tensor) -> Tensor:
         """Improve ``weights`` by a few conjugate-gradient steps of ridge regression on the stored rows."""
-        rows, weighted, tiny = self.batches.stored, self.batches.weighted, torch.finfo(weights.dtype).tiny
-        downhill = self._mean_gradient(rows, weighted(self._stored_y - rows @ weights)) - self.ridge * weights
-        direction = downhill
+        rows, weighted = self.batches.stored, self.batches.weighted  # ``weighted`` multiplies by the rows' weights
+        tiny = torch.finfo(weights.dtype).tiny
+        negative_gradient = self._mean_gradient(rows, weighted(self._stored_y - rows @ weights)) - self.ridge * weights
+        direction = negative_gradient
         for _ in range(_CONJUGATE_STEPS):
             hessian_product = self._mean_gradient(rows, weighted(rows @ direction)) + self.ridge * direction
-            squared_norm = downhill.square().sum()
+            squared_norm = negative_gradient.square().sum()
             length = squared_norm / (direction * hessian_product).sum().clamp(min=tiny)
             weights = weights + length * direction
-            downhill = downhill - length * hessian_product
-            direction = downhill + downhill.square().sum() / squared_norm.clamp(min=tiny) * direction
+            negative_gradient = negative_gradient - length * hessian_product
+            direction = negative_gradient + negative_gradient.square().sum() / squared_norm.clamp(min=tiny) * direction
         return weights
 
     def _largest_eigenvalue(self) -> float:
@@ -168,12 +170,16 @@ class _BatchObjective:
         return float(vector.norm())
 
     def stable_lr(self, batch_size: int, momentum: float) -> float:
-        """Return a step size at which neither the largest curvature nor the noise of the batches makes SGD diverge."""
+        """Return a step size at which neither the largest curvature nor the noise of the batches makes SGD diverge.
+
+        That is 1/(c·(largest eigenvalue + 2·‖x‖²/(batch_size·(1 - momentum))) + ridge), where c bounds the loss's
+        second derivative. ‖x‖² is a typical squared norm of a row, E‖x‖⁴/E‖x‖², in which large rows count more.
+        """
         largest_eigenvalue = self._largest_eigenvalue()
-        row_squares = squared_norms(self.batches.stored)[:, None] + self._learns_intercept
-        # The noise grows with the rows' squared norm. Large rows count more in this mean of it.
-        emphasis = self.batches.weighted(row_squares)
-        typical_squared_norm = float((emphasis * row_squares).sum() / emphasis.sum().clamp(min=1e-300))
+        intercept_feature = 1 if self._learns_intercept else 0
+        row_squares = squared_norms(self.batches.stored)[:, None] + intercept_feature
+        weighted_squares = self.batches.weighted(row_squares)
+        typical_squared_norm = float((weighted_squares * row_squares).sum() / weighted_squares.sum().clamp(min=1e-300))
         if not math.isfinite(typical_squared_norm):
             raise ValueError(NOT_FINITE)
         batch_noise = 2 * typical_squared_norm / (batch_size * (1 - momentum))
@@ -263,7 +269,8 @@ def descend(
 
         progress, last_step = _Progress(objective), options.steps or MAX_STEPS
         for step in range(1, last_step + 1):
-            optimizer.step(functools.partial(value_and_gradient, *objective.batches.draw(options.batch_size)))
+            rows, samples = objective.batches.draw(options.batch_size)
+            optimizer.step(functools.partial(value_and_gradient, rows, samples))
             averaged.lerp_(iterate, options.averaging_rate(step))
             if not (_is_logged(step) or step == last_step):
                 continue

@@ -63,13 +63,19 @@ class SeparateOutputs:
     def expectation(
         self, block: Block, means: Tensor, entry_weights: Tensor, y: Tensor, row_weights: Tensor
     ) -> Expectation:
+        """Average the loss and its slope over each Gaussian output, by quadrature.
+
+        An output's variance is Σ_j v_j·w_j², so its std has the derivative v_j·w_j/std in the entry's weight w_j. That,
+        times the loss's slope in the std, is the gradient through the variance.
+        """
         outputs, std = self._at_nodes(block, means, entry_weights)
-        losses, slopes = torch.tensordot(self.weights, self.loss.value(outputs, y), 1), self.loss.slope(outputs, y)
+        losses = torch.tensordot(self.weights, self.loss.value(outputs, y), 1)
+        slopes = self.loss.slope(outputs, y)  # at each node
         slopes_in_std = torch.tensordot(self.weights * self.nodes, slopes, 1)
         return Expectation(
-            (row_weights * losses).sum(-1),
-            row_weights * torch.tensordot(self.weights, slopes, 1),
-            block.summed_variances(row_weights * slopes_in_std / std) * entry_weights,
+            losses=(row_weights * losses).sum(-1),
+            slopes=row_weights * torch.tensordot(self.weights, slopes, 1),
+            through_variance=block.summed_variances(row_weights * slopes_in_std / std) * entry_weights,
         )
 
     def curvatures(self, block: Block, means: Tensor, entry_weights: Tensor, y: Tensor) -> Tensor:
@@ -93,21 +99,22 @@ def _normal_nodes(count: int, dimensions: int) -> np.ndarray:
 class SoftmaxOutputs:
     """Quasi-Monte Carlo for the cross-entropy of more than two classes, which couples their logits.
 
-    Moving all logits alike changes nothing, so they are described by the contrasts ``logits @ from_logits``. This class
-    is for many classes. Its contrasts are the centred logits, which it takes to be independent, and whose variances it
-    raises so that their differences keep the right mean variance.
+    Moving all logits alike changes nothing, so they are described by the coordinates ``logits @ from_logits``, which
+    ignore such a move. A node is a standard normal vector, and each row's ``factors`` turn it into random coordinates.
+    This class is for many classes. Its coordinates are the centred logits, which it takes to be independent. It raises
+    their variances so that their differences keep the right mean variance.
     """
 
     def __init__(self, classes: int, nodes: int, like: Tensor) -> None:
-        self.from_logits = like.new_tensor(self._contrasts(classes))
+        self.from_logits = like.new_tensor(self._to_coordinates(classes))
         count = max(nodes, 2 ** math.ceil(math.log2(4 * classes)))
         self.nodes = like.new_tensor(_normal_nodes(count, self.from_logits.shape[1]))
 
-    def _contrasts(self, classes: int) -> np.ndarray:
+    def _to_coordinates(self, classes: int) -> np.ndarray:
         return (np.eye(classes) - 1 / classes) * math.sqrt(classes / (classes - 1))
 
     def _factors(self, block: Block, weights: Tensor) -> Tensor:
-        """Return what turns a standard normal node into each row's random contrasts: their standard deviations."""
+        """Return what turns a standard normal node into each row's random coordinates: their standard deviations."""
         return block.output_variances(weights.square()).add_(_LEAST_VARIANCE).sqrt_()
 
     def _deviations(self, factors: Tensor, nodes: Tensor) -> Tensor:
@@ -119,7 +126,7 @@ class SoftmaxOutputs:
         return (probabilities * nodes.T).sum(-1, keepdim=True)
 
     def _gradient_through_variance(self, block: Block, weights: Tensor, factors: Tensor, products: Tensor) -> Tensor:
-        """Return the gradient in the contrasts' ``weights`` that arises because they change the ``factors``."""
+        """Return the gradient in the coordinates' ``weights`` that arises because they change the ``factors``."""
         return block.summed_variances(products[..., 0] / factors) * weights
 
     def _log_probabilities(self, means: Tensor, factors: Tensor, nodes: Tensor) -> Tensor:
@@ -128,8 +135,13 @@ class SoftmaxOutputs:
     def expectation(
         self, block: Block, means: Tensor, entry_weights: Tensor, y: Tensor, row_weights: Tensor
     ) -> Expectation:
-        """Average the loss and its derivatives over the nodes, a few of which are taken at a time."""
-        weights, is_true = entry_weights @ self.from_logits, (y + 1) / 2
+        """Average the loss and its derivatives over the nodes, a few of which are taken at a time.
+
+        At a node, the logits are ``means`` plus deviations that are linear in the node and in the ``factors``. The
+        loss's slope in the logits is probabilities - is_true, so its slope in the factors is the mean of that times the
+        node.
+        """
+        weights, is_true = entry_weights @ self.from_logits, (y + 1) / 2  # the second is 1 only for a sample's class
         factors = self._factors(block, weights)
         log_probabilities, probabilities, products = means.new_zeros(3)  # each is a sum over the nodes
         for nodes in self.nodes.split(_NODES_AT_ONCE):
@@ -139,10 +151,11 @@ class SoftmaxOutputs:
             products = products + self._products_with_nodes(at_nodes, nodes)
         # The true class drops out of those products, because the nodes sum to 0.
         mean_products = products * row_weights[..., None] / len(self.nodes)
+        through_variance = self._gradient_through_variance(block, weights, factors, mean_products)
         return Expectation(
-            -(row_weights * is_true * log_probabilities).sum(-1) / len(self.nodes),
-            row_weights * (probabilities / len(self.nodes) - is_true),
-            self._gradient_through_variance(block, weights, factors, mean_products) @ self.from_logits.T,
+            losses=-(row_weights * is_true * log_probabilities).sum(-1) / len(self.nodes),
+            slopes=row_weights * (probabilities / len(self.nodes) - is_true),
+            through_variance=through_variance @ self.from_logits.T,
         )
 
     def curvatures(self, block: Block, means: Tensor, entry_weights: Tensor, y: Tensor) -> Tensor:
@@ -152,13 +165,13 @@ class SoftmaxOutputs:
 
 
 class CorrelatedSoftmaxOutputs(SoftmaxOutputs):
-    """The same rule for few classes. It has classes - 1 orthogonal contrasts, and their full covariance."""
+    """The same rule for few classes. It has classes - 1 orthogonal coordinates, and their full covariance."""
 
-    def _contrasts(self, classes: int) -> np.ndarray:
+    def _to_coordinates(self, classes: int) -> np.ndarray:
         return scipy.linalg.helmert(classes).T
 
     def _factors(self, block: Block, weights: Tensor) -> Tensor:
-        """Return the Cholesky factor of each row's covariance of the contrasts."""
+        """Return the Cholesky factor of each row's covariance of the coordinates."""
         covariances = _shrunk(block.output_variances(weights[..., None] * weights[..., None, :]))
         covariances.diagonal(0, -2, -1).add_(_LEAST_VARIANCE)
         return torch.linalg.cholesky_ex(covariances).L
@@ -175,7 +188,10 @@ class CorrelatedSoftmaxOutputs(SoftmaxOutputs):
 
 
 def _shrunk(matrices: Tensor) -> Tensor:
-    """Move each matrix a little toward the multiple of the identity with its trace, in place. That is self-adjoint."""
+    """Move each matrix a little toward the multiple of the identity that has its trace, in place.
+
+    This linear map is its own adjoint, so it also carries a gradient back through itself.
+    """
     diagonal = matrices.diagonal(0, -2, -1)
     mean = diagonal.mean(-1, keepdim=True)
     matrices *= 1 - _SHRINKAGE
@@ -184,7 +200,10 @@ def _shrunk(matrices: Tensor) -> Tensor:
 
 
 def _slopes_in_covariance(factors: Tensor, slopes_in_factors: Tensor) -> Tensor:
-    """Turn derivatives in the Cholesky factors L into derivatives in the covariances LLᵀ (Murray, 2016)."""
+    """Turn derivatives D in the Cholesky factors L into derivatives in the covariances LLᵀ (Murray, 2016).
+
+    The result is L⁻ᵀ·M·L⁻¹, where the symmetric matrix M has half the lower triangle of LᵀD.
+    """
     inner = (factors.mT @ slopes_in_factors.tril()).tril_()
     inner = (inner + inner.tril(-1).mT) / 2
     identity = torch.eye(factors.shape[-1], dtype=factors.dtype, device=factors.device)

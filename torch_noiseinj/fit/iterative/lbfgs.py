@@ -3,7 +3,9 @@
 L-BFGS refines an estimate of the Hessian by its latest steps. The estimate is computed anew from time to time, the more
 often the cheaper it is. So the method is near to Newton's on few features, and needs only products on many.
 
-Costs are counted in passes: a pass evaluates the loss and its gradient on all rows.
+Costs are counted in passes: a pass evaluates the loss and its gradient on all rows. An objective holds several
+*problems*, such as the folds of a cross-validation, which are minimised together. Weights and gradients are
+(width + 1, problems, outputs), and their last row is the intercept.
 """
 
 import collections
@@ -14,22 +16,17 @@ import torch
 from torch import Tensor
 
 from torch_noiseinj._util.devices import full_precision
+from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.fit.closed_form.sums import Float32TooCoarseError
-from torch_noiseinj.fit.iterative.curvature import (
-    InverseHessian,
-    SharedHessian,
-    SoftmaxHessian,
-    has_full_hessian,
-    has_softmax_hessian,
-)
+from torch_noiseinj.fit.iterative.curvature import InverseHessian, SharedHessian, SoftmaxHessian
 from torch_noiseinj.fit.iterative.objective import Objective
 from torch_noiseinj.fit.memory import LBFGS_KEPT_BYTES, check_width_fits, lbfgs_bytes
 from torch_noiseinj.fit.rows.blocks import Blocks
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.moments import check_independent, is_linear
 from torch_noiseinj.fit.rows.targets import Targets
-from torch_noiseinj.fit.solution import NOT_FINITE, UNEQUAL_SCALES, FitRequest, Solution, grouped
+from torch_noiseinj.fit.solution import NOT_FINITE, UNEQUAL_SCALES, FitRequest, Solution
 from torch_noiseinj.losses import LOGISTIC, SQUARED, Loss
 
 MAX_PASSES = 3000
@@ -67,7 +64,7 @@ def _hessian_cost(objective: Objective) -> float:
     many, though in a far faster product. Factorising it adds width³, which is width/rows of that again. A pass with
     many columns of weights is slower, so that the same Hessian is worth fewer of them.
     """
-    if not (has_full_hessian(objective) and objective.blocks.are_kept):
+    if not (objective.has_full_hessian and objective.blocks.are_kept):
         return _LINEAR_HESSIAN_COST  # the Hessian is only a diagonal, or making the rows dominates both costs
     rows = len(objective.y) * objective.blocks.rows_per_sample
     weight_columns = objective.zeros()[0].numel()  # problems × outputs
@@ -166,12 +163,18 @@ class RidgePath:
         return tolerance * scale + _ROUNDING**2 * self._value_at_zero.abs()
 
     def _minimise(self, weights: Tensor, ridge: float, tolerance: float) -> Tensor:
-        """Run L-BFGS from ``weights`` until all problems have converged, or raise ``NumericalError``."""
-        interval, history, first_pass = _hessian_cost(self.objective), _History(), self.passes
+        """Run L-BFGS from ``weights`` until all problems have converged, or raise ``NumericalError``.
+
+        Each iteration tries one step for every problem, in one pass. A problem whose objective does not fall enough
+        stays where it is, and tries a shorter step next. The Hessian estimate is renewed once it is older than twice
+        ``interval`` passes; that starts as the cost of a Hessian, and grows.
+        """
+        interval = _hessian_cost(self.objective)
+        history, first_pass = _History(), self.passes
         inverse = self._inverse_hessian(weights, ridge, renew=self._hessian_age >= interval)
         # The Hessian over all classes costs classes² times as much, so it comes only after that many more passes.
         classes = weights.shape[2]
-        softmax_from = first_pass + interval * classes**2 if has_softmax_hessian(self.objective) else math.inf
+        softmax_from = first_pass + interval * classes**2 if self.objective.has_softmax_hessian else math.inf
         value, gradient = self._evaluate(weights, ridge)
         length = torch.ones_like(value)  # of each problem's step, as a fraction of the quasi-Newton step
         accepted = torch.ones_like(value, dtype=torch.bool)  # whether each problem took its last step
@@ -180,7 +183,8 @@ class RidgePath:
                 is_softmax = self.passes >= softmax_from
                 inverse = self._inverse_hessian(weights, ridge, renew=True, softmax=is_softmax)
                 interval = min(_INTERVAL_GROWTH * interval, _LONGEST_INTERVAL)
-                history = _History() if is_softmax else history
+                if is_softmax:  # this Hessian is nearly exact, and needs no correction by earlier steps
+                    history = _History()
 
             direction = history.direction(gradient, inverse)
             promised_fall, negligible = _dot(gradient, direction), self._negligible_fall(value, tolerance)
@@ -188,7 +192,7 @@ class RidgePath:
             has_moved, promises_little = torch.stack([accepted.any(), (promised_fall <= negligible).all()]).tolist()
             if not has_moved:  # a step that no problem took tells nothing, and must not displace those that do
                 history.forget_last()
-                accepted = ~accepted
+                accepted = torch.ones_like(accepted)  # so that only this one step is forgotten
                 continue
             # A poor history can promise too little, so the Hessian alone must not promise far more.
             if promises_little and (_dot(gradient, inverse(gradient)) <= _HISTORY_DISTRUST * negligible).all():
@@ -241,7 +245,11 @@ class RidgePath:
         return precise
 
     def _warm_start(self, ridge: float) -> Tensor:
-        """Guess the minimiser at ``ridge`` from the known ones. Two at larger ridges are extrapolated in log(ridge)."""
+        """Guess the minimiser at ``ridge`` from the known ones, or return zeros if none is known.
+
+        The minimisers at the two next larger ridges are extrapolated in log(ridge), by at most the distance between
+        them. Without two such, the guess is the minimiser at the next larger ridge, or else at the largest known one.
+        """
         larger = sorted(known for known in self._minimisers if known > ridge)
         if not larger:
             return self._minimisers[max(self._minimisers)] if self._minimisers else self.objective.zeros()
@@ -259,7 +267,8 @@ class RidgePath:
         if ridge not in self._minimisers:
             start = self._warm_start(ridge)
             if narrower is not None and not self._minimisers:
-                start[: len(narrower) - 1], start[-1] = narrower[:-1], narrower[-1]
+                start[: len(narrower) - 1] = narrower[:-1]
+                start[-1] = narrower[-1]  # the intercept
             minimiser = self._minimise(start, ridge, self.tolerance) if ridge else self._minimise_without_ridge(start)
             self._minimisers[ridge] = minimiser
         return self._minimisers[ridge]
@@ -281,8 +290,9 @@ def objective_of(
     if copies == math.inf:
         check_independent(loss, design.augmentation, is_linear(design.features))
     if design.has_dense_rows:
-        size, problems = design.size(design.distinct_copies(copies)), sample_weights.shape[1]
-        check_width_fits(lbfgs_bytes(size, targets.y.shape[1], folds=problems if problems > 1 else 0), size)
+        size = design.size(design.distinct_copies(copies))
+        folds = sample_weights.shape[1] if sample_weights.shape[1] > 1 else 0  # a single problem is an ordinary fit
+        check_width_fits(lbfgs_bytes(size, targets.y.shape[1], folds), size)
     blocks = Blocks(design, copies, targets.intercept, kept_bytes, in_float32)
     return Objective(blocks, targets.y, sample_weights, targets.intercept, loss)
 
@@ -300,17 +310,17 @@ def solve_lbfgs(
     The work goes from narrow to wide and from large ridges to small, so that each fit starts near its minimum.
     """
     requests = [request._replace(copies=design.distinct_copies(request.copies)) for request in requests]
-    groups = [group for same_width in grouped(set(requests), "width") for group in grouped(same_width, "copies")]
+    groups = group_by(sorted(set(requests)), lambda request: (request.width, request.copies))
     solutions: dict[FitRequest, Solution] = {}
     widest_so_far: dict[tuple[float, float], Tensor] = {}  # the latest minimiser, by copies and ridge
     with full_precision(design.x.device), torch.no_grad():
-        for group in groups:
-            width, copies, _ = group[0]
+        for (width, copies), group in groups.items():
             objective = objective_of(design.narrowed(width), targets, copies, loss, targets.sample_weights[:, None])
             path = RidgePath(objective, tolerance, max_passes)
             for request in reversed(group):
                 minimiser = path.at(request.ridge, widest_so_far.get((copies, request.ridge)))
                 widest_so_far[copies, request.ridge] = minimiser
-                readout, (train_error, _) = objective.uncentred(minimiser)[:, 0], objective(minimiser)
+                readout = objective.uncentred(minimiser)[:, 0]  # of the only problem
+                train_error, _ = objective(minimiser)
                 solutions[request] = Solution(readout[:-1], readout[-1], float(train_error), "lbfgs")
     return [solutions[request] for request in requests]

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_noiseinj.fit.iterative.gaussian_outputs import gaussian_outputs
+from torch_noiseinj.fit.memory import FULL_HESSIAN_SIZE
 from torch_noiseinj.fit.rows.blocks import Block, Blocks
 from torch_noiseinj.losses import Loss
 
@@ -24,6 +25,11 @@ class Objective:
         # The weight of one row of each sample. In each problem, those of all rows sum to 1.
         self.row_weights = sample_weights / (blocks.rows_per_sample * sample_weights.sum(0))
         self.width = blocks.design.width
+        # Whether a whole matrix over the features is affordable as the Hessian, and not only its diagonal.
+        self.has_full_hessian = self.width <= FULL_HESSIAN_SIZE and blocks.design.has_dense_rows
+        # Whether there are more than two classes, and a Hessian over the weights of all of them is affordable.
+        has_few_classes = loss.classifies and 1 < y.shape[1] <= FULL_HESSIAN_SIZE / self.width
+        self.has_softmax_hessian = has_few_classes and self.has_full_hessian and not blocks.is_limit
         is_cross_validation = sample_weights.shape[1] > 1
         self._gaussian = gaussian_outputs(loss, y, may_be_coarse=is_cross_validation) if blocks.is_limit else None
 
@@ -40,7 +46,12 @@ class Objective:
         return block.rows.times(weights[:-1]) + weights[-1]
 
     def __call__(self, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the mean loss and its gradient for each of several readouts, from one pass over the rows."""
+        """Return each problem's mean loss and its gradient, from one pass over the rows.
+
+        For infinitely many copies, a row is a sample's mean, and ``_gaussian`` averages the loss over its outputs. The
+        weights then also act through the outputs' variance, which adds the gradient ``by_entry``. That gradient is in
+        the weights on the perturbed entries, which the block's ``mixing`` matrix, if any, turns into the features.
+        """
         mean_loss, gradient = weights.new_zeros(weights.shape[1]), torch.zeros_like(weights)
         for block in self.blocks:
             y, row_weights = self.y[block.samples, None], self.row_weights[block.samples, :, None]

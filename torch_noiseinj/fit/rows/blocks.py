@@ -60,10 +60,11 @@ class Blocks:
         if centres and design.has_dense_rows:
             features = design.subset(slice(_CENTRE_SAMPLES)).clean_features()
             self.centre = features.mean(0)
-            if in_float32 and not (self.centre.abs() <= _MOST_FLOAT32_OFFSET * features.std(0).max()).all():
-                in_float32 = False
+            if in_float32:  # which would lose the features' spread beside a much larger mean
+                in_float32 = bool((self.centre.abs() <= _MOST_FLOAT32_OFFSET * features.std(0).max()).all())
         if in_float32:
-            design, self.centre = replace(design, dtype=torch.float32), self.centre.float().double()
+            design = replace(design, dtype=torch.float32)
+            self.centre = self.centre.float().double()  # a value that float32 rows can hold exactly
         self.design, self.in_float32 = design, in_float32
         self.is_limit = design.distinct_copies(copies) == math.inf
         self.rows_per_sample = 1 if self.is_limit else int(design.distinct_copies(copies))

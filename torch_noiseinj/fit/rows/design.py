@@ -165,7 +165,8 @@ class Design:
         A design that reads its samples from disk remembers the results under ``name``, if there is one.
         """
         block_rows = input_block(self.x.shape[1])
-        step = chunk_rows(self.x.shape[1], self.x.device) if block_rows == BLOCK else block_rows
+        # Large samples have blocks of fewer than BLOCK rows, and go a block at a time. Others go a chunk at a time.
+        step = block_rows if block_rows < BLOCK else chunk_rows(self.x.shape[1], self.x.device)
         results = [compute(part.to(self.dtype)) for part in self.x.to_dense().split(step)]
         return results[0] if len(results) == 1 else torch.cat(results)
 
@@ -181,6 +182,7 @@ class Design:
 
     def before_augmentation(self) -> Tensor:
         """Take the samples up to what the augmentation perturbs: the inputs, pre-activations or features."""
+        # A fixed feature map, such as a network, has no activation of its own. Its pre-activations are its features.
         if self._stage == "features" or (self._stage == "preactivation" and isinstance(self.layer, Fixed)):
             return self.clean_features()
         if self._stage == "preactivation":
@@ -198,7 +200,8 @@ class Design:
         """Compute the features of a ``batch`` of inputs, and apply the augmentation at each of its stages."""
         perturb_at = staged(self.augmentation, len(batch))
         x = perturb_at("input", batch)
-        x = x if self.form is None else self.form.rows(x, self.x.new_zeros(0, dtype=self.dtype))
+        if self.form is not None:  # back to flat rows; the empty tensor gives their dtype and device
+            x = self.form.rows(x, self.x.new_zeros(0, dtype=self.dtype))
         x = x.to(self.dtype)
         if self.augmentation is not None and "preactivation" in self.augmentation.stages:
             preactivations = perturb_at("preactivation", self.layer.preactivations(x))
@@ -206,7 +209,7 @@ class Design:
         return perturb_at("features", self.clean(x))
 
     def _after_augmentation(self, values: Tensor) -> Tensor:
-        """Take the perturbed ``values``, which may have leading axes, the rest of the way. It may overwrite them."""
+        """Turn the perturbed ``values``, which may have leading axes, into features. It may overwrite them."""
         if self._stage == "preactivation":
             return self.layer.activation.overwriting(values)
         if self._stage == "input":
@@ -245,18 +248,20 @@ class Design:
 
     def _copies_block_by_block(self, samples: slice, copies: slice) -> Tensor:
         """Return the same copies as ``copier`` would, while holding the inputs of only one block of the samples."""
-        step, (start, stop, _) = input_block(self.x.shape[1]), samples.indices(len(self.x))
+        step = input_block(self.x.shape[1])
+        start, stop, _ = samples.indices(len(self.x))
         blocks = [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
         return torch.cat([self._copies_of_block(block, copies) for block in blocks], 1)
 
     def _copies_of_block(self, block: slice, copies: slice) -> Tensor:
         """Return the features of some copies of one block. Its inputs are read only if a copy is not remembered."""
-        of_block, features = self.subset(block), []
+        of_block = self.subset(block)
         inputs = functools.cache(of_block.before_augmentation)
 
         def make(copy: int) -> Tensor:
             return self._copies_from(inputs(), block, slice(copy, copy + 1))
 
+        features = []
         for copy in range(copies.start, copies.stop):
             check_wanted()
             features.append(of_block._remembered(functools.partial(make, copy), block.start, copy))
@@ -271,7 +276,9 @@ class Design:
 
         ``samples`` restricts them to a slice of the samples, which must consist of whole blocks.
         """
-        rows = chunk_rows(self.width if self._perturbs_block_by_block else self.x.shape[1], self.x.device)
+        values_per_row = self.width if self._perturbs_block_by_block else self.x.shape[1]  # that a chunk holds
+        rows = chunk_rows(values_per_row, self.x.device)
+        # A chunk takes as many copies of one block as fit. If all of them fit, it takes several blocks.
         copies_per_chunk = min(last - first, rows // min(len(self.x), BLOCK))
         samples_per_chunk = BLOCK * max(1, rows // (BLOCK * copies_per_chunk))
         begin, end, _ = samples.indices(len(self.x))
@@ -341,14 +348,16 @@ class StreamedDesign(Design):
     holds_samples = False
 
     def of_each_sample(self, compute: Callable[[Tensor], Tensor], name: str | None = None) -> Tensor:
+        """Return ``compute`` of the samples, read a block at a time. With a ``name``, each result is remembered."""
+
         def read_and_compute(block: StreamedRows) -> Tensor:
             return compute(block.to_dense().to(self.dtype))
 
         results = []
         for samples in self.spans(input_block(self.x.shape[1])):
             block = self.x.subset(samples)
-            result = functools.partial(read_and_compute, block)
-            results.append(result() if name is None else block.remembered(result, (self.features,), name, self.dtype))
+            make = functools.partial(read_and_compute, block)
+            results.append(make() if name is None else block.remembered(make, (self.features,), name, self.dtype))
         return torch.cat(results)
 
     def corrupted(self, corruption: Augmentation, seed: int) -> Rows:
@@ -401,6 +410,7 @@ class SparseDesign(Design):
         return self.fresh_copier(torch_stream(self.x.device, self.seed, Stream.COPIES, number))(self.x)
 
     def matrices(self, copies: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield sparse matrices of a few whole copies each, as (the sample of every row, the matrix)."""
         check_keeps_zeros(self.augmentation)
         all_samples = torch.arange(len(self.x), device=self.x.device)
         copies_at_once = max(1, _SPARSE_ENTRIES // (len(self.x.values()) + 1))
@@ -417,6 +427,7 @@ class SparseDesign(Design):
         return torch.cat([self._copy(number) for number in range(copies)]).coalesce().to(self.dtype)
 
     def mean_of_copies(self, copies: int, samples: slice) -> Tensor:
+        """Return the mean of that many ``copies`` of the ``samples``, as a sparse tensor in float64."""
         x = take(self.x, samples).double()
         make_copy = self.fresh_copier(torch_stream(self.x.device, self.seed, Stream.COPIES))
         total = torch.zeros_like(x.values())

@@ -32,7 +32,7 @@ def _seeded_blocks(
 ) -> Iterator[tuple[slice, int]]:
     """Yield, for each copy and each block of samples, the block's position within ``samples`` and its own seed.
 
-    ``samples`` must start at the beginning of a block.
+    ``key`` names the random stream. A block has ``block_rows`` samples, and ``samples`` must start where a block does.
     """
     count = samples.stop - samples.start
     for copy in range(copies.start, copies.stop):
@@ -52,20 +52,21 @@ def _draw_in_cells(
 ) -> Tensor:
     """Draw random numbers on a GPU for ``parts``, which are slices of the copies, the samples and the columns.
 
-    A GPU draws many numbers as fast as few. So whole cells of a fixed grid are drawn, each from a seed of its own, and
-    what lies outside the ``parts`` is thrown away.
+    A GPU draws many numbers as fast as few. So whole cells of a fixed three-dimensional grid are drawn, each from a
+    seed of its own, and what lies outside the ``parts`` is thrown away. ``key`` names the random stream.
     """
 
     def joined(cell: tuple[int, ...], overlaps: tuple[slice, ...]) -> Tensor:
-        """Draw and concatenate all cells whose position on the leading axes is ``cell``."""
+        """Draw and concatenate all cells whose numbers on the leading axes are ``cell``, cut to those ``overlaps``."""
         axis = len(cell)
-        if axis < len(parts):
-            along_axis = _overlapped_cells(parts[axis], _GPU_CELL[axis])
-            return torch.cat([joined((*cell, number), (*overlaps, overlap)) for number, overlap in along_axis], axis)
-        shape = _GPU_CELL[0] * _GPU_CELL[1], _GPU_CELL[2]
-        return draw(shape, device, torch_stream(device, seed, *key, *cell)).view(_GPU_CELL)[overlaps]
+        if axis == len(parts):  # this is a single cell
+            copies, samples, columns = _GPU_CELL
+            generator = torch_stream(device, seed, *key, *cell)
+            return draw((copies * samples, columns), device, generator).view(_GPU_CELL)[overlaps]
+        along_axis = _overlapped_cells(parts[axis], _GPU_CELL[axis])
+        return torch.cat([joined((*cell, number), (*overlaps, overlap)) for number, overlap in along_axis], axis)
 
-    return joined((), ())
+    return joined(cell=(), overlaps=())
 
 
 def draws(
@@ -95,10 +96,8 @@ def draws(
 def _is_built_in(augmentation: Augmentation) -> bool:
     """Whether the augmentation, with all its parts, runs none of a user's code."""
     parts = [part for part in augmentation.modules() if not isinstance(part, nn.ModuleList)]
-    return all(
-        type(part).__module__.startswith("torch_noiseinj.") and not isinstance(part, OnInputs | InputsToFeatures)
-        for part in parts
-    )
+    wraps_user_code = any(isinstance(part, OnInputs | InputsToFeatures) for part in parts)
+    return not wraps_user_code and all(type(part).__module__.startswith("torch_noiseinj.") for part in parts)
 
 
 def _call_module(augmentation: Augmentation, values: Tensor, seed: int, form: Form | None) -> Tensor:
@@ -107,15 +106,18 @@ def _call_module(augmentation: Augmentation, values: Tensor, seed: int, form: Fo
     The global random generators are seeded for the call, since the module may draw from them. An augmentation of the
     inputs gets them in the shape and dtype that ``form`` describes, if there is one.
     """
-    form = form if augmentation.stage in ("input", "whole") else None
+    returns_features = augmentation.stage == "whole"  # it takes inputs, and also computes their features
+    if augmentation.stage != "input" and not returns_features:
+        form = None
     batch = values.clone() if form is None else form.batch(values)
     are_bytes = form is not None and form.is_bytes
     with seeded(values.device, seed), in_mode(augmentation, training=True), inputs_given_as_bytes(are_bytes):
         result = augmentation.applied(batch)
-    returns_features = augmentation.stage == "whole"  # which need not have the inputs' shape
-    # The check makes the host wait for a GPU after every block. The package's own code needs none on continuous values.
-    if not (_is_built_in(augmentation) and (form is None or form.is_continuous)):
-        result = same_batch(augmentation.title, result if returns_features else batch, result)
+    # Checking the result makes the host wait for a GPU. The package's own code needs no check on continuous values.
+    is_trusted = _is_built_in(augmentation) and (form is None or form.is_continuous)
+    if not is_trusted:
+        expected_like = result if returns_features else batch  # features need not have the inputs' shape
+        result = same_batch(augmentation.title, expected_like, result)
     if returns_features:
         return result.to(values)
     return result if form is None else form.rows(result, values)
@@ -138,13 +140,12 @@ def perturbed_copies(
     """
     key = (Stream.COPIES,)
     if _can_draw_directly(augmentation, form):
-        tiled = augmentation.stage != "input"
+        tiled = augmentation.stage != "input"  # so that a narrower model gets the leading columns of the same draw
         return augmentation.perturb(values, draws(augmentation.draw, values, seed, key, copies, samples, tiled=tiled))
-    block_rows = input_block(values.shape[1]) if augmentation.stage in ("input", "whole") else BLOCK
-    blocks = [
-        _call_module(augmentation, values[rows], block_seed, form)
-        for rows, block_seed in _seeded_blocks(seed, key, copies, samples, block_rows)
-    ]
+    takes_inputs = augmentation.stage in ("input", "whole")
+    block_rows = input_block(values.shape[1]) if takes_inputs else BLOCK
+    seeded_blocks = _seeded_blocks(seed, key, copies, samples, block_rows)
+    blocks = [_call_module(augmentation, values[rows], block_seed, form) for rows, block_seed in seeded_blocks]
     return torch.cat(blocks).view(copies.stop - copies.start, len(values), -1)
 
 

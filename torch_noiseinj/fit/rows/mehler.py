@@ -18,8 +18,7 @@ from torch_noiseinj._util.products import add_gram
 from torch_noiseinj._util.quadrature import blurred_cuts, normal_rule
 from torch_noiseinj.activations import Activation, hermite_functions
 
-# Hermite coefficients that need quadrature are computed for a batch of orders at once. Later batches hold as many
-# orders as came before them, within these limits.
+# Hermite coefficients that need quadrature are computed for a batch of orders at once, within these limits.
 _FIRST_ORDERS, _MOST_ORDERS, _MOST_COEFFICIENTS = 16, 1024, 2**24
 _CHECK_INTERVAL = 4  # orders between the checks of which pairs of features have not converged
 _NEGLIGIBLE_POWER = 1e-30  # smaller powers of a cosine become 0, since subnormal numbers are very slow
@@ -37,41 +36,64 @@ def _entries_at_once(device: torch.device) -> int:
     return 4096 if device.type == "cpu" else 32_768
 
 
+def _batches_of_orders(activation: Activation, entries: int, largest_std: float) -> Iterator[tuple[range, float]]:
+    """Yield without end the Hermite orders 1, 2, 3, ... in batches, each with the node spacing that it needs.
+
+    For a smooth activation, a batch holds as many orders as came before it, within limits for the memory of that many
+    ``entries``. With kinks or jumps each order is costly, so the batches stay small.
+    """
+    first_order = 1
+    while True:
+        count = _FIRST_ORDERS
+        if not activation.breaks:
+            count = max(count, min(first_order, _MOST_ORDERS, _MOST_COEFFICIENTS // entries))
+        orders = range(first_order, first_order + count)
+        # The nodes must resolve both the oscillation of the highest Hermite function and the activation.
+        yield orders, min(math.pi / (3 + math.sqrt(orders.stop)), activation.spacing / largest_std)
+        first_order = orders.stop
+
+
+def _integrated_terms(
+    activation: Activation, h: Tensor, stds: Tensor, orders: range, spacing: float, table: Tensor | None
+) -> Tensor:
+    """Integrate the mean, the variance and the Hermite coefficients of these ``orders`` of σ(h + stds·v).
+
+    The result stacks them as (2 + orders, *h.shape). ``table`` has the weighted Hermite functions, as (orders, nodes),
+    if all entries of ``h`` share their nodes. It is ``None`` if each has its own, around σ's kinks and jumps.
+    """
+    at_once = _entries_at_once(h.device)
+    terms = h.new_empty(2 + len(orders), h.numel())
+    h_pieces, std_pieces = h.flatten().split(at_once), stds.expand_as(h).flatten().split(at_once)
+    for h_piece, std_piece, out in zip(h_pieces, std_pieces, terms.split(at_once, 1), strict=True):
+        values, nodes, weights = activation.sample(h_piece, std_piece, spacing)
+        out[0] = (values * weights).sum(-1)  # the mean
+        deviations = values - out[0, :, None]
+        out[1] = (deviations * deviations * weights).sum(-1)  # the variance
+        if table is None:
+            at_nodes = itertools.islice(hermite_functions(nodes, weights * deviations), orders.start, orders.stop)
+            out[2:] = torch.stack([summands.sum(-1) for summands in at_nodes])
+        else:
+            out[2:] = table @ deviations.T
+    return terms.view(-1, *h.shape)
+
+
 def _expansion_by_quadrature(activation: Activation, h: Tensor, stds: Tensor) -> Iterator[Tensor]:
     """Yield the mean and the variance of σ(h + stds·v) for a standard normal v, and then its Hermite coefficients.
 
     The coefficients go on without end from order 1, and everything has the shape of ``h``. This stands in for
     ``Activation.expansion`` where an activation has no closed form.
     """
-    piece_size, largest_std = _entries_at_once(h.device), float(stds.max())
-    pieces = list(zip(h.flatten().split(piece_size), stds.expand_as(h).flatten().split(piece_size), strict=True))
-    orders, last_spacing = range(1, 1), math.nan
-    # A smooth activation uses the same nodes for all entries. These are the coming orders' Hermite functions at them.
-    shared_functions: Iterator[Tensor] = iter(())
-    while True:
-        count = _FIRST_ORDERS
-        if not activation.breaks:
-            count = max(count, min(orders.stop, _MOST_ORDERS, _MOST_COEFFICIENTS // h.numel()))
-        orders = range(orders.stop, orders.stop + count)
-        # The nodes must resolve both the oscillation of the highest Hermite function and the activation.
-        spacing = min(math.pi / (3 + math.sqrt(orders.stop)), activation.spacing / largest_std)
-        terms, table = h.new_empty(2 + count, h.numel()), None  # the mean, the variance, and the coefficients
-        for piece, out in zip(pieces, terms.split(piece_size, 1), strict=True):
-            values, nodes, weights = activation.sample(*piece, spacing=spacing)
-            out[0] = (values * weights).sum(-1)
-            deviations = values - out[0, :, None]
-            out[1] = (deviations * deviations * weights).sum(-1)
-            if activation.breaks:  # each entry has nodes of its own, around its kinks and jumps
-                at_nodes = itertools.islice(hermite_functions(nodes, weights * deviations), orders.start, orders.stop)
-                out[2:] = torch.stack([summands.sum(-1) for summands in at_nodes])
-                continue
-            if spacing != last_spacing:
-                shared_functions = itertools.islice(hermite_functions(nodes, weights), orders.start, None)
-                last_spacing = spacing
-            if table is None:
-                table = torch.stack(list(itertools.islice(shared_functions, count)))
-            out[2:] = table @ deviations.T
-        yield from terms[0 if orders.start == 1 else 2 :].view(-1, *h.shape)
+    previous_spacing = None
+    for batch_number, (orders, spacing) in enumerate(_batches_of_orders(activation, h.numel(), float(stds.max()))):
+        table = None
+        if not activation.breaks:  # all entries share their nodes, and so the Hermite functions at those nodes
+            if spacing != previous_spacing:  # otherwise the recurrence goes on from the previous batch
+                nodes, weights = normal_rule(spacing, cuts=h.new_empty(0))
+                coming_functions = itertools.islice(hermite_functions(nodes, weights), orders.start, None)
+                previous_spacing = spacing
+            table = torch.stack([next(coming_functions) for _ in orders])
+        mean, variance, *coefficients = _integrated_terms(activation, h, stds, orders, spacing, table)
+        yield from [mean, variance, *coefficients] if batch_number == 0 else coefficients
 
 
 class NoiseCovariance:
@@ -93,14 +115,20 @@ class NoiseCovariance:
         """Add each sample's covariance, times its weight, to the lower triangle of ``covariance``.
 
         ``h`` holds the samples' clean pre-activations. Return their mean features under the noise.
+
+        Each order of Mehler's series adds cosines^order times the Gram matrix of that order's Hermite coefficients to
+        ``total``. The series ends once its rest is within the tolerance for all pairs of features, or once it is
+        cheaper to integrate the remaining pairs directly.
         """
         expansion = self.activation.expansion
         terms = expansion(h, self.stds) if expansion else _expansion_by_quadrature(self.activation, h, self.stds)
         is_noisy = self.stds > 0  # a zero column of F stays at σ(0), even where σ jumps there
         mean = torch.where(is_noisy, next(terms), self.activation(h))
         variance = sample_weights @ next(terms) * is_noisy
-        root_weights, unexplained = sample_weights.sqrt()[:, None], variance.clone()
-        total, gram, cosine_power = torch.zeros_like(self.cosines), torch.zeros_like(self.cosines), self.cosines.clone()
+        root_weights = sample_weights.sqrt()[:, None]
+        unexplained = variance.clone()  # the part of each feature's variance that the orders so far leave
+        cosine_power = self.cosines.clone()  # to the power of the next order
+        total, gram = torch.zeros_like(self.cosines), torch.zeros_like(self.cosines)
         for order, coefficients in enumerate(terms, 1):
             add_gram(gram.zero_(), coefficients * root_weights)
             total.addcmul_(cosine_power, gram)
@@ -110,7 +138,8 @@ class NoiseCovariance:
             if not is_checked and h.device.type != "cpu":  # each look at the result makes the host wait for a GPU
                 continue
             unexplained_std = (unexplained / variance.clamp(min=1e-300)).clamp(0, 1).sqrt()  # relative to the whole
-            if not self.largest_cosine ** (order + 1) * float(unexplained_std.max()) ** 2 > self.tolerance:
+            largest_rest = self.largest_cosine ** (order + 1) * float(unexplained_std.max()) ** 2
+            if not largest_rest > self.tolerance:  # NaN ends the series too
                 break
             if is_checked:
                 cosine_power.masked_fill_(cosine_power.abs() < _NEGLIGIBLE_POWER, 0)
@@ -124,8 +153,12 @@ class NoiseCovariance:
         covariance += total
         return mean
 
-    def _unit_times(self, unconverged: Tensor, order: int) -> tuple[float, float]:
-        """Return rough nanoseconds, for one sample: of one Hermite coefficient, and of integrating one pair."""
+    def _rough_times(self, unconverged: Tensor, order: int) -> tuple[float, float]:
+        """Return rough nanoseconds for one sample: of one Hermite coefficient, and of integrating one pair of features.
+
+        The figures affect only the speed. ``unconverged`` marks the pairs that would be integrated. Under wide noise,
+        both times grow with the number of nodes, which is in proportion to ``std_in_spacings``.
+        """
         if self.activation.expansion:  # the coefficients have a closed form
             return 5.0, 4e3
         if self.activation.breaks:  # each entry needs nodes of its own
@@ -138,7 +171,7 @@ class NoiseCovariance:
 
     def _integration_is_cheaper(self, unconverged: Tensor, order: int, samples: int, width: int) -> bool:
         """Whether integrating the ``unconverged`` pairs of features takes less time than ``order`` more terms."""
-        coefficient_time, pair_time = self._unit_times(unconverged, order)
+        coefficient_time, pair_time = self._rough_times(unconverged, order)
         gram_time = width**2 * (_NS_PER_PAIR_AND_ORDER + samples / _SAMPLES_PER_NS)
         term_time = _NS_PER_ORDER + gram_time + samples * width * coefficient_time
         return int(unconverged.sum()) * samples * pair_time <= order * term_time
@@ -148,8 +181,9 @@ class NoiseCovariance:
     ) -> Tensor:
         """Return the covariance of features ``rows[i]`` and ``columns[i]`` for each i, as a weighted sum over samples.
 
-        The quadrature runs over the noise v of the first feature. Given v, the second feature's mean is σ smoothed by
-        the part of its noise that is independent of v.
+        The quadrature runs over the standardised noise v of the first feature. The second feature's noise is along·v,
+        plus an independent part of the std ``across``. So given v, its mean is σ smoothed by that part. All
+        combinations of a pair and a sample are numbered, and integrated a batch at a time.
         """
         activation, covariances = self.activation, h.new_zeros(len(rows))
         spacing, at_once = activation.spacing / float(self.stds.max()), _entries_at_once(h.device) // 4

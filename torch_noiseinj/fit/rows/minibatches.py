@@ -39,6 +39,7 @@ class Minibatches:
             self.centre = self.weighted(self.stored).mean(0)
             self.stored -= self.centre
 
+        # Batches are drawn from these rows: the samples that are still to be perturbed, or the stored copies.
         self._source = design.before_augmentation() if self.are_fresh else self.stored
         self._cumulative_weights = None
         if self.stored_weights is not None:
@@ -47,7 +48,8 @@ class Minibatches:
     def _stored_rows(self) -> Tensor:
         """Make the stored copies, as (copies × samples, width), or raise ``MemoryError`` if they cannot fit."""
         design = self.design
-        needed = (self.stored_copies + self.are_fresh) * design.bytes_of_one_copy()
+        held_copies = self.stored_copies + 1 if self.are_fresh else self.stored_copies  # fresh ones need the samples
+        needed = held_copies * design.bytes_of_one_copy()
         advice = "SGD keeps its fixed copies in memory; lower copies or num_features, or use copies=inf"
         check_memory(needed, design.x.device, advice)
         return design.stacked(self.stored_copies)

@@ -92,7 +92,10 @@ def is_approximate(loss: Loss, augmentation: Augmentation | None, outputs: int) 
 
 
 def dropout_moments(activation: Activation, distribution: Law, preactivations: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the mean and the variance of each feature, when it is dropped, rescaled or has noise added."""
+    """Return the mean and the variance of each feature, when it is dropped, rescaled or has noise added.
+
+    A feature is ``dropped_value`` with the probability ``drop``, and else σ(preactivation) times the factor ``gain``.
+    """
     dropped_value = activation(preactivations.new_zeros(())) if distribution.drops_to_rest else 0.0
     gap = distribution.gain * activation(preactivations) - dropped_value
     kept = 1 - distribution.drop
@@ -118,8 +121,10 @@ def moments_of_entries(values: Tensor, augmentation: Augmentation, shape: tuple[
     stored = entries(values)
     distribution, scales = distribution_and_scales(augmentation, stored.new_empty(1, *shape))
     if not drops(augmentation):
-        stds = scales * (distribution.std + distribution.added) * stored.new_ones(1, values.shape[1])
-        return values if distribution.gain == 1 else distribution.gain * values, stds**2
+        noise_std = distribution.std + distribution.added  # on the inputs or on the features; the other is 0
+        stds = scales * noise_std * stored.new_ones(1, values.shape[1])
+        means = values if distribution.gain == 1 else distribution.gain * values
+        return means, stds**2
     if augmentation.stage == "input":  # dropping inputs acts as noise in proportion to them
         means, variances = stored, (distribution.std * stored) ** 2
     else:
@@ -139,7 +144,7 @@ def independent_moments(
         mixing = None if type(features) is Identity else as_layer(features, "copies=inf").matrix
         return CopyMoments(features(x), variances, mixing)
     distribution, _ = distribution_and_scales(augmentation, x.new_empty(1, features.width))
-    if distribution.drops_to_rest:
+    if distribution.drops_to_rest:  # the paper's dropout, which zeroes pre-activations
         layer = with_preactivations(features, "copies=inf with dropout")
         return CopyMoments(*dropout_moments(layer.activation, distribution, layer.preactivations(x)))
     return CopyMoments(*moments_of_entries(features(x), augmentation, (features.width,)))

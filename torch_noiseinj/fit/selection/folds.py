@@ -44,13 +44,14 @@ class Folds(NamedTuple):
 
         By default there are five, or as many as there are units for.
         """
-        count = count or min(FOLDS, units.size - units.timed)
-        return cls(divide(units, count + units.timed, numpy_stream(seed, Stream.FOLDS)), units.timed)
+        unscored = 1 if units.timed else 0  # the earliest part is only trained on
+        count = count or min(FOLDS, units.size - unscored)
+        return cls(divide(units, count + unscored, numpy_stream(seed, Stream.FOLDS)), units.timed)
 
     @property
     def scored(self) -> range:
         """The numbers of the parts that get predictions."""
-        return range(int(self.timed), len(self.parts))
+        return range(1 if self.timed else 0, len(self.parts))
 
     def seen(self, fold: int) -> list[int]:
         """Return the numbers of the parts on which the fit that predicts ``fold`` is trained."""
@@ -139,7 +140,8 @@ def by_folds(
         features_of = kept_features if inputs.is_averaged_under(design.augmentation) else fresh_features
         predictions = targets.y.new_zeros(len(targets.y), len(ridges), targets.y.shape[1])
         for fold in folds.scored:
-            readouts, samples = torch.stack(solve(fold, ridges), 1), members[fold]
+            samples = members[fold]
+            readouts = torch.stack(solve(fold, ridges), 1)  # (width + 1, ridges, outputs)
             weights, intercepts = readouts[:-1], readouts[-1]
             outputs = features_of(fold, inputs).times(weights.flatten(1))
             predictions[samples] = outputs.view(len(samples), *intercepts.shape) + intercepts

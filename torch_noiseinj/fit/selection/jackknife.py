@@ -3,7 +3,6 @@
 How much the score moves when a block is left out tells how much it depends on which samples were drawn.
 """
 
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -47,6 +46,8 @@ class Jackknife:
         else:
             subsets = [torch.from_numpy(np.flatnonzero(kept)).to(self.y.device) for kept in self._kept]
             scores = self.y.new_empty(len(outputs), len(subsets))
-            for (model, output), (subset, rows) in itertools.product(enumerate(outputs), enumerate(subsets)):
-                scores[model, subset] = float(metric.function(output[rows], self.y[rows], self._sample_weights[rows]))
+            for model, output in enumerate(outputs):
+                for subset, kept in enumerate(subsets):
+                    score = metric.function(output[kept], self.y[kept], self._sample_weights[kept])
+                    scores[model, subset] = float(score)
         return torch.where(scores.isfinite(), scores, scores[:, :1])

@@ -69,6 +69,7 @@ class HeldOutJudge:
     """Scores predictions for the training samples ``held_out``: on all of them, and again without each block."""
 
     def __init__(self, targets: Targets, held_out: np.ndarray, validation: Validation, loss: Loss, seed: int) -> None:
+        """Divide the held-out samples into random blocks that keep the units whole. By default a unit is one sample."""
         self.metric, self.loss = validation.metric, loss
         self.samples = torch.from_numpy(held_out).to(targets.y.device)
         weights = targets.sample_weights if validation.weights is None else validation.weights
@@ -86,6 +87,6 @@ class HeldOutJudge:
         tables = torch.cat([scores[..., None], losses], -1).cpu().numpy()
         cost_sign = -1 if metric.higher_is_better else 1
         return [
-            Scored(ridge, float(table[0, 0]), cost_sign, table[0, 1:], table[1:, 0], table[1:, 1:].mean(1))
-            for ridge, table in zip(ridges, tables, strict=True)
+            Scored(ridge, float(on_all[0]), cost_sign, on_all[1:], without_blocks[:, 0], without_blocks[:, 1:].mean(1))
+            for ridge, on_all, without_blocks in zip(ridges, tables[:, 0], tables[:, 1:], strict=True)
         ]

@@ -14,7 +14,6 @@ The penalty nℓλ stays as it is, so both equal a refit on n - 1 samples with r
 """
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -56,14 +55,14 @@ def _held_out_features(design: Design) -> Callable[[HeldOutInputs], HeldOutFeatu
 
 
 def _repeated_rows(repeats: Units | None, device: torch.device) -> list[Tensor]:
-    """Return the row numbers of duplicates: a matrix for those that occur twice, one for three times, and so on.
+    """Return the row numbers of the samples that repeat, as one matrix for each number n of occurrences.
 
-    Each line of a matrix holds the rows of one sample.
+    Each matrix is (samples that occur n times, n), so that one line holds the rows of one sample.
     """
     if repeats is None:
         return []
-    order = np.argsort(repeats.labels, kind="stable")
-    counts = repeats.row_counts[repeats.labels[order]]
+    order = np.argsort(repeats.labels, kind="stable")  # which puts the rows of each sample next to each other
+    counts = repeats.row_counts[repeats.labels[order]]  # how often each of those rows' samples occurs
     return [torch.from_numpy(order[counts == n].reshape(-1, n)).to(device) for n in np.unique(counts[counts > 1])]
 
 
@@ -74,11 +73,16 @@ def rank_one(
 
     Its cost for each ridge does not depend on the number of copies. ``in_float32`` makes the copies in float32.
     Rows that ``repeats`` marks as the same sample are left out together.
+
+    A sample's prediction is the full fit's output, minus influence(tested)/(1 - influence(means)) times its residual.
+    ``means`` are the mean features that it trains with, and ``tested`` the features from which it is predicted. Both
+    are rotated to a basis in which A is diagonal at every ridge.
     """
-    design, (targets, y_centre) = design.in_float64(), targets.centred()
+    design = design.in_float64()
+    targets, y_centre = targets.centred()
     mean_features = targets.y.new_zeros(len(design.x), design.width)
     sums = Sums.of(design, targets, copies, means=mean_features, in_float32=in_float32)
-    bases, weights = DiagonalBases(sums), targets.row_weights(1)
+    bases, weights = DiagonalBases(sums), targets.row_weights(copies=1)
     repeated_rows, held_out = _repeated_rows(repeats, mean_features.device), _held_out_features(design)
 
     @functools.lru_cache(1)
@@ -92,10 +96,12 @@ def rank_one(
         return basis.rotated(held_out(inputs).all())
 
     def predict(ridges: Sequence[float], inputs: HeldOutInputs = CLEAN) -> Tensor:
+        """Return each sample's prediction by the fit without it, as (ridges, samples, outputs)."""
         sums.check_precise_enough(ridges)
         basis = bases.for_ridges(ridges)
-        inverses, means, tested = basis.inverses(ridges).T, rotated_means(basis), rotated_held_out(basis, inputs)
-        readouts = (inverses[:, :, None] * basis.rhs[:, None]).flatten(1)
+        inverses = basis.inverses(ridges).T  # the diagonal of A⁻¹, as (width, ridges)
+        means, tested = rotated_means(basis), rotated_held_out(basis, inputs)
+        readouts = (inverses[:, :, None] * basis.rhs[:, None]).flatten(1)  # (width, ridges × outputs)
 
         def outputs(rows: Tensor) -> Tensor:
             """Return the outputs of the fit on all samples, as (samples, ridges, outputs)."""
@@ -107,12 +113,14 @@ def rank_one(
 
         residuals = targets.y[:, None] - outputs(means)
         corrections = (influence(tested) / (1 - influence(means)))[..., None] * residuals
-        for rows, (ridge, inverse) in itertools.product(repeated_rows, enumerate(inverses.T)):
-            # The same formula, with a matrix over the repeats of a sample in place of each number.
-            scaled, row_weights = (means[rows] * inverse).mT, weights[rows][:, None]
-            on_means = row_weights * (means[rows] @ scaled + basis.intercept_term)
-            on_tested = row_weights * (tested[rows] @ scaled + basis.intercept_term)
-            corrections[rows, ridge] = on_tested @ _left_out_residuals(on_means, residuals[rows, ridge])
+        # Samples that repeat get the same formula, with a matrix over their repeats in place of each influence.
+        for rows in repeated_rows:  # (samples, repeats)
+            row_weights = weights[rows][:, None]
+            for ridge_index, inverse in enumerate(inverses.T):
+                solved_means = (means[rows] * inverse).mT
+                on_means = row_weights * (means[rows] @ solved_means + basis.intercept_term)
+                on_tested = row_weights * (tested[rows] @ solved_means + basis.intercept_term)
+                corrections[rows, ridge_index] = on_tested @ _left_out_residuals(on_means, residuals[rows, ridge_index])
         return (outputs(tested) - corrections).transpose(0, 1) + y_centre
 
     return predict
@@ -121,12 +129,14 @@ def rank_one(
 def in_the_dual(design: Design, targets: Targets, copies: float, repeats: Units | None = None) -> Predictor:
     """Return the same predictor as ``rank_one``, for a design that ``is_wide``, from a kernel over the samples.
 
-    A ridge that is too small for the kernel is left to ``rank_one``.
+    With the kernel K, the residuals are (K + I)⁻¹y, and the outputs are cross·residuals, where ``cross`` is the kernel
+    between the tested features and the training rows. Leaving sample i out subtracts influence_ii/(K + I)⁻¹_ii times
+    its residual. A ridge that is too small for the kernel is left to ``rank_one``.
     """
     design = design.in_float64()
     problem, held_out = WideProblem(design, targets), _held_out_features(design)
     repeated_rows = _repeated_rows(repeats, design.x.device)
-    through_intercept = problem.root_weights.T if targets.intercept else 0.0
+    through_intercept = problem.root_weights.T if targets.intercept else 0.0  # each target's influence on all outputs
 
     @functools.cache
     def primal() -> Predictor:
@@ -142,7 +152,7 @@ def in_the_dual(design: Design, targets: Targets, copies: float, repeats: Units 
             influence = cross @ kernel.inverse + through_intercept  # of each weighted target, on each tested output
             # The kernel's inverse is I minus the hat matrix.
             corrections = (influence.diagonal() / kernel.inverse.diagonal())[:, None] * residuals
-            for rows in repeated_rows:
+            for rows in repeated_rows:  # the same formula, with the matrices' blocks over the repeats of each sample
                 blocks = rows[:, :, None], rows[:, None, :]
                 left_out = torch.linalg.solve_ex(kernel.inverse[blocks], residuals[rows]).result
                 corrections[rows] = influence[blocks] @ left_out
@@ -169,6 +179,7 @@ def _exact_predictions(basis: DiagonalBasis, inverse: Tensor, rows: Tensor, y: T
     """
     scaled = rows * inverse
     outputs = scaled @ basis.rhs
+    # How much each copy's target moves each output. The last row of this and of ``outputs`` is for the prediction.
     hat = row_weights * (scaled @ rows[:, :-1].mT + basis.intercept_term)
     correction = hat[:, -1:] @ _left_out_residuals(hat[:, :-1], y - outputs[:, :-1])
     return outputs[:, -1] - correction[:, 0]
@@ -176,7 +187,8 @@ def _exact_predictions(basis: DiagonalBasis, inverse: Tensor, rows: Tensor, y: T
 
 def exact(design: Design, targets: Targets, copies: float) -> Predictor:
     """Return a predictor that leaves out one sample with all of its copies, exactly and in float64."""
-    design, (targets, y_centre) = design.in_float64(), targets.centred()
+    design = design.in_float64()
+    targets, y_centre = targets.centred()
     count = int(design.distinct_copies(copies))
     bases, row_weights = DiagonalBases(Sums.of(design, targets, count)), targets.row_weights(count)
     samples_at_once = max(1, _CACHED_ENTRIES // (count * design.width)) if design.x.device.type == "cpu" else BLOCK
@@ -186,11 +198,14 @@ def exact(design: Design, targets: Targets, copies: float) -> Predictor:
         basis = bases.for_ridges(ridges)
         inverses, features, predictions = basis.inverses(ridges), held_out(inputs), []
         for samples in design.spans(BLOCK):
-            rows = basis.rotated(design.copier(samples)(slice(0, count))).transpose(0, 1)
+            rows = basis.rotated(design.copier(samples)(slice(0, count))).transpose(0, 1)  # (samples, copies, width)
             tested = rows if inputs.are_the_rows_of(design) else basis.rotated(features.of(samples))[:, None]
-            block = torch.cat([rows, tested], 1), targets.y[samples, None], row_weights[samples, None, None]
-            for part in zip(*(tensor.split(samples_at_once) for tensor in block), strict=True):
-                predictions.append(torch.stack([_exact_predictions(basis, inverse, *part) for inverse in inverses]))
+            block = torch.cat([rows, tested], 1)
+            y, weights = targets.y[samples, None], row_weights[samples, None, None]
+            for start in range(0, len(y), samples_at_once):  # so few that their rows stay in the cache for all ridges
+                few = slice(start, start + samples_at_once)
+                of_few = block[few], y[few], weights[few]
+                predictions.append(torch.stack([_exact_predictions(basis, inverse, *of_few) for inverse in inverses]))
         return torch.cat(predictions, 1) + y_centre
 
     return predict

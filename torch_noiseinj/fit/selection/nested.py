@@ -30,16 +30,18 @@ def nested_score(candidates: Sequence[Scored], kept_shares: Array) -> NestedScor
     Each block of samples is scored by the candidate that is best on the other blocks. With one candidate, the result is
     that candidate's score. ``kept_shares`` has, for each block, the share of the samples' weight that lies outside it.
     """
-    best, blocks = best_of(candidates), np.arange(len(kept_shares))
+    best = best_of(candidates)
     scores = np.array([candidate.score for candidate in candidates])
     without_blocks = np.array([candidate.scores_without_blocks for candidate in candidates])
-    best_without_block = best_rows(
-        np.array([candidate.cost_sign * candidate.scores_without_blocks for candidate in candidates]),
-        np.array([candidate.losses_without_blocks for candidate in candidates]),
-    )
+    costs = np.array([candidate.cost_sign * candidate.scores_without_blocks for candidate in candidates])
+    losses = np.array([candidate.losses_without_blocks for candidate in candidates])
+    best_without_block = best_rows(costs, losses)  # the candidate that is chosen, for each block that is left out
     # What each block adds to each candidate's score. That is exact for a mean over the samples, and holds to first
     # order for other metrics, such as the AUC.
     contributions = scores[:, None] - kept_shares * without_blocks
+    # Each block's contribution is taken from the candidate that was chosen without it, and not from the overall best.
+    blocks = np.arange(len(kept_shares))
     corrections = contributions[best_without_block, blocks] - contributions[best]
+    # The score without a block gets the corrections of all other blocks.
     other_corrections = (corrections.sum() - corrections) / kept_shares
     return NestedScore(float(scores[best] + corrections.sum()), (without_blocks[best] + other_corrections).tolist())

@@ -60,6 +60,6 @@ def ridge_unit(design: Design) -> float:
             "ridges that tuning tries make the model ignore them. Set data.scaling=each to standardise each column"
         )
         warnings.warn(message, NumericalWarning, stacklevel=2)
-    if not isinstance(design.features, Fixed):
+    if not isinstance(design.features, Fixed):  # random features vary by trial, but all trials must try the same ridges
         return _COARSE_STEP ** round(math.log(variance, _COARSE_STEP))
     return 1.0 if abs(variance - 1) < _NEARLY_ONE else variance

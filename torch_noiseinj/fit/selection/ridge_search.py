@@ -64,7 +64,7 @@ def scored_ridges(predict: Predictor, judge: Judge, ridges: Sequence[float]) -> 
 
 
 def has_passed_the_best(outcomes: Sequence[Outcome], patience: int) -> bool:
-    """Whether the last ``patience`` candidates lost to an earlier one, each with a higher loss than the last."""
+    """Whether the best candidate came before the last ``patience`` ones, over which the loss has risen at each step."""
     scored = [outcome for outcome in outcomes if isinstance(outcome, Scored)]
     if len(scored) <= patience:
         return False
@@ -83,6 +83,7 @@ def ridges_around_the_best(
     outcomes: dict[float, Outcome] = {}
 
     def walk(ordered: list[float], start: int) -> None:
+        """Score the ``ordered`` ridges from the position ``start`` on, until the best one lies clearly behind."""
         for ridge in ordered[start:]:
             if has_passed_the_best([outcomes.get(tried) for tried in ordered], patience):
                 return
@@ -102,17 +103,18 @@ def _improves(new: Scored, old: Scored) -> bool:
     return best_of([old, new]) == 1 and (lower_cost or lower_loss)
 
 
-def beyond_the_ends(predict: Predictor, judge: Judge, scored: Sequence[Scored], unit: float) -> list[Scored]:
+def beyond_the_ends(predict: Predictor, judge: Judge, scored: Sequence[Scored], variance: float) -> list[Scored]:
     """If the best of the ``scored`` ridges is the largest or the smallest, go on that way while the score improves.
 
-    Return the further ridges that improved it. ``unit`` is the variance of the features, which bounds the search.
+    Return the further ridges that improved it. The search is bounded by the features' ``variance``.
     """
-    best, ridges, improvements = scored[best_of(scored)], [candidate.ridge for candidate in scored], []
+    best = scored[best_of(scored)]
+    ridges, improvements = [candidate.ridge for candidate in scored], []
     for end, factor in ((max(ridges), _STEP), (min(ridges), 1 / _STEP)):
         if best.ridge != end:
             continue
         ridge = end * factor
-        while _LOWEST <= ridge / unit <= _HIGHEST:
+        while _LOWEST <= ridge / variance <= _HIGHEST:
             (further,) = scored_ridges(predict, judge, [float(f"{ridge:.12g}")])
             if isinstance(further, NumericalError) or not _improves(further, best):
                 break

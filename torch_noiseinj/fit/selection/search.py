@@ -19,20 +19,12 @@ from torch_noiseinj.fit.closed_form.wide import is_wide
 from torch_noiseinj.fit.memory import check_width_fits, selection_bytes
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.targets import Targets
-from torch_noiseinj.fit.selection import leave_one_out
+from torch_noiseinj.fit.selection import leave_one_out, ridge_search
 from torch_noiseinj.fit.selection.folds import Folds, by_folds
 from torch_noiseinj.fit.selection.judge import HeldOutJudge, Validation
-from torch_noiseinj.fit.selection.leave_one_out import Predictor
+from torch_noiseinj.fit.selection.leave_one_out import Predictor, usable_form
 from torch_noiseinj.fit.selection.nested import NestedScore, nested_score
-from torch_noiseinj.fit.selection.ridge_search import (
-    Outcome,
-    Scored,
-    best_of,
-    beyond_the_ends,
-    has_passed_the_best,
-    ridges_around_the_best,
-    scored_ridges,
-)
+from torch_noiseinj.fit.selection.ridge_search import Outcome, Scored, best_of
 from torch_noiseinj.losses import SQUARED, Loss
 from torch_noiseinj.samples.partitions import LEAVE_ONE_OUT, Units
 
@@ -52,16 +44,17 @@ class Selection(NamedTuple):
     @classmethod
     def of(
         cls,
-        row: int,
+        chosen_index: int,
         best: Scored,
-        by_row: dict[int, list[Scored]],
+        by_augmentation: dict[int, list[Scored]],
         grid: Sequence[Sequence[Outcome]],
         judge: HeldOutJudge,
         scheme: str,
     ) -> "Selection":
-        """Describe the choice of ``best``, whose augmentation is in that ``row``.
+        """Describe the choice of ``best``, whose augmentation has the position ``chosen_index``.
 
-        ``by_row`` has all scores that it was chosen among, and ``grid`` the outcome of each augmentation and ridge.
+        ``by_augmentation`` has all scores that it was chosen among, by their augmentation's position. ``grid`` has the
+        outcome of each augmentation and each listed ridge.
         """
         scores = np.full((len(grid), len(grid[0])), np.nan)
         losses = np.full((*scores.shape, len(best.losses)), np.nan)
@@ -69,9 +62,9 @@ class Selection(NamedTuple):
             if isinstance(outcome := grid[line][column], Scored):
                 scores[line, column], losses[line, column] = outcome.score, outcome.losses
         kept_shares = judge.jackknife.kept_shares
-        nested = nested_score([scored for of_row in by_row.values() for scored in of_row], kept_shares)
-        nested_by_row = {each: nested_score(of_row, kept_shares) for each, of_row in by_row.items()}
-        return cls(row, best.ridge, best.score, nested, scores, losses, nested_by_row, scheme)
+        nested = nested_score([each for scored in by_augmentation.values() for each in scored], kept_shares)
+        nested_by_row = {index: nested_score(scored, kept_shares) for index, scored in by_augmentation.items()}
+        return cls(chosen_index, best.ridge, best.score, nested, scores, losses, nested_by_row, scheme)
 
 
 class _Scheme(NamedTuple):
@@ -105,9 +98,7 @@ def _leave_one_out_scheme(targets: Targets, copies: float, ridges: Sequence[floa
 
     def predictor(design: Design, in_float32: bool) -> Predictor:
         prefers_exact = len(ridges) == 1 and len(design.x) < leave_one_out.FEW_SAMPLES
-        form = leave_one_out.usable_form(
-            validation.form, design.augmentation, copies, validation.most_repeats, prefers_exact
-        )
+        form = usable_form(validation.form, design.augmentation, copies, validation.most_repeats, prefers_exact)
         if form == "exact":
             return leave_one_out.exact(design, targets, copies)
         if is_wide(design, copies):
@@ -140,7 +131,8 @@ def _check_enough_samples(samples: int, validation: Validation) -> None:
     if (units := validation.units) is None:
         return
     # In time order, the earliest part is only trained on, and comes on top of the folds.
-    least_units = validation.folds + units.timed if validation.folds else 2
+    unscored = 1 if units.timed else 0
+    least_units = validation.folds + unscored if validation.folds else 2
     if units.size < least_units:
         raise ValueError(f"cross-validation needs at least {least_units} {units.noun} for training, got {units.size}")
 
@@ -149,17 +141,10 @@ class _Scoreboard:
     """Collects the held-out scores of one augmentation after another, at every ridge, and picks the best."""
 
     def __init__(
-        self,
-        targets: Targets,
-        ridges: Sequence[float],
-        validation: Validation,
-        scheme: _Scheme,
-        loss: Loss,
-        seed: int,
-        each_ridge_costs: bool,
+        self, judge: HeldOutJudge, ridges: Sequence[float], validation: Validation, scheme: str, fits_each_ridge: bool
     ) -> None:
-        self.ridges, self.validation, self.scheme, self.each_ridge_costs = ridges, validation, scheme, each_ridge_costs
-        self.judge = HeldOutJudge(targets, scheme.scored_samples, validation, loss, seed)
+        self.judge, self.ridges, self.validation, self.scheme = judge, ridges, validation, scheme
+        self.fits_each_ridge = fits_each_ridge  # whether each ridge costs a fit of its own, as under L-BFGS
         self.outcomes: list[list[Outcome]] = []  # for each augmentation, at each of the listed ridges
         self.candidates: dict[int, list[Scored]] = {}  # by augmentation: those with a score, also beyond the list
 
@@ -176,42 +161,45 @@ class _Scoreboard:
     def is_settled(self) -> bool:
         """Whether stronger augmentations need not be tried.
 
-        That holds once the last ``patience`` strengths lost to an earlier one, each with a higher loss than the last.
+        That holds once the last ``patience`` strengths lost to an earlier one, with a loss that rose at each of them.
         """
         patience, finalists = self.validation.patience, self.finalists
-        if patience is None or len(finalists) < len(self.outcomes):
+        some_have_no_score = len(finalists) < len(self.outcomes)
+        if patience is None or some_have_no_score:
             return False
-        return has_passed_the_best(finalists, patience)
+        return ridge_search.has_passed_the_best(finalists, patience)
 
     def enter(self, predict: Predictor) -> None:
-        """Score the next augmentation, whose held-out predictions come from ``predict``, at every ridge.
+        """Score the next augmentation, whose held-out predictions come from ``predict``, at the listed ridges.
 
-        A ridge that is too small raises its ``NumericalError`` if the caller can fall back to folds.
+        Where each ridge costs a fit, only those near the previous augmentation's best ridge are tried. If the best
+        ridge is at an end of the list, further ones may be tried. A ridge that is too small to leave one sample out
+        raises its ``NumericalError`` if the caller can fall back to folds.
         """
         outcomes: list[Outcome]
-        if self.each_ridge_costs and (patience := self.validation.patience):
+        if self.fits_each_ridge and (patience := self.validation.patience):
             last_best = self.finalists[-1].ridge if self.candidates else None
-            outcomes = ridges_around_the_best(predict, self._judge, self.ridges, last_best, patience)
+            outcomes = ridge_search.ridges_around_the_best(predict, self._judge, self.ridges, last_best, patience)
         else:
-            outcomes = [*scored_ridges(predict, self._judge, self.ridges)]
+            outcomes = [*ridge_search.scored_ridges(predict, self._judge, self.ridges)]
         scored = [outcome for outcome in outcomes if isinstance(outcome, Scored)]
         errors = [outcome for outcome in outcomes if isinstance(outcome, NumericalError)]
-        if errors and self.validation.falls_back and self.scheme.name == LEAVE_ONE_OUT:
+        can_fall_back = self.validation.falls_back and self.scheme == LEAVE_ONE_OUT
+        if errors and can_fall_back:
             raise errors[0]
         if scored:
             if self.validation.extends and len(self.ridges) > 1:
-                scored += beyond_the_ends(predict, self._judge, scored, self.validation.ridge_unit)
+                scored += ridge_search.beyond_the_ends(predict, self._judge, scored, self.validation.ridge_unit)
             self.candidates[len(self.outcomes)] = scored
         self.outcomes.append(outcomes)
 
     def _report_failures(self) -> None:
         """Warn if some candidates could not be scored, and raise their ``NumericalError`` if none could."""
-        failures = {
-            ridge: outcome
-            for outcomes in self.outcomes
-            for ridge, outcome in zip(self.ridges, outcomes, strict=True)
-            if isinstance(outcome, NumericalError)
-        }
+        failures: dict[float, NumericalError] = {}  # by ridge. The one at the largest ridge is reported
+        for outcomes in self.outcomes:
+            for ridge, outcome in zip(self.ridges, outcomes, strict=True):
+                if isinstance(outcome, NumericalError):
+                    failures[ridge] = outcome
         if not self.candidates:
             raise failures[max(failures)]
         if failures:
@@ -226,8 +214,8 @@ class _Scoreboard:
         self._report_failures()
         finalists = self.finalists
         winner = best_of(finalists)
-        row = list(self.candidates)[winner]
-        return Selection.of(row, finalists[winner], self.candidates, self.outcomes, self.judge, self.scheme.name)
+        index = list(self.candidates)[winner]  # of its augmentation among all, since some may have no score
+        return Selection.of(index, finalists[winner], self.candidates, self.outcomes, self.judge, self.scheme)
 
 
 def select(
@@ -257,6 +245,7 @@ def select(
     cache = {} if plain_predictors is None else plain_predictors
 
     def predictor(scheme: _Scheme, candidate: Design) -> Predictor:
+        """Return the candidate's predictor. That of plain ridge comes from the cache."""
         if candidate.is_augmented:
             in_float32 = validation.in_float32 and gains_from_float32(candidate, copies)
             return _predictor_with_fallback(scheme, candidate, in_float32)
@@ -265,16 +254,16 @@ def select(
         return cache[scheme.name]
 
     def compare_by(scheme: _Scheme) -> list[Selection]:
-        boards = [
-            _Scoreboard(targets, ridges, validation, scheme, loss, design.seed, not is_closed_form) for _ in inputs
-        ]
+        """Score the candidates in turn, on one scoreboard for each of the ``inputs``, until all boards are settled."""
+        judge = HeldOutJudge(targets, scheme.scored_samples, validation, loss, design.seed)
+        boards = [_Scoreboard(judge, ridges, validation, scheme.name, not is_closed_form) for _ in inputs]
         for candidate in candidates:
             if all(board.is_settled for board in boards):
                 break
             predict = predictor(scheme, candidate)
-            for board, shown in zip(boards, inputs, strict=True):
+            for board, board_inputs in zip(boards, inputs, strict=True):
                 if not board.is_settled:
-                    board.enter(functools.partial(predict, inputs=shown))
+                    board.enter(functools.partial(predict, inputs=board_inputs))
             del predict  # it may hold all copies, which must be freed before the next candidate makes its own
         return [board.result() for board in boards]
 
