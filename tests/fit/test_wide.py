@@ -91,7 +91,7 @@ def test_wide_learning_curves_are_those_of_the_primal_form(augmentation, monkeyp
     found = predicted(0)
     monkeypatch.setattr(curves, "is_wide", lambda *_: False)
     monkeypatch.setattr(curves, "POOL_COPIES", 300)
-    monkeypatch.setattr(curves, "REPEATS", 1)
+    monkeypatch.setattr(curves, "TRAINING_SETS", 1)
     sampled = np.array([predicted(seed) for seed in range(8)])
     assert (abs(found - sampled.mean(0)) < 4 * sampled.std(0, ddof=1) / 8**0.5 + 1e-6).all()
 

@@ -68,7 +68,9 @@ def validation_parts(monkeypatch):
     parts, train_candidates = [], trainer._Search.train_candidates
 
     def recorded(search):
-        parts.append((search.design.x[search.fitted, 0].numpy(), search.design.x[search.judge.samples, 0].numpy()))
+        parts.append(
+            (search.design.x[search.training_samples, 0].numpy(), search.design.x[search.judge.samples, 0].numpy())
+        )
         train_candidates(search)
 
     monkeypatch.setattr(trainer._Search, "train_candidates", recorded)
