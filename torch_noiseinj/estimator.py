@@ -133,7 +133,8 @@ class _Augmented(BaseEstimator):
         """
         x, y = as_numpy_if_tensor(x), as_numpy_if_tensor(y)
         if not isinstance(self.features, str) and are_texts(x):
-            return np.array(x, object) if isinstance(y, str) else (np.array(x, object), np.asarray(y))
+            has_targets = not isinstance(y, str)  # scikit-learn marks their absence by the text "no_validation"
+            return (np.array(x, object), np.asarray(y)) if has_targets else np.array(x, object)
         if is_sparse(x) and self.features != "identity":
             raise TypeError("sparse inputs need features='identity'; or make them dense, with toarray()")
         return validate_data(self, x, y, reset=reset, allow_nd=True, accept_sparse="csr", **settings)
@@ -141,7 +142,7 @@ class _Augmented(BaseEstimator):
     def _augmentations(self) -> tuple[list[float], list[Augmentation | None], bool]:
         """Return the strengths to try, the augmentation at each, and whether they were given as a list."""
         if not isinstance(self.method, str):
-            if np.ndim(self.level) or self.level != type(self).level:
+            if np.ndim(self.level) or self.level != type(self).level:  # it is not at its default
                 raise ValueError(
                     "level is for a method's name, but method is an augmentation here. Leave level out, and give the "
                     "strength, or a list of strengths, to the augmentation itself"
@@ -161,7 +162,8 @@ class _Augmented(BaseEstimator):
         if self.features == "identity":
             return FrozenFeatures(device=device)
         width = check_count("num_features", self.num_features)
-        size = FitSize(len(x), x[0].size, width, 1 if self.method == "none" else float(self.copies), device)
+        copies = 1 if self.method == "none" else float(self.copies)
+        size = FitSize(samples=len(x), inputs=x[0].size, width=width, copies=copies, device=device)
         check_width_fits(closed_form_bytes(size), size)  # before F is drawn, which may itself be too large
         # A module moves with its model, so the model gets a copy.
         activation = copy.deepcopy(self.activation) if isinstance(self.activation, torch.nn.Module) else self.activation
@@ -190,16 +192,21 @@ class _Augmented(BaseEstimator):
             if units is not None and units.are_repeats:
                 self.cv_scheme_ += f", over {units.size} samples with their repeats"
 
-    def _refit_each_output(self, design: Design, targets: Targets, job: Candidates, chosen: Selection) -> list[Fit]:
-        """Return a fit for each output, at the ridge that suits it best and at the strength that suits all of them."""
+    def _refit_each_output(
+        self, design: Design, targets: Targets, candidates: Candidates, chosen: Selection
+    ) -> list[Fit]:
+        """Return a fit for each output, at the ridge that suits it best and at the strength that suits all of them.
+
+        ``chosen.losses`` has half the held-out mean squared error of every candidate. This also sets ``cv_error_``.
+        """
         squared_errors = np.nan_to_num(2 * chosen.losses, nan=np.inf)  # as (strengths, ridges, outputs)
-        at_best_ridges = squared_errors.min(1).mean(1)
-        strength = int(at_best_ridges.argmin())
-        self.cv_error_, self.nested_cv_error_ = float(at_best_ridges[strength]), None
-        ridges = [job.ridges[position] for position in squared_errors[strength].argmin(0)]
-        fixed = job._replace(augmentations=[job.augmentations[strength]], validation=None)
-        jobs = {ridge: fixed._replace(ridges=[ridge]) for ridge in ridges}
-        fits = dict(zip(jobs, _SOLVER.train(design, targets, list(jobs.values())), strict=True))
+        at_best_ridges = squared_errors.min(1).mean(1)  # for each strength, the mean over the outputs
+        best_strength = int(at_best_ridges.argmin())
+        self.cv_error_, self.nested_cv_error_ = float(at_best_ridges[best_strength]), None
+        ridges = [candidates.ridges[position] for position in squared_errors[best_strength].argmin(0)]
+        fixed = candidates._replace(augmentations=[candidates.augmentations[best_strength]], validation=None)
+        by_ridge = {ridge: fixed._replace(ridges=[ridge]) for ridge in ridges}
+        fits = dict(zip(by_ridge, _SOLVER.train(design, targets, list(by_ridge.values())), strict=True))
         return [fits[ridge] for ridge in ridges]
 
     def _keep_model(self, model: ReadoutModel, fit_of_output: list[Fit], output_shape: tuple[int, ...]) -> None:
@@ -209,9 +216,9 @@ class _Augmented(BaseEstimator):
         intercepts = [float(solution.intercept[output]) for output, solution in enumerate(solutions)]
         model.set_readout(readout.view(-1, *output_shape))
         if isinstance(model, FrozenFeatures):
-            model.network_device = readout.device
+            model.network_device = readout.device  # the network goes on running there, though the readout moves
         self.model_ = model.cpu().eval().requires_grad_(False)
-        self.intercept_ = np.reshape(intercepts, output_shape)[()]
+        self.intercept_ = np.reshape(intercepts, output_shape)[()]  # [()] makes a scalar of an array without axes
 
     def _fit(
         self,
@@ -232,7 +239,8 @@ class _Augmented(BaseEstimator):
         levels, augmentations, has_levels = self._augmentations()
         ridges, copies = number_list("ridge", self.ridge), check_drawn_copies(self.copies)
         inputs = HeldOutInputs(test_copies=check_test_copies(self.test_copies))
-        device, metric_weights = resolve_device(self.device), sample_weights(sample_weight, len(y))
+        device = resolve_device(self.device)
+        metric_weights = sample_weights(sample_weight, len(y))
         fit_weights = metric_weights if class_weights is None else metric_weights * class_weights
         if not (kept := fit_weights > 0).any():
             raise ValueError("sample_weight and class_weight together give every sample the weight zero")
@@ -252,17 +260,19 @@ class _Augmented(BaseEstimator):
         is_weighted = sample_weight is not None or class_weights is not None
         weights = as_tensor("sample_weight", fit_weights[kept], device) if is_weighted else None
         targets = Targets(as_tensor("y", y, device).reshape(len(y), -1), weights, bool(self.fit_intercept))
-        job = Candidates(design.width, copies, augmentations, ridges, validation if is_tuned else None, inputs)
-        (fit,) = _SOLVER.train(design, targets, [job], self._loss)
+        candidates = Candidates(design.width, copies, augmentations, ridges, validation if is_tuned else None, inputs)
+        (fit,) = _SOLVER.train(design, targets, [candidates], self._loss)
         self._record_selection(fit.selection, units)
         fit_of_output = [fit] * targets.y.shape[1]
         if per_output and fit.selection is not None:
-            fit_of_output = self._refit_each_output(design, targets, job, fit.selection)
+            fit_of_output = self._refit_each_output(design, targets, candidates, fit.selection)
 
         self._keep_model(model, fit_of_output, y.shape[1:])
         self.seed_, self._sample_shape = seed, x.shape[1:]
         self.level_ = levels[augmentations.index(fit_of_output[0].augmentation)]
-        self.ridge_ = np.reshape([each.ridge for each in fit_of_output], y.shape[1:])[()] if per_output else fit.ridge
+        self.ridge_: Any = fit.ridge
+        if per_output:  # an array with a ridge for each output, or a scalar if y is flat
+            self.ridge_ = np.reshape([each.ridge for each in fit_of_output], y.shape[1:])[()]
         self._averaging = None
         if inputs.test_copies and (chosen := check_augmentation(fit_of_output[0].augmentation)) is not None:
             # A copy, so that later changes to the user's object do not reach the fitted model.

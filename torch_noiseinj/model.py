@@ -57,7 +57,7 @@ class RandomFeatures(LinearReadout):
         self.activation = get_activation(activation)
         bias_std = check_number("bias_std", bias_std)
         if seed is None and (bias_std or isinstance(matrix, str)):
-            seed = int(torch.randint(2**62, (), device=CPU))
+            seed = int(torch.randint(2**62, (), device=CPU))  # something is to be drawn, so follow torch's own seed
         if isinstance(matrix, str):
             sizes = check_count("in_features", in_features), check_count("num_features", num_features)
             matrix = draw_matrix(matrix, *sizes, check_count("seed", seed, least=0))

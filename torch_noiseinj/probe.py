@@ -94,7 +94,7 @@ class FrozenFeatures(LinearReadout):
             return with_values(rows, values if augmentation is None else augmentation(values))
         augment = staged(augmentation, len(rows))
         with inputs_given_as_bytes(form.is_bytes):
-            rows = form.rows(augment("input", form.batch(rows)), rows)
+            rows = form.rows(augment("input", form.batch(rows)), like=rows)  # perturbed in the samples' own shape
         features = rows if network is None else network.computed(rows, form)
         features = augment("preactivation", features.to(self.readout.dtype))
         return augment("features", features)

@@ -48,7 +48,7 @@ def _automatic_device() -> torch.device:
     count = _gpu_count()
     gpus = [_current_gpu(), *(torch.device("cuda", index) for index in range(count))] if count else []
     device, reasons = CPU, []
-    for gpu in dict.fromkeys(gpus):
+    for gpu in dict.fromkeys(gpus):  # each once, with the current one first
         if (reason := _why_unusable(gpu)) is None:
             device = gpu
             break
@@ -88,7 +88,7 @@ def _ieee_products() -> Iterator[None]:
     """Make float32 matrix products use full precision in this block, and restore torch's settings afterwards."""
     backends = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     saved_precisions = [backend.fp32_precision for backend in backends]
-    if set(saved_precisions) <= {"none", "ieee"}:
+    if set(saved_precisions) <= {"none", "ieee"}:  # both mean full precision
         yield
         return
     saved_global_precision = "highest"

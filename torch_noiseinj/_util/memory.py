@@ -87,6 +87,7 @@ class HeapTrimmer:
         self._least_resident_bytes = 0  # since the last trim
 
     def __call__(self) -> None:
+        """Trim the heap if the process's memory has grown far above its lowest value since the last trim."""
         process = psutil.Process()
         resident_bytes = process.memory_info().rss
         self._least_resident_bytes = min(self._least_resident_bytes, resident_bytes)

@@ -43,7 +43,8 @@ def _slices(length: int, size: int) -> list[slice]:
 def _rows_by_thread(rows: int) -> list[slice] | None:
     """Divide that many ``rows`` into a slice for each thread; or return ``None`` if each would get too few."""
     rows_per_thread = math.ceil(rows / torch.get_num_threads())
-    is_enough = rows_per_thread >= _LEAST_ROWS_PER_THREAD or rows_per_thread == rows
+    has_one_thread = rows_per_thread == rows
+    is_enough = has_one_thread or rows_per_thread >= _LEAST_ROWS_PER_THREAD
     return _slices(rows, rows_per_thread) if is_enough else None
 
 
@@ -61,7 +62,9 @@ def product(a: Tensor, b: Tensor) -> Tensor:
 def add_gram(gram: Tensor, rows: Tensor, ternary: bool = False) -> None:
     """Add rowsᵀ·rows to the lower triangle of the float64 ``gram``. The rest of it is undefined.
 
-    ``ternary`` promises that the rows hold only -1, 0 and 1, whose sums are exact in low precision.
+    The columns are cut into ``bands``, and each band is multiplied only with the columns up to its own end, which skips
+    most of the upper triangle. ``ternary`` promises that the rows hold only -1, 0 and 1, whose sums are exact in low
+    precision.
     """
     is_large = _is_large_on_cpu(rows, rows.shape[1])
     in_int8 = ternary and is_large and _FAST_INT8
@@ -77,7 +80,11 @@ def add_gram(gram: Tensor, rows: Tensor, ternary: bool = False) -> None:
 
 
 def _add_gram_in_threads(gram: np.ndarray, rows: np.ndarray, bands: list[slice]) -> None:
-    """Add rowsᵀ·rows to the lower triangle of ``gram``. Each thread takes some rows, or else tiles of two ``bands``."""
+    """Add rowsᵀ·rows to the lower triangle of ``gram``, in several threads.
+
+    With many rows and few columns, each thread multiplies its share of the rows, and the results are summed. Otherwise
+    the threads fill tiles of ``gram``. A tile is a pair of ``bands``, which are slices of the columns.
+    """
     if len(gram) <= MOST_UNTILED_COLUMNS and (row_slices := _rows_by_thread(len(rows))):
         for partial_gram in in_parallel(lambda part: rows[part].T @ rows[part], row_slices):
             gram += partial_gram

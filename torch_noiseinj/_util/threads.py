@@ -56,14 +56,16 @@ def _torch_pool(workers: int) -> Iterator[ThreadPoolExecutor]:
 
     Leaving the context stops the work that still runs, at its next ``check_wanted``, and restores torch's setting.
     """
-    threads, stop, started = torch.get_num_threads(), threading.Event(), threading.Barrier(workers)
-    stops = (*getattr(_worker, "stops", ()), stop)
+    threads = torch.get_num_threads()
+    stop, started = threading.Event(), threading.Barrier(workers)
+    stops = (*getattr(_worker, "stops", ()), stop)  # the workers also stop with any pool that this thread works for
 
     def set_up_worker() -> None:
         _worker.stops = stops
         torch.get_num_threads()  # torch sets a thread up at its first call, which would undo the next line
         torch.set_num_threads(max(1, threads // workers))
 
+    # On leaving, these run in reverse: free the waiting workers, signal the stop, join the pool, and restore torch.
     with contextlib.ExitStack() as stack:
         stack.callback(torch.set_num_threads, threads)
         pool = stack.enter_context(ThreadPoolExecutor(workers, initializer=set_up_worker))

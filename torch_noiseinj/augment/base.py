@@ -122,6 +122,7 @@ class Augmentation(nn.Module):
             levels = values.new_tensor(level)
         if levels.ndim == 1 and len(levels) == sample_shape.numel():
             return levels.view(sample_shape)
+        # Otherwise the strengths need axes of their own that broadcast, such as (channels, 1, 1) for an image.
         if levels.ndim == 1 or levels.shape[-1] not in (1, sample_shape[-1]) or sample_shape.numel() % levels.numel():
             raise ValueError(
                 f"{self.level_name} must be a single number here, or one for each column, but it has the shape "
@@ -169,7 +170,7 @@ class Augmentation(nn.Module):
 
         if len(batch) < 2:
             return checked_function(batch)
-        if self.batching is None:
+        if self.batching is None:  # the function has not been tried out yet
             # This call makes a faulty function fail on the user's own batch, and not on one that the probes made up.
             with seeded(getattr(batch, "device", CPU), 0):
                 checked_function(batch.clone() if isinstance(batch, Tensor) else list(batch))
@@ -334,7 +335,11 @@ def check_has_distribution(
 
 
 def distribution_at(augmentation: Augmentation, level: float) -> Law:
-    """Return the augmentation's distribution at the strength ``level``, after checking that it suits its stage."""
+    """Return the augmentation's distribution at the strength ``level``, after checking that it suits its stage.
+
+    At the input stage it may set only ``std``, the noise on the inputs. At a later stage it may not set ``std``, and it
+    may scale the kept features (by ``gain``) only if it drops some.
+    """
     distribution = augmentation.law(level)
     if augmentation.stage == "input":
         suits_stage = distribution.drop == distribution.added == 0 and distribution.gain == 1

@@ -28,7 +28,7 @@ _DARK_BYTE = 4  # its results are all below this; even with noise, pixels of [0,
 _LEAST_DARKENING = 8  # the brightest pixel that it got must be more than so many times _DARK_BYTE
 
 
-class _Made(Augmentation):
+class _Wrapper(Augmentation):
     """The base of augmentations that wrap a function or other augmentations, and so have no strength of their own."""
 
     level_name = "level"
@@ -44,7 +44,7 @@ class _Made(Augmentation):
         return ""
 
 
-class OnInputs(_Made):
+class OnInputs(_Wrapper):
     """An augmentation made of a user's module or function, which perturbs a batch of inputs."""
 
     stage = "input"
@@ -78,7 +78,8 @@ class OnInputs(_Made):
         with seeded_by(generator, values):
             if not isinstance(values, Tensor):
                 return perturb(values)
-            dtype, batch = dtype_of(self.function), values.to(device_of(self.function))
+            dtype = dtype_of(self.function)  # like the device, it is None if the function has no weights
+            batch = values.to(device_of(self.function))
             if self.stage == "input" and inputs_were_bytes():
                 result = on_bytes(perturb, batch, dtype)
                 self._check_still_bytes(batch, result)
@@ -95,7 +96,8 @@ class OnInputs(_Made):
         if len(pixels) < _LEAST_IMAGES:
             return
         brightest_input, brightest_result = 255 * pixels.max(), result.max()
-        if 0 < brightest_result < _DARK_BYTE < brightest_input / _LEAST_DARKENING:
+        was_bright = brightest_input / _LEAST_DARKENING > _DARK_BYTE
+        if was_bright and 0 < brightest_result < _DARK_BYTE:
             raise ValueError(
                 f"the augmentation {self.title} got bytes up to {brightest_input:.0f}, and returned values up to "
                 f"{brightest_result:.3g}, which as bytes are nearly black. If it is written for pixels in [0, 1], pass "
@@ -121,12 +123,13 @@ def as_augmentation(function: Any) -> Augmentation:
 def check_augmentation(augmentation: Any) -> Augmentation | None:
     """Validate a user's ``augmentation`` argument, and return it as an ``Augmentation``.
 
-    The result is ``None`` if there is no augmentation, or if it has the strength 0 and is known to change nothing then.
+    A plain module or function is wrapped, and a subclass of ``Augmentation`` must declare a valid ``stage``. The result
+    is ``None`` if there is no augmentation, or if it has the strength 0 and is known to change nothing then.
     """
     if augmentation is None:
         return None
     augmentation = as_augmentation(augmentation)
-    if not isinstance(augmentation, _Made):
+    if not isinstance(augmentation, _Wrapper):  # a wrapped function or a chain has its stage set by the package
         check_choice(f"{type(augmentation).__name__}.stage", augmentation.stage, STAGES)
     return None if _changes_nothing(augmentation) else augmentation
 
@@ -135,10 +138,11 @@ def _changes_nothing(augmentation: Augmentation) -> bool:
     """Whether the augmentation has the strength 0, at which its ``law`` leaves every feature as it is."""
     if augmentation.per_column or augmentation.level != 0 or not has_known_distribution(augmentation):
         return False
+    # ``Law()`` leaves a feature as it is. What a dropped feature becomes does not matter if none is dropped.
     return augmentation.law(0.0)._replace(drops_to_rest=False) == Law()
 
 
-class Chain(_Made):
+class Chain(_Wrapper):
     """Apply several augmentations one after another. Those of the inputs must come before those of the features."""
 
     def __init__(self, *augmentations: Any) -> None:

@@ -34,8 +34,9 @@ def why_no_theory_for(augmentation: Augmentation | type[Augmentation] | None) ->
         is_known = issubclass(augmentation, NoiseDropout)
         return None if is_known else f"the class {augmentation.__name__} defines no law; only its parts can"
     parts = parts_of(augmentation)
-    if reason := next(filter(None, map(why_no_theory_for, parts)), None):
-        return reason
+    for part in parts:
+        if reason := why_no_theory_for(part):
+            return reason
     on_inputs = sum(part.stage == "input" for part in parts)
     if on_inputs > 1 or len(parts) - on_inputs > 1:
         return (
@@ -52,7 +53,11 @@ def check_has_theory(augmentation: Augmentation | type[Augmentation] | None) -> 
 
 
 def joint_distribution(parts: Sequence[Augmentation], levels: Sequence[float]) -> Law:
-    """Return the distribution under the ``parts`` at these strengths: at most one on the inputs, and then one more."""
+    """Return the distribution of a feature when the ``parts`` of a chain act in turn, at the strengths ``levels``.
+
+    There is at most one part on the inputs, which gives the ``std``, and then at most one of a later stage, which gives
+    all other fields.
+    """
     distribution = Law()
     for part, level in zip(parts, levels, strict=True):
         of_part = distribution_at(part, level)

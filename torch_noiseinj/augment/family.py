@@ -22,6 +22,7 @@ def _parts_with_choices(augmentation: Augmentation) -> list[Augmentation]:
 
     For Gaussian noise only a Python list or tuple is such a choice, because an array has a strength for each column.
     """
+    # ``per_column`` says that the strength is not a single number. A chain only shows the strength of one of its parts.
     parts = [part for part in augmentation.modules() if isinstance(part, Augmentation) and part.per_column]
     single_parts = [part for part in parts if not isinstance(part, Chain)]
     return [part for part in single_parts if part.has_candidates or not part.allows_column_strengths]
@@ -35,8 +36,8 @@ def family_of(augmentation: Any) -> Family:
     augmentation = as_augmentation(augmentation)
     parts = _parts_with_choices(augmentation)
     if not parts:
-        is_function_or_chain = augmentation.level_name == OnInputs.level_name
-        if is_function_or_chain or augmentation.per_column:
+        has_no_strength = augmentation.level_name == OnInputs.level_name  # the placeholder of functions and chains
+        if has_no_strength or augmentation.per_column:
             return Family(None, {NO_LEVEL: augmentation})
         return Family(augmentation.level_name, {augmentation.strength: augmentation})
     levels = parts[0].level

@@ -82,8 +82,9 @@ class _Mask(Augmentation):
     def perturb(self, values: Tensor, draw: Tensor) -> Tensor:
         """Zero the ``values`` where the mask ``draw`` is false, and if it ``rescales``, divide the rest by 1 - rate."""
         kept = values / (1 - self.strength) if self.rescales else values
-        if draw.ndim > values.ndim and values.device.type == "cpu":
-            # A fit is making many copies at once. NumPy allocates so large a result faster, as it asks for huge pages.
+        has_axis_of_copies = draw.ndim > values.ndim  # as when a fit makes many copies at once
+        if has_axis_of_copies and values.device.type == "cpu":
+            # NumPy allocates so large a result faster, as it asks for huge pages.
             return torch.from_numpy(draw.numpy() * kept.numpy())
         return draw.view(torch.uint8).to(values.dtype).mul_(kept)  # several times as fast as torch.where
 

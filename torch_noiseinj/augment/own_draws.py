@@ -65,7 +65,8 @@ def _are_equal(first: Batch, second: Batch) -> bool:
 def _probe(transform: Transform, batch: Batch, calls: Iterable[Iterable[int]], seed: int = 0) -> _ProbeResult:
     """Seed the global generators, and call ``transform`` once for each list of positions in ``calls``.
 
-    Each call gets a copy of the samples at those positions in the ``batch``. The generators are restored afterwards.
+    Each call gets a copy of the samples at those positions in the ``batch``. Return the last call's result, and the
+    next number of each generator, which shows how far the calls have advanced it. The generators are then restored.
     """
     device = getattr(batch, "device", CPU)
     with seeded(device, seed), torch.no_grad():
@@ -77,30 +78,40 @@ def _probe(transform: Transform, batch: Batch, calls: Iterable[Iterable[int]], s
 def _draws_only_per_sample(transform: Transform, batch: Batch) -> bool:
     """Whether ``transform`` draws random numbers only for each sample, and none for a call as a whole.
 
-    If so, three calls on the thirds of a batch use up as many random numbers as one call on all of it. That reveals a
-    draw for each call even if it rarely has an effect. A transform with a private generator hides its draws, but gives
-    different results from the same seed, and is refused for that.
+    There are two tests. ``_probe`` seeds the global generators, calls ``transform`` on the samples at each range of
+    positions, and returns the last result together with the generators' next numbers.
+
+    First, one call on 48 samples must leave the generators in the same state as three calls on 16 samples each. A
+    transform that draws once for each call uses up more numbers in three calls.
+
+    Second, the same seed must always give the same result. Otherwise the transform has a private generator, whose draws
+    the first test cannot see.
     """
-    whole = range(_PROBE_PARTS * _PROBE_SIZE)
-    parts = [whole[start : start + _PROBE_SIZE] for start in whole[::_PROBE_SIZE]]
-    in_one_call = _probe(transform, batch, [whole])
-    if in_one_call.next_numbers != _probe(transform, batch, parts).next_numbers:
+    all_positions = range(_PROBE_PARTS * _PROBE_SIZE)
+    thirds = [range(start, start + _PROBE_SIZE) for start in range(0, len(all_positions), _PROBE_SIZE)]
+    in_one_call = _probe(transform, batch, calls=[all_positions])
+    in_three_calls = _probe(transform, batch, calls=thirds)
+    if in_one_call.next_numbers != in_three_calls.next_numbers:
         return False
-    repeats = (_probe(transform, batch, [whole]) for _ in range(_PROBE_SEEDS))
-    return all(_are_equal(in_one_call.last_result, repeat.last_result) for repeat in repeats)
+    reruns = (_probe(transform, batch, calls=[all_positions]) for _ in range(_PROBE_SEEDS))
+    return all(_are_equal(in_one_call.last_result, rerun.last_result) for rerun in reruns)
 
 
 def _works_on_one_sample(transform: Transform, batch: Batch) -> bool:
-    """Whether ``transform`` accepts a batch of one sample, and a sample's result does not depend on the others."""
+    """Whether ``transform`` accepts a batch of one sample, and a sample's result does not depend on the others.
+
+    For the latter, a sample is transformed twice from the same seed: at the head of a batch of other samples, and at
+    the head of a batch of its own duplicates. Both must give it the same result.
+    """
     try:
-        _probe(transform, batch, [[0]])
+        _probe(transform, batch, calls=[[0]])
     except (RuntimeError, ValueError, IndexError):
         return False
     for seed in range(_PROBE_SEEDS):
         first = seed  # each try looks at another sample
         among_others = _probe(transform, batch, [range(first, first + _MIXING_PROBE_SIZE)], seed)
-        among_its_repeats = _probe(transform, batch, [[first] * _MIXING_PROBE_SIZE], seed)
-        if not _are_equal(among_others.last_result[:1], among_its_repeats.last_result[:1]):
+        among_duplicates = _probe(transform, batch, [[first] * _MIXING_PROBE_SIZE], seed)
+        if not _are_equal(among_others.last_result[:1], among_duplicates.last_result[:1]):
             return False
     return True
 

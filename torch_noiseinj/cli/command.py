@@ -41,15 +41,15 @@ def _import_job_module() -> None:
 
 
 @forgiving_output()
-def run_job(raw: DictConfig, fixed: Collection[str] = ()) -> float:
+def run_job(raw: DictConfig, unswept_keys: Collection[str] = ()) -> float:
     """Run one Hydra job with the configuration ``raw``, and return its best score.
 
-    This imports ``cli.job`` only now, and then leaves the work to it. ``fixed`` has the keys that a multirun does not
-    sweep.
+    This imports ``cli.job`` only now, and then leaves the work to it. ``unswept_keys`` are the keys that the command
+    sets to one value for all jobs.
     """
     _shorten_warnings()  # a launcher may have started another process, in which ``main`` has not run
     _import_job_module()
-    return sys.modules[_JOB_MODULE].run_job(raw, fixed)
+    return sys.modules[_JOB_MODULE].run_job(raw, unswept_keys)
 
 
 @forgiving_output()
@@ -62,11 +62,11 @@ def _hydra(arguments: list[str]) -> None:
     has_only_known_keys = flags.issubset(MULTIRUN_FLAGS)  # any other flag may bring files of the user's
     if has_only_known_keys:
         refuse_mistyped_keys(arguments)
-    fixed: set[str] = set()
+    unswept_keys: set[str] = set()
     if arguments not in (["--help"], ["-h"]):
         from torch_noiseinj.cli import bad_values, overrides  # they load the keys' declarations, which takes a moment
 
-        arguments, fixed = overrides.prepare(arguments)
+        arguments, unswept_keys = overrides.prepare(arguments)
         if has_only_known_keys and "torch" not in sys.modules:  # with torch, a caller may have registered more choices
             bad_values.refuse_bad_values(arguments)
         _import_job_module()
@@ -75,7 +75,7 @@ def _hydra(arguments: list[str]) -> None:
         register_configs({path.stem for path in CONF.glob("data/*.yaml")})
 
     def task(raw: DictConfig) -> float:
-        return run_job(raw, fixed)
+        return run_job(raw, unswept_keys)
 
     sys.argv[1:] = arguments
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, so that ``main`` can word them

@@ -26,10 +26,11 @@ from torch_noiseinj.store.records import SWEEPER
 from torch_noiseinj.store.resume import resumed
 
 
-def run_job(raw: DictConfig, fixed: Collection[str] = ()) -> float:
+def run_job(raw: DictConfig, unswept_keys: Collection[str] = ()) -> float:
     """Run the experiment that the configuration ``raw`` describes, and return its best score, which sweepers use.
 
-    ``fixed`` has the keys that are the same in all jobs of a multirun. The other overrides name this job's folder.
+    ``unswept_keys`` are the keys that the command sets to one value for all jobs. In a multirun, the other overrides
+    name this job's folder.
     """
     tree: Any = OmegaConf.to_container(raw, resolve=True, throw_on_missing=True)
     if not HydraConfig.initialized():
@@ -44,29 +45,29 @@ def run_job(raw: DictConfig, fixed: Collection[str] = ()) -> float:
             tree["out"] = str(Path(str(tree["out"])).expanduser().absolute())
     with contextlib.chdir(job.runtime.cwd if job.job.chdir else "."):
         if job.mode == RunMode.MULTIRUN:
-            return _run_in_sweep(tree, job, fixed)
+            return _run_in_sweep(tree, job, unswept_keys)
         if job.runtime.choices["hydra/launcher"] != "basic":
             raise ValueError(
                 "hydra/launcher works only in a multirun; add -m to the command, or leave the launcher out"
             )
-        config = _resumed_config(tree, job, fixed, None)
-        typed_keys = {key for key in fixed if key not in job.runtime.choices and not key.startswith("hydra")}
+        config = _resumed_config(tree, job, unswept_keys, sweep=None)
+        typed_keys = {key for key in unswept_keys if key not in job.runtime.choices and not key.startswith("hydra")}
         warn_of_keys_without_effect(config, sorted(typed_keys & flatten(tree).keys()))
         return run(config, _chosen_files(job), runs_folder)
 
 
-def _run_in_sweep(tree: Tree, job: HydraConf, fixed: Collection[str]) -> float:
+def _run_in_sweep(tree: Tree, job: HydraConf, unswept_keys: Collection[str]) -> float:
     """Run one job of a multirun in its own folder of the sweep, and return its best score.
 
     It leaves notes for the main process: where the sweep is, so that it gets merged, and the error if the job fails.
     """
     out = None if tree.get("out") is None else str(tree["out"])
-    sweep, job_name = overrides.sweep_folder(list(job.overrides.task), fixed, out)
+    sweep, job_name = overrides.sweep_folder(list(job.overrides.task), unswept_keys, out)
     try:
         if job_name:
             tree["out"] = str(sweep / job_name)
             leave_note(Path(job.runtime.output_dir), SWEEP, str(sweep))
-        config = _resumed_config(tree, job, fixed, sweep if job_name else None)
+        config = _resumed_config(tree, job, unswept_keys, sweep if job_name else None)
         uses_joblib = job.runtime.choices["hydra/launcher"] in overrides.JOBLIB_LAUNCHERS
         if uses_joblib and config.schedule.device in ("auto", "cuda"):
             take_gpu(job.job.num)
@@ -95,7 +96,7 @@ def _warn_of_search_on_test_part(config: Config, job: HydraConf) -> None:
         )
 
 
-def _resumed_config(tree: Tree, job: HydraConf, fixed: Collection[str], sweep: Path | None) -> Config:
+def _resumed_config(tree: Tree, job: HydraConf, unswept_keys: Collection[str], sweep: Path | None) -> Config:
     """Validate a job's configuration, after taking the keys that its command left out from a run stored in ``out``.
 
     Nothing is taken over if the user brought a primary configuration file. ``sweep`` is a multirun's folder.
@@ -103,9 +104,10 @@ def _resumed_config(tree: Tree, job: HydraConf, fixed: Collection[str], sweep: P
     job_overrides, groups = list(job.overrides.task), set(job.runtime.choices)
     if _uses_packaged_config(job):
         # Jobs that differ in a whole file, such as experiment=a,b, are not expected to resemble each other.
-        sweeps_over_files = not groups.isdisjoint(overrides.swept_keys(job_overrides, fixed))
+        sweeps_over_files = not groups.isdisjoint(overrides.swept_keys(job_overrides, unswept_keys))
         tree = resumed(tree, lambda: given_keys(job_overrides, groups), None if sweeps_over_files else sweep)
-    return parse_config(with_own_panel_keys(tree, overrides.swept_keys(job_overrides, fixed=())))
+    typed_keys = overrides.swept_keys(job_overrides, unswept_keys=())  # swept or not
+    return parse_config(with_own_panel_keys(tree, typed_keys))
 
 
 def _chosen_files(job: HydraConf) -> dict[str, str]:

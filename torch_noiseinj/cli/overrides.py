@@ -124,7 +124,10 @@ def _split_off_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
     flags: list[str] = []
     for previous, argument in itertools.pairwise(["", *arguments]):
         is_flag = argument.startswith("-") or previous in _FLAGS_WITH_VALUES
-        (flags if is_flag else overrides).append(argument)
+        if is_flag:
+            flags.append(argument)
+        else:
+            overrides.append(argument)
     return overrides, flags
 
 
@@ -160,25 +163,26 @@ def prepare(arguments: list[str]) -> tuple[list[str], set[str]]:
     if multirun:
         jobs = math.prod(map(_value_count, last_overrides.values()))
         prepared += [*_joblib_worker_overrides(arguments, jobs), *_ADD_CALLBACKS]
-    fixed = {key for key, override in last_overrides.items() if not override.is_sweep_override()}
-    return [*prepared, *flags], fixed  # argparse needs the overrides in one stretch, with no flag between them
+    unswept_keys = {key for key, override in last_overrides.items() if not override.is_sweep_override()}
+    return [*prepared, *flags], unswept_keys  # argparse needs the overrides together, with no flag between them
 
 
-def swept_keys(overrides: list[str], fixed: Collection[str]) -> set[str]:
-    """Return the keys in which a multirun's jobs differ: those of ``overrides`` that are not ``fixed``.
+def swept_keys(overrides: list[str], unswept_keys: Collection[str]) -> set[str]:
+    """Return the keys in which a multirun's jobs differ: those of ``overrides`` that are not ``unswept_keys``.
 
     ``shard`` and ``out`` never count, since they only say which trials a job does, and where it writes.
     """
-    return set(map(_key_of, overrides)) - {*fixed, "shard", "out"}
+    return set(map(_key_of, overrides)) - {*unswept_keys, "shard", "out"}
 
 
-def sweep_folder(overrides: list[str], fixed: Collection[str], out: str | None) -> tuple[Path, str]:
+def sweep_folder(overrides: list[str], unswept_keys: Collection[str], out: str | None) -> tuple[Path, str]:
     """Return the folder of a sweep, and the name of the subfolder for the job that has these ``overrides``.
 
-    The sweep's folder is ``out``, or else is named by a hash of the ``fixed`` overrides. The job's name is made of its
-    swept overrides. It is empty if there are none, as when the jobs are shards of one run.
+    The sweep's folder is ``out``, or else is named by a hash of the overrides that all jobs share. The job's name is
+    made of its swept overrides. It is empty if there are none, as when the jobs are shards of one run.
     """
-    swept, naming_keys = swept_keys(overrides, fixed), set(fixed) - _UNNAMED_KEYS
+    swept = swept_keys(overrides, unswept_keys)
+    naming_keys = set(unswept_keys) - _UNNAMED_KEYS
     shared_overrides = sorted(override for override in overrides if _key_of(override) in naming_keys)
     folder = Path(out or f"runs/sweep-{short_hash(shared_overrides)}").expanduser()
     full_name = ",".join(override for override in overrides if _key_of(override) in swept)

@@ -21,7 +21,7 @@ _KEYS_THAT_CHOOSE_DATA = ("data", "experiment", "features")
 
 def _commands_with_different_data(overrides: list[str]) -> Iterator[list[str]]:
     """Return the overrides of one job for each way in which the sweep reads data. Other keys get their first value."""
-    alternatives = []
+    alternatives = []  # for each override, the texts ``key=value`` that are to be tried
     for override in OverridesParser.create().parse_overrides(overrides):
         if not override.is_sweep_override():
             alternatives.append([str(override.input_line)])
@@ -33,19 +33,23 @@ def _commands_with_different_data(overrides: list[str]) -> Iterator[list[str]]:
 
 
 def _read_data(config_name: str, overrides: list[str]) -> None:
-    """Read and check the data of the job with these ``overrides``."""
+    """Read the data of the job with these ``overrides``, which raises ``AmbiguousDataError`` if it is ambiguous.
+
+    This is skipped if ``out`` holds stored runs, whose keys may settle the ambiguity.
+    """
     tree: Any = OmegaConf.to_container(hydra.compose(config_name, overrides), resolve=True)
     config = parse_config(tree)
     out = config.schedule.out
-    continues_runs = out is not None and any(Path(out).expanduser().rglob("run.json"))  # which may hold the answer
+    continues_runs = out is not None and any(Path(out).expanduser().rglob("run.json"))
     if not (config.is_synthetic or continues_runs):
-        config.source_kind(config.source)
+        config.source_kind(config.source)  # making the data source reads the data
 
 
 class AskBeforeSweep(Callback):
     """A Hydra callback that ends the command if the data of some job raises a question."""
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        """Read each of the sweep's data sets once, and exit with the message if one can be read in several ways."""
         for overrides in _commands_with_different_data(list(config.hydra.overrides.task)):
             with contextlib.suppress(Exception):  # any other error is left to its job, so that the others still run
                 try:

@@ -40,7 +40,10 @@ def is_under(key: str, groups: Iterable[str]) -> bool:
 
 
 def declared_type(key: str) -> Any:
-    """Return the type that validates a dotted key on its own, or ``None`` if no model here declares one."""
+    """Return the type that validates a dotted key on its own, or ``None`` if no model here declares one.
+
+    A group of keys, such as ``tuning``, gives ``None`` too. The type carries the field's validators and bounds.
+    """
     if isinstance(declaration := KEYS.get(key), Swept):
         return declaration.values
     fields = {name: field for model in _MODELS for name, field in model.model_fields.items()}

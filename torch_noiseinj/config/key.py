@@ -81,8 +81,8 @@ def declarations(model: type[pydantic.BaseModel]) -> dict[str, Key]:
     """The keys that a model declares, by their dotted names. A group that is declared as a whole counts as one key."""
     keys = {}
     for name, field in model.model_fields.items():
-        if key := next((note for note in field.metadata if isinstance(note, Key)), None):
-            keys[name] = key
-        elif isinstance(field.annotation, type) and issubclass(field.annotation, pydantic.BaseModel):
+        if declared := [note for note in field.metadata if isinstance(note, Key)]:  # from Annotated[type, Key(...)]
+            keys[name] = declared[0]
+        elif isinstance(field.annotation, type) and issubclass(field.annotation, pydantic.BaseModel):  # a group
             keys |= {f"{name}.{inner}": key for inner, key in declarations(field.annotation).items()}
     return keys

@@ -25,7 +25,8 @@ def unknown_key(key: str) -> str:
 def refuse_mistyped_keys(overrides: Sequence[str]) -> None:
     """Refuse, before torch is imported, those keys of a command that are surely wrong.
 
-    An augmentation that is not imported yet may bring a group of its own, so an unknown group passes.
+    Such a key is unknown, and lies either at the top level or in a known group. A key in an unknown group passes, since
+    an augmentation that is not imported yet may bring that group. So do Hydra's flags and its own overrides.
     """
     known = ["experiment", *known_keys()]
     for override in overrides:

@@ -177,7 +177,12 @@ class Point(Model):
     def setup(self) -> Setup:
         """Those of the point's settings that decide whether the theory covers it."""
         model = tuple(zip(THEORY_KEYS, self.values(THEORY_KEYS), strict=True))
-        return Setup(model, self.method, self.parameter is not None or bool(self.corruption))
+        return Setup(model, self.method, has_user_code=self.has_custom_method or bool(self.corruption))
+
+    @property
+    def has_custom_method(self) -> bool:
+        """Whether its method is a user's own, from the key ``custom``."""
+        return self.parameter is not None
 
     @property
     def condition(self) -> Condition:
@@ -191,16 +196,16 @@ class Point(Model):
     @property
     def method_settings(self) -> dict[str, Any]:
         """The arguments of its augmentation other than the strength, such as the ``rate`` of ``noise_dropout``."""
-        return {
-            key.key.rpartition(".")[2]: getattr(self, name)
-            for name, key in METHOD_KEYS.items()
-            if key.only_for_method == self.method and self.parameter is None
-        }
+        if self.has_custom_method:
+            return {}
+        own_fields = [field for field, key in METHOD_KEYS.items() if key.only_for_method == self.method]
+        # An argument's name is the last part of its key: the field ``dropout_rate`` has the key ``noise_dropout.rate``.
+        return {key_of(field).rpartition(".")[2]: getattr(self, field) for field in own_fields}
 
     @property
     def level_name(self) -> str:
         """What the method calls its strength, such as ``std``. It is empty for a method without one."""
-        if self.parameter is not None or self.method == "none":
+        if self.has_custom_method or self.method == "none":
             return self.parameter or ""
         return choices_of("methods")[self.method].level_name
 

@@ -41,7 +41,7 @@ def _commented_keys(file: str, section: str = "", group: str = "") -> Iterator[t
 
     A comment with ``##`` starts a section. For a file that holds the keys of one group, pass its section and name.
     """
-    comment: list[str] = []
+    comment: list[str] = []  # the lines of comment since the last key or heading
     is_file_of_group = bool(group)
     for line in (CONF / file).read_text(encoding="utf-8").splitlines():
         if heading := _HEADING_LINE.fullmatch(line):
@@ -50,10 +50,11 @@ def _commented_keys(file: str, section: str = "", group: str = "") -> Iterator[t
             comment.append(note[1])
         elif key := _KEY_LINE.fullmatch(line):
             indent, name, value = key.groups()
-            if not value:
+            if not value:  # a line such as "tuning:" opens a group, whose keys are indented
                 group = name
             elif comment:
-                yield section, f"{group}.{name}" if indent or is_file_of_group else name, " ".join(comment)
+                dotted_name = f"{group}.{name}" if indent or is_file_of_group else name
+                yield section, dotted_name, " ".join(comment)
             comment = []
 
 
@@ -74,12 +75,13 @@ def _file_choices() -> list[KeyReference]:
 def key_references() -> list[KeyReference]:
     """Return every key that a user can set, section by section."""
     strength_names = defaults()["tuning"]  # which has a list of candidates for each kind of strength
-    for_a_table, references = flatten(default_keys("table")), _file_choices()
+    for_a_table = flatten(default_keys("table"))
+    references = _file_choices()
     keys = [*_commented_keys("config.yaml"), *_commented_keys("teacher/sign.yaml", "Synthetic data", "teacher")]
     sections = list(dict.fromkeys(section for section, _, _ in keys))
     for section, key, meaning in sorted(keys, key=lambda each: sections.index(each[0])):
         group, _, name = key.partition(".")
-        is_strength = name in strength_names and group not in KEYS
+        is_strength = name in strength_names and group not in KEYS  # such as noise.std, but not tuning.std
         takes_a_list = is_strength or key == "methods" or isinstance(KEYS.get(key), Swept)
         default, real = default_of(key), for_a_table.get(key)
         on_real_data = "" if real in (default, None) else typed(real)

@@ -32,7 +32,7 @@ def _map_axes(keys: Any) -> list[str]:
         raise ValueError(f"map_axes needs two independent keys, as in 'map_axes=[inputs.spread,copies]', got {keys}")
     possible = [name for name, key in SWEPT_KEYS.items() if key.span]
     for key, field in zip(keys, fields, strict=True):
-        if field not in possible:
+        if field not in possible:  # refuse it, and list the keys that can be axes
             check_choice("map_axes", key, [key_of(name) for name in possible])
     return fields
 

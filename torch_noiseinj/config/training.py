@@ -68,7 +68,11 @@ class Tuning(Model):
         return {} if tuned.strength is None else {f"tuning.{tuned.strength}": getattr(self, tuned.strength)}
 
     def keys_in_effect(self, tuned: WhatIsTuned) -> dict[str, Any]:
-        """Return those of these keys that steer one method's cross-validation, with the values that it uses."""
+        """Return those of these keys that steer one method's cross-validation, with the values that it uses.
+
+        A key counts unless its field is annotated with an ``OnlyIf`` whose condition does not hold for what is
+        ``tuned``.
+        """
         keys = self.strengths_in_effect(tuned)
         for name, field in Tuning.model_fields.items():
             if all(note.applies(tuned) for note in field.metadata if isinstance(note, OnlyIf)):

@@ -28,9 +28,10 @@ def _expand(name: str, value: Any, whole: bool) -> list[Any]:
             return [float(value)]
         kind, first, last, count = value.split(":")
         ends = float(first), float(last)
-        if not (int(count) >= 1 and all(map(math.isfinite, ends)) and (kind == "lin" or min(ends) > 0)):
-            raise ValueError
-        spaced = np.linspace if kind == "lin" else {"log": np.geomspace}[kind]
+        has_valid_ends = all(map(math.isfinite, ends)) and (kind == "lin" or min(ends) > 0)
+        if int(count) < 1 or not has_valid_ends:
+            raise ValueError  # which gets its message below
+        spaced: Any = {"lin": np.linspace, "log": np.geomspace}[kind]
     except (ValueError, KeyError):
         raise ValueError(
             f"{name} must be a number, a list, or a grid such as lin:0.5:3:6 or log:1e-4:1:9, got {value!r}"
@@ -56,7 +57,10 @@ def parse_numbers(
     """
     result = []
     for item in _listed(name, value):
-        result += [item] if tunable and item == TUNED else [check(name, x) for x in _expand(name, item, whole)]
+        if tunable and item == TUNED:
+            result.append(item)
+        else:
+            result += [check(name, number) for number in _expand(name, item, whole)]
     return list(dict.fromkeys(result))
 
 
@@ -73,8 +77,9 @@ def is_dotted_name(name: Any) -> bool:
 def names(key: str, *more: str, importable: bool = False) -> BeforeValidator:
     """Return a pydantic validator for a key that takes one name or a list of them.
 
-    Valid names are those registered for the key, the ``more`` ones, and any that the validation's context lists.
-    If ``importable``, so is any dotted name, such as ``torch.tanh``. It is not imported here.
+    Valid names are those registered for the key, the ``more`` ones, and those under the key in pydantic's context, by
+    which ``parse_config`` passes the user's own methods. If ``importable``, any dotted name is valid too, such as
+    ``torch.tanh``. It is not imported here.
     """
 
     def parse(value: Any, info: ValidationInfo) -> list[str]:

@@ -31,10 +31,10 @@ class Custom(NamedTuple):
         recipe = {key: value for key, value in tree.items() if key not in (SWEEP, TUNE)}
         varied = flatten({key: tree[key] for key in (SWEEP, TUNE) if tree.get(key) is not None})
         if not varied:
-            return cls(recipe, None, [NO_LEVEL], False)
-        (key, values), *others = varied.items()
+            return cls(recipe, parameter=None, values=[NO_LEVEL], is_tuned=False)
+        key, values = next(iter(varied.items()))  # such as "_tune_.sigma" and [0.5, 1]
         kind, _, parameter = key.partition(".")
-        if others or not parameter:
+        if len(varied) > 1 or not parameter:
             raise ValueError(f"custom.{name} can vary one parameter, as in +custom.{name}.{TUNE}.sigma=[0.5,1]")
         return cls(recipe, parameter, parse_numbers(f"custom.{name}.{key}", values, check_number), kind == TUNE)
 
@@ -47,7 +47,8 @@ class Custom(NamedTuple):
         """Return the ``_target_`` and the arguments that build the augmentation with its parameter set to ``level``."""
         if self.parameter is None:
             return self.recipe
-        recipe = inner = copy.deepcopy(self.recipe)
+        recipe = copy.deepcopy(self.recipe)
+        inner = recipe  # walks down to the dict that holds the parameter
         *outer, name = self.parameter.split(".")
         for key in outer:
             inner = inner.setdefault(key, {})
@@ -73,6 +74,7 @@ class UserCode(Model):
 
     @model_validator(mode="after")
     def _check_names_and_corruptions(self) -> Self:
+        """Refuse a custom method named ``none``, and a corruption that is no entry of ``custom`` with one strength."""
         if "none" in self.custom:
             raise ValueError("custom.none cannot be used, because none is the name of plain ridge; choose another")
         entries = self.entries()

@@ -29,10 +29,11 @@ def _multipliers(words: int, device: torch.device) -> Tensor:
 def _row_hashes(rows: Tensor) -> list[_Key]:
     """Hash each row by random linear combinations of its 32-bit words, in integers that wrap around."""
     words = rows.contiguous().view(torch.int32)
-    multipliers, at_once = _multipliers(words.shape[1], rows.device), _WORDS_AT_ONCE.get(rows.device.type, 2**18)
-    hashes, step = multipliers.new_empty(len(words), _HASHES), max(1, at_once // words.shape[1])
-    for part, of_part in zip(words.split(step), hashes.split(step), strict=True):
-        torch.sum(part[:, None] * multipliers, -1, out=of_part)
+    multipliers = _multipliers(words.shape[1], rows.device)  # (hashes, words), in int64
+    rows_at_once = max(1, _WORDS_AT_ONCE.get(rows.device.type, 2**18) // words.shape[1])
+    hashes = multipliers.new_empty(len(words), _HASHES)
+    for some_words, their_hashes in zip(words.split(rows_at_once), hashes.split(rows_at_once), strict=True):
+        torch.sum(some_words[:, None] * multipliers, -1, out=their_hashes)
     return list(map(tuple, hashes.tolist()))
 
 
@@ -44,7 +45,10 @@ class FeatureCache:
         self._slots = collections.OrderedDict[_Key, int]()  # each row's line in the table, least recently used first
 
     def features(self, rows: Tensor, compute: Callable[[list[int]], Tensor]) -> Tensor:
-        """Return the features of float32 or float64 ``rows``. ``compute`` gets the positions of the unknown ones."""
+        """Return the features of float32 or float64 ``rows``, and compute only those that are not in the table.
+
+        ``compute`` gets the positions of the distinct unknown rows, and returns their features.
+        """
         keys = _row_hashes(rows)
         known = [key for key in dict.fromkeys(keys) if key in self._slots]
         unknown = {key: position for position, key in enumerate(keys) if key not in self._slots}
@@ -54,6 +58,7 @@ class FeatureCache:
         if unknown:
             parts.append(compute(list(unknown.values())))
             self._store(list(unknown), parts[-1])
+        # ``parts`` has one line for each distinct row: first the known ones, and then the new ones.
         lines = {key: line for line, key in enumerate([*known, *unknown])}
         return torch.cat(parts)[[lines[key] for key in keys]]
 
@@ -63,12 +68,14 @@ class FeatureCache:
         capacity = max(1, CACHE_BYTES // (features[0].nbytes + _ENTRY_OVERHEAD))
         keys, features = keys[-capacity:], features[-capacity:]
         needed = min(len(self._slots) + len(keys), capacity)
-        if needed > len(self._table):
+        if needed > len(self._table):  # grow the table, with room to spare
             larger = features.new_empty(min(2 * needed, capacity), features.shape[1])
             if self._slots:
                 larger[: len(self._table)] = self._table
             self._table = larger
         for key in keys:
-            is_full = len(self._slots) == capacity
-            self._slots[key] = self._slots.popitem(last=False)[1] if is_full else len(self._slots)
+            line = len(self._slots)  # the first free one
+            if line == capacity:
+                _, line = self._slots.popitem(last=False)  # that of the least recently used row
+            self._slots[key] = line
         self._table[[self._slots[key] for key in keys]] = features

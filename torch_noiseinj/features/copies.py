@@ -45,7 +45,7 @@ class DeviceCopies:
         """
         module = module_of(function)
         assert module is not None
-        snapshot = [getattr(function, "__func__", None), *_snapshot(module)]
+        snapshot = [getattr(function, "__func__", None), *_snapshot(module)]  # which method it is, and the state
         if device not in self._copies or self._copies[device][0] != snapshot:
             duplicate = copy.deepcopy(function)
             getattr(duplicate, "__self__", duplicate).to(device)  # type: ignore[union-attr]

@@ -189,6 +189,7 @@ class Network:
             features = self.computed(rows if len(positions) == len(rows) else rows[positions], form)
             return features.to(torch.promote_types(features.dtype, torch.float32))
 
+        # The cache tells rows apart only to the precision in which the network gets them.
         seen_as = torch.float32 if form.is_continuous and form.dtype != torch.float64 else torch.float64
         return self._caches[rows.device].features(rows.detach().to(seen_as), compute).to(rows)
 

@@ -52,11 +52,16 @@ def restored_activation(stored: Any) -> Activation:
 
 
 def checked_activation(given: Any, saved: Activation, matrix: Tensor) -> Activation:
-    """Return the activation ``given`` as a function or a name, if it has the values of the ``saved`` one."""
+    """Return the activation ``given`` as a function or a name, if it has the values of the ``saved`` one.
+
+    The values are those at a few fixed inputs, and ``None`` where they could not be computed. ``matrix`` is the model's
+    F, which gives their width and dtype.
+    """
     if is_built_in(saved):
         raise ValueError(f"this model includes its activation, {saved.name}, and takes no other")
     is_dotted = isinstance(given, str) and "." in given
-    activation = replace(get_activation(import_function("activation", given) if is_dotted else given), name=saved.name)
+    function = import_function("activation", given) if is_dotted else given
+    activation = replace(get_activation(function), name=saved.name)
     expected, actual = stored_activation(saved, matrix)["values"], fingerprint(activation, matrix)["values"]
     if expected is not None and (
         actual is None or not np.allclose(actual, expected, _RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE, equal_nan=True)

@@ -27,7 +27,8 @@ class TrainableNetwork:
     """
 
     def __init__(self, features: Frozen, device: torch.device) -> None:
-        self.features, original = features, features.runner
+        self.features = features
+        original = features.runner
         module = module_of(original.function)
         if module is None or not any(weights.is_floating_point() for weights in module.parameters()):
             reason = "is a plain function" if module is None else "has no parameters"

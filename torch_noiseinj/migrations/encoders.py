@@ -65,16 +65,18 @@ class PickledTextEncoder(TextEncoder):
 def _format2_resize(settings: dict[str, Any], image_size: int | None) -> Resize:
     """Return the scaling and cropping that format 2 derived from the ``settings`` of an image processor.
 
-    ``image_size``, if set, replaces the processor's size.
+    ``image_size``, if set, replaces the processor's size. ``Resize`` takes the size to scale to, which is the shortest
+    edge or (height, width), then the (height, width) to crop to, if any, and the mode of interpolation.
     """
-    mode, size = interpolation_of(settings), settings["size"].get("shortest_edge")
+    mode = interpolation_of(settings)
+    shortest_edge = settings["size"].get("shortest_edge")
     if image_size is not None:
         return Resize(image_size, (image_size, image_size), mode)
     crop = settings.get("crop_size") if settings.get("do_center_crop") else None
-    if size and not crop:
-        kept_share = (settings.get("crop_pct") or 1) if size < _UNCROPPED_FROM else 1
-        return Resize(int(size / kept_share), (size, size), mode)
-    size = size or (settings["size"]["height"], settings["size"]["width"])
+    if shortest_edge and not crop:  # scale so that a square with that side is the share ``crop_pct`` of the image
+        kept_share = (settings.get("crop_pct") or 1) if shortest_edge < _UNCROPPED_FROM else 1
+        return Resize(int(shortest_edge / kept_share), (shortest_edge, shortest_edge), mode)
+    size = shortest_edge or (settings["size"]["height"], settings["size"]["width"])
     return Resize(size, crop and (crop["height"], crop["width"]), mode)
 
 

@@ -25,11 +25,11 @@ def _to_3(metadata: Json) -> Json:
     """Convert a model's metadata from format 2, which had one kind of file for tables and another for arrays."""
     if metadata["features"]["name"] == "pretrained":  # its readout was fitted on the features that format 2 made
         metadata["features"]["name"] = "pretrained in format 2"
-    if "inputs" in metadata:
+    if "inputs" in metadata:  # a model of arrays; any other is of a table
         reading = {"kind": metadata.pop("inputs"), "shape": metadata.pop("shape")}
         arrays = {"reading": reading, "span": metadata.pop("span", None)}
         return metadata | {"arrays": arrays}
-    positions = metadata.pop("positions", None)
+    positions = metadata.pop("positions", None)  # the columns' names in order, if the table had no header
     reading = {
         "fields": metadata.pop("fields"),
         "layout": {"names": positions or [], "has_header": positions is None},

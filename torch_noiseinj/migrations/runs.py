@@ -24,9 +24,12 @@ Json = dict[str, Any]
 
 
 def _run_to_2(run: Json) -> Json:
-    """Convert a run's record from format 1 to 2, which describes its data source and its metrics."""
+    """Convert a run's record from format 1 to 2, which describes its data source and its metrics.
+
+    The entries of ``data`` are the fields of ``DataRecord``.
+    """
     teacher, table = run["config"]["teacher"], run.pop("table", None)
-    if table is None:
+    if table is None:  # synthetic data
         classifies = teacher["name"] == "sign"
         noise = [f"{key}={value:g}" for key, value in teacher.items() if key != "name" and value]
         data = {
@@ -40,7 +43,8 @@ def _run_to_2(run: Json) -> Json:
             "test_rows": run["config"]["test_samples"],
         }
     else:
-        classifies, overlap = table.pop("classifies"), table["test_rows"] / run["points"][0]["samples"]
+        classifies = table.pop("classifies")
+        overlap = table["test_rows"] / run["points"][0]["samples"]  # test rows for each training row
         title = f"data={run['config']['data']['name']}"
         data = table | {"title": title, "settings": {}, "own_size": True, "overlap": overlap, "decimals": None}
     task, unit = ("classification", "share of wrong classes") if classifies else ("regression", "mean squared error")
@@ -84,7 +88,9 @@ def _outdated_by(config: Json, cross_validates: bool) -> str | None:
 
     Those formats split repeated samples apart, and drew noise on the labels in another way.
     """
-    return CROSS_VALIDATION if cross_validates else LABEL_NOISE if config["teacher"]["noise_std"] else None
+    if cross_validates:
+        return CROSS_VALIDATION
+    return LABEL_NOISE if config["teacher"]["noise_std"] else None
 
 
 def _with_label_noise(point: Json, config: Json) -> Json:
@@ -97,18 +103,20 @@ def _predictions_to_3(predictions: Json, config: Json) -> Json:
     for stored_map in filter(None, [*predictions["strength_maps"], predictions["winner_map"]]):
         stored_map["point"] = _with_label_noise(stored_map["point"], config)
     if winner_map := predictions["winner_map"]:
-        for axis, field in (("x", "features_per_sample"), ("y", "samples_per_dim")):
-            winner_map |= {f"{axis}_axis": field, axis: winner_map.pop(field)}
+        winner_map |= {"x_axis": "features_per_sample", "x": winner_map.pop("features_per_sample")}
+        winner_map |= {"y_axis": "samples_per_dim", "y": winner_map.pop("samples_per_dim")}
     return predictions
 
 
 def _run_to_3(run: Json) -> Json:
     """Convert a run's record from format 2 to 3, and mark it if today's trials would be computed differently."""
     tunes_in_trials = any(None in (point["level"], point["ridge"]) for point in run["points"])
-    outdated_by = _outdated_by(run["config"], cross_validates=run["data"]["own_size"] or tunes_in_trials)
+    is_real_data = run["data"]["own_size"]
+    outdated_by = _outdated_by(run["config"], cross_validates=is_real_data or tunes_in_trials)
     if not run.pop("judged_finite", False):  # it may lack the predictions for its own size, so they are made anew
         run["predictions"] = None
-    run["predictions"] = run["predictions"] and _predictions_to_3(run["predictions"], run["config"])
+    if run["predictions"]:
+        run["predictions"] = _predictions_to_3(run["predictions"], run["config"])
     run["points"] = [_with_label_noise(point, run["config"]) for point in run["points"]]
     if "teacher.name" in run["data"]["settings"]:  # the reports now take the label noise from the points
         name = run["config"]["teacher"]["name"]
@@ -120,7 +128,8 @@ def _trial_to_3(trial: Json) -> Json:
     """Convert a trial's record from format 2 to 3, and mark it if it would be computed differently today."""
     cross_validates = any(measurement.get("estimate") is not None for measurement in trial["measurements"])
     outdated_by = _outdated_by(trial["config"], cross_validates)
-    trial["points"] = trial["points"] and [_with_label_noise(point, trial["config"]) for point in trial["points"]]
+    if trial["points"]:  # a trial from format 1 has none
+        trial["points"] = [_with_label_noise(point, trial["config"]) for point in trial["points"]]
     return trial | {"config": _config_to_3(trial["config"]), "outdated_by": outdated_by}
 
 

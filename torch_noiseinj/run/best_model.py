@@ -27,7 +27,7 @@ from torch_noiseinj.metrics import class_index
 from torch_noiseinj.report.labels import condition_label, joined, method_at, penalty_name
 from torch_noiseinj.run.procedure import Procedure
 from torch_noiseinj.store.folder import Store
-from torch_noiseinj.store.outputs import stand_in
+from torch_noiseinj.store.outputs import fallback_name
 from torch_noiseinj.store.records import Results, RunRecord
 
 
@@ -39,7 +39,11 @@ class _Saved(NamedTuple):
 
 
 def _saved_already(store: Store, origin: dict[str, Any]) -> _Saved | None:
-    """Return the folder's model if a run wrote it, nobody has changed it, and its metadata has that ``origin``."""
+    """Return the folder's model if it can be kept, and otherwise ``None``.
+
+    It can be kept if a run wrote it, nobody has changed it since, and its metadata has every entry of ``origin``, which
+    says from which point and which run a model comes.
+    """
     if MODEL in store.outputs.unchanged():
         with contextlib.suppress(ValueError):
             model = load_model(store.folder / MODEL)
@@ -48,12 +52,12 @@ def _saved_already(store: Store, origin: dict[str, Any]) -> _Saved | None:
     return None
 
 
-def _as_built_in(point: Point, level: float, procedure: Procedure, augmentation: Augmentation) -> BuiltIn | None:
+def _as_built_in(point: Point, level: float, augmentation: Augmentation) -> BuiltIn | None:
     """Describe a point's augmentation by a method's name, or return ``None`` if that would not rebuild it.
 
     A user's object has such a name too if it is just one of the package's methods, as ``GaussianNoise(0.5)`` is.
     """
-    if point.parameter is None:
+    if not point.has_custom_method:
         return BuiltIn(method=point.method, level=level, settings=point.method_settings)
     kind = type(augmentation)
     is_built_in = kind in AUGMENTATIONS.values() and kind.__module__.startswith("torch_noiseinj.")
@@ -63,15 +67,18 @@ def _as_built_in(point: Point, level: float, procedure: Procedure, augmentation:
     return BuiltIn(method=augmentation.method, level=augmentation.strength)
 
 
-def _averaging(
-    point: Point, level: float, procedure: Procedure, design: Design, user_code: UserCode | None
-) -> SavedAveraging | None:
-    """Return how a point's model averages over copies under the design's augmentation, if it does."""
+def _averaging(point: Point, level: float, design: Design, user_code: UserCode | None) -> SavedAveraging | None:
+    """Return what a saved model needs in order to average its predictions over ``test_copies``; or else ``None``.
+
+    A built-in augmentation is stored by its name. Of a user's own, the model stores the recipe, which is the
+    ``_target_`` and the arguments that build it, if the command gave one.
+    """
     if not point.test_copies or design.augmentation is None:
         return None
-    seed, inputs = derive_seed(design.seed, Stream.TEST_COPIES), design.x.shape[1]
+    seed = derive_seed(design.seed, Stream.TEST_COPIES)
+    inputs = design.x.shape[1]
     averaging = Averaging(design.augmentation, point.test_copies, seed, design.form)
-    if built_in := _as_built_in(point, level, procedure, design.augmentation):
+    if built_in := _as_built_in(point, level, design.augmentation):
         return SavedAveraging.of_built_in(averaging, inputs, built_in)
     entry = None if user_code is None else user_code.entries()[point.method]
     recipe = entry.at(level) if entry is not None and entry.recipe.get(TARGET) else {}
@@ -94,21 +101,17 @@ def fit_model(
     x, y, classes, preprocessing, units = source.all_rows(seed)
     design = procedure.design(point, x, seed)
     (fit,) = procedure.train(design, y, [point], units)
-    level, design = procedure.level_of(point, fit), fit.design_from(design)
+    level = procedure.level_of(point, fit)
+    design = fit.design_from(design)  # now with the chosen augmentation, and with any trained features
     estimate = None if fit.selection is None else fit.selection.score
-    training = origin | {
-        "level": level,
-        "ridge": fit.ridge,
-        "estimated_error": estimate,
-        "rows": len(x),
-    }
-    if classes is not None:
+    training = origin | {"level": level, "ridge": fit.ridge, "estimated_error": estimate, "rows": len(x)}
+    if classes is not None:  # note the classes that the model predicts for none of its own training samples
         (outputs,) = fit.inputs_for(design.x).outputs(design, [fit.solution.weights])
         predicted = set(class_index(outputs + fit.solution.intercept).tolist())
         training["never_predicted"] = [str(name) for index, name in enumerate(classes) if index not in predicted]
     weights, intercept = fit.solution.weights.cpu().numpy(), fit.solution.intercept.cpu().numpy()
     metadata = Metadata(classes=classes, logits=LOSSES[point.loss].classifies, training=training)
-    averaging = _averaging(point, level, procedure, design, user_code)
+    averaging = _averaging(point, level, design, user_code)
     return SavedModel(design.features.for_saving(), weights, intercept, preprocessing, metadata, averaging)
 
 
@@ -117,14 +120,15 @@ def _write(store: Store, model: SavedModel) -> _Saved | None:
     contents = model.packed()
     with store.lock():
         path = store.outputs.write({MODEL: contents}).get(MODEL)
-        if path == store.folder / MODEL:
-            store.outputs.remove([stand_in(MODEL)])
+        if path == store.folder / MODEL:  # then a model.new.npz from an earlier command is out of date
+            store.outputs.remove([fallback_name(MODEL)])
     return None if path is None else _Saved(path, model)
 
 
 def _options_for_user_code(model: SavedModel, run: RunRecord) -> list[str]:
     """Return the options by which ``noiseinj predict`` gets the user's code that the model needs."""
-    options = [f"--network {target}" for target in dict.fromkeys(targets_in(run.config.user_code.network).values())]
+    network_targets = dict.fromkeys(targets_in(run.config.user_code.network).values())
+    options = [f"--network {target}" for target in network_targets]
     if (activation := model.own_activation) is not None:
         options.append(f"--activation {name_to_import(activation.name)}")
     if model.averaging is not None and (own := model.averaging.users_own) is not None:
@@ -159,7 +163,8 @@ def _announce(saved: _Saved, point: Point, run: RunRecord) -> None:
 def save_best_model(store: Store, results: Results, source: Source, procedure: Procedure, depends_on: object) -> None:
     """Fit the recommended point on all samples, save it in the run's folder, and tell the user how to predict.
 
-    A model that is there already is kept if it is of the same point and of the same data and keys, ``depends_on``.
+    ``depends_on`` holds the data and the keys that the fit depends on, and its hash is stored with the model. A model
+    that is there already is kept if it has the same point and the same hash.
     """
     point = best_point(results)
     origin = {"point": point.model_dump_json(), "run": short_hash(depends_on)}

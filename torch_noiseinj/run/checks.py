@@ -29,18 +29,22 @@ def _kind_of_fit(point: Point) -> tuple[Any, ...]:
 
 
 def _check_inputs(procedure: Procedure, point: Point) -> None:
-    """Refuse a point whose features, method or corruption do not suit the kind of samples, such as noise on text."""
+    """Refuse a point whose features, method or corruption do not suit the kind of samples, such as noise on text.
+
+    ``form`` is the shape and the dtype of a sample, or ``None`` for plain rows of numbers. ``built_in`` is the class of
+    the point's augmentation, if that is one of the package's.
+    """
     form, corruption = procedure.form_for(point.features), procedure.corruption(point.condition)
-    kind = AUGMENTATIONS.get(point.method) if point.parameter is None else None
+    built_in = None if point.has_custom_method else AUGMENTATIONS.get(point.method)
     if corruption is not None and corruption.stage != "input":
         raise ValueError(f"the corruption {point.corruption} must act on the inputs, but it acts inside the model")
-    if kind is not None and kind.needs_images and (form is None or len(form.shape) < 2):
+    if built_in is not None and built_in.needs_images and (form is None or len(form.shape) < 2):
         raise ValueError(f"{point.method} needs images; set data=images, or leave it out of methods")
     if form is None or form.is_continuous:
         return
     if not issubclass(FEATURE_MAPS[point.features], Frozen):
         raise ValueError(f"text needs features=pretrained or features=network, not features={point.features}")
-    if point.test_std or (kind is not None and kind.stage in ("input", SEVERAL)):
+    if point.test_std or (built_in is not None and built_in.stage in ("input", SEVERAL)):
         raise ValueError(
             f"{'test_std' if point.test_std else point.method} perturbs numbers, but the inputs are text or IDs. "
             "Methods that act on the features are inverted_dropout and feature_noise"
@@ -88,16 +92,21 @@ def _check_trainable(source: Source, procedure: Procedure, point: Point) -> None
 
 
 def _check_model(source: Source, procedure: Procedure, points: list[Point]) -> None:
-    """Let the solver of one model's points refuse that model, or the user's own augmentations in it."""
+    """Let the solver refuse the model that the ``points`` share, or the user's own augmentations in that model.
+
+    The solver may try them on a few example samples. It gets a function that makes their design, with the fewest
+    features that any of the points has.
+    """
     narrowest = min(points, key=lambda point: point.num_features)
 
     def design_of_examples() -> Design:
         examples = procedure.user_objects.examples()
-        if examples.shape[1] != narrowest.input_dim and procedure.theory is not None:  # of another panel's size
+        is_synthetic = procedure.theory is not None
+        if is_synthetic and examples.shape[1] != narrowest.input_dim:  # the examples have another panel's input_dim
             examples = examples.new_ones(len(examples), narrowest.input_dim)
-        return procedure.design(narrowest, examples, 0)
+        return procedure.design(narrowest, examples, seed=0)
 
-    own_methods = {point.method: procedure.augmentations(point) for point in points if point.parameter is not None}
+    own_methods = {point.method: procedure.augmentations(point) for point in points if point.has_custom_method}
     procedure.solver_of(narrowest).check_model(source.design_kind, design_of_examples, own_methods)
 
 

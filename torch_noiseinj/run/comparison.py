@@ -64,27 +64,28 @@ def _named_activations(activation: Any) -> tuple[list[Any], dict[str, Any]]:
 def _synthetic_source(teacher: Any) -> tuple[Keys, MakeSource]:
     """Return the keys of the synthetic problem with this teacher, and a function that makes its data source.
 
-    ``teacher`` is a name, a function, a ``Teacher``, or a dict of the keys ``teacher.*``, in which ``function`` may be
-    any of the last two.
+    ``teacher`` is a name, a function, a ``Teacher``, or a dict of the keys ``teacher.*``. In such a dict, ``function``
+    may be a dotted name, a function or a ``Teacher``.
     """
     if isinstance(teacher, Mapping):
         keys = dict(teacher)
     else:
         keys = {"name": teacher} if isinstance(teacher, str) else {"function": teacher}
-    passed = None
+    teacher_object = None
     if callable(function := keys.get("function")):
-        passed = function if isinstance(function, Teacher) else Teacher(function)
-        keys = {"flip_prob": passed.flip_prob, "noise_std": passed.noise_std} | keys | _keys_of(passed)
-    elif function is not None:
+        teacher_object = function if isinstance(function, Teacher) else Teacher(function)
+        default_noise = {"flip_prob": teacher_object.flip_prob, "noise_std": teacher_object.noise_std}
+        keys = default_noise | keys | _keys_of(teacher_object)
+    elif function is not None:  # a dotted name
         keys.setdefault("name", FUNCTION)
-    return merged(defaults(), {"teacher": keys}), lambda options: Synthetic(options, passed)
+    return merged(defaults(), {"teacher": keys}), lambda options: Synthetic(options, teacher_object)
 
 
 def _keys_of(teacher: Teacher) -> Keys:
     """Return the keys ``teacher.name`` and ``teacher.function`` that stand for a ``Teacher``."""
-    if type(teacher) is not Teacher:
+    if type(teacher) is not Teacher:  # a subclass of the user's
         return {"name": FUNCTION, "function": _dotted_name(teacher)}
-    if teacher.function is None:
+    if teacher.function is None:  # a built-in teacher
         return {"name": teacher.name, "function": None}
     return {"name": FUNCTION, "function": _dotted_name(teacher.function)}
 
@@ -103,12 +104,14 @@ def _plain(value: Any) -> Any:
 def _nested(keys: Keys) -> Keys:
     """Return the keys with dotted ones moved into their groups, so that ``**{"noise.std": 1}`` works too."""
     tree = {key: value for key, value in keys.items() if "." not in key}
-    for key in keys.keys() - tree.keys():
+    for key in keys.keys() - tree.keys():  # the dotted ones
         group, _, name = key.partition(".")
-        earlier = tree.get(group, {})
-        if not isinstance(earlier, Mapping):  # a teacher, given by its name or as a function
-            earlier = {"name" if isinstance(earlier, str) else "function": earlier}
-        tree[group] = _nested({**earlier, name: keys[key]})
+        group_keys = tree.get(group, {})
+        if isinstance(group_keys, str):  # as in teacher="sign" beside "teacher.flip_prob"
+            group_keys = {"name": group_keys}
+        elif not isinstance(group_keys, Mapping):  # a teacher that is given as a function
+            group_keys = {"function": group_keys}
+        tree[group] = _nested({**group_keys, name: keys[key]})
     return tree
 
 
@@ -128,13 +131,15 @@ def _feature_choice(features: Any, default: str) -> tuple[str, Network | None]:
 def _custom_methods(augmentations: Mapping[str, Any]) -> tuple[Keys, dict[str, dict[float, Any]]]:
     """Return the keys under ``custom`` that record the user's augmentations, and the objects by name and strength.
 
-    An augmentation with a list of strengths becomes one object for each, among which the run tunes.
+    An augmentation with a list of strengths becomes one object for each, among which the run tunes. The keys are those
+    that a command would set, such as ``{"mine": {"_tune_": {"std": [0.5, 1]}}}``.
     """
     keys, objects = {}, {}
     for name, augmentation in augmentations.items():
-        level_name, objects[name] = family_of(augmentation)
-        levels = list(objects[name])
-        if any(getattr(part, "per_column", False) for part in objects[name][levels[0]].modules()):
+        level_name, by_strength = family_of(augmentation)
+        objects[name] = by_strength
+        levels = list(by_strength)
+        if any(getattr(part, "per_column", False) for part in by_strength[levels[0]].modules()):
             say(f"{name} has an array of strengths, which means one for each column. To tune over them, pass a list.")
         use_of_levels = TUNE if len(levels) > 1 else SWEEP
         keys[name] = {} if level_name is None else {use_of_levels: {level_name: levels}}
@@ -145,7 +150,8 @@ def _user_methods(methods: Any) -> dict[str, Any]:
     """Check the argument ``methods`` of ``compare``, and return the augmentations in it. A list of names has none."""
     if isinstance(methods, Mapping):
         return {name: method for name, method in methods.items() if not (name == "none" and method is None)}
-    if methods is not None and not (isinstance(methods, list | tuple) and are_texts(["none", *methods])):
+    are_names = isinstance(methods, list | tuple) and all(isinstance(name, str) for name in methods)
+    if methods is not None and not are_names:
         raise ValueError("methods must be a dict from names to augmentations, or a list of built-in methods' names")
     return {}
 
@@ -202,14 +208,19 @@ def compare(
 def _experiment(
     x: Any, y: Any, methods: Any, features: Any, test: Any, corruptions: Any, groups: Any, keys: Keys
 ) -> Experiment:
-    """Check the arguments of ``compare``, and turn them into a run that is ready to start."""
+    """Check the arguments of ``compare``, and turn them into a run that is ready to start.
+
+    ``tree`` collects the keys that suit the data and that follow from the arguments. The caller's own ``keys`` overrule
+    those. Objects that no key can hold, such as a network, go to the run beside its configuration.
+    """
     methods = [methods] if isinstance(methods, str) else methods
     user_methods, corruptions = _user_methods(methods), dict(corruptions or {})
     if shared := user_methods.keys() & corruptions.keys():
         raise ValueError(f"{min(shared)!r} names both a method and a corruption; rename one of them")
     if isinstance(keys.get("data"), str):
         keys["data"] = {"name": keys["data"]}
-    keys, activations = _nested(_plain(keys)), dict[str, Any]()
+    keys = _nested(_plain(keys))
+    activations: dict[str, Any] = {}
     if "activation" in keys:
         keys["activation"], activations = _named_activations(keys["activation"])
 
@@ -218,23 +229,23 @@ def _experiment(
         has_other_data = y is not None or test is not None or groups is not None
         if has_other_data or data_keys.get("name", "synthetic") != "synthetic":
             raise ValueError("without the inputs x, compare runs the synthetic problem, and takes no other data")
-        name, network = _feature_choice(features, "random")
+        features_name, network = _feature_choice(features, "random")
         tree, make_source = _synthetic_source(keys.pop("teacher", "sign"))
     else:
         if not isinstance(keys.get("teacher", {}), Mapping):
             raise ValueError("teacher makes the labels of the synthetic problem, so it cannot be given together with x")
         samples, are_classes = passed_samples(x, y, test, groups)
         x = samples.train.x
-        name, network = _feature_choice(features, kind_of(x).default_features)
-        are_bags_of_words = are_texts(x) and network is None and name != "pretrained"
+        features_name, network = _feature_choice(features, kind_of(x).default_features)
+        are_bags_of_words = are_texts(x) and network is None and features_name != "pretrained"
         if isinstance(x, pd.DataFrame) or are_bags_of_words:
             tree, make_source = table_source(samples, data_keys)
         else:
-            tree, make_source = array_source(samples, name, network, data_keys.get("name"))
+            tree, make_source = array_source(samples, features_name, network, data_keys.get("name"))
         if are_classes:
             tree = merged(tree, {"data": {"task": "classification"}})
     custom, objects = _custom_methods(user_methods | corruptions)
-    tree |= {"features": name, "custom": custom, "corruptions": list(corruptions)}
+    tree |= {"features": features_name, "custom": custom, "corruptions": list(corruptions)}
     if methods is not None:
         tree["methods"] = list(dict.fromkeys(["none", *methods]))
     config = parse_config(merged(tree, keys))

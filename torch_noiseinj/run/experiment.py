@@ -37,7 +37,7 @@ from torch_noiseinj.run.trial import Trials
 from torch_noiseinj.run.user_code import PassedObjects, function_fingerprint
 from torch_noiseinj.store.configuration import Config
 from torch_noiseinj.store.folder import Store
-from torch_noiseinj.store.identity import Work, identity
+from torch_noiseinj.store.identity import RunDefinition, identity
 from torch_noiseinj.store.naming import RUNS, default_folder
 from torch_noiseinj.store.outputs import SPLITS
 from torch_noiseinj.store.panels import check_panels
@@ -56,16 +56,22 @@ class Experiment(NamedTuple):
 
 
 def _fingerprints(procedure: Procedure, points: list[Point]) -> dict[str, str]:
-    """Return the fingerprints of the user's code in a run, and warn if the seed does not make it repeatable."""
+    """Return the fingerprints of the user's code in a run, and warn if the seed does not make it repeatable.
+
+    A fingerprint summarises what the code makes of a few example samples. It is taken twice with the same seed, so a
+    difference shows that the code has a source of randomness of its own.
+    """
     user_objects = procedure.user_objects
     if user_objects.is_empty:
         return {}
-    narrowest = {point.features: point for point in sorted(points, key=lambda point: -point.num_features)}
-    designs = {name: procedure.design(point, user_objects.examples(), 0) for name, point in narrowest.items()}
+    widest_first = sorted(points, key=lambda point: -point.num_features)
+    narrowest = {point.features: point for point in widest_first}  # the last point of each feature map stays
+    designs = {name: procedure.design(point, user_objects.examples(), seed=0) for name, point in narrowest.items()}
     fingerprints, again = user_objects.fingerprints(designs), user_objects.fingerprints(designs)
-    if unseeded := [name for name in fingerprints if fingerprints[name] != again[name]]:
+    if unseeded := [label for label in fingerprints if fingerprints[label] != again[label]]:
+        name = unseeded[0].partition(" at ")[0]  # a label is such as "mixup at 0.5 with random on cpu"
         warn(
-            f"the seed does not control {unseeded[0].partition(' at ')[0]}, so this run can be neither repeated nor "
+            f"the seed does not control {name}, so this run can be neither repeated nor "
             "continued. Let your code draw from the global generator of torch, NumPy or random"
         )
     return fingerprints
@@ -120,7 +126,7 @@ def _new_record(experiment: Experiment, folder: Path) -> RunRecord:
         task=source.task,
         description=list(source.description),
         settings={"teacher.name": teacher.function or teacher.name} if config.is_synthetic else {},
-        own_size="samples_per_dim" not in source.keys,
+        own_size="samples_per_dim" not in source.keys,  # whether the data itself fixes the number of samples
         overlap=source.test_train_ratio,
         decimals=source.decimals,
         digest=source.digest,
@@ -159,42 +165,45 @@ def measure(
     files that the command chose, such as its experiment.
     """
     config, source, procedure, points = experiment
-    if config.grid.panels and store.work() is None:  # a stored run with such panels may still be continued
+    if config.grid.panels and store.definition() is None:  # a stored run with such panels may still be continued
         check_panels(config)
     outputs = main_files(config.reporting.verdict) + ([MODEL] if source.saves_model else [])
     record = _new_record(experiment, store.folder)
     record = store.open(record.model_copy(update={"choices": choices or {}}), outputs)
     for line in record.data.description:
         say(line)
-    for caution in record.data.cautions if is_verbose() else ():  # the closing text has them too
-        warn(caution)
+    if is_verbose():  # the closing text has the cautions too
+        for caution in record.data.cautions:
+            warn(caution)
     trials = Trials.of(source, procedure, config.diagnostics, record.points)
     # The theory runs on the host, so a GPU need not wait for it. A user's code may not be safe in two threads, and a
     # wrong key of a map should be refused before any trial.
-    overlaps = procedure.device.type != "cpu" and not (trials.has_user_code or config.reporting.map_cells)
+    in_a_thread = procedure.device.type != "cpu" and not (trials.has_user_code or config.reporting.map_cells)
     make_predictions = functools.partial(with_predictions, record, procedure.theory)
     # Two threads that change the warning filters can leave them mixed up, so they are restored.
-    with warnings.catch_warnings(), meanwhile(make_predictions, overlaps) as predicted:
-        if not overlaps:
-            predicted()
+    with warnings.catch_warnings(), meanwhile(make_predictions, in_a_thread) as predicted_record:
+        if not in_a_thread:
+            predicted_record()  # this computes the predictions now, and later calls return the same record
         try:
             with full_precision(procedure.device):
                 trial_bytes = trial_memory(config, source, procedure, points)
-                do_trials(store, record, trials, config.schedule, trial_bytes, predicted)
+                do_trials(store, record, trials, config.schedule, trial_bytes, predicted_record)
         except KeyboardInterrupt:
             if publishes:
                 message = "\nInterrupted: reporting the finished trials. The same command finishes the rest."
                 print(message, file=sys.stderr)
-                publish(store, predicted(), commit=not record.outdated_by)
+                publish(store, predicted_record(), commit=not record.outdated_by)
             raise
-        return predicted()
+        return predicted_record()
 
 
 def finish(experiment: Experiment, store: Store, record: RunRecord) -> float:
     """Write the reports, the splits and, once all trials are done, the model. Return the score for a sweeper."""
     config, source, procedure, _ = experiment
-    is_current = not record.outdated_by  # or else its records, its splits and its model stay as they are
-    report, results = publish(store, record, commit=is_current), store.results(record)
+    # A run whose trials an earlier release computed differently keeps its records, its splits and its model.
+    is_current = not record.outdated_by
+    report = publish(store, record, commit=is_current)
+    results = store.results(record)
     if is_current:
         _write_splits(store, source, config.schedule)
     if is_current and source.saves_model and results.finished == config.schedule.trials:
@@ -213,8 +222,9 @@ def run(config: Config, choices: dict[str, str] | None = None, runs: Path = RUNS
     experiment = prepare(config)
     if config.reporting.objective == "estimated" and config.is_synthetic:
         raise ValueError("objective=estimated is the cross-validated score, so it needs data of your own")
-    out, work = config.schedule.out, Work(experiment.config, experiment.source.digest, experiment.procedure.folds)
-    store = Store(Path(out).expanduser() if out else default_folder(work, runs))
+    out = config.schedule.out
+    definition = RunDefinition(experiment.config, experiment.source.digest, experiment.procedure.folds)
+    store = Store(Path(out).expanduser() if out else default_folder(definition, runs))
     return finish(experiment, store, measure(experiment, store, choices=choices))
 
 

@@ -22,11 +22,12 @@ _USUAL_AXES = ["features_per_sample", "samples_per_dim"]  # of the winner map
 _USUAL_LINEAR_AXES = ["alignment", "samples_per_dim"]  # for a linear model, whose width cannot vary
 
 
-def _centres(points: list[Point], theory: Theory, axes: list[str]) -> dict[str, Point]:
+def _base_points(points: list[Point], theory: Theory, axes: list[str]) -> dict[str, Point]:
     """Return, for plain ridge and each method that the theory covers, the point whose settings its maps take.
 
-    That is the method's first point, with both its strength and its ridge set to be tuned. If the theory covers
-    none of the points, it may still cover other places along the map's ``axes``, such as lower spreads.
+    That is the method's first covered point, with both its strength and its ridge set to be tuned. If the theory covers
+    no point, the keys on the map's ``axes`` are put back to their defaults, where it may. The result is empty if there
+    is no method besides plain ridge.
     """
     squared = [point for point in points if point.loss == SQUARED.name]
     covered = [point for point in squared if not theory.why_not_covered(point)]
@@ -37,15 +38,15 @@ def _centres(points: list[Point], theory: Theory, axes: list[str]) -> dict[str, 
     groups = group_by(covered, lambda point: point.method)
     if groups.keys() <= {"none"}:
         return {}
-    return {
-        method: group[0].model_copy(update={"method": method, "level_tuned": True, "ridge_tuned": True})
-        for method, group in ({"none": covered} | groups).items()
-    }
+    groups = {"none": covered} | groups  # a run without plain ridge lends it the settings of the first covered point
+    all_tuned = {"level_tuned": True, "ridge_tuned": True}
+    return {method: group[0].model_copy(update={"method": method} | all_tuned) for method, group in groups.items()}
 
 
 def _strength_map(point: Point, theory: Theory, size: int) -> StrengthMap:
     """Predict a method's test error on a grid of ``size`` strengths by ``size`` ridges."""
-    best, bound = theory.tuned(point, {}), AUGMENTATIONS[point.method].level_bound
+    best = theory.tuned(point, changes={})
+    bound = AUGMENTATIONS[point.method].level_bound
     level, ridge = float(best["level"]), float(best["ridge"])
     strongest = _SHARE_OF_BOUND * bound if bound < math.inf else max(_LARGEST_STRENGTH, _STRENGTH_MARGIN * level)
     levels = np.linspace(0, strongest, size)
@@ -74,35 +75,43 @@ def _axis_values(axis: str, size: int, points: list[Point]) -> Array:
     return np.unique(grid.round()) if span.is_whole else grid
 
 
-def _check_axis(axis: str, centres: dict[str, Point]) -> None:
-    """Refuse an axis of the winner map along which nothing would change."""
-    point, method = next(iter(centres.values())), SWEPT_KEYS[axis].only_for_method
-    if point.features == Identity.name and axis in ("features_per_sample", "num_features"):
+def _check_axis(axis: str, base_points: dict[str, Point]) -> None:
+    """Refuse an axis of the winner map along which nothing would change.
+
+    ``axis`` is a field of a point, and ``base_points`` has a point for each method on the map.
+    """
+    method = SWEPT_KEYS[axis].only_for_method
+    if base_points["none"].features == Identity.name and axis in ("features_per_sample", "num_features"):
         raise ValueError(f"map_axes cannot have {axis} with features=identity, whose features are the inputs")
-    if method and method not in centres:
+    if method and method not in base_points:
         raise ValueError(f"map_axes has {key_of(axis)}, so methods must have {method}")
 
 
-def _winner_map(centres: dict[str, Point], theory: Theory, axes: dict[str, Array]) -> WinnerMap:
-    """Predict each tuned method's test error on the grid that the values of two ``axes`` span."""
+def _winner_map(base_points: dict[str, Point], theory: Theory, axes: dict[str, Array]) -> WinnerMap:
+    """Predict each tuned method's test error on the grid that the values of two ``axes`` span.
+
+    ``axes`` has the values along x and then along y, by the fields of a point that they replace. ``base_points`` has,
+    for each method, the point that gives all other settings. A cell that the theory does not cover is ``None``.
+    """
     (x_axis, x), (y_axis, y) = axes.items()
     errors = {}
-    for method, point in centres.items():
+    for method, point in base_points.items():
         changes = with_sizes(point, {x_axis: x, y_axis: y[:, None]})
         if "ridge" in axes:  # then only the strength is left to tune
             point = point.model_copy(update={"ridge_tuned": False})
-        ask = theory.predicted if method == "none" and "ridge" in axes else theory.tuned
-        grid = ask(point, changes)["test_error"]
+        has_nothing_to_tune = method == "none" and "ridge" in axes
+        answers = theory.predicted(point, changes) if has_nothing_to_tune else theory.tuned(point, changes)
+        grid = answers["test_error"]  # (y, x)
         errors[method] = [[None if math.isnan(error) else error for error in row] for row in grid.tolist()]
-    centre = list(centres.values())[-1]
+    last_point = list(base_points.values())[-1]
     return WinnerMap(
-        point=centre,
+        point=last_point,
         x_axis=x_axis,
         y_axis=y_axis,
         x=x.tolist(),
         y=y.tolist(),
         errors=errors,
-        input_dim=centre.input_dim,
+        input_dim=last_point.input_dim,
     )
 
 
@@ -113,17 +122,18 @@ def predicted_maps(
     size = reporting.map_cells
     if not size:
         return [], None
-    centres = _centres(points, theory, reporting.map_axes or [])
-    if reporting.map_axes and not centres:
+    base_points = _base_points(points, theory, reporting.map_axes or [])
+    if reporting.map_axes and not base_points:
         raise ValueError(
             "map_axes needs a method that the theory covers, as in 'methods=[none,noise]', and loss=squared"
         )
-    if not centres:
+    if not base_points:
         return [], None
-    is_linear = centres["none"].features == Identity.name
+    is_linear = base_points["none"].features == Identity.name
     fields = reporting.map_axes or (_USUAL_LINEAR_AXES if is_linear else _USUAL_AXES)
     for axis in fields:
-        _check_axis(axis, centres)
-    axes = {axis: _axis_values(axis, size, points if reporting.map_axes else []) for axis in fields}
-    strength_maps = [_strength_map(point, theory, size) for method, point in centres.items() if method != "none"]
-    return strength_maps, _winner_map(centres, theory, axes)
+        _check_axis(axis, base_points)
+    points_to_span = points if reporting.map_axes else []  # the default axes keep their usual ranges
+    axes = {axis: _axis_values(axis, size, points_to_span) for axis in fields}
+    strength_maps = [_strength_map(point, theory, size) for method, point in base_points.items() if method != "none"]
+    return strength_maps, _winner_map(base_points, theory, axes)

@@ -18,7 +18,7 @@ from torch_noiseinj.run.procedure import Procedure
 from torch_noiseinj.run.traces import draws_curves, has_curves
 from torch_noiseinj.store.configuration import Config
 
-_COPIES_OF_THE_DATA = 2  # the data and the matrix F each exist twice while they are made
+_TIMES_HELD = 2  # the data and the matrix F each exist twice while they are made
 _MOST_CACHED_COPIES = 1000  # of a sample; more would fill the cache of any network
 _KEYS_OF_THE_DATA_SIZE = ("samples_per_dim", "input_dim", "test_samples", "data.max_rows", "data.image_size")
 
@@ -36,8 +36,8 @@ def _data_bytes(config: Config, source: Source, point: Point) -> float:
     if not source.design_kind.holds_samples and not config.diagnostics.baselines:
         return 0
     test_rows = _test_samples(config) if config.is_synthetic else source.test_rows
-    copies = _COPIES_OF_THE_DATA + point.condition.is_corrupted
-    return memory.FLOAT64_BYTES * copies * point.input_dim * (point.samples + test_rows)
+    times_held = _TIMES_HELD + 1 if point.condition.is_corrupted else _TIMES_HELD
+    return memory.FLOAT64_BYTES * times_held * point.input_dim * (point.samples + test_rows)
 
 
 def _fit_size(point: Point, source: Source, procedure: Procedure) -> memory.FitSize:
@@ -58,16 +58,17 @@ def _fit_size(point: Point, source: Source, procedure: Procedure) -> memory.FitS
 
 def _count_augmentations(config: Config, procedure: Procedure, point: Point) -> int:
     """Count the strengths of all methods in the point's panel, and one more for training without augmentation."""
-    lists, count = config.grid.by_panel[point.panel], 1
-    for method in set(lists["methods"]) - {"none"}:
-        for level in config.levels(lists, method) or ():
+    panel = config.grid.by_panel[point.panel]
+    count = 1
+    for method in set(panel["methods"]) - {"none"}:
+        for level in config.levels(panel, method) or ():
             count += len(procedure.strengths_to_try(method)) if level == TUNED else 1
     return count
 
 
 def _fit_bytes(config: Config, source: Source, procedure: Procedure, point: Point) -> float:
     """Estimate the peak memory of tuning and fitting one point, of averaging its predictions, and of its curves."""
-    work = Workload(
+    workload = Workload(
         size=_fit_size(point, source, procedure),
         outputs=source.outputs,
         loss=LOSSES[point.loss],
@@ -77,11 +78,11 @@ def _fit_bytes(config: Config, source: Source, procedure: Procedure, point: Poin
         count_augmentations=functools.partial(_count_augmentations, config, procedure, point),
         test_samples=_test_samples(config),
     )
-    peak = procedure.solver_of(point).peak_bytes(work)
+    peak = procedure.solver_of(point).peak_bytes(workload)
     if draws_curves(source, config.diagnostics) and has_curves(point):
-        peak = max(peak, memory.learning_curve_bytes(work.size))
+        peak = max(peak, memory.learning_curve_bytes(workload.size))
     if point.averages_predictions:
-        peak += memory.averaging_bytes(work.size, work.is_validated)
+        peak += memory.averaging_bytes(workload.size, workload.is_validated)
     return peak
 
 
@@ -118,6 +119,7 @@ def _what_to_lower(config: Config, procedure: Procedure, point: Point) -> list[s
         width = "num_features" if point.fixed_width else "features_per_sample"
     data_keys = [key for key in _KEYS_OF_THE_DATA_SIZE if key in config.source_kind.keys]
     solver = procedure.solver_of(point)
+    # SGD holds all its copies. A solver that sets ``copies`` for itself ignores the user's value.
     stores_copies = solver.draws_copies and "copies" not in solver.own_settings
     return [width, *data_keys, *(["copies"] if stores_copies else [])]
 
@@ -135,5 +137,6 @@ def check_size(config: Config, source: Source, procedure: Procedure, points: lis
     check_memory(peak_bytes, procedure.device, advice)
     # The data and the matrix F are made on the CPU, even for a fit on a GPU.
     has_matrix = _fit_size(largest, source, procedure).has_matrix
-    matrix_bytes = has_matrix * _COPIES_OF_THE_DATA * memory.FLOAT64_BYTES * largest.input_dim * largest.num_features
+    matrix_entries = largest.input_dim * largest.num_features if has_matrix else 0
+    matrix_bytes = _TIMES_HELD * memory.FLOAT64_BYTES * matrix_entries
     check_memory(_data_bytes(config, source, largest) + matrix_bytes, CPU, advice)

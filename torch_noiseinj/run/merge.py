@@ -30,14 +30,15 @@ def is_one_run(folders: list[Path]) -> bool:
 def read_sweep(folders: list[Path], prefers_jobs: bool = False) -> Sweep:
     """Read the runs in some folders as one sweep. Each folder holds a run, or has the jobs of a sweep as subfolders.
 
-    One that does both counts as the run, unless ``prefers_jobs``.
+    A folder that holds both a run and jobs counts as the run, unless ``prefers_jobs`` is set.
     """
-    runs = {}
+    runs = {}  # by the resolved path, so that a run which is named twice counts once
     for folder in folders:
         is_sweep = prefers_jobs or not is_one_run([folder])
-        for path in _jobs_in(folder) if is_sweep else [folder]:
+        run_folders = _jobs_in(folder) if is_sweep else [folder]
+        for path in run_folders:
             store = Store(path)
-            record = store.run() if is_sweep else store.load()
+            record = store.run() if is_sweep else store.load()  # only ``load`` raises if there is no record
             if record is not None:
                 runs[path.resolve()] = str(path), stored_results(store, record)
             elif not (path / "jobs.csv").exists():  # a merged result is no job

@@ -40,22 +40,24 @@ def _on_cpu(values: Any) -> Any:
 
 def passed_samples(x: Any, y: Any, test: Any, groups: Any) -> tuple[Samples, bool]:
     """Return the samples, in whichever way ``compare`` was given them, and whether a Dataset names their classes."""
-    numbering = None
+    class_numbers = None  # the number of each class by its name, if a Dataset has such names
     if isinstance(x, Dataset | DataLoader):
         if y is not None:
             raise ValueError("a Dataset must give pairs of an input and its target, and then takes no y")
-        x, y, numbering = items_of(x)
+        x, y, class_numbers = items_of(x)
     if y is None:
         raise ValueError("compare needs the targets y, or a Dataset that has them")
-    are_classes = numbering is not None and bool(np.isin(y, list(numbering.values())).all())
+    are_classes = class_numbers is not None and bool(np.isin(y, list(class_numbers.values())).all())
     if isinstance(test, Dataset | DataLoader):
-        items = items_of(test, numbering)
+        items = items_of(test, class_numbers)
         test = items.x, items.y
     elif isinstance(test, pd.DataFrame) and isinstance(y, str):
         test = test, y
     elif test is not None and not (isinstance(test, list | tuple) and len(test) == 2):
         raise ValueError("test must be a pair (x_test, y_test), or a Dataset")
-    return Samples(Labelled(*map(_on_cpu, (x, y, groups))), test and Labelled(*map(_on_cpu, test))), are_classes
+    train_part = Labelled(_on_cpu(x), _on_cpu(y), _on_cpu(groups))
+    test_part = None if test is None else Labelled(_on_cpu(test[0]), _on_cpu(test[1]))
+    return Samples(train_part, test_part), are_classes
 
 
 def _frame(part: Labelled, target: str) -> pd.DataFrame:
@@ -84,8 +86,9 @@ def table_source(samples: Samples, data: Keys) -> tuple[Keys, MakeSource]:
     """
     train, test = samples.train, samples.test
     target = train.y if isinstance(train.y, str) else str(getattr(train.y, "name", None) or "target")
-    group = train.groups if train.groups is None or isinstance(train.groups, str) else _GROUP
-    settled = {"name": Table.name, "target": target} | ({} if group is None else {"group": group})
+    settled = {"name": Table.name, "target": target}  # the ``data.*`` keys that follow from the arguments
+    if train.groups is not None:
+        settled["group"] = train.groups if isinstance(train.groups, str) else _GROUP
     for key, value in settled.items():
         if data.get(key, value) != value:
             raise ValueError(f"data.{key} contradicts the other arguments, which make it {value!r}. Leave that key out")
@@ -99,12 +102,14 @@ def table_source(samples: Samples, data: Keys) -> tuple[Keys, MakeSource]:
 def array_source(samples: Samples, features: str, network: Network | None, name: str | None) -> tuple[Keys, MakeSource]:
     """Return the default keys for arrays, images or a network's texts, and a function that reads the samples.
 
-    Whether they are images is told from their type, their shape and the features, unless the user's ``data.name``
-    is given as ``name``.
+    ``name`` is the user's ``data.name``, if there is one. Without it the samples count as images if they are Pillow
+    images, if they have an image's shape and go to a pretrained encoder, or if they are bytes in such a shape and go to
+    no network. Pillow images that are not to be read as images become arrays of their unscaled pixels.
     """
     is_own_network = network is not None and not hasattr(network.function, "reads")  # an encoder says what it reads
-    if are_pillow_images(samples.train.x) and name != Images.name and (is_own_network or name is not None):
-        samples = samples.with_inputs(lambda x: np.stack(x) if are_pillow_images(x) else x)  # their unscaled pixels
+    wants_raw_pixels = is_own_network if name is None else name != Images.name
+    if wants_raw_pixels and are_pillow_images(samples.train.x):
+        samples = samples.with_inputs(lambda x: np.stack(x) if are_pillow_images(x) else x)
     x = samples.train.x
     if name is None:
         is_encoder = features == "pretrained" or (network is not None and not is_own_network)
@@ -112,7 +117,8 @@ def array_source(samples: Samples, features: str, network: Network | None, name:
         are_images = are_pillow_images(x) or are_encoded_images or (are_byte_images(x) and network is None)
         name = Images.name if are_images else Arrays.name
     check_choice("data", name, (Arrays.name, Images.name))
-    source_class, keys = Images if name == Images.name else Arrays, default_keys(name)
+    source_class = Images if name == Images.name else Arrays
+    keys = default_keys(name)
     if methods := kind_of(x).default_methods:
         keys["methods"] = list(methods)
     if is_dense_matrix(x) and features in ("random", "identity"):  # a matrix gets the defaults of a table

@@ -1,4 +1,9 @@
-"""From a configuration to its points: every combination of the values in its lists, for each panel."""
+"""From a configuration to its points: every combination of the values in its lists, for each panel.
+
+A ``panel`` argument is a dict from each dotted key, such as ``ridge``, to the list of values that one panel of the run
+gives it, or to ``None`` if the key is null. ``Fields`` that are yielded are some of the fields of a point, by their
+names.
+"""
 
 import itertools
 import math
@@ -15,78 +20,85 @@ from torch_noiseinj.config.types import MAX_POINTS, TUNED
 from torch_noiseinj.data import Source
 from torch_noiseinj.features import FEATURE_MAPS, Identity, feature_settings
 from torch_noiseinj.run.procedure import Procedure
-from torch_noiseinj.run.theory_at import Theory, kind_of_question
+from torch_noiseinj.run.theory_at import Theory, batching_key
 from torch_noiseinj.store.configuration import Config
 from torch_noiseinj.store.coverage import theory_tunes
 
 Fields = dict[str, Any]  # some of a point's fields, or a panel's lists of values by their keys
 
 
-def _values(lists: Fields, key: str) -> Any:
-    """Return the values of a key in one panel's lists. It is an error if the key is null."""
-    return required(key, lists[key])
+def _values(panel: Fields, key: str) -> Any:
+    """Return the values of a key in a panel. It is an error if the key is null."""
+    return required(key, panel[key])
 
 
-def _models(lists: Fields) -> Iterator[Fields]:
+def _models(panel: Fields) -> Iterator[Fields]:
     """Yield each combination of the keys that describe the model, such as the features, the activation and the loss.
 
     A key that only another feature map uses does not multiply the points: ``features=identity`` has no activation.
     """
-    for features in _values(lists, "features"):
+    for features in _values(panel, "features"):
         unused = feature_settings() - set(FEATURE_MAPS[features].settings)
+        # Of the unused keys, one that takes a name, such as ``activation``, becomes None, and a number its default.
         fixed = {key: None if isinstance(default_of(key), str) else default_of(key) for key in unused}
         varied = [key for key in MODEL_KEYS if key != "features" and key not in unused]
-        for settings in _combinations(lists, varied):
+        for settings in _combinations(panel, varied):
             yield {"features": features} | fixed | settings
 
 
-def _combinations(lists: Fields, fields: Iterable[str]) -> Iterator[Fields]:
-    """Yield each combination of the values that one panel's lists give some fields of a point."""
+def _combinations(panel: Fields, fields: Iterable[str]) -> Iterator[Fields]:
+    """Yield each combination of the values that a panel gives some ``fields`` of a point."""
     fields = list(fields)
-    for values in itertools.product(*(_values(lists, key_of(name)) for name in fields)):
+    values_of_fields = [_values(panel, key_of(name)) for name in fields]
+    for values in itertools.product(*values_of_fields):
         yield dict(zip(fields, values, strict=True))
 
 
-def _conditions(config: Config, lists: Fields) -> Iterator[Fields]:
+def _conditions(config: Config, panel: Fields) -> Iterator[Fields]:
     """Yield each way in which the test inputs are treated: every strength of test noise, then every corruption."""
-    yield from _combinations(lists, CONDITION_KEYS)
+    yield from _combinations(panel, CONDITION_KEYS)
     yield from ({"corruption": name} for name in config.user_code.corruptions)
 
 
 def _custom_fields(config: Config, procedure: Procedure, method: str) -> Fields:
-    """Return the fields that only the points of a user's own method have. A built-in method has none."""
+    """Return the fields that only the points of a user's own method have. A built-in method has none.
+
+    ``parameter`` is the argument that serves as the strength, and ``plain_at_zero`` is false if the method has an
+    augmentation at strength 0 that still changes the samples.
+    """
     if (entry := config.user_code.entries().get(method)) is None:
         return {}
     return {"parameter": entry.parameter or "", "plain_at_zero": procedure.user_objects.custom[method].get(0.0) is None}
 
 
-def _method_variants(config: Config, lists: Fields, method: str) -> Iterator[Fields]:
+def _method_settings(config: Config, panel: Fields, method: str) -> Iterator[Fields]:
     """Yield each combination of ``test_copies`` and of the settings that only this method has, besides its strength.
 
-    ``plain_at_zero`` says whether the method is then plain ridge at strength 0, which it is not if it still drops.
+    Such a setting is the dropout rate of ``noise_dropout``. ``plain_at_zero`` says whether the method equals plain
+    ridge at strength 0, which is so only if all those settings are 0.
     """
     if method == "none":
         yield {"test_copies": 0}
         return
     is_built_in = method not in config.user_code.custom
-    settings = [name for name, key in METHOD_KEYS.items() if key.only_for_method == method and is_built_in]
-    for variant in _combinations(lists, [*settings, "test_copies"]):
-        yield variant | {"plain_at_zero": not any(variant[name] for name in settings)}
+    own_fields = [name for name, key in METHOD_KEYS.items() if key.only_for_method == method and is_built_in]
+    for settings in _combinations(panel, [*own_fields, "test_copies"]):
+        yield settings | {"plain_at_zero": not any(settings[name] for name in own_fields)}
 
 
-def _treatments(config: Config, procedure: Procedure, lists: Fields) -> Iterator[Fields]:
+def _treatments(config: Config, procedure: Procedure, panel: Fields) -> Iterator[Fields]:
     """Yield each combination of a method, a formulation, a strength, a number of copies and a ridge."""
-    for method, formulation in itertools.product(_values(lists, "methods"), _values(lists, "formulation")):
-        levels, copies = [0.0], [1.0]
+    for method, formulation in itertools.product(_values(panel, "methods"), _values(panel, "formulation")):
+        levels, copies = [0.0], [1.0]  # those of plain ridge
         if method != "none":
-            levels = required(f"the strength of {method}", config.levels(lists, method))
-            copies = [math.inf] if formulation == "limiting" else _values(lists, "copies")
-        elif formulation == "limiting" and "augmented" in lists["formulation"]:
-            continue  # without copies the two are the same
-        ridges, variants = _values(lists, "ridge"), _method_variants(config, lists, method)
-        for variant, level, count, ridge in itertools.product(variants, levels, copies, ridges):
+            levels = required(f"the strength of {method}", config.levels(panel, method))
+            copies = [math.inf] if formulation == "limiting" else _values(panel, "copies")
+        elif formulation == "limiting" and "augmented" in panel["formulation"]:
+            continue  # for plain ridge the two formulations are the same, so one point is enough
+        ridges, all_settings = _values(panel, "ridge"), _method_settings(config, panel, method)
+        for settings, level, count, ridge in itertools.product(all_settings, levels, copies, ridges):
             yield {
-                **variant,
+                **settings,
                 "method": method,
                 "formulation": formulation,
                 "copies": count,
@@ -98,43 +110,53 @@ def _treatments(config: Config, procedure: Procedure, lists: Fields) -> Iterator
             }
 
 
-def _sizes(lists: Fields, source: Source, procedure: Procedure, features: str) -> Iterator[Fields]:
+def _sizes(panel: Fields, source: Source, procedure: Procedure, features: str) -> Iterator[Fields]:
     """Yield each combination of a training size and a number of features.
 
     That number comes from a fixed feature map, else from ``num_features``, else from ``features_per_sample``.
     """
-    widths = lists["num_features"]
-    if widths is None and lists["features_per_sample"] is None and source.default_width:
+    widths = panel["num_features"]
+    if widths is None and panel["features_per_sample"] is None and source.default_width:
         widths = [source.default_width]
-    sizes = source.sizes(lists["input_dim"], lists["samples_per_dim"])
-    for (inputs, samples, samples_per_dim), kept in itertools.product(sizes, lists["train_samples"] or [None]):
-        if kept is not None:
+    sizes = source.sizes(panel["input_dim"], panel["samples_per_dim"])
+    for size, kept in itertools.product(sizes, panel["train_samples"] or [None]):
+        inputs, samples, samples_per_dim = size
+        if kept is not None:  # ``train_samples`` keeps only so many of the training samples
             samples, samples_per_dim = kept, kept / inputs
         shared = {"input_dim": inputs, "samples": samples, "samples_per_dim": samples_per_dim, "train_samples": kept}
         if (fixed := procedure.fixed_features(features, inputs)) is not None:
             widths = [fixed.width]
         if widths:
-            pairs = [(width, width / samples) for width in widths]
+            widths_with_ratios = [(width, width / samples) for width in widths]
         else:
-            ratios = _values(lists, "features_per_sample")
-            pairs = [(count_from_ratio("features_per_sample", ratio, samples, "features"), ratio) for ratio in ratios]
-        for width, ratio in pairs:
+            ratios = _values(panel, "features_per_sample")
+            counts = [count_from_ratio("features_per_sample", ratio, samples, "features") for ratio in ratios]
+            widths_with_ratios = list(zip(counts, ratios, strict=True))
+        for width, ratio in widths_with_ratios:
             yield shared | {"num_features": width, "features_per_sample": ratio, "fixed_width": bool(widths)}
 
 
 def _points(config: Config, source: Source, procedure: Procedure) -> Iterator[Point]:
-    """Yield a point for every combination of panel, data, model, test condition, treatment and size, not yet tuned."""
+    """Yield a point for every combination of panel, data, model, test condition, treatment and size, not yet tuned.
+
+    A treatment is what is compared: a method with its strength, its copies and its ridge.
+    """
     data_keys = [name for name in DATA_KEYS if is_under(key_of(name), source.keys)]
-    for panel, lists in config.grid.by_panel.items():
-        problems = itertools.product(_combinations(lists, data_keys), _models(lists), _conditions(config, lists))
+    for panel_name, panel in config.grid.by_panel.items():
+        problems = itertools.product(_combinations(panel, data_keys), _models(panel), _conditions(config, panel))
         for data, model, condition in problems:
-            for treatment in _treatments(config, procedure, {**lists, **config.solver_of(model).own_settings}):
-                for size in _sizes(lists, source, procedure, model["features"]):
-                    yield Point(panel=panel, **data, **model, **condition, **treatment, **size)
+            # A solver may overrule some keys, as that of trained features does with ``ridge`` and ``copies``.
+            for treatment in _treatments(config, procedure, {**panel, **config.solver_of(model).own_settings}):
+                for size in _sizes(panel, source, procedure, model["features"]):
+                    yield Point(panel=panel_name, **data, **model, **condition, **treatment, **size)
 
 
 def _check_theory(config: Config, theory: Theory | None, point: Point) -> None:
-    """Refuse settings that need the theory, such as ``trials=0``, for a point that the theory does not cover."""
+    """Refuse settings that need the theory, such as ``trials=0``, for a point that the theory does not cover.
+
+    ``trials=0`` needs any prediction at all. Another ``formulation`` and ``equivalence=true`` need the paper's own
+    setting too. ``reason`` says why the point falls short, or is ``None``.
+    """
     reason = f"data={config.source.data.name} is not Gaussian" if theory is None else theory.why_not_covered(point)
     if config.schedule.trials == 0 and reason:
         raise ValueError(f"trials=0, the theory alone, does not apply here: {reason}")
@@ -155,11 +177,11 @@ def _tuned_by_theory(config: Config, theory: Theory, points: list[Point]) -> lis
 
     Those that the theory cannot tune stay open, for cross-validation in each trial.
     """
-    filled_in = {}
-    groups = group_by(points, lambda point: (kind_of_question(point), point.level_tuned, point.ridge_tuned))
+    filled_in: dict[Point, Point] = {}
+    groups = group_by(points, lambda point: (batching_key(point), point.level_tuned, point.ridge_tuned))
     for group in groups.values():
         if group[0].tuned and theory_tunes(config, group[0].setup) and not theory.why_not_covered(group[0]):
-            filled_in.update(dict(zip(group, theory.with_best_values(group), strict=True)))
+            filled_in.update(zip(group, theory.with_best_values(group), strict=True))
     return [filled_in.get(point, point) for point in points]
 
 
@@ -168,8 +190,8 @@ def make_points(config: Config, source: Source, procedure: Procedure) -> list[Po
     points = list(itertools.islice(_points(config, source, procedure), MAX_POINTS + 1))
     if len(points) > MAX_POINTS:
         raise ValueError(f"the lists and grids multiply to more than the limit of {MAX_POINTS:,} points; shorten some")
-    for point in {point.values((*DATA_KEYS, "train_samples")): point for point in points}.values():
-        source.at(point.data_settings).check_settings()
+    for group in group_by(points, lambda point: point.values((*DATA_KEYS, "train_samples"))).values():
+        source.at(group[0].data_settings).check_settings()
     for group in group_by(points, lambda point: (point.setup, point.formulation, point.averages_predictions)).values():
         _check_theory(config, procedure.theory, group[0])
     return points if procedure.theory is None else _tuned_by_theory(config, procedure.theory, points)

@@ -1,4 +1,8 @@
-"""Everything that the theory says of a run. It is stored with the run, so that the reports only draw it."""
+"""Everything that the theory says of a run. It is stored with the run, so that the reports only draw it.
+
+``changes`` are numbers or arrays that replace fields of a point when the theory is asked. ``LIMIT`` is the change to
+infinitely many samples, which is the paper's limit.
+"""
 
 import numpy as np
 
@@ -17,9 +21,9 @@ from torch_noiseinj.run.theory_at import (
     Answers,
     Changes,
     Theory,
-    columns_of,
+    array_fields_of,
+    batching_key,
     copy_counts,
-    kind_of_question,
     with_sizes,
 )
 from torch_noiseinj.run.traces import EQUIVALENCE_SAMPLES
@@ -53,22 +57,27 @@ def _quantities(run: RunRecord, point: Point) -> tuple[str, ...]:
 def _copies_needed(point: Point, theory: Theory, margin: float | None) -> float | None:
     """Predict how many copies bring a point's error close to that of infinitely many.
 
-    Return ``None`` for plain ridge, and for losses other than the squared one.
+    ``margin`` is the key ``copies_margin``, which says how close. With a margin, the errors are those in the paper's
+    limit, and otherwise those at the point's own size. Return ``None`` for plain ridge, and for losses other than the
+    squared one.
     """
     augmentation = check_augmentation(make_augmentation(point.method, point.level, **point.method_settings))
     if augmentation is None or point.loss != SQUARED.name:
         return None
-    arguments = theory.arguments(point, {} if margin is None else LIMIT)  # a margin is one around the paper's limit
+    arguments = theory.arguments(point, {} if margin is None else LIMIT)
     arguments = {name: value for name, value in arguments.items() if name not in ("level", "copies", "loss")}
     return copies_needed(augmentation=augmentation, margin=margin, **arguments)
 
 
 def _predicted_errors(group: list[Point], theory: Theory, changes: Changes) -> Answers:
-    """Predict the errors of points of one ``kind_of_question``. If their test inputs are noisy, add the clean error."""
-    columns = {**columns_of(group), **changes}
-    errors = theory.predicted(group[0], columns)
+    """Predict the errors of a ``group`` of points in one call, as arrays with an entry for each point.
+
+    The points must have the same ``batching_key``. If their test inputs are noisy, the error on clean ones is added.
+    """
+    arrays = {**array_fields_of(group), **changes}
+    errors = theory.predicted(group[0], arrays)
     if group[0].test_std:
-        errors[on_clean(TEST_ERROR)] = theory.predicted(group[0], columns | {"test_std": 0.0})[TEST_ERROR]
+        errors[on_clean(TEST_ERROR)] = theory.predicted(group[0], arrays | {"test_std": 0.0})[TEST_ERROR]
     return errors
 
 
@@ -76,13 +85,13 @@ def _at_points(run: RunRecord, theory: Theory) -> list[PointPrediction]:
     """Return the prediction for each point, in the paper's limit and at its own size, or why it has none."""
     by_point: dict[Point, PointPrediction] = {}
     reporting = run.config.reporting
-    groups = group_by(run.points, lambda point: (_why_no_prediction(point, theory), kind_of_question(point)))
-    for (reason, *_), group in groups.items():
+    groups = group_by(run.points, lambda point: (_why_no_prediction(point, theory), batching_key(point)))
+    for (reason, _), group in groups.items():
         if reason:
             by_point |= dict.fromkeys(group, PointPrediction(note=f"no prediction, because {reason}"))
             continue
         in_limit, at_own_size = _predicted_errors(group, theory, LIMIT), _predicted_errors(group, theory, {})
-        lowest_errors = theory.best_possible(group[0], columns_of(group))
+        lowest_errors = theory.best_possible(group[0], array_fields_of(group))
         for index, point in enumerate(group):
             quantities = [*_quantities(run, point), on_clean(TEST_ERROR)] if point.test_std else _quantities(run, point)
             by_point[point] = PointPrediction(
@@ -98,11 +107,13 @@ def _at_points(run: RunRecord, theory: Theory) -> list[PointPrediction]:
 def _fine_grid(point: Point, axis: str, x: Array, logarithmic: bool) -> Array:
     """Return the values along an axis at which to draw a predicted curve through the measured ones, ``x``.
 
-    They include ``x`` itself, and the places where the error peaks: one feature for each sample, and for each copy.
+    ``x`` is in ascending order, and the result includes it. Along ``features_per_sample`` the result also includes the
+    interpolation peaks, at 1 and at the number of copies. A curve that is slow to predict gets fewer values.
     """
     is_quick = axis in _QUICK_AXES and not point.tuned and point.loss == SQUARED.name
     count = CURVE_POINTS if is_quick else SLOW_CURVE_POINTS
-    grid = np.geomspace(x[x > 0][0], x[-1], count) if logarithmic and x[-1] > 0 else np.linspace(x[0], x[-1], count)
+    positive = x[x > 0]
+    grid = np.geomspace(positive[0], x[-1], count) if logarithmic and len(positive) else np.linspace(x[0], x[-1], count)
     if axis in SWEPT_KEYS and (span := SWEPT_KEYS[axis].span) and span.is_whole:
         grid = grid.round()
     peaks = [peak for peak in (1, point.copies) if axis == "features_per_sample" and x[0] < peak < x[-1]]
@@ -133,14 +144,15 @@ def _curves(run: RunRecord, theory: Theory) -> list[PredictedCurve]:
     """Predict a smooth curve for each line in the run's charts that the theory covers, and that has few points."""
     curves = []
     for facet in make_facets(run):
-        logarithmic = is_logarithmic(facet.axis, sorted({x for series in facet.series for x in series.x or ()}))
+        all_x = {x for series in facet.series for x in series.x or ()}
+        logarithmic = is_logarithmic(facet.axis, sorted(all_x))
         for series in facet.series:
             point = run.points[series.points[0]]
             if point.tuned and point.loss != SQUARED.name:  # a search at each point of a fine grid takes too long
                 continue
-            most = CURVE_POINTS if point.loss == SQUARED.name else SLOW_CURVE_POINTS
+            grid_size = CURVE_POINTS if point.loss == SQUARED.name else SLOW_CURVE_POINTS
             is_covered = not any(_why_no_prediction(run.points[position], theory) for position in series.points)
-            if 1 < len(series.x or ()) < most and is_covered:
+            if 1 < len(series.x or ()) < grid_size and is_covered:  # with more points it is smooth already
                 curves.append(_curve(run, series, facet.axis, logarithmic, theory))
     return curves
 
@@ -148,14 +160,16 @@ def _curves(run: RunRecord, theory: Theory) -> list[PredictedCurve]:
 def _rivals_on_best_problem(run: RunRecord, predictions: list[PointPrediction]) -> dict[str, Point]:
     """Return each method's best point on the problem where some augmentation has the lowest predicted error.
 
-    Only points that the theory can tune quickly count, which leaves out the logistic loss. Without any, it is empty.
+    Only points that the theory can tune quickly count, which leaves out the logistic loss. The result is empty if no
+    augmented point counts. Points with as many copies as the overall best one are preferred.
     """
     errors = {
         point: prediction.finite[TEST_ERROR]
         for point, prediction in zip(run.points, predictions, strict=True)
         if prediction.finite and point.loss == SQUARED.name and point.formulation == "augmented"
     }
-    best_first = sorted((point for point in errors if theory_tunes(run.config, point.setup)), key=errors.__getitem__)
+    tunable = [point for point in errors if theory_tunes(run.config, point.setup)]
+    best_first = sorted(tunable, key=lambda point: errors[point])
     best = next((point for point in best_first if point.method != "none"), None)
     if best is None:
         return {}
@@ -165,7 +179,11 @@ def _rivals_on_best_problem(run: RunRecord, predictions: list[PointPrediction]) 
 
 
 def _once_tuned(run: RunRecord, predictions: list[PointPrediction], theory: Theory) -> list[TunedPrediction]:
-    """For a run at a fixed ridge, predict each method's test error on one problem with its strength and ridge tuned."""
+    """For a run at a fixed ridge, predict each method's test error on one problem with its strength and ridge tuned.
+
+    The result is empty if the run has a verdict or tuned ridges of its own, if its metric is not the error, or if it
+    has no plain ridge to compare with.
+    """
     if run.config.reporting.verdict or run.metric.quantity != TEST_ERROR or any(p.ridge_tuned for p in run.points):
         return []
     rivals = _rivals_on_best_problem(run, predictions)
@@ -182,10 +200,10 @@ def _once_tuned(run: RunRecord, predictions: list[PointPrediction], theory: Theo
 
 def predict(run: RunRecord, theory: Theory | None) -> Predictions:
     """Return all that the theory says about a run. For given data there is no ``theory``, and it says nothing."""
-    floor = sampling_distance(EQUIVALENCE_SAMPLES)
+    by_chance = sampling_distance(EQUIVALENCE_SAMPLES)  # what equivalence=true would measure for Gaussian outputs
     if theory is None:
         nothing = [PointPrediction()] * len(run.points)
-        return Predictions(points=nothing, curves=[], strength_maps=[], winner_map=None, sampling_distance=floor)
+        return Predictions(points=nothing, curves=[], strength_maps=[], winner_map=None, sampling_distance=by_chance)
     strength_maps, winner_map = predicted_maps(run.points, theory, run.config.reporting)
     at_points = _at_points(run, theory)
     return Predictions(
@@ -194,5 +212,5 @@ def predict(run: RunRecord, theory: Theory | None) -> Predictions:
         curves=_curves(run, theory),
         strength_maps=strength_maps,
         winner_map=winner_map,
-        sampling_distance=floor,
+        sampling_distance=by_chance,
     )

@@ -112,8 +112,10 @@ class Procedure:
         )
         for point in filter(self.cross_validates, points):
             is_closed_form = has_closed_form(source.design_kind, LOSSES[point.loss])
-            candidates = self.augmentations(point), point.copies, self.ridges(point)
-            if validation.needs_folds(is_closed_form, point.samples, source.most_repeats, *candidates):
+            augmentations, copies, ridges = self.augmentations(point), point.copies, self.ridges(point)
+            if validation.needs_folds(
+                is_closed_form, point.samples, source.most_repeats, augmentations, copies, ridges
+            ):
                 return replace(self, folds=FOLDS)
         return self
 
@@ -122,7 +124,7 @@ class Procedure:
         return self.estimates_errors or point.level is None or point.ridge is None
 
     def cross_validates(self, point: Point) -> bool:
-        """Whether they do so by the formulas of cross-validation."""
+        """Whether the trials cross-validate this point. Trained features have a single validation part instead."""
         return self.validates(point) and self.solver_of(point).cross_validates
 
     def levels(self, point: Point) -> list[float]:
@@ -137,13 +139,13 @@ class Procedure:
         return required(f"tuning.{name}", getattr(self.tuning, name))
 
     def _may_end_early(self, point: Point) -> bool:
-        """Whether the search through a point's strengths may stop once the error has kept rising.
+        """Whether the search through a point's ascending strengths may stop once the error has kept rising.
 
-        It may not at a fixed ridge, where the error can fall again past a peak; nor for a user's parameter, whose
-        larger values need not perturb more.
+        The search must go on at a fixed ridge, where the error can fall again past a peak. It must also go on for a
+        user's own method, whose parameter need not perturb more at larger values.
         """
         levels = self.levels(point)
-        return point.parameter is None and len(self.ridges(point)) > 1 and levels == sorted(levels)
+        return not point.has_custom_method and len(self.ridges(point)) > 1 and levels == sorted(levels)
 
     def level_of(self, point: Point, fit: Fit) -> float:
         """Return the strength that a point's fit was made with."""
@@ -187,19 +189,20 @@ class Procedure:
         """
         if features in self.user_objects.frozen:
             return self.user_objects.frozen[features].form
-        is_whole = self.form is not None and not (self.form.is_continuous or self.form.is_text)
-        return self.form._replace(dtype=torch.float64) if self.form is not None and is_whole else self.form
+        if self.form is None or self.form.is_continuous or self.form.is_text:
+            return self.form
+        return self.form._replace(dtype=torch.float64)
 
-    def ridges(self, point: Point, unit: float = 1.0) -> list[float]:
+    def ridges(self, point: Point, feature_variance: float = 1.0) -> list[float]:
         """Return the ridges to try for a point: its own, or the candidates if cross-validation chooses it.
 
-        The candidates of ``tuning.ridge=auto`` are multiples of ``unit``, which is the features' variance.
+        The candidates of ``tuning.ridge=auto`` are multiples of ``feature_variance``, rounded to 12 digits.
         """
         if point.ridge is not None:
             return [point.ridge]
         candidates = self.solver_of(point).ridge_candidates(self.config.training)
         if candidates == "auto":
-            return [float(f"{unit * multiple:.12g}") for multiple in RELATIVE_RIDGES]
+            return [float(f"{feature_variance * multiple:.12g}") for multiple in RELATIVE_RIDGES]
         return candidates
 
     def weights(self, y: Tensor) -> Tensor | None:
@@ -225,8 +228,8 @@ class Procedure:
             raise ValueError(
                 f"features={kind.name} was asked for {point.num_features} features, but drew {features.width}"
             )
-        dtype, form = getattr(torch, self.config.training.dtype), self.form_for(kind.name)
-        return design_of(x.to(self.device), features.to(self.device), None, seed, dtype, form)
+        dtype = getattr(torch, self.config.training.dtype)
+        return design_of(x.to(self.device), features.to(self.device), None, seed, dtype, self.form_for(kind.name))
 
     def train(self, design: Design, y: Tensor, points: list[Point], units: Units | None = None) -> list[Fit]:
         """Tune and fit several points at once, and return a fit for each.
@@ -237,38 +240,44 @@ class Procedure:
         built: dict[Hashable, Augmentation | None] = {}
 
         def augmentation(point: Point, level: float) -> Augmentation | None:
-            """Return the same object for the same augmentation, which lets jobs share a pass over the rows."""
+            """Return the same object for the same augmentation, which lets points share a pass over the rows."""
             key = point.method, level, *point.method_settings.values()
             if key not in built:
                 built[key] = self.augmentation(point, level)
             return built[key]
 
-        y, solver = y.to(self.device), self.solver_of(points[0])
+        y = y.to(self.device)
+        solver = self.solver_of(points[0])
         has_relative_ridges = solver.ridge_candidates(self.config.training) == "auto"
-        unit = ridge_unit(design) if has_relative_ridges and any(point.ridge is None for point in points) else 1.0
+        tunes_ridge = any(point.ridge is None for point in points)
+        feature_variance = ridge_unit(design) if has_relative_ridges and tunes_ridge else 1.0
         validation = Validation(
             self.metric,
             self.folds,
-            y.new_ones(len(y)),
-            units,
+            weights=y.new_ones(len(y)),  # class weights count in the fit, but not in the metric
+            units=units,
             form=self.tuning.leave_one_out,
             extends=self.tuning.extend_ridge,
             falls_back=False,
-            ridge_unit=unit,
+            ridge_unit=feature_variance,
             in_float32=self.tuning.dtype == "float32",
         )
-        impatient = validation._replace(patience=self.tuning.patience)
+        with_early_end = validation._replace(patience=self.tuning.patience)
         conditions = {point.condition for point in points if point.condition.is_corrupted and self.validates(point)}
         corrupted = {condition: self.corrupted(design, design.x, condition, Stream.TRAIN) for condition in conditions}
 
-        def job_of(point: Point) -> Candidates:
+        def candidates_of(point: Point) -> Candidates:
+            """Return the augmentations and the ridges that a point chooses from, and how they are compared."""
             augmentations = [augmentation(point, level) for level in self.levels(point)]
-            job = Candidates(width_of(point, design), point.copies, augmentations, self.ridges(point, unit))
-            if self.validates(point):
-                job = job._replace(validation=impatient if self._may_end_early(point) else validation)
-            return job._replace(inputs=HeldOutInputs(corrupted.get(point.condition), point.test_copies))
+            ridges = self.ridges(point, feature_variance)
+            inputs = HeldOutInputs(corrupted.get(point.condition), point.test_copies)
+            candidates = Candidates(width_of(point, design), point.copies, augmentations, ridges, inputs=inputs)
+            if not self.validates(point):
+                return candidates
+            return candidates._replace(validation=with_early_end if self._may_end_early(point) else validation)
 
-        stand_in = FORMULATIONS[points[0].formulation]
-        rows = design if stand_in.has_real_copies else stand_in(**vars(design))
+        # The formulations "gaussian" and "limiting" are designs that replace the real copies by a model of them.
+        design_class = FORMULATIONS[points[0].formulation]
+        training_design = design if design_class.has_real_copies else design_class(**vars(design))
         targets = Targets(y, self.weights(y), self.intercept)
-        return solver.train(rows, targets, list(map(job_of, points)), LOSSES[points[0].loss])
+        return solver.train(training_design, targets, list(map(candidates_of, points)), LOSSES[points[0].loss])

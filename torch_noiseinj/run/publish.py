@@ -8,7 +8,7 @@ from torch_noiseinj._util.printing import say, warn
 from torch_noiseinj.data.model_file import MODEL
 from torch_noiseinj.report.render import Report, render
 from torch_noiseinj.store.folder import Store
-from torch_noiseinj.store.outputs import SPLITS, stand_in
+from torch_noiseinj.store.outputs import SPLITS, fallback_name
 from torch_noiseinj.store.records import RunRecord
 
 
@@ -35,7 +35,7 @@ def replace_reports(store: Store, report: Report) -> None:
     Files that the user has changed stay, and so do the model and the splits. The folder's lock must be held.
     """
     current = {path.name for path in _write(store, report).values()}
-    from_data = MODEL, stand_in(MODEL), SPLITS, stand_in(SPLITS)  # the records cannot give these again
+    from_data = MODEL, fallback_name(MODEL), SPLITS, fallback_name(SPLITS)  # the records cannot give these again
     store.outputs.remove(store.outputs.unchanged().keys() - {*current, *report.files, *from_data})
 
 
@@ -44,13 +44,13 @@ def publish(store: Store, record: RunRecord, *, commit: bool = True, style: str 
     with store.lock():  # whoever writes last has seen every trial that finished before
         if commit:
             store.commit(record)
-        store.outputs.start_ledger()
+        store.outputs.start_ledger()  # the list of the files that a run has written, and so may replace
         report = render(store.results(record))
         report.draw(style or record.config.reporting.style)
         replace_reports(store, report)
     say(f"\n{report.text}\n\nResults and plots: {store.folder}")
-    if unused := store.count_beyond(record.config.schedule.trials):
-        trials = record.config.schedule.trials
+    trials = record.config.schedule.trials
+    if unused := store.count_beyond(trials):
         say(f"trials={trials} leaves {unused} stored trials out of the reports; raise trials to use them")
     return report
 

@@ -61,13 +61,14 @@ def _unfinished(store: Store, record: RunRecord, trials: Trials, numbers: Iterab
         stored, baselines = store.measurements(record, number), store.baselines(record, number)
         trial = trials.for_trial(number)
         points = [point for point in record.points if not trial.is_done(point, stored.get(point))]
+        # Every condition with baselines has the constant one, so that shows whether they were fitted.
         lacks_baselines = any(condition.key(CONSTANT) not in baselines for condition in trials.with_baselines)
         if points or lacks_baselines:
             yield _Task(number, points, lacks_baselines)
 
 
 def _announce(record: RunRecord, device: torch.device, tasks: list[_Task], total: int) -> None:
-    """Print how many points the run has, how many of its ``total`` trials are left, and what those keep."""
+    """Print how many points the run has, how many of its ``total`` trials are left, and how much of them is done."""
     points = "1 point" if len(record.points) == 1 else f"{len(record.points)} points"
     say(f"{points} on {device} in {record.config.training.dtype}; {len(tasks)} of {total} trials to do")
     if kept := sum(len(record.points) - len(task.points) for task in tasks):
@@ -91,11 +92,12 @@ def do_trials(
     @torch.no_grad()
     def do(task: _Task) -> tuple[int, dict[Point, Measurement], BaselineScores]:
         seed = trial_seed(schedule, task.trial)
-        fit_baselines = trials.baselines(seed) if task.with_baselines else dict
-        with meanwhile(fit_baselines, in_a_thread=device.type != "cpu") as baselines:  # the host would idle
+        fit_baselines = trials.baselines(seed) if task.with_baselines else lambda: {}
+        with meanwhile(fit_baselines, in_a_thread=device.type != "cpu") as baselines:  # beside a GPU, the CPU is idle
             return task.trial, trials.for_trial(task.trial).measure(task.points, seed), baselines()
 
-    shard, device = range(schedule.shard, schedule.trials, schedule.shards), trials.procedure.device
+    device = trials.procedure.device
+    shard = range(schedule.shard, schedule.trials, schedule.shards)  # the numbers of this process's trials
     if not shard:
         return
     missing = list(_unfinished(store, record, trials, shard))
@@ -115,12 +117,12 @@ def do_trials(
         unit="trial",
         disable=not is_verbose(),
     )
-    tasks = _unfinished(store, record, trials, [task.trial for task in missing])
+    tasks = _unfinished(store, record, trials, [task.trial for task in missing])  # asks the store again, lazily
     results = side_by_side(do, tasks, workers(trials, trial_bytes, len(missing)))
     reported = time.monotonic()
     with progress, contextlib.closing(results):
-        for finished, result in enumerate(results, 1):
-            store.add(with_predictions(), *result)
+        for finished, (number, measurements, baselines) in enumerate(results, 1):
+            store.add(with_predictions(), number, measurements, baselines)
             progress.update()
             if time.monotonic() - reported > LIVE_SECONDS and finished < len(missing):
                 publish_live(store, with_predictions())

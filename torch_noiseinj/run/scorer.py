@@ -30,33 +30,38 @@ class Scorer:
     """
 
     def __init__(self, split: Split, task: Task) -> None:
+        """Prepare a jackknife over all test rows, and one over the new rows, which repeat no training sample.
+
+        A jackknife scores its rows as a whole, and then without each of their blocks. Synthetic data has no blocks.
+        """
         y, units = split.y_test, split.test_units
         self._metrics = list(METRICS[task].values())
         self._all_rows = Jackknife(y, y.new_ones(len(y)), [] if units is None else blocks_of_test_part(units))
-        self._new_rows: tuple[Tensor, Jackknife] | None = None
+        self._new_rows: tuple[Tensor, Jackknife] | None = None  # their positions, and their jackknife
         if units is not None and split.test_is_new is not None and split.test_is_new.sum() > 1:
             rows = np.flatnonzero(split.test_is_new)
-            on_device, blocks = torch.from_numpy(rows).to(y.device), blocks_of_test_part(units.select(rows))
-            self._new_rows = on_device, Jackknife(y[on_device], y.new_ones(len(rows)), blocks)
+            positions = torch.from_numpy(rows).to(y.device)
+            blocks = blocks_of_test_part(units.select(rows))
+            self._new_rows = positions, Jackknife(y[positions], y.new_ones(len(rows)), blocks)
 
     def scores(self, outputs: Tensor, logits: Tensor | None) -> list[dict[str, float]]:
         """Score the test outputs of several models, as (models, samples, outputs), by every metric.
 
         Without ``logits``, the metrics that need them are left out. A GPU is waited for only once.
         """
-        by_quantity: dict[str, Tensor] = {}  # each model's score on all rows, and then without each block
+        by_quantity: dict[str, Tensor] = {}  # (models, 1 + blocks): the score on all rows, then without each block
         for metric in self._metrics:
-            quantity, scored = quantity_of(metric.name), logits if metric.needs_logits else outputs
-            if scored is not None:
-                by_quantity[quantity] = self._all_rows.scores(metric, scored)
-            if scored is not None and self._new_rows is not None:
+            scored = logits if metric.needs_logits else outputs
+            if scored is None:
+                continue
+            quantity = quantity_of(metric.name)
+            by_quantity[quantity] = self._all_rows.scores(metric, scored)
+            if self._new_rows is not None:
                 rows, jackknife = self._new_rows
                 by_quantity[without_repeats(quantity)] = jackknife.scores(metric, scored[:, rows])
-        names = [
-            name
-            for quantity, values in by_quantity.items()
-            for name in (quantity, *(without_block(quantity, block) for block in range(values.shape[1] - 1)))
-        ]
+        names = []  # of the columns of all those tensors, side by side
+        for quantity, scores in by_quantity.items():
+            names += [quantity, *(without_block(quantity, block) for block in range(scores.shape[1] - 1))]
         table = torch.cat(list(by_quantity.values()), 1).tolist()
         return [defined(dict(zip(names, values, strict=True))) for values in table]
 

@@ -33,7 +33,7 @@ Changes = Mapping[str, Any]  # numbers or arrays, by the field of a point that t
 Answers = dict[str, np.ndarray]  # the fields of one of the theory's results, in the broadcast shape of the changes
 
 
-def kind_of_question(point: Point) -> tuple[Any, ...]:
+def batching_key(point: Point) -> tuple[Any, ...]:
     """Return a key that is equal for those points about which the theory can be asked in one call."""
     return point.setup, point.activation, *point.values(_SINGLE_FIELDS)
 
@@ -43,8 +43,8 @@ def copy_counts(point: Point) -> tuple[Any, ...]:
     return point.copies, point.test_copies
 
 
-def columns_of(points: list[Point]) -> dict[str, Array]:
-    """Return the numbers in which points of one ``kind_of_question`` differ, as arrays with an entry for each."""
+def array_fields_of(points: list[Point]) -> dict[str, Array]:
+    """Return the fields that the theory takes as arrays, such as the ridge, with an entry for each of the points."""
     return {name: np.array([getattr(point, name) for point in points]) for name in _ARRAY_FIELDS}
 
 
@@ -104,7 +104,10 @@ class Theory:
         return self._on_grid(predict, point, changes)
 
     def tuned(self, point: Point, changes: Changes) -> Answers:
-        """Find the best strength and ridge of a point, as far as they are set to ``tuned``. The rest is held."""
+        """Find the best strength and ridge of a point, as far as they are set to ``tuned``. The rest is held.
+
+        ``theory.tune`` searches for whichever of the two is missing from its arguments.
+        """
 
         def tune(point: Point, changes: Changes) -> dict[str, Any]:
             arguments = self.arguments(point, changes)
@@ -135,28 +138,31 @@ class Theory:
         theory does not cover is NaN; if it covers none, the result is empty.
         """
         shape = np.broadcast_shapes(*map(np.shape, changes.values()))
-        columns = {name: np.broadcast_to(values, shape).ravel() for name, values in changes.items()}
-        singles = {name: columns.pop(name).tolist() for name in _SINGLE_FIELDS if name in columns}
-        cells_by_values = group_by(range(math.prod(shape)), lambda cell: tuple(v[cell] for v in singles.values()))
+        cell_count = math.prod(shape)
+        # Each changed field gets a flat array with a value for every cell. Those in ``singles`` go one at a time.
+        arrays = {name: np.broadcast_to(values, shape).ravel() for name, values in changes.items()}
+        singles = {name: arrays.pop(name).tolist() for name in _SINGLE_FIELDS if name in arrays}
+        cells_by_values = group_by(range(cell_count), lambda cell: tuple(field[cell] for field in singles.values()))
         answers: Answers = {}
-        for values, cells in cells_by_values.items():
-            varied = point.model_copy(update=dict(zip(singles, values, strict=True)))
+        for single_values, cells in cells_by_values.items():
+            varied = point.model_copy(update=dict(zip(singles, single_values, strict=True)))
             if self.why_not_covered(varied):
                 continue
             with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", DOUBT)  # the reports name those points
-                answer = ask(varied, {name: column[cells] for name, column in columns.items()})
+                warnings.filterwarnings("ignore", DOUBT)  # the reports name the points whose prediction is doubtful
+                answer = ask(varied, {name: array[cells] for name, array in arrays.items()})
             for name, value in answer.items():
-                dtype = object if name == "note" else float
-                answers.setdefault(name, np.full(math.prod(shape), math.nan, dtype))[cells] = value
+                if name not in answers:
+                    answers[name] = np.full(cell_count, math.nan, dtype=object if name == "note" else float)
+                answers[name][cells] = value
         return {name: values.reshape(shape) for name, values in answers.items()}
 
     def with_best_values(self, points: list[Point]) -> list[Point]:
         """Return the points with the strengths and ridges that the theory finds best, each for its own size.
 
-        The points must be of one ``kind_of_question``, and agree in which of the two is tuned.
+        The points must be of one ``batching_key``, and agree in which of the two is tuned.
         """
-        best = self.tuned(points[0], columns_of(points))
+        best = self.tuned(points[0], array_fields_of(points))
         return list(map(_filled_in, points, best["level"], best["ridge"], best["note"]))
 
 

@@ -36,12 +36,12 @@ def draws_curves(source: Source, diagnostics: Diagnostics) -> bool:
 def has_curves(point: Point) -> bool:
     """Whether the curves of learning and of SGD can be made for a point.
 
-    They are for the squared loss and clean predictions, and make fits of their own. So they cannot follow a key that
-    changes the training in a way that the theory does not know, other than through the feature map.
+    The curves need the squared loss and predictions from clean inputs. They come from fits of their own, which know
+    only the feature map and the keys that the theory covers. So every other swept key must have its default.
     """
-    unknown = [name for name, key in SWEPT_KEYS.items() if not (key.theory_applies or name in feature_settings())]
-    is_usual = all(getattr(point, name) == default_value(name) for name in unknown)
-    return is_usual and point.loss == SQUARED.name and not point.averages_predictions
+    without_theory = {name for name, key in SWEPT_KEYS.items() if not key.theory_applies} - feature_settings()
+    has_defaults = all(getattr(point, name) == default_value(name) for name in without_theory)
+    return has_defaults and point.loss == SQUARED.name and not point.averages_predictions
 
 
 def _training_curves(history: TrainingHistory) -> dict[str, Trace]:
@@ -66,7 +66,12 @@ class Tracer:
     _learning_curves: dict[Hashable, dict[str, Trace]] = field(default_factory=dict)
 
     def fields(self, point: Point, fit: Fit, training_rows: slice, test: HeldOut) -> dict[str, Any]:
-        """Return a measurement's ``traces`` and ``distance`` for a fitted point, or nothing if none are wanted."""
+        """Return the fields ``traces`` and ``distance`` of a fitted point's measurement, or nothing if none are wanted.
+
+        The traces are curves by their names: of trained features, or else of SGD, of learning and of the outputs'
+        density. ``distance`` is the Kolmogorov distance of the outputs from Gaussian ones, for ``equivalence=true``.
+        ``training_rows`` selects the samples that the point was fitted on.
+        """
         if fit.history is not None:
             return {"traces": _training_curves(fit.history)}
         solver = self.procedure.solver_of(point)
@@ -74,7 +79,8 @@ class Tracer:
         if sgd_options is None and point not in self.with_learning_curves and not self.checks_equivalence:
             return {}
         design = fit.design_from(self.design.subset(training_rows))
-        design, y = design.narrowed(width_of(point, design)), self.split.y[training_rows]
+        design = design.narrowed(width_of(point, design))
+        y = self.split.y[training_rows]
         distance = None
         traces: dict[str, Trace] = {}
         if sgd_options is not None:
@@ -82,7 +88,7 @@ class Tracer:
             traces |= sgd_curves(design, y, point.copies, fit, sgd_options, test, error)
         if point in self.with_learning_curves:
             traces |= self._learning_curves_of(point, fit, design, y, test)
-        if self.checks_equivalence and self.split.direction is not None:
+        if self.checks_equivalence and self.split.direction is not None:  # the teacher's direction
             weights = fit.solution.weights[:, 0].double()
             check = equivalence.compare(design, weights, self.split.direction, EQUIVALENCE_SAMPLES)
             traces["density"] = Trace(
@@ -93,7 +99,7 @@ class Tracer:
 
     def _learning_curves_of(self, point: Point, fit: Fit, design: Design, y: Tensor, test: HeldOut) -> dict[str, Trace]:
         """Return a point's learning curves. Methods that were tuned to strength 0 share those of plain ridge."""
-        augmented_point = point if design.is_augmented else None
+        augmented_point = point if design.is_augmented else None  # so all points without augmentation share a key
         key = point.condition, len(y), design.width, fit.ridge, augmented_point
         if key not in self._learning_curves:
             copies = design.distinct_copies(point.copies)

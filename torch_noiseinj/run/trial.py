@@ -47,7 +47,8 @@ from torch_noiseinj.store.records import APPROXIMATE, Candidate, Measurement
 def _feature_map_of(point: Point) -> tuple[Any, ...]:
     """Return a key that is equal for those points which can share one drawn feature map within a trial."""
     kind = FEATURE_MAPS[point.features]
-    return point.features, *point.values(kind.settings), None if kind.can_be_narrowed() else point.num_features
+    width = None if kind.can_be_narrowed() else point.num_features  # one wide map can serve all narrower points
+    return point.features, point.values(kind.settings), width
 
 
 def _on_device(split: Split, device: torch.device) -> Split:
@@ -70,20 +71,22 @@ def _test_outputs(design: Design, x_test: Rows, fits: dict[Point, Fit]) -> dict[
     Points that predict from the same inputs through the same features share one pass over them.
     """
     if any(fit.solution.descent for fit in fits.values()):
-        design = design.in_float64()  # as the curves of a descent are, whose last value must equal the final score
+        design = design.in_float64()  # SGD's curves are in float64, and their last value must equal the final score
 
     def pass_of(point: Point) -> Hashable:
+        """Return a key that is equal for the points that can share a pass."""
         fit = fits[point]
         averaging = (fit.augmentation, point.test_copies) if point.averages_predictions else None
         return averaging, id(fit.features)
 
     outputs = {}
     for group in group_by(fits, pass_of).values():
-        first, solutions = fits[group[0]], [fits[point].solution for point in group]
+        first = fits[group[0]]
+        solutions = [fits[point].solution for point in group]
         readouts = [solution.weights for solution in solutions]
         without_intercepts = first.inputs_for(x_test).outputs(first.design_from(design), readouts)
         for point, solution, values in zip(group, solutions, without_intercepts, strict=True):
-            outputs[point] = LOSSES[point.loss].comparable(values + solution.intercept)
+            outputs[point] = LOSSES[point.loss].comparable(values + solution.intercept)  # in the form that is scored
     return outputs
 
 
@@ -92,6 +95,10 @@ def _bias_and_variance(outputs: Tensor, other_outputs: Tensor, label_means: Tens
 
     The fits' errors against the noiseless ``label_means`` share only the bias, so their product estimates its square
     without any bias of its own. Half the squared difference of the outputs does the same for the variance.
+
+        bias² = mean((outputs - label_means) · (other_outputs - label_means))
+
+        variance = mean((outputs - other_outputs)²) / 2
     """
     bias = ((outputs - label_means) * (other_outputs - label_means)).mean()
     return defined({BIAS: float(bias), VARIANCE: float((outputs - other_outputs).square().mean() / 2)})
@@ -114,21 +121,20 @@ class Trials:
     def of(cls, source: Source, procedure: Procedure, diagnostics: Diagnostics, points: list[Point]) -> Self:
         """Set up the trials of a run's points, and decide which of them get learning curves and baselines."""
         sizes = sorted(Size(point.input_dim, point.samples, point.samples_per_dim) for point in points)
+        # In each of these dicts, the last entry for a key is the one that stays.
         largest = {size.inputs: size for size in sizes}
-        has_curves = traces.draws_curves(source, diagnostics)
         last_of_method = {(point.method, point.condition): point for point in points if traces.has_curves(point)}
-        with_curves = frozenset(last_of_method.values() if has_curves else ())
+        one_of_condition = {point.condition: point for point in points}
         has_baselines = diagnostics.baselines and "baselines" in source.keys
-        baselines = {point.condition: point for point in points if has_baselines}
         return cls(
             source,
             procedure,
-            largest,
-            with_curves,
-            diagnostics.curve_trials,
-            diagnostics.equivalence,
-            diagnostics.bias_variance,
-            baselines,
+            sizes=largest,
+            with_curves=frozenset(last_of_method.values() if traces.draws_curves(source, diagnostics) else ()),
+            curve_trials=diagnostics.curve_trials,
+            equivalence=diagnostics.equivalence,
+            bias_variance=diagnostics.bias_variance,
+            with_baselines=one_of_condition if has_baselines else {},
         )
 
     @property
@@ -150,7 +156,8 @@ class Trials:
             return False
         if self._has_bias_and_variance(point) and VARIANCE not in measurement.scores:
             return False
-        return point not in self.with_curves or "samples" in measurement.traces
+        has_learning_curves = "samples" in measurement.traces  # the curve over the number of training samples
+        return has_learning_curves or point not in self.with_curves
 
     def measure(self, points: list[Point], seed: int) -> dict[Point, Measurement]:
         """Draw the split of the trial with that seed, and tune, fit and score each of the points on it."""
@@ -167,33 +174,37 @@ class Trials:
         return _on_device(self.source.at(point.data_settings).split(seed, self.sizes[point.input_dim]), device)
 
     def baselines(self, seed: int) -> Callable[[], dict[str, dict[str, float]]]:
-        """Prepare the reference models of a trial, once for each training part.
+        """Prepare the baselines of a trial, and return a function that fits them and gives their scores.
 
-        The result fits them, and returns their scores by condition. It needs neither a GPU nor any code of the user's,
-        so it may run in another thread.
+        The scores are keyed by ``Condition.key``. Conditions with the same training part share their fits. The function
+        needs neither a GPU nor any code of the user's, so it may run in another thread.
         """
         groups = group_by(self.with_baselines.values(), lambda point: (point.label_noise, point.train_samples))
         fits = [self._baselines_on_one_split(points, seed) for points in groups.values()]
         return lambda: {key: scores for fit in fits for key, scores in fit().items()}
 
     def _baselines_on_one_split(self, points: list[Point], seed: int) -> Callable[[], dict[str, dict[str, float]]]:
-        """Prepare the reference models on the training part that the points share, for each one's condition.
+        """Prepare the baselines for ``points`` that share a training part, and have one condition each.
 
-        Texts and IDs get only the constant prediction, and bags of words no boosting.
+        Return a function that fits each baseline once, and scores it under every condition. For that, the test inputs
+        of all conditions are stacked. Texts and IDs get only the constant prediction, and bags of words no boosting.
         """
         split = self._split_for(points[0], seed, CPU)
         y, weights = split.y.numpy(), self.procedure.weights(split.y)
         sample_weights = np.ones(len(y)) if weights is None else weights.numpy()
+        # These designs serve only to corrupt the test inputs, so one training sample is enough for them.
         designs = {point.condition: self.procedure.design(point, take(split.x, slice(1)), seed) for point in points}
         tests = [self._test_part(design, split, condition).x.to(CPU) for condition, design in designs.items()]
-        x, x_test = (as_matrix(parts, self.source.is_wide) for parts in ([split.x], tests))
+        x, x_test = as_matrix([split.x], self.source.is_wide), as_matrix(tests, self.source.is_wide)
         problem = BaselineData(x, y, sample_weights, x_test, self.source.task, seed, split.units)
         has_numbers = all(design.form is None or design.form.is_continuous for design in designs.values())
 
         def fit() -> dict[str, dict[str, float]]:
             scores, scorer = {}, Scorer(split, self.source.task)
-            for name in baselines_for(problem) if has_numbers else [CONSTANT]:
-                outputs = torch.from_numpy(BASELINES[name](problem)).double().unflatten(0, (len(designs), -1))
+            names = baselines_for(problem) if has_numbers else [CONSTANT]
+            for name in names:
+                stacked = torch.from_numpy(BASELINES[name](problem)).double()
+                outputs = stacked.unflatten(0, (len(designs), -1))  # (conditions, test samples, outputs)
                 for condition, found in zip(designs, scorer.scores(outputs, logits_of(name, outputs)), strict=True):
                     scores[condition.key(name)] = found
             return scores
@@ -236,16 +247,17 @@ class Trials:
 
         measurements = {}
         for condition, group in group_by(fits, lambda point: point.condition).items():
-            test, outputs, scores = self._test_part(design, split, condition), clean_outputs, clean_scores
+            test = self._test_part(design, split, condition)
+            outputs, scores = clean_outputs, clean_scores
             if condition.is_corrupted:
                 outputs = _test_outputs(design, test.x, {point: fits[point] for point in group})
                 scores = scorer.of_points(outputs)
                 for point in group:
                     scores[point] |= {on_clean(quantity): score for quantity, score in clean_scores[point].items()}
             to_refit = {point: outputs[point] for point in group if self._has_bias_and_variance(point)}
-            error_parts = self._error_parts(to_refit, design, test) if to_refit else {}
+            bias_variance = self._biases_and_variances(to_refit, design, test) if to_refit else {}
             for point in group:
-                all_scores = self._checked_scores(point, fits[point], scores[point] | error_parts.get(point, {}))
+                all_scores = self._checked_scores(point, fits[point], scores[point] | bias_variance.get(point, {}))
                 measurements[point] = Measurement(
                     scores=all_scores,
                     solver=self._solver_name(point, fits[point]),
@@ -254,18 +266,20 @@ class Trials:
                 )
         return {point: measurements[point] for point in fits}
 
-    def _error_parts(
+    def _biases_and_variances(
         self, outputs: dict[Point, Tensor], design: Design, test: HeldOut
     ) -> dict[Point, dict[str, float]]:
         """Measure the bias and the variance of the points that gave these ``outputs`` on the ``test`` samples.
 
-        Each is fitted again, with the same features and teacher, but on other training samples and other copies.
+        Each point is fitted again on a second split, with the same features and teacher, but with other training
+        samples and other copies. That split has the same test inputs, and its ``y_test`` holds their labels without
+        noise.
         """
         first = next(iter(outputs))
         source = self.source.at(first.data_settings)
         second = _on_device(source.second_split(design.seed, self.sizes[first.input_dim]), self.procedure.device)
-        design = replace(design, x=second.x, seed=derive_seed(design.seed, Stream.TRIAL))
-        other_outputs = _test_outputs(design, test.x, self._train(list(outputs), design, second))
+        other_design = replace(design, x=second.x, seed=derive_seed(design.seed, Stream.TRIAL))
+        other_outputs = _test_outputs(other_design, test.x, self._train(list(outputs), other_design, second))
         return {point: _bias_and_variance(outputs[point], other_outputs[point], second.y_test) for point in outputs}
 
     def _checked_scores(self, point: Point, fit: Fit, test_scores: dict[str, float]) -> dict[str, float]:
@@ -291,13 +305,18 @@ class Trials:
         return fit.solution.solver
 
     def _selection_fields(self, point: Point, fit: Fit) -> dict[str, Any]:
-        """Return the fields of a measurement that tell what cross-validation chose and estimated, if there was one."""
+        """Return the fields of a measurement that tell what cross-validation chose and estimated, if there was one.
+
+        An estimate is a nested score: each block of training samples is scored by the candidate that is best on the
+        other blocks. It comes with its values without each block. ``nested_by_row`` has one for each strength, by its
+        position among the ``levels``.
+        """
         if (chosen := fit.selection) is None:
             return {}
         levels = self.procedure.levels(point)
         tried = [
-            Candidate(level=levels[row], estimate=score, estimate_blocks=blocks)
-            for row, (score, blocks) in chosen.nested_by_row.items()
+            Candidate(level=levels[position], estimate=score, estimate_blocks=blocks)
+            for position, (score, blocks) in chosen.nested_by_row.items()
             if all(map(math.isfinite, (score, *blocks)))
         ]
         score, blocks = chosen.nested

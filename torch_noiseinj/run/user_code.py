@@ -54,16 +54,23 @@ def _network_recipe(config: Config, features: str) -> dict[str, Any]:
 def _frozen_features(config: Config, name: str, passed: Network | None, examples: Tensor, form: Form) -> Frozen:
     """Load the network of ``features=NAME``, unless one is ``passed``, and return it as a feature map.
 
-    It is run on the ``examples`` to find how many features it gives.
+    ``form`` is the shape and the dtype of a sample, and is changed to the dtype that the network takes. The network is
+    run on the ``examples`` to find how many features it gives.
     """
     kind, recipe = FEATURE_MAPS[name], _network_recipe(config, name)
     assert issubclass(kind, Frozen)
-    network = Network(load_encoder(**recipe)) if kind is Pretrained else passed or Network(instantiate(name, recipe))
+    if kind is Pretrained:
+        network = Network(load_encoder(**recipe))
+    elif passed is None:
+        network = Network(instantiate(name, recipe))
+    else:
+        network = passed
     if getattr(network.function, "reads", None) == "images" and config.source.data.name != "images":
         raise ValueError(f"this pretrained model reads images, so it needs data=images, not {config.source.data.name}")
-    if not (form.is_continuous or form.is_text or network.takes_integers):
+    if not (form.is_continuous or form.is_text or network.takes_integers):  # whole numbers that are no IDs
         form = form._replace(dtype=examples.dtype)
-    form, network.device = network.own_form(form), examples.device
+    form = network.own_form(form)
+    network.device = examples.device
     return kind(network.checked_width(examples, form), form, network, recipe, network.weights_hash)
 
 
@@ -89,9 +96,9 @@ def _augmentation_fingerprint(design: Design, augmentation: Augmentation | None)
     """Apply an augmentation to a few samples with a fixed seed, and return a summary of what it made of them."""
     tried = replace(design.subset(slice(_SAMPLES_FOR_AUGMENTATIONS)), augmentation=augmentation)
     if augmentation is not None and augmentation.stage == "input":
-        rows = tried.corrupted(augmentation, 0).to_dense()
+        rows = tried.corrupted(augmentation, seed=0).to_dense()  # the perturbed inputs
     else:
-        rows = tried.materialised(1)
+        rows = tried.materialised(copies=1)  # the features of one copy
     return behaviour(rows) + (", called for each sample" if is_called_for_each_sample(augmentation) else "")
 
 
@@ -111,8 +118,9 @@ class UserObjects:
 
         @functools.cache
         def examples() -> Tensor:
-            lists = next(iter(config.grid.by_panel.values()))
-            size, *_ = source.sizes(lists["input_dim"], lists["samples_per_dim"])
+            """Return the first few training samples of one split, at the first size of the first panel."""
+            panel = next(iter(config.grid.by_panel.values()))
+            size, *_ = source.sizes(panel["input_dim"], panel["samples_per_dim"])
             return take(source.split(0, size).x, slice(_SAMPLES_FOR_NETWORKS)).to_dense().to(device, copy=True)
 
         custom = {}
@@ -144,15 +152,16 @@ class UserObjects:
         ``designs`` holds the ``examples`` under each of the run's feature maps. Devices draw different random numbers,
         so a fingerprint of something random is kept apart for each kind of device.
         """
-        prints = {f"activation {name}": function_fingerprint(function) for name, function in self.activations.items()}
+        by_label = {f"activation {name}": function_fingerprint(each) for name, each in self.activations.items()}
         for features, design in designs.items():
             device = design.x.device.type
             if (frozen := self.frozen.get(features)) is not None and frozen.network is not None:
-                prints[features] = frozen.network.fingerprint(design.x.to_dense(), frozen.form)
-                rows = design.x[: 1 if isinstance(frozen, Pretrained) else None]  # its settings come with its weights
-                prints[f"{features} settings on {device}"] = frozen.network.settings_fingerprint(rows, frozen.form)
+                by_label[features] = frozen.network.fingerprint(design.x.to_dense(), frozen.form)
+                # One sample is enough for a pretrained encoder, whose settings come with its weights.
+                rows = design.x[:1] if isinstance(frozen, Pretrained) else design.x[:]
+                by_label[f"{features} settings on {device}"] = frozen.network.settings_fingerprint(rows, frozen.form)
             for name, by_strength in self.custom.items():
                 for level, augmentation in by_strength.items():
                     label = f"{name} at {level:g} with {features} on {device}"
-                    prints[label] = _augmentation_fingerprint(design, augmentation)
-        return prints
+                    by_label[label] = _augmentation_fingerprint(design, augmentation)
+        return by_label

@@ -101,6 +101,7 @@ def _parts_of_samples(units: Units, parts: np.ndarray, rng: np.random.Generator)
     """
     if units.repeats is None:
         return parts
+    # Each sample goes to the part of its first row in this order.
     order = np.argsort(parts) if units.timed else rng.permutation(len(parts))
     samples, first_positions = np.unique(units.repeats[order], return_index=True)
     part_of_sample = parts[order[first_positions]]
@@ -178,7 +179,8 @@ def latest(units: Units, rows: int) -> np.ndarray:
 def _most_common_classes(units: Units, classes: np.ndarray) -> np.ndarray:
     """Return, for each unit, the most common class among its rows. ``classes`` has each row's class."""
     counts = pd.DataFrame({"unit": units.labels, "class": classes}).value_counts(sort=False)
-    return counts.sort_values(kind="stable").reset_index().groupby("unit")["class"].last().to_numpy()
+    rarest_first = counts.sort_values(kind="stable").reset_index()
+    return rarest_first.groupby("unit")["class"].last().to_numpy()
 
 
 def random_split(
@@ -197,9 +199,11 @@ def random_split(
     if classes is not None:
         # Sort the shuffled units by class, and take evenly spaced ones from a random start.
         by_class = order[np.argsort(_most_common_classes(units, classes)[order], kind="stable")]
-        test_units = by_class[(np.arange(count) * units.size + rng.integers(units.size)) // count]
+        evenly_spaced = (np.arange(count) * units.size + rng.integers(units.size)) // count  # size / count apart
+        test_units = by_class[evenly_spaced]
     position_of_unit = np.argsort(order)
-    rows = np.argsort(position_of_unit[units.labels], kind="stable")
+    rows = np.argsort(position_of_unit[units.labels], kind="stable")  # unit after unit, in the shuffled order
     in_test = np.isin(units.labels, test_units)
-    rows = rows[may_stay_in_part(units, in_test, rng)[rows]]
+    stays = may_stay_in_part(units, in_test, rng)
+    rows = rows[stays[rows]]
     return rows[~in_test[rows]], rows[in_test[rows]]

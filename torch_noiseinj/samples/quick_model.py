@@ -45,7 +45,8 @@ class HeldOutErrors(NamedTuple):
     @property
     def percentage(self) -> str:
         """The explained share for a message, with a decimal if it is nearly everything. Less than nothing is 0%."""
-        return f"{max(self.explained_share, 0):.{1 if self.explained_share > 0.98 else 0}%}"
+        decimals = 1 if self.explained_share > 0.98 else 0
+        return f"{max(self.explained_share, 0):.{decimals}%}"
 
     def of_rows(self, rows: np.ndarray) -> "HeldOutErrors":
         return HeldOutErrors(self.model[rows], self.constant[rows])
@@ -56,9 +57,10 @@ class HeldOutErrors(NamedTuple):
         return bool(is_large) and _is_above_zero(self.model - other.model, _CLEAR_DIFFERENCE)
 
     def is_far_worse_than(self, other: "HeldOutErrors") -> bool:
-        """Whether the error is twice the ``other`` one, or the model loses half of what it clearly explained there.
+        """Whether this error is clearly twice the ``other`` one, or explains under half as much and is clearly higher.
 
-        The second condition is for noisy targets, whose error cannot double.
+        The second condition is for noisy targets, whose error cannot double. It applies only if the ``other`` errors
+        clearly beat the constant, by a share that is worth having.
         """
         other_explains = _is_above_zero(other.constant - other.model, _CLEARLY_EXPLAINED)
         other_explains &= other.explained_share > _SMALLEST_SHARE
@@ -71,7 +73,11 @@ def _is_above_zero(differences: Array, standard_errors: float) -> bool:
 
 
 def _centred_features(inputs: Comparable) -> Array:
-    """Return the standardised and one-hot encoded inputs, followed by random relu features of them."""
+    """Return the standardised and one-hot encoded inputs, followed by random relu features of them.
+
+    The inputs x are scaled to a mean squared length of 1. The result is [x, √(2/k)·relu(xF + b)] with centred columns,
+    where k is the number of features, and F and b are standard normal.
+    """
     rng = np.random.default_rng(0)
     x = as_vectors(inputs, column_scales(inputs.numbers)[0]).numpy().clip(-_LARGEST_INPUT, _LARGEST_INPUT)
     x /= math.sqrt(np.square(x).sum(1).mean()) or 1
@@ -84,28 +90,36 @@ class QuickModel:
     """The model, fitted on at most ``MOST_ROWS`` samples. ``y`` has their targets as (samples, outputs)."""
 
     def __init__(self, inputs: Comparable, y: Array) -> None:
-        features, varying = _centred_features(inputs), y[:, np.ptp(y, axis=0) > 0]
+        """Diagonalise featuresᵀ·features, which serves every ridge, and find the best ridge for single rows."""
+        features = _centred_features(inputs)
+        varying = y[:, np.ptp(y, axis=0) > 0]  # the outputs that are not constant; their variances are to sum to 1
         self._y = (varying - varying.mean(0)) / varying.std(0) / math.sqrt(varying.shape[1])
         self._squared_singular_values, directions = np.linalg.eigh(features.T @ features)
         self._rotated_features = features @ directions
         self._best_ridge = min(_RIDGES, key=lambda ridge: self._errors(np.arange(len(y)), ridge).mean())
 
     def _errors(self, sets: np.ndarray, ridge: float) -> Array:
-        """Return each row's squared error while all rows with its number in ``sets`` are held out."""
+        """Return each row's squared error while all rows with its number in ``sets`` are held out.
+
+        With n rows and an intercept, the hat matrix is H = root·rootᵀ + 1/n. The rows g of one set then have the
+        held-out residuals (I - H_gg)⁻¹·residuals_g.
+        """
         count = len(self._y)
-        root = self._rotated_features / np.sqrt(self._squared_singular_values + count * ridge)  # H = root·rootᵀ + 1/n
+        root = self._rotated_features / np.sqrt(self._squared_singular_values + count * ridge)
         residuals = self._y - root @ (root.T @ self._y)
-        by_set, sizes = np.argsort(sets, kind="stable"), np.bincount(sets)[sets]
+        by_set = np.argsort(sets, kind="stable")  # the rows, set after set
+        sizes = np.bincount(sets)[sets]  # for each row, the size of its set
         for size in np.unique(sizes):  # the sets of one size are solved as one batch
-            rows = by_set[sizes[by_set] == size].reshape(-1, size)
-            hat_blocks = root[rows] @ root[rows].transpose(0, 2, 1) + 1 / count
+            rows = by_set[sizes[by_set] == size].reshape(-1, size)  # (sets, size)
+            hat_blocks = root[rows] @ root[rows].transpose(0, 2, 1) + 1 / count  # (sets, size, size)
             residuals[rows] = np.linalg.solve(np.eye(size) - hat_blocks, residuals[rows])
         return np.square(residuals).sum(1)
 
     def held_out(self, sets: np.ndarray, tunes: bool = True) -> HeldOutErrors:
-        """Hold out in turn the rows that share a label in ``sets``, of which there must be two or more.
+        """Hold out in turn the rows that share a label in ``sets``, and return each row's errors.
 
-        Unless it ``tunes``, this takes the ridge that is best for single rows, which is quicker.
+        There must be two labels or more. With ``tunes``, the ridge is the best one for these sets. Otherwise it is the
+        best one for single rows, which is quicker.
         """
         sets = pd.factorize(sets)[0]
         ridges = _RIDGES if tunes else [self._best_ridge]
@@ -127,7 +141,8 @@ def consecutive_blocks(positions: np.ndarray, classes: np.ndarray | None = None)
 def subsample_of_sets(sets: np.ndarray, count: int) -> np.ndarray:
     """Return the ascending positions of at most ``count`` rows, drawn by whole ``sets`` rather than one by one.
 
-    Drawing single rows would leave hardly two of one set. Only large sets are thinned, to make room for more of them.
+    ``sets`` has a label for each row. Drawing single rows would leave hardly two of one set. So each large set is first
+    thinned at random, to make room for more sets. Then the sets are taken in random order until there are enough rows.
     """
     if len(sets) <= count:
         return np.arange(len(sets))
@@ -136,6 +151,6 @@ def subsample_of_sets(sets: np.ndarray, count: int) -> np.ndarray:
     shuffled_sets, distinct = pd.factorize(sets[rows])
     place_in_set = pd.Series(rows).groupby(shuffled_sets).cumcount().to_numpy()
     stays = place_in_set < max(_LEAST_ROWS_OF_A_SET, count // len(distinct))
-    turn_of_set = rng.permutation(len(distinct))
-    set_by_set = rows[stays][np.argsort(turn_of_set[shuffled_sets[stays]], kind="stable")]
+    rank_of_set = rng.permutation(len(distinct))
+    set_by_set = rows[stays][np.argsort(rank_of_set[shuffled_sets[stays]], kind="stable")]
     return np.sort(set_by_set[:count])

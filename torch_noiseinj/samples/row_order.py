@@ -49,13 +49,14 @@ def orders_rows(values: np.ndarray) -> bool:
         return False
     if reversals == 0:
         return True
-    return reversals <= _MOST_REVERSED_SHARE * changes and bdtr(reversals, changes, 0.5) < _ORDER_SIGNIFICANCE
+    chance_of_so_few = bdtr(reversals, changes, 0.5)  # the binomial distribution function, as for coin flips
+    return reversals <= _MOST_REVERSED_SHARE * changes and chance_of_so_few < _ORDER_SIGNIFICANCE
 
 
 def _are_compact_dates(values: np.ndarray) -> bool:
     """Return whether all values are dates written as digits, such as 20140819, 201408 or, with an hour, 2014081907."""
     for pattern in ("%Y%m", "%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"):
-        scale = 10 ** (len(pattern) - 2)  # two digits for each field after the year
+        scale = 10 ** (len(pattern) - 2)  # each field after %Y has two characters here, and two digits in a date
         if _YEARS[0] * scale < values.min() and values.max() < _YEARS[1] * scale and not (values % 1).any():
             texts = np.unique(values).astype(np.int64).astype(str)
             return bool(pd.to_datetime(texts, format=pattern, errors="coerce").notna().all())
@@ -78,6 +79,9 @@ def _are_dense_without_ties(distinct: np.ndarray, rows: int, is_in_order: bool) 
     """Return whether a column's whole numbers lie close together, and yet repeat far less than measurements would.
 
     The column has ``rows`` cells, and ``distinct`` holds its sorted, distinct values.
+
+    A tie is a cell that repeats an earlier value. Measurements whose distinct values lie ``typical_gap`` apart would
+    have about rows / (2·typical_gap) ties, whereas a counter has next to none.
     """
     gaps = np.diff(distinct).astype(np.int64)
     common_step = np.gcd.reduce(gaps) if is_in_order else 1  # 10, 20, 30 count rows too

@@ -67,7 +67,7 @@ def take(x: Rows, rows: Selection) -> Rows:
         return x.subset(rows)
     if not x.is_sparse:
         return x[rows]
-    if isinstance(rows, slice) and rows.indices(len(x)) == (0, len(x), 1):
+    if isinstance(rows, slice) and rows.indices(len(x)) == (0, len(x), 1):  # all rows
         return x
     rows = torch.arange(len(x), device=x.device)[rows].contiguous()  # as searchsorted wants
     old_rows, columns = x.indices()
@@ -75,7 +75,8 @@ def take(x: Rows, rows: Selection) -> Rows:
     old_starts = torch.searchsorted(old_rows, rows)
     counts = torch.searchsorted(old_rows, rows, right=True) - old_starts
     new_starts = counts.cumsum(0) - counts
-    new_rows = torch.repeat_interleave(counts)
+    new_rows = torch.repeat_interleave(counts)  # for each entry of the result, its row
+    # An entry lies as far into its stretch in x as it does in the result.
     old_positions = torch.arange(len(new_rows), device=x.device) + (old_starts - new_starts)[new_rows]
     indices = torch.stack([new_rows, columns[old_positions]])
     return _coalesced_tensor(indices, x.values()[old_positions], (len(rows), x.shape[1]))
@@ -95,8 +96,10 @@ def squared_norms(rows: Tensor) -> Tensor:
 def column_spreads(rows: Tensor) -> tuple[Tensor, Tensor]:
     """Return for each column the sum of its squared deviations from its mean, and how many of its entries are not 0."""
     if not rows.is_sparse:
+        # Subtracting the first row makes the variance of a constant column exactly 0.
         return (rows - rows[0]).var(0, correction=0) * len(rows), rows.count_nonzero(0)
     columns, values = rows.indices()[1], rows.values()
+    # For each column, sum these three over its entries. Then Σ(x - mean)² = Σx² - (Σx)² / n.
     powers = torch.stack([(values != 0).double(), values, values.square()])
     counts, sums, squares = powers.new_zeros(3, rows.shape[1]).index_add_(1, columns, powers)
     return squares - sums.square() / len(rows), counts

@@ -31,7 +31,10 @@ class StreamedRows:
     is_sparse, ndim = False, 2
 
     def __init__(self, read: Callable[[np.ndarray], Tensor], count: int, width: int, dtype: torch.dtype) -> None:
-        self._read, self._positions, self.width, self.dtype, self.device = read, np.arange(count), width, dtype, CPU
+        self._read = read
+        self._positions = np.arange(count)  # of the rows that are selected, as ``read`` numbers them
+        self.width, self.dtype, self.device = width, dtype, CPU
+        # The cache of ``remembered``. An entry is a result with the objects that made it, and counts by its bytes.
         self._results = cachetools.LRUCache[Hashable, tuple[Tensor, object]](
             REMEMBERED_BYTES, lambda entry: entry[0].nbytes
         )
@@ -83,10 +86,11 @@ class StreamedRows:
         """
 
         def read(positions: np.ndarray) -> Tensor:
-            rows, starts = self.new_zeros(len(positions), self.width, dtype=self.dtype), positions // block_rows
-            for number in np.unique(starts).tolist():
+            rows = self.new_zeros(len(positions), self.width, dtype=self.dtype)
+            block_numbers = positions // block_rows
+            for number in np.unique(block_numbers).tolist():
                 block = slice(number * block_rows, min((number + 1) * block_rows, len(self)))
-                wanted = np.flatnonzero(starts == number)
+                wanted = np.flatnonzero(block_numbers == number)
                 rows[wanted] = function(self[block], block)[positions[wanted] - block.start]
             return rows
 
@@ -96,10 +100,10 @@ class StreamedRows:
         return StreamedRows(read, len(self), example.shape[1], example.dtype).to(self.device)
 
     def remembered(self, compute: Callable[[], Tensor], owners: tuple[Any, ...], *settings: Hashable) -> Tensor:
-        """Return what ``compute`` makes of exactly these rows, without calling it again if that is still known.
+        """Return the result of ``compute`` for exactly these rows, from a cache if it is still there.
 
-        A result is known by the positions of its rows, by the objects that make it (``owners``), and by any further
-        ``settings``. The caller must not change it.
+        The cache's key is made of the rows' positions, of the objects that make the result (``owners``), such as a
+        feature map, and of any further ``settings``. The caller must not change the result.
         """
         key = self._positions.tobytes(), *map(id, owners), *settings
         if (entry := self._results.get(key)) is None:

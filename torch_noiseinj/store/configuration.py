@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -46,14 +45,19 @@ def _strengths(kind: type[Augmentation], *, tunable: bool) -> Any:
 
 
 def _panel_model() -> Any:
-    """Build the model that validates the keys which take lists: the methods, their strengths and the swept keys."""
+    """Build the model that validates the keys which take lists: the methods, their strengths and the swept keys.
+
+    A field is given to pydantic as (type, default), and every key may be null. Keys with a dot, such as ``noise.std``,
+    are collected by their group, and each group becomes a nested model.
+    """
     fields: dict[str, Any] = {"methods": (Annotated[list[str], names("methods", "none")] | None, None)}
     groups: dict[str, dict[str, Any]] = collections.defaultdict(dict)
     for method, kind in AUGMENTATIONS.items():
         groups[method][kind.level_name] = _strengths(kind, tunable=True)
     for field, key in SWEPT_KEYS.items():
         group, _, name = key_of(field).rpartition(".")
-        (groups[group] if group else fields)[name] = key.values | None, None
+        siblings = groups[group] if group else fields
+        siblings[name] = (key.values | None, None)
     for group, keys in groups.items():
         model = create_model(group, __base__=Model, **keys)
         fields[group] = model, model()
@@ -74,14 +78,19 @@ class Grid(_Panel):
 
     @property
     def by_panel(self) -> dict[str, Tree]:
-        """For each panel, its lists by their dotted keys. A run without panels has one, named ''."""
+        """For each panel's name, a dict from dotted keys to their lists of values.
+
+        A key that the top level sets overrules the panel's. A run without panels has one, whose name is empty.
+        """
         top = flatten(self.model_dump(exclude={"panels"}))
         shared = {key: value for key, value in top.items() if value is not None}
-        return {name: flatten(panel.model_dump()) | shared for name, panel in self.panels.items()} or {"": top}
+        if not self.panels:
+            return {"": top}
+        return {name: flatten(panel.model_dump()) | shared for name, panel in self.panels.items()}
 
     def all_values(self, key: str) -> list[Any]:
         """The values of a swept key in any panel."""
-        return list(dict.fromkeys(value for lists in self.by_panel.values() for value in lists[key] or ()))
+        return list(dict.fromkeys(value for panel in self.by_panel.values() for value in panel[key] or ()))
 
 
 @dataclass(frozen=True)
@@ -96,18 +105,18 @@ class Config:
     reporting: Reporting
     user_code: UserCode
 
-    def levels(self, lists: Tree, method: str) -> list[Any] | None:
-        """The strengths of a method in one panel's ``lists``. A custom method replaces a built-in one of its name."""
+    def levels(self, panel: Tree, method: str) -> list[Any] | None:
+        """The strengths of a method in a ``panel``. A custom method replaces a built-in one of its name."""
         custom = self.user_code.entries().get(method)
-        return lists[level_key(method)] if custom is None else custom.levels
+        return panel[level_key(method)] if custom is None else custom.levels
 
     def solver_of(self, model: Mapping[str, Any]) -> Solver:
         """Return the solver for a model, which is given by the fields of a point."""
         return solver_for(self.training, model["train_features"])
 
-    def solvers_in(self, lists: Tree) -> list[Solver]:
-        """Return the solvers of one panel's ``lists``."""
-        return [solver_for(self.training, trains) for trains in lists["train_features"] or [False]]
+    def solvers_in(self, panel: Tree) -> list[Solver]:
+        """Return the solvers that a ``panel`` of ``Grid.by_panel`` uses."""
+        return [solver_for(self.training, trains) for trains in panel["train_features"] or [False]]
 
     @property
     def source_kind(self) -> type[Source]:
@@ -121,16 +130,17 @@ class Config:
     def tree(self) -> Tree:
         """The keys as users write them, and as a run stores them.
 
-        A run must stay readable without an added augmentation that it does not use, so that one's keys are left out.
+        The keys of an augmentation are left out if the run does not use it and conf/config.yaml does not name it. So
+        the run stays readable where that augmentation is not registered.
         """
         tree = {key: value for group in vars(self).values() for key, value in group.model_dump().items()}
         tree["teacher"] |= self.grid.teacher.model_dump()  # the source has the teacher's name, and the grid its noise
         kept = {*self.grid.all_values("methods"), *filter(_is_in_conf, AUGMENTATIONS)}
         level_names = {kind.level_name for method, kind in AUGMENTATIONS.items() if method in kept}
         for method in AUGMENTATIONS.keys() - kept:
-            for lists in (tree, *tree["panels"].values()):
-                lists.pop(method, None)
-            if AUGMENTATIONS[method].level_name not in level_names:
+            for top_level_or_panel in (tree, *tree["panels"].values()):
+                top_level_or_panel.pop(method, None)
+            if AUGMENTATIONS[method].level_name not in level_names:  # no kept method shares its candidates
                 tree["tuning"].pop(AUGMENTATIONS[method].level_name, None)
         return tree
 
@@ -151,9 +161,8 @@ def _check_names(config: Config) -> None:
     """Refuse a data source, a solver or a metric that does not exist."""
     check_choice("data.name", config.source.data.name, SOURCES)
     check_choice("solver", config.training.solver, SOLVERS)
-    check_choice(
-        "metric", config.training.metric, dict.fromkeys(name for of_task in METRICS.values() for name in of_task)
-    )
+    metric_names = dict.fromkeys(name for of_task in METRICS.values() for name in of_task)
+    check_choice("metric", config.training.metric, metric_names)
 
 
 def _check_teacher(config: Config) -> None:
@@ -164,9 +173,9 @@ def _check_teacher(config: Config) -> None:
     if name != FUNCTION and function is not None:
         raise ValueError(f"teacher.function is used only with teacher=function, not with teacher={name}")
     if name != FUNCTION:
-        noise = (config.grid.all_values(key) for key in ("teacher.flip_prob", "teacher.noise_std"))
-        for flip_prob, noise_std in itertools.product(*noise):
-            with_label_noise(built_in_teacher(name), flip_prob, noise_std)
+        for flip_prob in config.grid.all_values("teacher.flip_prob"):
+            for noise_std in config.grid.all_values("teacher.noise_std"):
+                with_label_noise(built_in_teacher(name), flip_prob, noise_std)  # raises if the noise does not suit
 
 
 def keys_of_other_sources(config: Config) -> set[str]:
@@ -177,10 +186,14 @@ def keys_of_other_sources(config: Config) -> set[str]:
 
 def _check_source_keys(config: Config) -> None:
     """Refuse a key that the data source cannot honour, unless it has the value of a run that does not set it."""
-    values, unset = flatten(config.tree()), flatten(default_keys("table"))
-    for name in sorted(keys_of_other_sources(config)):
-        in_group = {key: value for key, value in values.items() if is_under(key, [name])}
-        if any(key not in unset or value not in (unset[key], [unset[key]]) for key, value in in_group.items()):
+    values, default_values = flatten(config.tree()), flatten(default_keys("table"))
+
+    def has_default(key: str) -> bool:
+        """Whether the key has its default, which a swept key holds as a list of one value."""
+        return key in default_values and values[key] in (default_values[key], [default_values[key]])
+
+    for name in sorted(keys_of_other_sources(config)):  # each is a key, or a whole group of keys
+        if not all(has_default(key) for key in values if is_under(key, [name])):
             able = " or ".join(f"data={source}" for source, kind in SOURCES.items() if is_under(name, kind.keys))
             advice = f". Instead, {KEYS[name].instead}" if KEYS[name].instead else ""
             raise ValueError(f"{name} can only be changed for {able}, not for data={config.source.data.name}{advice}")
@@ -206,11 +219,16 @@ def _check_networks(config: Config) -> None:
 
 
 def _without_panels(tree: Tree) -> Tree:
-    """Return the keys of a run with ``panels=null``. Those that an experiment left to its panels get their defaults."""
-    unset = [key for key, value in flatten(tree).items() if value is None]
-    is_synthetic = tree["data"]["name"] == "synthetic"
-    fallbacks = [key for key in unset if is_synthetic and _is_in_conf(key) and key != "panels"]
-    return merged(tree, *(nested(key, default_of(key)) for key in fallbacks)) | {"panels": {}}
+    """Return the keys of a run with ``panels=null``.
+
+    An experiment with panels sets keys to null at the top level, so that its panels can fill them in. Those keys get
+    their defaults back.
+    """
+    if tree["data"]["name"] == "synthetic":  # only such a run can have had panels
+        for key, value in flatten(tree).items():
+            if value is None and _is_in_conf(key) and key != "panels":
+                tree = merged(tree, nested(key, default_of(key)))
+    return tree | {"panels": {}}
 
 
 def _keys_of(group: Any, tree: Tree) -> Tree:
@@ -221,25 +239,29 @@ def _keys_of(group: Any, tree: Tree) -> Tree:
     keys = {key: tree[key] for key in group.model_fields if key in tree}
     if isinstance(teacher := keys.get("teacher"), Mapping):
         swept = {name for name in teacher if isinstance(KEYS.get(f"teacher.{name}"), Swept)}
-        keys["teacher"] = {name: value for name, value in teacher.items() if (name in swept) == (group is Grid)}
+        own_names = swept if group is Grid else teacher.keys() - swept
+        keys["teacher"] = {name: value for name, value in teacher.items() if name in own_names}
     return keys
 
 
 def parse_config(keys: Mapping[str, Any], *, stored: bool = False) -> Config:
     """Validate the keys of a run, with the defaults of those that it lacks. An error names the first wrong one.
 
-    ``stored`` keys are not compared with today's defaults, which may have changed since they were stored.
+    Set ``stored`` for the keys of a stored run. Those skip the checks against today's defaults and limits, which may
+    have changed since.
     """
-    tree, groups = merged(defaults(), keys), {}
+    tree = merged(defaults(), keys)
     if tree["panels"] is None:
         tree = _without_panels(tree)
     for key in tree:
         if not any(key in group.model_fields for group in _GROUPS.values()):
             raise ValueError(unknown_key(key))
-    context = {"methods": list(tree["custom"]) if isinstance(tree["custom"], Mapping) else []}
+    # The key ``methods`` accepts the names of the user's own methods too, which pydantic's context passes to it.
+    custom_methods = list(tree["custom"]) if isinstance(tree["custom"], Mapping) else []
+    groups = {}  # the validated fields of ``Config``, each of which is a pydantic model of some of the keys
     for name, group in _GROUPS.items():
         try:
-            groups[name] = group.model_validate(_keys_of(group, tree), context=context)
+            groups[name] = group.model_validate(_keys_of(group, tree), context={"methods": custom_methods})
         except pydantic.ValidationError as errors:
             raise ValueError(error_message(errors)) from None
     config = Config(**groups)

@@ -28,11 +28,10 @@ def why_no_theory(setup: Setup) -> str | None:
         return f"the theory does not cover loss={model['loss']}"
     if model["test_copies"] and model["test_std"] and setup.method != "none":
         return "the theory does not cover test_copies together with test_std"
-    if (model["spread"], model["power"]) != (1, 0):
+    if (model["spread"], model["power"]) != (1, 0):  # the inputs have unequal variances
         variances = theory.input_variances(model["input_dim"], model["spread"], model["power"])
-        if reason := theory.why_no_prediction(
-            variances, "identity" if model["features"] == Identity.name else "random"
-        ):
+        kind_of_features = "identity" if model["features"] == Identity.name else "random"
+        if reason := theory.why_no_prediction(variances, kind_of_features):
             return reason
     return None if setup.method == "none" else why_no_theory_for(AUGMENTATIONS[setup.method])
 

@@ -15,7 +15,7 @@ from torch_noiseinj._util.files import write_atomically
 from torch_noiseinj._util.printing import warn
 from torch_noiseinj.config.points import Point
 from torch_noiseinj.data.model_file import MODEL
-from torch_noiseinj.store.identity import Work, conflict, identity
+from torch_noiseinj.store.identity import RunDefinition, conflict
 from torch_noiseinj.store.locking import locked
 from torch_noiseinj.store.outputs import Outputs, not_from_a_run
 from torch_noiseinj.store.records import OUTDATED, Measurement, Results, RunRecord, TrialRecord, is_cut_short
@@ -26,10 +26,10 @@ Record = RunRecord | TrialRecord
 BaselineScores = dict[str, dict[str, float]]  # by the baseline's name, and then by quantity
 
 
-def _work_of(record: Record) -> Work:
+def _definition_of(record: Record) -> RunDefinition:
     """Return the configuration, the data and the folds that a record was made with."""
     digest = record.data.digest if isinstance(record, RunRecord) else record.digest
-    return Work(record.config, digest, record.folds)
+    return RunDefinition(record.config, digest, record.folds)
 
 
 class _CachedTrial(NamedTuple):
@@ -67,12 +67,13 @@ class Store:
 
     def _any_record(self) -> Record | None:
         """Return the run's record or, if that is lost, the record of the first readable trial."""
-        return self.run() or next(filter(None, map(self._read_trial, self._trial_numbers())), None)
+        trials = (self._read_trial(number) for number in self._trial_numbers())
+        return self.run() or next((trial for trial in trials if trial is not None), None)
 
-    def work(self) -> Work | None:
-        """Return the configuration and the data of the run that is stored here, or ``None`` if there is no run."""
+    def definition(self) -> RunDefinition | None:
+        """Return the configuration, the data's hash and the folds of the stored run, or ``None`` if there is no run."""
         record = self._any_record()
-        return None if record is None else _work_of(record)
+        return None if record is None else _definition_of(record)
 
     def outdated_by(self) -> str | None:
         """Return the change in how trials are computed that keeps the stored run from growing, if there is one."""
@@ -90,7 +91,8 @@ class Store:
     def open(self, run: RunRecord, outputs: list[str]) -> RunRecord:
         """Check that the run may start, continue or grow here, and that it is free to write the files ``outputs``.
 
-        Return it with what is stored already: the tuned values of its points, and its predictions if they still hold.
+        Return the run's record, completed by what is stored already: the tuned values of its points, the overlay files
+        that its first command chose, and its predictions if they still hold.
         """
         if self.folder.is_file():
             raise ValueError(f"out={self.folder} is a file; name a folder")
@@ -106,8 +108,12 @@ class Store:
         return run.model_copy(update={"predictions": stored.predictions}) if _same_predictions(stored, run) else run
 
     def _compatible_records(self, run: RunRecord) -> tuple[RunRecord | None, list[TrialRecord]]:
-        """Return the stored run and trials that ``run`` builds on. Raise if it contradicts any finished work."""
-        stored, work = self.run(), _work_of(run)
+        """Return the stored run and trials that ``run`` builds on. Raise if it contradicts any finished result.
+
+        Trials that an earlier release computed differently (``outdated_by``) only allow a command that asks for nothing
+        new. The stored run is returned as ``None`` if it is missing, or if it differs but has no result to lose.
+        """
+        stored, wanted = self.run(), _definition_of(run)
         by_number = {number: self._read_trial(number) for number in self._trial_numbers()}
         trials = [trial for trial in by_number.values() if trial is not None]
         if stored is None:
@@ -120,24 +126,27 @@ class Store:
         finished: list[Record] = [*trials]
         if stored is not None and stored.config.schedule.trials == 0 and not trials:  # the theory alone is a result too
             finished.append(stored)
-        distinct_work = {repr(earlier): earlier for earlier in map(_work_of, finished)}  # most trials have the same
-        for earlier in distinct_work.values():
-            if reason := conflict(earlier, work):
+        definitions = {repr(earlier): earlier for earlier in map(_definition_of, finished)}  # most trials have the same
+        for earlier in definitions.values():
+            if reason := conflict(earlier, wanted):
                 raise ValueError(f"out={self.folder} holds {reason}. For a separate run, choose another out")
-        if stored is not None and (stored.outdated_by or conflict(_work_of(stored), work)):
+        if stored is not None and (stored.outdated_by or conflict(_definition_of(stored), wanted)):
             stored = None  # it never finished a trial, so nothing is lost by replacing it
         return stored, trials
 
     def _refuse_foreign_files(self, trials: dict[int, TrialRecord | None]) -> None:
         """Raise if a file with a record's name may be someone else's, which the run would overwrite.
 
-        This is for a folder without a readable run.json. A record that a crash cut short is recognised as a run's.
+        This is for a folder without a readable run.json. ``trials`` has each trial's record, or ``None`` if it is
+        unreadable. One readable trial clears all the trials' files. Any other unreadable file passes only if it looks
+        like a record that a crash cut short, in a folder that has a run's subfolder ``trials``.
         """
         suspects = [self._run_file] if self._run_file.exists() else []
         if not any(trials.values()):
             suspects += map(self._trial_file, trials)
         for path in suspects:
-            if not ((self.folder / "trials").is_dir() and is_cut_short(path.read_bytes())):
+            is_damaged_record = (self.folder / "trials").is_dir() and is_cut_short(path.read_bytes())
+            if not is_damaged_record:
                 raise not_from_a_run(self.folder, path.relative_to(self.folder).as_posix())
 
     def commit(self, run: RunRecord) -> None:
@@ -145,7 +154,7 @@ class Store:
         if self._committed:
             return
         stored, trials = self._compatible_records(run)  # another command may have written here since it was opened
-        self.outputs.start_ledger()
+        self.outputs.start_ledger()  # the list of the files that a run has written, and so may replace
         if stored is None and not trials and MODEL in self.outputs.unchanged():
             warn(
                 f"{self.folder / MODEL} is of an earlier run in this folder. It stays until a run on your own data has "
@@ -181,11 +190,11 @@ class Store:
 
         They are the points of a run with exactly the trial's configuration: this run, or else the one in run.json.
         """
-        trial_identity = identity(*_work_of(trial))
-        if identity(*_work_of(run)) == trial_identity:
+        trial_identity = _definition_of(trial).identity
+        if _definition_of(run).identity == trial_identity:
             return run.points
         stored = self.run()
-        if stored is None or identity(*_work_of(stored)) != trial_identity:
+        if stored is None or _definition_of(stored).identity != trial_identity:
             raise ValueError(
                 f"{self._trial_file(trial.index)} is from a run with fewer settings, whose run.json is gone. Give the "
                 "original command of that run once to restore it, and then add your settings"
@@ -207,7 +216,7 @@ class Store:
         """Return a trial's record, and its measurements by their points. A damaged file counts as missing."""
         path = self._trial_file(number)
         if trial := self._read_trial(number):
-            if reason := conflict(_work_of(trial), _work_of(run), may_shrink=True):
+            if reason := conflict(_definition_of(trial), _definition_of(run), may_shrink=True):
                 raise ValueError(f"{path} is of {reason}")
             points = self._points_of_old_trial(trial, run) if trial.points is None else trial.points
             if len(points) == len(trial.measurements):
@@ -276,7 +285,8 @@ def _with_stored_tuning(run: RunRecord, records: Sequence[Record]) -> RunRecord:
 def _asks_for_nothing_new(run: RunRecord, stored: RunRecord) -> bool:
     """Whether ``run`` asks for the same points as the stored run, on the same data, and for no more."""
     same_points = [point.as_asked() for point in stored.points] == [point.as_asked() for point in run.points]
-    return same_points and not conflict(_work_of(stored), _work_of(run)._replace(folds=None))
+    without_folds = _definition_of(run)._replace(folds=None)  # the outdated formats recorded none
+    return same_points and not conflict(_definition_of(stored), without_folds)
 
 
 def _same_predictions(stored: RunRecord, run: RunRecord) -> bool:

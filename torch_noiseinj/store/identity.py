@@ -3,6 +3,9 @@
 Two kinds of keys matter. A *fixed* key, such as the seed, went into every finished measurement, so it must not change.
 A *listed* key, such as the ridge, only says which points there are, so its list may gain values. Keys that have no
 effect in a run, such as the strength of a method that it lacks, belong to neither kind.
+
+A ``panel`` argument is a dict from each dotted key, such as ``ridge``, to the list of values that one panel of the run
+gives it, or to ``None`` if the key is null.
 """
 
 import itertools
@@ -53,12 +56,16 @@ class RunIdentity(NamedTuple):
         return with_top_level_names([*self.fixed, *self.listed])
 
 
-class Work(NamedTuple):
+class RunDefinition(NamedTuple):
     """What a run's trials are computed from: a configuration, and the data that it was applied to."""
 
     config: Config
     digest: str | None  # of the samples, if they were given
     folds: int | None  # that its cross-validation uses, which can depend on the samples and on a user's code
+
+    @property
+    def identity(self) -> RunIdentity:
+        return identity(self.config, self.digest, self.folds)
 
 
 def with_top_level_names(keys: Iterable[str]) -> set[str]:
@@ -72,80 +79,96 @@ def _keys_of_every_trial(config: Config) -> Tree:
 
     Those that belong to another data source or another solver than the run's are left out.
     """
-    source_keys, other_solvers = config.source_kind.keys, SOLVERS.keys() - {config.training.solver}
-    names = [
-        name
-        for name in keys_with(Effect.TRIALS) - other_solvers
-        if not KEYS[name].elsewhere or is_under(name, source_keys)
-    ]
+    other_solvers = SOLVERS.keys() - {config.training.solver}  # a solver's keys are a group with its name
+    names = []
+    for name in keys_with(Effect.TRIALS) - other_solvers:
+        is_for_every_source = KEYS[name].elsewhere is None
+        if is_for_every_source or is_under(name, config.source_kind.keys):
+            names.append(name)
     return {key: value for key, value in flatten(config.tree()).items() if is_under(key, names)}
 
 
-def _user_code_keys(config: Config, lists: Tree) -> RunIdentity:
-    """Return the keys that describe the user's augmentations and networks, as far as a panel's ``lists`` use them."""
+def _user_code_keys(config: Config, panel: Tree) -> RunIdentity:
+    """Return the keys that describe the user's augmentations and networks, as far as a ``panel`` uses them."""
     code = config.user_code
     fixed = flatten({"fingerprints": code.fingerprints})
     listed: dict[str, list[Any]] = {"corruptions": code.corruptions} if code.corruptions else {}
     for name, entry in code.entries().items():
-        if name in (*(lists["methods"] or ()), *code.corruptions):
-            fixed[f"custom.{name}"] = entry.recipe, entry.parameter, entry.values if entry.is_tuned else None
+        if name in (*(panel["methods"] or ()), *code.corruptions):
+            tuned_values = entry.values if entry.is_tuned else None  # values that are swept may grow instead
+            fixed[f"custom.{name}"] = entry.recipe, entry.parameter, tuned_values
             listed[f"custom.{name}.{SWEEP}"] = entry.levels
-    if Frozen.name in (lists["features"] or ()):
+    if Frozen.name in (panel["features"] or ()):
         fixed["network"] = code.network
-    if Pretrained.name in (lists["features"] or ()):
+    if Pretrained.name in (panel["features"] or ()):
         fixed["pretrained.image_size"] = code.pretrained.image_size  # its name acts through the fingerprint
     return RunIdentity(fixed, listed)
 
 
-def _listed_keys(config: Config, lists: Tree) -> dict[str, list[Any]]:
+def _listed_keys(config: Config, panel: Tree) -> dict[str, list[Any]]:
     """Return those of a panel's lists of values that have an effect on its points.
 
     Left out are, for example, the strengths of a method that is not compared, and ``copies`` if nothing is perturbed.
     """
-    methods = [method for method in lists["methods"] or () if method != "none"]
-    unused = feature_settings() - {key for name in lists["features"] or () for key in FEATURE_MAPS[name].settings}
-    unused.add("features_per_sample" if lists["num_features"] else "num_features")
-    if not methods or lists["formulation"] == ["limiting"]:
+    methods = [method for method in panel["methods"] or () if method != "none"]
+    # ``unused`` collects the fields of a point whose keys have no effect.
+    unused = feature_settings()
+    for features in panel["features"] or ():
+        unused -= set(FEATURE_MAPS[features].settings)
+    unused.add("features_per_sample" if panel["num_features"] else "num_features")
+    if not methods or panel["formulation"] == ["limiting"]:
         unused |= set(COPIES_KEYS)
-    unused |= set.intersection(*(set(solver.own_settings) for solver in config.solvers_in(lists)))
+    overruled_by_solvers = [set(solver.own_settings) for solver in config.solvers_in(panel)]
+    unused |= set.intersection(*overruled_by_solvers)
     unused |= {field for field, key in METHOD_KEYS.items() if key.only_for_method not in methods}
     strengths = [level_key(method) for method in methods if method not in config.user_code.custom]
     keys = ["methods", *(key_of(field) for field in SWEPT_KEYS if field not in unused), *strengths]
     of_other_sources = keys_of_other_sources(config)
-    listed = {key: lists[key] for key in keys if lists[key] is not None and key not in of_other_sources}
-    if not (lists["num_features"] or lists["features_per_sample"]):
+    listed = {key: panel[key] for key in keys if panel[key] is not None and key not in of_other_sources}
+    if not (panel["num_features"] or panel["features_per_sample"]):
         listed["num_features"] = [config.source_kind.default_width]
-    listed.setdefault("train_samples", ["all"])
+    listed.setdefault("train_samples", ["all"])  # so that a later list of sizes counts as losing this one
     return listed
 
 
-def _tuning_keys_of(config: Config, lists: Tree, setup: Setup, folds: int | None) -> Tree:
-    """Return the keys that steer the tuning of one model and method in a panel, with their values.
+def _tuning_keys_of(config: Config, panel: Tree, setup: Setup, folds: int | None) -> Tree:
+    """Return the keys that steer the tuning of one ``setup``, a model with a method, and their values.
 
-    Where the theory does the tuning, only the metric matters; where nothing is tuned or estimated, no key does.
+    On synthetic data with nothing set to ``tuned``, no key does. Where the theory tunes, only the metric does.
+    Otherwise the trials cross-validate, as they always do on real data, and the solver says which keys that uses.
     """
-    solver, metric = config.solver_of(dict(setup.model)), {"metric": config.training.metric}
-    tunes_ridge = TUNED in (solver.own_settings.get("ridge") or lists["ridge"] or ())
-    tunes_level = setup.method != "none" and TUNED in (config.levels(lists, setup.method) or ())
-    if config.is_synthetic and not (tunes_ridge or tunes_level):
+    solver = config.solver_of(dict(setup.model))
+    ridges = solver.own_settings.get("ridge") or panel["ridge"]  # a solver may overrule the user's ridges
+    tunes_ridge = TUNED in (ridges or ())
+    tunes_strength = setup.method != "none" and TUNED in (config.levels(panel, setup.method) or ())
+    if config.is_synthetic and not (tunes_ridge or tunes_strength):
         return {}
+    metric = {"metric": config.training.metric}
     # Whether the theory covers a user's teacher is known only once it is imported, so its tuning keys always count.
     if theory_tunes(config, setup) and config.source.teacher.function is None:
         return metric
-    searches_a_list = tunes_level and setup.method not in config.user_code.custom
-    strength = AUGMENTATIONS[setup.method].level_name if searches_a_list else None
-    tuned = WhatIsTuned(tunes_ridge, strength, folds or config.training.tuning.folds)
+    strength_name = None  # such as "std", if the key tuning.std lists the candidates; a user's method has its own
+    if tunes_strength and setup.method not in config.user_code.custom:
+        strength_name = AUGMENTATIONS[setup.method].level_name
+    tuned = WhatIsTuned(ridge=tunes_ridge, strength=strength_name, folds=folds or config.training.tuning.folds)
     return metric | solver.tuning_keys(config.training, tuned)
 
 
-def _tuning_keys(config: Config, lists: Tree, folds: int | None) -> Tree:
-    """Return the keys that steer the tuning of any of a panel's models and methods, with their values."""
+def _tuning_keys(config: Config, panel: Tree, folds: int | None) -> Tree:
+    """Return the keys that steer the tuning of any of a panel's models and methods, with their values.
+
+    The theory may tune some combinations of a model and a method, and cross-validation the others. So this goes through
+    every combination, as a setup, and joins their keys.
+    """
+    # A setup has one value for each of the fields ``THEORY_KEYS``, and ``key_of`` gives the key that sets a field.
+    value_lists = panel | {"input_dim": [panel["input_dim"]]}  # the only one of them that is no list
+    values_of_fields = [value_lists[key_of(field)] or () for field in THEORY_KEYS]
     keys: Tree = {}
-    all_lists = lists | {"input_dim": [lists["input_dim"]]}
-    for method, *values in itertools.product(*(all_lists[key_of(key)] or () for key in ("methods", *THEORY_KEYS))):
+    for method in panel["methods"] or ():
         has_user_code = method in config.user_code.custom or bool(config.user_code.corruptions)
-        setup = Setup(tuple(zip(THEORY_KEYS, values, strict=True)), method, has_user_code)
-        keys |= _tuning_keys_of(config, lists, setup, folds)
+        for values in itertools.product(*values_of_fields):
+            model = tuple(zip(THEORY_KEYS, values, strict=True))
+            keys |= _tuning_keys_of(config, panel, Setup(model, method, has_user_code), folds)
     return keys
 
 
@@ -154,17 +177,20 @@ def identity(config: Config, digest: str | None, folds: int | None = None) -> Ru
 
     ``digest`` is the hash of any given samples, and ``folds`` the number of folds that the cross-validation uses.
     """
-    fixed, listed = _keys_of_every_trial(config) | {CONTENTS: digest}, Tree()
-    for panel, lists in config.grid.by_panel.items():
-        prefix, user_code = f"panels.{panel}." if panel else "", _user_code_keys(config, lists)
-        fixed |= {f"{prefix}input_dim": lists["input_dim"]} | _tuning_keys(config, lists, folds) | user_code.fixed
-        listed |= {prefix + key: values for key, values in _listed_keys(config, lists).items()} | user_code.listed
+    fixed = _keys_of_every_trial(config) | {CONTENTS: digest}
+    listed: Tree = {}
+    for panel_name, panel in config.grid.by_panel.items():
+        prefix = f"panels.{panel_name}." if panel_name else ""
+        user_code = _user_code_keys(config, panel)
+        fixed |= {f"{prefix}input_dim": panel["input_dim"]} | _tuning_keys(config, panel, folds) | user_code.fixed
+        listed |= {prefix + key: values for key, values in _listed_keys(config, panel).items()} | user_code.listed
     return RunIdentity(fixed, listed)
 
 
 def keys_without_effect(config: Config, set_keys: Iterable[str]) -> list[str]:
     """Return the ``set_keys`` that are for a method, a feature map, a solver or data that the run does not have."""
-    effective = identity(config, None).keys | keys_with(Effect.EXTRAS, Effect.SCHEDULE, Effect.REPORTS, Effect.PLACE)
+    effective = identity(config, digest=None).keys | keys_with(Effect.EXTRAS, Effect.SCHEDULE)
+    effective |= keys_with(Effect.REPORTS, Effect.PLACE)
     # These are harmless where they do not apply.
     effective |= {"copies", "metric", "tuning.leave_one_out", "tuning.patience", "panels"}
     if all(issubclass(FEATURE_MAPS[name], Fixed) for name in config.grid.all_values("features")):
@@ -172,7 +198,7 @@ def keys_without_effect(config: Config, set_keys: Iterable[str]) -> list[str]:
     if not config.is_synthetic:
         effective -= {"maps", "copies_margin"}
     spreads, powers = config.grid.all_values("inputs.spread"), config.grid.all_values("inputs.power")
-    if spreads == [1] and powers == [0] and not config.reporting.map_axes:
+    if spreads == [1] and powers == [0] and not config.reporting.map_axes:  # all inputs have the same variance
         effective -= {"inputs.alignment"}
     refused_if_unused = ("data", "pretrained", "network", "custom")
     return [key for key in set_keys if key not in effective and not is_under(key, refused_if_unused)]
@@ -187,10 +213,13 @@ def warn_of_keys_without_effect(config: Config, set_keys: Iterable[str]) -> None
         )
 
 
-def _changed_keys(old: Work, before: RunIdentity, after: RunIdentity) -> list[str]:
-    """Return the keys that went into the results of the ``old`` run, and have another value ``after``."""
+def _changed_keys(old: RunDefinition, before: RunIdentity, after: RunIdentity) -> list[str]:
+    """Return the fixed keys that went into the results of the ``old`` run, and whose value has changed.
+
+    ``before`` is the old run's identity, and ``after`` the new run's. A key that the new run lacks counts as unchanged.
+    """
     changed = [key for key, value in before.fixed.items() if after.fixed.get(key, value) != value]
-    if old.config.schedule.trials == 0:  # it holds only predictions, which depend on nothing else of a trial's
+    if old.config.schedule.trials == 0:  # it holds only predictions, which depend on the data's kind and the teacher
         trials_only = keys_with(Effect.TRIALS) - {"data.name", "teacher.name", "teacher.function"}
         return [key for key in changed if not is_under(key, trials_only)]
     return changed
@@ -203,18 +232,24 @@ def _shrunk_keys(before: RunIdentity, after: RunIdentity) -> list[str]:
     return [key for key in shrunk if key in after.listed] if "methods" in shrunk else shrunk
 
 
-def conflict(old: Work, new: Work, *, may_shrink: bool = False) -> str | None:
+def _reason_for(key: str) -> str | None:
+    """Return the sentence that says why a change of this key cannot keep the finished trials, if there is one."""
+    return next((reason for start, reason in _REASONS.items() if key.startswith(start)), None)
+
+
+def conflict(old: RunDefinition, new: RunDefinition, *, may_shrink: bool = False) -> str | None:
     """Return in words why the ``new`` run cannot keep the measurements of the ``old`` one; ``None`` if it can.
 
     With ``may_shrink``, it is no conflict that the new run has only some of the old one's points.
     """
-    before, after = identity(*old), identity(*new)
+    before, after = old.identity, new.identity
     old_values, new_values = before.fixed | before.listed, after.fixed | after.listed
-    changed, shrunk = _changed_keys(old, before, after), [] if may_shrink else _shrunk_keys(before, after)
+    changed = _changed_keys(old, before, after)
+    shrunk = [] if may_shrink else _shrunk_keys(before, after)
     if "data.name" in changed:  # all other differences follow from that
         changed, shrunk = ["data.name"], []
-    elif CONTENTS in changed:  # name the keys that may have caused it
-        old_data, new_data = (flatten({"data": work.config.source.data.model_dump()}) for work in (old, new))
+    elif CONTENTS in changed:  # the samples differ, so name the ``data.*`` keys that may have caused that
+        old_data, new_data = (flatten({"data": run.config.source.data.model_dump()}) for run in (old, new))
         changed += [key for key in old_data if old_data[key] != new_data[key]]
         old_values, new_values = old_values | old_data, new_values | new_data
     if not changed and not shrunk:
@@ -222,7 +257,7 @@ def conflict(old: Work, new: Work, *, may_shrink: bool = False) -> str | None:
     changes = [
         f"{key} was {old_values[key]!s:.60}, is now {new_values.get(key)!s:.60}" for key in sorted({*changed, *shrunk})
     ]
-    reasons = [next((text for start, text in _REASONS.items() if key.startswith(start)), None) for key in changed]
+    reasons = [_reason_for(key) for key in changed]
     if not changed:
         reasons.append("A list can gain values, but not lose any: give the old values along with the new")
     return ". ".join([f"a different run ({'; '.join(changes)})", *dict.fromkeys(filter(None, reasons))])

@@ -30,7 +30,7 @@ def _hash(contents: bytes) -> str:
     return hashlib.sha256(contents).hexdigest()[:32]
 
 
-def stand_in(name: str) -> str:
+def fallback_name(name: str) -> str:
     """Return the name that a file gets if its own is taken, such as ``results.new.csv`` for ``results.csv``."""
     stem, _, suffix = name.rpartition(".")
     return f"{stem}.new.{suffix}"
@@ -100,26 +100,32 @@ class Outputs:
         ``results.new.csv``, with a warning.
         """
         unchanged, written = self.unchanged(), {}
-        self._announce(files, unchanged)
+        self._enter_in_ledger(files, unchanged)
         for name, contents in files.items():
-            path, problem = self.folder / name, self._try_to_write(name, contents, unchanged)
+            path = self.folder / name
+            problem = self._try_to_write(name, contents, unchanged)
             if problem is None:
                 written[name] = path
-            elif self._try_to_write(stand_in(name), contents, unchanged) is None:
-                written[name] = self.folder / stand_in(name)
+            elif self._try_to_write(fallback_name(name), contents, unchanged) is None:
+                written[name] = self.folder / fallback_name(name)
                 warn(
-                    f"{path} {problem}, so it was left as it is. The new file is {stand_in(name)}. If you "
+                    f"{path} {problem}, so it was left as it is. The new file is {fallback_name(name)}. If you "
                     "move or delete the old one, the next report uses the usual name again"
                 )
             else:
                 warn(f"{path} {problem}, so it was left as it is, and is not up to date")
         return written
 
-    def _announce(self, files: Mapping[str, bytes], unchanged: Mapping[str, str]) -> None:
-        """Enter files into the ledger before they are written, so that a kill leaves none that it does not know."""
+    def _enter_in_ledger(self, files: Mapping[str, bytes], unchanged: Mapping[str, str]) -> None:
+        """Enter files into the ledger before they are written, so that a kill leaves no file that the ledger lacks.
+
+        Each file is entered under its own name and under its fallback name, since it may go to either. An entry lists
+        the hash of what a run wrote there before, and then that of the new contents. ``unchanged`` has the hashes of
+        the files that are still as a run wrote them.
+        """
         ledger = {name: hashes for name, hashes in (self._ledger() or {}).items() if (self.folder / name).exists()}
         for name, contents in files.items():
-            for target in (name, stand_in(name)):
+            for target in (name, fallback_name(name)):
                 # A changed file keeps its first hashes, so that it counts as unchanged again if the user restores it.
                 earlier = [unchanged[target]] if target in unchanged else ledger.get(target, [])[:2]
                 ledger[target] = [*earlier, _hash(contents)]

@@ -11,8 +11,10 @@ from torch_noiseinj.store.configuration import Config
 def with_own_panel_keys(tree: Tree, typed_keys: Iterable[str]) -> Tree:
     """Let the keys that a command sets for single panels take effect, although the top level would overrule them.
 
-    The top level's value moves into the other panels.
+    For a typed key such as ``panels.a.ridge``, the top level's ``ridge`` becomes null, and its value moves into all the
+    other panels.
     """
+    # As pairs of a panel's name and a key:
     typed = [match.groups() for key in typed_keys if (match := re.fullmatch(r"panels\.(.*?)\.(.*)", key))]
     top_level = flatten(tree)
     for key in {key for _, key in typed if top_level.get(key) is not None}:

@@ -36,14 +36,15 @@ def _parsed_with_stored_scaling(tree: Tree, stored: Config) -> Config:
 def _is_whole_command(tree: Tree, set_keys: Collection[str], stored: Config) -> bool:
     """Whether a command is the stored run's whole command again, rather than a short one that only continues it.
 
-    That is so if it sets some key that matters to the trials, and would be the same run without inheriting anything.
-    Such a command also chooses its reports anew, since leaving out ``verdict=true``, say, is then meant.
+    A whole command sets some key that matters to the trials, and gives the stored run without inheriting any key. It
+    also chooses its reports anew, since leaving out ``verdict=true``, say, is then meant. ``tree`` has all keys of the
+    command, and ``set_keys`` names those that the user typed.
     """
     try:
-        on_its_own = identity(_parsed_with_stored_scaling(tree, stored), None)
+        on_its_own = identity(_parsed_with_stored_scaling(tree, stored), digest=None)
     except ValueError:  # it is incomplete without the stored keys
         return False
-    return on_its_own == identity(stored, None) and not on_its_own.keys.isdisjoint(set_keys)
+    return on_its_own == identity(stored, digest=None) and not on_its_own.keys.isdisjoint(set_keys)
 
 
 def _inheritable(stored: Config, store: Store) -> Tree:
@@ -56,7 +57,7 @@ def _inheritable(stored: Config, store: Store) -> Tree:
         del tree["device"]
     if (run := store.run()) is not None:
         for key, location in (("path", run.data.location), ("test_path", run.data.test_location)):
-            path = tree["data"][key]
+            path = tree["data"][key]  # as it was typed, while ``location`` is relative to the run's folder
             if path and location and not Path(path).expanduser().exists():
                 moved = store.folder / location  # the command may be run from another folder
                 tree["data"][key] = str(moved.resolve()) if moved.exists() else path
@@ -68,21 +69,22 @@ def _first_run_in(folder: Path) -> tuple[Store, Config] | None:
     for path in (folder / "run.json", *sorted(folder.glob("*/run.json"))):
         store = Store(path.parent)
         with contextlib.suppress(ValueError, OSError):
-            if path.exists() and (work := store.work()) is not None:
-                return store, work.config
+            if path.exists() and (definition := store.definition()) is not None:
+                return store, definition.config
     return None
 
 
 def _warn_of_neighbour(tree: Tree, given_keys: Callable[[], Collection[str]], folder: Path) -> None:
-    """Warn if a new run takes the defaults of keys that the runs beside it in ``folder`` have set otherwise.
+    """Warn if a new run takes the defaults of keys that the first stored run in ``folder`` has set otherwise.
 
-    A new run inherits nothing, which is easy to miss where it joins the runs of a sweep.
+    A new run inherits nothing, which is easy to miss where it joins the runs of a sweep. ``tree`` has all keys of the
+    new run, and ``given_keys`` returns the names of those that its command sets.
     """
     if (neighbour := _first_run_in(folder)) is None:
         return
     store, stored = neighbour
     ours, theirs = flatten(_parsed_with_stored_scaling(tree, stored).tree()), flatten(stored.tree())
-    unset = (identity(stored, None).keys & ours.keys() & theirs.keys()) - set(given_keys())
+    unset = (identity(stored, digest=None).keys & ours.keys() & theirs.keys()) - set(given_keys())
     if keys := sorted(key for key in unset if ours[key] != theirs[key]):
         warn(
             f"{tree['out']} is a new run, with the defaults of {', '.join(keys)}, since the command leaves them out. "
@@ -92,19 +94,24 @@ def _warn_of_neighbour(tree: Tree, given_keys: Callable[[], Collection[str]], fo
 
 def _functions_in(tree: Tree) -> dict[str, list[str]]:
     """Return the values of the keys that can name a function to import: the activations and the teacher's function."""
-    return {
-        key: [str(name) for name in (value if isinstance(value, list) else [value])]
-        for key, value in flatten(tree).items()
-        if key == "teacher.function" or key.rpartition(".")[2] == "activation"
-    }
+    functions = {}
+    for key, value in flatten(tree).items():
+        if key == "teacher.function" or key.rpartition(".")[2] == "activation":  # at the top level or in a panel
+            names = value if isinstance(value, list) else [value]
+            functions[key] = [str(name) for name in names]
+    return functions
 
 
 def _refuse_unnamed_code(command: Tree, completed: Tree, folder: Path) -> None:
-    """Raise if the ``completed`` keys would import code that only the stored run names, and not the ``command``."""
+    """Raise if the ``completed`` keys would import code that only the stored run names, and not the ``command``.
+
+    ``completed`` is the command with the keys that it inherits. Code is named by a ``_target_``, or by the dotted name
+    of an activation or a teacher. The message lists the overrides that would allow it.
+    """
     unnamed = unnamed_targets(completed, list(targets_in(command).values()))
     named_functions = {name for names in _functions_in(command).values() for name in names}
     for key, names in _functions_in(completed).items():
-        if not named_functions >= {name for name in names if is_dotted_name(name)}:
+        if any(is_dotted_name(name) and name not in named_functions for name in names):
             unnamed[key] = names[0] if len(names) == 1 else f"'[{','.join(names)}]'"
     if unnamed:
         overrides = " ".join(f"++{key}={value}" for key, value in unnamed.items())
@@ -125,11 +132,11 @@ def resumed(tree: Tree, given_keys: Callable[[], Collection[str]], sweep: Path |
     if tree.get("out") is None:
         return tree
     store = Store(Path(str(tree["out"])).expanduser())
-    work = store.work()
-    if work is None:
+    definition = store.definition()
+    if definition is None:
         _warn_of_neighbour(tree, given_keys, sweep or store.folder)
         return tree
-    stored, set_keys = work.config, given_keys()
+    stored, set_keys = definition.config, given_keys()
     if "data.name" in set_keys and tree["data"]["name"] != stored.source.data.name:
         return tree  # nothing of that run fits, and the store will say so
 

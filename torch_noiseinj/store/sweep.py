@@ -18,7 +18,7 @@ NAME = "name"
 _DIGEST = "data.digest"
 _OUTDATED = "outdated"  # trials of an earlier procedure are never pooled with today's
 # These are no keys that a user sets. They show a difference in the samples, the code or the procedure.
-_EVIDENCE = (_DIGEST, _OUTDATED, "fingerprints")
+_HIDDEN_KEYS = (_DIGEST, _OUTDATED, "fingerprints")
 _STORED_ONLY_WHERE_USED = (*AUGMENTATIONS, "tuning", "fingerprints")
 _LARGEST_SHOWN_WHOLE = 1e15  # a larger float is shown with an exponent, since its last digits mean nothing
 
@@ -90,18 +90,21 @@ def _differing(jobs: list[Tree]) -> list[str]:
     """Return the keys whose value is not the same in all jobs. Lacking the keys of an unused method does not count."""
 
     def values_of(key: str) -> set[Any]:
-        return {job.get(key) for job in jobs} - ({None} if is_under(key, _STORED_ONLY_WHERE_USED) else set())
+        values = {job.get(key) for job in jobs}
+        return values - {None} if is_under(key, _STORED_ONLY_WHERE_USED) else values
 
-    return [key for key in dict.fromkeys(key for job in jobs for key in job) if len(values_of(key)) > 1]
+    all_keys = dict.fromkeys(key for job in jobs for key in job)
+    return [key for key in all_keys if len(values_of(key)) > 1]
 
 
-def _unexplained_evidence(jobs: list[Tree], variant_keys: list[str]) -> list[str]:
+def _hidden_differences(jobs: list[Tree], variant_keys: list[str]) -> list[str]:
     """Return the hashes of data or code that differ between jobs although the user gave them the same keys.
 
     That happens when a file, or the code of an augmentation, was changed between two jobs.
     """
     alike = group_by(jobs, lambda job: tuple(map(job.get, variant_keys))).values()
-    return list(dict.fromkeys(key for group in alike for key in _differing(group) if is_under(key, _EVIDENCE)))
+    differing = dict.fromkeys(key for group in alike for key in _differing(group))
+    return [key for key in differing if is_under(key, _HIDDEN_KEYS)]
 
 
 def _effective_keys(runs: Iterable[RunRecord], samples_differ: bool) -> tuple[set[str], set[str]]:
@@ -129,24 +132,30 @@ def _dimensions(jobs: list[Job], keys: list[str]) -> list[list[str]]:
     """Group the keys that always change together from job to job, such as those that one overlay file sets."""
 
     def first_job_with_same_value(key: str) -> tuple[int, ...]:
+        """Number the jobs by their values: a, b, a gives (0, 1, 0), and so does any key that changes with it."""
         values = [job.keys[key] for job in jobs]
-        return tuple(map(values.index, values))
+        return tuple(values.index(value) for value in values)
 
     return list(group_by(keys, first_job_with_same_value).values())
 
 
 def sweep_of(runs: dict[str, Results]) -> Sweep:
-    """Work out in which keys some runs differ, and return them as a sweep. ``runs`` is keyed by their folders."""
+    """Work out in which keys some runs differ, and return them as a sweep. ``runs`` is keyed by their folders.
+
+    Of the keys that differ, all are ``shown``. Those that affect the results are ``compared``. Those of them that one
+    run cannot list divide the jobs into variants, and the ``data_keys`` among these change the samples.
+    """
     all_keys = {folder: _all_keys(results.run) for folder, results in runs.items()}
     differing = _differing(list(all_keys.values()))
-    set_by_user = sorted((key for key in differing if not is_under(key, _EVIDENCE)), key=lambda key: key != NAME)
+    set_by_user = [key for key in differing if not is_under(key, _HIDDEN_KEYS)]
+    set_by_user.sort(key=lambda key: key != NAME)  # the name comes first
     effective, listable = _effective_keys((results.run for results in runs.values()), _DIGEST in differing)
     compared = [key for key in set_by_user if is_under(key, effective)]
     variant_keys = [key for key in compared if not is_under(key, listable)]
 
-    # Such jobs must not be averaged, so the evidence counts as one more key in which they differ.
-    evidence = _unexplained_evidence(list(all_keys.values()), variant_keys)
-    shown, compared, variant_keys = set_by_user + evidence, compared + evidence, variant_keys + evidence
+    # Jobs with the same keys but other data or code must not be averaged, so the hashes of those count as keys too.
+    hidden = _hidden_differences(list(all_keys.values()), variant_keys)
+    shown, compared, variant_keys = set_by_user + hidden, compared + hidden, variant_keys + hidden
 
     jobs = [Job(folder, {key: all_keys[folder].get(key) for key in shown}, runs[folder]) for folder in runs]
     jobs.sort(key=lambda job: [_sort_key(value) for value in job.keys.values()])
@@ -158,24 +167,28 @@ def sweep_of(runs: dict[str, Results]) -> Sweep:
 
 
 def _pooled_predictions(jobs: list[Job], positions: dict[Point, int]) -> Predictions:
-    """Join the jobs' predictions, in the order of the pooled points' ``positions``. The maps are left out."""
+    """Join the jobs' predictions. The maps and the tuned predictions, which are for one job only, are left out.
+
+    ``positions`` gives each point's place among the pooled points. A curve names its points by their places, so those
+    are renumbered.
+    """
     by_position: dict[int, PointPrediction] = {}
     curves = []
     for job in jobs:
         stored = required("predictions", job.results.run.predictions)
         new_positions = [positions[point.as_asked()] for point in job.results.run.points]
-        by_position = dict(zip(new_positions, stored.points, strict=True)) | by_position
+        by_position = dict(zip(new_positions, stored.points, strict=True)) | by_position  # the first job wins
         for curve in stored.curves:
             curves.append(curve.model_copy(update={"points": [new_positions[old] for old in curve.points]}))
     in_order = [by_position[position] for position in range(len(positions))]
-    of_one_job: dict[str, object] = {"strength_maps": [], "winner_map": None, "tuned": []}
-    return stored.model_copy(update={"points": in_order, "curves": curves} | of_one_job)
+    by_chance = stored.sampling_distance  # the same in all jobs
+    return Predictions(points=in_order, curves=curves, strength_maps=[], winner_map=None, sampling_distance=by_chance)
 
 
 def _pooled_config(jobs: list[Job], trials: int) -> Config:
     """Return the first job's configuration, with that many trials and with the test conditions of all jobs."""
     trees = [job.results.run.config.tree() for job in jobs]
-    tree = merged(*reversed(trees)) | {"trials": trials}
+    tree = merged(*reversed(trees)) | {"trials": trials}  # the first job wins
     for key in (*CONDITION_KEYS, "corruptions"):
         tree[key] = list(dict.fromkeys(value for job_tree in trees for value in job_tree[key]))
     return parse_config(tree, stored=True)
