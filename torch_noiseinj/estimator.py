@@ -13,14 +13,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from torch_noiseinj._util.checks import (
-    Array,
-    check_choice,
-    check_count,
-    check_drawn_copies,
-    check_range,
-    number_list,
-)
+from torch_noiseinj._util.checks import Array, check_choice, check_count, check_drawn_copies, check_range, number_list
 from torch_noiseinj._util.devices import resolve_device
 from torch_noiseinj._util.tensors import as_numpy_if_tensor, as_tensor, is_sparse, sample_weights
 from torch_noiseinj.activations import Function
@@ -192,9 +185,7 @@ class _Augmented(BaseEstimator):
             if units is not None and units.are_repeats:
                 self.cv_scheme_ += f", over {units.size} samples with their repeats"
 
-    def _refit_each_output(
-        self, design: Design, targets: Targets, candidates: Candidates, chosen: Selection
-    ) -> list[Fit]:
+    def _refit_each_output(self, design: Design, targets: Targets, tried: Candidates, chosen: Selection) -> list[Fit]:
         """Return a fit for each output, at the ridge that suits it best and at the strength that suits all of them.
 
         ``chosen.losses`` has half the held-out mean squared error of every candidate. This also sets ``cv_error_``.
@@ -203,8 +194,8 @@ class _Augmented(BaseEstimator):
         at_best_ridges = squared_errors.min(1).mean(1)  # for each strength, the mean over the outputs
         best_strength = int(at_best_ridges.argmin())
         self.cv_error_, self.nested_cv_error_ = float(at_best_ridges[best_strength]), None
-        ridges = [candidates.ridges[position] for position in squared_errors[best_strength].argmin(0)]
-        fixed = candidates._replace(augmentations=[candidates.augmentations[best_strength]], validation=None)
+        ridges = [tried.ridges[position] for position in squared_errors[best_strength].argmin(0)]
+        fixed = tried._replace(augmentations=[tried.augmentations[best_strength]], validation=None)
         by_ridge = {ridge: fixed._replace(ridges=[ridge]) for ridge in ridges}
         fits = dict(zip(by_ridge, _SOLVER.train(design, targets, list(by_ridge.values())), strict=True))
         return [fits[ridge] for ridge in ridges]
@@ -239,8 +230,7 @@ class _Augmented(BaseEstimator):
         levels, augmentations, has_levels = self._augmentations()
         ridges, copies = number_list("ridge", self.ridge), check_drawn_copies(self.copies)
         inputs = HeldOutInputs(test_copies=check_test_copies(self.test_copies))
-        device = resolve_device(self.device)
-        metric_weights = sample_weights(sample_weight, len(y))
+        device, metric_weights = resolve_device(self.device), sample_weights(sample_weight, len(y))
         fit_weights = metric_weights if class_weights is None else metric_weights * class_weights
         if not (kept := fit_weights > 0).any():
             raise ValueError("sample_weight and class_weight together give every sample the weight zero")

@@ -35,11 +35,6 @@ def unnamed_targets(tree: Any, named: Collection[Any]) -> dict[str, Any]:
     return {key: value for key, value in targets_in(tree).items() if value not in named}
 
 
-def has_interpolation(tree: Any) -> bool:
-    """Return whether ``tree`` holds ``${`` anywhere. Hydra would resolve that, perhaps to a hidden ``_target_``."""
-    return "${" in repr(tree)
-
-
 def _root_cause(error: BaseException) -> BaseException:
     """Follow the chain of ``raise ... from`` back to the exception that started it, and return that."""
     while error.__cause__ is not None:
@@ -81,7 +76,7 @@ def instantiate(key: str, recipe: Mapping[str, Any]) -> Any:
 
     if not recipe.get(TARGET):
         raise ValueError(f"{key} needs a {TARGET} that names your code, such as my_module.MyClass")
-    if has_interpolation(recipe):
+    if "${" in repr(recipe):  # Hydra would resolve that, perhaps to a hidden ``_target_``
         raise ValueError(
             f"{key} holds an unresolved interpolation, ${{...}}. For safety it is not evaluated, since it could name "
             "code to import. Write the value itself"

@@ -28,11 +28,8 @@ def overridden(instance_or_class: Any, base: type, members: Iterable[str]) -> li
     A forward hook on a module counts as an override of ``forward``, and is listed as "forward (by a hook)".
     """
     members = list(members)
-    changed = [
-        member
-        for member in members
-        if inspect.getattr_static(instance_or_class, member, None) != inspect.getattr_static(base, member, None)
-    ]
+    look_up = inspect.getattr_static  # which does not run properties
+    changed = [name for name in members if look_up(instance_or_class, name, None) != look_up(base, name, None)]
     if "forward" in members and _has_forward_hooks(instance_or_class):
         changed.append("forward (by a hook)")
     return changed

@@ -43,8 +43,7 @@ def _slices(length: int, size: int) -> list[slice]:
 def _rows_by_thread(rows: int) -> list[slice] | None:
     """Divide that many ``rows`` into a slice for each thread; or return ``None`` if each would get too few."""
     rows_per_thread = math.ceil(rows / torch.get_num_threads())
-    has_one_thread = rows_per_thread == rows
-    is_enough = has_one_thread or rows_per_thread >= _LEAST_ROWS_PER_THREAD
+    is_enough = rows_per_thread >= _LEAST_ROWS_PER_THREAD or rows_per_thread == rows  # or one thread takes them all
     return _slices(rows, rows_per_thread) if is_enough else None
 
 

@@ -48,8 +48,7 @@ def real_tensor(name: str, values: Any) -> torch.Tensor:
 def check_finite(name: str, values: torch.Tensor) -> torch.Tensor:
     """Return ``values``, or raise a ``ValueError`` if they hold NaN or infinity."""
     if not values.sum().isfinite() and not values.isfinite().all():  # the sum is far quicker, but may overflow
-        bad_positions = (~values.isfinite()).nonzero()  # (entries, axes)
-        where = f", first in sample {int(bad_positions[0, 0])}" if values.ndim > 1 else ""
+        where = f", first in sample {int((~values.isfinite()).nonzero()[0, 0])}" if values.ndim > 1 else ""
         raise ValueError(f"{name} contains NaN or infinity{where}")
     return values
 

@@ -118,16 +118,12 @@ def _shorten_warnings() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
 
 
-def _is_out_of_memory(error: Exception) -> bool:
-    """Return whether ``error`` says that the memory ran out. On the CPU, torch raises a plain ``RuntimeError`` then."""
-    return isinstance(error, MemoryError) or bool(re.search(r"out of memory|can't allocate memory", str(error)))
-
-
 def _user_message(error: Exception) -> str | None:
     """Return what to tell the user about ``error``, or ``None`` if it looks like a bug and so needs its traceback."""
     if isinstance(error, TooLargeForMemoryError):
         return str(error)
-    if _is_out_of_memory(error):
+    # On the CPU, torch raises a plain RuntimeError when the memory runs out.
+    if isinstance(error, MemoryError) or re.search(r"out of memory|can't allocate memory", str(error)):
         detail = f" ({error})" if str(error) else ""
         return f"the memory ran out{detail}. Lower num_features, or use fewer samples by setting data.max_rows"
     return str(error) if isinstance(error, ValueError | NumericalError | OSError) else None

@@ -124,10 +124,8 @@ def _split_off_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
     flags: list[str] = []
     for previous, argument in itertools.pairwise(["", *arguments]):
         is_flag = argument.startswith("-") or previous in _FLAGS_WITH_VALUES
-        if is_flag:
-            flags.append(argument)
-        else:
-            overrides.append(argument)
+        destination = flags if is_flag else overrides
+        destination.append(argument)
     return overrides, flags
 
 
@@ -181,8 +179,7 @@ def sweep_folder(overrides: list[str], unswept_keys: Collection[str], out: str |
     The sweep's folder is ``out``, or else is named by a hash of the overrides that all jobs share. The job's name is
     made of its swept overrides. It is empty if there are none, as when the jobs are shards of one run.
     """
-    swept = swept_keys(overrides, unswept_keys)
-    naming_keys = set(unswept_keys) - _UNNAMED_KEYS
+    swept, naming_keys = swept_keys(overrides, unswept_keys), set(unswept_keys) - _UNNAMED_KEYS
     shared_overrides = sorted(override for override in overrides if _key_of(override) in naming_keys)
     folder = Path(out or f"runs/sweep-{short_hash(shared_overrides)}").expanduser()
     full_name = ",".join(override for override in overrides if _key_of(override) in swept)

@@ -75,8 +75,7 @@ def _file_choices() -> list[KeyReference]:
 def key_references() -> list[KeyReference]:
     """Return every key that a user can set, section by section."""
     strength_names = defaults()["tuning"]  # which has a list of candidates for each kind of strength
-    for_a_table = flatten(default_keys("table"))
-    references = _file_choices()
+    for_a_table, references = flatten(default_keys("table")), _file_choices()
     keys = [*_commented_keys("config.yaml"), *_commented_keys("teacher/sign.yaml", "Synthetic data", "teacher")]
     sections = list(dict.fromkeys(section for section, _, _ in keys))
     for section, key, meaning in sorted(keys, key=lambda each: sections.index(each[0])):

@@ -55,12 +55,10 @@ def parse_numbers(
 
     The value is a number, a grid, or a list of those. If ``tunable``, it may also hold the word ``tuned``.
     """
-    result = []
+    result: list[Any] = []
     for item in _listed(name, value):
-        if tunable and item == TUNED:
-            result.append(item)
-        else:
-            result += [check(name, number) for number in _expand(name, item, whole)]
+        is_tuned = tunable and item == TUNED
+        result += [TUNED] if is_tuned else [check(name, number) for number in _expand(name, item, whole)]
     return list(dict.fromkeys(result))
 
 

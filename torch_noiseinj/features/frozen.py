@@ -16,7 +16,7 @@ from torch_noiseinj.activations import ACTIVATIONS, Activation
 from torch_noiseinj.features.base import FeatureMap
 from torch_noiseinj.features.encoders import load_encoder
 from torch_noiseinj.features.maps import RandomLayer, check_is_layer, register
-from torch_noiseinj.features.network import Network
+from torch_noiseinj.features.network import Network, responses_agree
 from torch_noiseinj.features.readout import LinearReadout
 from torch_noiseinj.samples.batches import Form
 
@@ -150,7 +150,7 @@ class Frozen(Fixed):
                 f"{network.name} has other weights than when the model was fitted. Give it the original weights and "
                 "dtype, or fit the model again"
             )
-        if self.response is not None and not network.responds_with(self.response, self.form):
+        if self.response is not None and not responses_agree(network.response(self.form), self.response):
             raise ValueError(
                 f"{network.name} gives other features than when the model was fitted. Build it with the same settings "
                 "as then, or fit the model again"
@@ -180,12 +180,8 @@ class Frozen(Fixed):
     @classmethod
     def restored(cls, fields: dict[str, Any]) -> Self:
         """Rebuild the map from its stored ``plain_fields``. It has no network yet."""
-        fields = fields | {
-            "form": form_from_json(fields["form"]),
-            "network": None,
-            "is_trained": "trained_state" in fields,
-        }
-        return cls(**fields)
+        rebuilt = {"form": form_from_json(fields["form"]), "network": None, "is_trained": "trained_state" in fields}
+        return cls(**(fields | rebuilt))
 
 
 @register

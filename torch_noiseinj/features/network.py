@@ -244,7 +244,3 @@ class Network:
             return thinned(self.computed(rows, form))
         except Exception:  # a user's code may refuse made-up inputs in any way
             return None
-
-    def responds_with(self, expected: list[float], form: Form) -> bool:
-        """Return whether the network's features of fixed inputs are close to ``expected``, an earlier ``response``."""
-        return responses_agree(self.response(form), expected)

@@ -63,9 +63,8 @@ def checked_activation(given: Any, saved: Activation, matrix: Tensor) -> Activat
     function = import_function("activation", given) if is_dotted else given
     activation = replace(get_activation(function), name=saved.name)
     expected, actual = stored_activation(saved, matrix)["values"], fingerprint(activation, matrix)["values"]
-    if expected is not None and (
-        actual is None or not np.allclose(actual, expected, _RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE, equal_nan=True)
-    ):
+    tolerances = {"rtol": _RELATIVE_TOLERANCE, "atol": _ABSOLUTE_TOLERANCE}
+    if expected is not None and (actual is None or not np.allclose(actual, expected, equal_nan=True, **tolerances)):
         raise ValueError(
             f"the given activation has other values than {saved.name} had when the model was fitted. Give that same "
             "function, or fit the model again"

@@ -27,8 +27,7 @@ class TrainableNetwork:
     """
 
     def __init__(self, features: Frozen, device: torch.device) -> None:
-        self.features = features
-        original = features.runner
+        self.features, original = features, features.runner
         module = module_of(original.function)
         if module is None or not any(weights.is_floating_point() for weights in module.parameters()):
             reason = "is a plain function" if module is None else "has no parameters"

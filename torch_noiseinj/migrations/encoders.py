@@ -68,8 +68,7 @@ def _format2_resize(settings: dict[str, Any], image_size: int | None) -> Resize:
     ``image_size``, if set, replaces the processor's size. ``Resize`` takes the size to scale to, which is the shortest
     edge or (height, width), then the (height, width) to crop to, if any, and the mode of interpolation.
     """
-    mode = interpolation_of(settings)
-    shortest_edge = settings["size"].get("shortest_edge")
+    mode, shortest_edge = interpolation_of(settings), settings["size"].get("shortest_edge")
     if image_size is not None:
         return Resize(image_size, (image_size, image_size), mode)
     crop = settings.get("crop_size") if settings.get("do_center_crop") else None

@@ -111,12 +111,11 @@ def _predictions_to_3(predictions: Json, config: Json) -> Json:
 def _run_to_3(run: Json) -> Json:
     """Convert a run's record from format 2 to 3, and mark it if today's trials would be computed differently."""
     tunes_in_trials = any(None in (point["level"], point["ridge"]) for point in run["points"])
-    is_real_data = run["data"]["own_size"]
-    outdated_by = _outdated_by(run["config"], cross_validates=is_real_data or tunes_in_trials)
-    if not run.pop("judged_finite", False):  # it may lack the predictions for its own size, so they are made anew
-        run["predictions"] = None
-    if run["predictions"]:
-        run["predictions"] = _predictions_to_3(run["predictions"], run["config"])
+    # ``own_size`` marks real data, on which every point is cross-validated.
+    outdated_by = _outdated_by(run["config"], cross_validates=run["data"]["own_size"] or tunes_in_trials)
+    # Without this mark it may lack the predictions for its own size, so all of them are made anew.
+    keeps_predictions = run.pop("judged_finite", False) and run["predictions"]
+    run["predictions"] = _predictions_to_3(run["predictions"], run["config"]) if keeps_predictions else None
     run["points"] = [_with_label_noise(point, run["config"]) for point in run["points"]]
     if "teacher.name" in run["data"]["settings"]:  # the reports now take the label noise from the points
         name = run["config"]["teacher"]["name"]

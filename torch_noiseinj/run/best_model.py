@@ -75,8 +75,7 @@ def _averaging(point: Point, level: float, design: Design, user_code: UserCode |
     """
     if not point.test_copies or design.augmentation is None:
         return None
-    seed = derive_seed(design.seed, Stream.TEST_COPIES)
-    inputs = design.x.shape[1]
+    seed, inputs = derive_seed(design.seed, Stream.TEST_COPIES), design.x.shape[1]
     averaging = Averaging(design.augmentation, point.test_copies, seed, design.form)
     if built_in := _as_built_in(point, level, design.augmentation):
         return SavedAveraging.of_built_in(averaging, inputs, built_in)

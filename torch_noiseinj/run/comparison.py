@@ -107,10 +107,8 @@ def _nested(keys: Keys) -> Keys:
     for key in keys.keys() - tree.keys():  # the dotted ones
         group, _, name = key.partition(".")
         group_keys = tree.get(group, {})
-        if isinstance(group_keys, str):  # as in teacher="sign" beside "teacher.flip_prob"
-            group_keys = {"name": group_keys}
-        elif not isinstance(group_keys, Mapping):  # a teacher that is given as a function
-            group_keys = {"function": group_keys}
+        if not isinstance(group_keys, Mapping):  # as in teacher="sign" or teacher=torch.tanh beside "teacher.flip_prob"
+            group_keys = {"name": group_keys} if isinstance(group_keys, str) else {"function": group_keys}
         tree[group] = _nested({**group_keys, name: keys[key]})
     return tree
 
@@ -136,10 +134,9 @@ def _custom_methods(augmentations: Mapping[str, Any]) -> tuple[Keys, dict[str, d
     """
     keys, objects = {}, {}
     for name, augmentation in augmentations.items():
-        level_name, by_strength = family_of(augmentation)
-        objects[name] = by_strength
-        levels = list(by_strength)
-        if any(getattr(part, "per_column", False) for part in by_strength[levels[0]].modules()):
+        level_name, objects[name] = family_of(augmentation)
+        levels = list(objects[name])
+        if any(getattr(part, "per_column", False) for part in objects[name][levels[0]].modules()):
             say(f"{name} has an array of strengths, which means one for each column. To tune over them, pass a list.")
         use_of_levels = TUNE if len(levels) > 1 else SWEEP
         keys[name] = {} if level_name is None else {use_of_levels: {level_name: levels}}

@@ -168,8 +168,7 @@ def measure(
     if config.grid.panels and store.definition() is None:  # a stored run with such panels may still be continued
         check_panels(config)
     outputs = main_files(config.reporting.verdict) + ([MODEL] if source.saves_model else [])
-    record = _new_record(experiment, store.folder)
-    record = store.open(record.model_copy(update={"choices": choices or {}}), outputs)
+    record = store.open(_new_record(experiment, store.folder).model_copy(update={"choices": choices or {}}), outputs)
     for line in record.data.description:
         say(line)
     if is_verbose():  # the closing text has the cautions too
@@ -202,8 +201,7 @@ def finish(experiment: Experiment, store: Store, record: RunRecord) -> float:
     config, source, procedure, _ = experiment
     # A run whose trials an earlier release computed differently keeps its records, its splits and its model.
     is_current = not record.outdated_by
-    report = publish(store, record, commit=is_current)
-    results = store.results(record)
+    report, results = publish(store, record, commit=is_current), store.results(record)
     if is_current:
         _write_splits(store, source, config.schedule)
     if is_current and source.saves_model and results.finished == config.schedule.trials:
@@ -236,8 +234,7 @@ def stored_results(store: Store, record: RunRecord) -> Results:
 def report(folder: Path, style: str | None = None) -> None:
     """Make a run's reports again. Its records stay as they are."""
     store = Store(folder)
-    record = store.load()
-    written = publish(store, with_predictions(record), commit=False, style=style)
+    written = publish(store, with_predictions(store.load()), commit=False, style=style)
     say(tensorboard_hint(folder, written))
 
 

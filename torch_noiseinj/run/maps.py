@@ -45,8 +45,7 @@ def _base_points(points: list[Point], theory: Theory, axes: list[str]) -> dict[s
 
 def _strength_map(point: Point, theory: Theory, size: int) -> StrengthMap:
     """Predict a method's test error on a grid of ``size`` strengths by ``size`` ridges."""
-    best = theory.tuned(point, changes={})
-    bound = AUGMENTATIONS[point.method].level_bound
+    best, bound = theory.tuned(point, changes={}), AUGMENTATIONS[point.method].level_bound
     level, ridge = float(best["level"]), float(best["ridge"])
     strongest = _SHARE_OF_BOUND * bound if bound < math.inf else max(_LARGEST_STRENGTH, _STRENGTH_MARGIN * level)
     levels = np.linspace(0, strongest, size)

@@ -58,8 +58,7 @@ def _fit_size(point: Point, source: Source, procedure: Procedure) -> memory.FitS
 
 def _count_augmentations(config: Config, procedure: Procedure, point: Point) -> int:
     """Count the strengths of all methods in the point's panel, and one more for training without augmentation."""
-    panel = config.grid.by_panel[point.panel]
-    count = 1
+    panel, count = config.grid.by_panel[point.panel], 1
     for method in set(panel["methods"]) - {"none"}:
         for level in config.levels(panel, method) or ():
             count += len(procedure.strengths_to_try(method)) if level == TUNED else 1

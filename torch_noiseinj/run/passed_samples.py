@@ -55,9 +55,8 @@ def passed_samples(x: Any, y: Any, test: Any, groups: Any) -> tuple[Samples, boo
         test = test, y
     elif test is not None and not (isinstance(test, list | tuple) and len(test) == 2):
         raise ValueError("test must be a pair (x_test, y_test), or a Dataset")
-    train_part = Labelled(_on_cpu(x), _on_cpu(y), _on_cpu(groups))
     test_part = None if test is None else Labelled(_on_cpu(test[0]), _on_cpu(test[1]))
-    return Samples(train_part, test_part), are_classes
+    return Samples(Labelled(_on_cpu(x), _on_cpu(y), _on_cpu(groups)), test_part), are_classes
 
 
 def _frame(part: Labelled, target: str) -> pd.DataFrame:

@@ -7,7 +7,7 @@ names.
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from torch_noiseinj._util.checks import count_from_ratio, required
@@ -46,9 +46,8 @@ def _models(panel: Fields) -> Iterator[Fields]:
             yield {"features": features} | fixed | settings
 
 
-def _combinations(panel: Fields, fields: Iterable[str]) -> Iterator[Fields]:
+def _combinations(panel: Fields, fields: Sequence[str]) -> Iterator[Fields]:
     """Yield each combination of the values that a panel gives some ``fields`` of a point."""
-    fields = list(fields)
     values_of_fields = [_values(panel, key_of(name)) for name in fields]
     for values in itertools.product(*values_of_fields):
         yield dict(zip(fields, values, strict=True))
@@ -119,8 +118,7 @@ def _sizes(panel: Fields, source: Source, procedure: Procedure, features: str) -
     if widths is None and panel["features_per_sample"] is None and source.default_width:
         widths = [source.default_width]
     sizes = source.sizes(panel["input_dim"], panel["samples_per_dim"])
-    for size, kept in itertools.product(sizes, panel["train_samples"] or [None]):
-        inputs, samples, samples_per_dim = size
+    for (inputs, samples, samples_per_dim), kept in itertools.product(sizes, panel["train_samples"] or [None]):
         if kept is not None:  # ``train_samples`` keeps only so many of the training samples
             samples, samples_per_dim = kept, kept / inputs
         shared = {"input_dim": inputs, "samples": samples, "samples_per_dim": samples_per_dim, "train_samples": kept}

@@ -16,16 +16,7 @@ from torch_noiseinj.config.quantities import BIAS, PREDICTED, TEST_ERROR, VARIAN
 from torch_noiseinj.diagnostics.equivalence import sampling_distance
 from torch_noiseinj.losses import SQUARED
 from torch_noiseinj.run.maps import predicted_maps
-from torch_noiseinj.run.theory_at import (
-    LIMIT,
-    Answers,
-    Changes,
-    Theory,
-    array_fields_of,
-    batching_key,
-    copy_counts,
-    with_sizes,
-)
+from torch_noiseinj.run.theory_at import LIMIT, Answers, Changes, Theory, array_fields_of, batching_key, with_sizes
 from torch_noiseinj.run.traces import EQUIVALENCE_SAMPLES
 from torch_noiseinj.store.coverage import theory_tunes
 from torch_noiseinj.store.records import PointPrediction, PredictedCurve, Predictions, RunRecord, TunedPrediction
@@ -174,7 +165,8 @@ def _rivals_on_best_problem(run: RunRecord, predictions: list[PointPrediction]) 
     if best is None:
         return {}
     rivals = [point for point in best_first if problem_of(point) == problem_of(best)]
-    rivals.sort(key=lambda point: copy_counts(point) != copy_counts(best))  # those with the same counts come first
+    # Those that have the same numbers of copies as the best point come first.
+    rivals.sort(key=lambda point: (point.copies, point.test_copies) != (best.copies, best.test_copies))
     return {method: points[0] for method, points in group_by(rivals, lambda point: point.method).items()}
 
 

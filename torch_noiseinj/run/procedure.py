@@ -33,7 +33,7 @@ from torch_noiseinj.samples.partitions import Units
 from torch_noiseinj.samples.streamed import Rows
 from torch_noiseinj.store.configuration import Config
 
-_LEAST_RIDGE_TO_LEAVE_ONE_OUT = 1e-6  # below this, rounding can spoil the formula for leaving one sample out
+_LEAST_RIDGE_WITHOUT_FOLDS = 1e-6  # below this, rounding can spoil the formula for leaving one sample out
 
 
 def width_of(point: Point, design: Design) -> int:
@@ -106,16 +106,13 @@ class Procedure:
         """
         if self.folds or source.has_groups_or_times:
             return self
-        form = self.tuning.leave_one_out
         validation = Validation(
-            self.metric, form=form, most_samples=MOST_ROWS, least_ridge=_LEAST_RIDGE_TO_LEAVE_ONE_OUT
+            self.metric, form=self.tuning.leave_one_out, most_samples=MOST_ROWS, least_ridge=_LEAST_RIDGE_WITHOUT_FOLDS
         )
         for point in filter(self.cross_validates, points):
             is_closed_form = has_closed_form(source.design_kind, LOSSES[point.loss])
-            augmentations, copies, ridges = self.augmentations(point), point.copies, self.ridges(point)
-            if validation.needs_folds(
-                is_closed_form, point.samples, source.most_repeats, augmentations, copies, ridges
-            ):
+            candidates = self.augmentations(point), point.copies, self.ridges(point)
+            if validation.needs_folds(is_closed_form, point.samples, source.most_repeats, *candidates):
                 return replace(self, folds=FOLDS)
         return self
 
@@ -246,8 +243,7 @@ class Procedure:
                 built[key] = self.augmentation(point, level)
             return built[key]
 
-        y = y.to(self.device)
-        solver = self.solver_of(points[0])
+        y, solver = y.to(self.device), self.solver_of(points[0])
         has_relative_ridges = solver.ridge_candidates(self.config.training) == "auto"
         tunes_ridge = any(point.ridge is None for point in points)
         feature_variance = ridge_unit(design) if has_relative_ridges and tunes_ridge else 1.0

@@ -38,11 +38,6 @@ def batching_key(point: Point) -> tuple[Any, ...]:
     return point.setup, point.activation, *point.values(_SINGLE_FIELDS)
 
 
-def copy_counts(point: Point) -> tuple[Any, ...]:
-    """Return how many copies of a sample a point trains on, and over how many it averages at test time."""
-    return point.copies, point.test_copies
-
-
 def array_fields_of(points: list[Point]) -> dict[str, Array]:
     """Return the fields that the theory takes as arrays, such as the ridge, with an entry for each of the points."""
     return {name: np.array([getattr(point, name) for point in points]) for name in _ARRAY_FIELDS}

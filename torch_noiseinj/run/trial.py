@@ -81,8 +81,7 @@ def _test_outputs(design: Design, x_test: Rows, fits: dict[Point, Fit]) -> dict[
 
     outputs = {}
     for group in group_by(fits, pass_of).values():
-        first = fits[group[0]]
-        solutions = [fits[point].solution for point in group]
+        first, solutions = fits[group[0]], [fits[point].solution for point in group]
         readouts = [solution.weights for solution in solutions]
         without_intercepts = first.inputs_for(x_test).outputs(first.design_from(design), readouts)
         for point, solution, values in zip(group, solutions, without_intercepts, strict=True):
@@ -321,10 +320,9 @@ class Trials:
         ]
         score, blocks = chosen.nested
         if not math.isfinite(score):
-            metric = self.procedure.metric.name
             raise NumericalError(
-                f"metric={metric} is undefined or overflows in the cross-validation of {point.method}. "
-                "Choose another metric"
+                f"metric={self.procedure.metric.name} is undefined or overflows in the cross-validation of "
+                f"{point.method}. Choose another metric"
             )
         estimates = {"estimate": score, "estimate_blocks": blocks, "scheme": chosen.scheme}
         estimates["candidates"] = tried if len(levels) > 1 else []

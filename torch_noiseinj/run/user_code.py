@@ -59,12 +59,9 @@ def _frozen_features(config: Config, name: str, passed: Network | None, examples
     """
     kind, recipe = FEATURE_MAPS[name], _network_recipe(config, name)
     assert issubclass(kind, Frozen)
-    if kind is Pretrained:
-        network = Network(load_encoder(**recipe))
-    elif passed is None:
+    network = Network(load_encoder(**recipe)) if kind is Pretrained else passed
+    if network is None:
         network = Network(instantiate(name, recipe))
-    else:
-        network = passed
     if getattr(network.function, "reads", None) == "images" and config.source.data.name != "images":
         raise ValueError(f"this pretrained model reads images, so it needs data=images, not {config.source.data.name}")
     if not (form.is_continuous or form.is_text or network.takes_integers):  # whole numbers that are no IDs

@@ -179,8 +179,7 @@ def latest(units: Units, rows: int) -> np.ndarray:
 def _most_common_classes(units: Units, classes: np.ndarray) -> np.ndarray:
     """Return, for each unit, the most common class among its rows. ``classes`` has each row's class."""
     counts = pd.DataFrame({"unit": units.labels, "class": classes}).value_counts(sort=False)
-    rarest_first = counts.sort_values(kind="stable").reset_index()
-    return rarest_first.groupby("unit")["class"].last().to_numpy()
+    return counts.sort_values(kind="stable").reset_index().groupby("unit")["class"].last().to_numpy()
 
 
 def random_split(

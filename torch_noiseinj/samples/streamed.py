@@ -31,9 +31,8 @@ class StreamedRows:
     is_sparse, ndim = False, 2
 
     def __init__(self, read: Callable[[np.ndarray], Tensor], count: int, width: int, dtype: torch.dtype) -> None:
-        self._read = read
+        self._read, self.width, self.dtype, self.device = read, width, dtype, CPU
         self._positions = np.arange(count)  # of the rows that are selected, as ``read`` numbers them
-        self.width, self.dtype, self.device = width, dtype, CPU
         # The cache of ``remembered``. An entry is a result with the objects that made it, and counts by its bytes.
         self._results = cachetools.LRUCache[Hashable, tuple[Tensor, object]](
             REMEMBERED_BYTES, lambda entry: entry[0].nbytes

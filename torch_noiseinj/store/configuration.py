@@ -84,9 +84,8 @@ class Grid(_Panel):
         """
         top = flatten(self.model_dump(exclude={"panels"}))
         shared = {key: value for key, value in top.items() if value is not None}
-        if not self.panels:
-            return {"": top}
-        return {name: flatten(panel.model_dump()) | shared for name, panel in self.panels.items()}
+        panels = {name: flatten(panel.model_dump()) | shared for name, panel in self.panels.items()}
+        return panels or {"": top}
 
     def all_values(self, key: str) -> list[Any]:
         """The values of a swept key in any panel."""

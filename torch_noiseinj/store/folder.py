@@ -67,8 +67,7 @@ class Store:
 
     def _any_record(self) -> Record | None:
         """Return the run's record or, if that is lost, the record of the first readable trial."""
-        trials = (self._read_trial(number) for number in self._trial_numbers())
-        return self.run() or next((trial for trial in trials if trial is not None), None)
+        return self.run() or next(filter(None, map(self._read_trial, self._trial_numbers())), None)
 
     def definition(self) -> RunDefinition | None:
         """Return the configuration, the data's hash and the folds of the stored run, or ``None`` if there is no run."""

@@ -80,11 +80,9 @@ def _keys_of_every_trial(config: Config) -> Tree:
     Those that belong to another data source or another solver than the run's are left out.
     """
     other_solvers = SOLVERS.keys() - {config.training.solver}  # a solver's keys are a group with its name
-    names = []
-    for name in keys_with(Effect.TRIALS) - other_solvers:
-        is_for_every_source = KEYS[name].elsewhere is None
-        if is_for_every_source or is_under(name, config.source_kind.keys):
-            names.append(name)
+    names = keys_with(Effect.TRIALS) - other_solvers
+    # A key that is declared with ``elsewhere`` counts only for the data sources that list it.
+    names -= {name for name in names if KEYS[name].elsewhere and not is_under(name, config.source_kind.keys)}
     return {key: value for key, value in flatten(config.tree()).items() if is_under(key, names)}
 
 
@@ -112,9 +110,8 @@ def _listed_keys(config: Config, panel: Tree) -> dict[str, list[Any]]:
     """
     methods = [method for method in panel["methods"] or () if method != "none"]
     # ``unused`` collects the fields of a point whose keys have no effect.
-    unused = feature_settings()
-    for features in panel["features"] or ():
-        unused -= set(FEATURE_MAPS[features].settings)
+    used_by_features = {field for name in panel["features"] or () for field in FEATURE_MAPS[name].settings}
+    unused = feature_settings() - used_by_features
     unused.add("features_per_sample" if panel["num_features"] else "num_features")
     if not methods or panel["formulation"] == ["limiting"]:
         unused |= set(COPIES_KEYS)
@@ -189,8 +186,7 @@ def identity(config: Config, digest: str | None, folds: int | None = None) -> Ru
 
 def keys_without_effect(config: Config, set_keys: Iterable[str]) -> list[str]:
     """Return the ``set_keys`` that are for a method, a feature map, a solver or data that the run does not have."""
-    effective = identity(config, digest=None).keys | keys_with(Effect.EXTRAS, Effect.SCHEDULE)
-    effective |= keys_with(Effect.REPORTS, Effect.PLACE)
+    effective = identity(config, None).keys | keys_with(Effect.EXTRAS, Effect.SCHEDULE, Effect.REPORTS, Effect.PLACE)
     # These are harmless where they do not apply.
     effective |= {"copies", "metric", "tuning.leave_one_out", "tuning.patience", "panels"}
     if all(issubclass(FEATURE_MAPS[name], Fixed) for name in config.grid.all_values("features")):

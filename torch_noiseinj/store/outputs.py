@@ -102,8 +102,7 @@ class Outputs:
         unchanged, written = self.unchanged(), {}
         self._enter_in_ledger(files, unchanged)
         for name, contents in files.items():
-            path = self.folder / name
-            problem = self._try_to_write(name, contents, unchanged)
+            path, problem = self.folder / name, self._try_to_write(name, contents, unchanged)
             if problem is None:
                 written[name] = path
             elif self._try_to_write(fallback_name(name), contents, unchanged) is None:

@@ -205,8 +205,7 @@ class RunRecord(_RecordFile):
     def name(self) -> str | None:
         """What the reports call the data: the key ``name``, or else its file's name. Synthetic data has no default."""
         data = self.config.source.data
-        file_name = Path(data.path or "").name
-        default = None if self.config.is_synthetic else (file_name or data.name)
+        default = None if self.config.is_synthetic else (Path(data.path or "").name or data.name)
         return self.config.reporting.name or default
 
     @property
