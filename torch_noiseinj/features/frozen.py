@@ -181,7 +181,7 @@ class Frozen(Fixed):
     def restored(cls, fields: dict[str, Any]) -> Self:
         """Rebuild the map from its stored ``plain_fields``. It has no network yet."""
         rebuilt = {"form": form_from_json(fields["form"]), "network": None, "is_trained": "trained_state" in fields}
-        return cls(**(fields | rebuilt))
+        return super().restored(fields | rebuilt)
 
 
 @register
