@@ -5,7 +5,7 @@ ordinary input. Only the user knows which rows will come in the future. But one 
 quick model is scored once with related rows held out together, and once with as many unrelated ones.
 
 A *relation* is one way in which rows may be related, such as sharing a value or being close in time. The question is
-an ``AmbiguousDataError``. Each of its ``Reading``s is one possible answer, with the ``data`` keys that give that answer.
+an ``AmbiguousDataError``. Each of its ``Reading``s is one possible answer, with the ``data`` keys that give it.
 """
 
 import functools
@@ -155,7 +155,7 @@ class _Check:
         self.fitted = functools.lru_cache(1)(self._fitted)  # in a small data set, all relations have the same rows
 
     def _fitted(self, drawn: tuple[int, ...]) -> tuple[np.ndarray, QuickModel | None]:
-        """Fit the quick model on the rows at the positions ``drawn``, and return the positions that it used, and the model.
+        """Fit the quick model on the rows at the positions ``drawn``. Return the positions used, and the model.
 
         If repeats were not sought in the whole data set, they are removed here. The model is ``None`` if there are too
         few rows, or if their target is constant.
@@ -170,7 +170,7 @@ class _Check:
         return rows, QuickModel(inputs, target.y[rows]) if can_fit else None
 
     def errors_if_it_matters(self, relation: _Relation) -> tuple[HeldOutErrors, HeldOutErrors] | None:
-        """Return the quick model's errors with related rows held out together and apart, or ``None`` if they hardly differ.
+        """Return the quick model's errors with related rows held out together and apart, or ``None`` if alike.
 
         The model is fitted on a subsample. For ``together``, each of the relation's ``sets`` is held out in turn. For
         ``apart``, ``other_sets`` are held out, which ignore the relation as the run's own split would.

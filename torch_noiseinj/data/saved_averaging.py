@@ -116,7 +116,7 @@ class SavedAveraging(Model):
     ) -> Self:
         """Describe an ``averaging`` under a user's augmentation, which ``recipe`` builds unless that is empty.
 
-        The file cannot hold the user's code. So it records the augmentation's *response*, a few mean features of made-up
+        The file cannot hold the user's code. So it records the code's *response*, a few mean features of made-up
         samples, by which the code is recognised when the user gives it again. If two responses differ, the seed does
         not control the augmentation, and none is recorded.
         """

@@ -165,7 +165,7 @@ class AtRandom(Splitter):
         self.notes = [] if dataset.units is None else [note]
 
     def rows(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Split the units at random, and then thin out both parts as ``data.max_rows`` and ``data.max_test_rows`` ask."""
+        """Split the units at random, and thin out both parts as ``data.max_rows`` and ``data.max_test_rows`` ask."""
         train, test = random_split(self.units, self.tested_units, self.strata, rng)
         if not (len(train) and len(test)):
             raise ValueError(

@@ -108,7 +108,7 @@ class Column(Model):
 def _learn_numbers(numbers: pd.DataFrame, scaling: str) -> dict[str, Column]:
     """Learn the mean and the scale of each column of numbers. ``scaling`` is the key ``data.scaling``.
 
-    A ``Scaling`` multiplies by a factor, which is 0 for a constant column. A ``Column`` stores the inverse as its scale.
+    A ``Scaling`` multiplies by a factor, which is 0 for a constant column. A ``Column`` stores its inverse.
     """
     if not (column_count := numbers.shape[1]):
         return {}

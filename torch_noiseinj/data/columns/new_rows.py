@@ -146,8 +146,8 @@ def _with_model_names(cells: Cells, request: ReadRequest, reading: TableReading)
         return renamed._replace(notes=[*cells.notes, note]) if layout.has_header else renamed
     if layout.has_header:
         raise ValueError(
-            f"the table needs a header that names the model's inputs, such as {request.known_column!r}; if it has one, set "
-            f"{request.switch('header', True)}"
+            f"the table needs a header that names the model's inputs, such as {request.known_column!r}; if it has "
+            f"one, set {request.switch('header', True)}"
         )
     count = len(layout.names)
     without_target = "" if target is None else f", or {count - 1} without the target"

@@ -68,7 +68,7 @@ def idx_parts(folder: Path) -> PartPaths | None:
     """Return the IDX files of training and test images in a folder such as MNIST's, or ``None`` if it has none.
 
     The training file is the first with "train" in its name, such as train-images-idx3-ubyte. The test file has the same
-    name with "t10k" or "test" in place of "train". If no name has "train", the first file is taken, without a test file.
+    name with "t10k" or "test" in place of "train". If no name has "train", the first file is taken, with no test file.
     """
     idx_files = [path for path in _visible_entries(folder) if path.is_file() and is_idx(path)]
     image_files = {path.name.lower(): path for path in idx_files if "images" in path.name.lower()}

@@ -83,7 +83,7 @@ class _RowPattern:
     """What the rows of a file look like: how many cells they have, and what their columns hold."""
 
     def __init__(self, rows: list[TextRow]) -> None:
-        """Learn the usual width of the ``rows``, and a test for each column that is mostly numbers or has few values."""
+        """Learn the usual width of ``rows``, and a test for each column that is mostly numbers or has few values."""
         self.width = usual_width(rows)
         # For each column of numbers or of a few values, a test of whether a cell belongs in it.
         self._tests: dict[int, Callable[[str], bool]] = {}
