@@ -30,7 +30,7 @@ from torch_noiseinj.fit.selection import leave_one_out
 from torch_noiseinj.fit.selection.judge import Validation
 from torch_noiseinj.fit.selection.search import Selection
 from torch_noiseinj.fit.sizes import MOST_ROWS
-from torch_noiseinj.fit.solver import Candidates, ClosedForm, Fit
+from torch_noiseinj.fit.solver import Candidates, ClosedForm, Fit, Readout
 from torch_noiseinj.losses import LOGISTIC, SQUARED, Loss, probabilities
 from torch_noiseinj.metrics import SQUARED_ERROR, WRONG_CLASSES, Metric, class_index, class_targets
 from torch_noiseinj.model import RandomFeatures
@@ -83,8 +83,9 @@ class _Augmented(BaseEstimator):
         seed_: The seed of F and of the copies, as ``augmented_features`` takes it.
         level_, ridge_: The values used. With ``ridge_per_output``, ``ridge_`` is an array.
         cv_error_, cv_errors_, cv_scheme_: If a list was given: the chosen candidate's held-out error (mean
-            squared error or error rate), that of all as (levels, ridges), and how they were estimated.
-        nested_cv_error_: The error to expect on new samples. As the lowest of many, ``cv_error_`` tends to lie below
+            squared error or error rate), that of all as (levels, ridges), and how they were estimated. A classifier is
+            chosen by its held-out log-loss at the best scale of its outputs, and predicts at that scale.
+        nested_cv_error_: The error to expect on new samples. As that of the best of many, ``cv_error_`` tends to lie below
             that. This one scores each block of samples by the candidate that is best on the other blocks. It is
             ``None`` with ``ridge_per_output``.
     """
@@ -180,7 +181,8 @@ class _Augmented(BaseEstimator):
         """Set the attributes that describe the cross-validation. They are ``None`` if there was none."""
         self.cv_error_ = self.cv_errors_ = self.cv_scheme_ = self.nested_cv_error_ = None
         if chosen is not None:
-            self.cv_error_, self.cv_errors_, self.nested_cv_error_ = chosen.score, chosen.scores, chosen.nested.score
+            self.cv_error_, self.cv_errors_ = chosen.score, chosen.scores
+            self.nested_cv_error_ = float(chosen.nested.scores[0])
             self.cv_scheme_ = chosen.scheme
             if units is not None and units.are_repeats:
                 self.cv_scheme_ += f", over {units.size} samples with their repeats"
@@ -200,11 +202,10 @@ class _Augmented(BaseEstimator):
         fits = dict(zip(by_ridge, _SOLVER.train(design, targets, list(by_ridge.values())), strict=True))
         return [fits[ridge] for ridge in ridges]
 
-    def _keep_model(self, model: ReadoutModel, fit_of_output: list[Fit], output_shape: tuple[int, ...]) -> None:
-        """Give the model each output's readout from that output's fit, and set ``model_`` and ``intercept_``."""
-        solutions = [fit.solution for fit in fit_of_output]
-        readout = torch.stack([solution.weights[:, output] for output, solution in enumerate(solutions)], 1)
-        intercepts = [float(solution.intercept[output]) for output, solution in enumerate(solutions)]
+    def _keep_model(self, model: ReadoutModel, of_output: list[Readout], output_shape: tuple[int, ...]) -> None:
+        """Give the model each output's column from that output's readout, and set ``model_`` and ``intercept_``."""
+        readout = torch.stack([weights[:, output] for output, (weights, _) in enumerate(of_output)], 1)
+        intercepts = [float(intercept[output]) for output, (_, intercept) in enumerate(of_output)]
         model.set_readout(readout.view(-1, *output_shape))
         if isinstance(model, FrozenFeatures):
             model.network_device = readout.device  # the network goes on running there, though the readout moves
@@ -241,6 +242,7 @@ class _Augmented(BaseEstimator):
         check_choice("repeats", self.repeats, ["auto", "same_inputs", "independent"])
         units = self._units(x, y, units, metric) if is_tuned else units
         validation = self._validation(metric, as_tensor("sample_weight", metric_weights[kept], device), units)
+        validation = validation._replace(calibrates=len(augmentations) * len(ridges) > 1)
 
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         model = self._model(x, seed, device)
@@ -253,11 +255,12 @@ class _Augmented(BaseEstimator):
         candidates = Candidates(design.width, copies, augmentations, ridges, validation if is_tuned else None, inputs)
         (fit,) = _SOLVER.train(design, targets, [candidates], self._loss)
         self._record_selection(fit.selection, units)
-        fit_of_output = [fit] * targets.y.shape[1]
+        fit_of_output, readouts = [fit] * targets.y.shape[1], [fit.readout] * targets.y.shape[1]
         if per_output and fit.selection is not None:
             fit_of_output = self._refit_each_output(design, targets, candidates, fit.selection)
+            readouts = [each.readout for each in fit_of_output]
 
-        self._keep_model(model, fit_of_output, y.shape[1:])
+        self._keep_model(model, readouts, y.shape[1:])
         self.seed_, self._sample_shape = seed, x.shape[1:]
         self.level_ = levels[augmentations.index(fit_of_output[0].augmentation)]
         self.ridge_: Any = fit.ridge
@@ -331,7 +334,10 @@ class _AugmentedClassifier(ClassifierMixin, _Augmented):
         return self._fit(X, targets, sample_weight, groups, WRONG_CLASSES, class_weights=by_sample)
 
     def decision_function(self, X: Any) -> Array:
-        """Return the class scores: fitted ±1 targets, or logits. They are (n,) for two classes, else (n, classes)."""
+        """Return the class scores, as (n,) for two classes and else as (n, classes).
+
+        They are logits, except that a ridge classifier without a choice of candidates gives its fitted ±1 targets.
+        """
         return self._outputs(X)
 
     def predict(self, X: Any) -> np.ndarray:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -50,6 +50,13 @@ class Metric:
     # Whether ``function`` also takes the outputs of several models, as (models, samples, outputs), and several sets of
     # sample weights, as (sets, samples), and then returns (models, sets). That is optional, and only saves time.
     is_batched: bool = False
+    # Only for a metric that counts wrong classes: from the targets and the sample weights, the further weight that each
+    # sample has in that count. Tuning then compares classifiers by their log-loss with those weights.
+    class_weights: Callable[[Tensor, Tensor], Tensor] | None = None
+
+    def cost(self, scores: Tensor) -> Tensor:
+        """Return the scores with a sign that makes lower values better."""
+        return -scores if self.higher_is_better else scores
 
 
 METRICS: dict[Task, dict[str, Metric]] = {"classification": {}, "regression": {}}
@@ -147,18 +154,21 @@ def _absolute_error(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
     return _mean_over_samples((outputs - y).abs().mean(-1), weights)
 
 
-def _built_in(name: str, task: Task, unit: str, function: Callable[..., Tensor], **traits: bool) -> Metric:
+def _built_in(name: str, task: Task, unit: str, function: Callable[..., Tensor], **traits: Any) -> Metric:
     """Register one of the package's own metrics, all of which are batched."""
     return register(Metric(name, task, unit, function, is_batched=True, **traits))
 
 
-WRONG_CLASSES = _built_in(ERROR, "classification", "share of wrong classes", _wrong_classes)
+WRONG_CLASSES = _built_in(
+    ERROR, "classification", "share of wrong classes", _wrong_classes, class_weights=lambda y, weights: y.new_ones(())
+)
 _built_in(
     "balanced_error",
     "classification",
     "share of wrong classes, averaged over the classes",
     _balanced_error,
     needs_every_class=True,
+    class_weights=lambda y, weights: balancing_weights(y, weights) / weights,
 )
 _built_in("auc", "classification", "area under the ROC curve", _auc, higher_is_better=True, needs_every_class=True)
 _built_in("log_loss", "classification", "mean log-loss, in nats", _log_loss, needs_logits=True)

@@ -7,19 +7,19 @@ baseline row, each method with each other one, or noise with each kind of dropou
 import itertools
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
 from torch_noiseinj._util.checks import Array
-from torch_noiseinj.analysis.estimates import Estimate, jackknife_variance, mean_without_rounding
+from torch_noiseinj.analysis.estimates import Difference, jackknife_variance, mean_without_rounding, paired_difference
 from torch_noiseinj.analysis.layout import STRENGTH_FIELDS, Term, distinguishing_terms
-from torch_noiseinj.analysis.measurements import TrialScores, estimated
+from torch_noiseinj.analysis.measurements import TrialScores, estimated, lines_of
 from torch_noiseinj.analysis.rows import Row, best_setting, by_facet, by_method, by_problem, by_treatment, closest_rows
-from torch_noiseinj.store.records import Candidate
 
 _TAIL = 0.025  # the chance that a 95% interval misses on one side
+_LIKELY_TAIL = 0.2  # the chance that a method which is called likely to be better is not
 _NORMAL_QUANTILE = 1.96  # at 1 - _TAIL
 _RULE_OF_THREE = 3  # an event that was never seen may, with 95% confidence, be expected up to this many times
 _NO_SPREAD = 1e-9  # a standard error below this share of the mean is only a rounding error
@@ -53,45 +53,45 @@ def count_clear(gains: list[Gain]) -> tuple[int, int]:
     return len([gain for gain in gains if gain.is_clear_win]), len([gain for gain in gains if gain.is_clear_loss])
 
 
-def _with_interval(row: Row, difference: Estimate, count: int, comparisons: int) -> Gain:
-    """Turn an estimate of the row's score minus a rival's into the row's gain, with Student's 95% interval.
+def _with_interval(row: Row, difference: Difference, comparisons: int, samples: float) -> Gain:
+    """Turn an estimate of the row's cost minus a rival's on so many ``samples`` into the row's gain.
 
-    The ``difference`` was estimated from ``count`` values. The interval widens with the number of ``comparisons``, so
-    that all of them together miss 5% of the time (Bonferroni's correction).
+    Student's 95% interval widens with the number of ``comparisons``, so that all of them together miss 5% of the time
+    (Bonferroni's correction).
     """
-    # ``cost`` sets the sign so that lower is better, and a gain is the opposite. Unlike -x, 0.0 - x never gives -0.0.
-    mean = 0.0 - row.metric.cost(difference.mean)
+    mean = 0.0 - difference.mean  # unlike -x, this never gives -0.0
     if difference.se <= _NO_SPREAD * abs(mean):
-        half_width = _half_width_without_spread(row, mean)
+        half_width = _half_width_without_spread(row, mean, samples)
     else:
         # stdtrit(degrees of freedom, p) is the quantile of Student's t distribution.
-        half_width = float(stdtrit(count - 1, 1 - _TAIL / comparisons)) * difference.se
+        half_width = float(stdtrit(difference.degrees, 1 - _TAIL / comparisons)) * difference.se
     return Gain(mean, mean - half_width, mean + half_width)
 
 
-def _half_width_without_spread(row: Row, mean_gain: float) -> float:
+def _half_width_without_spread(row: Row, mean_gain: float, samples: float) -> float:
     """Return half the width of the 95% interval for a gain that was the same in every trial; NaN for regression.
 
     The gain of one classifier over another is uncertain even then. The two differ on about |mean_gain| · samples of the
-    independent test samples, and that count has a Poisson distribution. So the half width is
+    independent samples, and that count has a Poisson distribution. So the half width is
     1.96 · √(|mean_gain| / samples). It is at least 3 / samples, since a count of 0 is compatible with an expected 3.
     """
     data = row.run.data
     if data.task != "classification":
         return math.nan
-    samples = max(data.test_rows / data.rows_per_unit, _RULE_OF_THREE)  # a group of samples counts as one
+    samples = max(samples / data.rows_per_unit, _RULE_OF_THREE)  # a group of samples counts as one
     return max(_NORMAL_QUANTILE * math.sqrt(abs(mean_gain) / samples), _RULE_OF_THREE / samples)
 
 
-def _test_gain(row: Row, difference: Estimate, trials: int, comparisons: int = 1) -> Gain:
-    """Return the row's gain on the test part, given the estimate of its score minus a rival's from so many trials."""
+def _test_gain(row: Row, difference: Difference, comparisons: int = 1) -> Gain:
+    """Return the row's gain on the test part, given the estimate of its score minus a rival's."""
     # With a fixed test part, the standard error also rests on its jackknife blocks, which may be fewer than the trials.
-    count = min(trials, row.run.data.test_blocks or trials)
-    return _with_interval(row, difference, count, comparisons)
+    degrees = min(difference.degrees, (row.run.data.test_blocks or math.inf) - 1)
+    in_costs = Difference(row.metric.cost(difference.mean), difference.se, degrees)
+    return _with_interval(row, in_costs, comparisons, row.run.data.test_rows)
 
 
-def _gain_from_estimates(row: Row, estimates: TrialScores, rival_estimates: TrialScores, comparisons: int = 1) -> Gain:
-    """Return a gain by cross-validation, given the cross-validated estimates of the row and its rival in each trial.
+def _validated_difference(row: Row, costs: TrialScores, rival_costs: TrialScores) -> Difference:
+    """Return the row's cross-validated cost minus a rival's, given both in each trial.
 
     The trials share the fraction ``shared`` of their training samples, so the spread between trials says little.
     Instead, each trial's jackknife over blocks of its samples gives the variance ``within_trial``. Only the part of
@@ -99,35 +99,53 @@ def _gain_from_estimates(row: Row, estimates: TrialScores, rival_estimates: Tria
 
         se² = shared · within_trial + max((1 - shared) · within_trial, between_trials) / trials
 
-    If no trial has a jackknife, the gain has no interval.
+    If no trial has a jackknife, there is no standard error.
     """
-    values, rival_values = estimates.paired_with(rival_estimates)
+    values, rival_values = costs.paired_with(rival_costs)
     all_differences = values - rival_values  # (trials, 1 + blocks), with NaN for a block that a trial lacks
     differences, without_blocks = all_differences[:, 0], all_differences[:, 1:]
     mean = mean_without_rounding(differences)
     block_counts = np.count_nonzero(~np.isnan(without_blocks), axis=1)
     has_jackknife = block_counts > 0
     if not has_jackknife.any():
-        return Gain(0.0 - row.metric.cost(mean))  # with the sign for which higher is better, and never -0.0
+        return Difference(mean, math.nan, math.nan)
     shared = row.sharing.training_share
     within_trial = np.mean([jackknife_variance(trial) for trial in without_blocks[has_jackknife]])
     between_trials = differences.var(ddof=1) if len(differences) > 1 else 0
     unshared_variance = max((1 - shared) * within_trial, between_trials)
     se = math.sqrt(shared * within_trial + unshared_variance / len(differences))
-    fewest_blocks = int(block_counts[has_jackknife].min())
-    return _with_interval(row, Estimate(mean, se), count=fewest_blocks, comparisons=comparisons)
+    return Difference(mean, se, degrees=int(block_counts[has_jackknife].min()) - 1)
 
 
-def _candidate_estimates(candidates: dict[int, Candidate], columns: int) -> TrialScores:
-    """Return one candidate strength's cross-validated estimates as an array of shape (trials, ``columns``).
+def estimated_costs(row: Row, estimates: TrialScores | None = None) -> TrialScores:
+    """Return cross-validated ``estimates`` of the run's metric, by default the row's own, so that lower is better."""
+    trials, values = estimates or row.scores(estimated(row.metric.quantity))
+    return TrialScores(trials, row.metric.cost(1) * values)
 
-    ``candidates`` has what each trial found for that strength. A trial's line holds the estimate, then its jackknife
-    values, and then NaN.
-    """
-    values = np.full((len(candidates), columns), math.nan)
-    for line, candidate in zip(values, candidates.values(), strict=True):
-        line[: 1 + len(candidate.estimate_blocks)] = candidate.estimate, *candidate.estimate_blocks
-    return TrialScores(list(candidates), values)
+
+def _validated_gain(row: Row, costs: TrialScores, rival: Row) -> Gain:
+    """Return the gain in the run's metric that cross-validated ``costs`` of the row have over a rival's."""
+    return _with_interval(row, _validated_difference(row, costs, estimated_costs(rival)), 1, row.point.samples)
+
+
+class Lead(NamedTuple):
+    """How sure cross-validation is that one model has a lower cost than another."""
+
+    gain: Gain = Gain()
+    likely_gain: float = math.nan  # which the true gain exceeds with a probability of about 80%
+
+    @property
+    def evidence(self) -> Literal["clear", "likely", "none"]:
+        if self.gain.is_clear_win:
+            return "clear"
+        return "likely" if self.likely_gain > 0 else "none"
+
+
+def lead_of(row: Row, costs: TrialScores, rival_costs: TrialScores, comparisons: int = 1) -> Lead:
+    """Return the lead of a row with these cross-validated ``costs``. Its bounds widen with the ``comparisons``."""
+    difference = _validated_difference(row, costs, rival_costs)
+    gain = _with_interval(row, difference, comparisons, row.point.samples)
+    return Lead(gain, gain.mean - float(stdtrit(difference.degrees, 1 - _LIKELY_TAIL / comparisons)) * difference.se)
 
 
 class Contrast(NamedTuple):
@@ -151,7 +169,7 @@ class Contrast(NamedTuple):
         always_ties = difference.mean == 0 and not row.differences(rival, row.metric.quantity)[:, 0].any()
         if always_ties and trials > 1 and row.is_same_model(rival):
             return NO_GAIN
-        return _test_gain(row, difference, trials, comparisons)
+        return _test_gain(row, difference, comparisons)
 
     def predicted_gain(self) -> float:
         """Return the gain that the theory predicts at the rows' own size, or NaN."""
@@ -169,10 +187,9 @@ class Contrast(NamedTuple):
         values, rival_values = self.row.scores(quantity).paired_with(self.rival.scores(quantity))
         return mean_without_rounding(values[:, 0]), mean_without_rounding(rival_values[:, 0])
 
-    def validated_gain(self, comparisons: int = 1) -> Gain:
+    def validated_gain(self) -> Gain:
         """Return the gain by cross-validation, in which the test rows play no part."""
-        quantity = estimated(self.row.metric.quantity)
-        return _gain_from_estimates(self.row, self.row.scores(quantity), self.rival.scores(quantity), comparisons)
+        return _validated_gain(self.row, estimated_costs(self.row), self.rival)
 
     def candidate_gains(self) -> dict[float, Gain]:
         """Return the cross-validated gain over the rival at each strength that the row's tuning tried in all trials.
@@ -181,19 +198,17 @@ class Contrast(NamedTuple):
         """
         row, rival = self
         trials = [trial for trial in self.shared_trials if rival.trials[trial].estimate is not None]
-        tried: dict[float, dict[int, Candidate]] = {}  # by strength, and then by trial
+        tried: dict[float, dict[int, list[float]]] = {}  # the estimates, by strength and then by trial
         for trial in trials:
             for candidate in row.trials[trial].candidates:
-                tried.setdefault(candidate.level, {})[trial] = candidate
+                tried.setdefault(candidate.level, {})[trial] = [candidate.estimate, *candidate.estimate_blocks]
         always_tried = [level for level in tried if len(tried[level]) == len(trials)]
-        rival_estimates = rival.scores(estimated(row.metric.quantity))
         gains = {}
         for level in sorted(always_tried):
             if level == 0 and row.point.plain_at_zero and rival.is_plain:  # both sides are plain ridge
                 gains[level] = NO_GAIN
             else:
-                estimates = _candidate_estimates(tried[level], columns=rival_estimates.values.shape[1])
-                gains[level] = _gain_from_estimates(row, estimates, rival_estimates)
+                gains[level] = _validated_gain(row, estimated_costs(row, lines_of(tried[level])), rival)
         return gains
 
 
@@ -210,7 +225,7 @@ def gain_over(row: Row, rival: Row | None) -> Gain:
 def gain_over_scores(row: Row, rival_scores: TrialScores) -> Gain:
     """Return the row's gain over a model that is no row of the run, given that model's test scores."""
     values, rival_values = row.scores(row.metric.quantity).paired_with(rival_scores)
-    return _test_gain(row, row.averaged(values - rival_values), len(values))
+    return _test_gain(row, paired_difference(values - rival_values, row.sharing))
 
 
 def change_of_gain(before: Contrast, after: Contrast) -> Gain:
@@ -221,7 +236,7 @@ def change_of_gain(before: Contrast, after: Contrast) -> Gain:
         values, rival_values = (row.scores(row.metric.quantity).in_trials(trials) for row in contrast)
         return values - rival_values
 
-    return _test_gain(after.row, after.row.averaged(differences(after) - differences(before)), len(trials))
+    return _test_gain(after.row, paired_difference(differences(after) - differences(before), after.row.sharing))
 
 
 class Duel(NamedTuple):
@@ -286,12 +301,15 @@ def _duels_in_facet(rows: list[Row], noise: str, dropout: str) -> list[Duel]:
     return duels
 
 
-def noise_against_dropout(rows: list[Row]) -> list[Duel]:
-    """Compare noise with each kind of dropout in each facet. A method's name tells which it is, even a user's own."""
+def noise_and_dropouts(rows: list[Row]) -> list[tuple[str, str]]:
+    """Pair the rows' noise with each of their kinds of dropout. A method's name tells which it is, even a user's own."""
     names = {method: method.lower() for method in by_method(rows)}
     noises = [method for method, name in names.items() if "noise" in name and "dropout" not in name]
     dropouts = [method for method, name in names.items() if "dropout" in name and "noise" not in name]
-    if not noises:
-        return []
-    noise = "noise" if "noise" in noises else noises[0]
-    return [duel for facet in by_facet(rows) for dropout in dropouts for duel in _duels_in_facet(facet, noise, dropout)]
+    return [("noise" if "noise" in noises else noises[0], dropout) for dropout in dropouts if noises]
+
+
+def noise_against_dropout(rows: list[Row]) -> list[Duel]:
+    """Compare noise with each kind of dropout in each facet."""
+    pairs = noise_and_dropouts(rows)
+    return [duel for facet in by_facet(rows) for pair in pairs for duel in _duels_in_facet(facet, *pair)]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torch_noiseinj._util.checks import Array
+from torch_noiseinj.samples.partitions import BLOCKS
 
 ROUNDING = 1e-11  # numbers that differ by less than this share of their size count as the same
 
@@ -15,6 +16,14 @@ class Estimate(NamedTuple):
 
     mean: float
     se: float
+
+
+class Difference(NamedTuple):
+    """A mean of paired differences, its standard error, and the degrees of freedom of that standard error."""
+
+    mean: float
+    se: float
+    degrees: float
 
 
 class Sharing(NamedTuple):
@@ -92,7 +101,7 @@ def estimate(by_trial: Array, sharing: Sharing) -> Estimate:
     The variance of the mean is var(scores) / trials if the trials are independent. Trials on one data set share
     samples, so a term is added for the variance that more trials cannot reduce.
     """
-    scores, without_blocks = by_trial[:, 0], by_trial[:, 1:]
+    scores, without_blocks = by_trial[:, 0], by_trial[:, 1 : 1 + BLOCKS]
     if len(scores) < 2:
         return Estimate(mean_without_rounding(scores), math.nan)
     between_trials = scores.var(ddof=1)
@@ -106,3 +115,25 @@ def estimate(by_trial: Array, sharing: Sharing) -> Estimate:
             by_test_rows = float(np.mean([jackknife_variance(trial) for trial in without_blocks]))
         variance += _data_set_variance(between_trials, by_test_rows, sharing)
     return Estimate(mean_without_rounding(scores), math.sqrt(variance))
+
+
+def paired_difference(by_trial: Array, sharing: Sharing) -> Difference:
+    """Return the mean of the differences between two models' scores, which are laid out as for ``estimate``.
+
+    Much of the variance of such a difference is chance that the trials do not share, so the rule of ``estimate`` would
+    be far too wide. If the trials were also scored without blocks of samples that are the same in all of them, those
+    show the covariance C of two trials directly. For J trials that each have the jackknife variance v,
+
+        the jackknife variance of their mean = v/J + (1 - 1/J)·C,   and   se² = var(differences)/J + C.
+
+    The degrees of freedom of that sum are Satterthwaite's.
+    """
+    trials, shared_blocks = len(by_trial), by_trial[:, 1 + BLOCKS :]
+    if trials < 2 or not shared_blocks.size or np.isnan(shared_blocks).any():
+        return Difference(*estimate(by_trial, sharing), degrees=trials - 1)
+    within_trial = np.mean([jackknife_variance(trial) for trial in shared_blocks])
+    covariance = max((jackknife_variance(shared_blocks.mean(0)) - within_trial / trials) / (1 - 1 / trials), 0)
+    variance = by_trial[:, 0].var(ddof=1) / trials + covariance
+    shared_part = covariance / variance if variance else 0
+    degrees = 1 / ((1 - shared_part) ** 2 / (trials - 1) + shared_part**2 / (BLOCKS - 1))
+    return Difference(mean_without_rounding(by_trial[:, 0]), math.sqrt(variance), float(degrees))

@@ -26,7 +26,7 @@ def estimated(quantity: str) -> str:
 @functools.cache
 def _with_block_names(quantity: str) -> tuple[str, ...]:
     """Return the name of a quantity, followed by the names of its values with each jackknife block left out."""
-    return quantity, *(without_block(quantity, block) for block in range(BLOCKS))
+    return quantity, *(without_block(quantity, block) for block in range(2 * BLOCKS))
 
 
 class TrialScores(NamedTuple):
@@ -34,7 +34,7 @@ class TrialScores(NamedTuple):
 
     trials: list[int]
     # One line for each trial: the score and then, on real data, the score with each jackknife block of samples left
-    # out. What a trial did not store is NaN.
+    # out: first the trial's own blocks, and then those that all trials share. What a trial did not store is NaN.
     values: Array
 
     @property
@@ -77,6 +77,14 @@ def trial_scores(measurements: Measurements, quantity: str, run: RunRecord) -> T
     return TrialScores(list(measurements), np.array(values, dtype=np.float64).reshape(-1, len(names)))
 
 
+def lines_of(by_trial: dict[int, list[float]]) -> TrialScores:
+    """Return each trial's score and its jackknife values, which may be missing, in the layout of ``trial_scores``."""
+    values = np.full((len(by_trial), 1 + 2 * BLOCKS), math.nan)
+    for line, stored in zip(values, by_trial.values(), strict=True):
+        line[: len(stored)] = stored
+    return TrialScores(list(by_trial), values)
+
+
 def long_frame(points: list[tuple[str, Measurements]]) -> pd.DataFrame:
     """Return a data frame with a line for each value that the points measured, other than those of the jackknife.
 
@@ -89,6 +97,6 @@ def long_frame(points: list[tuple[str, Measurements]]) -> pd.DataFrame:
         for quantity, value in quantities.items()
     ]
     frame = pd.DataFrame(lines, columns=["setting", "method", "trial", "quantity", "value"])
-    jackknife_names = {without_block(name, block) for name in set(frame.quantity) for block in range(BLOCKS)}
+    jackknife_names = {without_block(name, block) for name in set(frame.quantity) for block in range(2 * BLOCKS)}
     frame = frame[~frame.quantity.isin(jackknife_names)].reset_index(drop=True)
     return frame.astype({"setting": "int64", "trial": "int64", "value": "float64"})

@@ -116,7 +116,7 @@ def verdict_among(rows: list[Row]) -> Verdict:
     return Verdict(Outcome.UNCLEAR, best, close, lead)
 
 
-def _caveat(rows: list[Row]) -> Caveat | None:
+def caveat_of(rows: list[Row]) -> Caveat | None:
     """Return why a ranking of these rows may flatter the augmentations, or ``None`` if it is fair.
 
     An augmentation also acts as a ridge. So a fair ranking includes plain ridge, and tunes the ridge.
@@ -150,5 +150,5 @@ def rank_methods(rows: list[Row]) -> list[Ranking]:
     rankings = []
     for rivals in by_problem(in_chart_order(rows)):
         sizes = tuple(term(rivals[0].point, axis) for axis in _problem_axes(rivals[0].facet))
-        rankings.append(Ranking(best_first(rivals), sizes, verdict_among(rivals), _caveat(rivals)))
+        rankings.append(Ranking(best_first(rivals), sizes, verdict_among(rivals), caveat_of(rivals)))
     return rankings

@@ -1,96 +1,36 @@
-"""The one setting to use on real data: plain ridge, unless another is clearly better by cross-validation.
+"""The one setting to use on real data: the best bet by cross-validation, and what to expect of it.
 
-No method is recommended unless it beats a constant. That is one of the baselines, which are models from outside the
-package; the others are a linear model and boosted trees.
+The choice rests on the cross-validation on all rows that follows the trials. Where there is none, as for trained
+features or an unfinished run, it rests on that of the trials. The test rows of a trial never have a say. Settings are
+compared by their *cost*, the score by which they were tuned.
 """
 
 import enum
+import math
 from typing import NamedTuple
 
+import numpy as np
+
+from torch_noiseinj._util.checks import Array
 from torch_noiseinj._util.grouping import group_by
-from torch_noiseinj.analysis.contrasts import Contrast, Gain, gain_over_scores
+from torch_noiseinj.analysis.baselines import BaselineComparison, compare_with_baselines
+from torch_noiseinj.analysis.contrasts import Contrast, Lead, estimated_costs, lead_of, noise_and_dropouts
 from torch_noiseinj.analysis.estimates import Estimate
+from torch_noiseinj.analysis.expectation import expected_score
 from torch_noiseinj.analysis.layout import COPY_FIELDS
-from torch_noiseinj.analysis.measurements import Measurements, trial_scores
-from torch_noiseinj.analysis.rows import Row, best_row, by_validation, make_rows
+from torch_noiseinj.analysis.measurements import lines_of
+from torch_noiseinj.analysis.rows import Row, best_row, by_method, by_validation, make_rows
 from torch_noiseinj.config.points import METHOD_KEYS, Condition, Point
-from torch_noiseinj.config.quantities import BASELINE_NAMES, CONSTANT, without_repeats
 from torch_noiseinj.store.records import Results
-
-
-class LeadOverConstant(enum.Enum):
-    """How the run's best point compares with a model that always predicts the same."""
-
-    NONE = "the constant does at least as well"
-    # A heavy ridge, which is nearly a constant, often has such a lead.
-    NEGLIGIBLE = "the lead is unclear, and smaller than the standard error of the best score"
-    UNCLEAR = "the lead's 95% interval includes 0"
-    CLEAR = "nothing casts doubt on the lead"
-
-
-class BaselineResult(NamedTuple):
-    """What one baseline scored in one test condition."""
-
-    name: str
-    trials: int
-    scores: dict[str, Estimate]  # by quantity, for each of the run's metrics
-    gain: Gain  # of the run's best point over this baseline, by the run's metric
-
-
-class BaselineComparison(NamedTuple):
-    """The point with the best test score in one test condition, and the baselines in the same condition."""
-
-    best: Row
-    baselines: list[BaselineResult]
-
-    @property
-    def lead_over_constant(self) -> LeadOverConstant:
-        """How far the best point is ahead of the constant baseline."""
-        lead = next((baseline.gain for baseline in self.baselines if baseline.name == CONSTANT), Gain())
-        if lead.mean <= 0:
-            return LeadOverConstant.NONE
-        if lead.low <= 0:
-            is_small = lead.mean < self.best.measured(self.best.metric.quantity).se
-            return LeadOverConstant.NEGLIGIBLE if is_small else LeadOverConstant.UNCLEAR
-        return LeadOverConstant.CLEAR
-
-    @property
-    def has_no_useful_model(self) -> bool:
-        """Whether the constant baseline does practically as well as the best point."""
-        return self.lead_over_constant in (LeadOverConstant.NONE, LeadOverConstant.NEGLIGIBLE)
-
-    @property
-    def clearly_better(self) -> list[str]:
-        """The names of the baselines, other than the constant, that clearly beat the best point."""
-        return [each.name for each in self.baselines if each.name != CONSTANT and each.gain.is_clear_loss]
-
-
-def _baseline_result(name: str, measurements: Measurements, best: Row) -> BaselineResult:
-    """Average what one baseline measured, and compare the row ``best`` with it."""
-    scores = {metric.quantity: trial_scores(measurements, metric.quantity, best.run) for metric in best.run.metrics}
-    means = {quantity: best.averaged(by_trial.values) for quantity, by_trial in scores.items()}
-    return BaselineResult(name, len(measurements), means, gain_over_scores(best, scores[best.metric.quantity]))
-
-
-def compare_with_baselines(rows: list[Row], stored: dict[str, Measurements]) -> dict[Condition, BaselineComparison]:
-    """Compare the best point of each test condition with the ``stored`` baselines, if it has any."""
-    comparisons = {}
-    for condition, group in group_by(rows, lambda row: row.point.condition).items():
-        if names := [name for name in BASELINE_NAMES if condition.key(name) in stored]:
-            best = min(group, key=lambda row: row.cost)
-            baselines = [_baseline_result(name, stored[condition.key(name)], best) for name in names]
-            comparisons[condition] = BaselineComparison(best, baselines)
-    return comparisons
 
 
 class Reason(enum.Enum):
     """Why a setting is recommended."""
 
-    BEATS_PLAIN = "a method is clearly better than plain ridge"
+    BEATS_PLAIN = "a method is clearly or likely better than plain ridge"
     PLAIN_NOT_RUN = "a method is the best, in a run without plain ridge"
     ONLY_PLAIN_RUN = "plain ridge is the only method of the run"
-    ALL_CHOSE_ZERO = "plain ridge, since every method's median strength is 0"
-    NONE_CLEARLY_BETTER = "plain ridge, since no method is clearly better"
+    NONE_BETTER = "plain ridge, since no method is likely to be better"
     NO_USEFUL_MODEL = "plain ridge, since nothing beats a constant"
     NOTHING_TO_RECOMMEND = "nothing beats a constant, and the run has no plain ridge to fall back on"
 
@@ -98,11 +38,14 @@ class Reason(enum.Enum):
 class Recommendation(NamedTuple):
     """The setting to use in one test condition, and why."""
 
-    row: Row
+    row: Row  # with the results of the trials
+    validated: Row  # the same point in the cross-validation that decided, whose strength and ridge are recommended
     reason: Reason
-    challenger: Row | None = None  # the method whose comparison with plain ridge decided, if one did
-    gain: Gain = Gain()  # of the challenger over plain ridge, by cross-validation
-    comparisons: int = 0  # the number of settings for which that gain's interval allows
+    expected_score: Estimate  # of the saved model, on new samples
+    plain: Row | None  # the best plain model, with the results of the trials
+    lead: Lead  # in the cost, of a recommended method over that plain model
+    greatest_gains: dict[str, float]  # for each method: the upper end of its gain in the metric, at any strength
+    duels: list[tuple[Contrast, Lead]]  # of noise and each kind of dropout, from the side that is ahead
     other_kind: Row | None = None  # with both frozen and trained features: the best of the kind that was not chosen
 
     @property
@@ -111,16 +54,10 @@ class Recommendation(NamedTuple):
         return self.reason is not Reason.NOTHING_TO_RECOMMEND
 
     @property
-    def expected_score(self) -> Estimate:
-        """The setting's test score, without those test rows that repeat training samples."""
-        quantity = self.row.metric.quantity
-        return self.row.measured(without_repeats(quantity) if self.row.run.data.repeated_test_rows else quantity)
-
-    @property
     def point(self) -> Point:
-        """The recommended point, with its tuned strength and ridge fixed at the values that the reports list."""
-        changes: dict[str, object] = {"level": self.row.level, "ridge": self.row.ridge}
-        if self.row.is_mostly_plain:  # at strength 0 it becomes the method ``none``, without copies or method keys
+        """The recommended point, with its tuned strength and ridge fixed."""
+        changes: dict[str, object] = {"level": self.validated.level, "ridge": self.validated.ridge}
+        if self.validated.is_mostly_plain:  # it becomes the method ``none``, without copies or method keys
             changes |= {"method": "none", "parameter": None} | COPY_FIELDS | dict.fromkeys(METHOD_KEYS)
         return self.row.point.model_copy(update=changes)
 
@@ -134,48 +71,117 @@ def _have_comparable_estimates(rows: list[Row]) -> bool:
     return bool(shared_trials) and has_intervals and len(schemes) == 1
 
 
+class _Contest:
+    """The choice among those rows of one test condition that were validated on the same samples."""
+
+    def __init__(self, rows: list[Row], baselines: BaselineComparison | None) -> None:
+        """Take the cross-validation on all rows if each row has one, and sort the rows by their cost in it."""
+        on_all_rows = [row.on_all_rows for row in rows if row.on_all_rows]
+        is_complete = len(on_all_rows) == len(rows) and _have_comparable_estimates(on_all_rows)
+        self.in_trials = dict(zip(on_all_rows if is_complete else rows, rows, strict=True))
+        # Trials from before format 4 have only the metric. That is too coarse to bet on a method that is not clear.
+        self.takes_bets = all(row.has_tuning_costs for row in self.in_trials)
+        self.costs = {row: estimated_costs(row) for row in self.in_trials}
+        if self.takes_bets:
+            self.costs = {row: lines_of({n: trial.costs for n, trial in row.trials.items()}) for row in self.in_trials}
+        self.ranked = sorted(self.in_trials, key=lambda row: row.rounded(self.costs[row].mean))
+        # If the method ``none`` was not run, a method at strength 0 serves as plain ridge.
+        self.plain = by_method(self.ranked).get("none") or [row for row in self.ranked if row.is_mostly_plain]
+        self.useful = [row for row in self.ranked if self._beats_constant(row, baselines)]
+        # Each rival is one more chance of a lead by luck, so the intervals widen with their number.
+        self.rival_count = len([row for row in rows if row.point.method != "none"])
+
+    def _beats_constant(self, row: Row, baselines: BaselineComparison | None) -> bool:
+        """Whether the row is likely to be better than a constant. Before format 4, only the baselines could tell."""
+        if not self.takes_bets:
+            return baselines is None or not baselines.has_no_useful_model
+        constant = lines_of({number: trial.constant_costs for number, trial in row.trials.items()})
+        return math.isnan(constant.mean) or lead_of(row, self.costs[row], constant).likely_gain > 0
+
+    def lead(self, row: Row, rival: Row) -> Lead:
+        """Return one row's lead over another. Without bets, only a clear lead counts as likely."""
+        lead = lead_of(row, self.costs[row], self.costs[rival], max(self.rival_count, 1))
+        return lead if self.takes_bets or lead.gain.is_clear_win else lead._replace(likely_gain=math.nan)
+
+    def handicaps(self) -> dict[Row, float]:
+        """Return the rows that may be chosen, each with what is added to its cost for the choice. Plain ones come first.
+
+        A method must overcome the uncertainty of its lead over plain ridge, so the highest ``likely_gain`` wins.
+        """
+        if not self.plain:
+            return dict.fromkeys(self.ranked, 0.0)
+        leads = {row: self.lead(row, self.plain[0]) for row in self.useful if not row.is_mostly_plain}
+        handicaps = {row: lead.gain.mean - lead.likely_gain for row, lead in leads.items()}
+        if not self.takes_bets:  # then the best of the clear leads wins
+            handicaps = {row: 0.0 for row, lead in leads.items() if lead.gain.is_clear_win}
+        return dict.fromkeys(self.plain, 0.0) | {row: value for row, value in handicaps.items() if value >= 0}
+
+    def reason_for(self, chosen: Row) -> Reason:
+        if not self.useful:
+            return Reason.NO_USEFUL_MODEL if self.plain else Reason.NOTHING_TO_RECOMMEND
+        if not self.plain:
+            return Reason.PLAIN_NOT_RUN
+        if chosen not in self.plain:
+            return Reason.BEATS_PLAIN
+        return Reason.NONE_BETTER if self.rival_count else Reason.ONLY_PLAIN_RUN
+
+    def greatest_gains(self) -> dict[str, float]:
+        """Return for each method the highest upper end of its gains over plain ridge, at the strengths that were tried."""
+        greatest: dict[str, float] = {}
+        for row in self.in_trials if self.plain else ():
+            contrast, method = Contrast(row, self.plain[0]), row.point.method
+            by_level = contrast.candidate_gains() or {row.level: contrast.validated_gain()}
+            for level, gain in by_level.items():
+                if (level or not row.point.plain_at_zero) and math.isfinite(gain.high):
+                    greatest[method] = max(gain.high, greatest.get(method, -math.inf))
+        return greatest
+
+    def duels(self, chosen: Row) -> list[tuple[Contrast, Lead]]:
+        """Compare noise with each kind of dropout, at the ``chosen`` setting or else at the method's best."""
+        best = {method: rows[0] for method, rows in by_method([chosen, *self.ranked]).items()}
+        pairs = [[best[method] for method in pair] for pair in noise_and_dropouts(list(self.in_trials))]
+        contrasts = [Contrast(*sorted(pair, key=self.ranked.index)) for pair in pairs]
+        return [(contrast, self.lead(*contrast)) for contrast in contrasts]
+
+    def recommendation(self) -> Recommendation:
+        """Choose the row with the lowest handicapped cost: on all samples, and for the estimate without each block."""
+        handicaps = self.handicaps()
+        contenders = list(handicaps)
+        costs: Array = np.array([self.costs[row].values.mean(0) + handicaps[row] for row in contenders])
+        costs[:, 0] = [row.rounded(cost) for row, cost in zip(contenders, costs[:, 0], strict=True)]
+        choices = costs.argmin(0)
+        chosen = contenders[choices[0]]
+        reason = self.reason_for(chosen)
+        return Recommendation(
+            row=self.in_trials[chosen],
+            validated=chosen,
+            reason=reason,
+            expected_score=expected_score(self.in_trials[chosen], contenders, choices),
+            plain=self.in_trials[self.plain[0]] if self.plain else None,
+            lead=self.lead(chosen, self.plain[0]) if reason is Reason.BEATS_PLAIN else Lead(),
+            greatest_gains=self.greatest_gains(),
+            duels=self.duels(chosen),
+        )
+
+
 def recommend(rows: list[Row], baselines: dict[Condition, BaselineComparison]) -> list[Recommendation]:
     """Recommend a setting for each test condition. Generated data gets none, nor do incomparable estimates."""
     if not (rows[0].run.data.is_real and all(map(_have_comparable_estimates, by_validation(rows)))):
         return []
     return [
-        _frozen_or_trained(group, is_useless=condition in baselines and baselines[condition].has_no_useful_model)
+        _frozen_or_trained(group, baselines.get(condition))
         for condition, group in group_by(rows, lambda row: row.point.condition).items()
     ]
 
 
-def _frozen_or_trained(rows: list[Row], is_useless: bool) -> Recommendation:
+def _frozen_or_trained(rows: list[Row], baselines: BaselineComparison | None) -> Recommendation:
     """Choose a setting among the frozen rows and one among the trained, and take the one with the better estimate.
 
     The two kinds hold out different samples, so their estimates cannot be paired. Frozen features win a tie.
     """
-    choices = [_recommend_among(group, is_useless) for group in by_validation(rows)]
+    choices = [_Contest(group, baselines).recommendation() for group in by_validation(rows)]
     best, *others = sorted(choices, key=lambda choice: choice.row.validated_cost)
     return best._replace(other_kind=others[0].row) if others else best
-
-
-def _recommend_among(rows: list[Row], is_useless: bool) -> Recommendation:
-    """Choose among the rows of one test condition by cross-validation, with a preference for plain ridge.
-
-    ``is_useless`` says that no row beats a constant on the test part. Then no other method is recommended.
-    """
-    ranked = sorted(rows, key=lambda row: row.validated_cost)
-    augmented = [row for row in ranked if not row.is_mostly_plain]
-    # If the method ``none`` was not run, a method at strength 0 serves as plain ridge.
-    plain = [row for row in ranked if row.point.method == "none"] or [row for row in ranked if row.is_mostly_plain]
-    if not plain:
-        return Recommendation(augmented[0], Reason.NOTHING_TO_RECOMMEND if is_useless else Reason.PLAIN_NOT_RUN)
-    rival_count = len([row for row in rows if row.point.method != "none"])
-    if not augmented:
-        return Recommendation(plain[0], Reason.ALL_CHOSE_ZERO if rival_count else Reason.ONLY_PLAIN_RUN)
-    if is_useless:
-        return Recommendation(plain[0], Reason.NO_USEFUL_MODEL)
-    # Each rival is one more chance of a lead by luck, so the intervals widen with their number.
-    gains = {row: Contrast(row, plain[0]).validated_gain(rival_count) for row in augmented}
-    for row, gain in gains.items():
-        if gain.is_clear_win:
-            return Recommendation(row, Reason.BEATS_PLAIN, row, gain, rival_count)
-    return Recommendation(plain[0], Reason.NONE_CLEARLY_BETTER, augmented[0], gains[augmented[0]], rival_count)
 
 
 def best_point(results: Results) -> Point:

@@ -6,16 +6,25 @@ import math
 import operator
 import statistics
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from torch_noiseinj._util.checks import Array, required
 from torch_noiseinj._util.grouping import group_by
-from torch_noiseinj.analysis.estimates import ROUNDING, Estimate, Sharing, estimate, rounded
+from torch_noiseinj.analysis.estimates import (
+    ROUNDING,
+    Difference,
+    Estimate,
+    Sharing,
+    estimate,
+    paired_difference,
+    rounded,
+)
 from torch_noiseinj.analysis.layout import Facet, Series, Term, make_facets, term
 from torch_noiseinj.analysis.measurements import DISTANCE, TrialScores, all_quantities, estimated, trial_scores
+from torch_noiseinj.augment import AUGMENTATIONS
 from torch_noiseinj.config.key import Role
 from torch_noiseinj.config.points import FACET_FIELDS, METHOD_KEYS, SWEPT_KEYS, Point
 from torch_noiseinj.config.quantities import TRAIN_ERROR
@@ -49,6 +58,7 @@ class Row:
     series: Series  # its curve in that chart
     chart_order: int  # its place if the run's rows are listed by facet, by series, and along the axis
     baseline: "Row | None" = None  # the row that this one is compared with, which is usually plain ridge
+    has_all_rows: bool = False  # whether its ``trials`` are the cross-validations on all rows, one for each seed
 
     def __post_init__(self) -> None:
         self.point = self.run.points[self.position]
@@ -58,7 +68,7 @@ class Row:
         # Many reports ask for the same values, so each is computed once.
         self._scores: dict[str, TrialScores] = {}
         self._means: dict[str, Estimate] = {}
-        self._differences: dict[tuple[Row, str], Estimate] = {}
+        self._differences: dict[tuple[Row, str], Difference] = {}
 
     @property
     def place(self) -> Term | None:
@@ -83,6 +93,8 @@ class Row:
         fraction ``kept_share`` of that part, so its trials share fewer training samples.
         """
         data = self.run.data
+        if self.has_all_rows:
+            return Sharing()
         training_rows = data.training_rows or self.point.samples  # the record has 0 if it does not know
         kept_share = self.point.samples / training_rows
         return Sharing(
@@ -91,6 +103,17 @@ class Row:
             training_share=data.training_share * kept_share,
             has_same_test_rows=data.test_blocks > 0,  # only a fixed test part has such jackknife blocks
         )
+
+    @functools.cached_property
+    def on_all_rows(self) -> "Row | None":
+        """The same point as it was cross-validated on all rows of the data, if it was. That has no test scores."""
+        by_seed = self.run.all_rows[self.position] if self.run.all_rows else {}
+        return replace(self, trials=by_seed, baseline=None, has_all_rows=True) if by_seed else None
+
+    @functools.cached_property
+    def has_tuning_costs(self) -> bool:
+        """Whether its trials recorded the cost by which tuning chooses, as those before format 4 did not."""
+        return all(trial.costs for trial in self.trials.values())
 
     def averaged(self, by_trial: Array) -> Estimate:
         """Average scores of shape (trials, 1 + blocks), with a standard error that allows for the run's splits."""
@@ -124,20 +147,23 @@ class Row:
         differences = scores - other_scores
         return np.where(np.abs(differences) <= ROUNDING * np.abs(other_scores), 0, differences)
 
-    def minus(self, other: "Row", quantity: str) -> Estimate:
+    def minus(self, other: "Row", quantity: str) -> Difference:
         """Return the mean of the paired differences from the other row, and its standard error.
 
         Both rows remember the result, so each pair is computed once, from whichever side asks first.
         """
         if (other, quantity) not in self._differences:
-            mean, se = self.averaged(self.differences(other, quantity))
-            self._differences[other, quantity] = Estimate(mean, se)
-            other._differences[self, quantity] = Estimate(0.0 - mean, se)  # unlike -x, this never gives -0.0
+            found = paired_difference(self.differences(other, quantity), self.sharing)
+            self._differences[other, quantity] = found
+            other._differences[self, quantity] = found._replace(mean=0.0 - found.mean)  # unlike -x, never -0.0
         return self._differences[other, quantity]
 
     def measured_difference(self, quantity: str) -> Estimate:
         """Return the mean of the paired differences from the baseline row; NaN if there is no such row."""
-        return Estimate(math.nan, math.nan) if self.baseline is None else self.minus(self.baseline, quantity)
+        if self.baseline is None:
+            return Estimate(math.nan, math.nan)
+        mean, se, _ = self.minus(self.baseline, quantity)
+        return Estimate(mean, se)
 
     def predicted_difference(self, quantity: str) -> float:
         """Return the prediction at the point's own size, minus that of the baseline row; NaN without one."""
@@ -251,7 +277,7 @@ class Row:
         if point.level is None and is_custom_method:
             custom = Custom.parse(point.method, self.run.config.user_code.custom[point.method])
             candidates[EdgeChoice(self.level, point.level_name, is_custom=True)] = custom.values
-        elif point.level is None:
+        elif point.level is None and self.level != AUGMENTATIONS[point.method].strongest_level:
             strengths = getattr(training.tuning, point.level_name)
             candidates[EdgeChoice(self.level, f"tuning.{point.level_name}")] = strengths
         if point.train_features:  # their ridge is the weight decay

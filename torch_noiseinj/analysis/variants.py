@@ -8,12 +8,13 @@ from typing import Any
 from torch_noiseinj._util.checks import required
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj._util.trees import Tree
+from torch_noiseinj.analysis.baselines import compare_with_baselines
 from torch_noiseinj.analysis.carry_over import carry_overs
 from torch_noiseinj.analysis.contrasts import noise_against_dropout
 from torch_noiseinj.analysis.curves import Chart, Curve, gain_charts, merge_close_predictions, score_charts
 from torch_noiseinj.analysis.layout import NO_AXIS, Term
 from torch_noiseinj.analysis.ranking import rank_methods
-from torch_noiseinj.analysis.recommendation import compare_with_baselines, recommend
+from torch_noiseinj.analysis.recommendation import recommend
 from torch_noiseinj.analysis.rows import Row, make_rows
 from torch_noiseinj.config.points import Point
 from torch_noiseinj.config.quantities import BIAS, TRAIN_ERROR, VARIANCE, on_clean

@@ -60,8 +60,9 @@ class Augmentation(nn.Module):
     """
 
     method: ClassVar[str]  # its name in the key ``methods``
-    stage: ClassVar[str]  # where it acts: one of STAGES
-    level_name: ClassVar[str]  # what its strength is called, such as "std" or "rate"
+    stage: ClassVar[str] = "input"  # where it acts: one of STAGES
+    level_name: ClassVar[str] = "strength"  # what its strength is called, such as "std" or "rate"
+    strongest_level: ClassVar[float] = math.inf  # beyond which it perturbs no more, so that tuning need not look there
     level_bound: ClassVar[float] = math.inf  # the strength must be below this
     # The strengths that tuning tries by default. They make the key tuning.<level_name>, which must not exist yet.
     candidates: ClassVar[tuple[float, ...]] = ()
@@ -95,7 +96,8 @@ class Augmentation(nn.Module):
     @property
     def strength(self) -> float:
         """The strength as a single number. Raises ``ValueError`` if it is an array."""
-        level = getattr(self, self.level_name, self.level)  # a subclass may redefine std or rate
+        # A subclass may redefine std or rate.
+        level = self.level if self.level_name == "strength" else getattr(self, self.level_name, self.level)
         return level if isinstance(level, float) else single(self.level_name, level)
 
     @property

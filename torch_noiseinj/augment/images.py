@@ -69,6 +69,7 @@ class Flip(_OnImages):
 
     method = "flip"
     level_name = "probability"
+    strongest_level = 0.5
     candidates = (0, 0.5)
     probability = Augmentation.level
 

@@ -117,7 +117,7 @@ class Given(Source):
         y, classes = dataset.target
         self.task = "regression" if classes is None else "classification"
         self.can_cross_validate = len(y) >= max(MIN_SAMPLES, 2 * len(classes or ()))
-        self.inputs, self.outputs = inputs.width, y.shape[1]
+        self.inputs, self.outputs, self.classes = inputs.width, y.shape[1], len(classes or [None])
         self.form = inputs.form
         self.is_wide = inputs.is_wide
         self.spread = dataset.spread
@@ -164,6 +164,7 @@ class Given(Source):
         """
         units, tested_units = splitter.units, splitter.tested_units
         self.samples, self.test_rows = round(splitter.drawn_share * splitter.training_rows), splitter.test_rows
+        self.model_rows = round(splitter.drawn_share * splitter.row_count)
         if splitter.drawn_share < 1 and self.samples < MIN_TRAINING_ROWS:
             raise ValueError(
                 f"data.max_rows leaves {self.samples} rows for training, but at least {MIN_TRAINING_ROWS} are needed. "
@@ -272,7 +273,8 @@ class Given(Source):
         x_test, y_test = preprocessing.encode(tested.inputs.take(test)), torch.from_numpy(tested.y[test])
         units, test_units = self.units_of(train), splitter.test_units.select(test)
         is_new = ~splitter.is_seen[test] if splitter.is_seen is not None and self.repeated_test_rows else None
-        return Split(x, y, x_test, y_test, units=units, test_units=test_units, test_is_new=is_new)
+        blocks = None if splitter.shared_blocks is None else splitter.shared_blocks[test]
+        return Split(x, y, x_test, y_test, units=units, test_units=test_units, test_is_new=is_new, shared_blocks=blocks)
 
     def check_every_class(self, seeds: Sequence[int], folds: int, needed_by: str) -> None:
         """Raise an error if, for any seed, a class is absent from the test rows or from those that tuning scores.

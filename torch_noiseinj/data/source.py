@@ -44,6 +44,7 @@ class Split(NamedTuple):
     units: Units | None = None  # the groups, times or repeats of the training rows
     test_units: Units | None = None  # those of the test rows, or single rows; None if each trial generates its own
     test_is_new: np.ndarray | None = None  # if some test rows repeat training samples: which do not
+    shared_blocks: np.ndarray | None = None  # for each test row, a jackknife block that it has in every trial
 
 
 class AllRows(NamedTuple):
@@ -81,6 +82,8 @@ class Source:
     design_kind: type[Design] = Design  # which its training samples need: are they dense, sparse or on disk?
     clean_teacher: Teacher | None = None  # of Gaussian data that the theory describes, without its label noise
     outputs = 1  # columns of y
+    classes = 1  # their number; 1 for regression
+    model_rows = 0  # the number of ``all_rows``
     spread = 1.0  # the standard deviation of the inputs, on the scale on which noise is added
     test_train_ratio = 0.0  # test rows per training row, if the splits share their rows
     training_share = 1.0  # the chance that a training row of one trial is also trained on in another

@@ -13,7 +13,7 @@ from torch_noiseinj._util.streams import Stream, numpy_stream
 from torch_noiseinj.config.data import DataOptions
 from torch_noiseinj.data.dataset import Dataset
 from torch_noiseinj.data.target import class_numbers
-from torch_noiseinj.samples.partitions import Units, latest, may_stay_in_part, random_split, with_repeats
+from torch_noiseinj.samples.partitions import BLOCKS, Units, latest, may_stay_in_part, random_split, with_repeats
 
 MIN_TRAINING_ROWS = 5
 _MIN_TRAINING_UNITS = 2  # cross-validation fits on one and scores another
@@ -59,6 +59,7 @@ class Splitter(ABC):
     test_units: Units  # of all rows from which the test rows are taken
     notes: list[str]  # sentences that describe the split to the user
     tested_units = 0  # how many units each trial draws for testing, if the test rows differ between the trials
+    shared_blocks: np.ndarray | None = None  # if they do: for each row, the jackknife block that it has in all trials
     fixed_test: np.ndarray | None = None  # the test rows, if every trial has the same ones
     is_seen: np.ndarray | None = None  # a mask of the given test rows that repeat a training sample or share its group
 
@@ -161,6 +162,7 @@ class AtRandom(Splitter):
             )
         self.training_rows = round(self.row_count * trained / units.size)
         self.test_rows = self._test_size(self.drawn_share * self.row_count * tested / units.size)
+        self.shared_blocks = (numpy_stream(0, Stream.BLOCKS).permutation(units.size) % BLOCKS)[units.labels]
         note = f"Each trial tests on {tested:,} of the {units.size:,} groups, and tunes by group (data.group)."
         self.notes = [] if dataset.units is None else [note]
 

@@ -12,6 +12,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
+from torch import Tensor
+
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.augment import Augmentation, check_augmentation
 from torch_noiseinj.config.choices import choices_of
@@ -27,6 +29,7 @@ from torch_noiseinj.fit.iterative.lbfgs import TOLERANCE, solve_lbfgs
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.moments import DEFAULT_TOLERANCE
 from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.selection.calibration import Calibration
 from torch_noiseinj.fit.selection.judge import Validation
 from torch_noiseinj.fit.selection.leave_one_out import Predictor
 from torch_noiseinj.fit.selection.search import Selection, select
@@ -34,6 +37,8 @@ from torch_noiseinj.fit.sizes import FOLDS
 from torch_noiseinj.fit.solution import FitRequest, Solution, TrainingHistory
 from torch_noiseinj.losses import SQUARED, Loss
 from torch_noiseinj.samples.streamed import Rows
+
+Readout = tuple[Tensor, Tensor]  # the weights as (width, outputs), and the intercept
 
 
 class Candidates(NamedTuple):
@@ -60,6 +65,17 @@ class Fit(NamedTuple):
     solution: Solution
     features: FeatureMap | None = None  # if they were trained too; the readout then belongs to these
     history: TrainingHistory | None = None  # of that training
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """The map from the solution's outputs to logits, if this is a tuned classifier."""
+        return None if self.selection is None else self.selection.calibration
+
+    @property
+    def readout(self) -> Readout:
+        """The weights and the intercept by which it predicts: the solution's, with any calibration applied."""
+        weights, intercept, calibration = self.solution.weights, self.solution.intercept, self.calibration
+        return (weights, intercept) if calibration is None else (calibration.factor * weights, calibration(intercept))
 
     def design_from(self, design: Design) -> Design:
         """Return the ``design`` that this fit was given, with the chosen augmentation and any trained features."""

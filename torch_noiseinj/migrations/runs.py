@@ -9,9 +9,9 @@ from typing import Any
 
 from torch_noiseinj._util.trees import merged
 
-RUN_FORMAT = 3
+RUN_FORMAT = 4
 # The changes after which a stored run cannot grow, because today's trials would be computed differently.
-CROSS_VALIDATION, LABEL_NOISE = "cross-validation", "label noise"
+CROSS_VALIDATION, LABEL_NOISE, CALIBRATION = "cross-validation", "label noise", "calibration"
 # A key that a stored run lacks takes today's default. These are the keys for which earlier runs did something else.
 _BEFORE_THE_KEY = {
     "data": {"stratify": False, "split": "random", "repeats": "independent"},
@@ -132,8 +132,24 @@ def _trial_to_3(trial: Json) -> Json:
     return trial | {"config": _config_to_3(trial["config"]), "outdated_by": outdated_by}
 
 
-RUN_STEPS: dict[int, Callable[[Json], Json]] = {1: _run_to_2, 2: _run_to_3}
-TRIAL_STEPS: dict[int, Callable[[Json], Json]] = {1: _trial_to_2, 2: _trial_to_3}
+def _run_to_4(run: Json) -> Json:
+    """Convert a run's record from format 3 to 4, which cross-validates classifiers by their calibrated log-loss."""
+    tunes_in_trials = any(None in (point["level"], point["ridge"]) for point in run["points"])
+    has_changed = run["data"]["task"] == "classification" and (run["data"]["own_size"] or tunes_in_trials)
+    return run | {"outdated_by": run.get("outdated_by") or (CALIBRATION if has_changed else None)}
+
+
+def _trial_to_4(trial: Json) -> Json:
+    """Convert a trial's record from format 3 to 4, and mark it if it has cross-validated a classifier."""
+    # A trial does not record its task, but every trial of a regression has the mean absolute error.
+    has_changed = any(
+        each.get("estimate") is not None and "test_mae" not in each["scores"] for each in trial["measurements"]
+    )
+    return trial | {"outdated_by": trial.get("outdated_by") or (CALIBRATION if has_changed else None)}
+
+
+RUN_STEPS: dict[int, Callable[[Json], Json]] = {1: _run_to_2, 2: _run_to_3, 3: _run_to_4}
+TRIAL_STEPS: dict[int, Callable[[Json], Json]] = {1: _trial_to_2, 2: _trial_to_3, 3: _trial_to_4}
 
 
 def migrated(record: Json, steps: dict[int, Callable[[Json], Json]]) -> Json:

@@ -254,13 +254,19 @@ def approximation_note(row: Row) -> str:
     return f"For {row.point.method}, copies=inf is an approximation: it takes a copy's output to be Gaussian."
 
 
-def row_note(row: Row) -> str:
-    """Return the remarks on a row: those stored with its point and prediction, and where tuning hit a list's end."""
-    notes = [row.point.note.replace("plain ridge", plain_name(row.point)), row.prediction.note]
+def edge_note(row: Row) -> str:
+    """Return a remark on each of the row's tuned values that lies at an end of its list."""
+    notes = []
     for value, key, is_custom in row.edge_choices:
         candidates = f"the list of {key}" if is_custom else key
         notes.append(f"{value:g} is at an end of {candidates}, so a wider list may do better")
-    return joined(notes, "; ")
+    return "; ".join(notes)
+
+
+def row_note(row: Row) -> str:
+    """Return the remarks on a row: those stored with its point and prediction, and where tuning hit a list's end."""
+    stored = row.point.note.replace("plain ridge", plain_name(row.point))
+    return joined([stored, row.prediction.note, edge_note(row)], "; ")
 
 
 def shared_settings(*runs: RunRecord) -> list[Term]:

@@ -58,15 +58,15 @@ class Report:
 
     def __init__(self, findings: Findings) -> None:
         self.findings = findings
-        self.text, summary = closing_texts(findings)
-        self.files = {"summary.txt": f"{summary}\n".encode()}
+        self.text, self.summary = closing_texts(findings)
+        self.files = {"summary.txt": f"{self.summary}\n".encode()}
         self.tables: dict[str, list[CsvLine]] = {}  # the lines of each CSV file, by its stem
         self.plots: dict[str, Plot] = {}
         self.events = Events()
         for name, lines in csv_tables(findings).items():
             self._add_table(name, lines)
         self._add_charts()
-        self.events.add_text("summary", summary)
+        self.events.add_text("summary", self.summary)
         for job, rows in zip(findings.sweep.jobs, findings.job_rows, strict=True):
             self.events.sessions += sessions(rows, job.keys)
 

@@ -104,14 +104,16 @@ def fit_model(
     design = fit.design_from(design)  # now with the chosen augmentation, and with any trained features
     estimate = None if fit.selection is None else fit.selection.score
     training = origin | {"level": level, "ridge": fit.ridge, "estimated_error": estimate, "rows": len(x)}
+    weights, intercept = fit.readout
     if classes is not None:  # note the classes that the model predicts for none of its own training samples
-        (outputs,) = fit.inputs_for(design.x).outputs(design, [fit.solution.weights])
-        predicted = set(class_index(outputs + fit.solution.intercept).tolist())
+        (outputs,) = fit.inputs_for(design.x).outputs(design, [weights])
+        predicted = set(class_index(outputs + intercept).tolist())
         training["never_predicted"] = [str(name) for index, name in enumerate(classes) if index not in predicted]
-    weights, intercept = fit.solution.weights.cpu().numpy(), fit.solution.intercept.cpu().numpy()
-    metadata = Metadata(classes=classes, logits=LOSSES[point.loss].classifies, training=training)
+    gives_logits = LOSSES[point.loss].classifies or fit.calibration is not None
+    metadata = Metadata(classes=classes, logits=gives_logits, training=training)
     averaging = _averaging(point, level, design, user_code)
-    return SavedModel(design.features.for_saving(), weights, intercept, preprocessing, metadata, averaging)
+    readout = weights.cpu().numpy(), intercept.cpu().numpy()
+    return SavedModel(design.features.for_saving(), *readout, preprocessing, metadata, averaging)
 
 
 def _write(store: Store, model: SavedModel) -> _Saved | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import sys
 import warnings
@@ -133,6 +134,8 @@ def _new_record(experiment: Experiment, folder: Path) -> RunRecord:
         location=_relative_path(source.path, folder),
         test_location=_relative_path(source.test_path, folder),
         training_share=source.training_share,
+        model_rows=source.model_rows,
+        classes=source.classes,
         training_rows=0 if config.is_synthetic else source.samples,
         test_rows=source.test_rows,
         rows_per_unit=source.rows_per_unit,
@@ -193,7 +196,28 @@ def measure(
                 print(message, file=sys.stderr)
                 publish(store, predicted_record(), commit=not record.outdated_by)
             raise
-        return predicted_record()
+        return _with_all_rows(predicted_record(), store, trials)
+
+
+def _with_all_rows(record: RunRecord, store: Store, trials: Trials) -> RunRecord:
+    """Return the record with the cross-validation on all rows that the recommendation rests on, once it is due.
+
+    That is when all trials on given data are done. Points that change the training part are about that part, and get
+    none.
+    """
+    procedure, schedule = trials.procedure, record.config.schedule
+    is_due = trials.source.saves_model and not record.outdated_by and store.results(record).finished == schedule.trials
+    if not is_due:
+        return record
+    by_point = dict(zip(record.points, record.all_rows or itertools.repeat({}), strict=False))
+    wanted = [
+        point for point in record.points if procedure.cross_validates(point) and not point.condition.changes_training
+    ]
+    if missing := [point for point in wanted if not by_point[point]]:
+        with full_precision(procedure.device), torch.no_grad():
+            found = trials.on_all_rows(missing, schedule.seed)
+        by_point |= {point: {schedule.seed: measurement} for point, measurement in found.items()}
+    return record.model_copy(update={"all_rows": [by_point[point] for point in record.points]})
 
 
 def finish(experiment: Experiment, store: Store, record: RunRecord) -> float:

@@ -1,5 +1,6 @@
 """How a run tunes and fits its points. Its trials and its saved model follow the same procedure."""
 
+import functools
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Self
@@ -258,7 +259,12 @@ class Procedure:
             ridge_unit=feature_variance,
             in_float32=self.tuning.dtype == "float32",
         )
-        with_early_end = validation._replace(patience=self.tuning.patience)
+
+        @functools.cache  # points with the same object can share their fits
+        def validation_for(ends_early: bool, tunes_ridge: bool) -> Validation:
+            # At a fixed ridge no method is calibrated, since one with a tuned strength would win by that alone.
+            return validation._replace(patience=self.tuning.patience if ends_early else None, calibrates=tunes_ridge)
+
         conditions = {point.condition for point in points if point.condition.is_corrupted and self.validates(point)}
         corrupted = {condition: self.corrupted(design, design.x, condition, Stream.TRAIN) for condition in conditions}
 
@@ -270,7 +276,7 @@ class Procedure:
             candidates = Candidates(width_of(point, design), point.copies, augmentations, ridges, inputs=inputs)
             if not self.validates(point):
                 return candidates
-            return candidates._replace(validation=with_early_end if self._may_end_early(point) else validation)
+            return candidates._replace(validation=validation_for(self._may_end_early(point), point.ridge_tuned))
 
         # The formulations "gaussian" and "limiting" are designs that replace the real copies by a model of them.
         design_class = FORMULATIONS[points[0].formulation]

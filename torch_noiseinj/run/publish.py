@@ -48,7 +48,7 @@ def publish(store: Store, record: RunRecord, *, commit: bool = True, style: str 
         report = render(store.results(record))
         report.draw(style or record.config.reporting.style)
         replace_reports(store, report)
-    say(f"\n{report.text}\n\nResults and plots: {store.folder}")
+    say(f"\n{report.text}\n\nResults and plots: {store.folder} (summary.txt has the details)")
     trials = record.config.schedule.trials
     if unused := store.count_beyond(trials):
         say(f"trials={trials} leaves {unused} stored trials out of the reports; raise trials to use them")

@@ -30,8 +30,8 @@ class Result:
     """The findings of a run or a sweep: as text, data frames, figures and tables for a paper, and as its best model.
 
     ``verdict`` is the closing text, followed by the ``data_notes``: the sentences that say what the run decided about
-    your data, such as which columns it left out and how it split the rows. ``table`` is a data frame with the columns
-    of results.csv. ``tables`` has a data frame for every CSV report by its name, such as ``"verdict"``, ``"pairs"`` or
+    your data, such as which columns it left out and how it split the rows. ``summary`` has the details, as
+    summary.txt does. ``table`` is a data frame with the columns of results.csv. ``tables`` has a data frame for every CSV report by its name, such as ``"verdict"``, ``"pairs"`` or
     ``"learning_curves"``.
     """
 
@@ -39,6 +39,7 @@ class Result:
         self.data_notes = report.findings.data_notes
         on_data = "\n  ".join(["\n\nHow the data was read and split:", *self.data_notes]) if self.data_notes else ""
         self.verdict = report.text + on_data
+        self.summary = report.summary
         self.tables = {name: data_frame(lines) for name, lines in report.tables.items()}
         self.table = self.tables["results"]
         self._plots = report.plots
@@ -49,9 +50,10 @@ class Result:
     def recommendation(self) -> dict[str, Any] | None:
         """The setting to use on real data, or ``None`` if nothing is recommended, as on synthetic data.
 
-        It has the ``method``, its strength as ``level``, the ``ridge``, the test ``score`` to expect with its standard
-        error ``score_se`` if there are several trials, and the ``reason``. With several test conditions or data
-        sets it is that of the first, and ``tables["recommendation"]`` has all of them.
+        It has the ``method``, its strength as ``level``, the ``ridge``, the ``score`` to expect of the saved model with
+        its standard error ``score_se``, and the ``reason``. ``evidence`` is ``"clear"`` or ``"likely"`` for a method
+        that beats the plain model, and else ``"none"``. With several test conditions or data sets it is that of the
+        first, and ``tables["recommendation"]`` has all of them.
         """
         if "recommendation" not in self.tables:
             return None
@@ -111,8 +113,8 @@ class Result:
         return paper_table(self._entries, rows, columns, values).markdown()
 
     def _repr_html_(self) -> str:
-        """Show the result in a notebook: the answer, the table, and on a click the whole closing text."""
-        table, verdict = paper_table(self._entries).html(), _preformatted(self.verdict)
+        """Show the result in a notebook: the answer, the table, and on a click the details."""
+        table, verdict = paper_table(self._entries).html(), _preformatted(self.summary)
         body = table + verdict
         if answer := answer_text(self._findings):
             body = f"{_preformatted(answer)}{table}<details><summary>Details</summary>{verdict}</details>"

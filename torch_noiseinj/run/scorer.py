@@ -14,7 +14,7 @@ from torch_noiseinj.data import Split
 from torch_noiseinj.fit.selection.jackknife import Jackknife
 from torch_noiseinj.losses import LOSSES
 from torch_noiseinj.metrics import METRICS, Task
-from torch_noiseinj.samples.partitions import blocks_of_test_part
+from torch_noiseinj.samples.partitions import BLOCKS, blocks_of_test_part
 
 
 def defined(scores: dict[str, float]) -> dict[str, float]:
@@ -36,7 +36,10 @@ class Scorer:
         """
         y, units = split.y_test, split.test_units
         self._metrics = list(METRICS[task].values())
-        self._all_rows = Jackknife(y, y.new_ones(len(y)), [] if units is None else blocks_of_test_part(units))
+        blocks = [] if units is None else blocks_of_test_part(units)
+        if split.shared_blocks is not None and len(blocks) == BLOCKS:  # gains need the blocks that all trials share
+            blocks += [np.flatnonzero(split.shared_blocks == block) for block in range(BLOCKS)]
+        self._all_rows = Jackknife(y, y.new_ones(len(y)), blocks)
         self._new_rows: tuple[Tensor, Jackknife] | None = None  # their positions, and their jackknife
         if units is not None and split.test_is_new is not None and split.test_is_new.sum() > 1:
             rows = np.flatnonzero(split.test_is_new)

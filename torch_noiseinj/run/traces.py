@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from torch_noiseinj.config.points import SWEPT_KEYS, Point, default_value
@@ -54,6 +55,17 @@ def _training_curves(history: TrainingHistory) -> dict[str, Trace]:
     }
 
 
+def _ridge_for_curves(fit: Fit) -> float:
+    """Return the ridge of a fit's learning curves, whose own fits are not calibrated.
+
+    A calibrated classifier may have so heavy a ridge that its outputs are nearly constant. Its curves take the listed
+    ridge with the lowest held-out loss instead.
+    """
+    if fit.selection is None or fit.calibration is None:
+        return fit.ridge
+    return fit.spec.ridges[int(np.nanargmin(fit.selection.losses[fit.selection.row].mean(1)))]
+
+
 @dataclass(frozen=True)
 class Tracer:
     """Records the curves of those points of one trial that share a feature map."""
@@ -100,9 +112,10 @@ class Tracer:
     def _learning_curves_of(self, point: Point, fit: Fit, design: Design, y: Tensor, test: HeldOut) -> dict[str, Trace]:
         """Return a point's learning curves. Methods that were tuned to strength 0 share those of plain ridge."""
         augmented_point = point if design.is_augmented else None  # so all points without augmentation share a key
-        key = point.condition, len(y), design.width, fit.ridge, augmented_point
+        ridge = _ridge_for_curves(fit)
+        key = point.condition, len(y), design.width, ridge, augmented_point
         if key not in self._learning_curves:
             copies = design.distinct_copies(point.copies)
             counts_classes = self.procedure.metric.task == "classification"
-            self._learning_curves[key] = learning_curves(design, y, test, copies, fit.ridge, counts_classes)
+            self._learning_curves[key] = learning_curves(design, y, test, copies, ridge, counts_classes)
         return self._learning_curves[key]

@@ -35,7 +35,7 @@ from torch_noiseinj.fit.averaging.held_out import HeldOut
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.moments import is_approximate
 from torch_noiseinj.fit.solver import Fit
-from torch_noiseinj.losses import LOSSES, SQUARED
+from torch_noiseinj.losses import LOGISTIC, LOSSES, SQUARED
 from torch_noiseinj.run import traces
 from torch_noiseinj.run.procedure import Procedure
 from torch_noiseinj.run.scorer import Scorer, defined
@@ -66,7 +66,7 @@ def _on_device(split: Split, device: torch.device) -> Split:
 
 
 def _test_outputs(design: Design, x_test: Rows, fits: dict[Point, Fit]) -> dict[Point, Tensor]:
-    """Return the outputs of each point's fit for the test inputs.
+    """Return the outputs of each point's solution for the test inputs.
 
     Points that predict from the same inputs through the same features share one pass over them.
     """
@@ -85,8 +85,19 @@ def _test_outputs(design: Design, x_test: Rows, fits: dict[Point, Fit]) -> dict[
         readouts = [solution.weights for solution in solutions]
         without_intercepts = first.inputs_for(x_test).outputs(first.design_from(design), readouts)
         for point, solution, values in zip(group, solutions, without_intercepts, strict=True):
-            outputs[point] = LOSSES[point.loss].comparable(values + solution.intercept)  # in the form that is scored
+            outputs[point] = values + solution.intercept
     return outputs
+
+
+def _as_scored(outputs: dict[Point, Tensor], fits: dict[Point, Fit]) -> dict[Point, Tensor]:
+    """Return the points' ``outputs`` in the form that the metrics take. A tuned classifier's are calibrated."""
+    scored = {}
+    for point, values in outputs.items():
+        calibration = fits[point].calibration
+        scored[point] = (
+            LOGISTIC.comparable(calibration(values)) if calibration else LOSSES[point.loss].comparable(values)
+        )
+    return scored
 
 
 def _bias_and_variance(outputs: Tensor, other_outputs: Tensor, label_means: Tensor) -> dict[str, float]:
@@ -168,6 +179,17 @@ class Trials:
                 measurements |= self._measure_with_one_feature_map(group, split, seed)
         return measurements
 
+    def on_all_rows(self, points: list[Point], seed: int) -> dict[Point, Measurement]:
+        """Tune and cross-validate the points on all samples that the saved model trains on. Nothing is left to test."""
+        x, y, _, _, units = self.source.all_rows(seed)
+        measurements = {}
+        for group in group_by(points, lambda point: (_feature_map_of(point), point.values(MODEL_KEYS))).values():
+            design = self.procedure.design(max(group, key=lambda point: point.num_features), x, seed)
+            for point, fit in zip(group, self.procedure.train(design, y, group, units), strict=True):
+                fields = self._selection_fields(point, fit)
+                measurements[point] = Measurement(scores={}, solver=self._solver_name(point, fit), **fields)
+        return measurements
+
     def _split_for(self, point: Point, seed: int, device: torch.device) -> Split:
         """Draw the split of the trial with that seed, with the point's label noise and other settings of the data."""
         return _on_device(self.source.at(point.data_settings).split(seed, self.sizes[point.input_dim]), device)
@@ -242,7 +264,7 @@ class Trials:
         scorer = Scorer(split, self.source.task)
         tracer = traces.Tracer(design, split, self.procedure, self.with_curves, self.equivalence)
         clean_outputs = _test_outputs(design, split.x_test, fits)
-        clean_scores = scorer.of_points(clean_outputs)
+        clean_scores = scorer.of_points(_as_scored(clean_outputs, fits))
 
         measurements = {}
         for condition, group in group_by(fits, lambda point: point.condition).items():
@@ -250,7 +272,7 @@ class Trials:
             outputs, scores = clean_outputs, clean_scores
             if condition.is_corrupted:
                 outputs = _test_outputs(design, test.x, {point: fits[point] for point in group})
-                scores = scorer.of_points(outputs)
+                scores = scorer.of_points(_as_scored(outputs, fits))
                 for point in group:
                     scores[point] |= {on_clean(quantity): score for quantity, score in clean_scores[point].items()}
             to_refit = {point: outputs[point] for point in group if self._has_bias_and_variance(point)}
@@ -314,16 +336,23 @@ class Trials:
             return {}
         levels = self.procedure.levels(point)
         tried = [
-            Candidate(level=levels[position], estimate=score, estimate_blocks=blocks)
-            for position, (score, blocks) in chosen.nested_by_row.items()
-            if all(map(math.isfinite, (score, *blocks)))
+            Candidate(level=levels[position], estimate=scores[0], estimate_blocks=scores[1:].tolist())
+            for position, (scores, _) in chosen.nested_by_row.items()
+            if np.isfinite(scores).all()
         ]
-        score, blocks = chosen.nested
-        if not math.isfinite(score):
+        scores, costs = chosen.nested
+        if not np.isfinite([scores, costs]).all():
             raise NumericalError(
                 f"metric={self.procedure.metric.name} is undefined or overflows in the cross-validation of "
                 f"{point.method}. Choose another metric"
             )
-        estimates = {"estimate": score, "estimate_blocks": blocks, "scheme": chosen.scheme}
-        estimates["candidates"] = tried if len(levels) > 1 else []
-        return {"level": self.procedure.level_of(point, fit), "ridge": fit.ridge} | estimates
+        return {
+            "level": self.procedure.level_of(point, fit),
+            "ridge": fit.ridge,
+            "estimate": scores[0],
+            "estimate_blocks": scores[1:].tolist(),
+            "costs": costs.tolist(),
+            "constant_costs": chosen.constant_costs.tolist() if np.isfinite(chosen.constant_costs).all() else [],
+            "candidates": tried if len(levels) > 1 else [],
+            "scheme": chosen.scheme,
+        }

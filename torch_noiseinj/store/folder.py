@@ -48,7 +48,7 @@ class Store:
         self.outputs = Outputs(folder)
         self._run_file = folder / RUN_FILE
         self._cache: dict[int, _CachedTrial] = {}
-        self._committed = False
+        self._committed: RunRecord | None = None
 
     def lock(self) -> contextlib.AbstractContextManager[None]:
         """Return the folder's lock, which must be held while anything is written to it."""
@@ -91,7 +91,7 @@ class Store:
         """Check that the run may start, continue or grow here, and that it is free to write the files ``outputs``.
 
         Return the run's record, completed by what is stored already: the tuned values of its points, the overlay files
-        that its first command chose, and its predictions if they still hold.
+        that its first command chose, its cross-validations on all rows, and its predictions if they still hold.
         """
         if self.folder.is_file():
             raise ValueError(f"out={self.folder} is a file; name a folder")
@@ -103,7 +103,10 @@ class Store:
             return _with_stored_tuning(run, trials)
         if stored.outdated_by:  # the command can only ask for its reports again
             return stored.model_copy(update={"config": run.config})
-        run = _with_stored_tuning(run, [*trials, stored]).model_copy(update={"choices": stored.choices})
+        run = _with_stored_tuning(run, [*trials, stored])
+        on_all_rows = dict(zip(stored.points, stored.all_rows, strict=False))
+        kept = {"choices": stored.choices, "all_rows": [on_all_rows.get(point, {}) for point in run.points]}
+        run = run.model_copy(update=kept)
         return run.model_copy(update={"predictions": stored.predictions}) if _same_predictions(stored, run) else run
 
     def _compatible_records(self, run: RunRecord) -> tuple[RunRecord | None, list[TrialRecord]]:
@@ -149,8 +152,8 @@ class Store:
                 raise not_from_a_run(self.folder, path.relative_to(self.folder).as_posix())
 
     def commit(self, run: RunRecord) -> None:
-        """Write run.json, which makes the folder this run's. Only the first call acts. The lock must be held."""
-        if self._committed:
+        """Write run.json, which makes the folder this run's. A repeated call does nothing. The lock must be held."""
+        if self._committed is not None and self._committed.all_rows == run.all_rows:
             return
         stored, trials = self._compatible_records(run)  # another command may have written here since it was opened
         self.outputs.start_ledger()  # the list of the files that a run has written, and so may replace
@@ -166,7 +169,7 @@ class Store:
         (self.folder / "trials").mkdir(exist_ok=True)
         if run != stored:
             write_atomically(self._run_file, run.model_dump_json(indent=1))
-        self._committed = True
+        self._committed = run
 
     def _trial_file(self, number: int) -> Path:
         return self.folder / "trials" / f"{number:06d}.json"

@@ -17,7 +17,15 @@ from torch_noiseinj.config.quantities import PREDICTED, quantity_of
 from torch_noiseinj.diagnostics.trace import Trace
 from torch_noiseinj.errors import NewerFormatError
 from torch_noiseinj.metrics import Task
-from torch_noiseinj.migrations.runs import CROSS_VALIDATION, LABEL_NOISE, RUN_FORMAT, RUN_STEPS, TRIAL_STEPS, migrated
+from torch_noiseinj.migrations.runs import (
+    CALIBRATION,
+    CROSS_VALIDATION,
+    LABEL_NOISE,
+    RUN_FORMAT,
+    RUN_STEPS,
+    TRIAL_STEPS,
+    migrated,
+)
 from torch_noiseinj.store.configuration import Config, parse_config
 
 # For each change in how trials are computed: why a run from before it cannot grow, as messages say it.
@@ -26,6 +34,7 @@ OUTDATED = {
         "an earlier release made its trials, which did not keep repeated samples together, or allow for the tuning in "
         "their cross-validated estimates"
     ),
+    CALIBRATION: "an earlier release made its trials, which tuned and cross-validated classifiers by another score",
     LABEL_NOISE: "an earlier release made its trials, which drew the noise on the labels in another way",
 }
 
@@ -58,6 +67,8 @@ class DataRecord(Model):
     test_location: str | None = None  # the same for a test part that was given
     training_share: float = 1.0  # the chance that a training row of one trial is a training row of another too
     training_rows: int = 0  # of given samples, in one trial, before train_samples leaves any out; 0 if unknown
+    model_rows: int = 0  # that the saved model trains on; 0 if unknown
+    classes: int = 1  # their number; 1 for regression
     test_rows: int = 1  # in one trial
     rows_per_unit: float = 1.0  # how many test rows a group, or a sample with its repeats, has on average
     test_blocks: int = 0  # the number of blocks in the jackknife over the test rows, if all trials have the same rows
@@ -156,6 +167,33 @@ class Predictions(Model):
     tuned: list[TunedPrediction] = Field(default_factory=list)  # if the ridge is fixed: each method, on one problem
 
 
+class Candidate(Model):
+    """A strength that cross-validation tried, with its ridge tuned."""
+
+    level: FiniteFloat
+    estimate: FiniteFloat
+    estimate_blocks: list[FiniteFloat]
+
+
+class Measurement(Model):
+    """What one trial, or the cross-validation on all rows, measured at one point."""
+
+    scores: dict[str, FiniteFloat]  # by quantity, such as test_error
+    solver: str
+    # The strength and the ridge that were used. These and the fields up to ``scheme`` are set only after a cross-validation.
+    level: FiniteFloat | None = None
+    ridge: FiniteFloat | None = None
+    estimate: FiniteFloat | None = None  # of the run's metric, with an allowance for the tuning
+    estimate_blocks: list[FiniteFloat] = Field(default_factory=list)  # the same without each block of training rows
+    # The cost by which tuning chooses, on all rows and then without each block; and the same for a constant.
+    costs: list[FiniteFloat] = Field(default_factory=list)
+    constant_costs: list[FiniteFloat] = Field(default_factory=list)
+    candidates: list[Candidate] = Field(default_factory=list)
+    scheme: str | None = None  # the kind of cross-validation, in words
+    distance: FiniteFloat | None = None  # of the model's outputs from Gaussian ones, with equivalence=true
+    traces: dict[str, Trace] = Field(default_factory=dict)  # curves, such as the error over the steps of SGD
+
+
 class _RecordFile(Model):
     """Base class of the records that fill a file. Each has a ``format`` and a ``config``."""
 
@@ -198,6 +236,8 @@ class RunRecord(_RecordFile):
     folds: int | None = None  # of the cross-validation; None for leaving one out, and for the default by group or time
     outdated_by: str | None = None  # the change in OUTDATED after which it cannot grow
     predictions: Predictions | None  # None until they are made; format 1 stored none
+    # For each point, by the seed: its cross-validation on all rows, which follows the last trial on given data.
+    all_rows: list[dict[int, Measurement]] = Field(default_factory=list)
     # If the record stands for the pooled jobs of a sweep: all their seeds. Such a record is never stored.
     pooled_seeds: tuple[int, ...] = Field(default=(), exclude=True)
 
@@ -212,36 +252,6 @@ class RunRecord(_RecordFile):
     def metric(self) -> MetricRecord:
         """The metric by which the run tunes and ranks the methods."""
         return next(metric for metric in self.metrics if metric.name == self.config.training.metric)
-
-
-class Candidate(Model):
-    """A strength that cross-validation tried, with its ridge tuned."""
-
-    level: FiniteFloat
-    estimate: FiniteFloat
-    estimate_blocks: list[FiniteFloat]
-
-
-class Measurement(Model):
-    """What one trial measured at one point."""
-
-    scores: dict[str, FiniteFloat]  # by quantity, such as test_error
-    solver: str
-    # The strength and the ridge that were used. These and the next four are set only after a cross-validation.
-    level: FiniteFloat | None = None
-    ridge: FiniteFloat | None = None
-    estimate: FiniteFloat | None = None  # of the run's metric, with an allowance for the tuning
-    estimate_blocks: list[FiniteFloat] = Field(default_factory=list)  # the same without each block of training rows
-    candidates: list[Candidate] = Field(default_factory=list)
-    scheme: str | None = None  # the kind of cross-validation, in words
-    distance: FiniteFloat | None = None  # of the model's outputs from Gaussian ones, with equivalence=true
-    traces: dict[str, Trace] = Field(default_factory=dict)  # curves, such as the error over the steps of SGD
-
-    @model_validator(mode="after")
-    def _has_both_errors(self) -> Self:
-        if not self.scores.keys() >= set(PREDICTED):
-            raise ValueError(f"a measurement needs {' and '.join(PREDICTED)}")
-        return self
 
 
 class TrialRecord(_RecordFile):
@@ -260,6 +270,12 @@ class TrialRecord(_RecordFile):
     points: list[Point] | None  # None in format 1, whose trials relied on the order in run.json
     measurements: list[Measurement]  # in the order of the points
     baselines: dict[str, dict[str, FiniteFloat]] = Field(default_factory=dict)  # each baseline's scores, by its name
+
+    @model_validator(mode="after")
+    def _has_both_errors(self) -> Self:
+        if not all(measurement.scores.keys() >= set(PREDICTED) for measurement in self.measurements):
+            raise ValueError(f"a trial's measurement needs {' and '.join(PREDICTED)}")
+        return self
 
 
 class Results(NamedTuple):

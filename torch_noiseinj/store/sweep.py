@@ -205,6 +205,7 @@ def pooled(sweep: Sweep, jobs: list[Job]) -> Results:
     measurements: dict[Point, dict[int, Measurement]] = {}
     baselines: dict[str, dict[int, dict[str, float]]] = {}
     trials_of_seed: dict[int, int] = {}
+    on_all_rows: dict[Point, dict[int, Measurement]] = {}
 
     def renumbered(seed: int, number: int) -> int:
         return number * len(seeds) + seeds.index(seed)
@@ -216,6 +217,8 @@ def pooled(sweep: Sweep, jobs: list[Job]) -> Results:
             points.setdefault(point.as_asked(), point)
             for number, measurement in by_trial.items():
                 measurements.setdefault(point.as_asked(), {}).setdefault(renumbered(seed, number), measurement)
+        for point, by_seed in zip(run.points, run.all_rows, strict=False):
+            on_all_rows[point.as_asked()] = by_seed | on_all_rows.get(point.as_asked(), {})
         for name, scores_by_trial in job.results.baselines.items():
             for number, scores in scores_by_trial.items():
                 baselines.setdefault(name, {})[renumbered(seed, number)] = scores
@@ -228,6 +231,7 @@ def pooled(sweep: Sweep, jobs: list[Job]) -> Results:
         "config": _pooled_config(jobs, trials),
         "points": list(points.values()),
         "metrics": list(dict.fromkeys(metric for job in jobs for metric in job.results.run.metrics)),
+        "all_rows": [on_all_rows.get(point, {}) for point in points],
         "pooled_seeds": tuple(sorted(trials_of_seed)),
         "predictions": _pooled_predictions(jobs, {point: position for position, point in enumerate(points)}),
     }

@@ -33,6 +33,7 @@ from torch_noiseinj.fit.end_to_end.perturbations import why_gradients_stop
 from torch_noiseinj.fit.memory import end_to_end_bytes
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.selection.folds import Folds
 from torch_noiseinj.fit.selection.judge import HeldOutJudge
 from torch_noiseinj.fit.selection.ridge_search import Scored, best_of
 from torch_noiseinj.fit.selection.search import Selection
@@ -121,7 +122,8 @@ class _Search:
         units = validation.units or Units(np.arange(len(design.x)))
         training_samples, held_out = validation_split(units, design.seed)
         self.training_samples = torch.from_numpy(training_samples).to(design.x.device)
-        self.judge = HeldOutJudge(targets, held_out, validation, loss, design.seed)
+        training_means = Folds([training_samples, held_out], timed=True).training_means(targets)
+        self.judge = HeldOutJudge(targets, held_out, training_means, validation, loss, design.seed)
         self.records: dict[Candidate, _Record] = {}
         self._final_models: dict[tuple[Candidate, int], TrainedModel | None] = {}
         for spec in specs:

@@ -57,6 +57,15 @@ class Folds(NamedTuple):
         """Return the numbers of the parts on which the fit that predicts ``fold`` is trained."""
         return [part for part in range(fold if self.timed else len(self.parts)) if part != fold]
 
+    def training_means(self, targets: Targets) -> Tensor:
+        """Return for each scored sample the ``centre`` of the targets on which its fit is trained."""
+        means = torch.zeros_like(targets.y)
+        members = [torch.from_numpy(part).to(means.device) for part in self.parts]
+        for fold in self.scored:
+            seen = targets.subset(torch.cat([members[part] for part in self.seen(fold)]))
+            means[members[fold]] = seen.centre(seen.y)
+        return means
+
 
 def _closed_form_solver(
     design: Design, targets: Targets, copies: float, members: list[Tensor], folds: Folds, in_float32: bool

@@ -1,5 +1,7 @@
 """Scoring candidates on held-out samples, with what is needed later to allow for having chosen the best."""
 
+import copy
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -8,13 +10,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_noiseinj._util.checks import Array
 from torch_noiseinj._util.streams import Stream, numpy_stream
 from torch_noiseinj.augment import Augmentation
 from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.selection.calibration import (
+    Calibration,
+    best_factors,
+    constant_outputs,
+    logits_of_shares,
+    signals_of,
+)
 from torch_noiseinj.fit.selection.jackknife import Jackknife
 from torch_noiseinj.fit.selection.leave_one_out import usable_form
 from torch_noiseinj.fit.selection.ridge_search import Scored
-from torch_noiseinj.losses import Loss
+from torch_noiseinj.losses import LOGISTIC, Loss
 from torch_noiseinj.metrics import Metric
 from torch_noiseinj.samples.partitions import Units, jackknife_blocks
 
@@ -34,6 +44,7 @@ class Validation(NamedTuple):
     in_float32: bool = False  # whether the copies may be made in float32
     ridge_unit: float = 1.0  # the variance of the features, which bounds the search for further ridges
     patience: int | None = None  # how many ascending strengths, or ridges of L-BFGS, must be worse to end a search
+    calibrates: bool = True  # whether a classifier will predict by its calibrated logits, as a tuned one must
     # Beyond these limits folds are taken, though one sample could be left out.
     most_samples: float = math.inf
     least_ridge: float = 0.0
@@ -68,10 +79,22 @@ class Validation(NamedTuple):
 class HeldOutJudge:
     """Scores predictions for the training samples ``held_out``: on all of them, and again without each block."""
 
-    def __init__(self, targets: Targets, held_out: np.ndarray, validation: Validation, loss: Loss, seed: int) -> None:
-        """Divide the held-out samples into random blocks that keep the units whole. By default a unit is one sample."""
-        self.metric, self.loss = validation.metric, loss
+    def __init__(
+        self,
+        targets: Targets,
+        held_out: np.ndarray,
+        training_means: Tensor,
+        validation: Validation,
+        loss: Loss,
+        seed: int,
+    ) -> None:
+        """Divide the held-out samples into random blocks that keep the units whole. By default a unit is one sample.
+
+        ``training_means`` has, for every sample, the ``centre`` of the targets from which that sample is predicted.
+        """
+        self.metric, self.loss, self.calibrates = validation.metric, loss, validation.calibrates
         self.samples = torch.from_numpy(held_out).to(targets.y.device)
+        self.training_means, self.mean_targets = training_means[self.samples], targets.centre(targets.y)
         weights = targets.sample_weights if validation.weights is None else validation.weights
         units = (validation.units or Units(np.arange(len(targets.y)))).select(held_out)
         blocks = jackknife_blocks(units, numpy_stream(seed, Stream.BLOCKS)) if len(held_out) > 1 else []
@@ -80,13 +103,53 @@ class HeldOutJudge:
     def __call__(self, ridges: Sequence[float], outputs: Tensor) -> list[Scored]:
         """Score the candidates with these ``ridges`` by their ``outputs``: (candidates, samples, outputs)."""
         metric, jackknife = self.metric, self.jackknife
-        scores = jackknife.scores(metric, self.loss.comparable(outputs))
         losses = jackknife.weights @ self.loss.value(outputs, jackknife.y) / jackknife.weights.sum(1, keepdim=True)
+        if metric.task == "classification":
+            scores, costs, factors = self._judge_classes(outputs)
+        else:
+            scores = jackknife.scores(metric, outputs)
+            costs, factors = metric.cost(scores), torch.ones_like(scores)
         # One table for each ridge, so that all leave the device together. Its first row is for all samples, and the
-        # others lack one block each. Its first column is the score, and the others are the losses of the outputs.
-        tables = torch.cat([scores[..., None], losses], -1).cpu().numpy()
-        cost_sign = -1 if metric.higher_is_better else 1
+        # others lack one block each.
+        tables = torch.cat([torch.stack([scores, costs, factors], -1), losses], -1).cpu().numpy()
         return [
-            Scored(ridge, float(on_all[0]), cost_sign, on_all[1:], without_blocks[:, 0], without_blocks[:, 1:].mean(1))
-            for ridge, on_all, without_blocks in zip(ridges, tables[:, 0], tables[:, 1:], strict=True)
+            Scored(ridge, table[:, 0], table[:, 1], table[0, 3:], table[:, 3:].mean(1), self._calibration(table[0, 2]))
+            for ridge, table in zip(ridges, tables, strict=True)
         ]
+
+    def _judge_classes(self, outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the scores, the costs and the factors of classifiers, each as (candidates, 1 + blocks).
+
+        A metric that counts wrong classes has the smooth score of ``calibration.py`` as its cost. Any other metric is
+        its own cost. Either sees the outputs without the bias against the held-out class.
+        """
+        metric, jackknife = self.metric, self.jackknife
+        signals = signals_of(outputs, self.training_means, self.loss)
+        unbiased = signals + constant_outputs(self.mean_targets, self.loss)
+        if metric.class_weights is None:
+            scores = jackknife.scores(metric, self.loss.comparable(unbiased))
+            return scores, metric.cost(scores), torch.ones_like(scores)
+        # The score of a candidate that keeps its own outputs must not gain from a shift of the threshold.
+        prior = logits_of_shares(self.mean_targets)
+        scaled, fixed = (signals, prior) if self.calibrates else (unbiased, torch.zeros_like(prior))
+        weights = jackknife.weights * metric.class_weights(jackknife.y, jackknife.weights[0])
+        factors = best_factors(scaled, fixed, jackknife.y, weights[0])
+        logits = factors[:, None, None] * scaled + fixed
+        costs = LOGISTIC.value(logits, jackknife.y).sum(-1) @ weights.T / weights.sum(1)
+        scores = jackknife.scores(metric, logits if self.calibrates else unbiased)
+        return scores, costs, factors[:, None].expand_as(scores)
+
+    def _calibration(self, factor: float) -> Calibration | None:
+        """Return the map from a fit's outputs to the logits that were scored, if the classifier is to predict by it."""
+        if not self.calibrates or self.metric.class_weights is None:
+            return None
+        constant = constant_outputs(self.mean_targets, self.loss)
+        return Calibration(float(factor), logits_of_shares(self.mean_targets) - float(factor) * constant)
+
+    @functools.cached_property
+    def constant_costs(self) -> Array:
+        """The costs of predicting a constant, which a useful model beats: on all samples, and without blocks."""
+        outputs = constant_outputs(self.training_means, self.loss)
+        as_tuned = copy.copy(self)
+        as_tuned.calibrates = True  # so that it predicts the class shares
+        return as_tuned([math.inf], outputs[None])[0].costs

@@ -66,6 +66,18 @@ def _repeated_rows(repeats: Units | None, device: torch.device) -> list[Tensor]:
     return [torch.from_numpy(order[counts == n].reshape(-1, n)).to(device) for n in np.unique(counts[counts > 1])]
 
 
+def training_means(targets: Targets, repeats: Units | None) -> Tensor:
+    """Return for each sample the ``centre`` of the targets without that sample and its ``repeats``."""
+    centred, centre = targets.centred()
+    if not targets.intercept:
+        return centre.expand_as(targets.y)
+    weights = targets.sample_weights[:, None].clone()  # of each row, and then of all rows that leave with it
+    sums = weights * centred.y
+    for rows in _repeated_rows(repeats, weights.device):
+        weights[rows], sums[rows] = weights[rows].sum(1, keepdim=True), sums[rows].sum(1, keepdim=True)
+    return centre - sums / (targets.sample_weights.sum() - weights)
+
+
 def rank_one(
     design: Design, targets: Targets, copies: float, in_float32: bool = False, repeats: Units | None = None
 ) -> Predictor:

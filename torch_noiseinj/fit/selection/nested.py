@@ -13,35 +13,38 @@ from typing import NamedTuple
 import numpy as np
 
 from torch_noiseinj._util.checks import Array
-from torch_noiseinj.fit.selection.ridge_search import Scored, best_of, best_rows
+from torch_noiseinj.fit.selection.ridge_search import Scored, best_rows
 
 
-class NestedScore(NamedTuple):
-    """A cross-validated score that allows for the luck of choosing the best candidate."""
+class Nested(NamedTuple):
+    """What to expect of the chosen candidate. Each array has the value on all samples, then without each block."""
 
-    score: float
-    without_blocks: list[float]  # the same without each block of the samples, for a jackknife
+    scores: Array  # by the metric
+    costs: Array  # by which it was chosen
 
 
 @np.errstate(invalid="ignore")  # Scores that overflowed give NaN, which the caller refuses with their cause.
-def nested_score(candidates: Sequence[Scored], kept_shares: Array) -> NestedScore:
-    """Estimate the score on new samples of whichever of the ``candidates`` cross-validation chooses.
+def allowing_for_choice(values: Array, choices: np.ndarray, kept_shares: Array) -> Array:
+    """Return the chosen candidate's ``values``, with each block scored by the candidate that is chosen without it.
 
-    Each block of samples is scored by the candidate that is best on the other blocks. With one candidate, the result is
-    that candidate's score. ``kept_shares`` has, for each block, the share of the samples' weight that lies outside it.
+    ``values`` has a line for each candidate: its score on all samples, and then without each block. ``choices`` has the
+    candidate that is chosen in each of those cases. ``kept_shares`` has, for each block, the share of the samples'
+    weight that lies outside it.
     """
-    best = best_of(candidates)
-    scores = np.array([candidate.score for candidate in candidates])
-    without_blocks = np.array([candidate.scores_without_blocks for candidate in candidates])
-    costs = np.array([candidate.cost_sign * candidate.scores_without_blocks for candidate in candidates])
-    losses = np.array([candidate.losses_without_blocks for candidate in candidates])
-    best_without_block = best_rows(costs, losses)  # the candidate that is chosen, for each block that is left out
+    chosen, chosen_without = choices[0], choices[1:]
     # What each block adds to each candidate's score. That is exact for a mean over the samples, and holds to first
     # order for other metrics, such as the AUC.
-    contributions = scores[:, None] - kept_shares * without_blocks
-    # Each block's contribution is taken from the candidate that was chosen without it, and not from the overall best.
-    blocks = np.arange(len(kept_shares))
-    corrections = contributions[best_without_block, blocks] - contributions[best]
+    contributions = values[:, :1] - kept_shares * values[:, 1:]
+    corrections = contributions[chosen_without, np.arange(len(kept_shares))] - contributions[chosen]
     # The score without a block gets the corrections of all other blocks.
-    other_corrections = (corrections.sum() - corrections) / kept_shares
-    return NestedScore(float(scores[best] + corrections.sum()), (without_blocks[best] + other_corrections).tolist())
+    return values[chosen] + np.append(corrections.sum(), (corrections.sum() - corrections) / kept_shares)
+
+
+def nested(candidates: Sequence[Scored], kept_shares: Array) -> Nested:
+    """Estimate the score and the cost on new samples of whichever of the ``candidates`` cross-validation chooses.
+
+    The lowest cost wins, and a tie goes to the lowest loss. With one candidate, the result has that candidate's values.
+    """
+    scores, costs = np.array([each.scores for each in candidates]), np.array([each.costs for each in candidates])
+    choices = best_rows(costs, np.array([each.mean_losses for each in candidates]))
+    return Nested(allowing_for_choice(scores, choices, kept_shares), allowing_for_choice(costs, choices, kept_shares))

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj.errors import NumericalError
+from torch_noiseinj.fit.selection.calibration import Calibration
 from torch_noiseinj.fit.selection.leave_one_out import Predictor
 
 _STEP = math.sqrt(10)  # the factor between the ridges that are tried beyond the list
@@ -18,19 +19,26 @@ _TIE = 1e-9  # scores within this relative distance count as equal
 
 
 class Scored(NamedTuple):
-    """How one candidate did on the held-out samples."""
+    """How one candidate did on the held-out samples.
+
+    ``scores``, ``costs`` and ``mean_losses`` have the value on all those samples, and then the value without each block.
+    """
 
     ridge: float
-    score: float
-    cost_sign: int  # -1 if a higher score is better, and else 1
-    losses: Array  # of each output
-    scores_without_blocks: Array  # the score without each block of the samples
-    losses_without_blocks: Array  # the mean loss without each block
+    scores: Array  # by the metric
+    costs: Array  # by which candidates are chosen; lower is better, and NaN is undefined
+    losses: Array  # of each output, on all samples
+    mean_losses: Array  # over the outputs
+    calibration: Calibration | None
+
+    @property
+    def score(self) -> float:
+        return float(self.scores[0])
 
     @property
     def cost(self) -> float:
-        """The score, signed so that lower is better. It is infinite where the metric is undefined."""
-        return math.inf if math.isnan(self.score) else self.cost_sign * self.score
+        """The cost on all samples. It is infinite where the metric is undefined."""
+        return math.inf if math.isnan(self.costs[0]) else float(self.costs[0])
 
 
 Outcome = Scored | NumericalError | None  # of one ridge: its score, why it has none, or that it was not tried
@@ -45,7 +53,7 @@ def best_rows(costs: Array, losses: Array) -> np.ndarray:
 
 
 def best_of(candidates: Sequence[Scored]) -> int:
-    """Return the position of the candidate with the best score. A tie goes to the one with the lowest mean loss."""
+    """Return the position of the candidate with the lowest cost. A tie goes to the one with the lowest mean loss."""
     costs, losses = np.array([(candidate.cost, candidate.losses.mean()) for candidate in candidates]).T
     return int(best_rows(costs, losses))
 
@@ -63,12 +71,15 @@ def scored_ridges(predict: Predictor, judge: Judge, ridges: Sequence[float]) -> 
     return [scored_ridges(predict, judge, [ridge])[0] for ridge in ridges]
 
 
-def has_passed_the_best(outcomes: Sequence[Outcome], patience: int) -> bool:
-    """Whether the best candidate came before the last ``patience`` ones, over which the loss has risen at each step."""
+def has_passed_the_best(outcomes: Sequence[Outcome], patience: int, by_cost: bool = False) -> bool:
+    """Whether the best candidate came before the last ``patience`` ones, over which the loss has risen at each step.
+
+    With ``by_cost``, it is the cost that must have risen.
+    """
     scored = [outcome for outcome in outcomes if isinstance(outcome, Scored)]
     if len(scored) <= patience:
         return False
-    losses = [candidate.losses.mean() for candidate in scored[-patience - 1 :]]
+    losses = [candidate.cost if by_cost else candidate.losses.mean() for candidate in scored[-patience - 1 :]]
     return best_of(scored) < len(scored) - patience and bool((np.diff(losses) > 0).all())
 
 
@@ -97,9 +108,9 @@ def ridges_around_the_best(
 
 
 def _improves(new: Scored, old: Scored) -> bool:
-    """Whether ``new`` beats ``old``, by more than a negligible fraction of either the score or the loss."""
+    """Whether ``new`` beats ``old``, by more than a negligible fraction of its cost or, if uncalibrated, its loss."""
     lower_cost = new.cost < old.cost - _LEAST_GAIN * abs(old.cost)
-    lower_loss = new.losses.mean() < (1 - _LEAST_GAIN) * old.losses.mean()
+    lower_loss = new.calibration is None and new.losses.mean() < (1 - _LEAST_GAIN) * old.losses.mean()
     return best_of([old, new]) == 1 and (lower_cost or lower_loss)
 
 

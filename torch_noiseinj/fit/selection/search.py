@@ -20,10 +20,11 @@ from torch_noiseinj.fit.memory import check_width_fits, selection_bytes
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection import leave_one_out, ridge_search
+from torch_noiseinj.fit.selection.calibration import Calibration
 from torch_noiseinj.fit.selection.folds import Folds, by_folds
 from torch_noiseinj.fit.selection.judge import HeldOutJudge, Validation
 from torch_noiseinj.fit.selection.leave_one_out import Predictor, usable_form
-from torch_noiseinj.fit.selection.nested import NestedScore, nested_score
+from torch_noiseinj.fit.selection.nested import Nested, nested
 from torch_noiseinj.fit.selection.ridge_search import Outcome, Scored, best_of
 from torch_noiseinj.losses import SQUARED, Loss
 from torch_noiseinj.samples.partitions import LEAVE_ONE_OUT, Units
@@ -35,10 +36,12 @@ class Selection(NamedTuple):
     row: int  # the position of the chosen augmentation
     ridge: float
     score: float  # of the chosen candidate. As the best of many it is too good, which ``nested`` is not
-    nested: NestedScore
+    calibration: Calibration | None  # by which a tuned classifier predicts
+    nested: Nested
+    constant_costs: Array  # of predicting a constant, to compare with ``nested.costs``
     scores: Array  # (augmentations tried, ridges), with NaN for a candidate that dropped out or was not tried
     losses: Array  # (augmentations tried, ridges, outputs), with NaN in the same places
-    nested_by_row: dict[int, NestedScore]  # of each augmentation that has a result, with its ridge tuned
+    nested_by_row: dict[int, Nested]  # of each augmentation that has a result, with its ridge tuned
     scheme: str  # how samples were held out, such as "5-fold by group"
 
     @classmethod
@@ -62,9 +65,18 @@ class Selection(NamedTuple):
             if isinstance(outcome := grid[line][column], Scored):
                 scores[line, column], losses[line, column] = outcome.score, outcome.losses
         kept_shares = judge.jackknife.kept_shares
-        nested = nested_score([each for scored in by_augmentation.values() for each in scored], kept_shares)
-        nested_by_row = {index: nested_score(scored, kept_shares) for index, scored in by_augmentation.items()}
-        return cls(chosen_index, best.ridge, best.score, nested, scores, losses, nested_by_row, scheme)
+        return cls(
+            row=chosen_index,
+            ridge=best.ridge,
+            score=best.score,
+            calibration=best.calibration,
+            nested=nested([each for scored in by_augmentation.values() for each in scored], kept_shares),
+            constant_costs=judge.constant_costs,
+            scores=scores,
+            losses=losses,
+            nested_by_row={index: nested(scored, kept_shares) for index, scored in by_augmentation.items()},
+            scheme=scheme,
+        )
 
 
 class _Scheme(NamedTuple):
@@ -73,6 +85,7 @@ class _Scheme(NamedTuple):
     name: str
     predictor: Callable[[Design, bool], Predictor]  # from a design, and whether its copies may be made in float32
     scored_samples: np.ndarray  # those that get a prediction
+    training_means: Tensor  # for each sample, the ``centre`` of the targets from which it is predicted
 
 
 def _fold_scheme(targets: Targets, copies: float, validation: Validation, loss: Loss, seed: int) -> _Scheme:
@@ -88,9 +101,11 @@ def _fold_scheme(targets: Targets, copies: float, validation: Validation, loss: 
     if validation.units is not None and not units.are_repeats:
         name += " in time order" if units.timed else " by group"
     scored_samples = np.sort(np.concatenate([folds.parts[fold] for fold in folds.scored]))
-    return _Scheme(
-        name, lambda design, in_float32: by_folds(design, targets, copies, folds, loss, in_float32), scored_samples
-    )
+
+    def predictor(design: Design, in_float32: bool) -> Predictor:
+        return by_folds(design, targets, copies, folds, loss, in_float32)
+
+    return _Scheme(name, predictor, scored_samples, folds.training_means(targets))
 
 
 def _leave_one_out_scheme(targets: Targets, copies: float, ridges: Sequence[float], validation: Validation) -> _Scheme:
@@ -105,7 +120,8 @@ def _leave_one_out_scheme(targets: Targets, copies: float, ridges: Sequence[floa
             return leave_one_out.in_the_dual(design, targets, copies, validation.units)
         return leave_one_out.rank_one(design, targets, copies, in_float32, validation.units)
 
-    return _Scheme(LEAVE_ONE_OUT, predictor, np.arange(len(targets.y)))
+    training_means = leave_one_out.training_means(targets, validation.units)
+    return _Scheme(LEAVE_ONE_OUT, predictor, np.arange(len(targets.y)), training_means)
 
 
 def _predictor_with_fallback(scheme: _Scheme, design: Design, in_float32: bool) -> Predictor:
@@ -162,12 +178,13 @@ class _Scoreboard:
         """Whether stronger augmentations need not be tried.
 
         That holds once the last ``patience`` strengths lost to an earlier one, with a loss that rose at each of them.
+        For a calibrated classifier that is the smooth score, since its own loss depends mostly on the ridge.
         """
         patience, finalists = self.validation.patience, self.finalists
         some_have_no_score = len(finalists) < len(self.outcomes)
         if patience is None or some_have_no_score:
             return False
-        return ridge_search.has_passed_the_best(finalists, patience)
+        return ridge_search.has_passed_the_best(finalists, patience, by_cost=any(f.calibration for f in finalists))
 
     def enter(self, predict: Predictor) -> None:
         """Score the next augmentation, whose held-out predictions come from ``predict``, at the listed ridges.
@@ -255,7 +272,7 @@ def select(
 
     def compare_by(scheme: _Scheme) -> list[Selection]:
         """Score the candidates in turn, on one scoreboard for each of the ``inputs``, until all boards are settled."""
-        judge = HeldOutJudge(targets, scheme.scored_samples, validation, loss, design.seed)
+        judge = HeldOutJudge(targets, scheme.scored_samples, scheme.training_means, validation, loss, design.seed)
         boards = [_Scoreboard(judge, ridges, validation, scheme.name, not is_closed_form) for _ in inputs]
         for candidate in candidates:
             if all(board.is_settled for board in boards):

@@ -193,11 +193,12 @@ def _verdict_lines(variant: Variant) -> list[CsvLine]:
 
 def _recommendation_line(recommendation: Recommendation) -> CsvLine:
     """Return a line of recommendation.csv: for one test condition, the setting to use and the score to expect."""
-    row, point = recommendation.row, recommendation.point
+    row, point = recommendation.validated, recommendation.point
     line: CsvLine = {"name": row.run.name, "method": point.method, "level": row.shown_level, "ridge": row.ridge}
     line |= {field: getattr(point, field) for field in (*COPY_FIELDS, "num_features", *MODEL_KEYS)}
     line |= point.condition._asdict() | {"metric": row.metric.name}
-    return line | _mean_columns("score", recommendation.expected_score, row) | {"reason": reason_text(recommendation)}
+    line |= _mean_columns("score", recommendation.expected_score, row)
+    return line | {"reason": reason_text(recommendation), "evidence": recommendation.lead.evidence}
 
 
 def _baseline_lines(variant: Variant) -> list[CsvLine]:

@@ -1,74 +1,111 @@
-"""The comparison with the baselines and the recommendation, in words."""
+"""The answer of a run on real data: what to use, how sure that is, what to expect, and one table."""
 
 import math
 
-from torch_noiseinj._util.checks import required
+from torch_noiseinj.analysis.baselines import BaselineComparison, LeadOverConstant
+from torch_noiseinj.analysis.contrasts import Contrast, Lead, gain_over
 from torch_noiseinj.analysis.layout import COPY_FIELDS, Term
-from torch_noiseinj.analysis.recommendation import BaselineComparison, LeadOverConstant, Reason, Recommendation
-from torch_noiseinj.analysis.rows import Row, by_validation
+from torch_noiseinj.analysis.ranking import caveat_of
+from torch_noiseinj.analysis.recommendation import Reason, Recommendation
+from torch_noiseinj.analysis.rows import Row, best_of_each_method, by_validation
+from torch_noiseinj.analysis.variants import Variant
 from torch_noiseinj.config.points import METHOD_KEYS, MODEL_KEYS, key_of
-from torch_noiseinj.config.quantities import TEST_ERROR
+from torch_noiseinj.config.quantities import ERROR, TEST_ERROR
+from torch_noiseinj.config.types import TUNED
 from torch_noiseinj.report import labels
 from torch_noiseinj.report.labels import joined
-from torch_noiseinj.report.text.formatting import gain_text, number, with_se
+from torch_noiseinj.report.text.formatting import gain_cell, number, short_table, with_se
+from torch_noiseinj.report.text.ranking import CAVEATS
 
+# If a method could gain more than this share of the error, the samples are too few to call its gain small. For classes
+# it must also be more than this many wrong classes for each sample.
+_LARGE_SHARE, _LARGE_FOR_CLASSES = 0.1, 0.01
 _LEADS = {
-    LeadOverConstant.NONE: "No method is better than a constant, so this run has found no useful model.",
-    LeadOverConstant.NEGLIGIBLE: (
-        "No method is noticeably better than a constant, so this run has found no useful model."
-    ),
-    LeadOverConstant.UNCLEAR: (
-        "No method is clearly better than a constant: the lead is within the noise of these trials."
-    ),
+    LeadOverConstant.NONE: "On the test part, no method is better than a constant.",
+    LeadOverConstant.NEGLIGIBLE: "On the test part, no method is noticeably better than a constant.",
+    LeadOverConstant.UNCLEAR: "On the test part, no method is clearly better than a constant.",
     LeadOverConstant.CLEAR: "",
 }
 _REASONS_WITHOUT_GAIN = {
     Reason.PLAIN_NOT_RUN: "It is the best by {how}, but {plain} (none) was not run.",
     Reason.ONLY_PLAIN_RUN: "",
-    Reason.ALL_CHOSE_ZERO: "No method helped: in at least half of the trials, each did best at strength 0.",
-    Reason.NO_USEFUL_MODEL: "No method is recommended over it, since none has found more than a constant.",
+    Reason.NO_USEFUL_MODEL: "This run has found no useful model: none could be told from a constant prediction.",
 }
 
 
-def baseline_text(comparison: BaselineComparison) -> str:
-    """Give the baselines' scores beside the best method's, and say so if that method does not beat them."""
+def baseline_text(comparison: BaselineComparison, is_called_useless: bool = False) -> str:
+    """Give the baselines' test scores, and say so if the methods do not beat them, unless that has been said."""
     best = comparison.best
-    quantity = best.metric.quantity
     condition = labels.condition_label(best.point.condition, best.run)
-    where = f", for {condition}" if condition else ""
-    scores = ", ".join(f"{baseline.name} {number(baseline.scores[quantity].mean)}" for baseline in comparison.baselines)
-    lines = [f"Baselines on the same splits{where}: {scores}; the best method has {number(best.score)}."]
-    lines.append(_LEADS[comparison.lead_over_constant])
+    scores = [f"{each.name} {number(each.scores[best.metric.quantity].mean)}" for each in comparison.baselines]
+    sentences = [f"Baselines on the same splits{f', for {condition}' if condition else ''}: {', '.join(scores)}."]
+    if not is_called_useless:
+        sentences.append(_LEADS[comparison.lead_over_constant])
     if comparison.clearly_better:
-        lines.append(f"Clearly better than every method: {' and '.join(comparison.clearly_better)}.")
-    return joined(lines, "\n")
+        sentences.append(f"Clearly better than every method: {' and '.join(comparison.clearly_better)}.")
+    return joined(sentences, " ")
 
 
-def _challenger_name(challenger: Row, recommended: Row) -> str:
-    """Name a method with those settings of its model in which it differs from the recommended one."""
-    values = {key: getattr(challenger.point, key) for key in (*MODEL_KEYS, "num_features")}
-    terms = [Term(key, value) for key, value in values.items() if value not in (None, getattr(recommended.point, key))]
-    return joined([challenger.point.method, labels.terms_label(terms)], " with ")
+def _validation_name(row: Row) -> str:
+    """Say on which samples a recommendation was decided."""
+    if row.has_all_rows:
+        return f"cross-validation on {row.run.data.model_rows:,} rows"
+    return f"{labels.model_words(row.point).validation} on the training rows"
+
+
+def _lead_text(recommendation: Recommendation) -> str:
+    """Say how sure the lead of the recommended method is, and how large it is in the cost by which it was chosen."""
+    row, lead = recommendation.validated, recommendation.lead
+    counts_classes = row.run.data.task == "classification" and row.metric.name in (ERROR, "balanced_error")
+    cost = "log-loss" if counts_classes and row.has_tuning_costs else row.metric.label
+    mean, low, high = (number(value, beside=lead.gain.mean) for value in lead.gain)
+    return (
+        f"A gain is {lead.evidence}: by {_validation_name(row)}, it improves the {cost} of "
+        f"{labels.plain_name(row.point)} by {mean} (95% interval {low} to {high})."
+    )
+
+
+def _limits_text(recommendation: Recommendation) -> str:
+    """Say how much each method could gain at most, or that the samples are too few to tell."""
+    row = recommendation.validated
+    # The error is what a perfect model would remove. A metric for which higher is better is taken to end at 1.
+    error = abs(row.metric.higher_is_better - row.cross_validated)
+    of_what = f"1 - {row.metric.label}" if row.metric.higher_is_better else f"the {row.metric.label}"
+    large = max(_LARGE_SHARE * error, _LARGE_FOR_CLASSES if row.run.data.task == "classification" else 0)
+    gains = {method: max(gain, 0) for method, gain in recommendation.greatest_gains.items()}
+    if not gains:
+        return f"No method is likely to help, by {_validation_name(row)}."
+    are_shares = max(gains.values()) < error  # otherwise a share of the error would say nothing
+    amounts = [
+        (method, f"{max(math.ceil(100 * gain / error), 1)}%" if are_shares else number(gain))
+        for method, gain in gains.items()
+    ]
+    (first, amount), unit = amounts[0], f"of {of_what}" if are_shares else f"in {row.metric.label}"
+    others = "".join(f", and {method} {amount}" for method, amount in amounts[1:])
+    if max(gains.values()) > large:
+        return f"There are too few samples to tell whether a method helps: {first} could gain up to {amount} {unit}{others}."
+    return f"No method is likely to help: {first} gains at most {amount} {unit} here{others}."
 
 
 def reason_text(recommendation: Recommendation) -> str:
-    """Say why a setting is recommended, with the cross-validated gain over plain ridge if that decided."""
-    point = recommendation.row.point
-    plain, how = labels.plain_name(point), labels.model_words(point).validation
+    """Say why a setting is recommended: by how much it beats plain ridge, or how little a method could."""
+    row = recommendation.validated
     if recommendation.reason in _REASONS_WITHOUT_GAIN:
+        plain, how = labels.plain_name(row.point), _validation_name(row)
         return _REASONS_WITHOUT_GAIN[recommendation.reason].format(plain=plain, how=how)
-    challenger = required("challenger", recommendation.challenger)
-    gain = gain_text(recommendation.gain, challenger)
-    if recommendation.reason is Reason.BEATS_PLAIN:
-        text = f"By {how} it beats {plain} by {gain}."
-    else:
-        text = (
-            f"No other method is clearly better by {how} on the training rows. The best one with a strength above 0 is "
-            f"{_challenger_name(challenger, recommendation.row)}, whose gain is {gain}."
-        )
-    if recommendation.comparisons > 1:
-        text += f" That interval is widened, since {recommendation.comparisons} settings were compared with {plain}."
-    return text
+    return _lead_text(recommendation) if recommendation.reason is Reason.BEATS_PLAIN else _limits_text(recommendation)
+
+
+def _duel_text(contrast: Contrast, lead: Lead) -> str:
+    """Say whether the better one of noise and a kind of dropout, which is the contrast's row, is really better."""
+    ahead, behind = contrast.row.point.method, contrast.rival.point.method
+    if contrast.row.is_mostly_plain and contrast.rival.is_mostly_plain:
+        return f"{ahead} and {behind} both did best at strength 0"
+    if lead.evidence == "none":
+        return f"{ahead} cannot be told from {behind}"
+    if contrast.row.is_mostly_plain:  # it is ahead only by doing nothing
+        return f"{ahead} did best at strength 0, and {behind} does harm"
+    return f"{ahead} is {'clearly' if lead.evidence == 'clear' else 'likely'} better than {behind}"
 
 
 def _setting_text(recommendation: Recommendation, rows: list[Row]) -> str:
@@ -79,9 +116,9 @@ def _setting_text(recommendation: Recommendation, rows: list[Row]) -> str:
     """
     point = recommendation.point
     alternatives = dict.fromkeys((*MODEL_KEYS, "num_features"), rows)  # for each key, the rows that may differ in it
-    if not recommendation.row.is_mostly_plain:  # plain ridge has no copies
+    if not recommendation.validated.is_mostly_plain:  # plain ridge has no copies
         comparable = next(group for group in by_validation(rows) if recommendation.row in group)
-        augmented = [row for row in comparable if not row.is_mostly_plain]
+        augmented = [row for row in comparable if row.point.method != "none"]
         alternatives |= dict.fromkeys((*COPY_FIELDS, *METHOD_KEYS), augmented)
     parts = [labels.method_at(point), f"{labels.penalty_name(point)} {point.ridge:.3g}"]
     for key, others in alternatives.items():
@@ -113,12 +150,74 @@ def _expectation_text(recommendation: Recommendation) -> str:
     return f"Expected {run.metric.label} on new samples: {with_se(score)} ({run.metric.unit}{root})."
 
 
-def recommendation_text(recommendation: Recommendation, rows: list[Row]) -> str:
-    """Say which setting is recommended among the run's ``rows``, which score to expect of it, and why it was chosen."""
+def _test_part_text(recommendation: Recommendation, shown: list[Row]) -> str:
+    """Say so if the gains on the test part, which the table has for the ``shown`` rows, point the other way."""
+    row, plain = recommendation.row, recommendation.plain
+    if recommendation.reason is Reason.BEATS_PLAIN:
+        gain = gain_over(row, plain)
+        if gain.is_clear_loss:
+            return "The test part disagrees, as the table shows. It has no say in the choice, so treat that with care."
+        return "The test part does not show that gain, but is too small to rule it out." if gain.mean <= 0 else ""
+    winners = [other.point.method for other in shown if gain_over(other, plain).is_clear_win]
+    return f"Only the test part, which has no say in the choice, favours {' and '.join(winners)}." if winners else ""
+
+
+def _shown_rows(recommendation: Recommendation, rows: list[Row]) -> list[Row]:
+    """Return one row of each method in a recommendation's condition: the one that it speaks of, or else the best."""
+    in_condition = [row for row in rows if row.point.condition == recommendation.row.point.condition]
+    named = [row for row in (recommendation.row, recommendation.plain) if row is not None]
+    by_kind = {row.point.values(("method", "train_features")): row for row in best_of_each_method(in_condition) + named}
+    return list(by_kind.values())
+
+
+def _recommendation_text(recommendation: Recommendation, rows: list[Row]) -> str:
+    """Say which setting is recommended among the run's ``rows``, why, and which score to expect of it."""
     condition = labels.condition_label(recommendation.row.point.condition, recommendation.row.run)
     where = f" for {condition}" if condition else ""
     if not recommendation.is_advice:
         return f"Nothing is recommended{where}, since no method has found more than a constant."
-    advice = f"Recommended{where}: {_setting_text(recommendation, rows)}."
-    grounds = _expectation_text(recommendation), _training_text(recommendation), reason_text(recommendation)
-    return joined([advice, *grounds], "\n  ")
+    has_duels = recommendation.duels and recommendation.reason is not Reason.NO_USEFUL_MODEL
+    duels = "; ".join(_duel_text(*duel) for duel in recommendation.duels)
+    lines = [
+        f"Recommended{where}: {_setting_text(recommendation, rows)}.",
+        reason_text(recommendation),
+        _expectation_text(recommendation),
+        _training_text(recommendation),
+        f"Noise against dropout: {duels}." if has_duels else "",
+        _test_part_text(recommendation, _shown_rows(recommendation, rows)),
+        f"The choice {edge}." if (edge := labels.edge_note(recommendation.validated)) else "",
+    ]
+    return joined(lines, "\n  ")
+
+
+def _row_name(row: Row) -> str:
+    """Name a row's method, with what sets it apart from the run's other rows but for its tuned values."""
+    terms = [term for term in (*row.series.terms, row.place) if term is not None and term.value != TUNED]
+    name = labels.setting_label(labels.method_label(row.point.method, row.point), row.point.formulation, terms)
+    return joined([labels.title_of(row.facet.terms), name], ": ")
+
+
+def _test_table(variant: Variant) -> str:
+    """Return the test scores of each method's best row, and their gains over the plain model."""
+    lines = []
+    for recommendation in variant.recommendations:
+        for row in _shown_rows(recommendation, variant.rows):
+            is_same_kind = row.point.train_features == recommendation.row.point.train_features
+            gain = gain_over(row, recommendation.plain if is_same_kind else row.baseline)
+            lines.append([_row_name(row), with_se(row.measured(row.metric.quantity)), gain_cell(gain, row)])
+    trials = labels.count_range(len(row.trials) for row in variant.rows)
+    rows = labels.count_range(row.point.samples for row in variant.rows)
+    so_far = " so far" if variant.results.finished < variant.run.config.schedule.trials else ""
+    title = f"{trials} trial{'' if trials == '1' else 's'}{so_far} on {rows} training rows"
+    header = [title, f"test {variant.run.metric.label}", "gain over the plain model [95%]"]
+    return short_table(header, lines, "results.csv")
+
+
+def advice_text(variant: Variant) -> str:
+    """Return the recommendation for each test condition, and then the test scores beside those of the baselines."""
+    recommendations = [_recommendation_text(each, variant.rows) for each in variant.recommendations]
+    useless = Reason.NO_USEFUL_MODEL, Reason.NOTHING_TO_RECOMMEND
+    called_useless = {each.row.point.condition for each in variant.recommendations if each.reason in useless}
+    baselines = [baseline_text(each, condition in called_useless) for condition, each in variant.baselines.items()]
+    caveat = CAVEATS[caveat_of(variant.rows)]
+    return joined([joined([*recommendations, caveat], "\n"), "\n".join([_test_table(variant), *baselines])], "\n\n")

@@ -67,7 +67,7 @@ def _doubts(rows: list[Row]) -> str:
     return "\n  doubtful: ".join([heading, *map(point_name, doubtful[:MOST_NAMED])])
 
 
-def agreement_text(variant: Variant) -> str:
+def agreement_text(variant: Variant, names_misses: bool = True) -> str:
     """Say how well the points agree with the theory. The text is empty if the theory predicts none of them."""
     rows, training = in_chart_order(variant.rows), variant.run.config.training
     if not any(row.prediction.scores for row in rows):
@@ -77,6 +77,7 @@ def agreement_text(variant: Variant) -> str:
     else:
         lines = [_tally_text("points", rows, agreement.errors_agree, _missed_errors)]
         lines.append(_tally_text("paired differences", rows, agreement.difference_agrees, _missed_difference))
+        lines = lines if names_misses else [tally.partition("\n")[0] for tally in lines]
     if variant.results.finished and training.solver == "sgd" and training.sgd.steps:
         lines.append(f"Those predictions are for the minimum, which {training.sgd.steps} steps may not reach.")
     return joined([*lines, _doubts(rows)], "\n")
@@ -116,7 +117,7 @@ def _sgd_text(charts: list[Chart]) -> str:
     return _gap_text("In the curves of SGD, the predicted error", gap, f"from step {agreement.FIRST_SGD_STEP} on")
 
 
-def _learning_text(charts: list[Chart]) -> str:
+def learning_text(charts: list[Chart]) -> str:
     """Say how far the learning curves are from their predictions, and warn if heavy tails are the likely cause."""
     by_quantity = group_by((chart for chart in charts if chart.axis == "samples"), lambda chart: chart.quantity)
     lines = []
@@ -132,7 +133,6 @@ def _learning_text(charts: list[Chart]) -> str:
     return joined(lines, "\n")
 
 
-def traces_text(charts: dict[str, list[Chart]]) -> str:
-    """Return a paragraph each on how the densities, the SGD curves and the learning curves agree with the theory."""
-    densities, sgd, learning = (charts.get(kind, []) for kind in ("equivalence", "sgd", "learning_curves"))
-    return joined([_density_text(densities).strip(), _sgd_text(sgd), _learning_text(learning)], "\n\n")
+def checks_text(charts: dict[str, list[Chart]]) -> str:
+    """Return a paragraph each on how the densities and the curves of SGD agree with the theory."""
+    return joined([_density_text(charts.get("equivalence", [])).strip(), _sgd_text(charts.get("sgd", []))], "\n\n")

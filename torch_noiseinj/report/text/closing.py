@@ -7,8 +7,8 @@ from torch_noiseinj.analysis.rows import best_row
 from torch_noiseinj.analysis.variants import Variant
 from torch_noiseinj.migrations.runs import CROSS_VALIDATION
 from torch_noiseinj.report.labels import approximation_note, count_range, joined, shared_settings, terms_label
-from torch_noiseinj.report.text.advice import baseline_text, recommendation_text
-from torch_noiseinj.report.text.agreement import agreement_text, missing_predictions, traces_text
+from torch_noiseinj.report.text.advice import advice_text, baseline_text
+from torch_noiseinj.report.text.agreement import agreement_text, checks_text, learning_text, missing_predictions
 from torch_noiseinj.report.text.carry_over import carry_over_text
 from torch_noiseinj.report.text.conclusion import conclusion_text
 from torch_noiseinj.report.text.duels import duels_text
@@ -19,8 +19,10 @@ from torch_noiseinj.samples.partitions import LEAVE_ONE_OUT, VALIDATION_PART
 from torch_noiseinj.store.records import OUTDATED, Results, RunRecord
 from torch_noiseinj.store.sweep import Sweep
 
-_MOST_RANKINGS = 4  # that a variant of a sweep prints in full; more of them get a sentence each
-_MOST_IN_FULL = 3  # variants whose whole text is printed
+_MOST_VERDICTS = 9  # rankings that get a printed sentence each; more of them are summed up
+_MOST_RANKINGS = 4  # of a variant of a sweep, that summary.txt has in full
+_MOST_IN_FULL = 3  # variants whose own text is printed
+_BRIEF_LINES = 6  # of the printed table of scores
 _MOST_KEYS = 8  # that the heading of a sweep names
 
 
@@ -38,7 +40,9 @@ def _heading(results: Results) -> str:
     schemes = {trial.scheme for by_trial in results.measurements for trial in by_trial.values() if trial.scheme}
     if cross_validations := schemes - {VALIDATION_PART}:
         how = " or ".join(_scheme_label(scheme, run) for scheme in sorted(cross_validations))
-        lines.append(f"Estimated by {how} on the training rows. A tuned strength or ridge is the median choice.")
+        lines.append(
+            f"Each trial tunes by {how} on its training rows. A tuned strength or ridge is their median choice."
+        )
     if VALIDATION_PART in schemes:
         lines.append(
             "Trained features choose their strength, weight decay and last step on a validation part of the training "
@@ -66,58 +70,60 @@ def _paragraphs(*paragraphs: str) -> str:
     return joined((paragraph.strip() for paragraph in paragraphs), "\n\n")
 
 
-def _advice(variant: Variant) -> str:
-    """Return the recommendations, how noise did against dropout, and all that should temper one's trust in them."""
-    recommendations = "\n".join(recommendation_text(each, variant.rows) for each in variant.recommendations)
-    has_other_caveat = variant.rankings or variant.predictions.tuned  # a ranking and a conclusion have their own
+def _cautions(variant: Variant) -> str:
+    """Return all that should temper one's trust in the scores."""
+    approximations = joined(dict.fromkeys(map(approximation_note, variant.rows)), " ")
+    return _paragraphs(scores_without_repeats(variant.rows), *_warnings(variant.run), approximations)
+
+
+def _verdict(variant: Variant) -> str:
+    """Return what a variant found. On real data that is its recommendation, and nothing else gives a verdict."""
+    if variant.recommendations:
+        return advice_text(variant)
+    contested = [ranking for ranking in variant.rankings if len(ranking.rows) > 1]
+    if len(variant.rankings) == 1:
+        verdict = ranking_text(variant.rankings[0])
+    elif 0 < len(contested) <= _MOST_VERDICTS:
+        verdict = verdict_lines(contested)
+    else:
+        verdict = conclusion_text(variant)
+    has_other_caveat = variant.predictions.tuned or 0 < len(contested) <= _MOST_VERDICTS
     duels = duels_text(variant.duels, with_caveat=not has_other_caveat)
-    baselines = map(baseline_text, variant.baselines.values())
-    warnings = _warnings(variant.run)
-    return _paragraphs(recommendations, duels, *baselines, scores_without_repeats(variant.rows), *warnings)
+    return joined([verdict, duels, *map(baseline_text, variant.baselines.values())], "\n")
 
 
 def answer_text(findings: Findings) -> str:
     """Return the part of the closing text that says what a run found; empty if no part of it sums the run up."""
-    if findings.sweep.is_merged:
-        return ""
-    (variant,) = findings.variants
-    if variant.recommendations:
-        return _advice(variant)
-    return verdict_lines(variant.rankings) if variant.rankings else conclusion_text(variant)
-
-
-def _evidence(variant: Variant, is_brief: bool) -> str:
-    """Return the scores and their agreement with the theory, in one of two forms.
-
-    The long form prints every ranking in full. The short form has tables of scores, and one sentence for each ranking.
-    It is used if there are no rankings or, with ``is_brief``, if they are many or none of them has two rows to compare.
-    """
-    rows, rankings = variant.rows, variant.rankings
-    contested = [ranking for ranking in rankings if len(ranking.rows) > 1]
-    has_room = not is_brief or (contested and len(rankings) <= _MOST_RANKINGS)
-    if rankings and has_room:  # the notes in a full ranking already say why a prediction is missing
-        return _paragraphs(agreement_text(variant), *map(ranking_text, rankings))
-    return _paragraphs(score_tables(rows), agreement_text(variant), missing_predictions(rows), verdict_lines(contested))
-
-
-def _variant_text(variant: Variant, findings: Findings) -> str:
-    """Put a variant into words, under a heading with its name if the sweep has others.
-
-    On real data, the recommendation comes first, and the evidence for it follows. On synthetic data, the scores and
-    their agreement with the theory come first, and the conclusion last.
-    """
-    advice = _advice(variant)
-    evidence = [_heading(variant.results), _evidence(variant, is_brief=findings.sweep.is_merged)]
-    main_part = [advice, *evidence] if variant.recommendations else [*evidence, advice]
-    text = _paragraphs(
-        *main_part,
-        carry_over_text(variant.carry_overs),
-        bias_variance_text(variant.rows),
-        joined(dict.fromkeys(map(approximation_note, variant.rows)), " "),
-        traces_text(findings.charts),
-        "" if variant.rankings else conclusion_text(variant),
+    return (
+        "" if findings.sweep.is_merged else _paragraphs(*(part(findings.variants[0]) for part in (_verdict, _cautions)))
     )
-    return f"== {terms_label(variant.terms)} ==\n{text}" if variant.terms else text
+
+
+def _variant_texts(variant: Variant, findings: Findings) -> tuple[str, str]:
+    """Put a variant into words: briefly, and in full for summary.txt. Both begin with what it found.
+
+    The brief text has one small table. The full one has every ranking, and what the diagnostics show.
+    """
+    rows, rankings, heading = variant.rows, variant.rankings, _heading(variant.results)
+    name = f"== {terms_label(variant.terms)} ==" if variant.terms else ""
+    verdict = joined([name, _verdict(variant)], "\n")
+    asked_for = carry_over_text(variant.carry_overs), bias_variance_text(rows), checks_text(findings.charts)
+    brief_scores = ""
+    if not variant.recommendations:  # which come with a table of their own
+        table = (
+            "" if len(rankings) == 1 else joined([score_tables(rows, _BRIEF_LINES), missing_predictions(rows)], "\n")
+        )
+        brief_scores = joined([heading, table, agreement_text(variant, names_misses=False)], "\n")
+
+    tables = [score_tables(rows), missing_predictions(rows)]
+    if rankings and (len(rankings) <= _MOST_RANKINGS or not findings.sweep.is_merged):
+        is_shown_above = len(rankings) == 1 and not variant.recommendations
+        tables = [] if is_shown_above else [ranking_text(each, not variant.recommendations) for each in rankings]
+    details = heading, *tables, agreement_text(variant), learning_text(findings.charts.get("learning_curves", []))
+    return (
+        _paragraphs(verdict, _cautions(variant), brief_scores, *asked_for),
+        _paragraphs(verdict, _cautions(variant), *details, *asked_for),
+    )
 
 
 def _jobs_text(sweep: Sweep) -> str:
@@ -189,14 +195,12 @@ def closing_texts(findings: Findings) -> tuple[str, str]:
 
     A search prints only its heading, and a sweep with many variants prints only the table that compares them.
     """
-    in_full = [_variant_text(variant, findings) for variant in findings.variants]
+    briefly, in_full = zip(*(_variant_texts(variant, findings) for variant in findings.variants), strict=True)
     if not findings.sweep.is_merged:
-        return in_full[0], "\n".join([*findings.data_notes, in_full[0]])
+        return briefly[0], "\n".join([*findings.data_notes, in_full[0]])
     heading = joined([_jobs_text(findings.sweep), findings.search and _search_text(findings.search)], "\n")
     ending = [_variants_table(findings.variants) if len(in_full) > 1 else "", _effects_text(findings.differences)]
     summary = joined([heading, *in_full, *ending], "\n\n")
     if findings.search is not None:
         return heading, summary
-    if len(in_full) > _MOST_IN_FULL:
-        return joined([heading, "summary.txt has the findings for each line below.", *ending], "\n\n"), summary
-    return summary, summary
+    return joined([heading, *(briefly if len(briefly) <= _MOST_IN_FULL else ()), *ending], "\n\n"), summary

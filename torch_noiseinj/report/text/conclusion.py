@@ -1,4 +1,4 @@
-"""The last paragraph of a synthetic run that ranks nothing: what each method did, and what to try next."""
+"""The answer of a synthetic run that has many problems, or ranks none: what each method did, and what to try next."""
 
 import shlex
 
@@ -54,8 +54,7 @@ def _tuned_sentences(run: RunRecord, tuned: list[TunedPrediction]) -> list[str]:
     helpful = [each.point.method for each in tuned if each.test_error < (1 - _NEGLIGIBLE_SHARE) * plain]
     who = " and ".join(helpful) + " would still" if helpful else "no method would"
     return [
-        "But a method also acts as a ridge, so a fair contest tunes the ridge and the strengths.",
-        f"The theory then predicts these test errors{where}: {errors}.",
+        f"But a method also acts as a ridge. With all tuned, the theory predicts{where}: {errors}.",
         f"So {who} beat tuned plain ridge there by more than {_NEGLIGIBLE_SHARE:.0%} of its error.",
     ]
 
@@ -103,5 +102,5 @@ def conclusion_text(variant: Variant) -> str:
         if run.config.user_code.fingerprints:  # a function that was passed in Python has no name to type
             lines.append("To measure that, set the ridge and the strengths to tuned, and verdict to true.")
         else:
-            lines += ["To measure that, run next:", f"  {_command_line(_tuned_settings(run, tuned))}"]
+            lines += [f"To measure that, run next: {_command_line(_tuned_settings(run, tuned))}"]
     return joined(lines, "\n  ")

@@ -11,7 +11,7 @@ from torch_noiseinj.analysis.rows import Row, fixed_ridge
 from torch_noiseinj.report.labels import joined, plain_name, terms_label, title_of
 from torch_noiseinj.report.text.formatting import gain_text, number
 
-_MOST_SENTENCES = 9  # for one kind of dropout; more comparisons are counted instead
+_MOST_SENTENCES = 6  # for one kind of dropout; more comparisons are counted instead
 _MOST_PLACES = 3  # that such a count names
 _NEGLIGIBLE_SHARE = 1e-6  # of the score. A smaller predicted gain comes from the tolerance of the tuning
 _FIXED_RIDGE = "The ridge was fixed, so a method may lead only because it also acts as a ridge: try ridge=tuned."
@@ -99,5 +99,5 @@ def duels_text(duels: list[Duel], *, with_caveat: bool) -> str:
     if with_caveat and fixed_ridge([duel.contrast.row for duel in duels], ignore_weight_decay=True) is not None:
         lines.append(_FIXED_RIDGE)
     strengths = ", each at its best strength" if any(duel.is_best_of_several for duel in duels) else ""
-    heading = f"Noise against dropout, paired on the same data{strengths} (pairs.csv has all pairs):"
-    return "\n  ".join([heading, *lines])
+    heading = f"Noise against dropout{strengths}:"
+    return (" " if len(lines) == 1 else "\n  ").join([heading, *lines])

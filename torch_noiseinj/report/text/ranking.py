@@ -18,7 +18,7 @@ from torch_noiseinj.report.text.formatting import (
 )
 
 _MOST_RIVALS = 4  # that a sentence names
-_CAVEATS = {
+CAVEATS = {
     None: "",
     Caveat.FIXED_RIDGE: "The ridge was fixed, and with a tuned one the plain model may do as well: set ridge=tuned.",
     Caveat.NO_PLAIN: "The plain model may do as well: add none to methods.",
@@ -90,21 +90,15 @@ def _cells(row: Row, plain: Row | None) -> dict[str, str]:
     }
 
 
-def _tuning_notes(ranking: Ranking) -> list[str]:
-    """Return a line for each tuned method whose strength varied between the trials, or was always 0."""
-    unhelpful, lines = ranking.unhelpful_methods, []
-    for row in ranking.rows[:MOST_LINES]:
-        name, method = contender_name(row, ranking), row.point.method
-        if len(row.chosen_levels) > 1:
-            counts = ", ".join(f"{count} chose {level:.3g}" for level, count in row.chosen_levels.items())
-            lines.append(f"  {name}: tuning chose different strengths. Of the {len(row.trials)} trials, {counts}")
-        elif row.point.level_tuned and method in unhelpful:
-            lines.append(f"  {method} does not help here: its best strength is 0, which is {plain_name(row.point)}")
-    return list(dict.fromkeys(lines))
+def _unhelpful_notes(ranking: Ranking) -> list[str]:
+    """Return a line for each tuned method whose strength was always 0."""
+    rows = [row for row in ranking.rows if row.point.level_tuned and row.point.method in ranking.unhelpful_methods]
+    line = "  {} does not help here: its best strength is 0, which is {}"
+    return list(dict.fromkeys(line.format(row.point.method, plain_name(row.point)) for row in rows))
 
 
-def ranking_text(ranking: Ranking) -> str:
-    """Return a ranking in full: its table, the notes on its rows, its verdict, and any caveat."""
+def ranking_text(ranking: Ranking, with_verdict: bool = True) -> str:
+    """Return a ranking's table and the notes on its rows, and then its verdict with any caveat."""
     lines, notes = [], []
     for rank, row in enumerate(ranking.rows[:MOST_LINES], 1):
         name = contender_name(row, ranking)
@@ -115,12 +109,14 @@ def ranking_text(ranking: Ranking) -> str:
     if len(notes) > 1 and len(remarks) == 1:  # a note that all rows share is given once
         notes = [f"  every method: {remarks.pop()}"]
     table = aligned_table(list(lines[0]), [list(line.values()) for line in lines])
-    notes += [more_lines_note(len(ranking.rows), "verdict.csv"), *_tuning_notes(ranking)]
-    return joined([ranking_title(ranking), table, *notes, _verdict_sentence(ranking), _CAVEATS[ranking.caveat]], "\n")
+    notes.append(more_lines_note(len(ranking.rows), "verdict.csv"))
+    if with_verdict:
+        notes += [*_unhelpful_notes(ranking), _verdict_sentence(ranking), CAVEATS[ranking.caveat]]
+    return joined([ranking_title(ranking), table, *notes], "\n")
 
 
 def verdict_lines(rankings: list[Ranking]) -> str:
     """Return several rankings in brief: one line with the verdict of each, and then their caveats."""
     lines = [joined([ranking_title(ranking), _verdict_sentence(ranking)], ": ") for ranking in rankings[:MOST_LINES]]
-    caveats = dict.fromkeys(_CAVEATS[ranking.caveat] for ranking in rankings)
+    caveats = dict.fromkeys(CAVEATS[ranking.caveat] for ranking in rankings)
     return joined([*lines, more_lines_note(len(rankings), "verdict.csv"), *caveats], "\n")

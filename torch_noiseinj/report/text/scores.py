@@ -18,18 +18,18 @@ from torch_noiseinj.report.text.formatting import (
     with_se,
 )
 
-_MOST_POINTS = 2 * MOST_LINES  # in all tables together
 _MOST_PLACES = 3  # on an axis of the data or the size. Of a longer curve, only the two ends are reported
 
 
 def _score_cells(row: Row) -> list[str]:
-    """Return a row's measured and predicted score, and then its measured and predicted difference from the baseline."""
-    quantity = row.metric.quantity
+    """Return a row's measured and predicted score, and then its measured and predicted gain over its baseline row."""
+    quantity, cost = row.metric.quantity, row.metric.cost
+    difference = row.measured_difference(quantity)
     return [
         with_se(row.measured(quantity)),
         number(row.predicted(quantity)),
-        with_se(row.measured_difference(quantity), "+", row.score),
-        number(row.predicted_difference(quantity), "+", row.score),
+        with_se(difference._replace(mean=0.0 - cost(difference.mean)), "+", row.score),
+        number(0.0 - cost(row.predicted_difference(quantity)), "+", row.score),
     ]
 
 
@@ -42,16 +42,19 @@ def _score_table(rows: list[Row]) -> str:
             x = "" if row.place is None else f"{getattr(row.point, row.facet.axis):.4g}"
             lines.append([label, x, *_score_cells(row)])
     facet, baselines = rows[0].facet, {rival.point.method for _, rival in baseline_contrasts(rows)}
-    paired = f"paired, minus {'/'.join(sorted(baselines))}"
-    header = [title_of(facet.terms) or "method", facet.axis, "measured", "predicted", paired, "predicted gap"]
+    paired = f"gain over {'/'.join(sorted(baselines))}"
+    header = [title_of(facet.terms) or "method", facet.axis, "measured", "predicted", paired, "predicted gain"]
     return aligned_table(header, lines)
 
 
-def score_tables(rows: list[Row]) -> str:
-    """Return a table of scores for each facet. Of a long series, it shows only some evenly spread points."""
+def score_tables(rows: list[Row], lines: int = MOST_LINES) -> str:
+    """Return a table of scores for each facet. They aim at so many ``lines`` together, and have at most twice as many.
+
+    Of a long series, only some evenly spread points are shown.
+    """
     all_series = by_series(rows)
-    per_series = max(2, MOST_LINES // len(all_series))
-    shown = [series[index] for series in all_series for index in evenly_spread(len(series), per_series)][:_MOST_POINTS]
+    per_series = max(2, lines // len(all_series))
+    shown = [series[index] for series in all_series for index in evenly_spread(len(series), per_series)][: 2 * lines]
     text, hidden = "\n\n".join(map(_score_table, by_facet(shown))), len(rows) - len(shown)
     return f"{text}\n({hidden} more points are in results.csv)" if hidden else text
 
