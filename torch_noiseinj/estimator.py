@@ -85,9 +85,9 @@ class _Augmented(BaseEstimator):
         cv_error_, cv_errors_, cv_scheme_: If a list was given: the chosen candidate's held-out error (mean
             squared error or error rate), that of all as (levels, ridges), and how they were estimated. A classifier is
             chosen by its held-out log-loss at the best scale of its outputs, and predicts at that scale.
-        nested_cv_error_: The error to expect on new samples. As that of the best of many, ``cv_error_`` tends to lie below
-            that. This one scores each block of samples by the candidate that is best on the other blocks. It is
-            ``None`` with ``ridge_per_output``.
+        nested_cv_error_: The error to expect on new samples. As that of the best of many, ``cv_error_`` tends to lie
+            below that. This one scores each block of samples by the candidate that is best on the other blocks. It
+            is ``None`` with ``ridge_per_output``.
     """
 
     num_features: int = 500

@@ -15,7 +15,7 @@ from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection import leave_one_out
 from torch_noiseinj.fit.selection.folds import Folds, by_folds
 from torch_noiseinj.fit.selection.judge import Validation
-from torch_noiseinj.fit.selection.nested import nested_score
+from torch_noiseinj.fit.selection.nested import nested
 from torch_noiseinj.fit.selection.ridge_search import Scored
 from torch_noiseinj.fit.selection.search import select
 from torch_noiseinj.metrics import SQUARED_ERROR
@@ -222,15 +222,16 @@ def test_the_nested_score_equals_choosing_on_the_other_blocks():
     rng = np.random.default_rng(0)
     losses, blocks = rng.uniform(size=(40, 50)), np.split(rng.permutation(50), [5, 20, 26, 41])
     without = np.array([np.delete(losses, block, 1).mean(1) for block in blocks]).T
-    candidates = [
-        Scored(0, own.mean(), 1, own.mean()[None], rest, rest) for own, rest in zip(losses, without, strict=True)
-    ]
-    chosen = np.empty(50)
-    for block, others in zip(blocks, without.T, strict=True):
-        chosen[block] = losses[others.argmin(), block]
-    nested = nested_score(candidates, np.array([1 - len(block) / 50 for block in blocks]))
-    assert nested.score == pytest.approx(chosen.mean()) and nested.score > losses.mean(1).min()
-    assert nested.without_blocks == pytest.approx([np.delete(chosen, block).mean() for block in blocks])
+    costs, errors = np.column_stack([losses.mean(1), without]), rng.uniform(size=losses.shape)
+    scores = np.array([errors.mean(1), *(np.delete(errors, block, 1).mean(1) for block in blocks)]).T
+    candidates = [Scored(0, score, cost, cost[:1], cost, None) for score, cost in zip(scores, costs, strict=True)]
+    found = nested(candidates, np.array([1 - len(block) / 50 for block in blocks]))
+    for values, estimates in (losses, found.costs), (errors, found.scores):  # both are chosen by the costs
+        chosen = np.empty(50)
+        for block, others in zip(blocks, without.T, strict=True):
+            chosen[block] = values[others.argmin(), block]
+        assert estimates == pytest.approx([chosen.mean(), *(np.delete(chosen, block).mean() for block in blocks)])
+    assert found.costs[0] > losses.mean(1).min()
 
 
 def test_the_nested_error_is_right_on_random_labels_where_the_lowest_is_too_good():

@@ -9,7 +9,7 @@ from torch_noiseinj.analysis.estimates import Estimate, jackknife_variance
 from torch_noiseinj.analysis.measurements import estimated
 from torch_noiseinj.analysis.rows import Row
 from torch_noiseinj.config.quantities import without_repeats
-from torch_noiseinj.fit.selection.nested import allowing_for_choice
+from torch_noiseinj.samples.partitions import allowing_for_choice
 
 
 def _share_of_step(row: Row) -> float:

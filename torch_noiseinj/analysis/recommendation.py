@@ -104,7 +104,7 @@ class _Contest:
         return lead if self.takes_bets or lead.gain.is_clear_win else lead._replace(likely_gain=math.nan)
 
     def handicaps(self) -> dict[Row, float]:
-        """Return the rows that may be chosen, each with what is added to its cost for the choice. Plain ones come first.
+        """Return the rows that may be chosen, plain ones first, each with what the choice adds to its cost.
 
         A method must overcome the uncertainty of its lead over plain ridge, so the highest ``likely_gain`` wins.
         """
@@ -126,7 +126,7 @@ class _Contest:
         return Reason.NONE_BETTER if self.rival_count else Reason.ONLY_PLAIN_RUN
 
     def greatest_gains(self) -> dict[str, float]:
-        """Return for each method the highest upper end of its gains over plain ridge, at the strengths that were tried."""
+        """Return for each method the highest upper end of its gains over plain ridge, at any strength tried."""
         greatest: dict[str, float] = {}
         for row in self.in_trials if self.plain else ():
             contrast, method = Contrast(row, self.plain[0]), row.point.method

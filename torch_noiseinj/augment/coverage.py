@@ -1,10 +1,12 @@
 """Which augmentations the theory covers: those with a known distribution, and some chains of two of them."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from torch_noiseinj._util.overrides import class_of, overridden
 from torch_noiseinj.augment.base import Augmentation, Law, distribution_at, no_distribution_error, why_no_distribution
 from torch_noiseinj.augment.composed import Chain, Sometimes
+from torch_noiseinj.augment.methods import AUGMENTATIONS
 from torch_noiseinj.augment.noise_dropout import NoiseDropout
 
 _CHAIN_BEHAVIOUR = ("__call__", "forward", "steps", "stages")  # a subclass that overrides one is no plain chain
@@ -13,6 +15,28 @@ _CHAIN_BEHAVIOUR = ("__call__", "forward", "steps", "stages")  # a subclass that
 def _is_plain_chain(augmentation: Augmentation | type[Augmentation]) -> bool:
     """Whether it is a chain that does nothing but apply each of its parts in turn."""
     return issubclass(class_of(augmentation), Chain) and not overridden(augmentation, Chain, _CHAIN_BEHAVIOUR)
+
+
+class Named(NamedTuple):
+    """The arguments from which ``make_augmentation`` makes a built-in augmentation."""
+
+    method: str
+    level: float
+    settings: dict[str, float]
+
+
+def as_built_in(augmentation: Augmentation | None) -> Named | None:
+    """Describe an object such as ``GaussianNoise(0.5)`` by its method's name; ``None`` if that would not rebuild it."""
+    if augmentation is None or type(augmentation) not in AUGMENTATIONS.values():
+        return None
+    for part in parts_of(augmentation):
+        is_changed = overridden(part, type(part), ["forward", "draw", "perturb"])
+        if is_changed or part.per_column or not type(part).__module__.startswith("torch_noiseinj."):
+            return None
+    settings = {"rate": float(augmentation.rate)} if isinstance(augmentation, NoiseDropout) else {}
+    if settings or not isinstance(augmentation, Chain):
+        return Named(augmentation.method, augmentation.strength, settings)
+    return None
 
 
 def parts_of(augmentation: Augmentation) -> list[Augmentation]:

@@ -22,10 +22,14 @@ def _parts_with_choices(augmentation: Augmentation) -> list[Augmentation]:
 
     For Gaussian noise only a Python list or tuple is such a choice, because an array has a strength for each column.
     """
-    # ``per_column`` says that the strength is not a single number. A chain only shows the strength of one of its parts.
-    parts = [part for part in augmentation.modules() if isinstance(part, Augmentation) and part.per_column]
-    single_parts = [part for part in parts if not isinstance(part, Chain)]
-    return [part for part in single_parts if part.has_candidates or not part.allows_column_strengths]
+    parts = []
+    for part in augmentation.modules():
+        if isinstance(part, Augmentation) and not isinstance(part, Chain):  # a chain has no strength of its own
+            has_several_strengths = np.ndim(part.level) > 0
+            they_are_for_columns = part.allows_column_strengths and not part.has_candidates
+            if has_several_strengths and not they_are_for_columns:
+                parts.append(part)
+    return parts
 
 
 def family_of(augmentation: Any) -> Family:

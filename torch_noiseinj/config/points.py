@@ -161,6 +161,8 @@ class Point(Model):
     corruption: str = ""
     parameter: str | None = None  # of a custom method, the one that is its level; "" if it has none
     plain_at_zero: bool = True  # whether level 0 changes nothing
+    # If the user's method or corruption is just a built-in one: the fields that would name it so, with their values.
+    built_in: tuple[tuple[str, str | float | None], ...] = ()
     note: str = ""
 
     @model_validator(mode="before")
@@ -176,8 +178,13 @@ class Point(Model):
     @property
     def setup(self) -> Setup:
         """Those of the point's settings that decide whether the theory covers it."""
-        model = tuple(zip(THEORY_KEYS, self.values(THEORY_KEYS), strict=True))
-        return Setup(model, self.method, has_user_code=self.has_custom_method or bool(self.corruption))
+        point = self.by_built_in_names()
+        model = tuple(zip(THEORY_KEYS, point.values(THEORY_KEYS), strict=True))
+        return Setup(model, point.method, has_user_code=point.has_custom_method or bool(point.corruption))
+
+    def by_built_in_names(self) -> Self:
+        """Return the point as the theory knows it, with an object such as ``GaussianNoise(0.5)`` given by its name."""
+        return self.model_copy(update={**dict(self.built_in), "built_in": ()}) if self.built_in else self
 
     @property
     def has_custom_method(self) -> bool:
@@ -223,7 +230,7 @@ class Point(Model):
         """The point without the values that the theory's tuning has filled in."""
         level = None if self.level_tuned else self.level
         ridge = None if self.ridge_tuned else self.ridge
-        return self.model_copy(update={"level": level, "ridge": ridge, "note": ""})
+        return self.model_copy(update={"level": level, "ridge": ridge, "built_in": (), "note": ""})
 
 
 SWEPT_KEYS = {name: key for name, key in declarations(Point).items() if isinstance(key, Swept)}

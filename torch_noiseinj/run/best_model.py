@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from torch_noiseinj._util.hashing import short_hash
 from torch_noiseinj._util.instantiation import TARGET, targets_in
-from torch_noiseinj._util.overrides import overridden
 from torch_noiseinj._util.printing import say, warn
 from torch_noiseinj._util.streams import Stream, derive_seed
 from torch_noiseinj.analysis.recommendation import best_point
-from torch_noiseinj.augment import AUGMENTATIONS, Augmentation, Chain
+from torch_noiseinj.augment import Augmentation
+from torch_noiseinj.augment.coverage import as_built_in
 from torch_noiseinj.config.points import Point
 from torch_noiseinj.config.user_code import UserCode
 from torch_noiseinj.data import Source
@@ -59,12 +59,8 @@ def _as_built_in(point: Point, level: float, augmentation: Augmentation) -> Buil
     """
     if not point.has_custom_method:
         return BuiltIn(method=point.method, level=level, settings=point.method_settings)
-    kind = type(augmentation)
-    is_built_in = kind in AUGMENTATIONS.values() and kind.__module__.startswith("torch_noiseinj.")
-    is_changed = overridden(augmentation, kind, ["forward", "draw", "perturb"])
-    if not is_built_in or is_changed or isinstance(augmentation, Chain) or augmentation.per_column:
-        return None
-    return BuiltIn(method=augmentation.method, level=augmentation.strength)
+    named = as_built_in(augmentation)
+    return None if named is None else BuiltIn(**named._asdict())
 
 
 def _averaging(point: Point, level: float, design: Design, user_code: UserCode | None) -> SavedAveraging | None:

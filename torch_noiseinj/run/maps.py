@@ -29,7 +29,7 @@ def _base_points(points: list[Point], theory: Theory, axes: list[str]) -> dict[s
     no point, the keys on the map's ``axes`` are put back to their defaults, where it may. The result is empty if there
     is no method besides plain ridge.
     """
-    squared = [point for point in points if point.loss == SQUARED.name]
+    squared = [point.by_built_in_names() for point in points if point.loss == SQUARED.name]
     covered = [point for point in squared if not theory.why_not_covered(point)]
     if not covered:
         defaults = {axis: default_value(axis) for axis in axes if axis in THEORY_KEYS}

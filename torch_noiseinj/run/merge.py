@@ -67,6 +67,5 @@ def merge(folders: list[Path], out: Path | None, style: str | None = None) -> No
     store = Store(out)
     with store.lock():
         replace_reports(store, report)
-    print(
-        f"\n{report.text}\n\nMerged results and plots: {out} (summary.txt has the details)\n{tensorboard_hint(out, report)}"
-    )
+    print(f"\n{report.text}\n\nMerged results and plots: {out} (summary.txt has the details)")
+    print(tensorboard_hint(out, report))

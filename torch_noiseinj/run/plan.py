@@ -5,6 +5,7 @@ gives it, or to ``None`` if the key is null. ``Fields`` that are yielded are som
 names.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -140,13 +141,16 @@ def _points(config: Config, source: Source, procedure: Procedure) -> Iterator[Po
     A treatment is what is compared: a method with its strength, its copies and its ridge.
     """
     data_keys = [name for name in DATA_KEYS if is_under(key_of(name), source.keys)]
+    # Only the theory needs these, so the points of given data do without.
+    built_in_fields = functools.cache(procedure.user_objects.built_in_fields) if procedure.theory else lambda *_: ()
     for panel_name, panel in config.grid.by_panel.items():
         problems = itertools.product(_combinations(panel, data_keys), _models(panel), _conditions(config, panel))
         for data, model, condition in problems:
             # A solver may overrule some keys, as that of trained features does with ``ridge`` and ``copies``.
             for treatment in _treatments(config, procedure, {**panel, **config.solver_of(model).own_settings}):
                 for size in _sizes(panel, source, procedure, model["features"]):
-                    yield Point(panel=panel_name, **data, **model, **condition, **treatment, **size)
+                    built_in = built_in_fields(treatment["method"], condition.get("corruption", ""))
+                    yield Point(panel=panel_name, **data, **model, **condition, **treatment, **size, built_in=built_in)
 
 
 def _check_theory(config: Config, theory: Theory | None, point: Point) -> None:
@@ -170,15 +174,20 @@ def _check_theory(config: Config, theory: Theory | None, point: Point) -> None:
         raise ValueError(f"equivalence=true does not apply here: {reason}")
 
 
-def _tuned_by_theory(config: Config, theory: Theory, points: list[Point]) -> list[Point]:
+def _tuned_by_theory(procedure: Procedure, theory: Theory, points: list[Point]) -> list[Point]:
     """Return the points with their ``tuned`` strengths and ridges filled in by the theory.
 
     Those that the theory cannot tune stay open, for cross-validation in each trial.
     """
     filled_in: dict[Point, Point] = {}
-    groups = group_by(points, lambda point: (batching_key(point), point.level_tuned, point.ridge_tuned))
+    groups = group_by(points, lambda point: (batching_key(point), point.method, point.level_tuned, point.ridge_tuned))
     for group in groups.values():
-        if group[0].tuned and theory_tunes(config, group[0].setup) and not theory.why_not_covered(group[0]):
+        first = group[0]
+        if not first.tuned or not theory_tunes(procedure.config, first.setup) or theory.why_not_covered(first):
+            continue
+        if first.level_tuned and first.has_custom_method:  # an object with a list of strengths
+            filled_in |= {point: theory.with_best_of(point, procedure.levels(point)) for point in group}
+        else:
             filled_in.update(zip(group, theory.with_best_values(group), strict=True))
     return [filled_in.get(point, point) for point in points]
 
@@ -192,4 +201,4 @@ def make_points(config: Config, source: Source, procedure: Procedure) -> list[Po
         source.at(group[0].data_settings).check_settings()
     for group in group_by(points, lambda point: (point.setup, point.formulation, point.averages_predictions)).values():
         _check_theory(config, procedure.theory, group[0])
-    return points if procedure.theory is None else _tuned_by_theory(config, procedure.theory, points)
+    return points if procedure.theory is None else _tuned_by_theory(procedure, procedure.theory, points)

@@ -52,6 +52,7 @@ def _copies_needed(point: Point, theory: Theory, margin: float | None) -> float 
     limit, and otherwise those at the point's own size. Return ``None`` for plain ridge, and for losses other than the
     squared one.
     """
+    point = point.by_built_in_names()
     augmentation = check_augmentation(make_augmentation(point.method, point.level, **point.method_settings))
     if augmentation is None or point.loss != SQUARED.name:
         return None
@@ -67,7 +68,7 @@ def _predicted_errors(group: list[Point], theory: Theory, changes: Changes) -> A
     """
     arrays = {**array_fields_of(group), **changes}
     errors = theory.predicted(group[0], arrays)
-    if group[0].test_std:
+    if group[0].condition.is_corrupted:
         errors[on_clean(TEST_ERROR)] = theory.predicted(group[0], arrays | {"test_std": 0.0})[TEST_ERROR]
     return errors
 
@@ -84,7 +85,7 @@ def _at_points(run: RunRecord, theory: Theory) -> list[PointPrediction]:
         in_limit, at_own_size = _predicted_errors(group, theory, LIMIT), _predicted_errors(group, theory, {})
         lowest_errors = theory.best_possible(group[0], array_fields_of(group))
         for index, point in enumerate(group):
-            quantities = [*_quantities(run, point), on_clean(TEST_ERROR)] if point.test_std else _quantities(run, point)
+            quantities = [*_quantities(run, point), *([on_clean(TEST_ERROR)] if point.condition.is_corrupted else [])]
             by_point[point] = PointPrediction(
                 scores={quantity: float(in_limit[quantity][index]) for quantity in quantities},
                 finite={quantity: float(at_own_size[quantity][index]) for quantity in quantities},
@@ -141,6 +142,8 @@ def _curves(run: RunRecord, theory: Theory) -> list[PredictedCurve]:
             point = run.points[series.points[0]]
             if point.tuned and point.loss != SQUARED.name:  # a search at each point of a fine grid takes too long
                 continue
+            if point.level_tuned and point.has_custom_method:  # it chooses from a list, so its curve is not smooth
+                continue
             grid_size = CURVE_POINTS if point.loss == SQUARED.name else SLOW_CURVE_POINTS
             is_covered = not any(_why_no_prediction(run.points[position], theory) for position in series.points)
             if 1 < len(series.x or ()) < grid_size and is_covered:  # with more points it is smooth already
@@ -184,7 +187,8 @@ def _once_tuned(run: RunRecord, predictions: list[PointPrediction], theory: Theo
     tuned = []
     for method in run.config.grid.all_values("methods"):
         if method in rivals:
-            point = rivals[method].model_copy(update={"level_tuned": method != "none", "ridge_tuned": True})
+            all_tuned = {"level_tuned": method != "none", "ridge_tuned": True}
+            point = rivals[method].by_built_in_names().model_copy(update=all_tuned)
             (point,) = theory.with_best_values([point])
             tuned.append(TunedPrediction(point=point, test_error=float(theory.predicted(point, {})[TEST_ERROR])))
     return tuned

@@ -31,8 +31,8 @@ class Result:
 
     ``verdict`` is the closing text, followed by the ``data_notes``: the sentences that say what the run decided about
     your data, such as which columns it left out and how it split the rows. ``summary`` has the details, as
-    summary.txt does. ``table`` is a data frame with the columns of results.csv. ``tables`` has a data frame for every CSV report by its name, such as ``"verdict"``, ``"pairs"`` or
-    ``"learning_curves"``.
+    summary.txt does. ``table`` is a data frame with the columns of results.csv. ``tables`` has a data frame for every
+    CSV report by its name, such as ``"verdict"``, ``"pairs"`` or ``"learning_curves"``.
     """
 
     def __init__(self, report: Report, make_best: Callable[[], Any]) -> None:

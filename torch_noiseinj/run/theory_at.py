@@ -35,11 +35,12 @@ Answers = dict[str, np.ndarray]  # the fields of one of the theory's results, in
 
 def batching_key(point: Point) -> tuple[Any, ...]:
     """Return a key that is equal for those points about which the theory can be asked in one call."""
-    return point.setup, point.activation, *point.values(_SINGLE_FIELDS)
+    return point.setup, point.activation, *point.by_built_in_names().values(_SINGLE_FIELDS)
 
 
 def array_fields_of(points: list[Point]) -> dict[str, Array]:
     """Return the fields that the theory takes as arrays, such as the ridge, with an entry for each of the points."""
+    points = [point.by_built_in_names() for point in points]
     return {name: np.array([getattr(point, name) for point in points]) for name in _ARRAY_FIELDS}
 
 
@@ -116,7 +117,8 @@ class Theory:
 
     def best_possible(self, point: Point, changes: Changes) -> Array | None:
         """Return the lowest test error that any method can reach on a point's data, or ``None`` if it is unknown."""
-        if not theory.has_best_possible(self.teacher) or np.any(changes.get("test_std", point.test_std)):
+        test_std = changes.get("test_std", point.by_built_in_names().test_std)
+        if not theory.has_best_possible(self.teacher) or np.any(test_std):
             return None
 
         def lowest_error(point: Point, changes: Changes) -> dict[str, Any]:
@@ -132,7 +134,7 @@ class Theory:
         There is one call for each combination of those fields that the theory cannot take as arrays. A cell that the
         theory does not cover is NaN; if it covers none, the result is empty.
         """
-        shape = np.broadcast_shapes(*map(np.shape, changes.values()))
+        point, shape = point.by_built_in_names(), np.broadcast_shapes(*map(np.shape, changes.values()))
         cell_count = math.prod(shape)
         # Each changed field gets a flat array with a value for every cell. Those in ``singles`` go one at a time.
         arrays = {name: np.broadcast_to(values, shape).ravel() for name, values in changes.items()}
@@ -159,6 +161,14 @@ class Theory:
         """
         best = self.tuned(points[0], array_fields_of(points))
         return list(map(_filled_in, points, best["level"], best["ridge"], best["note"]))
+
+    def with_best_of(self, point: Point, levels: list[float]) -> Point:
+        """Return the point with that one of the listed strengths that the theory finds best, and any tuned ridge."""
+        listed = [point.model_copy(update={"level": level, "level_tuned": False}) for level in levels]
+        if point.ridge_tuned:
+            listed = self.with_best_values(listed)
+        best = int(np.argmin(self.predicted(listed[0], array_fields_of(listed))["test_error"]))
+        return listed[best].model_copy(update={"level_tuned": True})
 
 
 @functools.cache

@@ -14,8 +14,9 @@ from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.instantiation import import_function, instantiate
 from torch_noiseinj._util.modules import seeded
 from torch_noiseinj.activations import Activation, get_activation
-from torch_noiseinj.augment import Augmentation, check_augmentation
+from torch_noiseinj.augment import Augmentation, GaussianNoise, check_augmentation
 from torch_noiseinj.augment.base import is_called_for_each_sample
+from torch_noiseinj.augment.coverage import as_built_in
 from torch_noiseinj.config.types import is_dotted_name
 from torch_noiseinj.data import Source
 from torch_noiseinj.features import FEATURE_MAPS, Frozen, Pretrained
@@ -142,6 +143,21 @@ class UserObjects:
     @property
     def is_empty(self) -> bool:
         return not (self.custom or self.frozen or self.activations)
+
+    def built_in_fields(self, method: str, corruption: str) -> tuple[tuple[str, str | float | None], ...]:
+        """Return the fields by which a point would name its method and corruption, where those are built-in objects."""
+        fields: dict[str, str | float | None] = {}
+        by_level = {level: as_built_in(each) for level, each in self.custom.get(method, {}).items() if each is not None}
+        if found := next(iter(by_level.values()), None):
+            named = {"method": found.method, "parameter": None, "dropout_rate": found.settings.get("rate")}
+            if all(each == found._replace(level=level) for level, each in by_level.items()):
+                fields = named
+            elif len(self.custom[method]) == 1:  # the point's level is then no strength, but a placeholder
+                fields = named | {"level": found.level}
+        for each in self.custom.get(corruption, {}).values():
+            if (found := as_built_in(each)) and found.method == GaussianNoise.method:
+                fields |= {"corruption": "", "test_std": found.level}
+        return tuple(fields.items())
 
     def fingerprints(self, designs: dict[str, Design]) -> dict[str, str]:
         """Return a fingerprint of what each network and augmentation does, by which a later command sees a change.

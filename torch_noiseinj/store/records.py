@@ -180,7 +180,7 @@ class Measurement(Model):
 
     scores: dict[str, FiniteFloat]  # by quantity, such as test_error
     solver: str
-    # The strength and the ridge that were used. These and the fields up to ``scheme`` are set only after a cross-validation.
+    # The strength and the ridge that were used. The fields from here to ``scheme`` need a cross-validation.
     level: FiniteFloat | None = None
     ridge: FiniteFloat | None = None
     estimate: FiniteFloat | None = None  # of the run's metric, with an allowance for the tuning

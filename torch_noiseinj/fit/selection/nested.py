@@ -14,6 +14,7 @@ import numpy as np
 
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj.fit.selection.ridge_search import Scored, best_rows
+from torch_noiseinj.samples.partitions import allowing_for_choice
 
 
 class Nested(NamedTuple):
@@ -21,23 +22,6 @@ class Nested(NamedTuple):
 
     scores: Array  # by the metric
     costs: Array  # by which it was chosen
-
-
-@np.errstate(invalid="ignore")  # Scores that overflowed give NaN, which the caller refuses with their cause.
-def allowing_for_choice(values: Array, choices: np.ndarray, kept_shares: Array) -> Array:
-    """Return the chosen candidate's ``values``, with each block scored by the candidate that is chosen without it.
-
-    ``values`` has a line for each candidate: its score on all samples, and then without each block. ``choices`` has the
-    candidate that is chosen in each of those cases. ``kept_shares`` has, for each block, the share of the samples'
-    weight that lies outside it.
-    """
-    chosen, chosen_without = choices[0], choices[1:]
-    # What each block adds to each candidate's score. That is exact for a mean over the samples, and holds to first
-    # order for other metrics, such as the AUC.
-    contributions = values[:, :1] - kept_shares * values[:, 1:]
-    corrections = contributions[chosen_without, np.arange(len(kept_shares))] - contributions[chosen]
-    # The score without a block gets the corrections of all other blocks.
-    return values[chosen] + np.append(corrections.sum(), (corrections.sum() - corrections) / kept_shares)
 
 
 def nested(candidates: Sequence[Scored], kept_shares: Array) -> Nested:

@@ -21,7 +21,7 @@ _TIE = 1e-9  # scores within this relative distance count as equal
 class Scored(NamedTuple):
     """How one candidate did on the held-out samples.
 
-    ``scores``, ``costs`` and ``mean_losses`` have the value on all those samples, and then the value without each block.
+    ``scores``, ``costs`` and ``mean_losses`` have the value on all those samples, and then without each block.
     """
 
     ridge: float

@@ -83,7 +83,7 @@ def _limits_text(recommendation: Recommendation) -> str:
     (first, amount), unit = amounts[0], f"of {of_what}" if are_shares else f"in {row.metric.label}"
     others = "".join(f", and {method} {amount}" for method, amount in amounts[1:])
     if max(gains.values()) > large:
-        return f"There are too few samples to tell whether a method helps: {first} could gain up to {amount} {unit}{others}."
+        return f"There are too few samples to tell: {first} could gain up to {amount} {unit}{others}."
     return f"No method is likely to help: {first} gains at most {amount} {unit} here{others}."
 
 
