@@ -122,7 +122,7 @@ def test_a_model_that_ignores_the_rare_class_is_called_so(rare, capsys):
     (row,) = run(*RUN).itertuples()
     printed = capsys.readouterr()
     assert row.test_balanced_error == 0.5
-    for words in ("'ill' 32, 'well' 768", "'ill' has only 4.0%", "No method is better than a constant"):
+    for words in ("'ill' 32, 'well' 768", "'ill' has only 4.0%", "no method is better than a constant"):
         assert words in printed.out
     assert "never predicts 'ill'" in printed.err
 
@@ -136,7 +136,8 @@ def test_balanced_classes_give_scikit_learns_weighted_fit_and_a_useful_model(rar
     model, (x, *_) = load_model("out/model.npz"), source_of().all_rows(0)
     features = model.features(x).numpy()
     peer = RidgeClassifier(800 * model.metadata.training["ridge"], class_weight="balanced").fit(features, rare.y)
-    assert distance(features @ model.weights[:, 0] + model.intercept, peer.decision_function(features)) < 1e-8
+    logits, unscaled = features @ model.weights[:, 0] + model.intercept, peer.decision_function(features)
+    assert distance(logits / logits.std(), unscaled / unscaled.std()) < 1e-8  # tuning has calibrated their scale
     assert (model.predict(rare)[rare.y == "ill"] == "ill").mean() > 0.8
 
 

@@ -63,7 +63,8 @@ def test_the_verdict_says_how_noise_did_against_each_dropout():
     pair = result.tables["pairs"].set_index(["method", "rival"]).loc["noise", "dropout"]
     interval = f"{pair.gain:.4f} (95% interval {pair.gain_low:.4f} to {pair.gain_high:.4f})"
     assert f"noise beats dropout (at strength 0, which is plain ridge) by {interval}" in result.verdict
-    assert "input_dropout" in result.verdict.splitlines()[-2] and "ridge=tuned" in result.verdict.splitlines()[-1]
+    duels = result.verdict.partition("Noise against dropout")[2].splitlines()
+    assert "input_dropout" in duels[2] and "ridge=tuned" in duels[3]
 
 
 def test_a_higher_score_is_a_gain_and_a_users_methods_meet_too():
@@ -73,7 +74,7 @@ def test_a_higher_score_is_a_gain_and_a_users_methods_meet_too():
     result = ni.compare(values[:, 1:], values.sum(1), methods, metric="r2", **quick)
     pair, r2 = result.tables["pairs"].iloc[-2], result.table.set_index("method").test_r2
     assert pair.gain == pytest.approx(r2[pair.method] - r2[pair.rival], abs=1e-6)
-    assert "my dropout beats my noise" in result.verdict
+    assert "my dropout is clearly better than my noise" in result.verdict
     assert "gain of my noise over my dropout" in result.plot("gains").axes[-1].get_ylabel()
 
 

@@ -226,12 +226,21 @@ def test_the_nested_score_equals_choosing_on_the_other_blocks():
     scores = np.array([errors.mean(1), *(np.delete(errors, block, 1).mean(1) for block in blocks)]).T
     candidates = [Scored(0, score, cost, cost[:1], cost, None) for score, cost in zip(scores, costs, strict=True)]
     found = nested(candidates, np.array([1 - len(block) / 50 for block in blocks]))
-    for values, estimates in (losses, found.costs), (errors, found.scores):  # both are chosen by the costs
-        chosen = np.empty(50)
-        for block, others in zip(blocks, without.T, strict=True):
-            chosen[block] = values[others.argmin(), block]
-        assert estimates == pytest.approx([chosen.mean(), *(np.delete(chosen, block).mean() for block in blocks)])
-    assert found.costs[0] > losses.mean(1).min()
+    chosen = np.empty(50)
+    for block, others in zip(blocks, without.T, strict=True):
+        chosen[block] = errors[others.argmin(), block]  # the choice follows the costs
+    assert found.scores == pytest.approx([chosen.mean(), *(np.delete(chosen, block).mean() for block in blocks)])
+
+
+def test_the_cost_by_which_methods_are_compared_is_unbiased_and_steady():
+    rng, costs, scores = np.random.default_rng(0), [], []
+    for _ in range(300):
+        losses = rng.normal(size=(6, 20))  # six candidates whose true cost is 0, on twenty blocks
+        lines = np.column_stack([losses.mean(1), (losses.sum(1, keepdims=True) - losses) / 19])
+        found = nested([Scored(0, line, line, line[:1], line, None) for line in lines], np.full(20, 0.95))
+        costs.append(found.costs[0]), scores.append(found.scores[0])
+    assert np.mean(costs) == pytest.approx(0, abs=3 * np.std(costs) / math.sqrt(300))
+    assert np.std(costs) < 0.7 * np.std(scores)
 
 
 def test_the_nested_error_is_right_on_random_labels_where_the_lowest_is_too_good():

@@ -39,14 +39,16 @@ def each_of(folders):
 
 
 # The data of these is cross-validated, or has noise on its labels. Both are done differently today.
-OUTDATED = [
+BEFORE_FORMAT_3 = [
     folder
     for folder in RUNS
     if folder.parent.name in ("format1", "format2")
     and (is_on_given_data(folder) or "teacher.noise_std" in RUNS[folder]["command"])
 ]
-# The commands of these mean something else today: the rows are split, or scaled, in another way.
-READ_OTHERWISE = [STORED / "format3/shops", STORED / "format3/matrix"]
+# Format 3 tuned its classifiers by wrong classes.
+OUTDATED = BEFORE_FORMAT_3 + [STORED / "format3/matrix"]
+# The command of this one means something else today: the rows are split in another way.
+READ_OTHERWISE = [STORED / "format3/shops"]
 REPORTS = "*.csv", "summary.txt"
 
 
@@ -89,7 +91,7 @@ def test_a_stored_run_opens_whole(folder):
     shutil.copytree(folder, "out", ignore=shutil.ignore_patterns(*REPORTS))
     noiseinj("report", "out")
     assert_same_tables("out", folder)
-    may_be_too_good = folder in OUTDATED and is_on_given_data(folder)
+    may_be_too_good = folder in BEFORE_FORMAT_3 and is_on_given_data(folder)
     assert ("an earlier release made its trials" in Path("out/summary.txt").read_text()) == may_be_too_good
 
 
@@ -103,10 +105,8 @@ def test_a_stored_run_resumes_to_the_same_numbers(folder):
     noiseinj(*command, f"copies_margin={margin or 'null'}", *([] if name else [f"out={out}"]))
     assert list(Path("runs").iterdir()) == [out]
     assert_same_tables(out, folder)
-    if (folder / "model.npz").exists():
-        with np.load(out / "model.npz") as found, np.load(folder / "model.npz") as expected:
-            for name in {"matrix", "weights", "intercept"} & set(expected):
-                np.testing.assert_allclose(found[name], expected[name], rtol=1e-5, atol=1e-7)
+    if (folder / "model.npz").exists():  # whose strength and ridge are now chosen on all rows
+        np.testing.assert_allclose(load_model(out).matrix, load_model(folder).matrix)
 
 
 @each_of(OUTDATED)
@@ -137,7 +137,7 @@ def test_a_run_whose_rows_are_now_split_otherwise_grows_only_with_its_old_split(
 
 def test_a_run_on_an_unscaled_matrix_stays_unscaled():
     folder = STORED / "format3/matrix"
-    shutil.copytree(folder, "out", ignore=shutil.ignore_patterns(*REPORTS, "000001.json"))
+    shutil.copytree(folder, "out", ignore=shutil.ignore_patterns(*REPORTS))
     copy_data()
     noiseinj(*RUNS[folder]["command"].split(), "out=out")
     assert_same_tables("out", folder)
@@ -212,9 +212,12 @@ def test_a_pickled_network_keeps_its_augmentations(objects):
 def test_pickled_estimators_predict_and_refit_as_they_did(objects, name, target, method):
     estimator, outputs = pickle.loads((objects / "estimators.pkl").read_bytes())[name], np.load(objects / "outputs.npz")
     refitted = clone(estimator).fit(outputs["x"], outputs[target])
+    if name == "classifier":  # which is tuned by another score today, and so is refitted at its earlier choice
+        refitted.set_params(level=estimator.level_, ridge=estimator.ridge_).fit(outputs["x"], outputs[target])
+    else:
+        np.testing.assert_allclose(refitted.cv_errors_, estimator.cv_errors_, rtol=1e-5)
     for each in (estimator, refitted):
         np.testing.assert_allclose(getattr(each, method)(outputs["x"]), outputs[name], atol=1e-5)
-    np.testing.assert_allclose(refitted.cv_errors_, estimator.cv_errors_, rtol=1e-5)
 
 
 @pytest.mark.parametrize(("name", "data"), [("words", "reviews.csv"), ("images", "images.npz")])

@@ -16,7 +16,7 @@ def _share_of_step(row: Row) -> float:
     """Return which share of the improvement from the trials' cross-validation to that on all rows is still to come.
 
     A held-out sample is predicted without itself, and without the rest of its fold. The error is taken to be linear in
-    1/k, where k is the number of training samples of that sample's class. That matters with few labels, or with folds.
+    log k, where k is the number of training samples of that sample's class. That matters with few labels, or with folds.
     """
     data = row.run.data
     folds = re.match(r"\d+", next(iter(row.trials.values())).scheme or "")  # as in "5-fold by group"
@@ -24,8 +24,8 @@ def _share_of_step(row: Row) -> float:
     in_trial, in_model = (rows / data.rows_per_unit / data.classes for rows in (data.training_rows, data.model_rows))
     if in_trial <= 1 or kept == 0:
         return 0.0
-    of_trial, of_all_rows, of_model = 1 / (kept * (in_trial - 1)), 1 / (kept * (in_model - 1)), 1 / in_model
-    return min((of_all_rows - of_model) / (of_trial - of_all_rows), 1.0)
+    step, still_to_come = math.log((in_model - 1) / (in_trial - 1)), math.log(in_model / (kept * (in_model - 1)))
+    return min(still_to_come / step, 1.0)
 
 
 def expected_score(row: Row, contenders: list[Row], choices: np.ndarray) -> Estimate:

@@ -175,8 +175,12 @@ def allowing_for_choice(values: Array, choices: np.ndarray, kept_shares: Array) 
     # order for other metrics, such as the AUC.
     contributions = values[:, :1] - kept_shares * values[:, 1:]
     corrections = contributions[chosen_without, np.arange(len(kept_shares))] - contributions[chosen]
-    # The score without a block gets the corrections of all other blocks.
-    return values[chosen] + np.append(corrections.sum(), (corrections.sum() - corrections) / kept_shares)
+    return with_corrections(values[chosen], corrections, kept_shares)
+
+
+def with_corrections(values: Array, corrections: Array, kept_shares: Array) -> Array:
+    """Add each block's correction to a score on all samples, and to its values without each other block."""
+    return values + np.append(corrections.sum(), (corrections.sum() - corrections) / kept_shares)
 
 
 def blocks_of_test_part(units: Units) -> list[np.ndarray]:

@@ -7,10 +7,12 @@ A sample's *signal* is its held-out output, minus that of a constant that was fi
 Holding a sample out lowers the share of its own class, which under a heavy ridge makes every prediction wrong. The
 constant has the same bias, so the signal is free of it. With the class shares π, the logits are
 
-    factor · signal + log π,
+    a · signal + b · log π,
 
-at the one factor that minimises their log-loss (compare PreVal, by Dempster, Webb and Schmidt, 2024). That score does
-not depend on how far the ridge has shrunk the outputs, and it puts all losses on one scale.
+at the factors that minimise their log-loss (compare PreVal, by Dempster, Webb and Schmidt, 2024). That score does not
+depend on how far the ridge has shrunk the outputs, and it puts all losses on one scale. b matters only for unequal
+classes. A signal of 0 is that of an average sample, which lies nearer to the common class than halfway. With b fixed at
+1, two well separated classes of 25% and 75% had a quarter more errors.
 """
 
 from typing import NamedTuple
@@ -23,10 +25,12 @@ from torch_noiseinj.losses import Loss
 from torch_noiseinj.metrics import class_index
 
 _LEAST_SHARE = 1e-12  # stands for the share of a class without samples, whose logarithm must be finite
-# The factor is sought for a signal whose root mean square is 1. One above 0 keeps the order of the outputs.
+# The first factor is sought for a signal whose root mean square is 1. One above 0 keeps the order of the outputs.
 _LEAST_FACTOR = 1e-3
-_PRECISION = 1e-7  # of the factor, relative to its size
-_MOST_STEPS = 50
+_PRIOR_FACTOR_VARIANCE = 4.0  # of the Gaussian belief that the second factor is 1
+_PRECISION = 1e-4  # a smaller step is the last, and leaves an error of about its square
+_ROUNDING, _LEAST_CURVATURE = 1e-12, 1e-12
+_MOST_STEPS = 100
 
 
 class Calibration(NamedTuple):
@@ -61,34 +65,51 @@ def signals_of(outputs: Tensor, training_means: Tensor, loss: Loss) -> Tensor:
 
 
 def best_factors(signals: Tensor, prior: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-    """Return for each candidate the factor at which factor·signals + ``prior`` has the lowest weighted log-loss.
+    """Return the two factors at which a·signals + b·``prior`` has the lowest weighted log-loss, as (candidates, 2).
 
-    As in Platt's scaling, the labels are softened by one sample's worth of doubt. That keeps the factor finite if no
-    sample is classified wrongly. The loss is convex in the factor, and Newton's method finds its minimum. A step that
-    leaves the interval which is known to hold the minimum is replaced by a bisection.
+    As in Platt's scaling, the labels are softened by one sample's worth of doubt, which keeps a finite if no sample is
+    classified wrongly. A weak penalty holds b at 1 where the classes are about equally common. The loss is convex, and
+    Newton's method finds its minimum. A step that raises the loss is halved.
     """
     weights = weights / weights.sum()
     doubt = 1 / (1 + 1 / weights.square().sum())  # with equal weights, 1/(1 + samples)
+    penalty = doubt / _PRIOR_FACTOR_VARIANCE
     if signals.shape[-1] == 1:  # the first of two classes has the logit 0
         signals, prior = functional.pad(signals, (1, 0)), functional.pad(prior, (1, 0))
     signals = signals - signals.mean(-1, keepdim=True)  # which changes no probability
     sizes = (signals.square().mean(-1) @ weights).sqrt()
     signals = signals / sizes.where(sizes > 0, 1)[:, None, None]
     labels = (1 - doubt) * functional.one_hot(class_index(y), len(prior)).to(prior) + doubt * prior.softmax(0)
-    signal_of_labels = (signals * labels).sum(-1) @ weights
+    of_labels = torch.stack([(signals * labels).sum(-1) @ weights, (labels @ prior @ weights).expand_as(sizes)], 1)
 
-    factors = torch.ones_like(sizes)
-    low, high = torch.zeros_like(sizes), torch.full_like(sizes, torch.inf)
+    def loss_and_step(factors: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each candidate's loss and its Newton step, from the moments of both terms under the probabilities."""
+        a, b = factors.T
+        logits = torch.addcmul(b[:, None, None] * prior, a[:, None, None], signals)
+        largest = logits.amax(-1, keepdim=True)
+        totals = logits.sub_(largest).exp_().sum(-1, keepdim=True)
+        loss = (totals.log() + largest)[..., 0] @ weights - (factors * of_labels).sum(1) + penalty * (b - 1) ** 2 / 2
+        chances = logits.div_(totals)
+        mean_prior, mean_prior_square = chances @ prior, chances @ prior.square()
+        mean_signal, mean_product = chances.mul_(signals).sum(-1), chances @ prior
+        slope_a = mean_signal @ weights - of_labels[:, 0]
+        slope_b = mean_prior @ weights - of_labels[:, 1] + penalty * (b - 1)
+        aa = (chances.mul_(signals).sum(-1) - mean_signal.square()) @ weights + _LEAST_CURVATURE
+        bb = (mean_prior_square - mean_prior.square()) @ weights + penalty
+        is_free = (a > _LEAST_FACTOR) | (slope_a < 0)  # otherwise a stays at its bound, and only b moves
+        ab = (mean_product - mean_signal * mean_prior) @ weights * is_free
+        step = torch.stack([(ab * slope_b - bb * slope_a) * is_free, ab * slope_a - aa * slope_b], 1)
+        return loss, step / (aa * bb - ab**2)[:, None]
+
+    factors = torch.ones_like(of_labels)
+    loss, step = loss_and_step(factors)
     for _ in range(_MOST_STEPS):
-        weighted = torch.addcmul(prior, factors[:, None, None], signals).softmax(-1).mul_(signals)
-        expected = weighted.sum(-1)  # each sample's signal, averaged over the predicted classes
-        slope = expected @ weights - signal_of_labels
-        curvature = (weighted.mul_(signals).sum(-1) - expected.square()) @ weights
-        low, high = low.where(slope > 0, factors), factors.where(slope > 0, high)
-        newton = (factors - slope / curvature).clamp(min=_LEAST_FACTOR).minimum(10 * factors)
-        bisection = ((low + high) / 2).minimum(10 * factors).clamp(min=_LEAST_FACTOR)
-        previous, factors = factors, newton.where((low <= newton) & (newton <= high), bisection)
-        is_moving = ((factors - previous).abs() > _PRECISION * factors) & (sizes > 0)
-        if not is_moving.any():
+        tried = factors + step
+        tried[:, 0].clamp_(min=_LEAST_FACTOR)
+        if ((tried - factors).abs() <= _PRECISION * (1 + factors.abs())).all():
             break
-    return (factors / sizes).where(sizes > 0, 0)
+        new_loss, new_step = loss_and_step(tried)
+        is_better = new_loss <= loss + _ROUNDING
+        loss = new_loss.where(is_better, loss)
+        factors, step = tried.where(is_better[:, None], factors), new_step.where(is_better[:, None], step / 2)
+    return torch.stack([(tried[:, 0] / sizes).where(sizes > 0, 0), tried[:, 1]], 1)

@@ -95,6 +95,7 @@ class HeldOutJudge:
         self.metric, self.loss, self.calibrates = validation.metric, loss, validation.calibrates
         self.samples = torch.from_numpy(held_out).to(targets.y.device)
         self.training_means, self.mean_targets = training_means[self.samples], targets.centre(targets.y)
+        self.fit_weights = targets.sample_weights[self.samples]
         weights = targets.sample_weights if validation.weights is None else validation.weights
         units = (validation.units or Units(np.arange(len(targets.y)))).select(held_out)
         blocks = jackknife_blocks(units, numpy_stream(seed, Stream.BLOCKS)) if len(held_out) > 1 else []
@@ -108,43 +109,46 @@ class HeldOutJudge:
             scores, costs, factors = self._judge_classes(outputs)
         else:
             scores = jackknife.scores(metric, outputs)
-            costs, factors = metric.cost(scores), torch.ones_like(scores)
+            costs, factors = metric.cost(scores), outputs.new_ones(len(outputs), 2)
         # One table for each ridge, so that all leave the device together. Its first row is for all samples, and the
-        # others lack one block each.
-        tables = torch.cat([torch.stack([scores, costs, factors], -1), losses], -1).cpu().numpy()
+        # others lack one block each. Its columns are the score, the cost, both factors, and the losses of the outputs.
+        columns = scores[..., None], costs[..., None], factors[:, None].expand(*scores.shape, 2), losses
         return [
-            Scored(ridge, table[:, 0], table[:, 1], table[0, 3:], table[:, 3:].mean(1), self._calibration(table[0, 2]))
-            for ridge, table in zip(ridges, tables, strict=True)
+            Scored(
+                ridge, table[:, 0], table[:, 1], table[0, 4:], table[:, 4:].mean(1), self._calibration(table[0, 2:4])
+            )
+            for ridge, table in zip(ridges, torch.cat(columns, -1).cpu().numpy(), strict=True)
         ]
 
     def _judge_classes(self, outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the scores, the costs and the factors of classifiers, each as (candidates, 1 + blocks).
+        """Return the scores and the costs of classifiers as (candidates, 1 + blocks), and their ``best_factors``.
 
         A metric that counts wrong classes has the smooth score of ``calibration.py`` as its cost. Any other metric is
         its own cost. Either sees the outputs without the bias against the held-out class.
         """
-        metric, jackknife = self.metric, self.jackknife
+        metric, jackknife, y = self.metric, self.jackknife, self.jackknife.y
         signals = signals_of(outputs, self.training_means, self.loss)
         unbiased = signals + constant_outputs(self.mean_targets, self.loss)
         if metric.class_weights is None:
             scores = jackknife.scores(metric, self.loss.comparable(unbiased))
-            return scores, metric.cost(scores), torch.ones_like(scores)
-        # The score of a candidate that keeps its own outputs must not gain from a shift of the threshold.
+            return scores, metric.cost(scores), outputs.new_ones(len(outputs), 2)
         prior = logits_of_shares(self.mean_targets)
-        scaled, fixed = (signals, prior) if self.calibrates else (unbiased, torch.zeros_like(prior))
-        weights = jackknife.weights * metric.class_weights(jackknife.y, jackknife.weights[0])
-        factors = best_factors(scaled, fixed, jackknife.y, weights[0])
-        logits = factors[:, None, None] * scaled + fixed
-        costs = LOGISTIC.value(logits, jackknife.y).sum(-1) @ weights.T / weights.sum(1)
-        scores = jackknife.scores(metric, logits if self.calibrates else unbiased)
-        return scores, costs, factors[:, None].expand_as(scores)
+        if not self.calibrates:  # it will predict by its own outputs, so its cost must not gain from another threshold
+            signals, prior = unbiased, torch.zeros_like(prior)
+        # The factors follow the weights of the fit, so that they do not undo any class weights.
+        factors = best_factors(signals, prior, y, self.fit_weights * metric.class_weights(y, self.fit_weights))
+        logits = factors[:, :1, None] * signals + factors[:, 1:, None] * prior
+        weights = jackknife.weights * metric.class_weights(y, jackknife.weights[0])
+        costs = LOGISTIC.value(logits, y).sum(-1) @ weights.T / weights.sum(1)
+        return jackknife.scores(metric, logits if self.calibrates else unbiased), costs, factors
 
-    def _calibration(self, factor: float) -> Calibration | None:
+    def _calibration(self, factors: Array) -> Calibration | None:
         """Return the map from a fit's outputs to the logits that were scored, if the classifier is to predict by it."""
         if not self.calibrates or self.metric.class_weights is None:
             return None
+        of_signal, of_prior = factors.tolist()
         constant = constant_outputs(self.mean_targets, self.loss)
-        return Calibration(float(factor), logits_of_shares(self.mean_targets) - float(factor) * constant)
+        return Calibration(of_signal, of_prior * logits_of_shares(self.mean_targets) - of_signal * constant)
 
     @functools.cached_property
     def constant_costs(self) -> Array:
