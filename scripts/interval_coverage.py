@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from torch_noiseinj.analysis.estimates import Sharing, estimate
+from torch_noiseinj.analysis.estimates import Sharing, estimate, paired_difference
 from torch_noiseinj.samples.partitions import BLOCKS
 
 ROWS, INPUTS = 2000, 20
@@ -28,36 +28,37 @@ class Splitting(NamedTuple):
 
 SPLITTINGS = (
     Splitting(0.25),
-    Splitting(0.5),
     Splitting(0.92),
-    Splitting(0.98),
     Splitting(0.25, 60),
-    Splitting(0.25, 450),
 )
-HEADER = "target", "test fraction", "training rows", "of", "covers", "standard error / true one", "the same, uncapped"
+HEADER = "target", "test fraction", "training rows", "an error", "a gain"
 
 
-def trial_scores(x: np.ndarray, y: np.ndarray, task: str, training_rows: int, test_rows: int) -> np.ndarray:
-    """Fit on the first rows and test on the last. Return the first model's error and the second one's gain.
+def without_each(losses: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+    """Return the mean of each line of ``losses`` without each block. ``blocks`` has the block of each column."""
+    is_kept = blocks[:, None] != np.arange(BLOCKS)
+    return losses @ is_kept / is_kept.sum(0)
 
-    Each is followed by its values without each block of the test rows.
+
+def trial_scores(x: np.ndarray, y: np.ndarray, task: str, train: np.ndarray, test: np.ndarray) -> np.ndarray:
+    """Return the first model's error and the second one's gain, each in the layout in which a trial stores it.
+
+    Each is followed by its values without each of the trial's own blocks, and without each that all trials share.
     """
-    train, test = slice(training_rows), slice(-test_rows, None)
-    covariance, cross = x[train].T @ x[train] / training_rows, x[train].T @ y[train] / training_rows
+    covariance, cross = x[train].T @ x[train] / len(train), x[train].T @ y[train] / len(train)
     outputs = np.array([x[test] @ np.linalg.solve(covariance + ridge * np.eye(INPUTS), cross) for ridge in RIDGES])
     losses = (np.sign(outputs) != y[test]).astype(float) if task == "classes" else (outputs - y[test]) ** 2
-    block_means = np.array([losses[0], losses[0] - losses[1]]).reshape(2, BLOCKS, -1).mean(2)
-    means = block_means.mean(1, keepdims=True)
-    return np.hstack([means, (BLOCKS * means - block_means) / (BLOCKS - 1)])
+    losses = np.array([losses[0], losses[0] - losses[1]])
+    own, shared = without_each(losses, np.arange(len(test)) % BLOCKS), without_each(losses, test % BLOCKS)
+    return np.column_stack([losses.mean(1), own, shared])
 
 
-def simulate(task: str, splitting: Splitting, sets: int, trials: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return for each data set the mean error and gain, their standard errors, and those without the cap."""
+def simulate(task: str, splitting: Splitting, sets: int, trials: int) -> np.ndarray:
+    """Return the means, their standard errors and their degrees of freedom, each as (data sets, error or gain)."""
     rng = np.random.default_rng([TASKS.index(task), SPLITTINGS.index(splitting)])
     test_rows = round(splitting.test_fraction * ROWS)
     training_rows = splitting.train_samples or ROWS - test_rows
     sharing = Sharing(test_rows / training_rows, test_rows / ROWS, training_rows / ROWS)
-    without_cap = Sharing(sharing.test_train_ratio)
     results = []
     for _ in range(sets):
         x = rng.standard_normal((ROWS, INPUTS)) * np.geomspace(0.3, 3, INPUTS)
@@ -65,29 +66,26 @@ def simulate(task: str, splitting: Splitting, sets: int, trials: int) -> tuple[n
         y = x.sum(1) / INPUTS**0.5 + noise
         y = np.sign(y) if task == "classes" else y
         orders = (rng.permutation(ROWS) for _ in range(trials))
-        scores = np.stack([trial_scores(x[order], y[order], task, training_rows, test_rows) for order in orders], 1)
-        results.append([(*estimate(values, sharing), estimate(values, without_cap).se) for values in scores])
-    means, errors, uncapped = np.moveaxis(np.array(results), 2, 0)
-    return means, errors, uncapped
+        scores = [trial_scores(x, y, task, order[:training_rows], order[-test_rows:]) for order in orders]
+        errors, gains = np.stack(scores, 1)
+        results.append([(*estimate(errors, sharing), trials - 1), paired_difference(gains, sharing)])
+    return np.moveaxis(np.array(results), 2, 0)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sets", type=int, default=400, help="data sets for each row of the table")
-    parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--sets", type=int, default=1000, help="data sets for each row of the table")
+    parser.add_argument("--trials", type=int, default=10)
     options = parser.parse_args()
     print(f"| {' | '.join(HEADER)} |\n{'|---' * len(HEADER)}|")
     for task in TASKS:
         for splitting in SPLITTINGS:
-            means, errors, uncapped = simulate(task, splitting, options.sets, options.trials)
-            covers = (np.abs(means - means.mean(0)) <= stats.t.ppf(0.975, options.trials - 1) * errors).mean(0)
+            means, errors, degrees = simulate(task, splitting, options.sets, options.trials)
+            covers = (np.abs(means - means.mean(0)) <= stats.t.ppf(0.975, degrees) * errors).mean(0)
+            ratios = np.sqrt(np.mean(errors**2, 0) / means.var(0))  # of the reported standard error to the true one
             rows = splitting.train_samples or round((1 - splitting.test_fraction) * ROWS)
-            for index, name in enumerate(("error", "gain")):
-                ratios = (
-                    f"{np.sqrt(np.mean(se[:, index] ** 2) / means[:, index].var()):.1f}" for se in (errors, uncapped)
-                )
-                cells = task, f"{splitting.test_fraction:g}", f"{rows:,}", name, f"{covers[index]:.1%}", *ratios
-                print(f"| {' | '.join(cells)} |", flush=True)
+            cells = [f"{share:.1%} ({ratio:.1f})" for share, ratio in zip(covers, ratios, strict=True)]
+            print(f"| {task} | {splitting.test_fraction:g} | {rows:,} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

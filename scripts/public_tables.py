@@ -20,7 +20,7 @@ TABLES = {
     "abalone.csv": "data.target=9",
     "housing.csv": "data.target=median_house_value",
 }
-HEADER = "table", "plain ridge", "gain of noise", "gain of dropout", "constant", "linear", "boosting"
+HEADER = "table", "plain ridge", "gain of noise", "gain of dropout", "constant", "linear", "boosting", "recommended"
 
 
 def cells(folder: Path) -> list[str]:
@@ -40,7 +40,9 @@ def cells(folder: Path) -> list[str]:
     for _, each in gains.loc[["noise", "dropout"]].iterrows():
         gain = f"{text(each.gain, '+')} ± {text(each.gain_high - each.gain)}"
         row.append(f"**{gain}**" if each.gain_low > 0 or each.gain_high < 0 else gain)
-    return [*row, *map(text, baselines.test_error)]
+    advice = pd.read_csv(folder / "recommendation.csv").iloc[0]
+    recommended = "plain" if advice.method == "none" else f"{advice.method}, {advice.evidence}"
+    return [*row, *map(text, baselines.test_error), recommended]
 
 
 def main() -> None:

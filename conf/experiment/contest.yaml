@@ -8,7 +8,8 @@ input_dropout: {rate: tuned}
 ridge: tuned
 activation: tanh
 teacher: {flip_prob: 0.1}
-inputs: {spread: [10, 100], alignment: [0, 1, 2]}
+# Standardising the inputs turns each of these problems into the one at spread 1, which is therefore a rival too.
+inputs: {spread: [1, 10, 100], alignment: [0, 1, 2]}
 input_dim: 200
 samples_per_dim: 1
 features_per_sample: 2

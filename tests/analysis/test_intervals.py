@@ -1,5 +1,8 @@
 """The standard error on one table, against the spread of the same mean over many fresh tables."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -43,3 +46,12 @@ def test_a_run_on_few_rows_of_a_large_table_has_about_the_error_of_independent_t
     for quantity in ("test_error", "train_error"):
         by_trial = result.measurements.query("quantity == @quantity").value
         assert stats.sem(by_trial) < result.table[f"{quantity}_se"][0] < 1.7 * stats.sem(by_trial)
+
+
+def test_the_interval_of_a_gain_covers_the_truth_about_95_times_in_100():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts/interval_coverage.py"))
+    tables, (ordinary, *_) = 200, script["SPLITTINGS"]
+    means, errors, degrees = script["simulate"]("classes", ordinary, tables, trials=5)[..., 1]
+    covered = np.abs(means - means.mean()) <= stats.t.ppf(0.975, degrees) * errors
+    assert covered.mean() == pytest.approx(0.95, abs=2.5 * np.sqrt(0.95 * 0.05 / tables))
+    assert errors.mean() == pytest.approx(means.std(), rel=0.25)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+from scipy.special import expit, log_softmax, softmax
 from sklearn.datasets import load_digits
 from sklearn.linear_model import Ridge, RidgeClassifierCV
 
@@ -119,11 +119,9 @@ def test_calibration_keeps_the_threshold_that_class_weights_ask_for():
         assert low < np.mean(model.predict(new_x)[new_y == 0] == 0) < high  # Bayes' rule gives 0.47, 0.76 and 0.95
 
 
-def test_the_saved_model_of_a_tuned_ridge_gives_calibrated_probabilities():
-    (x, y), (new_x, new_y) = blobs(0, 400, [0.25, 0.75]), blobs(1, 4000, [0.25, 0.75])
-    keys = {"features": "identity", "trials": 1, "learning_curves": False}
-    found = ni.compare(x, y, [], **keys).best.predict_proba(new_x).to_numpy()[:, 1]
-    truth = 1 / (1 + np.exp(2 * (new_x[:, 0] - new_x[:, 1])) / 3)  # by Bayes' rule
-    assert abs(found - truth).mean() < 0.04 and found.mean() == pytest.approx(new_y.mean(), abs=0.02)
-    with pytest.raises(ValueError, match="gives no probabilities"):
-        ni.compare(x, y, [], ridge=0.1, **keys).best.predict_proba(new_x)
+@each_classifier
+def test_the_logits_of_a_tuned_classifier_give_the_true_probabilities(kind):
+    (x, y), (new_x, _) = blobs(0, 400, [0.25, 0.75]), blobs(1, 4000, [0.25, 0.75])
+    found = expit(kind(ridge=HEAVY, **PLAIN).fit(x, y).decision_function(new_x))
+    truth = expit(2 * (new_x[:, 1] - new_x[:, 0]) + math.log(3))  # by Bayes' rule
+    assert abs(found - truth).mean() < 0.04

@@ -202,6 +202,8 @@ def test_the_classifier_has_scikit_learns_probabilities_under_class_weights():
     found = AugmentedLogisticClassifier(ridge=[0.01, 1e3], random_state=0, **settings).fit(X.numpy(), names)
     expected = LogisticRegression(C=1 / (150 * 0.01), class_weight="balanced", tol=1e-10).fit(X, names)
     assert (found.ridge_, found.cv_scheme_) == (0.01, "5-fold")
+    np.testing.assert_array_equal(found.predict(X.numpy()), expected.predict(X))  # tuning only rescales its logits
+    found.set_params(ridge=0.01).fit(X.numpy(), names)
     np.testing.assert_allclose(found.predict_proba(X.numpy()), expected.predict_proba(X), atol=1e-5)
 
 

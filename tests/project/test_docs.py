@@ -190,15 +190,17 @@ def check_readme(page, houses, digits):
 def check_tutorial(page, first, diabetes, sweep, latex):
     lines = quoted_lines(page.read_text())
     assert first.has("results.png") and "tensorboard --logdir runs/first" in first.printed
-    assert_printed_but_for_numbers(lines[:5], first)
+    assert_printed_but_for_numbers(lines[:4], first)
     folder = predicted_at_full_size(page, "out=runs/first")
     rows = table(folder / "results.csv")
     assert rows.features_per_sample.nunique() == 15 and set(rows.query("method != 'none'").copies) == {20}
     peaks = rows.loc[rows.groupby("method").test_error_theory.idxmax()].set_index("method")
     assert peaks.features_per_sample["none"] == 1 and peaks.test_error_theory.idxmax() == "none"
-    assert "\n".join(lines[3:8]) in (folder / "summary.txt").read_text()
+    assert "\n".join(lines[3:7]) in (folder / "summary.txt").read_text()
 
-    assert_printed_but_for_numbers([line for line in lines if re.match("Recommended|  Expected|Noise", line)], diabetes)
+    assert_printed_but_for_numbers(
+        [line for line in lines if re.match("Recommended|  Expected|Baselines", line)], diabetes
+    )
     assert ni.load_model("runs/diabetes/model.npz").predict(load_diabetes(as_frame=True).data).shape == (442,)
 
     assert sweep.rows.groupby(["activation", "teacher.flip_prob"]).size().tolist() == [9] * 6

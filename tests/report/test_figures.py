@@ -43,11 +43,12 @@ def test_real_data_draws_the_paired_gain_against_the_strength():
     curve = gains.loc["cross-validation"]
     assert curve.x.tolist() == [0, 0.25, 0.5]
     np.testing.assert_allclose(curve.gain, fixed.test_error_estimated[0] - fixed.test_error_estimated, atol=1e-3)
-    names = ["test_error", *(f"test_error/{block}" for block in range(20))]
+    names = ["test_error", *(f"test_error/{block}" for block in range(20, 40))]  # the blocks that all trials share
     plain, noise = ([[*map(each.scores.get, names)] for each in own.values()] for own in stored().measurements)
     gain, without_blocks = np.hsplit(np.subtract(plain, noise), [1])
-    by_test_rows = 19 * without_blocks.var(1).mean() * 332 / 442
-    reach = stats.t.ppf(0.975, 3) * np.sqrt(gain.var(ddof=1) / 4 + 110 / 332 * max(gain.var(ddof=1), by_test_rows))
+    shared = max(19 * np.cov(without_blocks, ddof=0)[np.triu_indices(4, 1)].mean(), 0)  # by two trials
+    own = gain.var(ddof=1) / 4
+    reach = stats.t.ppf(0.975, (own + shared) ** 2 / (own**2 / 3 + shared**2 / 19)) * np.sqrt(own + shared)
     (axes,) = ni.load_run("out").plot().axes
     assert (axes.get_xlabel(), *labels(axes.figure)) == ("noise std", "gain over plain ridge (mean squared error)")
     ((segment,),) = (bars.get_segments() for bars in axes.containers[0].lines[2])

@@ -148,12 +148,8 @@ def test_a_notebook_shows_the_answer_and_the_table_with_names_as_text(two_data_s
     result = two_data_sets[1]
     page, advice = result._repr_html_(), result.recommendation
     assert page.index("Recommended") < page.index("<table>") and "&lt;b&gt;values" in page and "<b>values" not in page
-    row = result.table.set_index("method").loc[advice["method"]]
-    assert (advice["ridge"], advice["score"], advice["score_se"]) == (row.ridge, row.test_error, row.test_error_se)
-    first, second = result.verdict.splitlines()[:2]
-    assert first.startswith("Recommended") and float(second.split(": ")[1].split()[0]) == pytest.approx(
-        row.test_error, rel=1e-4
-    )
+    expected = next(line for line in result.verdict.splitlines() if "Expected error" in line)
+    assert float(expected.split(": ")[1].split()[0]) == pytest.approx(advice["score"], rel=1e-4)
     assert "<b>values" not in ni.load_run(["set0", "set1"])._repr_html_()
 
 

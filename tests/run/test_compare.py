@@ -115,7 +115,7 @@ def test_heavy_tails_are_warned_of():
     settings = {"num_features": 200, "ridge": 1e-2, "trials": 3, "baselines": False}
     for scaling, warns in [("each", True), ("shared", False)]:
         result = ni.compare(*load_digits(return_X_y=True), [], data={"scaling": scaling}, **settings)
-        assert ("heavy tails" in result.verdict) == warns
+        assert ("heavy tails" in result.summary) == warns
 
 
 def test_inputs_in_another_unit_are_warned_of(capsys):
@@ -143,3 +143,36 @@ def test_levels_for_each_column_and_randomness_outside_the_seed_are_pointed_out(
     ni.compare(X, Y, methods, features="identity", **QUICK)
     printed = capsys.readouterr()
     assert "columns has an array of strengths" in printed.out and "the seed does not control own" in printed.err
+
+
+def test_a_built_in_augmentation_gets_the_same_theory_however_it_is_passed():
+    keys = {"input_dim": 20, "features_per_sample": [0.5, 2], "copies": 3, "trials": 2, "test_samples": 50}
+    columns = ["ridge", "test_error", "test_error_theory", "test_error_theory_finite"]
+    named = ni.compare(methods=["noise", "noise_dropout"], ridge="tuned", test_std=[0, 0.3], **keys).table
+    objects = {"noise": ni.GaussianNoise(0.5), "both": ni.NoiseDropout(0.5, named.dropout_rate.max())}
+    passed = ni.compare(methods=objects, ridge="tuned", corruptions={"blur": ni.GaussianNoise(0.3)}, **keys).table
+    assert named.test_error_theory.notna().all()
+    np.testing.assert_allclose(passed[columns], named[columns], rtol=1e-6)
+
+    listed = ni.compare(methods=["noise"], noise={"std": [0.1, 0.7, 3]}, **keys).table.query("method == 'noise'")
+    tuned = ni.compare(methods={"n": ni.GaussianNoise([0.1, 0.7, 3])}, **keys).table.query("method == 'n'")
+    best = listed.loc[listed.groupby("features_per_sample").test_error_theory_finite.idxmin()]
+    np.testing.assert_allclose(tuned[["level", *columns]], best[["level", *columns]], rtol=1e-6)
+
+
+def test_a_subclass_needs_only_draw_and_perturb_and_gets_no_theory():
+    class Uniform(ni.Augmentation):
+        def draw(self, shape, device, generator):
+            return torch.rand(shape, device=device, generator=generator) - 0.5
+
+        def perturb(self, values, draw):
+            return values + self.level * draw
+
+    class Louder(ni.GaussianNoise):
+        def perturb(self, values, draw):
+            return super().perturb(values, 2 * draw)
+
+    keys = {"input_dim": 20, "features_per_sample": 1, "copies": 3, "trials": 2, "test_samples": 200}
+    rows = ni.compare(methods={"uniform": Uniform([1e-9, 2]), "louder": Louder(0.5)}, **keys).table
+    assert rows.test_error_theory.notna().tolist() == [True, False, False]
+    assert rows.level[1] == 2 and rows.test_error[1] < rows.test_error[0]  # at the interpolation peak

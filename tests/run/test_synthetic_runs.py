@@ -82,10 +82,10 @@ def test_paired_differences_are_the_predicted_ones(task, capsys):
     assert "8 of 8 paired differences" in capsys.readouterr().out
 
 
-def test_paired_differences_that_disagree_are_named(capsys):
+def test_paired_differences_that_disagree_are_named():
     rows = run("input_dim=2", "samples_per_dim=50", "features_per_sample=1", "copies=2", "trials=8")
     assert rows.diff_agrees.tolist()[1:] == [False, False]
-    assert "outside: noise std=0.5, minus none: " in capsys.readouterr().out
+    assert "outside: noise std=0.5, minus none: " in ni.load_run("out").summary
 
 
 @pytest.mark.slow
@@ -97,10 +97,10 @@ def test_the_formulations_agree_with_the_theory():
     assert rows.test_error.is_unique
 
 
-def test_points_that_disagree_are_named(capsys):
+def test_points_that_disagree_are_named():
     rows = run("input_dim=2", "samples_per_dim=50", "features_per_sample=1", "copies=2", "trials=8")
     assert not rows.agrees.any()
-    assert "outside: noise std=0.5: test_error" in capsys.readouterr().out
+    assert "outside: noise std=0.5: test_error" in ni.load_run("out").summary
 
 
 def test_no_trials_gives_the_theory_alone():

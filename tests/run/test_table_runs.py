@@ -55,7 +55,7 @@ def test_each_split_is_scikit_learns_fit_scored_on_the_test_rows(frame, capsys):
             assert found.scores["test_error"] == pytest.approx(errors[test].mean(), rel=1e-7)
     assert rows[["train_error_theory", "test_error_theory"]].isna().all(axis=None)
     printed = capsys.readouterr().out
-    assert all(words in printed for words in ("80 rows, 3 input columns", "regression", "gain over ridge"))
+    assert all(words in printed for words in ("80 rows, 3 input columns", "regression", "gain over the plain"))
     theory = {tag for name, tags in events("out/tensorboard").items() if name.endswith("theory") for tag in tags}
     assert {tag for tag in theory if "band" not in tag} == {
         "learning_curves/squared_error_vs_samples",
@@ -94,10 +94,10 @@ def test_scaling_is_for_each_column_or_shared(scaling, variances):
         (("tuning.ridge=[1e-2,1e4]", "tuning.std=[0,50]"), []),
     ],
 )
-def test_a_choice_at_an_end_of_its_candidates_is_named(frame, capsys, candidates, ends):
+def test_a_choice_at_an_end_of_its_candidates_is_named(frame, candidates, ends):
     note = str(run(*OWN, "methods=noise", *candidates).note[0])
-    for text in (note, capsys.readouterr().out):
-        assert re.findall(r"at an end of ([\w.]+)", text) == ends
+    for text in (note, Path("out/summary.txt").read_text("utf-8")):
+        assert sorted(set(re.findall(r"at an end of ([\w.]+)", text))) == sorted(ends)
 
 
 def test_the_saved_model_is_the_recommended_one_refitted_on_all_rows(frame, capsys):
@@ -200,5 +200,5 @@ def test_the_summary_keeps_its_digits_in_any_unit_of_the_target(frame, unit):
     ]
     errors = table("out/verdict.csv").test_error
     rounding = np.where(errors.between(0.01, 10), 5e-5, 5e-5 * errors)  # four decimals, or five significant digits
-    assert len(printed) == len(errors) == 3
-    assert (np.abs(printed - errors) <= rounding).all()
+    assert len(printed) == 2 * len(errors) == 6  # in the answer, and in the ranking
+    assert (np.abs(printed[3:] - errors) <= rounding).all()

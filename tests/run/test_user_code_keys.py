@@ -55,11 +55,11 @@ def module(monkeypatch):
     np.savez("a.npz", x=X, y=Y)
 
 
-def test_a_parameter_is_swept_or_tuned_and_0_need_not_be_plain_ridge(capsys):
+def test_a_parameter_is_swept_or_tuned_and_0_need_not_be_plain_ridge():
     swept = run(*LINEAR, "+custom.own._sweep_.gain=[0,1,2]", "copies=1")
     plain, (nothing, same, double) = swept.test_error[0], swept.test_error[1:]
     assert same == pytest.approx(plain) and plain < 0.1 * double < 0.1 * nothing
-    assert "own gain=0 " in (printed := capsys.readouterr().out) and "strength 0" not in printed
+    assert "own gain=0 " in (summary := ni.load_run("out").summary) and "strength 0" not in summary
     tuned = run(*LINEAR, "+custom.own._tune_.gain=[0,1,2]", out="tuned")
     assert (tuned.level[1], tuned.test_error[1]) == (1, pytest.approx(plain))
 

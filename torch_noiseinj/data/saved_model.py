@@ -71,7 +71,7 @@ class SavedModel(ModelContents):
         return self._predictions(self._outputs(x, (), options)[0])
 
     def predict_proba(self, x: Any, **options: Any) -> pd.DataFrame:
-        """Return the probabilities, with a column for each class. This needs a tuned or a logistic classifier."""
+        """Return the probabilities, with a column for each class. This needs a model with ``loss=logistic``."""
         class_probabilities = self._probabilities(self._outputs(x, (), options)[0])
         return class_probabilities.set_axis(x.index) if isinstance(x, pd.DataFrame) else class_probabilities
 
@@ -114,7 +114,7 @@ class SavedModel(ModelContents):
     def _probabilities(self, outputs: Tensor) -> pd.DataFrame:
         """Turn the readout's logits into a data frame of probabilities, with a column for each class."""
         if not self.metadata.logits:
-            raise ValueError("this model gives no probabilities; train a classifier with ridge=tuned or loss=logistic")
+            raise ValueError("this model gives no probabilities; train it with loss=logistic")
         return pd.DataFrame(probabilities(outputs).numpy(), columns=self.metadata.classes)
 
     def packed(self) -> bytes:

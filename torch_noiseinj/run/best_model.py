@@ -105,8 +105,7 @@ def fit_model(
         (outputs,) = fit.inputs_for(design.x).outputs(design, [weights])
         predicted = set(class_index(outputs + intercept).tolist())
         training["never_predicted"] = [str(name) for index, name in enumerate(classes) if index not in predicted]
-    gives_logits = LOSSES[point.loss].classifies or fit.calibration is not None
-    metadata = Metadata(classes=classes, logits=gives_logits, training=training)
+    metadata = Metadata(classes=classes, logits=LOSSES[point.loss].classifies, training=training)
     averaging = _averaging(point, level, design, user_code)
     readout = weights.cpu().numpy(), intercept.cpu().numpy()
     return SavedModel(design.features.for_saving(), *readout, preprocessing, metadata, averaging)

@@ -22,6 +22,7 @@ from torch_noiseinj.config.run import Schedule
 from torch_noiseinj.data import Source
 from torch_noiseinj.data.model_file import MODEL
 from torch_noiseinj.data.synthetic import built_in_teacher
+from torch_noiseinj.errors import NumericalError
 from torch_noiseinj.losses import LOSSES
 from torch_noiseinj.metrics import METRICS
 from torch_noiseinj.report.render import main_files
@@ -214,8 +215,12 @@ def _with_all_rows(record: RunRecord, store: Store, trials: Trials) -> RunRecord
         point for point in record.points if procedure.cross_validates(point) and not point.condition.changes_training
     ]
     if missing := [point for point in wanted if not by_point[point]]:
-        with full_precision(procedure.device), torch.no_grad():
-            found = trials.on_all_rows(missing, schedule.seed)
+        try:
+            with full_precision(procedure.device), torch.no_grad():
+                found = trials.on_all_rows(missing, schedule.seed)
+        except NumericalError as error:  # the finished trials must still be reported
+            warn(f"the recommendation rests on the trials, because cross-validation on all rows failed: {error}")
+            return record
         by_point |= {point: {schedule.seed: measurement} for point, measurement in found.items()}
     return record.model_copy(update={"all_rows": [by_point[point] for point in record.points]})
 

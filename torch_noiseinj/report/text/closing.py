@@ -37,18 +37,19 @@ def _heading(results: Results) -> str:
     else:
         basis = f"{trials} of {planned} trials so far, ± one standard error"
     lines = [terms_label(shared_settings(run)), f"Test {run.metric.label} ({run.metric.unit}), {basis}"]
+    return joined([*lines, _schemes_text(results)], "\n")
+
+
+def _schemes_text(results: Results) -> str:
+    """Say how the trials held out training samples to tune on; empty if they did not."""
     schemes = {trial.scheme for by_trial in results.measurements for trial in by_trial.values() if trial.scheme}
+    sentences = []
     if cross_validations := schemes - {VALIDATION_PART}:
-        how = " or ".join(_scheme_label(scheme, run) for scheme in sorted(cross_validations))
-        lines.append(
-            f"Each trial tunes by {how} on its training rows. A tuned strength or ridge is their median choice."
-        )
+        how = " or ".join(_scheme_label(scheme, results.run) for scheme in sorted(cross_validations))
+        sentences.append(f"Each trial cross-validates its training rows: {how}.")
     if VALIDATION_PART in schemes:
-        lines.append(
-            "Trained features choose their strength, weight decay and last step on a validation part of the training "
-            "rows. The median choice is shown."
-        )
-    return "\n".join(lines)
+        sentences.append("Trained features choose their strength, weight decay and last step on a validation part.")
+    return " ".join(sentences)
 
 
 def _scheme_label(scheme: str, run: RunRecord) -> str:
@@ -79,7 +80,7 @@ def _cautions(variant: Variant) -> str:
 def _verdict(variant: Variant) -> str:
     """Return what a variant found. On real data that is its recommendation, and nothing else gives a verdict."""
     if variant.recommendations:
-        return advice_text(variant)
+        return f"{advice_text(variant)}\n{_schemes_text(variant.results)}"
     contested = [ranking for ranking in variant.rankings if len(ranking.rows) > 1]
     if len(variant.rankings) == 1:
         verdict = ranking_text(variant.rankings[0])

@@ -102,5 +102,5 @@ def conclusion_text(variant: Variant) -> str:
         if run.config.user_code.fingerprints:  # a function that was passed in Python has no name to type
             lines.append("To measure that, set the ridge and the strengths to tuned, and verdict to true.")
         else:
-            lines += [f"To measure that, run next: {_command_line(_tuned_settings(run, tuned))}"]
+            lines += ["To measure that, run next:", f"  {_command_line(_tuned_settings(run, tuned))}"]
     return joined(lines, "\n  ")
