@@ -11,8 +11,8 @@ defaults:
 ## What is compared
 
 # The methods to compare. `none` is the plain model, without any perturbation. The others are `noise`, `dropout`,
-# `inverted_dropout`, `input_dropout`, `feature_noise`, `half_noise`, `noise_dropout`, `shift`, `flip`, and any entry
-# of `custom`.
+# `inverted_dropout`, `input_dropout`, `feature_noise`, `half_noise`, `noise_dropout`, `class_noise`, `shift`, `flip`,
+# and any entry of `custom`.
 methods: [none, noise, dropout]
 noise:
   # The standard deviation of Gaussian noise on the inputs. Like every strength, it can be `tuned`.
@@ -37,6 +37,9 @@ noise_dropout:
   std: tuned
   # The rate of that dropout. It cannot be `tuned`, so list its candidates.
   rate: 0.2
+class_noise:
+  # The size of Gaussian noise on the features, in units of their scatter within the classes.
+  std: tuned
 shift:
   # Each image moves by up to this many pixels in each direction. Its edge fills the gap.
   pixels: tuned
@@ -180,6 +183,8 @@ data:
   max_test_rows: null
 # How many of each trial's training rows are used. null is all of them. The test part stays the same.
 train_samples: null
+# How many samples of each class a trial trains on. Without a test part of your own, it tests on all the others.
+shots: null
 # The share of the training labels that get another class. For values, the size of Gaussian noise on them, relative to
 # their standard deviation. Test labels stay clean.
 label_noise: 0
@@ -191,6 +196,9 @@ class_weight: null
 tuning:
   # The candidates for a `tuned` standard deviation. Images have a list of weaker noise.
   std: [0, 0.1, 0.25, 0.5, 1, 2]
+  # Whether those for `feature_noise` are multiples of the features' standard deviation, rounded to a power of 2. That
+  # holds for a linear model and for a network.
+  relative_std: false
   # The candidates for a `tuned` rate of dropout.
   rate: [0, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9]
   # The candidates for `shift.pixels`.
@@ -290,7 +298,8 @@ equivalence: false
 learning_curves: true
 # How many of the trials do so. null is all of them.
 curve_trials: 3
-# Whether a run on real data also scores a constant, a linear model and boosted trees. It is false for arrays and images.
+# Whether a run on real data also scores a constant, a linear model and boosted trees, or on embeddings scikit-learn's
+# probes. It is false for arrays and images.
 baselines: true
 
 hydra:

@@ -104,8 +104,8 @@ def outcome(name: str, trials: int, seed: int) -> dict[str, float]:
     x, y = problem.draw(rng)
     new_x, new_y = x[problem.rows :], y[problem.rows :]
     new_x = new_x + problem.keys.get("test_std", 0) * rng.standard_normal(new_x.shape)
-    keys = {"methods": ["noise", "dropout"], "learning_curves": False, "baselines": False, "verbose": False}
-    keys |= problem.keys | {"seed": seed, "device": "cpu", "data": problem.keys.get("data", {}) | {"split": "random"}}
+    keys: dict[str, Any] = {"methods": ["noise", "dropout"], "learning_curves": False, "baselines": False}
+    keys |= problem.keys | {"seed": seed, "verbose": False, "data": problem.keys.get("data", {}) | {"split": "random"}}
     run = functools.partial(ni.compare, x[: problem.rows], y[: problem.rows])
 
     def true_error(result: ni.Result) -> float:
@@ -113,7 +113,7 @@ def outcome(name: str, trials: int, seed: int) -> dict[str, float]:
         return np.mean((predicted - new_y) ** 2 if predicted.dtype.kind == "f" else predicted != new_y)
 
     result = run(**keys, trials=trials)
-    advice, error = result.recommendation, true_error(result)
+    advice, error = result.recommendation or {}, true_error(result)
     has_method = advice["method"] != "none"
     plain_error = true_error(run(**keys | {"methods": ["none"]}, trials=trials)) if has_method else error
     is_clear = advice.get("evidence", "clear" if has_method else "none") == "clear"

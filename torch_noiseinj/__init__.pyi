@@ -4,6 +4,7 @@ from . import estimator as estimator
 from . import theory as theory
 from .augment import Augmentation as Augmentation
 from .augment import Chain as Chain
+from .augment import ClassNoise as ClassNoise
 from .augment import Dropout as Dropout
 from .augment import FeatureNoise as FeatureNoise
 from .augment import Flip as Flip

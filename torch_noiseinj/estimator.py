@@ -168,7 +168,9 @@ class _Augmented(BaseEstimator):
         check_choice("leave_one_out", self.leave_one_out, leave_one_out.FORMS)
         folds = None if self.folds is None else check_count("folds", self.folds, least=2)
         most_samples = math.inf if self.leave_one_out == "exact" else MOST_ROWS
-        return Validation(metric, folds, weights, units, self.leave_one_out, most_samples=most_samples)
+        validation = Validation(metric, folds, weights, units, self.leave_one_out, most_samples=most_samples)
+        # Logistic fits that only rank candidates need no more than float32.
+        return validation._replace(in_float32=True) if self._loss is LOGISTIC else validation
 
     def _units(self, x: Array, y: Array, groups: Units | None, metric: Metric) -> Units | None:
         """Return which samples cross-validation must hold out together: their ``groups``, joined with their repeats."""

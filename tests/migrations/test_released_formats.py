@@ -46,7 +46,7 @@ BEFORE_FORMAT_3 = [
     and (is_on_given_data(folder) or "teacher.noise_std" in RUNS[folder]["command"])
 ]
 # Format 3 tuned its classifiers by wrong classes.
-OUTDATED = BEFORE_FORMAT_3 + [STORED / "format3/matrix"]
+OUTDATED = [*BEFORE_FORMAT_3, STORED / "format3/matrix"]
 # The command of this one means something else today: the rows are split in another way.
 READ_OTHERWISE = [STORED / "format3/shops"]
 REPORTS = "*.csv", "summary.txt"

@@ -234,7 +234,8 @@ def condition_terms(condition: Condition, run: RunRecord) -> tuple[Term, ...]:
     if len({other.label_noise for other in conditions}) > 1:
         terms.append(Term("label_noise", condition.label_noise))
     if len({other.train_samples for other in conditions}) > 1:
-        terms.append(Term("train_samples", condition.train_samples or ALL_ROWS))
+        key = "shots" if condition.shots else "train_samples"
+        terms.append(Term(key, getattr(condition, key) or ALL_ROWS))
     return tuple(terms)
 
 

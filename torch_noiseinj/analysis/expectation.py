@@ -15,17 +15,17 @@ from torch_noiseinj.samples.partitions import allowing_for_choice
 def _share_of_step(row: Row) -> float:
     """Return which share of the improvement from the trials' cross-validation to that on all rows is still to come.
 
-    A held-out sample is predicted without itself, and without the rest of its fold. The error is taken to be linear in
-    log k, where k is the number of training samples of that sample's class. That matters with few labels, or with folds.
+    A held-out sample is predicted without itself, or without its whole fold. The error is taken to be linear in log k,
+    where k is the number of training samples of that sample's class. That matters with few labels, or with folds.
     """
     data = row.run.data
     folds = re.match(r"\d+", next(iter(row.trials.values())).scheme or "")  # as in "5-fold by group"
-    kept = 1 - 1 / int(folds[0]) if folds else 1
     in_trial, in_model = (rows / data.rows_per_unit / data.classes for rows in (data.training_rows, data.model_rows))
-    if in_trial <= 1 or kept == 0:
+    held_out_share = 1 / int(folds[0]) if folds else 0
+    of_trial, of_all_rows = (count - max(held_out_share * count, 1) for count in (in_trial, in_model))
+    if of_trial <= 0:
         return 0.0
-    step, still_to_come = math.log((in_model - 1) / (in_trial - 1)), math.log(in_model / (kept * (in_model - 1)))
-    return min(still_to_come / step, 1.0)
+    return min(math.log(in_model / of_all_rows) / math.log(of_all_rows / of_trial), 1.0)
 
 
 def expected_score(row: Row, contenders: list[Row], choices: np.ndarray) -> Estimate:

@@ -172,7 +172,8 @@ def facet_terms(point: Point, fields: list[str]) -> tuple[Term, ...]:
 
 def axes_of(run: RunRecord) -> list[str]:
     """Return what a run's charts can have on their x axes. On given samples, ``samples_per_dim`` is no key."""
-    return [axis for axis in AXES if not (axis == "samples_per_dim" and run.data.is_real)]
+    unused = {"train_samples" if run.points[0].shots else "shots", *(["samples_per_dim"] if run.data.is_real else [])}
+    return [axis for axis in AXES if axis not in unused]
 
 
 def make_facets(run: RunRecord) -> list[Facet]:
@@ -191,13 +192,14 @@ def make_facets(run: RunRecord) -> list[Facet]:
         panel = run.points[model_positions[0]].panel
         panel_axis = grid.panels[panel].x_axis if panel else None
         axis = _choose_axis([run.points[position] for position in model_positions], axes, grid.x_axis or panel_axis)
-        data_fields = tuple(field for field in (*DATA_KEYS, "train_samples") if field != axis)
+        size_key = run.points[model_positions[0]].training_size_key
+        data_fields = tuple(field for field in (*DATA_KEYS, size_key) if field != axis)
         data_settings = {position: run.points[position].values(data_fields) for position in model_positions}
         for positions in group_by(model_positions, data_settings.get).values():
             points = {position: run.points[position] for position in positions}
             terms = facet_terms(points[positions[0]], [field for field in naming_fields if field != axis])
-            if has_several_sizes and axis != "train_samples":
-                terms = (*terms, term(points[positions[0]], "train_samples"))
+            if has_several_sizes and axis != size_key:
+                terms = (*terms, term(points[positions[0]], size_key))
             varying = _varying_axes(list(points.values()), axes)
             facets.append(Facet(terms, axis, _divide_into_series(points, axis, varying), varying))
     return facets

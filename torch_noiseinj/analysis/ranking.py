@@ -139,7 +139,7 @@ def _problem_axes(facet: Facet) -> list[str]:
     """
     varying = [axis for axis in facet.varying if axis in PROBLEM_FIELDS]
     usual_sizes = ["samples_per_dim", "features_per_sample"]
-    names_training_size = "train_samples" in varying or "train_samples" in dict(facet.terms)
+    names_training_size = not {"train_samples", "shots"}.isdisjoint([*varying, *dict(facet.terms)])
     if names_training_size or set(varying) <= set(DATA_KEYS):
         return varying
     return usual_sizes + [axis for axis in varying if axis not in usual_sizes]

@@ -196,6 +196,10 @@ def best_point(results: Results) -> Point:
 
     rows = make_rows(results)
     if recommendations := recommend(rows, compare_with_baselines(rows, results.baselines)):
-        return min(recommendations, key=lambda recommendation: harm(recommendation.row)).point
+        point = min(recommendations, key=lambda recommendation: harm(recommendation.row)).point
+        # What was tuned on fewer rows, or on noisy labels, does not suit all the rows, and is tuned again.
+        level_tuned = point.level_tuned and point.method != "none"
+        retuned = {"level": None if level_tuned else point.level, "ridge": None if point.ridge_tuned else point.ridge}
+        return point.model_copy(update=retuned) if point.condition.changes_training else point
     least_harm = min(map(harm, rows))
     return best_row(row for row in rows if harm(row) == least_harm).point

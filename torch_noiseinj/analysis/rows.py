@@ -95,6 +95,9 @@ class Row:
         data = self.run.data
         if self.has_all_rows:
             return Sharing()
+        if self.point.shots and data.overlap:  # then a trial tests on all the other rows
+            share = min(self.point.samples / data.model_rows, data.training_share)
+            return Sharing((1 - share) / share, test_share=1 - share, training_share=share)
         training_rows = data.training_rows or self.point.samples  # the record has 0 if it does not know
         kept_share = self.point.samples / training_rows
         return Sharing(

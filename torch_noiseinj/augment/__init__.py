@@ -4,6 +4,7 @@ Pickles from earlier releases look for the classes in this module, so they must 
 """
 
 from torch_noiseinj.augment.base import Augmentation, Law
+from torch_noiseinj.augment.class_noise import ClassNoise
 from torch_noiseinj.augment.composed import Chain, OnFeatures, Sometimes, check_augmentation
 from torch_noiseinj.augment.coverage import why_no_theory_for
 from torch_noiseinj.augment.images import Flip, Shift
@@ -24,6 +25,7 @@ __all__ = [
     "METHODS",
     "Augmentation",
     "Chain",
+    "ClassNoise",
     "Dropout",
     "FeatureNoise",
     "Flip",

@@ -69,6 +69,7 @@ class Augmentation(nn.Module):
     distribution_is_exact: ClassVar[bool] = True  # False if ``law`` holds only in the limit of many inputs
     rescales: ClassVar[bool] = False  # for dropout: whether the kept entries are divided by 1 - rate
     needs_images: ClassVar[bool] = False
+    needs_labels: ClassVar[bool] = False  # whether a fit must estimate it from its own training samples and labels
     allows_column_strengths: ClassVar[bool] = False  # whether a fit can use a different strength for each column
     has_candidates = False  # whether the strength is a list, from which ``compare`` and the estimators choose
     batching: Calls | None = None  # how a user's code must be called; None until it has been tried on a batch

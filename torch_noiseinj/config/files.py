@@ -6,6 +6,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
+from torch_noiseinj._util.checks import check_choice
 from torch_noiseinj._util.trees import Tree, merged
 from torch_noiseinj.config.choices import choices_of
 
@@ -44,12 +45,29 @@ def default_of(key: str) -> Any:
     return functools.reduce(lambda group, name: group[name], key.split("."), tree)
 
 
-def _data_overlay(name: str) -> Tree:
-    """Return the keys that ``conf/data/NAME.yaml`` sets, with those of the files that it includes."""
-    bases = [_data_overlay(base) for base in _read(f"data/{name}").get("defaults", ()) if base != "_self_"]
-    return merged(*bases, _without_hydras_list(f"data/{name}"))
+def _overlay(group: str, name: str, keeps_data: bool = False) -> Tree:
+    """Return the keys that ``conf/GROUP/NAME.yaml`` sets, with those of the files that it includes.
+
+    It may include files of its own group by their names, and others as in ``override /data: images``. With
+    ``keeps_data``, its choice of the data is left out.
+    """
+    bases = []
+    for base in _read(f"{group}/{name}").get("defaults", ()):
+        if isinstance(base, str):
+            bases.append({} if base == "_self_" else _overlay(group, base, keeps_data))
+        elif "override /teacher" in base:
+            bases.append({"teacher": _read(f"teacher/{base['override /teacher']}")})
+        elif not keeps_data:
+            bases.append(_overlay("data", base["override /data"]))
+    return merged(*bases, _without_hydras_list(f"{group}/{name}"))
 
 
 def default_keys(data: str) -> Tree:
     """The keys as ``noiseinj data=DATA`` has them, for ``table``, ``arrays`` or ``images``."""
-    return merged(defaults(), _data_overlay(data))
+    return merged(defaults(), _overlay("data", data))
+
+
+def experiment_keys(name: str, keeps_data: bool) -> Tree:
+    """The keys that ``experiment=NAME`` sets. With ``keeps_data``, the kind of the data is not among them."""
+    check_choice("experiment", name, sorted(path.stem for path in CONF.glob("experiment/*.yaml")))
+    return _overlay("experiment", name, keeps_data)

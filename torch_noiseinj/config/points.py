@@ -73,6 +73,7 @@ class Condition(NamedTuple):
     corruption: str = ""
     label_noise: float = 0.0
     train_samples: int | None = None
+    shots: int | None = None
 
     @property
     def is_corrupted(self) -> bool:
@@ -158,6 +159,8 @@ class Point(Model):
     ridge_tuned: bool
     fixed_width: bool  # num_features was given, rather than features_per_sample
     test_std: Annotated[float, _covered(Numbers, Role.CONDITION, span=Span(0, 2), theory_has_limits=True)]
+    # The training samples of each class. ``train_samples`` then has their total.
+    shots: Annotated[int | None, _of_samples(_Counts, Role.SIZE, instead="set samples_per_dim")] = None
     corruption: str = ""
     parameter: str | None = None  # of a custom method, the one that is its level; "" if it has none
     plain_at_zero: bool = True  # whether level 0 changes nothing
@@ -193,12 +196,17 @@ class Point(Model):
 
     @property
     def condition(self) -> Condition:
-        return Condition(self.test_std, self.corruption, self.label_noise, self.train_samples)
+        return Condition(self.test_std, self.corruption, self.label_noise, self.train_samples, self.shots)
 
     @property
     def data_settings(self) -> dict[str, Any]:
         """Those of its fields that decide which samples a trial draws, besides their size."""
-        return {name: getattr(self, name) for name in (*DATA_KEYS, "train_samples")}
+        return {name: getattr(self, name) for name in (*DATA_KEYS, "train_samples", "shots")}
+
+    @property
+    def training_size_key(self) -> str:
+        """The key by which the user limits its training samples on given data."""
+        return "shots" if self.shots else "train_samples"
 
     @property
     def method_settings(self) -> dict[str, Any]:

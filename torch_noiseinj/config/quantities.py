@@ -32,4 +32,5 @@ BIAS, VARIANCE = "bias", "variance"
 LAST_STEP, VALIDATION_LOSS, VALIDATION_SCORE = "last_step", "validation_loss", "validation_score"
 TRAINING_CURVES = (TRAIN_ERROR, VALIDATION_LOSS, VALIDATION_SCORE)
 CONSTANT = "constant"  # the baseline that any useful model beats
-BASELINE_NAMES = (CONSTANT, "linear", "boosting")
+BASELINE_NAMES = (CONSTANT, "linear", "boosting", "logistic", "discriminant")
+PROBE_BASELINES = BASELINE_NAMES[3:]  # which take the place of boosting on embeddings

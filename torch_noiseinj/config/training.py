@@ -62,10 +62,14 @@ class Tuning(Model):
     folds: Annotated[int, count_from(2)] | None
     patience: Annotated[Count | None, OnlyIf(lambda tuned: tuned.ridge and tuned.strength is not None)]
     dtype: Literal["float64", "float32"]
+    relative_std: Annotated[bool, OnlyIf(lambda tuned: False)]  # it counts among the strengths
 
     def strengths_in_effect(self, tuned: WhatIsTuned) -> dict[str, Any]:
         """Return the key of the strengths that are searched, with its value; or nothing if the strength is fixed."""
-        return {} if tuned.strength is None else {f"tuning.{tuned.strength}": getattr(self, tuned.strength)}
+        if tuned.strength is None:
+            return {}
+        unit = {"tuning.relative_std": True} if self.relative_std and tuned.strength == "std" else {}
+        return {f"tuning.{tuned.strength}": getattr(self, tuned.strength)} | unit
 
     def keys_in_effect(self, tuned: WhatIsTuned) -> dict[str, Any]:
         """Return those of these keys that steer one method's cross-validation, with the values that it uses.

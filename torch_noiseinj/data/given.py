@@ -103,7 +103,7 @@ class Given(Source):
     keys: ClassVar[tuple[str, ...]] = (
         *Source.keys,
         *("data.scaling", "data.test_fraction", "data.max_rows", "data.max_test_rows"),
-        *("data.group", "data.time", "train_samples", "label_noise"),
+        *("data.group", "data.time", "train_samples", "shots", "label_noise"),
     )
     saves_model = True
 
@@ -124,7 +124,7 @@ class Given(Source):
         self.has_groups_or_times = dataset.units is not None
         # If the samples are never all read, repeats can be sought only among those that each trial draws.
         self._seeks_repeats_in_trials = data.repeats != "independent" and dataset.is_read_in_part
-        self._rows_by_seed: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._rows_by_seed: dict[tuple[int, int | None], tuple[np.ndarray, np.ndarray]] = {}
         self._plan_splits(dataset, data)
         self._set_sizes(self.splitter)
         self.design_kind = inputs.design_kind(self.samples)
@@ -214,10 +214,11 @@ class Given(Source):
         Usually the splitter has already kept repeats together. If the samples are too many to be all read, repeats are
         sought here, among the trial's own rows, and the training rows that repeat a test row are left out.
         """
-        train, test = self.splitter.rows(numpy_stream(seed, Stream.SPLIT))
+        rng, shots = numpy_stream(seed, Stream.SPLIT), self.settings["shots"]
+        train, test = self.splitter.rows(rng) if shots is None else self.splitter.few_shot_rows(shots, rng)
         if not self._seeks_repeats_in_trials:
             return train, test
-        if seed not in self._rows_by_seed:  # the search reads the samples from disk, so it is done only once
+        if (seed, shots) not in self._rows_by_seed:  # the search reads the samples from disk, so it is done only once
             dataset = self.dataset
             drawn = dataset.inputs.take(train).comparable(dataset.tested.inputs.take(test))
             y = np.concatenate([dataset.target.y[train], dataset.tested.y[test]])
@@ -228,8 +229,8 @@ class Given(Source):
                 raise ValueError(
                     f"nearly all training samples of a trial repeat one of its test samples. {IF_BY_DESIGN}"
                 )
-            self._rows_by_seed[seed] = train, test
-        return self._rows_by_seed[seed]
+            self._rows_by_seed[seed, shots] = train, test
+        return self._rows_by_seed[seed, shots]
 
     def units_of(self, rows: np.ndarray) -> Units | None:
         """Return the groups, times or repeats of those training rows, or ``None`` if the samples have none."""
@@ -249,6 +250,9 @@ class Given(Source):
         """Refuse more training samples than a trial has, too few to tune on, or a share of wrong labels above 1."""
         count, classes = self.settings["train_samples"], self.dataset.target.classes
         fewest = max(MIN_TRAINING_ROWS, len(classes or ()))
+        if self.settings["shots"] is not None:
+            self.rows(seed=0)  # which refuses a class with too few samples
+            count = None
         if count is not None and count > self.samples:
             raise ValueError(f"train_samples={count} is more than the {self.samples:,} training rows of a trial")
         if count is not None and count < fewest:
@@ -264,7 +268,7 @@ class Given(Source):
         """
         train, test = self.rows(seed)
         splitter, tested = self.splitter, self.dataset.tested  # ``tested`` is a given test part, or else all samples
-        if (count := self.settings["train_samples"]) is not None:
+        if (count := self.settings["train_samples"]) is not None and self.settings["shots"] is None:
             train = first_rows(train, count, splitter.strata, numpy_stream(seed, *_KEPT_ROWS))
         preprocessing, x, y = self._learn_and_encode(train)
         if noise := self.settings["label_noise"]:
@@ -301,7 +305,7 @@ class Given(Source):
         Samples that no trial uses are left out. The result is ``None`` if every trial trains on all samples.
         """
         sources, has_test_part = self.dataset.sources, self.dataset.test is not None
-        if has_test_part and self.splitter.drawn_share == 1:
+        if has_test_part and self.splitter.drawn_share == 1 and self.settings["shots"] is None:
             return None
         parts = np.full((len(sources), len(seeds)), "", dtype="U5")
         for trial, (train, test) in enumerate(map(self.rows, seeds)):

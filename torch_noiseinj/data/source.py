@@ -101,7 +101,7 @@ class Source:
     def __init__(self, options: SourceOptions) -> None:
         self.options = options
         self.test_rows = options.test_samples
-        self.settings: dict[str, Any] = {name: default_value(name) for name in (*DATA_KEYS, "train_samples")}
+        self.settings: dict[str, Any] = {name: default_value(name) for name in (*DATA_KEYS, "train_samples", "shots")}
 
     def at(self, settings: Mapping[str, Any]) -> Self:
         """Return this source with a point's ``data_settings``, such as its label noise. The samples are not copied."""

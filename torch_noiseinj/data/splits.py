@@ -76,6 +76,24 @@ class Splitter(ABC):
     def rows(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Draw the positions of a trial's training and test rows. In a given test part, they count within that."""
 
+    def _first_of_each_class(self, rows: np.ndarray, shots: int) -> np.ndarray:
+        """Return the first ``shots`` of the ``rows`` in each class. A sample's repeats do not count again."""
+        if self.units.are_repeats:
+            rows = rows[~pd.Series(self.units.labels[rows]).duplicated()]
+        classes, names = class_numbers(self.target.y)[rows], self.target.classes or []
+        counts = np.bincount(classes, minlength=len(names))
+        if counts.min() < shots:
+            raise ValueError(
+                f"shots={shots} needs so many training samples of each class, but the class "
+                f"{str(names[counts.argmin()])!r} has only {counts.min()}. Lower shots, or remove that class"
+            )
+        return rows[pd.Series(classes).groupby(classes).cumcount() < shots]
+
+    def few_shot_rows(self, shots: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Draw ``shots`` training rows of each class, and return them with the test rows."""
+        train, test = self.rows(rng)
+        return self._first_of_each_class(train, shots), test
+
     def drawn(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Return those of the training ``rows`` that ``data.max_rows`` leaves."""
         return subsample(rows, round(self.drawn_share * len(rows)), self.strata, rng)
@@ -175,6 +193,18 @@ class AtRandom(Splitter):
             )
         test = subsample(test, self._test_size(self.drawn_share * len(test)), self.strata, rng)
         return self.drawn(train, rng), test
+
+    def few_shot_rows(self, shots: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Train on the first rows of each class in a random order of the units, and test on all unrelated rows."""
+        shuffled, _ = random_split(self.units, 0, None, rng)
+        train = self._first_of_each_class(shuffled, shots)
+        is_related = np.isin(self.units.labels, self.units.labels[train])
+        if self.units.repeats is not None:
+            is_related |= np.isin(self.units.repeats, self.units.repeats[train])
+        test = np.flatnonzero(~is_related)
+        if len(test) < _MIN_TEST_ROWS:
+            raise ValueError(f"shots={shots} leaves no samples to test on. Lower it, or give a test part of your own")
+        return train, subsample(test, self._test_size(self.drawn_share * len(test)), self.strata, rng)
 
 
 class ByTime(Splitter):

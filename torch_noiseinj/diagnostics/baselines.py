@@ -13,7 +13,7 @@ from torch import Tensor
 
 from torch_noiseinj._util.checks import Array
 from torch_noiseinj._util.threads import check_wanted
-from torch_noiseinj.config.quantities import BASELINE_NAMES
+from torch_noiseinj.config.quantities import BASELINE_NAMES, CONSTANT
 from torch_noiseinj.fit.selection.folds import Folds
 from torch_noiseinj.fit.selection.ridge_scale import typical_variance
 from torch_noiseinj.metrics import Task, class_index
@@ -25,6 +25,8 @@ _SPARSE_RIDGES = np.geomspace(1e-5, 1, 6)  # for bags of words, whose entries ar
 _SPARSE_TOLERANCE = 1e-3  # of the conjugate gradients that solve for bags of words
 _THREADS_FROM = 10**5  # input values; on fewer, boosting is faster on one thread
 _SMALL_BOOSTING = threading.Lock()
+_LEAST_EMBEDDING = 128  # columns
+_MOST_FOR_DISCRIMINANT = 4096  # columns, over which it inverts a square matrix
 _LEAST_PROBABILITY = 1e-15  # keeps the logits finite
 
 
@@ -125,15 +127,63 @@ def _boosting(data: BaselineData) -> Array:
     return 2 * probabilities[:, -y.shape[1] :] - 1  # two classes have one output, which is for the second
 
 
+def _by_classifier(data: BaselineData, fit: Callable[[Array, np.ndarray], Any]) -> Array:
+    """Predict by the classifier that ``fit`` makes of centred inputs of mean variance 1. Outputs are as boosting's."""
+    labels, centre = class_index(torch.from_numpy(data.y)).numpy(), data.x.mean(0)
+    spread = np.sqrt(data.x.var(0).mean()) or 1
+    if len(set(labels)) == 1:
+        return _constant(data)
+    model = fit((data.x - centre) / spread, labels)
+    probabilities = np.zeros((len(data.x_test), max(data.y.shape[1], 2)))
+    probabilities[:, model.classes_] = model.predict_proba((data.x_test - centre) / spread)
+    return 2 * probabilities[:, -data.y.shape[1] :] - 1  # two classes have one output, which is for the second
+
+
+def _logistic(data: BaselineData) -> Array:
+    """Predict the test samples by logistic regression with scikit-learn's default penalty."""
+    from sklearn.linear_model import LogisticRegression  # slow to import
+
+    return _by_classifier(data, lambda x, labels: LogisticRegression(max_iter=1000).fit(x, labels, data.weights))
+
+
+def _discriminant(data: BaselineData) -> Array:
+    """Predict the test samples by linear discriminant analysis, with Ledoit and Wolf's shrinkage."""
+    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis  # slow to import
+
+    def fit(x: Array, labels: np.ndarray) -> Any:
+        totals = np.bincount(labels, data.weights)[np.unique(labels)]
+        return LinearDiscriminantAnalysis("lsqr", shrinkage="auto", priors=totals / totals.sum()).fit(x, labels)
+
+    return _by_classifier(data, fit)
+
+
 # Each gives its outputs on the test part, like those of a readout.
 BASELINES: dict[str, Callable[[BaselineData], Array]] = dict(
-    zip(BASELINE_NAMES, (_constant, _linear, _boosting), strict=True)
+    zip(BASELINE_NAMES, (_constant, _linear, _boosting, _logistic, _discriminant), strict=True)
 )
 
 
-def baselines_for(data: BaselineData) -> list[str]:
-    """Return the names of the baselines that suit the inputs. Boosting cannot take sparse ones."""
-    return [name for name, fit in BASELINES.items() if not (fit is _boosting and scipy.sparse.issparse(data.x))]
+def are_embeddings(x: Any) -> bool:
+    """Whether a matrix has many columns, most of which are finely measured, unlike pixels, counts or categories."""
+    if scipy.sparse.issparse(x) or x.shape[1] < _LEAST_EMBEDDING:
+        return False
+    ascending = np.sort(x[:500], 0)
+    return bool(np.median((np.diff(ascending, axis=0) > 0).mean(0)) > 0.5)  # the share of distinct values in a column
+
+
+def baselines_for(data: BaselineData, is_probe: bool) -> list[str]:
+    """Return the names of the baselines that suit the inputs. ``is_probe`` says that those are a probe's features.
+
+    Boosting cannot take sparse inputs, and on embeddings it is slow and poor.
+    """
+    names = [CONSTANT, "linear"]
+    if not (is_probe or are_embeddings(data.x)):
+        return names if scipy.sparse.issparse(data.x) else [*names, "boosting"]
+    if data.task == "regression":
+        return names
+    _, class_sizes = np.unique(class_index(torch.from_numpy(data.y)), return_counts=True)
+    has_discriminant = class_sizes.min() > 1 and data.x.shape[1] <= _MOST_FOR_DISCRIMINANT
+    return [*names, "logistic", "discriminant"] if has_discriminant else [*names, "logistic"]
 
 
 def logits_of(name: str, outputs: torch.Tensor) -> torch.Tensor | None:

@@ -17,6 +17,7 @@ from torch_noiseinj.fit.arguments import (
 )
 from torch_noiseinj.fit.iterative.lbfgs import MAX_PASSES, TOLERANCE, solve_lbfgs
 from torch_noiseinj.fit.ridge import FitResult
+from torch_noiseinj.fit.rows.labelled import with_labels
 from torch_noiseinj.fit.rows.moments import is_approximate
 from torch_noiseinj.losses import LOGISTIC
 
@@ -55,7 +56,8 @@ def fit_logistic(
         y: Labels 0 and 1, or -1 and 1, for which the model then gives the log-odds of 1, as (n,); or labels from 0 to
             classes - 1, for which it gives logits, as (n, classes).
         copies: ``math.inf`` takes the output of a copy to be Gaussian, which is exact for noise and an approximation
-            for dropout. It needs an augmentation after the inputs or a linear model.
+            for dropout. It needs an augmentation after the inputs or a linear model. Under ``ClassNoise`` it minimises
+            Jensen's upper bound on the mean loss.
         ridge: One value, or a list that is solved with warm starts. The model gets the last.
         sample_weight: Weights of the samples in the mean.
         tolerance: The fit ends when one more step would lower the objective by less than this fraction of it.
@@ -63,6 +65,7 @@ def fit_logistic(
     """
     design = checked_design(model, x, augmentation, seed, intercept)
     targets, shape = checked_labels(design, y, intercept, sample_weight)
+    design = with_labels(design, targets)
     requests = checked_requests(design, copies, ridge)
     tolerance = check_number("tolerance", tolerance, positive=True, below=1)
     solutions = solve_lbfgs(design, targets, requests, LOGISTIC, tolerance, check_count("max_passes", max_passes))

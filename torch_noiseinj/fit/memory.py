@@ -20,6 +20,7 @@ LBFGS_KEPT_BYTES_IN_FOLDS = 2**31  # cross-validation passes over the rows hundr
 AVERAGED_KEPT_BYTES = 2**28
 
 FULL_HESSIAN_SIZE = 6144  # the most rows of L-BFGS's Hessian; beyond them only its diagonal is used
+_MOST_POOLED_SIDE = 2048  # beyond it, an eigendecomposition for each strength costs more than it saves
 MOST_KEPT_BYTES, KEPT_FROM_WIDTH = 4e8, 1000  # of the rows that a closed-form fit may keep; see kept_rows.py
 
 # How many arrays of each kind exist at the same time:
@@ -32,6 +33,7 @@ _KERNEL_ARRAYS = 6  # of samples × (width + samples), in the dual form
 _CURVE_MATRICES = 22  # of width × width, for the learning curves
 _CURVE_ROWS = 1000  # of those matrices, in the dual form
 _HESSIAN_MATRICES = 3  # the Hessian, its factor, and the next one while it is made
+_POOLED_ROW_ARRAYS = 4  # of samples × width: the means, centred, weighted and rotated
 _LBFGS_ARRAYS = 30  # of the weights: the history of steps and gradients, and the current ones
 _LEAVE_ONE_OUT_ARRAYS = 4  # of samples × width, for the rank-one form
 _PREDICTION_ARRAYS = 4  # of held-out outputs, while they are scored
@@ -143,6 +145,25 @@ def lbfgs_bytes(size: FitSize, outputs: int, folds: int = 0, ridges: int = 1) ->
     columns = max(folds, 1) * outputs  # of the weights, which the history and each ridge's minimiser hold
     weights_and_outputs = columns * ((_LBFGS_ARRAYS + ridges) * size.width + _CHUNK_ARRAYS * chunk)
     return kept + FLOAT64_BYTES * (hessian + weights_and_outputs) + _rows_bytes(size)
+
+
+def _pooled_side(size: FitSize, is_augmented: bool) -> int:
+    """Return the side of the matrices of ``iterative/pooled.py``, which without copies stays in the samples' span."""
+    return size.width if is_augmented else min(size.width, size.samples)
+
+
+def is_poolable(size: FitSize, is_augmented: bool) -> bool:
+    """Whether ``iterative/pooled.py`` can afford its eigendecomposition, and the features of all samples."""
+    has_room = FLOAT64_BYTES * _POOLED_ROW_ARRAYS * size.samples * size.width <= LBFGS_KEPT_BYTES_IN_FOLDS
+    return has_room and _pooled_side(size, is_augmented) <= _MOST_POOLED_SIDE
+
+
+def pooled_bytes(size: FitSize, outputs: int, problems: int, has_own_covariances: bool) -> float:
+    """Estimate the peak memory of ``iterative/pooled.py``. Several problems are folds, which are solved in float32."""
+    side, bases = min(size.width, size.samples), problems if has_own_covariances else 1
+    moments = _POOLED_ROW_ARRAYS * size.samples * size.width + bases * side * (size.samples + _EIGEN_MATRICES * side)
+    weights_and_outputs = problems * outputs * (_LBFGS_ARRAYS * side + _CHUNK_ARRAYS * (size.samples + outputs))
+    return FLOAT64_BYTES * (moments + weights_and_outputs / min(problems, 2))
 
 
 def sgd_bytes(size: FitSize, test_samples: int) -> float:

@@ -12,11 +12,13 @@ from torch_noiseinj._util.memory import check_memory
 from torch_noiseinj.fit.arguments import (
     ReadoutModel,
     checked_design,
+    checked_labels,
     checked_requests,
     checked_targets,
     shaped_readout,
     store_solution,
 )
+from torch_noiseinj.fit.rows.labelled import with_labels
 from torch_noiseinj.fit.rows.moments import DEFAULT_TOLERANCE
 from torch_noiseinj.fit.solver import ClosedForm
 from torch_noiseinj.losses import SQUARED
@@ -74,17 +76,22 @@ def fit_ridge(
     targets, shape = checked_targets(design, y, intercept, sample_weight)
     requests = checked_requests(design, copies, ridge)
     tolerance = check_number("tolerance", tolerance, positive=True, below=1)
-    solutions = ClosedForm(limit_tolerance=tolerance).solve(design, targets, requests, SQUARED)
+    solutions = ClosedForm(limit_tolerance=tolerance).solve(with_labels(design, targets), targets, requests, SQUARED)
     last, path = solutions[-1], [shaped_readout(solution, shape) for solution in solutions]
     store_solution(model, last, shape, intercept)
     return RidgeResult(last.train_error, last.objective(requests[-1].ridge), last.solver, path)
 
 
 def augmented_features(
-    model: ReadoutModel, x: Any, *, augmentation: Any = None, copies: int = 1, seed: int = 0
+    model: ReadoutModel, x: Any, *, augmentation: Any = None, copies: int = 1, seed: int = 0, y: Any = None
 ) -> Tensor:
-    """Return the features, as (copies, samples, num_features), on which the fits train for the same seed."""
+    """Return the features, as (copies, samples, num_features), on which the fits train for the same seed.
+
+    Only ``ClassNoise`` needs ``y``, which are labels as in ``fit_logistic``.
+    """
     design = checked_design(model, x, augmentation, seed)
+    if y is not None:
+        design = with_labels(design, checked_labels(design, y, intercept=False)[0])
     copies = check_count("copies", copies)
     check_memory(copies * design.bytes_of_one_copy(), design.x.device, f"lower copies={copies}")
     with full_precision(design.x.device), torch.no_grad():

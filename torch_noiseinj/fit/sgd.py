@@ -13,6 +13,7 @@ from torch_noiseinj.fit.iterative.descent import TOLERANCE, OptimizerFactory, SG
 from torch_noiseinj.fit.memory import sgd_bytes
 from torch_noiseinj.fit.ridge import FitResult
 from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.labelled import with_labels
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.solution import Descent, FitRequest, Solution
 from torch_noiseinj.fit.solver import Solver, Workload, register
@@ -85,6 +86,7 @@ def fit_sgd(
         )
     options = SGDOptions(steps, batch_size, lr, momentum, average, tolerance)
     shaped_callback = None if callback is None else lambda step, weights: callback(step, weights.view(shape))
+    design = with_labels(design, targets)
     outcome = descend(design, targets, copies, ridge, options, optimizer, shaped_callback, loss=LOSSES[loss])
     store_solution(model, outcome.solution, shape, intercept)
     last_step, train_error = outcome.history[-1]

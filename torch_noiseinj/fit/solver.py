@@ -27,6 +27,7 @@ from torch_noiseinj.fit.closed_form.path import has_closed_form, solve_path
 from torch_noiseinj.fit.closed_form.wide import is_wide
 from torch_noiseinj.fit.iterative.lbfgs import TOLERANCE, solve_lbfgs
 from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.labelled import with_labels
 from torch_noiseinj.fit.rows.moments import DEFAULT_TOLERANCE
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection.calibration import Calibration
@@ -53,6 +54,11 @@ class Candidates(NamedTuple):
     ridges: Sequence[float]
     validation: Validation | None = None
     inputs: HeldOutInputs = CLEAN  # from which held-out samples are predicted
+
+    @property
+    def is_tuned(self) -> bool:
+        """Whether its readout will be rescaled by what cross-validation finds, if it is a classifier."""
+        return self.validation is not None and self.validation.calibrates
 
 
 class Fit(NamedTuple):
@@ -208,11 +214,17 @@ class Solver:
         augmentations = [check_augmentation(augmentation) for augmentation, _ in choices]
         requests = [FitRequest(spec.width, spec.copies, ridge) for spec, (_, ridge) in zip(specs, choices, strict=True)]
         solutions: dict[int, Solution] = {}
-        for augmentation, positions in group_by(range(len(specs)), augmentations.__getitem__).items():
-            augmented = replace(design, augmentation=augmentation)
-            solved = self.solve(augmented, targets, [requests[position] for position in positions], loss)
+        groups = group_by(range(len(specs)), lambda position: (augmentations[position], specs[position].is_tuned))
+        for (augmentation, is_tuned), positions in groups.items():
+            augmented = with_labels(replace(design, augmentation=augmentation), targets)
+            solver = self.for_tuned_fits(targets) if is_tuned else self
+            solved = solver.solve(augmented, targets, [requests[position] for position in positions], loss)
             solutions.update(zip(positions, solved, strict=True))
         return [Fit(spec, *choices[i], selections.get(i), solutions[i]) for i, spec in enumerate(specs)]
+
+    def for_tuned_fits(self, targets: Targets) -> "Solver":
+        """Return the solver that makes the final fit of a tuned classifier."""
+        return self
 
     def solve(self, design: Design, targets: Targets, requests: list[FitRequest], loss: Loss) -> list[Solution]:
         """Fit a readout for each request, and return them in order. They share the design, and may share their work."""
@@ -239,6 +251,11 @@ class ClosedForm(Solver):
 
     tolerance: float = TOLERANCE  # of L-BFGS
     limit_tolerance: float = DEFAULT_TOLERANCE  # the relative error in the covariance of infinitely many noisy copies
+    pools: bool = False  # whether the log-loss of infinitely many copies is that of ``iterative/pooled.py``
+
+    def for_tuned_fits(self, targets: Targets) -> Self:
+        """Several classes keep the objective of their tuning, since sampling their logits is slow and no more exact."""
+        return replace(self, pools=targets.y.shape[1] > 1)
 
     def solve(self, design: Design, targets: Targets, requests: list[FitRequest], loss: Loss) -> list[Solution]:
         """Fit a readout for each request. In closed form, first check that the largest request fits in memory."""
@@ -246,11 +263,12 @@ class ClosedForm(Solver):
             widest = max(requests)  # requests compare by their width, and then by their copies
             narrowed = design.narrowed(widest.width)
             size = narrowed.size(design.distinct_copies(widest.copies))
-            size = size._replace(is_wide=is_wide(narrowed, widest.copies))
+            is_in_span = design.needs_labels and size.samples < size.width
+            size = size._replace(is_wide=is_in_span or is_wide(narrowed, widest.copies))
             memory.check_width_fits(memory.closed_form_bytes(size), size)
             solutions = solve_path(design, targets, requests, self.limit_tolerance)
         else:
-            solutions = solve_lbfgs(design, targets, requests, loss, self.tolerance)
+            solutions = solve_lbfgs(design, targets, requests, loss, self.tolerance, pools=self.pools)
         if not all(math.isfinite(solution.train_error) for solution in solutions):
             raise NumericalError("the training error overflows; scale the inputs and the targets down")
         return solutions

@@ -71,6 +71,7 @@ _KEY_WORDS = {
     "num_features": KeyWords("features", "features", _COUNT),
     "samples": KeyWords("samples", "training samples", _COUNT),
     "train_samples": KeyWords("training samples", "training samples", _COUNT),
+    "shots": KeyWords("labels per class", "labels per class", _COUNT),
     "copies": KeyWords("copies", "copies of each sample", _COUNT),
     "test_copies": KeyWords("test copies", "copies averaged at test time", _COUNT),
     "step": KeyWords("step", "training step", _COUNT),

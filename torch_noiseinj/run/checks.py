@@ -6,6 +6,7 @@ from typing import Any
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.augment import AUGMENTATIONS, Augmentation
 from torch_noiseinj.augment.base import SEVERAL, would_fill_in_zeros
+from torch_noiseinj.augment.class_noise import NEEDS_CLASSES, NEEDS_DENSE, NEEDS_TWO
 from torch_noiseinj.config.points import MODEL_KEYS, Point
 from torch_noiseinj.data import Source
 from torch_noiseinj.data.dataset import MIN_SAMPLES
@@ -51,11 +52,28 @@ def _check_inputs(procedure: Procedure, point: Point) -> None:
         )
 
 
+def _check_class_noise(source: Source, point: Point, augmentation: Augmentation) -> None:
+    """Refuse class noise where no fit can estimate it from the labels, or where a prediction would need it."""
+    refusals = {
+        NEEDS_CLASSES: source.task != "classification",
+        NEEDS_TWO: point.samples <= source.classes,
+        NEEDS_DENSE: not source.design_kind.has_dense_rows,
+        "ClassNoise cannot be a part of another augmentation; pass it by itself": not augmentation.needs_labels,
+        "class_noise is for frozen features, so it cannot have train_features=true": point.train_features,
+        "class_noise leaves a prediction's mean as it is, so leave test_copies out": point.averages_predictions,
+    }
+    for message, applies in refusals.items():
+        if applies:
+            raise ValueError(message)
+
+
 def _check_augmentation(source: Source, procedure: Procedure, point: Point, augmentation: Augmentation) -> None:
     """Refuse an augmentation that the point's features, its sparse inputs or its infinitely many copies rule out."""
     features, loss = FEATURE_MAPS[point.features], LOSSES[point.loss]
     if "preactivation" in augmentation.stages:
         check_preactivations(features, f"{point.method}, which acts on pre-activations,")
+    if any(getattr(part, "needs_labels", False) for part in augmentation.modules()):
+        _check_class_noise(source, point, augmentation)
     if point.copies != math.inf and not source.design_kind.can_draw_copies(augmentation):
         raise ValueError(f"{would_fill_in_zeros(augmentation, has_limit=False)}: 'methods=[none,input_dropout]'")
     is_linear = "identity" in (point.features, point.activation)
@@ -72,7 +90,7 @@ def _check_trainable(source: Source, procedure: Procedure, point: Point) -> None
     """Refuse a point whose settings contradict each other or the data."""
     _check_inputs(procedure, point)
     procedure.solver_of(point).check_settings(point, procedure.ridges(point))
-    if procedure.validates(point) and not source.can_cross_validate:
+    if procedure.validates(point) and (not source.can_cross_validate or point.shots == 1):
         raise ValueError(
             f"{point.samples} training samples are too few to tune on: cross-validation needs {MIN_SAMPLES}, and two "
             "for each class. Give the ridge and each method's strength as numbers, as in ridge=1 noise.std=0.5"

@@ -16,7 +16,7 @@ from torch_noiseinj._util.printing import forgiving_output, say, verbosity
 from torch_noiseinj._util.trees import flatten, merged
 from torch_noiseinj.analysis.recommendation import best_point
 from torch_noiseinj.augment.family import family_of
-from torch_noiseinj.config.files import defaults
+from torch_noiseinj.config.files import defaults, experiment_keys
 from torch_noiseinj.config.user_code import SWEEP, TUNE
 from torch_noiseinj.data.arrays import kind_of
 from torch_noiseinj.data.saved_model import SavedModel
@@ -61,17 +61,12 @@ def _named_activations(activation: Any) -> tuple[list[Any], dict[str, Any]]:
     return names, functions
 
 
-def _synthetic_source(teacher: Any) -> tuple[Keys, MakeSource]:
+def _synthetic_source(teacher: Keys) -> tuple[Keys, MakeSource]:
     """Return the keys of the synthetic problem with this teacher, and a function that makes its data source.
 
-    ``teacher`` is a name, a function, a ``Teacher``, or a dict of the keys ``teacher.*``. In such a dict, ``function``
-    may be a dotted name, a function or a ``Teacher``.
+    ``teacher`` has the keys ``teacher.*``, among which ``function`` may be a dotted name, a function or a ``Teacher``.
     """
-    if isinstance(teacher, Mapping):
-        keys = dict(teacher)
-    else:
-        keys = {"name": teacher} if isinstance(teacher, str) else {"function": teacher}
-    teacher_object = None
+    keys, teacher_object = dict(teacher), None
     if callable(function := keys.get("function")):
         teacher_object = function if isinstance(function, Teacher) else Teacher(function)
         default_noise = {"flip_prob": teacher_object.flip_prob, "noise_std": teacher_object.noise_std}
@@ -190,7 +185,7 @@ def compare(
         corruptions: A dict from names to augmentations of the test inputs. Each is tuned for, and scored, apart.
         groups: A label for each sample. Those with the same one stay on one side of every split.
         verbose: ``False`` prints nothing, not even a progress bar. Notes on the data stay in the result's text.
-        keys: Any other key of the command line, such as ``test_std=[0, 1]``, ``trials=5``, ``name="wine"``,
+        keys: Any other key of the command line, such as ``test_std=[0, 1]``, ``trials=5``, ``experiment="probe"``,
             ``data={"max_rows": 500}``, or ``out="runs/mine"`` to keep the run and its reports. ``activation`` may be
             a function. Without ``x``, ``teacher`` may be a name, a function or a ``Teacher``.
     """
@@ -217,6 +212,8 @@ def _experiment(
     if isinstance(keys.get("data"), str):
         keys["data"] = {"name": keys["data"]}
     keys = _nested(_plain(keys))
+    preset = {} if (name := keys.pop("experiment", None)) is None else experiment_keys(name, keeps_data=x is not None)
+    features = preset.get("features") if features is None else features
     activations: dict[str, Any] = {}
     if "activation" in keys:
         keys["activation"], activations = _named_activations(keys["activation"])
@@ -224,10 +221,15 @@ def _experiment(
     data_keys = keys.get("data", {})
     if x is None:
         has_other_data = y is not None or test is not None or groups is not None
-        if has_other_data or data_keys.get("name", "synthetic") != "synthetic":
+        if has_other_data or merged(preset.get("data", {}), data_keys).get("name", "synthetic") != "synthetic":
             raise ValueError("without the inputs x, compare runs the synthetic problem, and takes no other data")
         features_name, network = _feature_choice(features, "random")
-        tree, make_source = _synthetic_source(keys.pop("teacher", "sign"))
+        teacher, preset_teacher = keys.pop("teacher", {}), preset.pop("teacher", {})
+        # Another teacher, by name or as a function, keeps the experiment's noise on the labels.
+        teacher = (
+            teacher if isinstance(teacher, Mapping) else {"name" if isinstance(teacher, str) else "function": teacher}
+        )
+        tree, make_source = _synthetic_source(preset_teacher | teacher)
     else:
         if not isinstance(keys.get("teacher", {}), Mapping):
             raise ValueError("teacher makes the labels of the synthetic problem, so it cannot be given together with x")
@@ -242,6 +244,9 @@ def _experiment(
         if are_classes:
             tree = merged(tree, {"data": {"task": "classification"}})
     custom, objects = _custom_methods(user_methods | corruptions)
+    if features_name != "pretrained":
+        preset.pop("pretrained", None)
+    tree = merged(tree, preset)
     tree |= {"features": features_name, "custom": custom, "corruptions": list(corruptions)}
     if methods is not None:
         tree["methods"] = list(dict.fromkeys(["none", *methods]))

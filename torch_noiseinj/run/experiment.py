@@ -17,9 +17,11 @@ from torch_noiseinj._util.devices import full_precision, resolve_device
 from torch_noiseinj._util.files import csv_text
 from torch_noiseinj._util.printing import is_verbose, say, warn
 from torch_noiseinj._util.threads import meanwhile
+from torch_noiseinj.config.files import default_of
 from torch_noiseinj.config.points import Point
 from torch_noiseinj.config.run import Schedule
 from torch_noiseinj.data import Source
+from torch_noiseinj.data.arrays import TextInputs
 from torch_noiseinj.data.model_file import MODEL
 from torch_noiseinj.data.synthetic import built_in_teacher
 from torch_noiseinj.errors import NumericalError
@@ -89,6 +91,9 @@ def prepare(
     resolve_device(config.schedule.device)  # refuse a wrong device before a large table is read
     source = config.source_kind(config.source) if make_source is None else make_source()
     config = replace(config, source=source.options)  # in which the source has filled in what was left to it
+    has_texts = source.form is not None and source.form.is_text
+    if has_texts and config.grid.methods == default_of("methods"):  # which would perturb the inputs
+        config = replace(config, grid=config.grid.model_copy(update={"methods": list(TextInputs.default_methods)}))
     procedure = Procedure.of(config, source, passed)
     points = make_points(config, source, procedure)
     if config.schedule.trials:
@@ -232,7 +237,9 @@ def finish(experiment: Experiment, store: Store, record: RunRecord) -> float:
     is_current = not record.outdated_by
     report, results = publish(store, record, commit=is_current), store.results(record)
     if is_current:
-        _write_splits(store, source, config.schedule)
+        _write_splits(
+            store, source.at(max(record.points, key=lambda point: point.samples).data_settings), config.schedule
+        )
     if is_current and source.saves_model and results.finished == config.schedule.trials:
         depends_on = identity(config, source.digest, procedure.folds).fixed, source.description
         with full_precision(procedure.device), torch.no_grad():

@@ -53,6 +53,7 @@ def _fit_size(point: Point, source: Source, procedure: Procedure) -> memory.FitS
         is_streamed=not source.design_kind.holds_samples,
     )
     in_dual_form = all(suits_dual_form(size, features, each) for each in procedure.augmentations(point))
+    in_dual_form |= procedure.needs_labels(point) and size.samples < size.width  # which stays in the samples' span
     return size._replace(is_wide=in_dual_form and point.formulation == "augmented")
 
 
@@ -78,7 +79,7 @@ def _fit_bytes(config: Config, source: Source, procedure: Procedure, point: Poin
         test_samples=_test_samples(config),
     )
     peak = procedure.solver_of(point).peak_bytes(workload)
-    if draws_curves(source, config.diagnostics) and has_curves(point):
+    if draws_curves(source, config.diagnostics) and has_curves(point, procedure):
         peak = max(peak, memory.learning_curve_bytes(workload.size))
     if point.averages_predictions:
         peak += memory.averaging_bytes(workload.size, workload.is_validated)

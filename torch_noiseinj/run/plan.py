@@ -119,10 +119,17 @@ def _sizes(panel: Fields, source: Source, procedure: Procedure, features: str) -
     if widths is None and panel["features_per_sample"] is None and source.default_width:
         widths = [source.default_width]
     sizes = source.sizes(panel["input_dim"], panel["samples_per_dim"])
-    for (inputs, samples, samples_per_dim), kept in itertools.product(sizes, panel["train_samples"] or [None]):
+    if panel["shots"] and (panel["train_samples"] or source.task != "classification"):
+        raise ValueError(
+            "shots counts the samples of each class, so it needs a target of classes, and no train_samples"
+        )
+    limits = [(shots * source.classes, shots) for shots in panel["shots"] or ()]
+    limits = limits or [(kept, None) for kept in panel["train_samples"] or [None]]
+    for (inputs, samples, samples_per_dim), (kept, shots) in itertools.product(sizes, limits):
         if kept is not None:  # ``train_samples`` keeps only so many of the training samples
             samples, samples_per_dim = kept, kept / inputs
-        shared = {"input_dim": inputs, "samples": samples, "samples_per_dim": samples_per_dim, "train_samples": kept}
+        shared = {"input_dim": inputs, "samples": samples, "samples_per_dim": samples_per_dim}
+        shared |= {"train_samples": kept, "shots": shots}
         if (fixed := procedure.fixed_features(features, inputs)) is not None:
             widths = [fixed.width]
         if widths:

@@ -1,6 +1,7 @@
 """How a run tunes and fits its points. Its trials and its saved model follow the same procedure."""
 
 import functools
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch_noiseinj._util.checks import required
 from torch_noiseinj._util.devices import resolve_device
 from torch_noiseinj._util.streams import Stream, derive_seed
-from torch_noiseinj.augment import AUGMENTATIONS, Augmentation, GaussianNoise, make_augmentation
+from torch_noiseinj.augment import AUGMENTATIONS, Augmentation, FeatureNoise, GaussianNoise, make_augmentation
 from torch_noiseinj.config.points import Condition, Point
 from torch_noiseinj.config.training import Tuning
 from torch_noiseinj.data import Source
@@ -22,7 +23,7 @@ from torch_noiseinj.fit.closed_form.path import has_closed_form
 from torch_noiseinj.fit.rows.design import Design, design_of
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection.judge import Validation
-from torch_noiseinj.fit.selection.ridge_scale import RELATIVE_RIDGES, ridge_unit
+from torch_noiseinj.fit.selection.ridge_scale import RELATIVE_RIDGES, ridge_unit, typical_variance
 from torch_noiseinj.fit.sizes import FOLDS, MOST_ROWS
 from torch_noiseinj.fit.solver import Candidates, Fit, Solver
 from torch_noiseinj.losses import LOSSES
@@ -119,7 +120,7 @@ class Procedure:
 
     def validates(self, point: Point) -> bool:
         """Whether the trials score this point on held-out training samples: to tune it, or to estimate its error."""
-        return self.estimates_errors or point.level is None or point.ridge is None
+        return (self.estimates_errors and point.shots != 1) or point.level is None or point.ridge is None
 
     def cross_validates(self, point: Point) -> bool:
         """Whether the trials cross-validate this point. Trained features have a single validation part instead."""
@@ -127,7 +128,20 @@ class Procedure:
 
     def levels(self, point: Point) -> list[float]:
         """Return the strengths to try for a point: its own, or the candidates if cross-validation chooses it."""
-        return self.strengths_to_try(point.method) if point.level is None else [point.level]
+        if point.level is not None:
+            return [point.level]
+        is_relative = self.tuning.relative_std and point.method == FeatureNoise.method and not point.has_custom_method
+        unit = self._spreads.get(point.features, 1.0) if is_relative else 1.0
+        return [unit * level for level in self.strengths_to_try(point.method)]
+
+    @functools.cached_property
+    def _spreads(self) -> dict[str, float]:
+        """The typical standard deviation of the features of each fixed map, on a few samples, as a power of 2."""
+        examples, spreads = self.user_objects.examples(), {}
+        for name in self.config.grid.all_values("features"):
+            if (features := self.fixed_features(name, examples.shape[1])) is not None:
+                spreads[name] = 2.0 ** round(math.log2(typical_variance(features(examples))) / 2)
+        return spreads
 
     def strengths_to_try(self, method: str) -> list[float]:
         """Return the candidates for a method's strength, where that is tuned."""
@@ -160,6 +174,10 @@ class Procedure:
     def augmentations(self, point: Point) -> list[Augmentation | None]:
         """Return a point's augmentation at each of the strengths to try."""
         return [self.augmentation(point, level) for level in self.levels(point)]
+
+    def needs_labels(self, point: Point) -> bool:
+        """Whether a point's copies depend on the training labels, as those of class noise do."""
+        return any(each is not None and each.needs_labels for each in self.augmentations(point))
 
     def corruption(self, condition: Condition) -> Augmentation | None:
         """Return what is applied to the test inputs under a condition, or ``None`` if they stay clean."""

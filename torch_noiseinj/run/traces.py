@@ -34,15 +34,16 @@ def draws_curves(source: Source, diagnostics: Diagnostics) -> bool:
     return diagnostics.learning_curves and "learning_curves" in source.keys and not source.is_wide
 
 
-def has_curves(point: Point) -> bool:
+def has_curves(point: Point, procedure: Procedure) -> bool:
     """Whether the curves of learning and of SGD can be made for a point.
 
-    The curves need the squared loss and predictions from clean inputs. They come from fits of their own, which know
+    The curves need the squared loss, and predictions from clean inputs. They come from fits of their own, which know
     only the feature map and the keys that the theory covers. So every other swept key must have its default.
     """
     without_theory = {name for name, key in SWEPT_KEYS.items() if not key.theory_applies} - feature_settings()
     has_defaults = all(getattr(point, name) == default_value(name) for name in without_theory)
-    return has_defaults and point.loss == SQUARED.name and not point.averages_predictions
+    is_plain_fit = point.loss == SQUARED.name and not point.averages_predictions and not procedure.needs_labels(point)
+    return has_defaults and is_plain_fit
 
 
 def _training_curves(history: TrainingHistory) -> dict[str, Trace]:
@@ -87,7 +88,7 @@ class Tracer:
         if fit.history is not None:
             return {"traces": _training_curves(fit.history)}
         solver = self.procedure.solver_of(point)
-        sgd_options = solver.options if isinstance(solver, SGDSolver) and has_curves(point) else None
+        sgd_options = solver.options if isinstance(solver, SGDSolver) and has_curves(point, self.procedure) else None
         if sgd_options is None and point not in self.with_learning_curves and not self.checks_equivalence:
             return {}
         design = fit.design_from(self.design.subset(training_rows))

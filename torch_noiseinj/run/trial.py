@@ -30,7 +30,7 @@ from torch_noiseinj.data import Size, Source, Split
 from torch_noiseinj.data.synthetic import FUNCTION
 from torch_noiseinj.diagnostics.baselines import BASELINES, BaselineData, as_matrix, baselines_for, logits_of
 from torch_noiseinj.errors import NumericalError
-from torch_noiseinj.features import FEATURE_MAPS
+from torch_noiseinj.features import FEATURE_MAPS, Fixed
 from torch_noiseinj.fit.averaging.held_out import HeldOut
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.moments import is_approximate
@@ -126,6 +126,7 @@ class Trials:
     equivalence: bool  # whether to check that each model's outputs are Gaussian
     bias_variance: bool  # whether to fit each point a second time, to measure its bias and variance
     with_baselines: dict[Condition, Point]  # the test conditions that get baselines, each with a point that has it
+    probes: bool  # whether the run has class noise, and so is a probe of its features
 
     @classmethod
     def of(cls, source: Source, procedure: Procedure, diagnostics: Diagnostics, points: list[Point]) -> Self:
@@ -133,7 +134,9 @@ class Trials:
         sizes = sorted(Size(point.input_dim, point.samples, point.samples_per_dim) for point in points)
         # In each of these dicts, the last entry for a key is the one that stays.
         largest = {size.inputs: size for size in sizes}
-        last_of_method = {(point.method, point.condition): point for point in points if traces.has_curves(point)}
+        last_of_method = {
+            (point.method, point.condition): point for point in points if traces.has_curves(point, procedure)
+        }
         one_of_condition = {point.condition: point for point in points}
         has_baselines = diagnostics.baselines and "baselines" in source.keys
         return cls(
@@ -145,6 +148,7 @@ class Trials:
             equivalence=diagnostics.equivalence,
             bias_variance=diagnostics.bias_variance,
             with_baselines=one_of_condition if has_baselines else {},
+            probes=any(map(procedure.needs_labels, {point.method: point for point in points}.values())),
         )
 
     @property
@@ -208,7 +212,7 @@ class Trials:
         """Prepare the baselines for ``points`` that share a training part, and have one condition each.
 
         Return a function that fits each baseline once, and scores it under every condition. For that, the test inputs
-        of all conditions are stacked. Texts and IDs get only the constant prediction, and bags of words no boosting.
+        of all conditions are stacked. Texts and IDs get only the constant prediction, unless the run is a probe.
         """
         split = self._split_for(points[0], seed, CPU)
         y, weights = split.y.numpy(), self.procedure.weights(split.y)
@@ -216,13 +220,19 @@ class Trials:
         # These designs serve only to corrupt the test inputs, so one training sample is enough for them.
         designs = {point.condition: self.procedure.design(point, take(split.x, slice(1)), seed) for point in points}
         tests = [self._test_part(design, split, condition).x.to(CPU) for condition, design in designs.items()]
-        x, x_test = as_matrix([split.x], self.source.is_wide), as_matrix(tests, self.source.is_wide)
+        design, x = next(iter(designs.values())), split.x
+        is_probe = self.probes and isinstance(design.features, Fixed)
+        if is_probe:  # then the baselines get the same features
+            features = [design.in_float64().clean(rows.to(design.x.device)).to(CPU) for rows in (x, *tests)]
+            x, tests = features[0], [*features[1:]]
+        is_wide = self.source.is_wide and not is_probe
+        x, x_test = as_matrix([x], is_wide), as_matrix(tests, is_wide)
         problem = BaselineData(x, y, sample_weights, x_test, self.source.task, seed, split.units)
         has_numbers = all(design.form is None or design.form.is_continuous for design in designs.values())
 
         def fit() -> dict[str, dict[str, float]]:
             scores, scorer = {}, Scorer(split, self.source.task)
-            names = baselines_for(problem) if has_numbers else [CONSTANT]
+            names = baselines_for(problem, is_probe) if has_numbers or is_probe else [CONSTANT]
             for name in names:
                 stacked = torch.from_numpy(BASELINES[name](problem)).double()
                 outputs = stacked.unflatten(0, (len(designs), -1))  # (conditions, test samples, outputs)

@@ -133,12 +133,17 @@ def _part_numbers(units: Units, count: int, rng: np.random.Generator) -> np.ndar
     return part_of_unit[units.labels]
 
 
-def divide(units: Units, count: int, rng: np.random.Generator) -> list[np.ndarray]:
+def divide(units: Units, count: int, rng: np.random.Generator, classes: np.ndarray | None = None) -> list[np.ndarray]:
     """Divide the rows into ``count`` folds that keep each unit whole, and return the indices of each fold's rows.
 
     Times are divided in order, and other units at random. Rows that repeat a sample of another fold are left out, and
-    so is a fold that holds nothing else.
+    so is a fold that holds nothing else. With the rows' ``classes``, the folds take turns within each class.
     """
+    if classes is not None and not units.timed and units.repeats is None:
+        order = rng.permutation(units.size)
+        by_class = order[np.argsort(_most_common_classes(units, classes)[order], kind="stable")]
+        fold_of_row = (np.argsort(by_class) % count)[units.labels]
+        return [np.flatnonzero(fold_of_row == fold) for fold in range(count)]
     if units.size == len(units.labels) and units.repeats is None:  # every row is a unit of its own
         row_of_unit = np.argsort(units.labels)
         return np.array_split(row_of_unit[_unit_order(units, rng)], count)

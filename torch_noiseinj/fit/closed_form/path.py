@@ -15,6 +15,7 @@ from torch_noiseinj.fit.closed_form.sums import Sums
 from torch_noiseinj.fit.closed_form.wide import WideProblem, is_wide
 from torch_noiseinj.fit.memory import check_width_fits, closed_form_bytes
 from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.labelled import solve_in_span
 from torch_noiseinj.fit.rows.moments import DEFAULT_TOLERANCE
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.solution import UNEQUAL_SCALES, FitRequest, Solution, grouped
@@ -34,6 +35,8 @@ def solve_path(
     ``tolerance`` is the relative error that is allowed in the covariance of infinitely many noisy copies.
     """
     requests = [request._replace(copies=design.distinct_copies(request.copies)) for request in requests]
+    if design.needs_labels and any(request.width > len(design.x) for request in requests):
+        return solve_in_span(design, requests, lambda reduced, asked: solve_path(reduced, targets, asked, tolerance))
     targets, y_centre = targets.centred()
     finite = {request for request in requests if request.copies < math.inf}
     solutions: dict[FitRequest, Solution] = {}

@@ -5,21 +5,23 @@ Weights and gradients are (width + 1, problems, outputs), and their last row is 
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from torch_noiseinj._util.products import add_gram
 from torch_noiseinj.fit.closed_form.factorisations import factorise
-from torch_noiseinj.fit.iterative.objective import Objective
+
+if TYPE_CHECKING:
+    from torch_noiseinj.fit.iterative.objective import Objective
 
 # A row with less than this fraction of the mean curvature is left out. Samples that are classified surely add little
 # to the Hessian, but cost as much as the others.
 _NEGLIGIBLE = 0.01
 _LEAST_CURVATURE = 1e-9  # is added to a loss's curvature, so that there is a step even where the loss is flat
-# The diagonal grows by this fraction, which is more than centring or factorising takes away; by the rows' precision.
-_ROUNDING = {torch.float64: 1e-11, torch.float32: 1e-5}
+# The diagonal grows by this fraction, which is more than centring or factorising takes away.
+_ROUNDING = 1e-11
 
 InverseHessian = Callable[[Tensor], Tensor]  # multiplies a gradient by the inverse of a Hessian
 
@@ -49,7 +51,7 @@ class SharedHessian(NamedTuple):
     intercept_curvature: Tensor | None
 
     @classmethod
-    def of(cls, objective: Objective, weights: Tensor) -> Self:
+    def of(cls, objective: "Objective", weights: Tensor) -> Self:
         """Compute Σ_rows curvature·xxᵀ at ``weights``, or only its diagonal, in one pass over the rows x.
 
         A row's curvature is the loss's second derivative times the row's weight, averaged over the problems and
@@ -74,7 +76,7 @@ class SharedHessian(NamedTuple):
             if block.variances is not None:
                 variances = block.summed_variances(curvatures)[:, 0]
                 diagonal += variances if block.mixing is None else variances @ block.mixing.values.square()
-        diagonal *= 1 + _ROUNDING[objective.blocks.design.dtype]
+        diagonal *= 1 + _ROUNDING
         if not objective.intercept:
             return cls(gram, torch.zeros_like(row_sum), None)
         centre = row_sum / total_curvature
@@ -95,7 +97,7 @@ class SharedHessian(NamedTuple):
         converts the intercept's step back.
         """
         if not ridge:  # without any, the matrix may be singular
-            ridge = _ROUNDING[torch.float64] * float(self.diagonal.mean()) or 1.0
+            ridge = _ROUNDING * float(self.diagonal.mean()) or 1.0
         solve = _cholesky_solver(self.gram, ridge) if self.gram.ndim == 2 else None  # None: only a diagonal is held
 
         def apply(gradient: Tensor) -> Tensor:
@@ -117,7 +119,7 @@ class SoftmaxHessian(NamedTuple):
     classes: int
 
     @classmethod
-    def of(cls, objective: Objective, weights: Tensor) -> Self:
+    def of(cls, objective: "Objective", weights: Tensor) -> Self:
         """Compute the Hessian at ``weights``, in one pass over the rows x, each with a last entry for the intercept.
 
         With the probabilities p, its block for two classes c ≠ d is -Σ p_c·p_d·xxᵀ (``between_classes``), and that for
@@ -139,7 +141,7 @@ class SoftmaxHessian(NamedTuple):
         # Moving all classes alike changes no loss, and no gradient points that way. Any curvature will do there.
         least_curvatures = within_class.diagonal(dim1=1, dim2=2).amin(0)  # of each weight, over the classes
         by_class.diagonal(dim1=1, dim2=3).add_(least_curvatures / classes)  # on the diagonal of every block
-        lower.diagonal().mul_(1 + _ROUNDING[objective.blocks.design.dtype])
+        lower.diagonal().mul_(1 + _ROUNDING)
         return cls(lower, classes)
 
     @property

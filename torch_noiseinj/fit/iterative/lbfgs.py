@@ -11,6 +11,7 @@ Costs are counted in passes: a pass evaluates the loss and its gradient on all r
 import collections
 import math
 from collections.abc import Iterable
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -18,12 +19,13 @@ from torch import Tensor
 from torch_noiseinj._util.devices import full_precision
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.errors import NumericalError
-from torch_noiseinj.fit.closed_form.sums import Float32TooCoarseError
-from torch_noiseinj.fit.iterative.curvature import InverseHessian, SharedHessian, SoftmaxHessian
+from torch_noiseinj.fit.iterative.curvature import InverseHessian
 from torch_noiseinj.fit.iterative.objective import Objective
+from torch_noiseinj.fit.iterative.pooled import PooledObjective, can_pool
 from torch_noiseinj.fit.memory import LBFGS_KEPT_BYTES, check_width_fits, lbfgs_bytes
 from torch_noiseinj.fit.rows.blocks import Blocks
 from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.labelled import solve_in_span
 from torch_noiseinj.fit.rows.moments import check_independent, is_linear
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.solution import NOT_FINITE, UNEQUAL_SCALES, FitRequest, Solution
@@ -36,19 +38,12 @@ SEPARABLE = (
     "for ever. Use a ridge above 0"
 )
 _HISTORY = 10  # steps that L-BFGS remembers
-_ROUNDING = 1e-14  # the relative rounding error of the objective at zero weights, and of its gradient
 _SUFFICIENT_FALL = 1e-4  # Armijo's rule: a step must achieve this fraction of the fall that its slope promises
 _STEP_GROWTH, _STEP_SHRINKAGE = 16, 4  # the factors on the step length, after an accepted and after a rejected step
 _HISTORY_DISTRUST = 100  # at the end, the Hessian alone may promise at most this many times the tolerated fall
 _ROUGH_TOLERANCE = 1e-8  # of the first of the two fits at ridge=0, whose difference shows separable samples
-_LEAST_FLOAT32_RIDGE = 1e-4  # relative to the mean curvature; a smaller one is too small for rows in float32
 _MOST_DRIFT = 1.0  # if an output moves further than this between those fits, its sample is separable
 
-# The cost of a Hessian, in passes. These figures are rough, and affect only the speed.
-_LINEAR_HESSIAN_COST = 4  # where that cost grows no faster with the width than a pass does
-_HESSIAN_OVERHEAD = 3  # for weighting the rows by their curvature
-_FEATURES_PER_PASS = 100  # the Gram matrix of this many features costs about as much as one pass
-_COLUMNS_PER_PASS = 10  # each further ten columns of weights make a pass take about as long again
 _INTERVAL_GROWTH, _LONGEST_INTERVAL = 1.5, 100  # within one fit, each new Hessian makes the next one wait longer
 
 
@@ -57,21 +52,13 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum(0).sum(-1, keepdim=True)
 
 
-def _hessian_cost(objective: Objective) -> float:
-    """Estimate how many passes take as long as computing and factorising one Hessian.
+class Hessian(Protocol):
+    """An estimate of an objective's Hessian, without the ridge."""
 
-    A pass takes about rows·width operations. The Hessian's Gram matrix takes rows·width², which is ``width`` times as
-    many, though in a far faster product. Factorising it adds width³, which is width/rows of that again. A pass with
-    many columns of weights is slower, so that the same Hessian is worth fewer of them.
-    """
-    if not (objective.has_full_hessian and objective.blocks.are_kept):
-        return _LINEAR_HESSIAN_COST  # the Hessian is only a diagonal, or making the rows dominates both costs
-    rows = len(objective.y) * objective.blocks.rows_per_sample
-    weight_columns = objective.zeros()[0].numel()  # problems × outputs
-    gram_cost = objective.width / _FEATURES_PER_PASS
-    with_factorisation = gram_cost * (1 + objective.width / rows)
-    pass_slowdown = 1 + weight_columns / _COLUMNS_PER_PASS
-    return _HESSIAN_OVERHEAD + with_factorisation / pass_slowdown
+    @property
+    def diagonal(self) -> Tensor: ...
+
+    def inverse(self, ridge: float) -> InverseHessian: ...
 
 
 class _History:
@@ -84,7 +71,9 @@ class _History:
     def add(self, step: Tensor, gradient_change: Tensor) -> None:
         """Remember a step. For a problem that did not move, or whose objective did not curve, it has no effect."""
         curvature = _dot(step, gradient_change)
-        self._entries.append((step, gradient_change, torch.where(curvature > 1e-300, 1 / curvature, 0)))
+        self._entries.append(
+            (step, gradient_change, torch.where(curvature > torch.finfo(step.dtype).tiny, 1 / curvature, 0))
+        )
 
     def forget_last(self) -> None:
         """Forget the latest step, if any is remembered."""
@@ -117,11 +106,13 @@ class RidgePath:
     They are computed on demand by L-BFGS, which starts from the nearest minimiser that is already known.
     """
 
-    def __init__(self, objective: Objective, tolerance: float = TOLERANCE, max_passes: int = MAX_PASSES) -> None:
+    def __init__(
+        self, objective: Objective | PooledObjective, tolerance: float = TOLERANCE, max_passes: int = MAX_PASSES
+    ) -> None:
         self.objective, self.tolerance, self.max_passes = objective, tolerance, max_passes
         self.passes = 0
         self._minimisers: dict[float, Tensor] = {}  # by ridge
-        self._hessian: SharedHessian | SoftmaxHessian | None = None
+        self._hessian: Hessian | None = None
         self._pass_of_hessian = 0
         self._value_at_zero, _ = self._evaluate(objective.zeros(), 0)
         if not self._value_at_zero.isfinite().all():
@@ -145,22 +136,20 @@ class RidgePath:
         ``softmax`` asks that a new Hessian be the costly one over all classes.
         """
         if renew or self._hessian is None:
-            self._hessian = (SoftmaxHessian if softmax else SharedHessian).of(self.objective, weights)
+            self._hessian = self.objective.hessian(weights, softmax)
             self._pass_of_hessian = self.passes
             if not self._hessian.diagonal.isfinite().all():
                 name = self.objective.loss.name
                 raise ValueError(
                     f"the curvature of loss={name} is negative or not finite on this data, or {NOT_FINITE}"
                 )
-        if self.objective.blocks.in_float32 and not ridge > _LEAST_FLOAT32_RIDGE * self._hessian.diagonal.mean():
-            raise Float32TooCoarseError
         return self._hessian.inverse(ridge)
 
     def _negligible_fall(self, value: Tensor, tolerance: float) -> Tensor:
         """Return the fall of the objective from ``value`` that is too small to be worth another step."""
         # Under a heavy ridge, all that can be gained over zero weights is a sliver of the objective.
         scale = torch.minimum(value.abs(), (self._value_at_zero - value).abs())
-        return tolerance * scale + _ROUNDING**2 * self._value_at_zero.abs()
+        return tolerance * scale + self.objective.rounding**2 * self._value_at_zero.abs()
 
     def _minimise(self, weights: Tensor, ridge: float, tolerance: float) -> Tensor:
         """Run L-BFGS from ``weights`` until all problems have converged, or raise ``NumericalError``.
@@ -169,7 +158,7 @@ class RidgePath:
         stays where it is, and tries a shorter step next. The Hessian estimate is renewed once it is older than twice
         ``interval`` passes; that starts as the cost of a Hessian, and grows.
         """
-        interval = _hessian_cost(self.objective)
+        interval = self.objective.hessian_cost
         history, first_pass = _History(), self.passes
         inverse = self._inverse_hessian(weights, ridge, renew=self._hessian_age >= interval)
         # The Hessian over all classes costs classes² times as much, so it comes only after that many more passes.
@@ -202,7 +191,7 @@ class RidgePath:
 
             step = -length * direction
             new_value, new_gradient = self._evaluate(weights + step, ridge)
-            rounding = _ROUNDING * self._value_at_zero.abs()
+            rounding = self.objective.rounding * self._value_at_zero.abs()
             accepted = new_value <= value - _SUFFICIENT_FALL * length * promised_fall + rounding
             step = torch.where(accepted, step, 0)
             history.add(step, torch.where(accepted, new_gradient - gradient, 0))
@@ -238,10 +227,8 @@ class RidgePath:
         """
         rough = self._minimise(start, 0, _ROUGH_TOLERANCE)
         precise = self._minimise(rough, 0, TOLERANCE)
-        if self.objective.loss.classifies:
-            drifts = (self.objective.outputs(block, precise - rough).abs().max() for block in self.objective.blocks)
-            if max(map(float, drifts)) > _MOST_DRIFT:
-                raise NumericalError(SEPARABLE)
+        if self.objective.loss.classifies and self.objective.largest_output(precise - rough) > _MOST_DRIFT:
+            raise NumericalError(SEPARABLE)
         return precise
 
     def _warm_start(self, ridge: float) -> Tensor:
@@ -281,11 +268,10 @@ def objective_of(
     loss: Loss,
     sample_weights: Tensor,
     kept_bytes: int = LBFGS_KEPT_BYTES,
-    in_float32: bool = False,
 ) -> Objective:
     """Build the mean loss over the design's copies, with one problem for each column of ``sample_weights``.
 
-    The rows are kept in memory if they take at most ``kept_bytes``. With ``in_float32`` they are in float32.
+    The rows are kept in memory if they take at most ``kept_bytes``.
     """
     if copies == math.inf:
         check_independent(loss, design.augmentation, is_linear(design.features))
@@ -293,7 +279,7 @@ def objective_of(
         size = design.size(design.distinct_copies(copies))
         folds = sample_weights.shape[1] if sample_weights.shape[1] > 1 else 0  # a single problem is an ordinary fit
         check_width_fits(lbfgs_bytes(size, targets.y.shape[1], folds), size)
-    blocks = Blocks(design, copies, targets.intercept, kept_bytes, in_float32)
+    blocks = Blocks(design, copies, targets.intercept, kept_bytes)
     return Objective(blocks, targets.y, sample_weights, targets.intercept, loss)
 
 
@@ -304,18 +290,29 @@ def solve_lbfgs(
     loss: Loss,
     tolerance: float = TOLERANCE,
     max_passes: int = MAX_PASSES,
+    pools: bool = False,
 ) -> list[Solution]:
     """Minimise the penalised loss by L-BFGS for each request, and return the solutions in the requests' order.
 
-    The work goes from narrow to wide and from large ridges to small, so that each fit starts near its minimum.
+    The work goes from narrow to wide and from large ridges to small, so that each fit starts near its minimum. With
+    ``pools``, and always for class noise, infinitely many copies have the loss of ``pooled.py``.
     """
     requests = [request._replace(copies=design.distinct_copies(request.copies)) for request in requests]
+    if design.needs_labels and any(request.width > len(design.x) for request in requests):
+        settings = loss, tolerance, max_passes, pools
+        return solve_in_span(design, requests, lambda reduced, asked: solve_lbfgs(reduced, targets, asked, *settings))
     groups = group_by(sorted(set(requests)), lambda request: (request.width, request.copies))
     solutions: dict[FitRequest, Solution] = {}
     widest_so_far: dict[tuple[float, float], Tensor] = {}  # the latest minimiser, by copies and ridge
     with full_precision(design.x.device), torch.no_grad():
         for (width, copies), group in groups.items():
-            objective = objective_of(design.narrowed(width), targets, copies, loss, targets.sample_weights[:, None])
+            narrowed, weights = design.narrowed(width), targets.sample_weights[:, None]
+            objective: Objective | PooledObjective
+            if copies == math.inf and (pools or design.needs_labels) and can_pool(narrowed, loss):
+                objective = PooledObjective(narrowed, targets, copies, weights, torch.float64)
+                widest_so_far.clear()  # since each width has a basis of its own
+            else:
+                objective = objective_of(narrowed, targets, copies, loss, weights)
             path = RidgePath(objective, tolerance, max_passes)
             for request in reversed(group):
                 minimiser = path.at(request.ridge, widest_so_far.get((copies, request.ridge)))

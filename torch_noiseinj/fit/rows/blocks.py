@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -13,7 +12,6 @@ from torch_noiseinj.fit.memory import LBFGS_KEPT_BYTES
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.samples.sparse import Matrix
 
-_MOST_FLOAT32_OFFSET = 100  # standard deviations; a larger mean would leave float32 too few digits
 _CENTRE_SAMPLES = 256  # whose mean features serve as the centre, which need only be roughly right
 
 
@@ -48,24 +46,14 @@ class Blocks:
     """All rows of a fit, as an iterable of blocks that can be passed over any number of times.
 
     They are kept if they take at most ``kept_bytes``. If ``centres`` is true, the approximate mean ``centre`` is
-    subtracted from dense rows, so that a large mean costs no precision. The rows are in float64, unless ``in_float32``
-    allows float32, in which a pass over them takes half the time.
+    subtracted from dense rows, so that a large mean costs no precision. The rows are in float64.
     """
 
-    def __init__(
-        self, design: Design, copies: float, centres: bool, kept_bytes: int = LBFGS_KEPT_BYTES, in_float32: bool = False
-    ) -> None:
-        design = design.in_float64()
+    def __init__(self, design: Design, copies: float, centres: bool, kept_bytes: int = LBFGS_KEPT_BYTES) -> None:
+        self.design = design = design.in_float64()
         self.centre = torch.zeros(design.width, dtype=design.dtype, device=design.x.device)
         if centres and design.has_dense_rows:
-            features = design.subset(slice(_CENTRE_SAMPLES)).clean_features()
-            self.centre = features.mean(0)
-            if in_float32:  # which would lose the features' spread beside a much larger mean
-                in_float32 = bool((self.centre.abs() <= _MOST_FLOAT32_OFFSET * features.std(0).max()).all())
-        if in_float32:
-            design = replace(design, dtype=torch.float32)
-            self.centre = self.centre.float().double()  # a value that float32 rows can hold exactly
-        self.design, self.in_float32 = design, in_float32
+            self.centre = design.subset(slice(_CENTRE_SAMPLES)).clean_features().mean(0)
         self.is_limit = design.distinct_copies(copies) == math.inf
         self.rows_per_sample = 1 if self.is_limit else int(design.distinct_copies(copies))
         needed = self.rows_per_sample * design.bytes_of_one_copy(for_lbfgs=True)

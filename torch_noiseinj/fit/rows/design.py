@@ -90,6 +90,11 @@ class Design:
         return self.augmentation is not None
 
     @property
+    def needs_labels(self) -> bool:
+        """Whether the copies depend on the training labels, so that each fold must make its own."""
+        return self.augmentation is not None and self.augmentation.needs_labels
+
+    @property
     def serves_narrower_widths(self) -> bool:
         """Whether the rows of a narrower design are the leading columns of these rows."""
         augmentation = self.augmentation

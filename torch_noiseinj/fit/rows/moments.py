@@ -13,12 +13,15 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from torch_noiseinj._util.checks import required
 from torch_noiseinj._util.overrides import class_of
 from torch_noiseinj.activations import ACTIVATIONS, Activation
 from torch_noiseinj.augment.base import Augmentation, Law, check_has_distribution, distribution_of, drops
+from torch_noiseinj.augment.class_noise import ClassNoise
+from torch_noiseinj.augment.methods import FeatureNoise
 from torch_noiseinj.features import FeatureMap, Identity, as_layer, check_is_layer, is_layer, with_preactivations
 from torch_noiseinj.fit.rows.mehler import NoiseCovariance
-from torch_noiseinj.losses import SQUARED, Loss
+from torch_noiseinj.losses import LOGISTIC, SQUARED, Loss
 from torch_noiseinj.samples.sparse import entries, with_values
 from torch_noiseinj.samples.streamed import Rows
 
@@ -48,6 +51,8 @@ def check_has_limit(
 
     ``linear`` says that the features are a linear function of the inputs.
     """
+    if augmentation is not None and augmentation.needs_labels:
+        return
     check_has_distribution(augmentation, "copies=inf")
     if augmentation is None or augmentation.stage != "input" or linear:
         return
@@ -76,6 +81,8 @@ def check_independent(loss: Loss, augmentation: Augmentation | None, linear: boo
     function of the inputs.
     """
     setting = f"copies=inf with loss={loss.name}"
+    if augmentation is not None and augmentation.needs_labels and loss is LOGISTIC:
+        return  # it has an objective of its own
     check_has_distribution(augmentation, setting)
     if augmentation is not None and augmentation.stage == "input" and not linear:
         raise ValueError(
@@ -85,10 +92,13 @@ def check_independent(loss: Loss, augmentation: Augmentation | None, linear: boo
 
 
 def is_approximate(loss: Loss, augmentation: Augmentation | None, outputs: int) -> bool:
-    """Whether a fit on infinitely many copies is only approximate: under dropout or a softmax, unless it is squared."""
+    """Whether a fit on infinitely many copies is only approximate: under dropout, class noise or a softmax.
+
+    Under the squared loss it never is.
+    """
     if loss is SQUARED or augmentation is None:
         return False
-    return drops(augmentation) or (loss.classifies and outputs > 1)
+    return augmentation.needs_labels or drops(augmentation) or (loss.classifies and outputs > 1)
 
 
 def dropout_moments(activation: Activation, distribution: Law, preactivations: Tensor) -> tuple[Tensor, Tensor]:
@@ -186,6 +196,10 @@ def mean_features(
     ``shape`` is that of a sample before it was flattened.
     """
     check_has_limit(features, augmentation, is_linear(features))
+    if isinstance(augmentation, ClassNoise):
+        factor = augmentation.strength * required("the labels", augmentation.factor)[:, : features.width]
+        covariance.addmm_(factor.T * sample_weights.sum(), factor)
+        augmentation = FeatureNoise(0.0)  # which leaves the means as they are
     is_independent = augmentation.stage != "input" or is_linear(features)
     noise = None
     if not is_independent:

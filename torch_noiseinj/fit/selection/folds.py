@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,16 +12,20 @@ from torch import Tensor
 from torch_noiseinj._util.streams import Stream, derive_seed, numpy_stream
 from torch_noiseinj.fit.averaging.held_out import CLEAN, HeldOutFeatures, HeldOutInputs
 from torch_noiseinj.fit.closed_form.path import has_closed_form, solve_path, solve_sums
-from torch_noiseinj.fit.closed_form.sums import Sums
+from torch_noiseinj.fit.closed_form.sums import Sums, gains_from_float32
 from torch_noiseinj.fit.closed_form.wide import is_wide
 from torch_noiseinj.fit.iterative.lbfgs import RidgePath, objective_of
+from torch_noiseinj.fit.iterative.objective import Objective
+from torch_noiseinj.fit.iterative.pooled import PooledObjective, can_pool
 from torch_noiseinj.fit.memory import LBFGS_KEPT_BYTES_IN_FOLDS
 from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.labelled import with_labels
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection.leave_one_out import Predictor
 from torch_noiseinj.fit.sizes import FOLDS
 from torch_noiseinj.fit.solution import FitRequest
 from torch_noiseinj.losses import SQUARED, Loss
+from torch_noiseinj.metrics import class_index
 from torch_noiseinj.samples.partitions import Units, divide
 
 TOLERANCE = 1e-4  # of L-BFGS, which here only has to rank the candidates
@@ -39,14 +44,15 @@ class Folds(NamedTuple):
     timed: bool
 
     @classmethod
-    def of(cls, units: Units, count: int | None, seed: int) -> "Folds":
+    def of(cls, units: Units, count: int | None, seed: int, classes: np.ndarray | None = None) -> "Folds":
         """Divide the samples into ``count`` scored folds, keeping each of the ``units`` whole.
 
-        By default there are five, or as many as there are units for.
+        By default there are five, or as many as there are units for. With the samples' ``classes``, each fold gets its
+        share of each class.
         """
         unscored = 1 if units.timed else 0  # the earliest part is only trained on
         count = count or min(FOLDS, units.size - unscored)
-        return cls(divide(units, count + unscored, numpy_stream(seed, Stream.FOLDS)), units.timed)
+        return cls(divide(units, count + unscored, numpy_stream(seed, Stream.FOLDS), classes), units.timed)
 
     @property
     def scored(self) -> range:
@@ -91,13 +97,16 @@ def _closed_form_solver(
     return solve
 
 
-def _wide_solver(design: Design, targets: Targets, copies: float, members: list[Tensor], folds: Folds) -> _FoldSolver:
-    """Return a function that fits each fold on its own, in the dual form. The design must be one that ``is_wide``."""
+def _separate_solver(
+    design: Design, targets: Targets, copies: float, members: list[Tensor], folds: Folds
+) -> _FoldSolver:
+    """Return a function that fits each fold on its own: in the dual form, or with class noise of its own."""
 
     def solve(fold: int, ridges: Sequence[float]) -> list[Tensor]:
         seen = torch.cat([members[part] for part in folds.seen(fold)])
         requests = [FitRequest(design.width, copies, ridge) for ridge in ridges]
-        solutions = solve_path(design.subset(seen), targets.subset(seen), requests)
+        of_fold = targets.subset(seen)
+        solutions = solve_path(with_labels(design.subset(seen), of_fold, class_index(of_fold.y)), of_fold, requests)
         return [torch.cat([solution.weights, solution.intercept[None]]) for solution in solutions]
 
     return solve
@@ -114,12 +123,24 @@ def _lbfgs_solver(
     for column, fold in zip(weights_by_fold.T, folds.scored, strict=True):
         seen = torch.cat([members[part] for part in folds.seen(fold)])
         column[seen] = targets.sample_weights[seen]
-    objective = objective_of(design, targets, copies, loss, weights_by_fold, LBFGS_KEPT_BYTES_IN_FOLDS, in_float32)
+    objective: Objective | PooledObjective
+    if can_pool(design, loss):
+        dtype = torch.float32 if in_float32 else torch.float64
+        of_copies = replace(design, dtype=dtype) if gains_from_float32(design, copies) else design
+        objective = PooledObjective(of_copies, targets, copies, weights_by_fold, dtype)
+    elif design.needs_labels:
+        raise ValueError(f"class_noise can be cross-validated under loss=squared or loss=logistic, not {loss.name}")
+    else:
+        objective = objective_of(design, targets, copies, loss, weights_by_fold, LBFGS_KEPT_BYTES_IN_FOLDS)
     path = RidgePath(objective, TOLERANCE)
 
-    def solve(fold: int, ridges: Sequence[float]) -> list[Tensor]:
+    @functools.lru_cache(1)  # each fold asks for the same ridges
+    def readouts(ridges: tuple[float, ...]) -> list[Tensor]:
         minimisers = {ridge: path.at(ridge) for ridge in sorted(ridges, reverse=True)}
-        return [objective.uncentred(minimisers[ridge])[:, folds.scored.index(fold)] for ridge in ridges]
+        return [objective.uncentred(minimisers[ridge]) for ridge in ridges]
+
+    def solve(fold: int, ridges: Sequence[float]) -> list[Tensor]:
+        return [of_all_folds[:, folds.scored.index(fold)] for of_all_folds in readouts(tuple(ridges))]
 
     return solve
 
@@ -133,8 +154,8 @@ def by_folds(
     """
     design = design.in_float64()
     members = [torch.from_numpy(part).to(design.x.device) for part in folds.parts]
-    if has_closed_form(design, loss) and is_wide(design, copies):
-        solve = _wide_solver(design, targets, copies, members, folds)
+    if has_closed_form(design, loss) and (is_wide(design, copies) or design.needs_labels):
+        solve = _separate_solver(design, targets, copies, members, folds)
     elif has_closed_form(design, loss):
         solve = _closed_form_solver(design, targets, copies, members, folds, in_float32)
     else:

@@ -235,6 +235,8 @@ def usable_form(
     that declare their distribution. Under other augmentations, such as rotations, some copies are the clean sample or
     lie near it. The scatter that stays in the fit then tells where the held-out sample is, and the estimate is too low.
     """
+    if augmentation is not None and augmentation.needs_labels:  # then a sample's label is in every other one's copies
+        return None
     if augmentation is not None and asked != "rank_one":  # without copies, the two forms are the same
         can_be_exact = copies <= MOST_EXACT_COPIES and most_repeats == 1
         if asked == "exact" or not has_known_distribution(augmentation):

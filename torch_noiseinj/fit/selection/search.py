@@ -18,6 +18,7 @@ from torch_noiseinj.fit.closed_form.sums import Float32TooCoarseError, gains_fro
 from torch_noiseinj.fit.closed_form.wide import is_wide
 from torch_noiseinj.fit.memory import check_width_fits, selection_bytes
 from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.labelled import classes_of
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection import leave_one_out, ridge_search
 from torch_noiseinj.fit.selection.calibration import Calibration
@@ -27,6 +28,7 @@ from torch_noiseinj.fit.selection.leave_one_out import Predictor, usable_form
 from torch_noiseinj.fit.selection.nested import Nested, nested
 from torch_noiseinj.fit.selection.ridge_search import Outcome, Scored, best_of
 from torch_noiseinj.losses import SQUARED, Loss
+from torch_noiseinj.metrics import class_index
 from torch_noiseinj.samples.partitions import LEAVE_ONE_OUT, Units
 
 
@@ -91,7 +93,8 @@ class _Scheme(NamedTuple):
 def _fold_scheme(targets: Targets, copies: float, validation: Validation, loss: Loss, seed: int) -> _Scheme:
     """Divide the samples into folds, which keep groups and repeats whole, and follow the time order if there is one."""
     units = validation.units or Units(np.arange(len(targets.y)))
-    folds = Folds.of(units, validation.folds, seed)
+    classes = class_index(targets.y).cpu().numpy() if validation.metric.task == "classification" else None
+    folds = Folds.of(units, validation.folds, seed, classes)
     if len(folds.parts) < 2:
         raise ValueError(
             "cross-validation has nothing to hold out: repeats of a sample must stay in one fold, and that leaves only "
@@ -256,18 +259,21 @@ def select(
     """
     _check_enough_samples(len(design.x), validation)
     candidates = [replace(design, augmentation=check_augmentation(augmentation)) for augmentation in augmentations]
+    if any(candidate.needs_labels for candidate in candidates):
+        classes_of(targets)  # which refuses targets that do not suit
     if is_closed_form := has_closed_form(design, loss):
-        size = design.size(copies)._replace(is_wide=all(is_wide(candidate, copies) for candidate in candidates))
+        in_dual_form = all(is_wide(each, copies) or each.needs_labels for each in candidates)
+        size = design.size(copies)._replace(is_wide=in_dual_form and len(design.x) < design.width)
         check_width_fits(selection_bytes(size, validation.folds), size)
     cache = {} if plain_predictors is None else plain_predictors
 
     def predictor(scheme: _Scheme, candidate: Design) -> Predictor:
         """Return the candidate's predictor. That of plain ridge comes from the cache."""
+        in_float32 = validation.in_float32 and (not is_closed_form or gains_from_float32(candidate, copies))
         if candidate.is_augmented:
-            in_float32 = validation.in_float32 and gains_from_float32(candidate, copies)
             return _predictor_with_fallback(scheme, candidate, in_float32)
         if scheme.name not in cache:
-            cache[scheme.name] = scheme.predictor(candidate, False)
+            cache[scheme.name] = scheme.predictor(candidate, in_float32)
         return cache[scheme.name]
 
     def compare_by(scheme: _Scheme) -> list[Selection]:

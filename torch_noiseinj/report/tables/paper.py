@@ -57,7 +57,7 @@ def _settings(row: Row, swept: dict[str, Any]) -> dict[str, Any]:
     point, run = row.point, row.run
     settings = {_ALIASES.get(key, key): value for key, value in swept.items()}
     settings |= {field: getattr(point, field) for field in FACET_FIELDS if field != "panel"}
-    training_size = "train_samples" if run.data.is_real else "samples_per_dim"
+    training_size = point.training_size_key if run.data.is_real else "samples_per_dim"
     settings |= dict([term(point, training_size), term(point, "features_per_sample")])
     settings |= {field: coordinate(point, field) for field in _TREATMENTS}
     settings["method"] = point.method, point.formulation

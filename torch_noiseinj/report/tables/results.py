@@ -196,9 +196,13 @@ def _recommendation_line(recommendation: Recommendation) -> CsvLine:
     row, point = recommendation.validated, recommendation.point
     line: CsvLine = {"name": row.run.name, "method": point.method, "level": row.shown_level, "ridge": row.ridge}
     line |= {field: getattr(point, field) for field in (*COPY_FIELDS, "num_features", *MODEL_KEYS)}
-    line |= point.condition._asdict() | {"metric": row.metric.name}
+    line |= _point_columns(row, "test_std", "corruption", "label_noise", "train_samples") | {"metric": row.metric.name}
     line |= _mean_columns("score", recommendation.expected_score, row)
-    return line | {"reason": reason_text(recommendation), "evidence": recommendation.lead.evidence}
+    return line | {
+        "reason": reason_text(recommendation),
+        "evidence": recommendation.lead.evidence,
+        "shots": point.shots,
+    }
 
 
 def _baseline_lines(variant: Variant) -> list[CsvLine]:

@@ -10,7 +10,7 @@ from torch_noiseinj.analysis.recommendation import Reason, Recommendation
 from torch_noiseinj.analysis.rows import Row, best_of_each_method, by_validation
 from torch_noiseinj.analysis.variants import Variant
 from torch_noiseinj.config.points import METHOD_KEYS, MODEL_KEYS, key_of
-from torch_noiseinj.config.quantities import ERROR, TEST_ERROR
+from torch_noiseinj.config.quantities import ERROR, PROBE_BASELINES, TEST_ERROR
 from torch_noiseinj.config.types import TUNED
 from torch_noiseinj.report import labels
 from torch_noiseinj.report.labels import joined
@@ -43,6 +43,10 @@ def baseline_text(comparison: BaselineComparison, is_called_useless: bool = Fals
         sentences.append(_LEADS[comparison.lead_over_constant])
     if comparison.clearly_better:
         sentences.append(f"Clearly better than every method: {' and '.join(comparison.clearly_better)}.")
+        has_embeddings = any(each.name in PROBE_BASELINES for each in comparison.baselines)
+        is_probe = any(point.method == "class_noise" and point.loss == "logistic" for point in best.run.points)
+        if has_embeddings and not is_probe:
+            sentences.append("On embeddings such as these, try experiment=probe.")
     return joined(sentences, " ")
 
 
