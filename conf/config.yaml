@@ -279,6 +279,9 @@ style: screen
 x_axis: null
 # Whether the methods are ranked, with a sentence on which of them wins.
 verdict: false
+# On real data, `likely` recommends a method only if it is likely to beat the plain model. `best` recommends whichever
+# cross-validates best, however small its lead.
+recommend: likely
 # A ranking says how many copies each method needs. With null, that is enough copies to get 90% of the gain of infinitely
 # many. With a number such as 0.01, it is enough to come within that share of their error.
 copies_margin: null

@@ -11,6 +11,7 @@ tuning:
   std: [0, 0.5, 1, 2, 4]
   rate: [0, 0.25, 0.5, 0.75]
   relative_std: true
+recommend: best
 trials: 5
 learning_curves: false
 baselines: true

@@ -212,3 +212,18 @@ def test_a_sweeper_gets_the_cross_validated_score_by_default(monkeypatch):
     rows = run(*RUN, "num_features=20")
     run("objective=test")
     assert scores == pytest.approx([rows.test_error_estimated.min(), rows.test_error.min()])
+
+
+def test_recommend_best_takes_a_lead_that_is_too_small_to_be_likely():
+    """Weak noise stands in for a ridge that is a little too small, so it leads by little or trails by little."""
+    keys = QUICK | {"features": "identity", "ridge": 0.02, "copies": math.inf, "noise": {"std": 0.15}, "verbose": False}
+    outcomes = set()
+    for seed in range(12):
+        x = np.random.default_rng(seed).normal(size=(60, 9))
+        likely, best = (
+            ni.compare(x[:, 1:], x[:, 0] + 2 * x[:, 1], ["noise"], recommend=rule, **keys) for rule in ("likely", "best")
+        )
+        outcome = likely.recommendation["method"], best.recommendation["method"], best.recommendation["evidence"]
+        assert ("A gain is uncertain" in best.verdict) == (outcome == ("none", "noise", "none"))
+        outcomes.add(outcome[:2])
+    assert {("none", "noise"), ("none", "none")} <= outcomes and ("noise", "none") not in outcomes

@@ -137,3 +137,9 @@ def test_a_refusal_names_unequal_scales_and_no_small_column_is_dropped_silently(
 def test_tuning_warns_of_inputs_that_all_its_ridges_would_suppress():
     with pytest.warns(ni.NumericalWarning, match=r"unequal scales.*data\.scaling=each"):
         ridge_unit(setting(Z[:, :2] * [1, 1e5])[0])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_few_dead_units_of_an_encoder_get_no_warning():
+    x = np.random.default_rng(0).normal(size=(60, 384)) * np.where(np.arange(384) < 3, 1e-8, 1)
+    assert ridge_unit(setting(x)[0]) == 1

@@ -302,7 +302,10 @@ def _duels_in_facet(rows: list[Row], noise: str, dropout: str) -> list[Duel]:
 
 
 def noise_and_dropouts(rows: list[Row]) -> list[tuple[str, str]]:
-    """Pair the rows' noise with each kind of dropout. A method's name tells which it is, even a user's own."""
+    """Pair ``noise``, or else the rows' first kind of noise, with each kind of dropout.
+
+    A method's name tells which it is, even a user's own.
+    """
     names = {method: method.lower() for method in by_method(rows)}
     noises = [method for method, name in names.items() if "noise" in name and "dropout" not in name]
     dropouts = [method for method, name in names.items() if "dropout" in name and "noise" not in name]

@@ -27,7 +27,7 @@ from torch_noiseinj.store.records import Results
 class Reason(enum.Enum):
     """Why a setting is recommended."""
 
-    BEATS_PLAIN = "a method is clearly or likely better than plain ridge"
+    BEATS_PLAIN = "a method is clearly or likely better than plain ridge, or under recommend=best just ahead of it"
     PLAIN_NOT_RUN = "a method is the best, in a run without plain ridge"
     ONLY_PLAIN_RUN = "plain ridge is the only method of the run"
     NONE_BETTER = "plain ridge, since no method is likely to be better"
@@ -104,12 +104,11 @@ class _Contest:
         return lead if self.takes_bets or lead.gain.is_clear_win else lead._replace(likely_gain=math.nan)
 
     def handicaps(self) -> dict[Row, float]:
-        """Return the rows that may be chosen, plain ones first, each with what the choice adds to its cost.
-
-        A method must overcome the uncertainty of its lead over plain ridge, so the highest ``likely_gain`` wins.
-        """
+        """Return the rows that may be chosen, plain ones first, each with the lead over plain ridge that it needs."""
         if not self.plain:
             return dict.fromkeys(self.ranked, 0.0)
+        if self.plain[0].run.config.reporting.recommend == "best":
+            return dict.fromkeys([*self.plain, *(row for row in self.useful if not row.is_mostly_plain)], 0.0)
         leads = {row: self.lead(row, self.plain[0]) for row in self.useful if not row.is_mostly_plain}
         handicaps = {row: lead.gain.mean - lead.likely_gain for row, lead in leads.items()}
         if not self.takes_bets:  # then the best of the clear leads wins
@@ -139,16 +138,21 @@ class _Contest:
     def duels(self, chosen: Row) -> list[tuple[Contrast, Lead]]:
         """Compare noise with each kind of dropout, at the ``chosen`` setting or else at the method's best."""
         best = {method: rows[0] for method, rows in by_method([chosen, *self.ranked]).items()}
-        pairs = [[best[method] for method in pair] for pair in noise_and_dropouts(list(self.in_trials))]
+        pairs = [[best[method] for method in pair] for pair in noise_and_dropouts([*best.values()])]
         contrasts = [Contrast(*sorted(pair, key=self.ranked.index)) for pair in pairs]
         return [(contrast, self.lead(*contrast)) for contrast in contrasts]
 
     def recommendation(self) -> Recommendation:
-        """Choose the row with the lowest handicapped cost: on all samples, and for the estimate without each block."""
+        """Choose the row with the lowest cost, among those that lead plain ridge by their handicap.
+
+        That choice is made on all samples, and for the expected score again without each block.
+        """
         handicaps = self.handicaps()
         contenders = list(handicaps)
-        costs: Array = np.array([self.costs[row].values.mean(0) + handicaps[row] for row in contenders])
+        costs: Array = np.array([self.costs[row].values.mean(0) for row in contenders])
         costs[:, 0] = [row.rounded(cost) for row, cost in zip(contenders, costs[:, 0], strict=True)]
+        if self.plain:
+            costs[costs + np.array([*handicaps.values()])[:, None] > costs[: len(self.plain)].min(0)] = np.inf
         choices = costs.argmin(0)
         chosen = contenders[choices[0]]
         reason = self.reason_for(chosen)

@@ -281,7 +281,9 @@ class Row:
             custom = Custom.parse(point.method, self.run.config.user_code.custom[point.method])
             candidates[EdgeChoice(self.level, point.level_name, is_custom=True)] = custom.values
         elif point.level is None and self.level != AUGMENTATIONS[point.method].strongest_level:
-            strengths = getattr(training.tuning, point.level_name)
+            # The strengths that were tried differ from the listed ones under ``tuning.relative_std``.
+            tried = {candidate.level for trial in self.trials.values() for candidate in trial.candidates}
+            strengths = tried or getattr(training.tuning, point.level_name)
             candidates[EdgeChoice(self.level, f"tuning.{point.level_name}")] = strengths
         if point.train_features:  # their ridge is the weight decay
             candidates[EdgeChoice(self.ridge, "trainer.weight_decay")] = training.trainer.weight_decay

@@ -83,6 +83,7 @@ class Reporting(Model):
     ]
     style: Annotated[Literal["screen", "paper"], _REPORTS]
     objective: Annotated[Literal["test", "estimated"], _REPORTS]
+    recommend: Annotated[Literal["likely", "best"], _REPORTS]
 
     @model_validator(mode="after")
     def _check_map_size(self) -> Self:

@@ -248,11 +248,10 @@ def distance_label(curve: Curve, run: RunRecord) -> str:
     return f"distance {curve.distance:.3f} (sampling alone: up to {by_sampling:.3f})"
 
 
-def approximation_note(row: Row) -> str:
-    """Return a sentence that says that the row's infinitely many copies are approximate; empty if they are not."""
-    if not row.is_approximate:
-        return ""
-    return f"For {row.point.method}, copies=inf is an approximation: it takes a copy's output to be Gaussian."
+def approximation_note(*rows: Row) -> str:
+    """Return a sentence that names the methods whose infinitely many copies are approximate; empty if none are."""
+    methods = ", ".join(dict.fromkeys(row.point.method for row in rows if row.is_approximate))
+    return methods and f"For {methods}, copies=inf is an approximation of the mean loss over the copies."
 
 
 def edge_note(row: Row) -> str:

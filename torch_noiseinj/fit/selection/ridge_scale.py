@@ -23,6 +23,7 @@ _SAMPLES = 1000  # on which the variance is measured
 _COARSE_STEP = 1e4
 _NEARLY_ONE = 0.1  # a variance within this share of 1 counts as 1, which keeps the ridges round
 _SUPPRESSED = RELATIVE_RIDGES[0] / 100  # below this relative variance, even the least ridge shrinks a weight 100 times
+_DEAD = 0.01  # up to this share of the columns may be that small, as a few units of a trained encoder are
 
 
 def _column_variances(rows: Tensor) -> Array:
@@ -54,7 +55,7 @@ def ridge_unit(design: Design) -> float:
     stride = math.ceil(len(design.x) / _SAMPLES)
     variances = _column_variances(design.in_float64().subset(slice(None, None, stride)).clean_features())
     variance = _rounded_median(variances)
-    if type(design.features) is Identity and (variances < _SUPPRESSED * variance).any():
+    if type(design.features) is Identity and (variances < _SUPPRESSED * variance).sum() > _DEAD * len(variances):
         message = (
             "the inputs have very unequal scales: some columns vary over 1,000 times less than the typical one, so the "
             "ridges that tuning tries make the model ignore them. Set data.scaling=each to standardise each column"

@@ -71,15 +71,15 @@ def scored_ridges(predict: Predictor, judge: Judge, ridges: Sequence[float]) -> 
     return [scored_ridges(predict, judge, [ridge])[0] for ridge in ridges]
 
 
-def has_passed_the_best(outcomes: Sequence[Outcome], patience: int, by_cost: bool = False) -> bool:
+def has_passed_the_best(outcomes: Sequence[Outcome], patience: int) -> bool:
     """Whether the best candidate came before the last ``patience`` ones, over which the loss has risen at each step.
 
-    With ``by_cost``, it is the cost that must have risen.
+    For a calibrated classifier that is the smooth score, since its own loss depends mostly on the ridge.
     """
     scored = [outcome for outcome in outcomes if isinstance(outcome, Scored)]
     if len(scored) <= patience:
         return False
-    losses = [candidate.cost if by_cost else candidate.losses.mean() for candidate in scored[-patience - 1 :]]
+    losses = [each.cost if each.calibration else each.losses.mean() for each in scored[-patience - 1 :]]
     return best_of(scored) < len(scored) - patience and bool((np.diff(losses) > 0).all())
 
 

@@ -181,13 +181,12 @@ class _Scoreboard:
         """Whether stronger augmentations need not be tried.
 
         That holds once the last ``patience`` strengths lost to an earlier one, with a loss that rose at each of them.
-        For a calibrated classifier that is the smooth score, since its own loss depends mostly on the ridge.
         """
         patience, finalists = self.validation.patience, self.finalists
         some_have_no_score = len(finalists) < len(self.outcomes)
         if patience is None or some_have_no_score:
             return False
-        return ridge_search.has_passed_the_best(finalists, patience, by_cost=any(f.calibration for f in finalists))
+        return ridge_search.has_passed_the_best(finalists, patience)
 
     def enter(self, predict: Predictor) -> None:
         """Score the next augmentation, whose held-out predictions come from ``predict``, at the listed ridges.

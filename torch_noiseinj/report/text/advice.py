@@ -63,8 +63,9 @@ def _lead_text(recommendation: Recommendation) -> str:
     counts_classes = row.run.data.task == "classification" and row.metric.name in (ERROR, "balanced_error")
     cost = "log-loss" if counts_classes and row.has_tuning_costs else row.metric.label
     mean, low, high = (number(value, beside=lead.gain.mean) for value in lead.gain)
+    how_sure = "uncertain" if lead.evidence == "none" else lead.evidence
     return (
-        f"A gain is {lead.evidence}: by {_validation_name(row)}, it improves the {cost} of "
+        f"A gain is {how_sure}: by {_validation_name(row)}, it improves the {cost} of "
         f"{labels.plain_name(row.point)} by {mean} (95% interval {low} to {high})."
     )
 

@@ -73,8 +73,8 @@ def _paragraphs(*paragraphs: str) -> str:
 
 def _cautions(variant: Variant) -> str:
     """Return all that should temper one's trust in the scores."""
-    approximations = joined(dict.fromkeys(map(approximation_note, variant.rows)), " ")
-    return _paragraphs(scores_without_repeats(variant.rows), *_warnings(variant.run), approximations)
+    rows = variant.rows
+    return _paragraphs(scores_without_repeats(rows), *_warnings(variant.run), approximation_note(*rows))
 
 
 def _verdict(variant: Variant) -> str:
