@@ -139,7 +139,7 @@ def test_sgd_on_random_features_nears_the_closed_form():
     plain = model(x - 3)
     ni.fit_ridge(model, x - 3, signs(y), copies=math.inf, **keys)
     exact = model(x - 3)
-    ni.fit_sgd(model, x - 3, signs(y), steps=2000, **keys)
+    ni.fit_sgd(model, x - 3, signs(y), copies=math.inf, steps=2000, **keys)
     assert distance(model(x - 3), exact) < distance(plain, exact) / 3
 
 

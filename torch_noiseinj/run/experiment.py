@@ -209,7 +209,7 @@ def _with_all_rows(record: RunRecord, store: Store, trials: Trials) -> RunRecord
     """Return the record with the cross-validation on all rows that the recommendation rests on, once it is due.
 
     That is when all trials on given data are done. Points that change the training part are about that part, and get
-    none.
+    none. Neither do those whose trials already train on all rows, beside a test part of the user's.
     """
     procedure, schedule = trials.procedure, record.config.schedule
     is_due = trials.source.saves_model and not record.outdated_by and store.results(record).finished == schedule.trials
@@ -217,7 +217,9 @@ def _with_all_rows(record: RunRecord, store: Store, trials: Trials) -> RunRecord
         return record
     by_point = dict(zip(record.points, record.all_rows or itertools.repeat({}), strict=False))
     wanted = [
-        point for point in record.points if procedure.cross_validates(point) and not point.condition.changes_training
+        point
+        for point in filter(procedure.cross_validates, record.points)
+        if point.samples < record.data.model_rows and not point.condition.changes_training
     ]
     if missing := [point for point in wanted if not by_point[point]]:
         try:

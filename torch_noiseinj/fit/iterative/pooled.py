@@ -68,6 +68,22 @@ def _moments_of_copies(design: Design, copies: float, weights: Tensor) -> tuple[
     return means + shifts, covariances - torch.stack([_gram(shifts, column) for column in weights.T])
 
 
+def _span_of_solutions(rows: Tensor, covariances: Tensor | None) -> Tensor | None:
+    """Return an orthonormal basis of a subspace that holds the best weights, or ``None`` if none is known.
+
+    Without a covariance, or with the same variance in every direction, those lie in the span of the rows. Under a
+    diagonal covariance D they have the form (D + a ridge)⁻¹·rowsᵀ·a, which the rows and one such set approximate.
+    """
+    directions = rows
+    if covariances is not None:
+        variances = covariances[0].diagonal()
+        if len(covariances) > 1 or covariances.count_nonzero() > variances.count_nonzero():
+            return None
+        if variances.max() > variances.min():
+            directions = torch.cat([rows, rows / (variances + variances.mean())])
+    return torch.linalg.qr(directions.T).Q if len(directions) < rows.shape[1] else None
+
+
 class DiagonalHessian(NamedTuple):
     """An estimate of the Hessian in the eigenbasis, as (width + 1, problems, 1)."""
 
@@ -116,7 +132,7 @@ class PooledObjective:
     ) -> tuple[Tensor, Tensor | None, Tensor]:
         """Return the centred mean rows, the pooled covariances if any, and the sample weights behind each of those.
 
-        Where the copies stay in the span of fewer samples than features, the rows are in a basis of it, ``_span``.
+        Where few samples confine the best weights to a subspace, all are in a basis of it, ``_span``.
         """
         augmentation, covariances, self._span = design.augmentation, None, None
         # A covariance that holds labels, or shows where a sample lies, must not include a problem's held-out samples.
@@ -127,9 +143,9 @@ class PooledObjective:
             rows, covariances = _moments_of_copies(design, copies, weights)
         self._origin = targets.centre(rows)
         rows = rows - self._origin
-        if covariances is None and len(rows) < design.width:
-            self._span, triangle = torch.linalg.qr(rows.T)
-            rows = triangle.T
+        if (span := _span_of_solutions(rows, covariances)) is not None:
+            self._span, rows = span, rows @ span
+            covariances = None if covariances is None else span.T * covariances.diagonal(dim1=1, dim2=2) @ span[None]
         if isinstance(augmentation, ClassNoise):
             factors = (augmentation.strength * class_residuals(rows, self.classes, column) for column in weights.T)
             covariances = torch.stack([_gram(factor, torch.ones_like(weights[:, 0])) for factor in factors])
