@@ -1,4 +1,4 @@
-"""Speed and memory, as ratios measured in one run. Name some sections, or none for all but the last four.
+"""Speed and memory, as ratios measured in one run. Name some sections, or none for all but the last five.
 
 runs     ordinary jobs as whole processes: time, peak memory and test errors
 start    --help, a mistyped key and a bad value against import torch
@@ -13,6 +13,7 @@ scaling  time against copies and samples; peak memory against copies and at 16,0
 growth   a whole trial at ten times the samples, and at ten times the classes
 images   a folder with 1.5 GB of pixels, and one with ten times as many
 release  the ordinary jobs against the last release
+probe    logistic probes on 77 and 1,000 classes, against the last release and LogisticRegressionCV
 figure   the paper's figure 1, as a whole process
 """
 
@@ -401,7 +402,8 @@ def main() -> None:
         **{each.__name__: each for each in (whole_runs.start, tuning, sweep, theory, limit, loo, logistic)},
         **{each.__name__: each for each in (trained, scaling)},
     }
-    sections = usual | {each.__name__: each for each in (whole_runs.growth, whole_runs.images, whole_runs.figure)}
+    further = whole_runs.growth, whole_runs.images, whole_runs.probe, whole_runs.figure
+    sections = usual | {each.__name__: each for each in further}
     sections["release"] = partial(whole_runs.release, tables=options.tables)
     names = options.sections or list(usual)
     if unknown := set(names) - set(sections):

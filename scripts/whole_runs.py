@@ -15,13 +15,38 @@ import pandas as pd
 from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[1]
-RELEASE = "5c3e85e"
+RELEASE = "c91a82b"
 COMMAND = ["-m", "torch_noiseinj"]
 WINNER_MAP = """
 import numpy as np, torch_noiseinj as ni
 grid = {"features_per_sample": np.geomspace(0.1, 10, 50), "samples_per_dim": np.geomspace(0.25, 16, 50)[:, None]}
 for method in (None, ni.GaussianNoise, ni.Dropout):
     ni.theory.tune(method, activation="sign", teacher=ni.Teacher("sign"), copies=20, samples=600, **grid)
+"""
+# Gaussian classes that scatter mostly along a few directions, as embeddings do. A probe gets about a fifth of them wrong.
+EMBEDDINGS = """
+import math, sys, time, numpy as np, sklearn.linear_model, threadpoolctl, torch, torch_noiseinj as ni
+from torch_noiseinj.estimator import AugmentedLogisticClassifier
+classes, width, job = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
+rng, y = np.random.default_rng(0), np.arange(10 * classes) % classes
+x = rng.normal(size=(classes, width))[y] + 2.4 * rng.normal(size=(len(y), width))
+x = (x / np.arange(1, width + 1) ** 0.5) @ np.linalg.qr(rng.normal(size=(width, width)))[0]
+(x, x_test), (y, y_test) = np.split(x / x.std(), 2), np.split(y, 2)
+keys = {"test": (x_test, y_test), "trials": 1, "baselines": False, "learning_curves": False, "verbose": False}
+linear = {"features": "identity", "loss": "logistic", "copies": math.inf}
+peer = sklearn.linear_model.LogisticRegressionCV(max_iter=1000)
+plain = AugmentedLogisticClassifier(features="identity", method="none", ridge=1 / (len(y) * np.geomspace(1e-4, 1e4, 10)))
+jobs = {
+    "three": lambda: ni.compare(x, y, ["noise", "inverted_dropout"], **linear, **keys).best,
+    "plain": lambda: plain.fit(x, y),
+    "peer": lambda: peer.fit(x, y),
+    "probe": lambda: ni.compare(x, y, experiment="probe", **keys).best,
+}
+if job in ("plain", "peer"):  # on more threads, scikit-learn is slower
+    torch.set_num_threads(1), threadpoolctl.threadpool_limits(1)
+start = time.perf_counter()
+model = jobs[job]()
+open("timed", "w").write(f"{time.perf_counter() - start} {np.mean(model.predict(x_test) != y_test):.3f}")
 """
 # A child starts from its parent's peak memory, so this small process stands between the benchmark and the job.
 _WITH_PEAK = """
@@ -48,6 +73,9 @@ def measured(arguments: list[str], code: Path = ROOT, fails: bool = False) -> Pr
         elapsed = time.perf_counter() - start
         if bool(done.returncode) != fails:
             sys.exit(done.stderr)
+        if Path(folder, "timed").exists():  # by the job itself, which leaves out its imports and its data
+            seconds, error = Path(folder, "timed").read_text().split()
+            return Process(float(seconds), int(done.stdout) / 1e9, error)
         tables = [pd.read_csv(path) for path in Path(folder).glob("runs/*/results.csv")]
     errors = [
         f"{name} {error:.4g}" for rows in tables for name, error in rows.groupby("method").test_error.mean().items()
@@ -115,6 +143,28 @@ def release(device: str, tables: Path | None) -> None:
                 f"| {old.seconds / ours.seconds:.1f}× | {ours.errors} | {old.errors} |",
                 flush=True,
             )
+
+
+def probe(device: str) -> None:
+    """Print the times of logistic probes on the CPU, with 5 samples of each class, beside the release and a peer."""
+
+    def job(name: str, classes: int = 77, width: int = 384, code: Path = ROOT) -> Process:
+        return measured(["-c", EMBEDDINGS, str(classes), str(width), name], code)
+
+    print("| job | ours | peak memory | other | speed-up | our error | the other's |\n" + "|---" * 7 + "|")
+    with _release() as released:
+        pairs = {
+            "three methods, against the release": (job("three"), job("three", code=released)),
+            "the plain probe, against LogisticRegressionCV": (job("plain"), job("peer")),
+        }
+    for name, (ours, other) in pairs.items():
+        print(
+            f"| {name} | {ours.seconds:.1f} s | {ours.gigabytes:.2f} GB | {other.seconds:.1f} s "
+            f"| {other.seconds / ours.seconds:.1f}× | {ours.errors} | {other.errors} |"
+        )
+    for size in ((77, 384), (1000, 768)):
+        ours = job("probe", *size)
+        print(f"| experiment=probe, {size} | {ours.seconds:.0f} s | {ours.gigabytes:.2f} GB | | | {ours.errors} | |")
 
 
 def _print_growth(what: str, usual: Process, tenfold: Process) -> None:

@@ -39,6 +39,7 @@ from torch_noiseinj.fit.solution import FitRequest, Solution, TrainingHistory
 from torch_noiseinj.losses import SQUARED, Loss
 from torch_noiseinj.samples.streamed import Rows
 
+_TUNED_TOLERANCE = 1e-6  # of L-BFGS for a tuned softmax, whose ridge is itself known only to a factor of 3
 Readout = tuple[Tensor, Tensor]  # the weights as (width, outputs), and the intercept
 
 
@@ -255,7 +256,7 @@ class ClosedForm(Solver):
 
     def for_tuned_fits(self, targets: Targets) -> Self:
         """Several classes keep the objective of their tuning, since sampling their logits is slow and no more exact."""
-        return replace(self, pools=targets.y.shape[1] > 1)
+        return replace(self, pools=True, tolerance=_TUNED_TOLERANCE) if targets.y.shape[1] > 1 else self
 
     def solve(self, design: Design, targets: Targets, requests: list[FitRequest], loss: Loss) -> list[Solution]:
         """Fit a readout for each request. In closed form, first check that the largest request fits in memory."""

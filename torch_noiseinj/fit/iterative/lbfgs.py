@@ -43,6 +43,7 @@ _STEP_GROWTH, _STEP_SHRINKAGE = 16, 4  # the factors on the step length, after a
 _HISTORY_DISTRUST = 100  # at the end, the Hessian alone may promise at most this many times the tolerated fall
 _ROUGH_TOLERANCE = 1e-8  # of the first of the two fits at ridge=0, whose difference shows separable samples
 _MOST_DRIFT = 1.0  # if an output moves further than this between those fits, its sample is separable
+_RUNG, _RUNG_TOLERANCE = math.e**2, 1e-3  # of a ladder of ridges. No list has that factor, so no rough fit is returned
 
 _INTERVAL_GROWTH, _LONGEST_INTERVAL = 1.5, 100  # within one fit, each new Hessian makes the next one wait longer
 
@@ -249,8 +250,13 @@ class RidgePath:
     def at(self, ridge: float, narrower: Tensor | None = None) -> Tensor:
         """Return the minimiser at ``ridge``, computing it unless it is known.
 
-        ``narrower`` is a minimiser on fewer features, the leading ones. The path's first fit starts from it.
+        ``narrower`` is a minimiser on fewer features, the leading ones. The path's first fit starts from it. Below the
+        objective's ``easy_ridge``, a ladder of rough fits down from there is faster than a start from zero.
         """
+        if not self._minimisers and 0 < ridge < self.objective.easy_ridge:
+            rungs = math.ceil(math.log(self.objective.easy_ridge / ridge, _RUNG))
+            for larger in (ridge * _RUNG**rung for rung in range(rungs, 0, -1)):
+                self._minimisers[larger] = self._minimise(self._warm_start(larger), larger, _RUNG_TOLERANCE)
         if ridge not in self._minimisers:
             start = self._warm_start(ridge)
             if narrower is not None and not self._minimisers:
@@ -308,7 +314,8 @@ def solve_lbfgs(
         for (width, copies), group in groups.items():
             narrowed, weights = design.narrowed(width), targets.sample_weights[:, None]
             objective: Objective | PooledObjective
-            if copies == math.inf and (pools or design.needs_labels) and can_pool(narrowed, loss):
+            has_no_copies = copies == math.inf or not design.is_augmented
+            if has_no_copies and (pools or design.needs_labels) and can_pool(narrowed, loss):
                 objective = PooledObjective(narrowed, targets, copies, weights, torch.float64)
                 widest_so_far.clear()  # since each width has a basis of its own
             else:

@@ -28,6 +28,7 @@ class Objective:
     """
 
     rounding = 1e-14  # the relative rounding error of the loss at zero weights, and of its gradient
+    easy_ridge = 0.0  # above which a fit converges quickly from zero weights; with this Hessian, any does
 
     def __init__(self, blocks: Blocks, y: Tensor, sample_weights: Tensor, intercept: bool, loss: Loss) -> None:
         self.blocks, self.y, self.intercept, self.loss = blocks, y, intercept, loss

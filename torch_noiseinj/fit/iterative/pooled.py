@@ -34,6 +34,8 @@ from torch_noiseinj.metrics import class_index
 DAMPING = 1.0  # d in the formula above
 _LEAST_SHARE = 1e-12  # stands for the share of a class that a problem lacks
 _LEAST_CURVATURE = 1e-11  # of any direction, relative to the largest
+_LEAST_LOG_PROBABILITY = -50  # keeps subnormal numbers, which are slow, out of the products
+_EASY_DIVISOR = 3000  # at a ridge of the total variance over this, a fit still converges quickly from zero weights
 _ROUNDING = {torch.float64: 1e-14, torch.float32: 1e-6}  # of the loss, relative to its size
 
 
@@ -120,6 +122,7 @@ class PooledObjective:
             raise ValueError(NOT_FINITE)
         variances, self._bases = torch.linalg.eigh(totals if covariances is None else totals + covariances)
         self._variances, self._rows = variances.clamp(min=0).T[..., None].to(dtype), (rows @ self._bases).to(dtype)
+        self.easy_ridge = float(variances.sum(1).mean()) / _EASY_DIVISOR
         self._covariances = None if covariances is None else (self._bases.mT @ covariances @ self._bases).to(dtype)
         self._centres = (self.intercept * weights.T[:, None]).to(dtype) @ self._rows  # of each problem's rows
         self.y, self.row_weights = targets.y.to(dtype), weights.to(dtype)
@@ -198,8 +201,10 @@ class PooledObjective:
             true_classes = self.classes.expand(len(logits), -1)[..., None]
             log_probabilities = logits.log_softmax(-1)
             losses = -log_probabilities.gather(-1, true_classes)
-            misses = -(-losses).expm1()
-            slopes = log_probabilities.exp_().scatter_(-1, true_classes, -misses)
+            slopes = log_probabilities.clamp_(min=_LEAST_LOG_PROBABILITY).exp_().scatter_(-1, true_classes, 0)
+            misses = slopes.sum(-1, keepdim=True)  # unlike 1 - the true class's probability, this stays precise
+            losses = losses.where(misses > 0.5, -(-misses).log1p())
+            slopes.scatter_(-1, true_classes, -misses)
         slopes *= row_weights
         curvatures = misses * (1 - misses) if is_binary else misses * (2 - misses) / logits.shape[-1]
         self._curvature = (row_weights * curvatures).sum(1)
