@@ -23,7 +23,7 @@ grid = {"features_per_sample": np.geomspace(0.1, 10, 50), "samples_per_dim": np.
 for method in (None, ni.GaussianNoise, ni.Dropout):
     ni.theory.tune(method, activation="sign", teacher=ni.Teacher("sign"), copies=20, samples=600, **grid)
 """
-# Gaussian classes that scatter mostly along a few directions, as embeddings do. A probe gets about a fifth of them wrong.
+# Gaussian classes that scatter mostly along a few directions, as embeddings do. A probe gets a fifth wrong.
 EMBEDDINGS = """
 import math, sys, time, numpy as np, sklearn.linear_model, threadpoolctl, torch, torch_noiseinj as ni
 from torch_noiseinj.estimator import AugmentedLogisticClassifier
@@ -35,7 +35,8 @@ x = (x / np.arange(1, width + 1) ** 0.5) @ np.linalg.qr(rng.normal(size=(width, 
 keys = {"test": (x_test, y_test), "trials": 1, "baselines": False, "learning_curves": False, "verbose": False}
 linear = {"features": "identity", "loss": "logistic", "copies": math.inf}
 peer = sklearn.linear_model.LogisticRegressionCV(max_iter=1000)
-plain = AugmentedLogisticClassifier(features="identity", method="none", ridge=1 / (len(y) * np.geomspace(1e-4, 1e4, 10)))
+same_ridges = 1 / (len(y) * np.geomspace(1e-4, 1e4, 10))
+plain = AugmentedLogisticClassifier(features="identity", method="none", ridge=same_ridges)
 jobs = {
     "three": lambda: ni.compare(x, y, ["noise", "inverted_dropout"], **linear, **keys).best,
     "plain": lambda: plain.fit(x, y),

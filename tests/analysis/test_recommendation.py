@@ -221,7 +221,8 @@ def test_recommend_best_takes_a_lead_that_is_too_small_to_be_likely():
     for seed in range(12):
         x = np.random.default_rng(seed).normal(size=(60, 9))
         likely, best = (
-            ni.compare(x[:, 1:], x[:, 0] + 2 * x[:, 1], ["noise"], recommend=rule, **keys) for rule in ("likely", "best")
+            ni.compare(x[:, 1:], x[:, 0] + 2 * x[:, 1], ["noise"], recommend=rule, **keys)
+            for rule in ("likely", "best")
         )
         outcome = likely.recommendation["method"], best.recommendation["method"], best.recommendation["evidence"]
         assert ("A gain is uncertain" in best.verdict) == (outcome == ("none", "noise", "none"))

@@ -31,8 +31,8 @@ from torch_noiseinj.losses import SQUARED, Loss
 from torch_noiseinj.metrics import class_index
 from torch_noiseinj.samples.partitions import LEAVE_ONE_OUT, Units
 
-# On separable classes the log-loss improves by slivers as the ridge falls, while L-BFGS takes ever longer. So the search
-# for further ridges ends at this penalty on the summed loss, which is scikit-learn's C=1000.
+# On separable classes the log-loss improves by slivers as the ridge falls, while L-BFGS takes ever longer. So the
+# search for further ridges ends at this penalty on the summed loss, which is scikit-learn's C=1000.
 _LEAST_ITERATIVE_PENALTY = 1e-3
 
 
