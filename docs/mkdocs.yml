@@ -11,6 +11,7 @@ nav:
   - How to:
       - docs/how-to/tables.md
       - docs/how-to/networks.md
+      - docs/how-to/probe.md
       - docs/how-to/logistic.md
       - docs/how-to/predict.md
       - docs/how-to/commands.md
@@ -26,6 +27,7 @@ nav:
       - docs/how-to/own-loop.md
   - Findings:
       - docs/findings/noise-or-dropout.md
+      - docs/findings/probes.md
       - docs/findings/public-tables.md
       - docs/findings/paper.md
       - docs/findings/calibration.md

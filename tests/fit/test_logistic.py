@@ -17,8 +17,10 @@ from runs import TINY, noiseinj, run, table
 from torch_noiseinj.estimator import AugmentedLogisticClassifier
 from torch_noiseinj.fit.arguments import checked_design, checked_labels
 from torch_noiseinj.fit.iterative import objective
+from torch_noiseinj.fit.iterative.lbfgs import solve_lbfgs
 from torch_noiseinj.fit.rows import blocks
 from torch_noiseinj.fit.selection.folds import Folds, by_folds
+from torch_noiseinj.fit.solution import FitRequest
 from torch_noiseinj.losses import LOGISTIC
 from torch_noiseinj.samples.partitions import Units
 
@@ -183,8 +185,11 @@ def test_sgd_reaches_the_same_minimum(classes, intercept):
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-def test_folds_that_share_their_passes_equal_separate_fits(classes):
-    design = checked_design(ni.RandomFeatures(6, 20, seed=0), X, AUGMENTATIONS[0], 0)
+@pytest.mark.parametrize("augmentation", [None, AUGMENTATIONS[0]], ids=repr)
+def test_folds_that_share_their_passes_equal_separate_fits(augmentation, classes, monkeypatch):
+    if augmentation is not None:  # its exact objective serves where the pooled one does not fit the memory
+        monkeypatch.setattr("torch_noiseinj.fit.iterative.pooled.is_poolable", lambda *_, **__: False)
+    design = checked_design(ni.RandomFeatures(6, 20, seed=0), X, augmentation, 0)
     targets, _ = checked_labels(design, LABELS[classes], True, WEIGHTS)
     folds = Folds.of(Units(np.arange(150)), 3, 0)
     found, rows = by_folds(design, targets, 2, folds, LOGISTIC)([1e-3, 0.1]), design.materialised(2)
@@ -278,3 +283,20 @@ def test_a_tuned_softmax_is_scikit_learns_at_the_chosen_ridge_but_for_its_scale(
     expected = peer(X[None], LABELS[3], model.ridge_).coef_
     found = model.decision_function(np.eye(6)) - model.decision_function(np.zeros((1, 6)))
     assert np.corrcoef(found.T.ravel(), expected.ravel())[0, 1] > 1 - 1e-5
+
+
+@pytest.mark.parametrize("width", [6, 90])
+@pytest.mark.parametrize("method", [ni.FeatureNoise(0.2), ni.InvertedDropout(0.03)], ids=repr)
+def test_the_pooled_objective_moves_the_weights_the_same_way_as_the_true_one(method, width):
+    """As an upper bound, it moves them further. With 90 features and 30 samples, it works in a subspace."""
+    rng, y = np.random.default_rng(0), torch.arange(30) % 3
+    x = torch.tensor((rng.normal(size=(30, width)) + np.eye(width)[y]) * rng.uniform(0.5, 2, width))
+    model, keys = ni.FrozenFeatures(), {"ridge": 0.05, "intercept": True}
+    plain, exact = (
+        ni.fit_logistic(model, x, y, augmentation=each, copies=math.inf, **keys).path[0][0] for each in (None, method)
+    )
+    design = checked_design(model, x, method, 0)
+    targets, _ = checked_labels(design, y, True)
+    (pooled,) = solve_lbfgs(design, targets, [FitRequest(width, math.inf, 0.05)], LOGISTIC, pools=True)
+    moved, truly_moved = (pooled.weights - plain).flatten(), (exact - plain).flatten()
+    assert torch.cosine_similarity(moved, truly_moved, 0) > 0.85 and 1 < moved.norm() / truly_moved.norm() < 3

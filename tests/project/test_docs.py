@@ -99,6 +99,9 @@ def users_files(monkeypatch, tmp_path):
     for number in range(40):
         (folder := Path("photos", f"class{number % 2}")).mkdir(parents=True, exist_ok=True)
         Image.fromarray(rng.integers(0, 150 + 100 * (number % 2), (8, 8), np.uint8)).save(folder / f"{number}.png")
+    labels = np.arange(48) % 3
+    embeddings = rng.normal(size=(48, 6)) + 3 * np.eye(6)[labels]
+    np.savez("embeddings.npz", x=embeddings, y=labels, x_new=3 * np.eye(6)[:3])
     Path("mine.py").write_text(OWN_CODE)
     monkeypatch.syspath_prepend(tmp_path)
     yield
@@ -176,7 +179,7 @@ def claims(name):
 
 
 @claims("README.md")
-def check_readme(page, houses, digits):
+def check_readme(page, houses, digits, probe):
     assert houses.values("method") == ["dropout", "noise", "none"] and houses.rows.tuned.str.contains("ridge").all()
     assert "Recommended: " in houses.printed and "Expected error on new samples: " in houses.printed
     result = digits.names["result"]
@@ -184,6 +187,7 @@ def check_readme(page, houses, digits):
     assert {noise.level_min, noise.level_max} <= {0.1, 0.3} and (result.table.test_std == 0.3).all()
     assert (result.table.num_features == 200).all() and (result.table.test_error < 0.3).all()
     assert "Recommended: " in digits.printed
+    assert probe.names["probabilities"].idxmax(axis=1).tolist() == [0, 1, 2]
 
 
 @claims("tutorial.md")
@@ -211,7 +215,7 @@ def check_tutorial(page, first, diabetes, sweep, latex):
 
 @claims("noise-or-dropout.md")
 def check_noise_or_dropout(page, contest, classification, regression):
-    assert (contest.values("spread"), contest.values("alignment")) == ([10, 100], [0, 1, 2])
+    assert (contest.values("spread"), contest.values("alignment")) == ([1, 10, 100], [0, 1, 2])
     assert list(contest.table("winner_map"))[:3] == ["alignment", "spread", "winner"]
     lines = quoted_lines(page.read_text())
     assert_printed_but_for_numbers(lines[:1], classification)
@@ -304,6 +308,14 @@ def check_networks(page, pixels, own_code):
     assert pixels.values("method") == ["noise", "none", "shift"] and pixels.values("features") == ["random"]
     assert own_code.values("method") == ["blur", "none"] and own_code.values("num_features") == [18]
     assert own_code.rows.query("method == 'blur'").level_max.item() in (0.5, 1, 2)
+
+
+@claims("probe.md")
+def check_probe(page, command, python, shots):
+    assert command.values("method") == sorted(re.findall(r"^\| `(\w+)` \|", page.read_text(), re.MULTILINE))
+    assert (command.values("loss"), command.values("features")) == (["logistic"], ["identity"])
+    assert python.names["probabilities"].idxmax(axis=1).tolist() == [0, 1, 2]
+    assert shots.values("samples") == [15, 30] and shots.table("recommendation").shots.tolist() == [5, 10]
 
 
 @claims("own-study.md")

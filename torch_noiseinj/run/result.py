@@ -52,8 +52,8 @@ class Result:
 
         It has the ``method``, its strength as ``level``, the ``ridge``, the ``score`` to expect of the saved model with
         its standard error ``score_se``, and the ``reason``. ``evidence`` is ``"clear"`` or ``"likely"`` for a method
-        that beats the plain model, and else ``"none"``. With several test conditions or data sets it is that of the
-        first, and ``tables["recommendation"]`` has all of them.
+        that beats the plain model so surely, and else ``"none"``. With several test conditions or data sets it is
+        that of the first, and ``tables["recommendation"]`` has all of them.
         """
         if "recommendation" not in self.tables:
             return None
