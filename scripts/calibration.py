@@ -115,7 +115,8 @@ def outcome(name: str, trials: int, seed: int) -> dict[str, float]:
     result = run(**keys, trials=trials)
     advice, error = result.recommendation or {}, true_error(result)
     has_method = advice["method"] != "none"
-    plain_error = true_error(run(**keys | {"methods": ["none"]}, trials=trials)) if has_method else error
+    keys["methods"] = ["none"]
+    plain_error = true_error(run(**keys, trials=trials)) if has_method else error
     is_clear = advice.get("evidence", "clear" if has_method else "none") == "clear"
     return {
         "any method": has_method,

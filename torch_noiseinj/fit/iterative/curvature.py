@@ -5,16 +5,14 @@ Weights and gradients are (width + 1, problems, outputs), and their last row is 
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from torch_noiseinj._util.products import add_gram
 from torch_noiseinj.fit.closed_form.factorisations import factorise
-
-if TYPE_CHECKING:
-    from torch_noiseinj.fit.iterative.objective import Objective
+from torch_noiseinj.fit.iterative.objective import Objective
 
 # A row with less than this fraction of the mean curvature is left out. Samples that are classified surely add little
 # to the Hessian, but cost as much as the others.
@@ -22,6 +20,12 @@ _NEGLIGIBLE = 0.01
 _LEAST_CURVATURE = 1e-9  # is added to a loss's curvature, so that there is a step even where the loss is flat
 # The diagonal grows by this fraction, which is more than centring or factorising takes away.
 _ROUNDING = 1e-11
+
+# The cost of a Hessian, in passes. These figures are rough, and affect only the speed.
+_LINEAR_HESSIAN_COST = 4  # where that cost grows no faster with the width than a pass does
+_HESSIAN_OVERHEAD = 3  # for weighting the rows by their curvature
+_FEATURES_PER_PASS = 100  # the Gram matrix of this many features costs about as much as one pass
+_COLUMNS_PER_PASS = 10  # each further ten columns of weights make a pass take about as long again
 
 InverseHessian = Callable[[Tensor], Tensor]  # multiplies a gradient by the inverse of a Hessian
 
@@ -51,7 +55,7 @@ class SharedHessian(NamedTuple):
     intercept_curvature: Tensor | None
 
     @classmethod
-    def of(cls, objective: "Objective", weights: Tensor) -> Self:
+    def of(cls, objective: Objective, weights: Tensor) -> Self:
         """Compute Σ_rows curvature·xxᵀ at ``weights``, or only its diagonal, in one pass over the rows x.
 
         A row's curvature is the loss's second derivative times the row's weight, averaged over the problems and
@@ -119,7 +123,7 @@ class SoftmaxHessian(NamedTuple):
     classes: int
 
     @classmethod
-    def of(cls, objective: "Objective", weights: Tensor) -> Self:
+    def of(cls, objective: Objective, weights: Tensor) -> Self:
         """Compute the Hessian at ``weights``, in one pass over the rows x, each with a last entry for the intercept.
 
         With the probabilities p, its block for two classes c ≠ d is -Σ p_c·p_d·xxᵀ (``between_classes``), and that for
@@ -160,3 +164,30 @@ class SoftmaxHessian(NamedTuple):
             return (step - step.mean(0)).permute(1, 2, 0)  # a step that all classes share would change no loss
 
         return apply
+
+
+class ObjectiveWithHessian(Objective):
+    """The mean loss on the rows, with what L-BFGS needs to know of its curvature."""
+
+    easy_ridge = 0.0  # above which a fit converges quickly from zero weights; with this Hessian, any does
+
+    def hessian(self, weights: Tensor, softmax: bool = False) -> SharedHessian | SoftmaxHessian:
+        """Estimate the Hessian at ``weights``. ``softmax`` asks for the costly one over all classes."""
+        return (SoftmaxHessian if softmax else SharedHessian).of(self, weights)
+
+    @property
+    def hessian_cost(self) -> float:
+        """About how many passes take as long as computing and factorising one Hessian.
+
+        A pass takes about rows·width operations. The Hessian's Gram matrix takes rows·width², which is ``width`` times
+        as many, though in a far faster product. Factorising it adds width³, which is width/rows of that again. A pass
+        with many columns of weights is slower, so that the same Hessian is worth fewer of them.
+        """
+        if not (self.has_full_hessian and self.blocks.are_kept):
+            return _LINEAR_HESSIAN_COST  # the Hessian is only a diagonal, or making the rows dominates both costs
+        rows = len(self.y) * self.blocks.rows_per_sample
+        weight_columns = self.zeros()[0].numel()  # problems × outputs
+        gram_cost = self.width / _FEATURES_PER_PASS
+        with_factorisation = gram_cost * (1 + self.width / rows)
+        pass_slowdown = 1 + weight_columns / _COLUMNS_PER_PASS
+        return _HESSIAN_OVERHEAD + with_factorisation / pass_slowdown

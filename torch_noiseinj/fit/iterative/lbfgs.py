@@ -19,8 +19,7 @@ from torch import Tensor
 from torch_noiseinj._util.devices import full_precision
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.errors import NumericalError
-from torch_noiseinj.fit.iterative.curvature import InverseHessian
-from torch_noiseinj.fit.iterative.objective import Objective
+from torch_noiseinj.fit.iterative.curvature import InverseHessian, ObjectiveWithHessian
 from torch_noiseinj.fit.iterative.pooled import PooledObjective, can_pool
 from torch_noiseinj.fit.memory import LBFGS_KEPT_BYTES, check_width_fits, lbfgs_bytes
 from torch_noiseinj.fit.rows.blocks import Blocks
@@ -108,7 +107,10 @@ class RidgePath:
     """
 
     def __init__(
-        self, objective: Objective | PooledObjective, tolerance: float = TOLERANCE, max_passes: int = MAX_PASSES
+        self,
+        objective: ObjectiveWithHessian | PooledObjective,
+        tolerance: float = TOLERANCE,
+        max_passes: int = MAX_PASSES,
     ) -> None:
         self.objective, self.tolerance, self.max_passes = objective, tolerance, max_passes
         self.passes = 0
@@ -274,7 +276,7 @@ def objective_of(
     loss: Loss,
     sample_weights: Tensor,
     kept_bytes: int = LBFGS_KEPT_BYTES,
-) -> Objective:
+) -> ObjectiveWithHessian:
     """Build the mean loss over the design's copies, with one problem for each column of ``sample_weights``.
 
     The rows are kept in memory if they take at most ``kept_bytes``.
@@ -286,7 +288,7 @@ def objective_of(
         folds = sample_weights.shape[1] if sample_weights.shape[1] > 1 else 0  # a single problem is an ordinary fit
         check_width_fits(lbfgs_bytes(size, targets.y.shape[1], folds), size)
     blocks = Blocks(design, copies, targets.intercept, kept_bytes)
-    return Objective(blocks, targets.y, sample_weights, targets.intercept, loss)
+    return ObjectiveWithHessian(blocks, targets.y, sample_weights, targets.intercept, loss)
 
 
 def solve_lbfgs(
@@ -313,7 +315,7 @@ def solve_lbfgs(
     with full_precision(design.x.device), torch.no_grad():
         for (width, copies), group in groups.items():
             narrowed, weights = design.narrowed(width), targets.sample_weights[:, None]
-            objective: Objective | PooledObjective
+            objective: ObjectiveWithHessian | PooledObjective
             has_no_copies = copies == math.inf or not design.is_augmented
             if has_no_copies and (pools or design.needs_labels) and can_pool(narrowed, loss):
                 objective = PooledObjective(narrowed, targets, copies, weights, torch.float64)

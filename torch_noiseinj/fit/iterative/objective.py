@@ -8,17 +8,10 @@ last row is the intercept.
 import torch
 from torch import Tensor
 
-from torch_noiseinj.fit.iterative.curvature import SharedHessian, SoftmaxHessian
 from torch_noiseinj.fit.iterative.gaussian_outputs import gaussian_outputs
 from torch_noiseinj.fit.memory import FULL_HESSIAN_SIZE
 from torch_noiseinj.fit.rows.blocks import Block, Blocks
 from torch_noiseinj.losses import Loss
-
-# The cost of a Hessian, in passes. These figures are rough, and affect only the speed.
-_LINEAR_HESSIAN_COST = 4  # where that cost grows no faster with the width than a pass does
-_HESSIAN_OVERHEAD = 3  # for weighting the rows by their curvature
-_FEATURES_PER_PASS = 100  # the Gram matrix of this many features costs about as much as one pass
-_COLUMNS_PER_PASS = 10  # each further ten columns of weights make a pass take about as long again
 
 
 class Objective:
@@ -28,7 +21,6 @@ class Objective:
     """
 
     rounding = 1e-14  # the relative rounding error of the loss at zero weights, and of its gradient
-    easy_ridge = 0.0  # above which a fit converges quickly from zero weights; with this Hessian, any does
 
     def __init__(self, blocks: Blocks, y: Tensor, sample_weights: Tensor, intercept: bool, loss: Loss) -> None:
         self.blocks, self.y, self.intercept, self.loss = blocks, y, intercept, loss
@@ -89,24 +81,3 @@ class Objective:
     def largest_output(self, weights: Tensor) -> float:
         """Return the largest magnitude of any output at these ``weights``."""
         return max(float(self.outputs(block, weights).abs().max()) for block in self.blocks)
-
-    def hessian(self, weights: Tensor, softmax: bool = False) -> SharedHessian | SoftmaxHessian:
-        """Estimate the Hessian at ``weights``. ``softmax`` asks for the costly one over all classes."""
-        return (SoftmaxHessian if softmax else SharedHessian).of(self, weights)
-
-    @property
-    def hessian_cost(self) -> float:
-        """About how many passes take as long as computing and factorising one Hessian.
-
-        A pass takes about rows·width operations. The Hessian's Gram matrix takes rows·width², which is ``width`` times
-        as many, though in a far faster product. Factorising it adds width³, which is width/rows of that again. A pass
-        with many columns of weights is slower, so that the same Hessian is worth fewer of them.
-        """
-        if not (self.has_full_hessian and self.blocks.are_kept):
-            return _LINEAR_HESSIAN_COST  # the Hessian is only a diagonal, or making the rows dominates both costs
-        rows = len(self.y) * self.blocks.rows_per_sample
-        weight_columns = self.zeros()[0].numel()  # problems × outputs
-        gram_cost = self.width / _FEATURES_PER_PASS
-        with_factorisation = gram_cost * (1 + self.width / rows)
-        pass_slowdown = 1 + weight_columns / _COLUMNS_PER_PASS
-        return _HESSIAN_OVERHEAD + with_factorisation / pass_slowdown

@@ -14,8 +14,8 @@ from torch_noiseinj.fit.averaging.held_out import CLEAN, HeldOutFeatures, HeldOu
 from torch_noiseinj.fit.closed_form.path import has_closed_form, solve_path, solve_sums
 from torch_noiseinj.fit.closed_form.sums import Sums, gains_from_float32
 from torch_noiseinj.fit.closed_form.wide import is_wide
+from torch_noiseinj.fit.iterative.curvature import ObjectiveWithHessian
 from torch_noiseinj.fit.iterative.lbfgs import RidgePath, objective_of
-from torch_noiseinj.fit.iterative.objective import Objective
 from torch_noiseinj.fit.iterative.pooled import PooledObjective, can_pool
 from torch_noiseinj.fit.memory import LBFGS_KEPT_BYTES_IN_FOLDS
 from torch_noiseinj.fit.rows.design import Design
@@ -123,7 +123,7 @@ def _lbfgs_solver(
     for column, fold in zip(weights_by_fold.T, folds.scored, strict=True):
         seen = torch.cat([members[part] for part in folds.seen(fold)])
         column[seen] = targets.sample_weights[seen]
-    objective: Objective | PooledObjective
+    objective: ObjectiveWithHessian | PooledObjective
     if can_pool(design, loss):
         dtype = torch.float32 if in_float32 else torch.float64
         of_copies = replace(design, dtype=dtype) if gains_from_float32(design, copies) else design
