@@ -126,11 +126,12 @@ def test_when_nothing_helps_the_answer_says_how_little_it_could(rows, words):
     assert result.recommendation["evidence"] == "none" and words in result.recommendation["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folds", [None, 5])
 def test_the_expected_error_is_that_of_the_saved_model_with_few_labels(folds):
     x, y = load_digits(return_X_y=True)
     misses = []  # of the recommendation, and of the trials, which train on three quarters of the samples
-    for seed in range(16):
+    for seed in range(100):
         rng = np.random.default_rng(seed)
         rows = rng.permutation(
             np.concatenate([rng.choice(np.flatnonzero(y == c), 5, replace=False) for c in range(10)])
@@ -139,8 +140,8 @@ def test_the_expected_error_is_that_of_the_saved_model_with_few_labels(folds):
         result = ni.compare(x[rows], y[rows], [], features="identity", **keys)
         truth = np.mean(result.best.predict(np.delete(x, rows, 0)) != np.delete(y, rows))
         misses.append((result.recommendation["score"] - truth, result.table.test_error[0] - truth))
-    (miss, of_trials), (se, _) = np.mean(misses, 0), np.std(misses, 0) / 4
-    assert abs(miss) < 2 * se and abs(miss) < of_trials
+    (miss, of_trials), (se, _) = np.mean(misses, 0), np.std(misses, 0) / 10
+    assert abs(miss) < 3 * se < of_trials
 
 
 def test_the_cross_validation_on_all_rows_is_stored_once_and_grows_with_the_run(monkeypatch):

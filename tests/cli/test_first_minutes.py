@@ -40,7 +40,7 @@ def test_the_conclusion_counts_the_clear_gains_and_its_command_measures_what_it_
         f"noise was clearly better than plain ridge at {wins} of 6 points, and clearly worse at {losses}." in conclusion
     )
     predicted = re.search(r"plain ridge (\S+), noise (\S+), dropout (\S+)\.\n", conclusion).groups()
-    tuned = run(*shlex.split(conclusion.splitlines()[-1])[1:], out="next")
+    tuned = run(*shlex.split(re.search("noiseinj (.*)", conclusion)[1]), out="next")
     assert tuned.tuned.str.contains("ridge").all() and (tuned.teacher == "relu").all()
     assert tuned.test_error_theory_finite.tolist() == pytest.approx(list(map(float, predicted)), abs=6e-5)
 

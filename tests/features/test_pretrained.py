@@ -67,7 +67,7 @@ def test_a_text_model_reads_a_column(transformers):
     data = "data=table", "data.path=t.csv", "data.target=liked", "data.text=review", "pretrained.name=bert"
     assert run(*data, "methods=[none,inverted_dropout]", *QUICK).test_error.tolist() == [0, 0]
     assert ni.load_model("out/model.npz").predict(pd.DataFrame({"review": ["bad", "good"]})).tolist() == ["no", "yes"]
-    assert run(*data, *QUICK, out="default").method.tolist() == ["none", "feature_noise", "inverted_dropout"]
+    assert run(*data, *QUICK, out="default").method.tolist() == ["none", "inverted_dropout", "feature_noise"]
     probe = run("experiment=probe", *data, "features=pretrained", "trials=1", out="probe")
     assert probe.test_error.tolist() == [0, 0, 0, 0]
 

@@ -164,7 +164,8 @@ def test_leaving_one_out_equals_refits_that_predict_from_fresh_copies(augmentati
 
 
 @pytest.mark.parametrize("logistic", [False, True])
-def test_folds_equal_refits_that_predict_from_fresh_copies(logistic):
+def test_folds_equal_refits_that_predict_from_fresh_copies(logistic, monkeypatch):
+    monkeypatch.setattr("torch_noiseinj.fit.iterative.pooled.is_poolable", lambda *_, **__: False)  # so it is exact
     x, y = problem(45, 4, 1)
     y, folds = y.sign(), Folds.of(Units(np.arange(45)), 3, 0)
     design, corrupted = checked_design(layer(), x, NOISE, 2), x + 0.3

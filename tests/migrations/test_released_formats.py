@@ -72,6 +72,9 @@ def assert_same_tables(found, expected):
             for end in ("gain_low", "gain_high"):
                 stored[end] = stored[end].mask(claimed_certainty, redrawn[end])
             redrawn["method"] = redrawn.method.str.replace("logistic regression", "ridge")  # as they called it
+        stored = stored.replace(
+            ": it takes a copy's output to be Gaussian", " of the mean loss over the copies", regex=True
+        )
         pd.testing.assert_frame_equal(redrawn, stored, rtol=1e-6)
 
 

@@ -148,7 +148,8 @@ def test_levels_for_each_column_and_randomness_outside_the_seed_are_pointed_out(
 def test_a_built_in_augmentation_gets_the_same_theory_however_it_is_passed():
     keys = {"input_dim": 20, "features_per_sample": [0.5, 2], "copies": 3, "trials": 2, "test_samples": 50}
     columns = ["ridge", "test_error", "test_error_theory", "test_error_theory_finite"]
-    named = ni.compare(methods=["noise", "noise_dropout"], ridge="tuned", test_std=[0, 0.3], **keys).table
+    fixed = {"noise": {"std": 0.5}, "noise_dropout": {"std": 0.5}}
+    named = ni.compare(methods=list(fixed), ridge="tuned", test_std=[0, 0.3], **fixed, **keys).table
     objects = {"noise": ni.GaussianNoise(0.5), "both": ni.NoiseDropout(0.5, named.dropout_rate.max())}
     passed = ni.compare(methods=objects, ridge="tuned", corruptions={"blur": ni.GaussianNoise(0.3)}, **keys).table
     assert named.test_error_theory.notna().all()

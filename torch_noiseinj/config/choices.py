@@ -23,6 +23,7 @@ BUILT_IN = {
         "input_dropout",
         "feature_noise",
         "half_noise",
+        "class_noise",
         "noise_dropout",
         "shift",
         "flip",
