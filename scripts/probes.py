@@ -51,14 +51,15 @@ def fashion(options: argparse.Namespace) -> Parts:
 class Pair(NamedTuple):
     read: Callable[[argparse.Namespace], Parts]
     encoder: str
+    draws: int  # of the training samples. With fewer classes, the errors vary more between them
     image_size: int | None = None
 
 
 PAIRS = {
-    "Banking77, MiniLM": Pair(banking77, MINILM),
-    "Fashion-MNIST, DINOv2": Pair(fashion, "facebook/dinov2-small", 56),
-    "Fashion-MNIST, ResNet-50": Pair(fashion, "microsoft/resnet-50", 64),
-    "subjectivity, MiniLM": Pair(subjectivity, MINILM),
+    "Banking77, MiniLM": Pair(banking77, MINILM, 6),
+    "Fashion-MNIST, DINOv2": Pair(fashion, "facebook/dinov2-small", 24, 56),
+    "Fashion-MNIST, ResNet-50": Pair(fashion, "microsoft/resnet-50", 12, 64),
+    "subjectivity, MiniLM": Pair(subjectivity, MINILM, 24),
 }
 
 
@@ -107,7 +108,7 @@ def compare_probes(name: str, options: argparse.Namespace) -> None:
     x, y, x_test, y_test = embedded(name, options)
     for shots in options.shots:
         lines = []
-        for seed in range(options.draws):
+        for seed in range(options.draws or PAIRS[name].draws):
             rows = first_of_each_class(np.random.default_rng(seed).permutation(len(y)), y, shots)
             parts = x[rows], y[rows], x_test, y_test
             lines.append(peers_errors(*parts) | our_errors(*parts, seed))
@@ -137,7 +138,7 @@ def main() -> None:
     parser.add_argument("fashion", type=Path, help="the folder of Fashion-MNIST's four gzipped IDX files")
     parser.add_argument("--only", nargs="+", default=[""], help="the pairs with one of these in their name, or MTEB")
     parser.add_argument("--shots", type=int, nargs="+", default=[5, 16, 50])
-    parser.add_argument("--draws", type=int, default=6)
+    parser.add_argument("--draws", type=int, help="of the training samples, in place of each pair's own number")
     parser.add_argument("--out", type=Path, default=Path("runs/embeddings"))
     options = parser.parse_args()
     for category in (ConvergenceWarning, FutureWarning):  # of the peers

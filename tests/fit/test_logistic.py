@@ -196,7 +196,10 @@ def test_folds_that_share_their_passes_equal_separate_fits(augmentation, classes
     for held_out in folds.parts:
         seen = np.setdiff1d(np.arange(150), held_out)
         for ridge, logits in zip([1e-3, 0.1], found, strict=True):
-            expected = peer(rows[:, seen], LABELS[classes][seen], ridge, WEIGHTS[seen])
+            of_fold = (
+                ridge if augmentation else 1.5 * ridge
+            )  # a pooled fold keeps the penalty of all 3/2 as many samples
+            expected = peer(rows[:, seen], LABELS[classes][seen], of_fold, WEIGHTS[seen])
             own = chances(logits[held_out].squeeze(1))
             np.testing.assert_allclose(own, expected.predict_proba(design.clean(X[held_out])), atol=0.01)
 
@@ -238,7 +241,7 @@ def test_compare_takes_both_losses_and_only_one_has_probabilities():
     result = ni.compare(X, LABELS[2], ["input_dropout"], loss=["logistic", "squared"], **settings)
     assert result.table.test_log_loss.notna().tolist() == [True, True, False, False]
     assert result.table.note.fillna("").str.contains("approximation").tolist() == [False, True, False, False]
-    assert "copies=inf is an approximation" in result.verdict
+    assert "copies=inf is an approximation" in result.summary
     logistic, squared = (ni.compare(X, LABELS[2], [], loss=each, **settings).best for each in ("logistic", "squared"))
     assert (logistic.predict_proba(X).idxmax(axis=1) == logistic.predict(X)).all()
     with pytest.raises(ValueError, match="train it with loss=logistic"):

@@ -27,7 +27,7 @@ def test_the_probe_saves_a_model_with_probabilities_that_matches_the_discriminan
     chances = result.best.predict_proba(x[80:]).to_numpy()
     peer = LinearDiscriminantAnalysis("lsqr", shrinkage="auto").fit(x[:80], y[:80])
     assert np.mean(chances.argmax(1) == y[80:]) > peer.score(x[80:], y[80:]) - 3 * np.sqrt(0.25 / 2000)
-    assert chances.sum(1) == pytest.approx(1) and result.verdict.count("copies=inf") <= 1
+    assert chances.sum(1) == pytest.approx(1) and result.summary.count("is an approximation") == 1
 
 
 def test_the_probe_does_not_depend_on_the_unit_of_the_embeddings():
@@ -82,3 +82,20 @@ def test_a_run_that_a_baseline_beats_on_embeddings_names_the_probe():
 def test_an_unknown_experiment_lists_the_known_ones():
     with pytest.raises(ValueError, match="probe"):
         ni.compare(*embeddings(40), experiment="prob")
+
+
+def test_class_noise_as_an_object_is_the_method_of_that_name():
+    x, y = embeddings(40, width=10)
+    keys = QUICK | {"experiment": "probe", "baselines": False}
+    named = ni.compare(x, y, ["class_noise"], tuning={"std": [1, 2]}, **keys).table
+    passed = ni.compare(x, y, {"mine": ni.ClassNoise([1, 2])}, **keys).table
+    assert passed[["level", "ridge", "test_error"]].equals(named[["level", "ridge", "test_error"]])
+    with pytest.raises(ValueError, match="pass it by itself"):
+        ni.compare(x, y, {"mine": ni.Chain(ni.GaussianNoise(1), ni.ClassNoise(1))}, **keys)
+
+
+@pytest.mark.parametrize("seed", [2, 23])
+def test_the_expected_error_is_never_worse_than_a_guess(seed):
+    x = np.random.default_rng(seed).normal(size=(40, 64))
+    advice = ni.compare(x, np.arange(40) % 4, ["class_noise"], experiment="probe", **QUICK).recommendation
+    assert 0.75 - 3 * advice["score_se"] < advice["score"] <= 0.75

@@ -12,11 +12,12 @@ from torch_noiseinj.config.quantities import without_repeats
 from torch_noiseinj.samples.partitions import allowing_for_choice
 
 
-def _share_of_step(row: Row) -> float:
-    """Return which share of the improvement from the trials' cross-validation to that on all rows is still to come.
+def _change_up_to_all_rows(row: Row, chosen: Row) -> float:
+    """Return how the score of ``chosen``, cross-validated on all rows, changes once no sample is held out.
 
-    A held-out sample is predicted without itself, or without its whole fold. The error is taken to be linear in log k,
-    where k is the number of training samples of that sample's class. That matters with few labels, or with folds.
+    A held-out sample is predicted without itself, or without its whole fold. The score is taken to be linear in log k,
+    where k is the number of training samples of that sample's class. That matters with few labels, or with folds. The
+    slope comes from the trials of ``row``, and is noisy. So it is limited to that of an error which falls as 1/k.
     """
     data = row.run.data
     folds = re.match(r"\d+", next(iter(row.trials.values())).scheme or "")  # as in "5-fold by group"
@@ -25,7 +26,9 @@ def _share_of_step(row: Row) -> float:
     of_trial, of_all_rows = (count - max(held_out_share * count, 1) for count in (in_trial, in_model))
     if of_trial <= 0:
         return 0.0
-    return min(math.log(in_model / of_all_rows) / math.log(of_all_rows / of_trial), 1.0)
+    share_of_step = min(math.log(in_model / of_all_rows) / math.log(of_all_rows / of_trial), 1.0)
+    most = abs(row.metric.higher_is_better - chosen.cross_validated) * (1 - of_all_rows / in_model)
+    return float(np.clip(share_of_step * (chosen.cross_validated - row.cross_validated), -most, most))
 
 
 def expected_score(row: Row, contenders: list[Row], choices: np.ndarray) -> Estimate:
@@ -48,8 +51,11 @@ def expected_score(row: Row, contenders: list[Row], choices: np.ndarray) -> Esti
     score, *without_blocks = allowing_for_choice(scores[:, exists], choices[exists], np.full(blocks, 1 - 1 / blocks))
     if data.test_blocks:
         return tested._replace(mean=tested.mean + score - chosen.cross_validated)
-    score += _share_of_step(row) * (chosen.cross_validated - row.cross_validated)
+    change = _change_up_to_all_rows(row, chosen)
+    se = math.sqrt(jackknife_variance(np.array(without_blocks)) + change**2)
+    if row.metric.class_weights is not None:  # it counts wrong classes, of which a guess gets no more than this share
+        return Estimate(float(np.clip(score + change, 0, 1 - 1 / data.classes)), max(se, 1 / data.model_rows))
     # A correction must not carry an error below 0, or a score such as the AUC above 1.
     lowest, highest = 0 if chosen.cross_validated >= 0 else -math.inf, 1 if chosen.cross_validated <= 1 else math.inf
-    bounded = min(score, highest) if row.metric.higher_is_better else max(score, lowest)
-    return Estimate(float(bounded), math.sqrt(jackknife_variance(np.array(without_blocks))))
+    bounded = min(score + change, highest) if row.metric.higher_is_better else max(score + change, lowest)
+    return Estimate(float(bounded), se)

@@ -187,11 +187,11 @@ class Augmentation(nn.Module):
 
     def draw(self, shape: tuple[int, ...], device: torch.device, generator: torch.Generator | None) -> Tensor:
         """Return the random numbers that ``perturb`` needs for a tensor of this ``shape``, whatever its dtype."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define draw and perturb, or else forward")
 
     def perturb(self, values: Tensor, draw: Tensor) -> Tensor:
         """Return ``values`` perturbed by the random numbers in ``draw``, which come from the method of that name."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} defines draw, so it must define perturb too")
 
     def forward(self, values: Tensor, generator: torch.Generator | None = None) -> Tensor:
         if not self.training:

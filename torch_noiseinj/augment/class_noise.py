@@ -15,7 +15,7 @@ from torch_noiseinj.augment.methods import register
 
 NEEDS_CLASSES = "class_noise needs a target of classes, and this one has real values. Use feature_noise instead"
 NEEDS_DENSE = "class_noise would fill in the zeros of sparse inputs. Give it dense ones, such as an encoder's features"
-NEEDS_TWO = "class_noise needs two samples of some class, to see how a class scatters, but each class has only one"
+NEEDS_TWO = "class_noise needs two samples of some class, but each class has only one. Leave it out of the methods"
 
 
 def class_residuals(features: Tensor, classes: Tensor, weights: Tensor) -> Tensor:

@@ -143,7 +143,9 @@ def _announce(saved: _Saved, point: Point, run: RunRecord) -> None:
         setting.append("with trained features")
     if copies := saved.model.test_copies:
         setting.append(f"averaged over {copies:g} test copies")
-    if any(other.condition != point.condition for other in run.points):
+    if point.condition.changes_training:
+        setting.append(f"tuned again. Its method was recommended for {condition_label(point.condition, run)}")
+    elif any(other.condition != point.condition for other in run.points):
         setting.append(f"for {condition_label(point.condition, run)}")
     rows = f"{'all ' if run.config.source.data.max_rows is None else ''}{training['rows']:,} rows"
     options = _options_for_user_code(saved.model, run)

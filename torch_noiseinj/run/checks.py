@@ -91,9 +91,10 @@ def _check_trainable(source: Source, procedure: Procedure, point: Point) -> None
     _check_inputs(procedure, point)
     procedure.solver_of(point).check_settings(point, procedure.ridges(point))
     if procedure.validates(point) and (not source.can_cross_validate or point.shots == 1):
+        needed = "two of each class" if source.can_cross_validate else f"{MIN_SAMPLES}, and two for each class"
         raise ValueError(
-            f"{point.samples} training samples are too few to tune on: cross-validation needs {MIN_SAMPLES}, and two "
-            "for each class. Give the ridge and each method's strength as numbers, as in ridge=1 noise.std=0.5"
+            f"{point.samples} training samples are too few to tune on: cross-validation needs {needed}. Give the "
+            "ridge and each method's strength as numbers, or fit only the plain model, with ridge=1 methods=none"
             f"{'' if procedure.cross_validates(point) else ', and leave the features frozen'}"
         )
     if not source.design_kind.has_dense_rows and point.condition.is_corrupted:

@@ -92,6 +92,8 @@ def check_elementwise(key: str, function: Callable[[Tensor], Tensor]) -> None:
 
 def _augmentation_fingerprint(design: Design, augmentation: Augmentation | None) -> str:
     """Apply an augmentation to a few samples with a fixed seed, and return a summary of what it made of them."""
+    if any(getattr(part, "needs_labels", False) for part in (augmentation.modules() if augmentation else ())):
+        return repr(augmentation)  # only a fit can apply it
     tried = replace(design.subset(slice(_SAMPLES_FOR_AUGMENTATIONS)), augmentation=augmentation)
     if augmentation is not None and augmentation.stage == "input":
         rows = tried.corrupted(augmentation, seed=0).to_dense()  # the perturbed inputs

@@ -124,10 +124,13 @@ def _lbfgs_solver(
         seen = torch.cat([members[part] for part in folds.seen(fold)])
         column[seen] = targets.sample_weights[seen]
     objective: ObjectiveWithHessian | PooledObjective
+    ridge_factor = 1.0
     if can_pool(design, loss):
         dtype = torch.float32 if in_float32 else torch.float64
         of_copies = replace(design, dtype=dtype) if gains_from_float32(design, copies) else design
         objective = PooledObjective(of_copies, targets, copies, weights_by_fold, dtype)
+        # A fold keeps the whole fit's penalty on the summed loss, or its fewer samples would ask for too heavy a ridge.
+        ridge_factor = float(targets.sample_weights.sum() / weights_by_fold.sum(0).mean())
     elif design.needs_labels:
         raise ValueError(f"class_noise can be cross-validated under loss=squared or loss=logistic, not {loss.name}")
     else:
@@ -136,7 +139,7 @@ def _lbfgs_solver(
 
     @functools.lru_cache(1)  # each fold asks for the same ridges
     def readouts(ridges: tuple[float, ...]) -> list[Tensor]:
-        minimisers = {ridge: path.at(ridge) for ridge in sorted(ridges, reverse=True)}
+        minimisers = {ridge: path.at(ridge_factor * ridge) for ridge in sorted(ridges, reverse=True)}
         return [objective.uncentred(minimisers[ridge]) for ridge in ridges]
 
     def solve(fold: int, ridges: Sequence[float]) -> list[Tensor]:

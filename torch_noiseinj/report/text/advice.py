@@ -23,8 +23,6 @@ _LARGE_SHARE, _LARGE_FOR_CLASSES = 0.1, 0.01
 _LEADS = {
     LeadOverConstant.NONE: "On the test part, no method is better than a constant.",
     LeadOverConstant.NEGLIGIBLE: "On the test part, no method is noticeably better than a constant.",
-    LeadOverConstant.UNCLEAR: "On the test part, no method is clearly better than a constant.",
-    LeadOverConstant.CLEAR: "",
 }
 _REASONS_WITHOUT_GAIN = {
     Reason.PLAIN_NOT_RUN: "It is the best by {how}, but {plain} (none) was not run.",
@@ -40,7 +38,7 @@ def baseline_text(comparison: BaselineComparison, is_called_useless: bool = Fals
     scores = [f"{each.name} {number(each.scores[best.metric.quantity].mean)}" for each in comparison.baselines]
     sentences = [f"Baselines on the same splits{f', for {condition}' if condition else ''}: {', '.join(scores)}."]
     if not is_called_useless:
-        sentences.append(_LEADS[comparison.lead_over_constant])
+        sentences.append(_LEADS.get(comparison.lead_over_constant, ""))
     if comparison.clearly_better:
         sentences.append(f"Clearly better than every method: {' and '.join(comparison.clearly_better)}.")
         has_embeddings = any(each.name in PROBE_BASELINES for each in comparison.baselines)
@@ -80,16 +78,13 @@ def _limits_text(recommendation: Recommendation) -> str:
     gains = {method: max(gain, 0) for method, gain in recommendation.greatest_gains.items()}
     if not gains:
         return f"No method is likely to help, by {_validation_name(row)}."
-    are_shares = max(gains.values()) < error  # otherwise a share of the error would say nothing
-    amounts = [
-        (method, f"{max(math.ceil(100 * gain / error), 1)}%" if are_shares else number(gain))
-        for method, gain in gains.items()
-    ]
-    (first, amount), unit = amounts[0], f"of {of_what}" if are_shares else f"in {row.metric.label}"
-    others = "".join(f", and {method} {amount}" for method, amount in amounts[1:])
+    if max(gains.values()) >= error:  # a share of the error would say nothing
+        return "There are too few samples to tell how much a method could gain."
+    (first, share), *others = ((method, max(math.ceil(100 * gain / error), 1)) for method, gain in gains.items())
+    rest = "".join(f", {method} {percent}%" for method, percent in others)
     if max(gains.values()) > large:
-        return f"There are too few samples to tell: {first} could gain up to {amount} {unit}{others}."
-    return f"No method is likely to help: {first} gains at most {amount} {unit} here{others}."
+        return f"There are too few samples to tell: {first} could gain up to {share}% of {of_what}{rest}."
+    return f"No method is likely to help: {first} gains at most {share}% of {of_what} here{rest}."
 
 
 def reason_text(recommendation: Recommendation) -> str:

@@ -73,8 +73,7 @@ def _paragraphs(*paragraphs: str) -> str:
 
 def _cautions(variant: Variant) -> str:
     """Return all that should temper one's trust in the scores."""
-    rows = variant.rows
-    return _paragraphs(scores_without_repeats(rows), *_warnings(variant.run), approximation_note(*rows))
+    return _paragraphs(scores_without_repeats(variant.rows), *_warnings(variant.run))
 
 
 def _verdict(variant: Variant) -> str:
@@ -120,7 +119,8 @@ def _variant_texts(variant: Variant, findings: Findings) -> tuple[str, str]:
     if rankings and (len(rankings) <= _MOST_RANKINGS or not findings.sweep.is_merged):
         is_shown_above = len(rankings) == 1 and not variant.recommendations
         tables = [] if is_shown_above else [ranking_text(each, not variant.recommendations) for each in rankings]
-    details = heading, *tables, agreement_text(variant), learning_text(findings.charts.get("learning_curves", []))
+    learning = learning_text(findings.charts.get("learning_curves", []))
+    details = heading, *tables, approximation_note(*rows), agreement_text(variant), learning
     return (
         _paragraphs(verdict, _cautions(variant), brief_scores, *asked_for),
         _paragraphs(verdict, _cautions(variant), *details, *asked_for),
