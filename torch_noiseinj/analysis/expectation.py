@@ -53,7 +53,7 @@ def expected_score(row: Row, contenders: list[Row], choices: np.ndarray) -> Esti
         return tested._replace(mean=tested.mean + score - chosen.cross_validated)
     change = _change_up_to_all_rows(row, chosen)
     se = math.sqrt(jackknife_variance(np.array(without_blocks)) + change**2)
-    if row.metric.class_weights is not None:  # it counts wrong classes, of which a guess gets no more than this share
+    if row.counts_wrong_classes:  # then no model is expected to do worse than a guess
         return Estimate(float(np.clip(score + change, 0, 1 - 1 / data.classes)), max(se, 1 / data.model_rows))
     # A correction must not carry an error below 0, or a score such as the AUC above 1.
     lowest, highest = 0 if chosen.cross_validated >= 0 else -math.inf, 1 if chosen.cross_validated <= 1 else math.inf

@@ -27,7 +27,7 @@ from torch_noiseinj.analysis.measurements import DISTANCE, TrialScores, all_quan
 from torch_noiseinj.augment import AUGMENTATIONS
 from torch_noiseinj.config.key import Role
 from torch_noiseinj.config.points import FACET_FIELDS, METHOD_KEYS, SWEPT_KEYS, Point
-from torch_noiseinj.config.quantities import TRAIN_ERROR
+from torch_noiseinj.config.quantities import ERROR, TRAIN_ERROR
 from torch_noiseinj.config.user_code import Custom
 from torch_noiseinj.store.records import APPROXIMATE, Measurement, Results, RunRecord
 
@@ -262,6 +262,11 @@ class Row:
         chosen = self.trials[trial]
         was_cross_validated = chosen.ridge is not None
         return (chosen.level, chosen.ridge) if was_cross_validated else (self.point.level, self.point.ridge)
+
+    @property
+    def counts_wrong_classes(self) -> bool:
+        """Whether the run's metric is a share of wrong classes."""
+        return self.run.data.task == "classification" and self.metric.name in (ERROR, "balanced_error")
 
     @property
     def is_approximate(self) -> bool:

@@ -10,7 +10,7 @@ from torch_noiseinj.analysis.recommendation import Reason, Recommendation
 from torch_noiseinj.analysis.rows import Row, best_of_each_method, by_validation
 from torch_noiseinj.analysis.variants import Variant
 from torch_noiseinj.config.points import METHOD_KEYS, MODEL_KEYS, key_of
-from torch_noiseinj.config.quantities import ERROR, PROBE_BASELINES, TEST_ERROR
+from torch_noiseinj.config.quantities import PROBE_BASELINES, TEST_ERROR
 from torch_noiseinj.config.types import TUNED
 from torch_noiseinj.report import labels
 from torch_noiseinj.report.labels import joined
@@ -58,8 +58,7 @@ def _validation_name(row: Row) -> str:
 def _lead_text(recommendation: Recommendation) -> str:
     """Say how sure the lead of the recommended method is, and how large it is in the cost by which it was chosen."""
     row, lead = recommendation.validated, recommendation.lead
-    counts_classes = row.run.data.task == "classification" and row.metric.name in (ERROR, "balanced_error")
-    cost = "log-loss" if counts_classes and row.has_tuning_costs else row.metric.label
+    cost = "log-loss" if row.counts_wrong_classes and row.has_tuning_costs else row.metric.label
     mean, low, high = (number(value, beside=lead.gain.mean) for value in lead.gain)
     how_sure = "uncertain" if lead.evidence == "none" else lead.evidence
     return (
