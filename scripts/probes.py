@@ -119,11 +119,11 @@ def compare_probes(name: str, options: argparse.Namespace) -> None:
 
 
 def mteb(options: argparse.Namespace) -> None:
-    """MTEB draws 8 samples of each class, ten times, by reshuffling one order. Its classifier is not tuned."""
+    """MTEB draws 8 samples of each class, ten times, by reshuffling one order with the same seed."""
     x, y, x_test, y_test = embedded("Banking77, MiniLM", options)
-    order, rng, lines = np.arange(len(y)), np.random.RandomState(42), []
+    order, lines = np.arange(len(y)), []
     for seed in range(10):
-        rng.shuffle(order)
+        np.random.RandomState(42).shuffle(order)
         rows = first_of_each_class(order, y, 8)
         theirs = 1 - LogisticRegression(max_iter=100).fit(x[rows], y[rows]).score(x_test, y_test)
         lines.append({"MTEB's classifier": theirs} | our_errors(x[rows], y[rows], x_test, y_test, seed))

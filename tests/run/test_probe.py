@@ -87,7 +87,7 @@ def test_an_unknown_experiment_lists_the_known_ones():
 def test_class_noise_as_an_object_is_the_method_of_that_name():
     x, y = embeddings(40, width=10)
     keys = QUICK | {"experiment": "probe", "baselines": False}
-    named = ni.compare(x, y, ["class_noise"], tuning={"std": [1, 2]}, **keys).table
+    named = ni.compare(x, y, ["class_noise"], tuning={"std": [1, 2], "patience": None}, **keys).table
     passed = ni.compare(x, y, {"mine": ni.ClassNoise([1, 2])}, **keys).table
     assert passed[["level", "ridge", "test_error"]].equals(named[["level", "ridge", "test_error"]])
     with pytest.raises(ValueError, match="pass it by itself"):
