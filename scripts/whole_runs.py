@@ -42,9 +42,11 @@ jobs = {
     "plain": lambda: plain.fit(x, y),
     "peer": lambda: peer.fit(x, y),
     "probe": lambda: ni.compare(x, y, experiment="probe", **keys).best,
+    "class noise": lambda: ni.compare(x, y, ["class_noise"], experiment="probe", **keys).best,
 }
 if job in ("plain", "peer"):  # on more threads, scikit-learn is slower
     torch.set_num_threads(1), threadpoolctl.threadpool_limits(1)
+ni.compare  # which imports it
 start = time.perf_counter()
 model = jobs[job]()
 open("timed", "w").write(f"{time.perf_counter() - start} {np.mean(model.predict(x_test) != y_test):.3f}")
@@ -163,9 +165,9 @@ def probe(device: str) -> None:
             f"| {name} | {ours.seconds:.1f} s | {ours.gigabytes:.2f} GB | {other.seconds:.1f} s "
             f"| {other.seconds / ours.seconds:.1f}× | {ours.errors} | {other.errors} |"
         )
-    for size in ((77, 384), (1000, 768)):
-        ours = job("probe", *size)
-        print(f"| experiment=probe, {size} | {ours.seconds:.0f} s | {ours.gigabytes:.2f} GB | | | {ours.errors} | |")
+    for name, classes, width in (("probe", 77, 384), ("class noise", 1000, 768)):
+        ours = job(name, classes, width)
+        print(f"| {name}, {classes} classes | {ours.seconds:.0f} s | {ours.gigabytes:.2f} GB | | | {ours.errors} | |")
 
 
 def _print_growth(what: str, usual: Process, tenfold: Process) -> None:

@@ -271,14 +271,14 @@ def test_a_run_that_cannot_work_is_refused_before_it_starts(settings, message):
 
 
 @pytest.mark.filterwarnings("error")
-def test_tuning_on_well_separated_classes_converges_at_any_ridge_and_stops_at_a_small_one():
+def test_tuning_on_well_separated_classes_converges_at_any_ridge():
     rng, y = np.random.default_rng(0), np.arange(120) % 12
     x = 3 * rng.normal(size=(12, 30))[y] + rng.normal(size=(120, 30))
     ridges = np.geomspace(1e-12, 1, 7)
     model = AugmentedLogisticClassifier(features="identity", level=0.1, copies=math.inf, ridge=ridges).fit(x, y)
     assert (model.cv_errors_ == 0).all()
     result = ni.compare(x, y, ["none"], features="identity", loss="logistic", trials=1, baselines=False)
-    assert result.table.ridge[0] >= 1e-3 / 90 and result.table.test_error[0] == 0
+    assert result.table.test_error[0] == 0
 
 
 def test_a_tuned_softmax_is_scikit_learns_at_the_chosen_ridge_but_for_its_scale():

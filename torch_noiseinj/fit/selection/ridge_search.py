@@ -114,12 +114,10 @@ def _improves(new: Scored, old: Scored) -> bool:
     return best_of([old, new]) == 1 and (lower_cost or lower_loss)
 
 
-def beyond_the_ends(
-    predict: Predictor, judge: Judge, scored: Sequence[Scored], variance: float, lowest: float = 0
-) -> list[Scored]:
+def beyond_the_ends(predict: Predictor, judge: Judge, scored: Sequence[Scored], variance: float) -> list[Scored]:
     """If the best of the ``scored`` ridges is the largest or the smallest, go on that way while the score improves.
 
-    Return the further ridges that improved it. The bounds, ``lowest`` too, are in units of the ``variance``.
+    Return the further ridges that improved it. The search is bounded by the features' ``variance``.
     """
     best = scored[best_of(scored)]
     ridges, improvements = [candidate.ridge for candidate in scored], []
@@ -127,7 +125,7 @@ def beyond_the_ends(
         if best.ridge != end:
             continue
         ridge = end * factor
-        while max(_LOWEST, lowest) <= ridge / variance <= _HIGHEST:
+        while _LOWEST <= ridge / variance <= _HIGHEST:
             (further,) = scored_ridges(predict, judge, [float(f"{ridge:.12g}")])
             if isinstance(further, NumericalError) or not _improves(further, best):
                 break

@@ -31,10 +31,6 @@ from torch_noiseinj.losses import SQUARED, Loss
 from torch_noiseinj.metrics import class_index
 from torch_noiseinj.samples.partitions import LEAVE_ONE_OUT, Units
 
-# On separable classes the log-loss improves by slivers as the ridge falls, while L-BFGS takes ever longer. So the
-# search for further ridges ends at this penalty on the summed loss, which is scikit-learn's C=1000.
-_LEAST_ITERATIVE_PENALTY = 1e-3
-
 
 class Selection(NamedTuple):
     """The candidate that cross-validation chose, and the scores of all candidates."""
@@ -212,9 +208,7 @@ class _Scoreboard:
             raise errors[0]
         if scored:
             if self.validation.extends and len(self.ridges) > 1:
-                lowest = _LEAST_ITERATIVE_PENALTY / len(self.judge.samples) if self.fits_each_ridge else 0
-                unit = self.validation.ridge_unit
-                scored += ridge_search.beyond_the_ends(predict, self._judge, scored, unit, lowest)
+                scored += ridge_search.beyond_the_ends(predict, self._judge, scored, self.validation.ridge_unit)
             self.candidates[len(self.outcomes)] = scored
         self.outcomes.append(outcomes)
 
