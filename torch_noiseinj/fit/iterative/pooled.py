@@ -53,6 +53,12 @@ def _gram(rows: Tensor, weights: Tensor) -> Tensor:
     return symmetrised(lower)
 
 
+def _times(matrices: Tensor, by_problem: Tensor) -> Tensor:
+    """Return ``matrices @ by_problem``. One matrix that all problems share takes a single product, which is faster."""
+    thin = by_problem.mT.contiguous()  # a product is also faster with the thin factor first
+    return (thin @ (matrices[0] if len(matrices) == 1 else matrices).mT).mT
+
+
 def _moments_of_copies(design: Design, copies: float, weights: Tensor) -> tuple[Tensor, Tensor]:
     """Return each sample's mean features, and the covariance of its copies pooled by each column of ``weights``."""
     means = design.in_float64().clean_features()
@@ -161,7 +167,7 @@ class PooledObjective:
         """Return the logits of the mean rows, as (problems, samples, outputs)."""
         by_problem = weights[:-1].transpose(0, 1)
         intercepts = self._prior + weights[-1][:, None] - self._centres @ by_problem
-        return torch.baddbmm(intercepts, self._rows.expand(len(by_problem), -1, -1), by_problem)
+        return intercepts + _times(self._rows, by_problem)
 
     def largest_output(self, weights: Tensor) -> float:
         return float((self._logits(weights) - self._prior).abs().max())
@@ -170,7 +176,7 @@ class PooledObjective:
         """Convert weights to the original features, in float64."""
         by_problem = weights[:-1].transpose(0, 1)
         intercepts = (self._prior + weights[-1][:, None] - self._centres @ by_problem).double()
-        original = self._bases @ by_problem.double()
+        original = _times(self._bases, by_problem.double())
         original = original if self._span is None else self._span @ original
         return torch.cat([original, intercepts - self._origin[None] @ original], 1).transpose(0, 1)
 
@@ -187,7 +193,7 @@ class PooledObjective:
         logits, row_weights = self._logits(weights), self.row_weights.T[..., None]
         is_binary, by_problem = logits.shape[-1] == 1, weights[:-1].transpose(0, 1)
         if self._covariances is not None:
-            scattered = self._covariances @ by_problem  # Σ·w
+            scattered = _times(self._covariances, by_problem)  # Σ·w
             products = by_problem.mT @ scattered
             squares = products.diagonal(dim1=1, dim2=2)
             # The variance of the only logit, or of the difference between each two.
@@ -209,7 +215,7 @@ class PooledObjective:
         curvatures = misses * (1 - misses) if is_binary else misses * (2 - misses) / logits.shape[-1]
         self._curvature = (row_weights * curvatures).sum(1)
         of_intercept = slopes.sum(1, keepdim=True)
-        gradient = self._rows.mT @ slopes - self._centres.mT * of_intercept
+        gradient = _times(self._rows.mT, slopes) - self._centres.mT * of_intercept
         if self._covariances is not None and is_binary:
             gradient += scattered * margin_slopes * (row_weights * misses).sum(1, keepdim=True)
         elif self._covariances is not None:
