@@ -34,6 +34,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*
 # These need a download, a large data set or a cluster, or are a full-size figure whose quick version runs.
 NOT_RUN = "fashion-mnist", "hydra/launcher=", "experiment=fig1 "
 HAVE_OWN_TESTS = "architecture.md", "own-loop.md"
+SLOW = "sweeps.md", "averaging.md", "own-study.md", "trained-features.md", "commands.md"
 OWN_CODE = """
 import torch
 
@@ -203,7 +204,7 @@ def check_tutorial(page, first, diabetes, sweep, latex):
     assert "\n".join(lines[3:7]) in (folder / "summary.txt").read_text()
 
     assert_printed_but_for_numbers(
-        [line for line in lines if re.match("Recommended|  Expected|Baselines", line)], diabetes
+        [line for line in lines if re.match("Recommended|  Expected|plain ridge", line)], diabetes
     )
     assert ni.load_model("runs/diabetes/model.npz").predict(load_diabetes(as_frame=True).data).shape == (442,)
 
@@ -429,7 +430,11 @@ def check_theory(page, ridges, sgd):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if any(examples(page)) and page.name not in HAVE_OWN_TESTS],
+    [
+        pytest.param(page, marks=[pytest.mark.slow] * (page.name in SLOW))
+        for page in PAGES
+        if any(examples(page)) and page.name not in HAVE_OWN_TESTS
+    ],
     ids=lambda page: page.name,
 )
 def test_the_examples_give_what_the_page_says(page, small_runs, users_files):
