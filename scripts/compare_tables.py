@@ -46,7 +46,7 @@ def stacked_ridge_cv(run: RunRecord, source: Source, trial: int) -> tuple[float,
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/tables"))
-    parser.add_argument("--splits", type=int, default=10)
+    parser.add_argument("--splits", type=int, default=20)
     options = parser.parse_args()
     lines = ["| table | method | estimated error | test error | minus plain ridge, paired |", "|---" * 5 + "|"]
     for name in ("digits", "breast_cancer", "diabetes"):
