@@ -23,7 +23,7 @@ grid = {"features_per_sample": np.geomspace(0.1, 10, 50), "samples_per_dim": np.
 for method in (None, ni.GaussianNoise, ni.Dropout):
     ni.theory.tune(method, activation="sign", teacher=ni.Teacher("sign"), copies=20, samples=600, **grid)
 """
-# Gaussian classes that scatter mostly along a few directions, as embeddings do. A probe gets a fifth wrong.
+# Gaussian classes that scatter mostly along a few directions, as embeddings do. Each has 5 training samples.
 EMBEDDINGS = """
 import math, sys, time, numpy as np, sklearn.linear_model, threadpoolctl, torch, torch_noiseinj as ni
 from torch_noiseinj.estimator import AugmentedLogisticClassifier

@@ -70,3 +70,8 @@ class ClassNoise(Augmentation):
         )
         factor = self.factor[:, : values.shape[1]]  # a narrower model has the leading features
         return torch.addmm(values, draw.to(values), factor.to(values), alpha=self.strength)
+
+
+def has_class_noise(augmentation: Augmentation) -> bool:
+    """Whether the augmentation, or any part of it, needs the training labels."""
+    return any(getattr(part, "needs_labels", False) for part in augmentation.modules())

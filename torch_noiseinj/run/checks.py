@@ -6,7 +6,7 @@ from typing import Any
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.augment import AUGMENTATIONS, Augmentation
 from torch_noiseinj.augment.base import SEVERAL, would_fill_in_zeros
-from torch_noiseinj.augment.class_noise import NEEDS_CLASSES, NEEDS_DENSE, NEEDS_TWO
+from torch_noiseinj.augment.class_noise import NEEDS_CLASSES, NEEDS_DENSE, NEEDS_TWO, has_class_noise
 from torch_noiseinj.config.points import MODEL_KEYS, Point
 from torch_noiseinj.data import Source
 from torch_noiseinj.data.dataset import MIN_SAMPLES
@@ -72,7 +72,7 @@ def _check_augmentation(source: Source, procedure: Procedure, point: Point, augm
     features, loss = FEATURE_MAPS[point.features], LOSSES[point.loss]
     if "preactivation" in augmentation.stages:
         check_preactivations(features, f"{point.method}, which acts on pre-activations,")
-    if any(getattr(part, "needs_labels", False) for part in augmentation.modules()):
+    if has_class_noise(augmentation):
         _check_class_noise(source, point, augmentation)
     if point.copies != math.inf and not source.design_kind.can_draw_copies(augmentation):
         raise ValueError(f"{would_fill_in_zeros(augmentation, has_limit=False)}: 'methods=[none,input_dropout]'")

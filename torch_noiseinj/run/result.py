@@ -51,9 +51,9 @@ class Result:
         """The setting to use on real data, or ``None`` if nothing is recommended, as on synthetic data.
 
         It has the ``method``, its strength as ``level``, the ``ridge``, the ``score`` to expect of the saved model with
-        its standard error ``score_se``, and the ``reason``. ``evidence`` is ``"clear"`` or ``"likely"`` for a method
-        that beats the plain model so surely, and else ``"none"``. With several test conditions or data sets it is
-        that of the first, and ``tables["recommendation"]`` has all of them.
+        its standard error ``score_se``, and the ``reason``. ``evidence`` says how sure it is that the method beats
+        the plain model: ``"clear"``, ``"likely"`` or ``"none"``. With several test conditions or data sets, the setting
+        is that of the first, and ``tables["recommendation"]`` has all of them.
         """
         if "recommendation" not in self.tables:
             return None

@@ -16,6 +16,7 @@ from torch_noiseinj._util.modules import seeded
 from torch_noiseinj.activations import Activation, get_activation
 from torch_noiseinj.augment import Augmentation, GaussianNoise, check_augmentation
 from torch_noiseinj.augment.base import is_called_for_each_sample
+from torch_noiseinj.augment.class_noise import has_class_noise
 from torch_noiseinj.augment.coverage import as_built_in
 from torch_noiseinj.config.types import is_dotted_name
 from torch_noiseinj.data import Source
@@ -92,7 +93,7 @@ def check_elementwise(key: str, function: Callable[[Tensor], Tensor]) -> None:
 
 def _augmentation_fingerprint(design: Design, augmentation: Augmentation | None) -> str:
     """Apply an augmentation to a few samples with a fixed seed, and return a summary of what it made of them."""
-    if any(getattr(part, "needs_labels", False) for part in (augmentation.modules() if augmentation else ())):
+    if augmentation is not None and has_class_noise(augmentation):
         return repr(augmentation)  # only a fit can apply it
     tried = replace(design.subset(slice(_SAMPLES_FOR_AUGMENTATIONS)), augmentation=augmentation)
     if augmentation is not None and augmentation.stage == "input":

@@ -316,8 +316,8 @@ def solve_lbfgs(
         for (width, copies), group in groups.items():
             narrowed, weights = design.narrowed(width), targets.sample_weights[:, None]
             objective: ObjectiveWithHessian | PooledObjective
-            has_no_copies = copies == math.inf or not design.is_augmented
-            if has_no_copies and (pools or design.needs_labels) and can_pool(narrowed, loss):
+            draws_no_copies = copies == math.inf or not design.is_augmented
+            if draws_no_copies and (pools or design.needs_labels) and can_pool(narrowed, loss):
                 objective = PooledObjective(narrowed, targets, copies, weights, torch.float64)
                 widest_so_far.clear()  # since each width has a basis of its own
             else:
