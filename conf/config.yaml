@@ -12,7 +12,7 @@ defaults:
 
 # The methods to compare. `none` is the plain model, without any perturbation. The others are `noise`, `dropout`,
 # `inverted_dropout`, `input_dropout`, `feature_noise`, `half_noise`, `noise_dropout`, `class_noise`, `shift`, `flip`,
-# and any entry of `custom`.
+# `layer_noise`, `layer_dropout`, and any entry of `custom`.
 methods: [none, noise, dropout]
 noise:
   # The standard deviation of Gaussian noise on the inputs. Like every strength, it can be `tuned`.
@@ -46,6 +46,15 @@ shift:
 flip:
   # The probability of mirroring an image from left to right.
   probability: tuned
+layer_noise:
+  # The standard deviation of Gaussian noise on the outputs of `layer`, relative to their root mean square.
+  std: tuned
+layer_dropout:
+  # The probability of dropping an output of `layer`, as by `torch.nn.Dropout`.
+  rate: tuned
+# Where those two act in the network: a name from its `named_modules()`, or a pattern such as `blocks.*.mlp`. Each entry
+# of a list is tried on its own.
+layer: null
 # How many perturbed copies of each sample are trained on. At most a million, or `inf` for the limit of infinitely many.
 copies: 20
 # A prediction is the mean over this many perturbed copies of the test input. 0 takes the clean input, and `inf` the

@@ -17,3 +17,11 @@ def for_photos() -> nn.Module:
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
         return nn.Sequential(nn.Conv2d(3, 8, 8, stride=8), nn.ReLU(), nn.AdaptiveAvgPool2d(4), nn.Flatten())
+
+
+def perceptron() -> nn.Module:
+    """Return three linear layers for images of 28 by 28 pixels. The outputs of their ReLUs are named 2, 4 and 6."""
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        layers = [part for inputs in (784, 128, 128) for part in (nn.Linear(inputs, 128), nn.ReLU())]
+        return nn.Sequential(nn.Flatten(), *layers)

@@ -113,7 +113,7 @@ def simulated_gpu():
         "device_count": 1,
         "current_device": 0,
         "get_device_name": "simulated",
-        "mem_get_info": (2**34, 2**34),
+        "mem_get_info": (2**36, 2**36),
         "memory_reserved": 0,
         "device": contextlib.nullcontext(),
         "is_current_stream_capturing": False,

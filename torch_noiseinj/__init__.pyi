@@ -2,6 +2,7 @@
 
 from . import estimator as estimator
 from . import theory as theory
+from .augment import AtLayer as AtLayer
 from .augment import Augmentation as Augmentation
 from .augment import Chain as Chain
 from .augment import ClassNoise as ClassNoise

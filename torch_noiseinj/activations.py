@@ -18,7 +18,7 @@ from torch.special import ndtr
 
 from torch_noiseinj._util.checks import check_choice
 from torch_noiseinj._util.quadrature import normal_density, normal_rule, survey
-from torch_noiseinj._util.user_code import on_a_working_device
+from torch_noiseinj._util.user_code import Caller
 from torch_noiseinj.config.choices import choices_of
 
 Function = Callable[[Tensor], Tensor]
@@ -196,25 +196,25 @@ def _in_dtype_of(module: nn.Module, h: Tensor) -> Any:
     return functional_call(module, moved, h) if moved else module(h)
 
 
-def call_elementwise(name: str, function: Callable[[Tensor], Any], h: Tensor) -> Tensor:
-    """Apply a user's ``function`` to a copy of ``h``, and check that it keeps the shape. Errors call it ``name``.
+def call_elementwise(caller: Caller, function: Callable[[Tensor], Any], h: Tensor) -> Tensor:
+    """Apply a user's ``function`` to a copy of ``h``, and check that it keeps the shape.
 
     The copy protects ``h`` from a function that works in place, and is moved if the function needs another device.
     The result has the dtype and the device of ``h``.
     """
     call = functools.partial(_in_dtype_of, function) if isinstance(function, nn.Module) else function
-    values = torch.as_tensor(on_a_working_device(call, h), dtype=h.dtype, device=h.device)
+    values = torch.as_tensor(caller(call, h), dtype=h.dtype, device=h.device)
     if values.shape != h.shape:
         raise ValueError(
-            f"{name} must work elementwise, but it turned a tensor of the shape {tuple(h.shape)} into one of the "
-            f"shape {tuple(values.shape)}"
+            f"{caller.name} must work elementwise, but it turned a tensor of the shape {tuple(h.shape)} into one of "
+            f"the shape {tuple(values.shape)}"
         )
     return values
 
 
-def _call_on_copy(function: Callable[[Tensor], Any], h: Tensor) -> Tensor:
+def _call_on_copy(function: Callable[[Tensor], Any], h: Tensor, caller: Caller | None = None) -> Tensor:
     """Apply a user's activation ``function`` to a copy of ``h``."""
-    return call_elementwise("activation", function, h)
+    return call_elementwise(caller or Caller("activation"), function, h)
 
 
 def unwrapped(activation: Activation) -> Callable[[Tensor], Any]:
@@ -231,6 +231,6 @@ def get_activation(activation: str | Function) -> Activation:
         raise ValueError(f"activation is a class; pass an instance, {activation.__name__}()")
     if callable(activation):
         name = getattr(activation, "__name__", type(activation).__name__)
-        return Activation(name, functools.partial(_call_on_copy, activation))
+        return Activation(name, functools.partial(_call_on_copy, activation, caller=Caller("activation")))
     check_choice("activation", activation, ACTIVATIONS)
     return ACTIVATIONS[activation]

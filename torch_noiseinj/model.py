@@ -13,6 +13,7 @@ from torch_noiseinj._util.tensors import as_tensor
 from torch_noiseinj.activations import Activation, Function, get_activation, unwrapped
 from torch_noiseinj.augment import check_augmentation
 from torch_noiseinj.augment.base import staged
+from torch_noiseinj.augment.layers import NEEDS_NETWORK
 from torch_noiseinj.features.fingerprint import check_fingerprint, fingerprint
 from torch_noiseinj.features.maps import draw_bias, draw_matrix
 from torch_noiseinj.features.readout import LinearReadout
@@ -107,6 +108,8 @@ class RandomFeatures(LinearReadout):
                 f"in_features; got the shape {tuple(x.shape)}"
             )
         augmentation = check_augmentation(augmentation)
+        if augmentation is not None and augmentation.layers:
+            raise ValueError(f"{augmentation.title} {NEEDS_NETWORK}, not RandomFeatures")
         augment = staged(augmentation if self.training else None, x.shape[0])
         x = augment("input", x)
         preactivations = (x if is_flat else x.flatten(1)) @ self.F

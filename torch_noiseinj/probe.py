@@ -7,11 +7,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from torch_noiseinj._util.modules import device_of
+from torch_noiseinj._util.modules import device_of, name_of
 from torch_noiseinj._util.tensors import is_sparse
-from torch_noiseinj._util.user_code import inputs_given_as_bytes
+from torch_noiseinj._util.user_code import Caller, inputs_given_as_bytes
 from torch_noiseinj.augment import check_augmentation
-from torch_noiseinj.augment.base import check_keeps_zeros, staged
+from torch_noiseinj.augment.base import LAYER, check_keeps_zeros, staged
+from torch_noiseinj.features import Identity
 from torch_noiseinj.features.copies import DeviceCopies
 from torch_noiseinj.features.encoders import load_encoder
 from torch_noiseinj.features.network import BATCH_SIZE, Network
@@ -59,9 +60,12 @@ class FrozenFeatures(LinearReadout):
 
     def runner(self) -> Network | None:
         """Return the wrapper that runs the frozen network in batches, or ``None`` if the model has no network."""
-        # The copies of the network on other devices are kept between calls. Older pickles lack this attribute.
+        if self.network is None:
+            return None
+        # The network's copies on other devices, and how it must be called, are kept from call to call.
         copies = vars(self).setdefault("_copies", DeviceCopies())
-        return None if self.network is None else Network(self.network, self.batch_size, self.network_device, copies)
+        caller = vars(self).setdefault("_caller", Caller(f"the network {name_of(self.network)}"))
+        return Network(self.network, self.batch_size, self.network_device, copies, caller)
 
     def rows_of(self, x: Any) -> tuple[Tensor, Form]:
         """Validate the samples ``x``, and return them as one flat row each, on the readout's device.
@@ -82,8 +86,8 @@ class FrozenFeatures(LinearReadout):
     def features(self, x: Any, augmentation: Any = None) -> Tensor:
         """Return the frozen network's features for the batch ``x``, or without a network the flattened inputs.
 
-        In training mode, ``augmentation`` perturbs the inputs or the features, according to its stage. A network's
-        pre-activations are out of reach, so an augmentation of those acts on its features too.
+        In training mode, ``augmentation`` perturbs the inputs, a layer or the features, according to its stage. A
+        network's pre-activations are out of reach, so an augmentation of those acts on its features too.
         """
         rows, form = self.rows_of(x)
         network = self.runner()
@@ -92,10 +96,13 @@ class FrozenFeatures(LinearReadout):
             check_keeps_zeros(augmentation, has_limit=False)
             values = rows.values().to(self.readout.dtype)
             return with_values(rows, values if augmentation is None else augmentation(values))
-        augment = staged(augmentation, len(rows))
+        augment = staged(augmentation, len(rows), rows.device)
         with inputs_given_as_bytes(form.is_bytes):
             rows = form.rows(augment("input", form.batch(rows)), like=rows)  # perturbed in the samples' own shape
-        features = rows if network is None else network.computed(rows, form)
+        if network is None:
+            features = Identity(rows.shape[1]).with_perturbed_layers(rows, augment(LAYER, ()))
+        else:
+            features = network.computed(rows, form, augment(LAYER, ()))
         features = augment("preactivation", features.to(self.readout.dtype))
         return augment("features", features)
 

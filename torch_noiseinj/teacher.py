@@ -14,6 +14,7 @@ from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.modules import name_of, seeded
 from torch_noiseinj._util.overrides import overridden
 from torch_noiseinj._util.quadrature import LARGEST_EDGE_SHARE, REACH, normal_density, normal_rule, sign_changes, survey
+from torch_noiseinj._util.user_code import Caller
 from torch_noiseinj.activations import ACTIVATIONS, Function, call_elementwise
 
 # For each teacher, E y², E[y·s] and E y, where y is the label without noise of a standard normal score s.
@@ -104,7 +105,7 @@ class Teacher:
         """Return the label for each of the ``scores``, without flips or noise."""
         if self.function is None:
             return ACTIVATIONS[self.name](scores)
-        return call_elementwise("the teacher", self.function, scores).detach()
+        return call_elementwise(Caller("the teacher"), self.function, scores).detach()
 
     @property
     def _clean_labels_are_classes(self) -> bool:

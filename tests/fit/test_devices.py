@@ -5,17 +5,20 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch import nn
 
 import torch_noiseinj as ni
 from oracles import AUGMENTATIONS, distance, least_squares, problem
-from runs import TINY, noiseinj, run
+from runs import TINY, noiseinj, run, stored
 from simulated_gpu import simulated_gpu
 from torch_noiseinj._util import devices, memory
 from torch_noiseinj._util.devices import resolve_device
 from torch_noiseinj.augment import AUGMENTATIONS as AUGMENTATIONS_BY_NAME
-from torch_noiseinj.cli import job
+from torch_noiseinj.cli import job, overrides
 from torch_noiseinj.estimator import AugmentedRidgeRegressor
+from torch_noiseinj.fit import sizes
 from torch_noiseinj.fit.arguments import checked_design
+from torch_noiseinj.fit.closed_form import sums
 from torch_noiseinj.fit.iterative.lbfgs import RidgePath, objective_of
 from torch_noiseinj.fit.rows.draws import draws
 from torch_noiseinj.fit.rows.targets import Targets
@@ -98,6 +101,95 @@ def test_averaged_predictions_are_cross_validated_on_the_device(device, test_cop
 )
 def test_runs_stay_on_the_device(device, settings):
     assert run(*settings, f"device={device}").test_error.notna().all()
+
+
+def convolutions():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Conv2d(1, 6, 3), nn.ReLU(), nn.Conv2d(6, 6, 3), nn.ReLU(), nn.Flatten())
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"methods": ["noise", "class_noise"], "features": convolutions(), "loss": "logistic"},
+        {"methods": ["layer_noise", "layer_dropout"], "features": convolutions(), "layer": "1"},
+        {"methods": ["class_noise"], "features": "identity", "trials": 4},  # several at once
+    ],
+)
+def test_a_convolutional_network_class_noise_and_a_hidden_layer_on_the_device(device, keys):
+    y = torch.arange(90) % 3
+    x = torch.randn(90, 1, 6, 6, generator=torch.Generator().manual_seed(0)) + 2 * y.view(-1, 1, 1, 1)
+    quick = {"trials": 2, "copies": 2, "tuning": {"std": [0.1], "rate": [0.1], "ridge": [0.1]}, "verbose": False}
+    assert (ni.compare(x, y, device=device, learning_curves=False, **quick | keys).table.test_error < 0.4).all()
+
+
+def test_a_wide_fit_sums_in_float32_on_the_device_and_is_right_in_float64(device, monkeypatch):
+    dtypes, add_gram = set(), sums.add_gram
+    monkeypatch.setattr(sums, "add_gram", lambda gram, rows, *more: dtypes.add(rows.dtype) or add_gram(gram, rows))
+    (x, y), model = problem(500, 30), ni.RandomFeatures(30, 1000, seed=0, device=device)
+    fit = {"augmentation": ni.GaussianNoise(0.5), "copies": 8}
+    ni.fit_ridge(model, x, y, ridge=0.1, **fit)
+    expected = least_squares(ni.augmented_features(model, x, **fit).cpu(), y, 0.1)[0]
+    assert dtypes == {torch.float32} and distance(model.readout.cpu(), expected) < 3e-8
+
+
+def test_a_gpu_factorises_in_the_lower_mode(monkeypatch):
+    modes, factorise = [], torch.linalg.cholesky_ex
+    monkeypatch.setattr(torch.linalg, "cholesky_ex", lambda *a, **k: modes.append(k.get("upper")) or factorise(*a, **k))
+    counts(ni.fit_ridge)
+    assert modes == [None]
+
+
+@pytest.mark.parametrize(("gigabytes", "width", "factor"), [(8, 8000, 1), (8, 500, 4), (80, 4000, 4)])
+def test_chunks_on_a_gpu_are_larger_only_if_memory_is_free(monkeypatch, gigabytes, width, factor):
+    monkeypatch.setattr(sizes, "capacity", lambda device: gigabytes * 1e9)
+    assert sizes.chunk_rows(100, width, torch.device("cuda")) == factor * sizes.chunk_rows(100, width, devices.CPU)
+
+
+def test_convolutions_lose_tf32_within_the_fits_and_get_it_back():
+    cudnn, seen = torch.backends.cudnn, set()
+
+    def network(batch):
+        seen.add((cudnn.conv.fp32_precision, cudnn.allow_tf32))
+        return batch
+
+    with simulated_gpu():
+        ni.fit_ridge(ni.FrozenFeatures(network, device="cuda"), *problem(20, 3))
+    assert seen == {("ieee", False)}
+    assert (cudnn.conv.fp32_precision, cudnn.allow_tf32) == ("tf32", True)
+
+
+def test_code_that_runs_only_on_the_cpu_is_moved_there_once_with_a_warning():
+    seen = []
+
+    def network(batch):
+        seen.append(batch.is_cuda)
+        return batch.numpy()
+
+    with simulated_gpu(), pytest.warns(UserWarning, match="network fails on cuda:0, so it runs on the CPU") as caught:
+        ni.fit_ridge(ni.FrozenFeatures(network, batch_size=5, device="cuda"), *problem(20, 3))
+    assert seen[0] and not any(seen[1:]) and len(caught) == 1
+
+
+def test_an_augmentation_has_the_same_fingerprint_on_every_device():
+    def fingerprints(device):
+        methods = {"own": lambda batch: batch + torch.randn_like(batch)}
+        keys = {"trials": 1, "copies": 2, "num_features": 5, "learning_curves": False, "verbose": False}
+        ni.compare(*problem(40, 3), methods, device=device, out=device, **keys)
+        return stored(device).run.config.user_code.fingerprints
+
+    with simulated_gpu():
+        assert fingerprints("cuda") == fingerprints("cpu") != {}
+
+
+@pytest.mark.parametrize(
+    ("gpus", "keys", "workers"), [(0, [], 8), (2, [], 2), (2, ["device=cpu"], 8), (2, ["device=cuda:1"], 1)]
+)
+def test_the_parallel_launcher_starts_one_process_for_each_gpu(monkeypatch, gpus, keys, workers):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 8)
+    arguments, _ = overrides.prepare(["-m", "hydra/launcher=parallel", "seed=range(20)", *keys])
+    assert f"hydra.launcher.n_jobs={workers}" in arguments
 
 
 def test_a_gpu_gives_the_cpus_exact_fits(device):
@@ -247,7 +339,7 @@ def test_tf32_does_not_reach_the_fit():
 def test_cuda_without_a_gpu_that_starts_is_refused(monkeypatch, listed):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: listed)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    with pytest.raises(SystemExit, match="device=cuda, but torch sees 0 GPUs"):
+    with pytest.raises(SystemExit, match=r"device=cuda, but torch sees 0 GPUs.*driver"):
         noiseinj("device=cuda")
 
 

@@ -4,6 +4,7 @@ import contextlib
 import re
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
@@ -40,6 +41,15 @@ def _gpu_count() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
+def _advice_for_unseen_gpu() -> str:
+    """Say why torch may see no GPU on a machine that has one."""
+    build = f"is built for CUDA {torch.version.cuda}" if torch.version.cuda else "is built without CUDA"
+    return (
+        f"This torch {build}, and nvidia-smi shows the newest CUDA that your driver supports. Update the driver, "
+        "install a torch that suits it, or use device=cpu"
+    )
+
+
 def _automatic_device() -> torch.device:
     """Choose the current GPU if it works, or else the first other GPU that works, or else the CPU.
 
@@ -73,7 +83,8 @@ def resolve_device(name: str | torch.device) -> torch.device:
         return _automatic_device()
     device = torch.device(name)
     if not is_present(device):
-        raise ValueError(f"you set device={name}, but torch sees {_gpu_count()} GPUs; use device=cpu or device=auto")
+        advice = "Use device=cpu or device=auto" if _gpu_count() else _advice_for_unseen_gpu()
+        raise ValueError(f"you set device={name}, but torch sees {_gpu_count()} GPUs. {advice}")
     if name == "cuda":
         device = _current_gpu()
     if device != CPU and (reason := _why_unusable(device)):
@@ -83,32 +94,39 @@ def resolve_device(name: str | torch.device) -> torch.device:
     return device
 
 
-@contextlib.contextmanager
-def _ieee_products() -> Iterator[None]:
-    """Make float32 matrix products use full precision in this block, and restore torch's settings afterwards."""
-    backends = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    saved_precisions = [backend.fp32_precision for backend in backends]
-    if set(saved_precisions) <= {"none", "ieee"}:  # both mean full precision
-        yield
-        return
-    saved_global_precision = "highest"
-    with contextlib.suppress(RuntimeError):  # the getter raises once a back end has a setting of its own
-        saved_global_precision = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("highest")
-    try:
-        yield
-    finally:
-        torch.set_float32_matmul_precision(saved_global_precision)
-        for backend, precision in zip(backends, saved_precisions, strict=True):
-            # A back end set to "none" reports the value that it inherits. Writing that value back would stop it from
-            # inheriting, so try "none" first.
-            backend.fp32_precision = "none"
-            if backend.fp32_precision != precision:
-                backend.fp32_precision = precision
+def _restore_precisions(saved: list[tuple[Any, str]]) -> None:
+    """Give each of torch's back ends its ``fp32_precision`` back.
+
+    One that is set to "none" reports the value that it inherits. Writing that value back would stop it from inheriting,
+    so "none" is tried first.
+    """
+    for backend, precision in saved:
+        backend.fp32_precision = "none"
+        if backend.fp32_precision != precision:
+            backend.fp32_precision = precision
 
 
 @contextlib.contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
-    """Switch off TF32, bfloat16 products and autocast, and restore the caller's settings afterwards."""
-    with _ieee_products(), torch.autocast(device.type, enabled=False):
+    """Switch off TF32, bfloat16 products and autocast, and restore the caller's settings afterwards.
+
+    torch has an older setting beside each newer one, and its getter raises once the two disagree. So both are set.
+    """
+    backends: Any = torch.backends
+    products = [backends.cuda.matmul, backends.mkldnn.matmul]
+    convolutions = [backends.cudnn.conv, backends.cudnn.rnn] if device.type == "cuda" else [backends.mkldnn.conv]
+    saved = [(backend, backend.fp32_precision) for backend in (*products, *convolutions)]
+    with contextlib.ExitStack() as stack:
+        if not {precision for _, precision in saved} <= {"none", "ieee"}:  # both mean full precision
+            stack.callback(_restore_precisions, saved)
+            with contextlib.suppress(RuntimeError):
+                stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+            if device.type == "cuda":
+                with contextlib.suppress(RuntimeError):
+                    stack.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
+                    backends.cudnn.allow_tf32 = False
+            for backend in convolutions:
+                backend.fp32_precision = "ieee"
+        stack.enter_context(torch.autocast(device.type, enabled=False))
         yield

@@ -1,12 +1,13 @@
 """Calling a user's function on a batch, on a device and in a dtype that it accepts.
 
 Code that was written on a laptop may call NumPy or make tensors on the CPU, and code that was written for a GPU may
-hold tensors there. A function does not say which it is, so each way is tried in turn.
+hold tensors there. A function does not say which it is, so each way is tried in turn, once.
 """
 
 import contextlib
 import contextvars
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -39,33 +40,64 @@ def inputs_were_bytes() -> bool:
     return _GIVEN_AS_BYTES.get()
 
 
-def on_a_working_device(work: Callable[[Tensor], Value], batch: Tensor) -> Value:
-    """Return ``work`` of a copy of ``batch``, and try the other kind of device if it fails on the batch's own.
+class Caller:
+    """Calls one function of the user's, which messages call ``name``, on batches in a form that it accepts.
 
-    After a failure on a GPU it is tried on the CPU. After a failure on the CPU it is tried on the GPU, if there is one
-    and the error mentions devices. Running out of memory is not retried.
+    The first batch shows which form that is. All later ones get the same, so an error on one of them is an error.
     """
-    try:
-        return work(batch.clone())
-    except torch.OutOfMemoryError:
-        raise
-    except (RuntimeError, TypeError) as error:
-        blames_the_device = re.search(r"(?i)cuda|gpu|device", str(error))
-        if batch.device.type == "cuda":
-            other_device = CPU
-        elif batch.device == CPU and blames_the_device and torch.cuda.is_available():
-            other_device = torch.device("cuda")
-        else:
-            raise
-    return work(batch.to(other_device))
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        # For the device of a batch, and for whether it holds bytes: the device and the dtype that have worked.
+        self._forms: dict[tuple[torch.device, bool], tuple[torch.device, torch.dtype | None]] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        """Pickle or copy this without what it has found out, which may not hold on another machine."""
+        return type(self), (self.name,)
+
+    def __call__(self, work: Callable[[Tensor], Value], batch: Tensor) -> Value:
+        """Return ``work`` of a copy of ``batch``: on its own device if that works, and else on the other kind."""
+        return self._call(work, batch, [None])
+
+    def on_bytes(self, work: Callable[[Tensor], Value], pixels: Tensor, dtype: torch.dtype | None) -> Value:
+        """Scale ``pixels`` from [0, 1] to whole numbers from 0 to 255, and return ``work`` of those.
+
+        ``work`` gets them as uint8 if it accepts that, and else in ``dtype``, by default float32.
+        """
+        return self._call(work, (255 * pixels).round().clamp(0, 255), [torch.uint8, dtype or torch.float32])
+
+    def _call(self, work: Callable[[Tensor], Value], batch: Tensor, dtypes: list[torch.dtype | None]) -> Value:
+        """Call ``work`` in the form that is known to work, or else try the ``dtypes`` on one device after another."""
+        kind = batch.device, torch.uint8 in dtypes
+        if kind in self._forms:
+            return work(batch.to(*self._forms[kind], copy=True))
+        untried = [(batch.device, dtype) for dtype in dtypes]
+        while True:
+            device, dtype = untried.pop(0)
+            try:
+                result = work(batch.to(device, dtype, copy=True))
+                break
+            except (RuntimeError, TypeError, ValueError, AssertionError) as error:
+                if not untried and device == batch.device and (other := _other_device(device, error)):
+                    untried = [(other, dtype) for dtype in dtypes]
+                if not untried or _is_out_of_memory(error):
+                    raise
+        self._forms[kind] = device, dtype
+        if device == CPU != batch.device:
+            warnings.warn(f"{self.name} fails on {batch.device}, so it runs on the CPU, which is slower", stacklevel=2)
+        return result
 
 
-def on_bytes(work: Callable[[Tensor], Value], pixels: Tensor, dtype: torch.dtype | None) -> Value:
-    """Scale ``pixels`` from [0, 1] to whole numbers from 0 to 255, and return ``work`` of those.
+def _is_out_of_memory(error: Exception) -> bool:
+    """Whether the memory has run out. On the CPU, torch says so by a plain ``RuntimeError``."""
+    return isinstance(error, torch.OutOfMemoryError) or bool(re.search("out of memory|allocate memory", str(error)))
 
-    ``work`` gets them as uint8 first. If it fails on that, it gets the same values in ``dtype``, by default float32.
-    """
-    brightness = (255 * pixels).round().clamp(0, 255)
-    with contextlib.suppress(RuntimeError, TypeError, ValueError, AssertionError):
-        return on_a_working_device(work, brightness.to(torch.uint8))
-    return on_a_working_device(work, brightness.to(dtype or torch.float32))
+
+def _other_device(device: torch.device, error: Exception) -> torch.device | None:
+    """Return where to try next: on the CPU after a GPU, and on a GPU if the ``error`` blames the device."""
+    if not isinstance(error, RuntimeError | TypeError):
+        return None
+    if device.type == "cuda":
+        return CPU
+    blames_the_device = device == CPU and re.search(r"(?i)cuda|gpu|device", str(error))
+    return torch.device("cuda") if blames_the_device and torch.cuda.is_available() else None

@@ -93,7 +93,7 @@ def _test_gain(row: Row, difference: Difference, comparisons: int = 1) -> Gain:
 def _validated_difference(row: Row, costs: TrialScores, rival_costs: TrialScores) -> Difference:
     """Return the row's cross-validated cost minus a rival's, given both in each trial.
 
-    The trials share the fraction ``shared`` of their training samples, so the spread between trials says little.
+    The trials share the fraction ``shared`` of their held-out samples, so the spread between trials says little.
     Instead, each trial's jackknife over blocks of its samples gives the variance ``within_trial``. Only the part of
     that variance that comes from unshared samples shrinks with more trials:
 
@@ -109,7 +109,7 @@ def _validated_difference(row: Row, costs: TrialScores, rival_costs: TrialScores
     has_jackknife = block_counts > 0
     if not has_jackknife.any():
         return Difference(mean, math.nan, math.nan)
-    shared = row.sharing.training_share
+    shared = row.sharing.training_share * row.validated_share
     within_trial = np.mean([jackknife_variance(trial) for trial in without_blocks[has_jackknife]])
     between_trials = differences.var(ddof=1) if len(differences) > 1 else 0
     unshared_variance = max((1 - shared) * within_trial, between_trials)

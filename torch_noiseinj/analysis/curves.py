@@ -80,6 +80,7 @@ class Chart:
     compared_method: str = ""  # of gains: the method with which each curve's own is compared
     best_possible: list[Curve] = field(default_factory=list)  # of test errors: one for each training size, if known
     follows_training: bool = False  # whether its curves were measured along the steps in which the features train
+    names_on_axis: tuple[str, ...] = ()  # of the places 0, 1, 2, ..., if the x axis is not one of numbers
     data_terms: tuple[Term, ...] = ()  # in a sweep over several data sets: which one this is of
 
     @property
@@ -357,6 +358,31 @@ def _charts_over_baseline(rows: list[Row]) -> list[Chart]:
     return charts
 
 
+def _charts_along_layers(rows: list[Row]) -> list[Chart]:
+    """Return the chart of one facet's gains against the layer, if that is what varies; and else an empty list.
+
+    A method that does not act at a layer has one gain, which holds along the whole axis.
+    """
+    facet, contrasts = rows[0].facet, baseline_contrasts(rows)
+    layers = tuple(dict.fromkeys(point.layer for point in rows[0].run.points if point.layer is not None))
+    if len(layers) < 2 or not facet.is_about_strengths or not contrasts:
+        return []
+
+    def identity_of_curve(contrast: Contrast) -> tuple[str, str, tuple[Term, ...]]:
+        row = contrast.row
+        terms = (term for term in (*row.series.terms, row.place) if term and term.key != "layer")
+        return row.point.method, row.point.formulation, tuple(terms)
+
+    curves, points = [], []
+    for identity, members in group_by(contrasts, identity_of_curve).items():
+        x = [float(layers.index(row.point.layer)) for row, _ in members if row.point.layer is not None] or None
+        series = Series(*identity, [row.position for row, _ in members], x)
+        curves.append(_as_curve(series, x, [contrast.gain() for contrast in members]))
+        points.append(members[0].row.point)
+    plain = contrasts[0].rival.point.method
+    return [Chart(rows[0].run, facet.terms, "layer", GAIN, curves, points, compared_method=plain, names_on_axis=layers)]
+
+
 def _duel_series(duel: Duel, axis: str) -> tuple[str, str, tuple[Term, ...]]:
     """Return the method, the formulation and the terms of the curve on which a comparison of noise and dropout lies.
 
@@ -394,7 +420,7 @@ def gain_charts(rows: list[Row], duels: list[Duel]) -> list[Chart]:
     """Return for each facet the charts of the gains over the baseline rows, and then that of noise against dropout."""
     charts = []
     for facet_rows in by_facet(rows):
-        charts += _charts_over_baseline(facet_rows)
+        charts += _charts_along_layers(facet_rows) or _charts_over_baseline(facet_rows)
         own_duels = [duel for duel in duels if duel.contrast.row.facet is facet_rows[0].facet]
         if any(duel.contrast.row.has_score for duel in own_duels):
             charts.append(_duel_chart(own_duels))

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from torch_noiseinj._util.grouping import group_by
-from torch_noiseinj.config.points import AXIS_FIELDS, DATA_KEYS, FACET_FIELDS, METHOD_KEYS, Point
+from torch_noiseinj.config.points import AXIS_FIELDS, DATA_KEYS, FACET_FIELDS, METHOD_KEYS, Point, key_of
 from torch_noiseinj.config.types import TUNED
 from torch_noiseinj.store.records import RunRecord
 
@@ -85,7 +85,7 @@ def term(point: Point, axis: str) -> Term:
     elif axis == "features_per_sample" and point.fixed_width:
         key = "num_features"
     elif axis in METHOD_KEYS:
-        key = METHOD_KEYS[axis].key.rpartition(".")[2]
+        key = key_of(axis).rpartition(".")[2]
     return Term(key, coordinate(point, axis))
 
 

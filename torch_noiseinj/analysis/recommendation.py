@@ -46,7 +46,7 @@ class Recommendation(NamedTuple):
     lead: Lead  # in the cost, of a recommended method over that plain model
     greatest_gains: dict[str, float]  # for each method: the upper end of its gain in the metric, at any strength
     duels: list[tuple[Contrast, Lead]]  # of noise and each kind of dropout, from the side that is ahead
-    other_kind: Row | None = None  # with both frozen and trained features: the best of the kind that was not chosen
+    lead_of_trained: Lead | None = None  # over frozen features, each at its best setting, if the run has both
 
     @property
     def is_advice(self) -> bool:
@@ -179,13 +179,25 @@ def recommend(rows: list[Row], baselines: dict[Condition, BaselineComparison]) -
 
 
 def _frozen_or_trained(rows: list[Row], baselines: BaselineComparison | None) -> Recommendation:
-    """Choose a setting among the frozen rows and one among the trained, and take the one with the better estimate.
+    """Choose a setting among the frozen rows and one among the trained, and take the latter if it is likely better.
 
-    The two kinds hold out different samples, so their estimates cannot be paired. Frozen features win a tie.
+    The two are paired on the validation part of the trained features. Frozen ones lack their costs there if another job
+    or an earlier release measured them. Their own costs then serve, which gives a wider interval.
     """
     choices = [_Contest(group, baselines).recommendation() for group in by_validation(rows)]
-    best, *others = sorted(choices, key=lambda choice: choice.row.validated_cost)
-    return best._replace(other_kind=others[0].row) if others else best
+    if len(choices) == 1:
+        return choices[0]
+    frozen, trained = (choice.row for choice in choices)
+    costs = [estimated_costs(trained), estimated_costs(frozen)]
+    if trained.has_tuning_costs and frozen.has_tuning_costs:
+        costs = [
+            lines_of({number: trial.validation_part_costs or trial.costs for number, trial in row.trials.items()})
+            for row in (trained, frozen)
+        ]
+    lead = lead_of(trained, costs[0], costs[1])
+    takes_any_lead = frozen.run.config.reporting.recommend == "best"
+    is_better = lead.gain.mean > 0 if takes_any_lead else lead.evidence != "none"
+    return choices[is_better]._replace(lead_of_trained=lead)
 
 
 def best_point(results: Results) -> Point:

@@ -29,6 +29,7 @@ from torch_noiseinj.config.key import Role
 from torch_noiseinj.config.points import FACET_FIELDS, METHOD_KEYS, SWEPT_KEYS, Point
 from torch_noiseinj.config.quantities import ERROR, TRAIN_ERROR
 from torch_noiseinj.config.user_code import Custom
+from torch_noiseinj.samples.partitions import VALIDATION_PART, VALIDATION_SHARE
 from torch_noiseinj.store.records import APPROXIMATE, Measurement, Results, RunRecord
 
 # Points that agree in the first of these, and so differ only in their methods and the second, compete with each other.
@@ -106,6 +107,15 @@ class Row:
             training_share=data.training_share * kept_share,
             has_same_test_rows=data.test_blocks > 0,  # only a fixed test part has such jackknife blocks
         )
+
+    @property
+    def validated_share(self) -> float:
+        """The chance that a trial holds out a training sample that another has held out too.
+
+        Cross-validation holds out every sample in turn. Trained features hold out one part, drawn anew in each trial
+        unless it is the latest one.
+        """
+        return VALIDATION_SHARE if {trial.scheme for trial in self.trials.values()} == {VALIDATION_PART} else 1.0
 
     @functools.cached_property
     def on_all_rows(self) -> "Row | None":

@@ -8,6 +8,7 @@ from torch_noiseinj.augment.class_noise import ClassNoise
 from torch_noiseinj.augment.composed import Chain, OnFeatures, Sometimes, check_augmentation
 from torch_noiseinj.augment.coverage import why_no_theory_for
 from torch_noiseinj.augment.images import Flip, Shift
+from torch_noiseinj.augment.layers import AtLayer
 from torch_noiseinj.augment.methods import (
     AUGMENTATIONS,
     METHODS,
@@ -23,6 +24,7 @@ from torch_noiseinj.augment.noise_dropout import NoiseDropout
 __all__ = [
     "AUGMENTATIONS",
     "METHODS",
+    "AtLayer",
     "Augmentation",
     "Chain",
     "ClassNoise",

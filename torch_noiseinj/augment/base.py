@@ -1,8 +1,8 @@
 """The base class of the augmentations, and the checks of what an augmentation can be used for.
 
-An augmentation perturbs one *stage* of the model: its inputs, its pre-activations or its features. It may also declare
-its *law*, the exact distribution of a perturbed feature. ``copies=inf`` and the theory work from that law instead of
-drawing copies, so only augmentations that declare one can use them.
+An augmentation perturbs one *stage* of the model: its inputs, the layers of its network, its pre-activations or its
+features. It may also declare its *law*, the exact distribution of a perturbed feature. ``copies=inf`` and the theory's
+closed form work from that law instead of drawing copies, so only augmentations that declare one can use them.
 """
 
 import contextlib
@@ -19,10 +19,11 @@ from torch_noiseinj._util.checks import Array, check_range, single
 from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.modules import seeded
 from torch_noiseinj._util.overrides import overridden, owner
-from torch_noiseinj._util.user_code import on_a_working_device
+from torch_noiseinj._util.user_code import Caller
 from torch_noiseinj.augment.own_draws import Calls, choose_calls, transform_with_calls
 
-STAGES = ("input", "preactivation", "features")
+STAGES = ("input", "preactivation", "features")  # that a subclass can choose
+LAYER = "layer"  # the stage of ``AtLayer``, which lies between the first two of those
 SEVERAL = "several"  # the stage of a chain that acts at more than one
 Step = tuple[str, Callable[[Any], Any]]  # a stage, and the function that perturbs the batch there
 # The members that decide what an augmentation does. A subclass that overrides one does not inherit its parent's law.
@@ -140,6 +141,11 @@ class Augmentation(nn.Module):
         """The stages of the model at which it acts, in order. Only a chain has more than one."""
         return [self.stage]
 
+    @property
+    def layers(self) -> list[str]:
+        """The names or patterns of the network's layers at which it acts."""
+        return []
+
     def steps(self, samples: int, generator: torch.Generator | None = None, device: torch.device = CPU) -> list[Step]:
         """Return the (stage, function) pairs that augment one batch, in the order in which to apply them.
 
@@ -159,7 +165,12 @@ class Augmentation(nn.Module):
         with seeded_by(generator, values):
             if not isinstance(values, Tensor):
                 return augment(values)
-            return on_a_working_device(augment, values).to(values.device)
+            return self.caller(augment, values).to(values.device)
+
+    @functools.cached_property
+    def caller(self) -> Caller:
+        """Remembers on which device and in which dtype a user's code takes its batches."""
+        return Caller(f"the augmentation {self.title}")
 
     def with_own_draws(self, function: Callable[[Any], Any], batch: Any) -> Any:
         """Apply a user's ``function`` to a batch so that each sample gets an independent draw, and check the result.
@@ -255,13 +266,13 @@ def is_called_for_each_sample(augmentation: Augmentation | None) -> bool:
     return any(getattr(part, "batching", None) in (Calls.EACH_ALONE, Calls.EACH_IN_GROUP) for part in parts)
 
 
-def staged(augmentation: Augmentation | None, samples: int) -> Callable[[str, Any], Any]:
+def staged(augmentation: Augmentation | None, samples: int, device: torch.device = CPU) -> Callable[[str, Any], Any]:
     """Return a function ``augment(stage, values)`` that applies whatever the augmentation does at that stage.
 
     A model calls it at each of its stages. It serves a single batch of so many ``samples``, because some random
     choices, such as which samples ``Sometimes`` perturbs, are made here and then shared between the stages.
     """
-    steps = [] if augmentation is None else augmentation.steps(samples)
+    steps = [] if augmentation is None else augmentation.steps(samples, device=device)
 
     def augment(stage: str, values: Any) -> Any:
         for step_stage, step in steps:

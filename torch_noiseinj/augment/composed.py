@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from torch_noiseinj._util.checks import check_choice, check_probability
 from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.modules import device_of, dtype_of, name_of
-from torch_noiseinj._util.user_code import inputs_were_bytes, on_a_working_device, on_bytes
+from torch_noiseinj._util.user_code import inputs_were_bytes
 from torch_noiseinj.augment.base import (
+    LAYER,
     SEVERAL,
     STAGES,
     Augmentation,
@@ -27,8 +28,10 @@ _LEAST_IMAGES = 4  # in the batch; fewer may all have been darkened on purpose
 _DARK_BYTE = 4  # its results are all below this; even with noise, pixels of [0, 1] stay below it
 _LEAST_DARKENING = 8  # the brightest pixel that it got must be more than so many times _DARK_BYTE
 
+_ORDER = (STAGES[0], LAYER, *STAGES[1:])  # in which the stages follow each other
 
-class _Wrapper(Augmentation):
+
+class Wrapper(Augmentation):
     """The base of augmentations that wrap a function or other augmentations, and so have no strength of their own."""
 
     level_name = "level"
@@ -44,7 +47,7 @@ class _Wrapper(Augmentation):
         return ""
 
 
-class OnInputs(_Wrapper):
+class OnInputs(Wrapper):
     """An augmentation made of a user's module or function, which perturbs a batch of inputs."""
 
     stage = "input"
@@ -81,12 +84,12 @@ class OnInputs(_Wrapper):
             dtype = dtype_of(self.function)  # like the device, it is None if the function has no weights
             batch = values.to(device_of(self.function))
             if self.stage == "input" and inputs_were_bytes():
-                result = on_bytes(perturb, batch, dtype)
+                result = self.caller.on_bytes(perturb, batch, dtype)
                 self._check_still_bytes(batch, result)
                 return result.to(values) / 255
             if batch.is_floating_point():
                 batch = batch.to(dtype)
-            return on_a_working_device(perturb, batch).to(values)
+            return self.caller(perturb, batch).to(values)
 
     def _check_still_bytes(self, pixels: Tensor, result: Tensor) -> None:
         """Raise ``ValueError`` if the user's function seems to have rescaled images from 0-255 to about [0, 1].
@@ -129,30 +132,33 @@ def check_augmentation(augmentation: Any) -> Augmentation | None:
     if augmentation is None:
         return None
     augmentation = as_augmentation(augmentation)
-    if not isinstance(augmentation, _Wrapper):  # a wrapped function or a chain has its stage set by the package
+    if not isinstance(augmentation, Wrapper):  # a wrapped function or a chain has its stage set by the package
         check_choice(f"{type(augmentation).__name__}.stage", augmentation.stage, STAGES)
     return None if _changes_nothing(augmentation) else augmentation
 
 
 def _changes_nothing(augmentation: Augmentation) -> bool:
     """Whether the augmentation has the strength 0, at which its ``law`` leaves every feature as it is."""
+    if augmentation.stage == LAYER:
+        inner = [part for part in augmentation.children() if isinstance(part, Augmentation)]
+        return bool(inner) and all(map(_changes_nothing, inner))
     if augmentation.per_column or augmentation.level != 0 or not has_known_distribution(augmentation):
         return False
     # ``Law()`` leaves a feature as it is. What a dropped feature becomes does not matter if none is dropped.
     return augmentation.law(0.0)._replace(drops_to_rest=False) == Law()
 
 
-class Chain(_Wrapper):
+class Chain(Wrapper):
     """Apply several augmentations one after another. Those of the inputs must come before those of the features."""
 
     def __init__(self, *augmentations: Any) -> None:
         super().__init__()
         parts = [as_augmentation(augmentation) for augmentation in augmentations]
         stages = [stage for part in parts for stage in part.stages]
-        if not stages or stages != sorted(stages, key=STAGES.index):
+        if not stages or stages != sorted(stages, key=_ORDER.index):
             raise ValueError(
                 "Chain needs at least one augmentation, and they must be in the order of the stages at which they act "
-                f"({', '.join(STAGES)}). The stages of the ones given are {stages}"
+                f"({', '.join(_ORDER)}). The stages of the ones given are {stages}"
             )
         self.parts: Any = nn.ModuleList(parts)
         self.stage = stages[0] if len(set(stages)) == 1 else SEVERAL  # type: ignore[misc]
@@ -160,6 +166,10 @@ class Chain(_Wrapper):
     @property
     def stages(self) -> list[str]:
         return [stage for part in self.parts for stage in part.stages]
+
+    @property
+    def layers(self) -> list[str]:
+        return [layer for part in self.parts for layer in part.layers]
 
     def steps(self, samples: int, generator: torch.Generator | None = None, device: torch.device = CPU) -> list[Step]:
         return [step for part in self.parts for step in part.steps(samples, generator, device)]
@@ -195,6 +205,8 @@ class Sometimes(Chain):
 
 def _apply_to_chosen(perturb: Callable[[Any], Any], is_chosen: Tensor, batch: Any) -> Any:
     """Perturb a whole batch of tensors or texts, but keep the original samples where ``is_chosen`` is false."""
+    if isinstance(batch, tuple):  # the draws for a network's layers
+        return (*batch, *(draw.only_for(is_chosen) for draw in perturb(())))
     if not isinstance(batch, Tensor):
         return [new if chosen else old for chosen, new, old in zip(is_chosen, perturb(batch), batch, strict=True)]
     mask = is_chosen.to(batch.device).view(-1, *[1] * (batch.ndim - 1))

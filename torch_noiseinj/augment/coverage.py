@@ -27,7 +27,7 @@ class Named(NamedTuple):
 
 def as_built_in(augmentation: Augmentation | None) -> Named | None:
     """Describe an object such as ``GaussianNoise(0.5)`` by its method's name; ``None`` if that would not rebuild it."""
-    if augmentation is None or type(augmentation) not in AUGMENTATIONS.values():
+    if augmentation is None or type(augmentation) not in AUGMENTATIONS.values() or augmentation.layers:
         return None
     for part in parts_of(augmentation):
         is_changed = overridden(part, type(part), ["forward", "draw", "perturb"])

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torch_noiseinj.augment.base import Augmentation
-from torch_noiseinj.augment.composed import Chain, OnInputs, as_augmentation
+from torch_noiseinj.augment.composed import OnInputs, Wrapper, as_augmentation
+from torch_noiseinj.augment.layers import AtLayer
 from torch_noiseinj.config.user_code import NO_LEVEL
 
 
@@ -24,7 +25,7 @@ def _parts_with_choices(augmentation: Augmentation) -> list[Augmentation]:
     """
     parts = []
     for part in augmentation.modules():
-        if isinstance(part, Augmentation) and not isinstance(part, Chain):  # a chain has no strength of its own
+        if isinstance(part, Augmentation) and not isinstance(part, Wrapper):  # whose strength is in its parts
             has_several_strengths = np.ndim(part.level) > 0
             they_are_for_columns = part.allows_column_strengths and not part.has_candidates
             if has_several_strengths and not they_are_for_columns:
@@ -41,6 +42,8 @@ def family_of(augmentation: Any) -> Family:
     parts = _parts_with_choices(augmentation)
     if not parts:
         has_no_strength = augmentation.level_name == OnInputs.level_name  # the placeholder of functions and chains
+        if isinstance(augmentation, AtLayer) and (inner := family_of(augmentation.inner)).level_name:
+            return Family(inner.level_name, dict.fromkeys(inner.members, augmentation))
         if has_no_strength or augmentation.per_column:
             return Family(None, {NO_LEVEL: augmentation})
         return Family(augmentation.level_name, {augmentation.strength: augmentation})

@@ -23,6 +23,7 @@ _FLAGS_WITH_VALUES |= {"--config-dir", "-cd", "--experimental-rerun"}
 _NAME_KEYS = keys_where(lambda key: key.text == "name")  # they name columns or sheets, in which ${ is plain text
 _TEXT_KEYS = keys_where(lambda key: key.text in ("path", "name", "other"))
 _TEXT_LIST_KEYS = keys_where(lambda key: key.text == "list")
+_PATTERN_KEYS = keys_where(lambda key: key.text == "patterns")
 _LIST_ITEM = re.compile(r"""\s*('[^']*'|"[^"]*"|[^\[\],]+)""")  # quoted, or up to the next comma or bracket
 
 # These keys do not change what a trial measures, so they do not affect the name of a sweep's folder.
@@ -68,6 +69,8 @@ def _escaped_value(key: str, value: str, multirun: bool) -> str:
     if key in _TEXT_KEYS and value != "null":
         is_sweep = multirun and value != ","  # a lone comma is itself the value, as for a delimiter
         return ",".join(map(_quoted, value.split(",") if is_sweep else [value]))
+    if key in _PATTERN_KEYS and value != "null" and "${" not in value:  # the layer 1.10 is not the number 1.1
+        return _LIST_ITEM.sub(lambda match: _quoted(match[1].strip("'\" ")), value)
     if key in _TEXT_LIST_KEYS and (value.startswith("[") or not value.isascii()):
         return _LIST_ITEM.sub(lambda match: _quoted_list_item(match[1]), value)
     return value
@@ -94,7 +97,7 @@ def _value_count(override: Override) -> float:
 
 
 def _joblib_worker_overrides(arguments: list[str], jobs: float) -> list[str]:
-    """Return the override that gives joblib no more workers than there are ``jobs`` or cores.
+    """Return the override that gives joblib no more workers than there are ``jobs``, cores, or GPUs that they use.
 
     joblib divides the cores among its workers, so idle workers would waste them. The list is empty if the command does
     not use joblib, sets the number itself, or chooses a sweeper.
@@ -104,7 +107,14 @@ def _joblib_worker_overrides(arguments: list[str], jobs: float) -> list[str]:
         return []
     from joblib import cpu_count
 
-    return [f"hydra.launcher.n_jobs={min(jobs, cpu_count())}"]
+    workers = min(jobs, cpu_count())
+    if "device=cpu" not in arguments:  # each process would take memory on the card, and wait for the others
+        import torch
+
+        if gpus := torch.cuda.device_count():  # which does not start CUDA
+            names_one_gpu = any(argument.startswith("device=cuda:") and "," not in argument for argument in arguments)
+            workers = min(workers, 1 if names_one_gpu else gpus)
+    return [f"hydra.launcher.n_jobs={workers}"]
 
 
 def _launch_log_overrides(out: Override, arguments: list[str]) -> list[str]:

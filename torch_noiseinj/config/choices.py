@@ -27,6 +27,8 @@ BUILT_IN = {
         "noise_dropout",
         "shift",
         "flip",
+        "layer_noise",
+        "layer_dropout",
     ),
     "metric": ("error", "balanced_error", "auc", "log_loss", "r2", "mae"),
     "solver": ("closed_form", "sgd"),

@@ -38,7 +38,8 @@ class Key:
     # For a key that only some files or samples have a use for: which those are, in words.
     only_for: str = ""
     # For text that the command line takes as it is typed: a path, a column's name, other text, or a list of texts.
-    text: Literal["path", "name", "other", "list"] | None = None
+    # In a list of patterns, even what looks like a number is text.
+    text: Literal["path", "name", "other", "list", "patterns"] | None = None
 
 
 class Role(enum.Enum):
@@ -74,7 +75,7 @@ class Swept(Key):
     always_named: bool = False  # in a run's title, even at its default
     is_axis: bool = False  # whether a chart can have it on its x axis
     span: Span | None = None  # the range that a map from the theory covers along it, if it can be a map's axis
-    only_for_method: str = ""  # if it is a setting of one method: that method. Other points have None for it
+    only_for_methods: tuple[str, ...] = ()  # if it is a setting of some methods. Other points have None for it
 
 
 def declarations(model: type[pydantic.BaseModel]) -> dict[str, Key]:

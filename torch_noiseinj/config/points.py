@@ -12,7 +12,7 @@ from torch_noiseinj._util.schema import Model
 from torch_noiseinj.config.choices import choices_of
 from torch_noiseinj.config.files import default_of
 from torch_noiseinj.config.key import Role, Span, Swept, declarations
-from torch_noiseinj.config.types import Numbers, Ratios, Switches, Tunable, names, numbers, whole_number
+from torch_noiseinj.config.types import LayerNames, Numbers, Ratios, Switches, Tunable, names, numbers, whole_number
 
 _Copies = Annotated[list[float], numbers(lambda name, value: single(name, check_copies(value)), whole=True)]
 _Ridges = Annotated[Tunable, numbers(check_number, tunable=True)]
@@ -150,9 +150,14 @@ class Point(Model):
             _list_of(partial(check_number, below=1)),
             Role.TREATMENT,
             key="noise_dropout.rate",
-            only_for_method="noise_dropout",
+            only_for_methods=("noise_dropout",),
             span=Span(0, 0.9),
         ),
+    ] = None
+    # The name or the pattern of the network's layers that the method perturbs.
+    layer: Annotated[
+        str | None,
+        _covered(LayerNames, Role.TREATMENT, only_for_methods=("layer_noise", "layer_dropout"), text="patterns"),
     ] = None
     ridge: Annotated[float | None, _covered(_Ridges, Role.TREATMENT, is_axis=True, span=Span(1e-4, 100, True))]
     level_tuned: bool
@@ -213,7 +218,7 @@ class Point(Model):
         """The arguments of its augmentation other than the strength, such as the ``rate`` of ``noise_dropout``."""
         if self.has_custom_method:
             return {}
-        own_fields = [field for field, key in METHOD_KEYS.items() if key.only_for_method == self.method]
+        own_fields = [field for field, key in METHOD_KEYS.items() if self.method in key.only_for_methods]
         # An argument's name is the last part of its key: the field ``dropout_rate`` has the key ``noise_dropout.rate``.
         return {key_of(field).rpartition(".")[2]: getattr(self, field) for field in own_fields}
 
@@ -245,7 +250,7 @@ SWEPT_KEYS = {name: key for name, key in declarations(Point).items() if isinstan
 MODEL_KEYS = tuple(name for name, key in SWEPT_KEYS.items() if key.role is Role.MODEL)
 CONDITION_KEYS = tuple(name for name, key in SWEPT_KEYS.items() if key.role is Role.CONDITION)
 DATA_KEYS = tuple(name for name, key in SWEPT_KEYS.items() if key.role is Role.DATA)
-METHOD_KEYS = {name: key for name, key in SWEPT_KEYS.items() if key.only_for_method}
+METHOD_KEYS = {name: key for name, key in SWEPT_KEYS.items() if key.only_for_methods}
 AXIS_FIELDS = ("level", *(name for name, key in SWEPT_KEYS.items() if key.is_axis))
 # The fields that decide whether the theory covers a point.
 THEORY_KEYS = (

@@ -99,6 +99,14 @@ def _truth_values(value: Any, info: ValidationInfo) -> list[bool]:
     return sorted(set(values))
 
 
+def _layer_names(value: Any) -> list[str]:
+    """Validate the key ``layer``. The layers of a ``Sequential`` are named by numbers."""
+    values = _listed("layer", value)
+    if any(isinstance(item, bool) or not isinstance(item, str | int) or item == "" for item in values):
+        raise ValueError(f"layer must be a name or a list of names, as in 'layer=[0,blocks.*.mlp]', got {value!r}")
+    return list(dict.fromkeys(map(str, values)))
+
+
 def checked(**bounds: Any) -> AfterValidator:
     """Return a pydantic validator for a single number, which must lie within the ``bounds`` of ``check_number``."""
     return AfterValidator(lambda value, info: check_number(str(info.field_name), value, **bounds))
@@ -119,5 +127,6 @@ Index = Annotated[int, count_from(0)]
 Numbers = Annotated[list[float], numbers(check_number)]
 Ratios = Annotated[list[float], numbers(partial(check_number, positive=True))]
 Switches = Annotated[list[bool], BeforeValidator(_truth_values)]
+LayerNames = Annotated[list[str], BeforeValidator(_layer_names)]
 Tunable = list[float | Literal["tuned"]]
 NameList = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]

@@ -1,5 +1,6 @@
 """The base class of all feature maps."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_noiseinj._util.overrides import overridden, owner
+from torch_noiseinj.augment.layers import NEEDS_NETWORK, LayerDraw
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,16 @@ class FeatureMap:
     def __call__(self, x: Tensor) -> Tensor:
         """Return the features (samples, width) of ``x`` (samples, inputs), in the dtype of ``x``."""
         raise NotImplementedError
+
+    def check_layer(self, pattern: str) -> None:
+        """Raise ``ValueError`` unless the map is a network with a layer whose name matches the ``pattern``."""
+        raise ValueError(f"an augmentation with layer={pattern} {NEEDS_NETWORK}, not {self.description}")
+
+    def with_perturbed_layers(self, x: Tensor, draws: Sequence[LayerDraw]) -> Tensor:
+        """Return the features of ``x``, with any ``draws`` applied to the layers that they name."""
+        for draw in draws:
+            self.check_layer(draw.layer)
+        return self(x)
 
     def narrowed(self, width: int) -> Self:
         """Return the map that has only the first ``width`` features of this one.

@@ -6,7 +6,7 @@ on their device. Only a short hash of each row goes to the host.
 
 import collections
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ _ENTRY_OVERHEAD = 300  # bytes that an entry is taken to need besides its featur
 _HASHES = 2  # two rows share one of them with a chance below 2^-32
 _WORDS_AT_ONCE = {"cpu": 2**18, "cuda": 2**24}  # that are hashed together; on a CPU they fit in its cache
 
-_Key = tuple[int, ...]
+_Key = tuple[Hashable, ...]
 
 
 @functools.lru_cache(4)
@@ -44,12 +44,13 @@ class FeatureCache:
         self._table = torch.empty(0, 0)
         self._slots = collections.OrderedDict[_Key, int]()  # each row's line in the table, least recently used first
 
-    def features(self, rows: Tensor, compute: Callable[[list[int]], Tensor]) -> Tensor:
+    def features(self, rows: Tensor, compute: Callable[[list[int]], Tensor], *labels: Sequence[Hashable]) -> Tensor:
         """Return the features of float32 or float64 ``rows``, and compute only those that are not in the table.
 
-        ``compute`` gets the positions of the distinct unknown rows, and returns their features.
+        ``compute`` gets the positions of the distinct unknown rows, and returns their features. Each of the ``labels``
+        has an entry for each row, on which its features depend too.
         """
-        keys = _row_hashes(rows)
+        keys = list(zip(_row_hashes(rows), *labels, strict=True))
         known = [key for key in dict.fromkeys(keys) if key in self._slots]
         unknown = {key: position for position, key in enumerate(keys) if key not in self._slots}
         parts = [self._table[[self._slots[key] for key in known]]] if known else []

@@ -7,6 +7,7 @@ model's parameters and buffers.
 import contextlib
 import hashlib
 import inspect
+import re
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from torch_noiseinj.activations import Activation, unwrapped
 _PROBE_INPUTS = (-9.7, -2.9, -1.1, -0.3, 0.2, 0.7, 1.9, 9.3)
 # How far the values may differ. This is loose, because either model may be in half precision.
 _RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE = 1e-2, 1e-4
+# How far the numbers of two fingerprints may differ. Stored ones may have only three digits.
+_SHARE_OF_NUMBER, _SHARE_OF_NORM = 5e-3, 1e-3
 
 
 def state_hash(module: nn.Module) -> str:
@@ -35,12 +38,34 @@ def state_hash(module: nn.Module) -> str:
 def behaviour(output: Tensor) -> str:
     """Summarise the ``output`` of a user's code as short text, by which a change in that code can be noticed.
 
-    The text holds the output's norm and its projection on a fixed random direction. Both have only a few digits, so
-    that rounding rarely changes them.
+    The text holds the output's norm and its projection on a fixed random direction. ``Fingerprint`` compares them.
     """
     values = output.double().flatten().cpu()
     direction = torch.from_numpy(np.random.default_rng(0).standard_normal(len(values)))
-    return f"{values.norm():.4g} {values @ direction:.3g}"
+    return f"{values.norm():.6g} {values @ direction:.6g}"
+
+
+class Fingerprint(str):
+    """Text that may hold the numbers of ``behaviour``, and equals another if those differ only by rounding."""
+
+    def _parts(self) -> tuple[str, list[float]]:
+        """Return the text without those two numbers, and the numbers."""
+        found = re.fullmatch(r"(\S+ )?(\d[\d.e+-]*) (-?\d[\d.e+-]*)(,.*)?", self)
+        return (f"{found[1]}{found[4]}", [float(found[2]), float(found[3])]) if found else (str(self), [])
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, str):
+            return False
+        (text, numbers), (other_text, other_numbers) = self._parts(), Fingerprint(other)._parts()
+        if text != other_text or not numbers:
+            return text == other_text
+        return np.allclose(numbers, other_numbers, _SHARE_OF_NUMBER, _SHARE_OF_NORM * numbers[0])
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self._parts()[0])
 
 
 def fingerprint(activation: Activation, matrix: Tensor) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self, cast
 
@@ -13,8 +14,10 @@ from torch_noiseinj._util.checks import required
 from torch_noiseinj._util.modules import module_of
 from torch_noiseinj._util.overrides import class_of
 from torch_noiseinj.activations import ACTIVATIONS, Activation
+from torch_noiseinj.augment.layers import LayerDraw
 from torch_noiseinj.features.base import FeatureMap
 from torch_noiseinj.features.encoders import load_encoder
+from torch_noiseinj.features.hooks import matching_layers
 from torch_noiseinj.features.maps import RandomLayer, check_is_layer, register
 from torch_noiseinj.features.network import Network, responses_agree
 from torch_noiseinj.features.readout import LinearReadout
@@ -139,6 +142,12 @@ class Frozen(Fixed):
     def __call__(self, x: Tensor) -> Tensor:
         """Return the network's features of the flat rows ``x``, from its cache where it has seen them before."""
         return self.runner.remembered(x, self.form)
+
+    def check_layer(self, pattern: str) -> None:
+        matching_layers(self.runner.function, pattern)
+
+    def with_perturbed_layers(self, x: Tensor, draws: Sequence[LayerDraw]) -> Tensor:
+        return self.runner.remembered(x, self.form, draws)
 
     def checked(self, function: Any) -> Network:
         """Wrap ``function`` as a ``Network``, after checking that it has the same weights and outputs as at the fit."""

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,15 @@ import torch
 from torch import Tensor, nn
 
 from torch_noiseinj._util.checks import check_count
-from torch_noiseinj._util.devices import is_present
+from torch_noiseinj._util.devices import full_precision, is_present
 from torch_noiseinj._util.hashing import short_hash
 from torch_noiseinj._util.modules import device_of, dtype_of, in_mode, module_of, name_of, seeded
-from torch_noiseinj._util.user_code import on_a_working_device, on_bytes
+from torch_noiseinj._util.user_code import Caller
+from torch_noiseinj.augment.layers import LayerDraw
 from torch_noiseinj.features.cache import FeatureCache
 from torch_noiseinj.features.copies import DeviceCopies
 from torch_noiseinj.features.fingerprint import behaviour, state_hash
+from torch_noiseinj.features.hooks import perturbing
 from torch_noiseinj.samples.batches import Form, are_byte_images, as_images, as_rows, text_rows
 
 BATCH_SIZE = 128
@@ -74,6 +76,7 @@ class Network:
         batch_size: The most samples that it gets at once.
         device: Where it runs. By default that is where its inputs are. A module on another device is copied there.
         copies: The cache of such copies, if it should outlive this object.
+        caller: What remembers the device and the dtype that the function takes, if that should outlive it.
     """
 
     def __init__(
@@ -82,6 +85,7 @@ class Network:
         batch_size: int = BATCH_SIZE,
         device: torch.device | None = None,
         copies: DeviceCopies | None = None,
+        caller: Caller | None = None,
     ) -> None:
         if isinstance(function, type) or not callable(function):
             raise ValueError(
@@ -92,9 +96,11 @@ class Network:
         self.batch_size = check_count("batch_size", batch_size)
         self.device = device
         self.name = f"the network {name_of(function)}"
+        self.caller = caller or Caller(self.name)
         self._copies = copies or DeviceCopies()
         self._on_device: dict[torch.device, Callable[[Any], Any]] = {}
-        self._caches = collections.defaultdict[torch.device, FeatureCache](FeatureCache)
+        # By the device, and by whether layers are perturbed, so that copies cannot push the clean features out.
+        self._caches = collections.defaultdict[tuple[torch.device, bool], FeatureCache](FeatureCache)
 
     @property
     def takes_integers(self) -> bool:
@@ -133,25 +139,25 @@ class Network:
             self._on_device[device] = self._copies.on(device, self.function)
         return self._on_device[device]
 
-    def _run_frozen(self, batch: Any, device: torch.device) -> Any:
-        """Call the user's function on ``device``, in eval mode and without gradients."""
+    def _run_frozen(self, batch: Any, device: torch.device, draws: Sequence[LayerDraw]) -> Any:
+        """Call the user's function on ``device``, in eval mode, in full precision and without gradients."""
         function = self._function_on(device)
         module = module_of(function)
         eval_mode = contextlib.nullcontext() if module is None else in_mode(module, training=False)
-        with eval_mode, torch.no_grad():
+        with eval_mode, torch.no_grad(), full_precision(device), perturbing(function, draws, len(batch)):
             return function(batch)
 
-    def _raw_output(self, rows: Tensor, form: Form) -> Any:
+    def _raw_output(self, rows: Tensor, form: Form, draws: Sequence[LayerDraw]) -> Any:
         """Turn flat ``rows`` into a batch that the user's function accepts, and return its output unchecked."""
         device = self.device if self.device is not None and is_present(self.device) else rows.device
         if form.is_text:
-            return self._run_frozen(form.batch(rows), device)
+            return self._run_frozen(form.batch(rows), device, draws)
 
         def run(inputs: Tensor) -> Any:
-            return self._run_frozen(inputs, inputs.device)
+            return self._run_frozen(inputs, inputs.device, draws)
 
         batch = form.batch(rows.to(device))
-        return on_bytes(run, batch, dtype_of(self.function)) if form.is_bytes else on_a_working_device(run, batch)
+        return self.caller.on_bytes(run, batch, dtype_of(self.function)) if form.is_bytes else self.caller(run, batch)
 
     def _checked_features(self, output: Any, samples: int) -> Tensor:
         """Return the network's ``output`` as a tensor, if it is a matrix with a row for each of the samples."""
@@ -164,10 +170,10 @@ class Network:
             )
         return features
 
-    def _batch_features(self, rows: Tensor, form: Form) -> Tensor:
+    def _batch_features(self, rows: Tensor, form: Form, draws: Sequence[LayerDraw]) -> Tensor:
         """Return the checked features of one batch. A failure of the user's code becomes a ``ValueError``."""
         try:
-            output = self._raw_output(rows, form)
+            output = self._raw_output(rows, form, draws)
         except torch.OutOfMemoryError:
             raise
         except (RuntimeError, TypeError, IndexError) as error:
@@ -175,23 +181,32 @@ class Network:
             raise ValueError(f"{self.name} failed on a batch of {contents}: {error}") from error
         return self._checked_features(output, len(rows))
 
-    def computed(self, rows: Tensor, form: Form) -> Tensor:
-        """Compute the features of ``rows`` batch by batch, without the cache. They are on the device of ``rows``."""
-        batches = [self._batch_features(batch, form).to(rows.device) for batch in rows.split(self.batch_size)]
+    def computed(self, rows: Tensor, form: Form, draws: Sequence[LayerDraw] = ()) -> Tensor:
+        """Compute the features of ``rows`` batch by batch, without the cache. They are on the device of ``rows``.
+
+        The ``draws`` perturb the network's layers, and have a seed for each row.
+        """
+        batches = []
+        for start in range(0, len(rows), self.batch_size):
+            batch = slice(start, start + self.batch_size)
+            of_batch = [draw._replace(seeds=draw.seeds[batch]) for draw in draws]
+            batches.append(self._batch_features(rows[batch], form, of_batch).to(rows.device))
         if not (features := torch.cat(batches)).isfinite().all():
             raise ValueError(f"{self.name} returned NaN or infinity. Check its weights and the scale of its inputs")
         return features
 
-    def remembered(self, rows: Tensor, form: Form) -> Tensor:
+    def remembered(self, rows: Tensor, form: Form, draws: Sequence[LayerDraw] = ()) -> Tensor:
         """Return the features of ``rows``, in their dtype and on their device, computing only those not seen before."""
 
         def compute(positions: list[int]) -> Tensor:
-            features = self.computed(rows if len(positions) == len(rows) else rows[positions], form)
+            unknown = rows if len(positions) == len(rows) else rows[positions]
+            features = self.computed(unknown, form, [draw.of_samples(positions) for draw in draws])
             return features.to(torch.promote_types(features.dtype, torch.float32))
 
         # The cache tells rows apart only to the precision in which the network gets them.
         seen_as = torch.float32 if form.is_continuous and form.dtype != torch.float64 else torch.float64
-        return self._caches[rows.device].features(rows.detach().to(seen_as), compute).to(rows)
+        labels = [[(draw.layer, draw.augmentation, seed) for seed in draw.seeds] for draw in draws]
+        return self._caches[rows.device, bool(draws)].features(rows.detach().to(seen_as), compute, *labels).to(rows)
 
     def checked_width(self, rows: Tensor, form: Form) -> int:
         """Return the number of features, after checking that a sample's features depend on that sample alone.
@@ -227,11 +242,14 @@ class Network:
     def settings_fingerprint(self, rows: Tensor, form: Form) -> str:
         """Return text that changes with settings that are not weights, such as the slope of a LeakyReLU.
 
-        It joins a hash of the module's ``repr`` and a summary of the features of ``rows``.
+        It joins a hash of the module's ``repr`` and a summary of the features of ``rows``. In half precision, those
+        differ too much from one GPU to another, and are left out.
         """
         module = module_of(self.function)
         printed = "" if module is None else repr(module)
         without_addresses = re.sub(r"0x[0-9a-f]+", "", printed)
+        if dtype_of(self.function) in (torch.float16, torch.bfloat16):
+            return short_hash(without_addresses)
         return f"{short_hash(without_addresses)} {behaviour(self.remembered(rows, form))}"
 
     def response(self, form: Form) -> list[float] | None:

@@ -63,10 +63,12 @@ def _rows_bytes(size: FitSize) -> float:
     rows = size.samples * size.copies
     block = input_block(size.inputs)  # samples that are perturbed together; fewer than BLOCK if each is large
     if size.is_streamed or block < BLOCK:  # the inputs are perturbed one block at a time
-        chunks = _CHUNK_ARRAYS * min(chunk_rows(size.width, size.device), rows) * size.width
+        chunks = _CHUNK_ARRAYS * min(chunk_rows(size.width, size.width, size.device), rows) * size.width
         chunks += _BLOCK_ARRAYS * block * size.inputs
     else:
-        chunks = _CHUNK_ARRAYS * min(chunk_rows(size.inputs, size.device), rows) * (size.width + size.inputs)
+        chunks = (
+            _CHUNK_ARRAYS * min(chunk_rows(size.inputs, size.width, size.device), rows) * (size.width + size.inputs)
+        )
     data = REMEMBERED_BYTES if size.is_streamed else FLOAT64_BYTES * size.samples * size.inputs
     random_matrix = 2 * size.inputs * size.width if size.has_matrix else 0
     return data + FLOAT64_BYTES * (chunks + random_matrix)
@@ -75,6 +77,7 @@ def _rows_bytes(size: FitSize) -> float:
 def closed_form_bytes(size: FitSize) -> float:
     """Estimate the peak memory of one closed-form fit."""
     samples, width, rows = size.samples, size.width, size.samples * size.copies
+    cholesky_matrices = _CHOLESKY_MATRICES + (size.device.type != "cpu")  # a GPU does not factorise in place
     if size.is_wide:  # far more features than samples, so a kernel over the samples replaces the Gram matrix
         matrices: float = _KERNEL_ARRAYS * samples * (width + samples)
     elif size.copies == math.inf:
@@ -82,9 +85,9 @@ def closed_form_bytes(size: FitSize) -> float:
     elif rows >= width:
         may_keep_rows = width >= KEPT_FROM_WIDTH and FLOAT64_BYTES * rows * width <= MOST_KEPT_BYTES
         kept_rows = rows * width if may_keep_rows else 0
-        matrices = _CHOLESKY_MATRICES * width**2 + kept_rows
+        matrices = cholesky_matrices * width**2 + kept_rows
     else:  # the dual form holds all rows, and factorises their kernel matrix
-        matrices = rows * width + _CHOLESKY_MATRICES * rows**2
+        matrices = rows * width + cholesky_matrices * rows**2
     return FLOAT64_BYTES * matrices + _rows_bytes(size)
 
 
@@ -115,7 +118,7 @@ def held_out_bytes(size: FitSize, outputs: int, ridges: int) -> float:
 
 def averaging_bytes(size: FitSize, is_validated: bool) -> float:
     """Estimate the memory of averaging held-out samples over copies. It does not grow with the number of copies."""
-    chunks = _CHUNK_ARRAYS * chunk_rows(size.inputs, size.device) * (size.width + size.inputs)
+    chunks = _CHUNK_ARRAYS * chunk_rows(size.inputs, size.width, size.device) * (size.width + size.inputs)
     kept = min(FLOAT64_BYTES * size.samples * size.width, AVERAGED_KEPT_BYTES) if is_validated else 0
     return FLOAT64_BYTES * (chunks + HELD_OUT_ROWS * size.width) + kept
 
@@ -127,7 +130,7 @@ def readout_bytes(width: int, outputs: int, readouts: int) -> float:
 
 def thread_bytes(size: FitSize) -> int:
     """Estimate the memory of each thread that sums a slice of the samples, with its own chunk and Gram matrix."""
-    chunk = chunk_rows(size.inputs, size.device) * (size.width + size.inputs)
+    chunk = chunk_rows(size.inputs, size.width, size.device) * (size.width + size.inputs)
     return FLOAT64_BYTES * _CHUNK_ARRAYS * (chunk + size.width**2)
 
 
@@ -140,7 +143,7 @@ def lbfgs_bytes(size: FitSize, outputs: int, folds: int = 0, ridges: int = 1) ->
     # The Hessian is a square over the weights of all outputs, or else of one, or else only a negligible diagonal.
     affordable_sides = [side for side in (size.width, outputs * size.width) if side <= FULL_HESSIAN_SIZE]
     side = max(affordable_sides, default=0)
-    chunk = min(chunk_rows(size.inputs, size.device), rows)
+    chunk = min(chunk_rows(size.inputs, size.width, size.device), rows)
     hessian = _HESSIAN_MATRICES * side**2 + 2 * chunk * side
     columns = max(folds, 1) * outputs  # of the weights, which the history and each ridge's minimiser hold
     weights_and_outputs = columns * ((_LBFGS_ARRAYS + ridges) * size.width + _CHUNK_ARRAYS * chunk)

@@ -82,7 +82,7 @@ def _format2_resize(settings: dict[str, Any], image_size: int | None) -> Resize:
 def _load_as_in_format2(name: str, image_size: int | None = None) -> nn.Module:
     """Load the image or text encoder ``name`` with the preprocessing and the pooling that format 2 used."""
     with loading(name) as (transformers, location):
-        model, has_pooler = load_weights(transformers.AutoModel, location)
+        model, has_pooler = load_weights(transformers.AutoModel, location, dtype="auto")
         model = getattr(model, "vision_model", model)
         if model.main_input_name != "pixel_values":
             tokenizer = transformers.AutoTokenizer.from_pretrained(location, trust_remote_code=False)

@@ -5,7 +5,7 @@ A step passes on the fields that it does not know, so that such a file is then r
 
 from typing import Any
 
-MODEL_FORMAT = 3
+MODEL_FORMAT = 4
 
 Json = dict[str, Any]
 
@@ -40,9 +40,16 @@ def _to_3(metadata: Json) -> Json:
     return metadata | {"table": table}
 
 
+def _to_4(metadata: Json) -> Json:
+    """Convert a model's metadata from format 3, which ran a pretrained encoder in the dtype of its checkpoint."""
+    if metadata["features"]["name"] == "pretrained":
+        metadata["features"]["fields"]["recipe"]["dtype"] = "auto"
+    return metadata
+
+
 def migrated_model(metadata: Json) -> Json:
     """Bring a saved model's metadata from whichever format it has to the current one."""
-    steps = {1: _to_2, 2: _to_3}
+    steps = {1: _to_2, 2: _to_3, 3: _to_4}
     while metadata["format"] != MODEL_FORMAT:
         metadata = steps[metadata["format"]](metadata) | {"format": metadata["format"] + 1}
     return metadata

@@ -76,6 +76,7 @@ _KEY_WORDS = {
     "test_copies": KeyWords("test copies", "copies averaged at test time", _COUNT),
     "step": KeyWords("step", "training step", _COUNT),
     "train_features": KeyWords("trained features"),
+    "layer": KeyWords(with_value="at {name} {value}"),
     "test_std": KeyWords("test noise", "noise on the test inputs"),
     "flip_prob": KeyWords("label flip rate", "label noise: probability of a flipped label"),
     "noise_std": KeyWords("label noise", "label noise: standard deviation"),

@@ -1,6 +1,7 @@
 """Refusing points that cannot be trained or scored, before any trial starts."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from torch_noiseinj._util.grouping import group_by
@@ -20,6 +21,8 @@ from torch_noiseinj.run.memory import check_size
 from torch_noiseinj.run.procedure import Procedure
 from torch_noiseinj.run.schedule import trial_seed
 from torch_noiseinj.store.configuration import Config
+
+_SAMPLES_FOR_LAYERS = 7  # a prime, so that another axis of a layer's outputs is seldom taken for that of the samples
 
 
 def _kind_of_fit(point: Point) -> tuple[Any, ...]:
@@ -86,6 +89,17 @@ def _check_augmentation(source: Source, procedure: Procedure, point: Point, augm
         check_has_limit(features, augmentation, is_linear)
 
 
+def _check_layers(procedure: Procedure, point: Point) -> None:
+    """Refuse a method that perturbs layers which the point's features do not have, do not call, or cannot perturb."""
+    augmentation = procedure.augmentation(point, max(procedure.levels(point)))
+    if augmentation is not None and augmentation.layers:
+        design = procedure.design(point, procedure.user_objects.examples()[:_SAMPLES_FOR_LAYERS], seed=0)
+        for pattern in augmentation.layers:
+            design.features.check_layer(pattern)
+        if not has_class_noise(augmentation):  # which is refused later
+            replace(design, augmentation=augmentation).materialised(copies=1)
+
+
 def _check_trainable(source: Source, procedure: Procedure, point: Point) -> None:
     """Refuse a point whose settings contradict each other or the data."""
     _check_inputs(procedure, point)
@@ -131,6 +145,8 @@ def _check_model(source: Source, procedure: Procedure, points: list[Point]) -> N
 
 def check_trials(config: Config, source: Source, procedure: Procedure, points: list[Point]) -> None:
     """Refuse points that cannot be trained or scored, before any trial starts."""
+    for group in group_by(points, lambda point: (point.features, point.method, point.layer)).values():
+        _check_layers(procedure, group[0])
     for group in group_by(points, _kind_of_fit).values():
         _check_trainable(source, procedure, group[0])
     for group in group_by(points, lambda point: point.values(MODEL_KEYS)).values():

@@ -25,6 +25,7 @@ from torch_noiseinj.data.arrays import TextInputs
 from torch_noiseinj.data.model_file import MODEL
 from torch_noiseinj.data.synthetic import built_in_teacher
 from torch_noiseinj.errors import NumericalError
+from torch_noiseinj.features.fingerprint import Fingerprint
 from torch_noiseinj.losses import LOSSES
 from torch_noiseinj.metrics import METRICS
 from torch_noiseinj.report.render import main_files
@@ -72,7 +73,7 @@ def _fingerprints(procedure: Procedure, points: list[Point]) -> dict[str, str]:
     narrowest = {point.features: point for point in widest_first}  # the last point of each feature map stays
     designs = {name: procedure.design(point, user_objects.examples(), seed=0) for name, point in narrowest.items()}
     fingerprints, again = user_objects.fingerprints(designs), user_objects.fingerprints(designs)
-    if unseeded := [label for label in fingerprints if fingerprints[label] != again[label]]:
+    if unseeded := [label for label in fingerprints if Fingerprint(fingerprints[label]) != again[label]]:
         name = unseeded[0].partition(" at ")[0]  # a label is such as "mixup at 0.5 with random on cpu"
         warn(
             f"the seed does not control {name}, so this run can be neither repeated nor "
@@ -98,7 +99,8 @@ def prepare(
     points = make_points(config, source, procedure)
     if config.schedule.trials:
         procedure = procedure.with_shared_folds(source, points)
-        check_trials(config, source, procedure, points)
+        with full_precision(procedure.device):
+            check_trials(config, source, procedure, points)
     fingerprints = _fingerprints(procedure, points)
     if procedure.theory is not None and config.source.teacher.function is not None:
         fingerprints["teacher"] = function_fingerprint(procedure.theory.teacher)
@@ -128,6 +130,7 @@ def _new_record(experiment: Experiment, folder: Path) -> RunRecord:
     """Return the record of a run that is about to start in ``folder``. It has no predictions yet."""
     config, source, procedure, points = experiment
     teacher = config.source.teacher
+    own_dropout = procedure.user_objects.notes_on_own_dropout(any(point.train_features for point in points))
     data = DataRecord(
         title=source.title(config.source),
         task=source.task,
@@ -147,7 +150,7 @@ def _new_record(experiment: Experiment, folder: Path) -> RunRecord:
         rows_per_unit=source.rows_per_unit,
         test_blocks=source.test_blocks,
         repeated_test_rows=source.repeated_test_rows,
-        cautions=[*source.cautions(), *_noise_cautions(points, source.spread)],
+        cautions=[*source.cautions(), *_noise_cautions(points, source.spread), *own_dropout],
     )
     metrics = [
         MetricRecord(name=metric.name, unit=metric.unit, higher_is_better=metric.higher_is_better)

@@ -79,7 +79,7 @@ def _check_axis(axis: str, base_points: dict[str, Point]) -> None:
 
     ``axis`` is a field of a point, and ``base_points`` has a point for each method on the map.
     """
-    method = SWEPT_KEYS[axis].only_for_method
+    method = next(iter(SWEPT_KEYS[axis].only_for_methods), None)
     if base_points["none"].features == Identity.name and axis in ("features_per_sample", "num_features"):
         raise ValueError(f"map_axes cannot have {axis} with features=identity, whose features are the inputs")
     if method and method not in base_points:

@@ -74,16 +74,18 @@ def _custom_fields(config: Config, procedure: Procedure, method: str) -> Fields:
 def _method_settings(config: Config, panel: Fields, method: str) -> Iterator[Fields]:
     """Yield each combination of ``test_copies`` and of the settings that only this method has, besides its strength.
 
-    Such a setting is the dropout rate of ``noise_dropout``. ``plain_at_zero`` says whether the method equals plain
-    ridge at strength 0, which is so only if all those settings are 0.
+    Such settings are the layer, and the dropout rate of ``noise_dropout``. ``plain_at_zero`` says whether the method
+    equals plain ridge at strength 0, which is so unless it still drops.
     """
     if method == "none":
         yield {"test_copies": 0}
         return
     is_built_in = method not in config.user_code.custom
-    own_fields = [name for name, key in METHOD_KEYS.items() if key.only_for_method == method and is_built_in]
+    own_fields = [name for name, key in METHOD_KEYS.items() if method in key.only_for_methods and is_built_in]
+    if "layer" in own_fields and panel["layer"] is None:
+        raise ValueError(f"{method} needs the key layer: a name from the network's named_modules(), or a list of them")
     for settings in _combinations(panel, [*own_fields, "test_copies"]):
-        yield settings | {"plain_at_zero": not any(settings[name] for name in own_fields)}
+        yield settings | {"plain_at_zero": not settings.get("dropout_rate")}
 
 
 def _treatments(config: Config, procedure: Procedure, panel: Fields) -> Iterator[Fields]:

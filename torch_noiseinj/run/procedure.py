@@ -75,6 +75,7 @@ class Procedure:
     estimates_errors: bool  # whether even the fixed points are cross-validated, as they are on given data
     user_objects: UserObjects
     form: Form | None  # of the source's samples
+    has_one_validation_part: bool = False  # whether frozen features hold out the same samples as trained ones
 
     @classmethod
     def of(cls, config: Config, source: Source, passed: PassedObjects | None = None) -> Self:
@@ -275,6 +276,7 @@ class Procedure:
             extends=self.tuning.extend_ridge,
             falls_back=False,
             ridge_unit=feature_variance,
+            has_one_part=self.has_one_validation_part,
             in_float32=self.tuning.dtype == "float32",
         )
 

@@ -126,6 +126,7 @@ class Trials:
     equivalence: bool  # whether to check that each model's outputs are Gaussian
     bias_variance: bool  # whether to fit each point a second time, to measure its bias and variance
     with_baselines: dict[Condition, Point]  # the test conditions that get baselines, each with a point that has it
+    rivals_of_trained: frozenset[Point]  # the points with frozen features, if some on given data train theirs
     probes: bool  # whether the run has class noise, and so is a probe of its features
 
     @classmethod
@@ -139,6 +140,7 @@ class Trials:
         }
         one_of_condition = {point.condition: point for point in points}
         has_baselines = diagnostics.baselines and "baselines" in source.keys
+        has_rivals = source.saves_model and not all(procedure.solver_of(point).cross_validates for point in points)
         return cls(
             source,
             procedure,
@@ -148,6 +150,7 @@ class Trials:
             equivalence=diagnostics.equivalence,
             bias_variance=diagnostics.bias_variance,
             with_baselines=one_of_condition if has_baselines else {},
+            rivals_of_trained=frozenset(filter(procedure.cross_validates, points) if has_rivals else ()),
             probes=any(map(procedure.needs_labels, {point.method: point for point in points}.values())),
         )
 
@@ -169,6 +172,8 @@ class Trials:
         if measurement is None or quantity_of(self.procedure.metric.name) not in measurement.scores:
             return False
         if self._has_bias_and_variance(point) and VARIANCE not in measurement.scores:
+            return False
+        if point in self.rivals_of_trained and measurement.costs and not measurement.validation_part_costs:
             return False
         has_learning_curves = "samples" in measurement.traces  # the curve over the number of training samples
         return has_learning_curves or point not in self.with_curves
@@ -267,10 +272,17 @@ class Trials:
             fits.update(zip(group, trained, strict=True))
         return fits
 
+    def _costs_on_validation_part(self, points: list[Point], design: Design, split: Split) -> dict[Point, list[float]]:
+        """Tune the frozen points on the samples that trained ones are validated on, so that the two can be paired."""
+        on_one_part = replace(self, procedure=replace(self.procedure, has_one_validation_part=True))
+        fits = on_one_part._train([point for point in points if point in self.rivals_of_trained], design, split)
+        return {point: fit.selection.nested.costs.tolist() for point, fit in fits.items() if fit.selection}
+
     def _measure_with_one_feature_map(self, points: list[Point], split: Split, seed: int) -> dict[Point, Measurement]:
         """Tune, fit and score points that share a feature map. It is drawn once, for the widest of them."""
         design = self.procedure.design(max(points, key=lambda point: point.num_features), split.x, seed)
         fits = self._train(points, design, split)
+        rival_costs = self._costs_on_validation_part(points, design, split)
         scorer = Scorer(split, self.source.task)
         tracer = traces.Tracer(design, split, self.procedure, self.with_curves, self.equivalence)
         clean_outputs = _test_outputs(design, split.x_test, fits)
@@ -292,6 +304,7 @@ class Trials:
                 measurements[point] = Measurement(
                     scores=all_scores,
                     solver=self._solver_name(point, fits[point]),
+                    validation_part_costs=rival_costs.get(point, []),
                     **self._selection_fields(point, fits[point]),
                     **tracer.fields(point, fits[point], self._training_rows(point), test),
                 )

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.nn.modules.dropout import _DropoutNd
 
 from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.instantiation import import_function, instantiate
-from torch_noiseinj._util.modules import seeded
+from torch_noiseinj._util.modules import module_of, seeded
 from torch_noiseinj.activations import Activation, get_activation
 from torch_noiseinj.augment import Augmentation, GaussianNoise, check_augmentation
 from torch_noiseinj.augment.base import is_called_for_each_sample
@@ -147,6 +148,18 @@ class UserObjects:
     def is_empty(self) -> bool:
         return not (self.custom or self.frozen or self.activations)
 
+    def notes_on_own_dropout(self, features_train: bool) -> list[str]:
+        """Return a sentence for each network that has dropout of its own, on whether the plain model includes that."""
+        notes = []
+        for network in (frozen.runner for frozen in self.frozen.values()):
+            layers = module.modules() if (module := module_of(network.function)) else ()
+            if rates := sorted({layer.p for layer in layers if isinstance(layer, _DropoutNd) and layer.p}):
+                effect = "where the features train, the plain model includes it, and each method comes on top"
+                if not features_train:
+                    effect = "the plain model includes it only where the features train; frozen ones run in eval mode"
+                notes.append(f"{network.name} has dropout of its own, at {', '.join(map(str, rates))}: {effect}")
+        return notes
+
     def built_in_fields(self, method: str, corruption: str) -> tuple[tuple[str, str | float | None], ...]:
         """Return the fields by which a point would name its method and corruption, where those are built-in objects."""
         fields: dict[str, str | float | None] = {}
@@ -165,8 +178,8 @@ class UserObjects:
     def fingerprints(self, designs: dict[str, Design]) -> dict[str, str]:
         """Return a fingerprint of what each network and augmentation does, by which a later command sees a change.
 
-        ``designs`` holds the ``examples`` under each of the run's feature maps. Devices draw different random numbers,
-        so a fingerprint of something random is kept apart for each kind of device.
+        ``designs`` holds the ``examples`` under each of the run's feature maps. Augmentations are tried on the CPU,
+        because the random numbers of a GPU depend on its model.
         """
         by_label = {f"activation {name}": function_fingerprint(each) for name, each in self.activations.items()}
         for features, design in designs.items():
@@ -176,8 +189,9 @@ class UserObjects:
                 # One sample is enough for a pretrained encoder, whose settings come with its weights.
                 rows = design.x[:1] if isinstance(frozen, Pretrained) else design.x[:]
                 by_label[f"{features} settings on {device}"] = frozen.network.settings_fingerprint(rows, frozen.form)
+            on_cpu = replace(design, x=design.x.to(CPU), features=design.features.to(CPU))
             for name, by_strength in self.custom.items():
                 for level, augmentation in by_strength.items():
-                    label = f"{name} at {level:g} with {features} on {device}"
-                    by_label[label] = _augmentation_fingerprint(design, augmentation)
+                    label = f"{name} at {level:g} with {features} on cpu"
+                    by_label[label] = _augmentation_fingerprint(on_cpu, augmentation)
         return by_label

@@ -22,6 +22,7 @@ from torch_noiseinj.config.training import WhatIsTuned
 from torch_noiseinj.config.types import TUNED
 from torch_noiseinj.config.user_code import SWEEP
 from torch_noiseinj.features import FEATURE_MAPS, Fixed, Frozen, Pretrained, feature_settings
+from torch_noiseinj.features.fingerprint import Fingerprint
 from torch_noiseinj.fit.solver import SOLVERS
 from torch_noiseinj.store.configuration import Config, keys_of_other_sources, level_key
 from torch_noiseinj.store.coverage import theory_tunes
@@ -86,10 +87,15 @@ def _keys_of_every_trial(config: Config) -> Tree:
     return {key: value for key, value in flatten(config.tree()).items() if is_under(key, names)}
 
 
+def fingerprint_keys(config: Config) -> Tree:
+    """Return the fingerprints of the user's code by their dotted keys, in the form that compares with a tolerance."""
+    return {f"fingerprints.{label}": Fingerprint(text) for label, text in config.user_code.fingerprints.items()}
+
+
 def _user_code_keys(config: Config, panel: Tree) -> RunIdentity:
     """Return the keys that describe the user's augmentations and networks, as far as a ``panel`` uses them."""
     code = config.user_code
-    fixed = flatten({"fingerprints": code.fingerprints})
+    fixed = fingerprint_keys(config)
     listed: dict[str, list[Any]] = {"corruptions": code.corruptions} if code.corruptions else {}
     for name, entry in code.entries().items():
         if name in (*(panel["methods"] or ()), *code.corruptions):
@@ -117,7 +123,7 @@ def _listed_keys(config: Config, panel: Tree) -> dict[str, list[Any]]:
         unused |= set(COPIES_KEYS)
     overruled_by_solvers = [set(solver.own_settings) for solver in config.solvers_in(panel)]
     unused |= set.intersection(*overruled_by_solvers)
-    unused |= {field for field, key in METHOD_KEYS.items() if key.only_for_method not in methods}
+    unused |= {field for field, key in METHOD_KEYS.items() if set(key.only_for_methods).isdisjoint(methods)}
     strengths = [level_key(method) for method in methods if method not in config.user_code.custom]
     keys = ["methods", *(key_of(field) for field in SWEPT_KEYS if field not in unused), *strengths]
     of_other_sources = keys_of_other_sources(config)

@@ -188,6 +188,8 @@ class Measurement(Model):
     # The cost by which tuning chooses, on all rows and then without each block; and the same for a constant.
     costs: list[FiniteFloat] = Field(default_factory=list)
     constant_costs: list[FiniteFloat] = Field(default_factory=list)
+    # Of frozen features in a run that has trained ones too: their costs on the part on which those are validated.
+    validation_part_costs: list[FiniteFloat] = Field(default_factory=list)
     candidates: list[Candidate] = Field(default_factory=list)
     scheme: str | None = None  # the kind of cross-validation, in words
     distance: FiniteFloat | None = None  # of the model's outputs from Gaussian ones, with equivalence=true

@@ -11,7 +11,7 @@ from torch_noiseinj.config.declared import is_under, keys_where, keys_with
 from torch_noiseinj.config.key import Effect
 from torch_noiseinj.config.points import CONDITION_KEYS, Point
 from torch_noiseinj.store.configuration import Config, parse_config
-from torch_noiseinj.store.identity import identity, with_top_level_names
+from torch_noiseinj.store.identity import fingerprint_keys, identity, with_top_level_names
 from torch_noiseinj.store.records import Measurement, PointPrediction, Predictions, Results, RunRecord
 
 NAME = "name"
@@ -81,7 +81,7 @@ def _as_cell(value: Any) -> Any:
 def _all_keys(run: RunRecord) -> Tree:
     """Return everything in which a run can differ from another, by dotted keys, with values as a table shows them."""
     keys = run.choices | flatten(run.config.tree()) | {_DIGEST: run.data.digest, _OUTDATED: bool(run.outdated_by)}
-    keys[NAME] = run.name
+    keys |= {NAME: run.name} | fingerprint_keys(run.config)
     of_one_process = keys_with(Effect.PLACE)
     return {key: _as_cell(value) for key, value in keys.items() if key not in of_one_process}
 

@@ -45,12 +45,12 @@ def loading(name: str | Path) -> Iterator[tuple[Any, str]]:
         logging.disable(former_logging_level)
 
 
-def load_weights(auto_class: Any, location: str) -> tuple[Any, bool]:
+def load_weights(auto_class: Any, location: str, dtype: str) -> tuple[Any, bool]:
     """Load a model with one of the ``Auto`` classes of transformers. Return it, and whether no weights were missing.
 
     Only the pooler's weights may be missing, so the flag tells whether the pooler's output can be used.
     """
-    model, report = auto_class.from_pretrained(location, output_loading_info=True, trust_remote_code=False)
+    model, report = auto_class.from_pretrained(location, dtype=dtype, output_loading_info=True, trust_remote_code=False)
     missing = sorted(report["missing_keys"])  # these weights would be random
     if missing_outside_pooler := [key for key in missing if not key.startswith("pooler.")]:
         raise ValueError(
@@ -60,7 +60,7 @@ def load_weights(auto_class: Any, location: str) -> tuple[Any, bool]:
     return model, not missing
 
 
-def _load_headless_classifier(transformers: Any, location: str) -> Any:
+def _load_headless_classifier(transformers: Any, location: str, dtype: str) -> Any:
     """Load a model that was saved as an image classifier, and replace its last layer by the identity.
 
     Return ``None`` for any other model, or if that layer is not called ``classifier``.
@@ -68,23 +68,24 @@ def _load_headless_classifier(transformers: Any, location: str) -> Any:
     config = transformers.AutoConfig.from_pretrained(location, trust_remote_code=False)
     if not any(name.endswith("ForImageClassification") for name in config.architectures or ()):
         return None
-    model, _ = load_weights(transformers.AutoModelForImageClassification, location)
+    model, _ = load_weights(transformers.AutoModelForImageClassification, location, dtype)
     if not hasattr(model, "classifier"):
         return None
     model.classifier = nn.Identity()
     return model
 
 
-def load_encoder(name: str | Path, image_size: int | None = None) -> nn.Module:
+def load_encoder(name: str | Path, image_size: int | None = None, dtype: str = "float32") -> nn.Module:
     """Load an image or text encoder, in eval mode, by its name on the hub or from a folder.
 
     No code that comes with the model is run. ``image_size`` replaces the size to which its processor scales images.
+    In half precision the features would vary with the device and the batch, so only ``dtype="auto"`` keeps that.
     """
     image_size = None if image_size is None else check_count("image_size", image_size)
     with loading(name) as (transformers, location):
-        model, has_pooler = _load_headless_classifier(transformers, location), False
+        model, has_pooler = _load_headless_classifier(transformers, location, dtype), False
         if model is None:
-            model, has_pooler = load_weights(transformers.AutoModel, location)
+            model, has_pooler = load_weights(transformers.AutoModel, location, dtype)
             model = getattr(model, "vision_model", model)  # of a model such as CLIP, take the half that reads images
         if model.main_input_name == "pixel_values":
             processor = transformers.AutoImageProcessor.from_pretrained(location, trust_remote_code=False)

@@ -57,6 +57,10 @@ def factorise(matrix: Tensor, ridge: float) -> Tensor:
     stays on the device, so a caller who knows that it cannot fail does not wait for a GPU.
     """
     matrix.diagonal().add_(ridge)
+    if matrix.is_cuda:  # in place, the factor would be an upper one to cuSOLVER, which is its slower mode
+        factor, info = torch.linalg.cholesky_ex(matrix)
+        matrix.copy_(factor)
+        return info
     info = torch.empty((), dtype=torch.int32, device=matrix.device)
     torch.linalg.cholesky_ex(matrix.mT, upper=True, out=(matrix.mT, info))
     return info

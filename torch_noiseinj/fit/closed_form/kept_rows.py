@@ -1,6 +1,7 @@
-"""Keeping the rows of a wide float64 fit, so that its Gram matrix can be made in float32, in half the time.
+"""Keeping the rows of a wide float64 fit, so that its Gram matrix can be made in float32.
 
-That matrix only guides the solve: the weights are corrected by the residual on these rows, to float64's accuracy.
+That halves the time on a CPU, and consumer GPUs are up to 64 times as fast in float32 as in float64.
+The matrix only guides the solve: the weights are corrected by the residual on these rows, to float64's accuracy.
 """
 
 import numpy as np
@@ -25,11 +26,10 @@ _CACHED_ROWS = 128  # which stay in the processor's cache between their two prod
 def is_worth_keeping(design: Design, requests: set[FitRequest], outputs: int) -> bool:
     """Whether the requests are solved faster by keeping the rows, with a float32 Gram matrix and corrections.
 
-    That needs float64 rows on a CPU, which are safe to keep and fit in memory. The saving grows with the width, and the
+    That needs float64 rows, which are safe to keep and fit in memory. The saving grows with the width, and the
     corrections' cost with the columns of weights. Few rows or a tiny ridge would make float32 too inaccurate.
     """
-    is_float64_on_cpu = design.x.device.type == "cpu" and design.dtype == torch.float64
-    if not is_float64_on_cpu or design.has_ternary_rows or not design.is_stateless:
+    if design.dtype != torch.float64 or design.has_ternary_rows or not design.is_stateless:
         return False
     copies, least_ridge = max(request.copies for request in requests), min(request.ridge for request in requests)
     # Requests that differ only in their width are corrected together.
@@ -43,6 +43,9 @@ def is_worth_keeping(design: Design, requests: set[FitRequest], outputs: int) ->
 
 def gram_times(kept_rows: list[Tensor], weights: Tensor) -> Tensor:
     """Return XᵀX·weights in float64, where X is as many leading columns of the ``kept_rows`` as there are weights."""
+    if weights.is_cuda:
+        leading = [chunk[:, : len(weights)] for chunk in kept_rows]
+        return sum((rows.T @ (rows @ weights) for rows in leading), torch.zeros_like(weights))
     transposed = weights.T.contiguous().numpy()
 
     def product_for(chunk: Tensor) -> np.ndarray:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_noiseinj.augment import Augmentation
+from torch_noiseinj.augment.base import LAYER
 from torch_noiseinj.features import FeatureMap, Frozen, RandomLayer
 from torch_noiseinj.features.trainable import TrainableNetwork
 from torch_noiseinj.fit.end_to_end.perturbations import Augment, Perturber, can_share_draws
@@ -132,7 +133,8 @@ class NetworkCopy(Learner):
 
     def features(self, x: Tensor, augments: list[Augment]) -> Tensor:
         (augment,) = augments
-        return augment("preactivation", self.network(augment("input", x)).to(self.design.dtype)[None])
+        features = self.network(augment("input", x), augment(LAYER, ()))
+        return augment("preactivation", features.to(self.design.dtype)[None])
 
     def feature_map(self, candidate: int) -> FeatureMap:
         return self.network.frozen()
@@ -140,5 +142,7 @@ class NetworkCopy(Learner):
     def add_weight_decay(self) -> None:
         super().add_weight_decay()
         for weights in self.network.parameters:
+            if weights.grad is not None and weights.grad.is_sparse:  # as an embedding's may be, which Adam refuses
+                weights.grad = weights.grad.to_dense()
             if weights.ndim > 1:  # the others are biases, or the scales of normalisation layers
                 _add_to_gradient(weights, self.weight_decays.view(()))

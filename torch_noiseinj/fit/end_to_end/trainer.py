@@ -17,7 +17,7 @@ import torch
 from torch_noiseinj._util.checks import required
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj._util.modules import seeded
-from torch_noiseinj._util.streams import Stream, derive_seed, numpy_stream
+from torch_noiseinj._util.streams import Stream, derive_seed
 from torch_noiseinj._util.trees import flatten
 from torch_noiseinj.augment import Augmentation, check_augmentation
 from torch_noiseinj.config.points import Point
@@ -37,34 +37,14 @@ from torch_noiseinj.fit.selection.folds import Folds
 from torch_noiseinj.fit.selection.judge import HeldOutJudge
 from torch_noiseinj.fit.selection.ridge_search import Scored, best_of
 from torch_noiseinj.fit.selection.search import Selection
-from torch_noiseinj.fit.sizes import FOLDS
 from torch_noiseinj.fit.solution import Solution, TrainingHistory
 from torch_noiseinj.fit.solver import Candidates, Fit, Solver, Workload
 from torch_noiseinj.losses import SQUARED, Loss
-from torch_noiseinj.samples.partitions import VALIDATION_PART, Units, divide
+from torch_noiseinj.samples.partitions import VALIDATION_PART, Units
 
-_MOST_VALIDATION_ROWS = 2000  # about; more would cost time at every checkpoint, and hardly improve the choice
 _LEAST_STEPS, _LEAST_EPOCHS = 500, 30  # of training, unless the steps are given
 _CHECKPOINTS = 12  # at which training may stop
 _COPIES_FOR_TRAINING_ERROR = 4
-
-
-def validation_split(units: Units, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the samples to train the candidates on, and those to compare them on: a fifth, or the latest fifth.
-
-    They are divided like the folds of a cross-validation, so groups, times and repeats stay whole. A very large
-    training set is divided into more parts than five, of which the last is held out.
-    """
-    samples = len(units.labels)
-    count = max(FOLDS, samples // _MOST_VALIDATION_ROWS)
-    parts = divide(units, min(count, units.size), numpy_stream(seed, Stream.FOLDS))
-    if len(parts) < 2 or len(parts[-1]) < 2:
-        in_several_units = "" if units.size == samples else f", in several {units.noun}"
-        raise ValueError(
-            "train_features=true validates on a fifth of the training samples, and so needs about 10 of them or more"
-            f"{in_several_units}. A trial has {samples}; give more samples, or lower data.test_fraction"
-        )
-    return np.sort(np.concatenate(parts[:-1])), np.sort(parts[-1])
 
 
 def checkpoints(steps: int) -> list[int]:
@@ -120,10 +100,11 @@ class _Search:
         self.checkpoints = checkpoints(budget.steps)
         validation = required("validation", specs[0].validation)
         units = validation.units or Units(np.arange(len(design.x)))
-        training_samples, held_out = validation_split(units, design.seed)
+        folds = Folds.with_one_validation_part(units, design.seed)
+        training_samples, held_out = folds.parts
         self.training_samples = torch.from_numpy(training_samples).to(design.x.device)
-        training_means = Folds([training_samples, held_out], timed=True).training_means(targets)
-        self.judge = HeldOutJudge(targets, held_out, training_means, validation, loss, design.seed)
+        self.judge = HeldOutJudge(targets, held_out, folds.training_means(targets), validation, loss, design.seed)
+        self.scheme = f"{VALIDATION_PART} in time order" if units.timed else VALIDATION_PART
         self.records: dict[Candidate, _Record] = {}
         self._final_models: dict[tuple[Candidate, int], TrainedModel | None] = {}
         for spec in specs:
@@ -222,7 +203,7 @@ class _Search:
         grid = []  # by augmentation, and then by weight decay
         for index in range(len(spec.augmentations)):
             grid.append([_best_at(weight_decay, by_augmentation.get(index, [])) for weight_decay in spec.ridges])
-        return Selection.of(best.augmentation_index, best.scored, by_augmentation, grid, self.judge, VALIDATION_PART)
+        return Selection.of(best.augmentation_index, best.scored, by_augmentation, grid, self.judge, self.scheme)
 
     def fit(self, spec: Candidates) -> Fit:
         """Choose a spec's best option on the validation samples, and train it on all samples.

@@ -19,6 +19,7 @@ from torch_noiseinj._util.threads import check_wanted
 from torch_noiseinj.activations import ACTIVATIONS
 from torch_noiseinj.augment import Augmentation
 from torch_noiseinj.augment.base import (
+    LAYER,
     SEVERAL,
     InputsToFeatures,
     acts_entrywise,
@@ -171,7 +172,7 @@ class Design:
         """
         block_rows = input_block(self.x.shape[1])
         # Large samples have blocks of fewer than BLOCK rows, and go a block at a time. Others go a chunk at a time.
-        step = block_rows if block_rows < BLOCK else chunk_rows(self.x.shape[1], self.x.device)
+        step = block_rows if block_rows < BLOCK else chunk_rows(self.x.shape[1], self.width, self.x.device)
         results = [compute(part.to(self.dtype)) for part in self.x.to_dense().split(step)]
         return results[0] if len(results) == 1 else torch.cat(results)
 
@@ -183,7 +184,10 @@ class Design:
 
     @property
     def _stage(self) -> str:
-        return "features" if self.augmentation is None else self.augmentation.stage
+        """Where the augmentation acts. One within a network needs the whole pass, as one of several stages does."""
+        if self.augmentation is None:
+            return "features"
+        return SEVERAL if self.augmentation.stage == LAYER else self.augmentation.stage
 
     def before_augmentation(self) -> Tensor:
         """Take the samples up to what the augmentation perturbs: the inputs, pre-activations or features."""
@@ -203,11 +207,13 @@ class Design:
 
     def _through_all_stages(self, batch: Any) -> Tensor:
         """Compute the features of a ``batch`` of inputs, and apply the augmentation at each of its stages."""
-        perturb_at = staged(self.augmentation, len(batch))
+        perturb_at = staged(self.augmentation, len(batch), self.x.device)
         x = perturb_at("input", batch)
         if self.form is not None:  # back to flat rows; the empty tensor gives their dtype and device
             x = self.form.rows(x, self.x.new_zeros(0, dtype=self.dtype))
         x = x.to(self.dtype)
+        if draws := perturb_at(LAYER, ()):  # a network's pre-activations are its features
+            return perturb_at("features", perturb_at("preactivation", self.features.with_perturbed_layers(x, draws)))
         if self.augmentation is not None and "preactivation" in self.augmentation.stages:
             preactivations = perturb_at("preactivation", self.layer.preactivations(x))
             return perturb_at("features", self.layer.activation(preactivations))
@@ -282,7 +288,7 @@ class Design:
         ``samples`` restricts them to a slice of the samples, which must consist of whole blocks.
         """
         values_per_row = self.width if self._perturbs_block_by_block else self.x.shape[1]  # that a chunk holds
-        rows = chunk_rows(values_per_row, self.x.device)
+        rows = chunk_rows(values_per_row, self.width, self.x.device)
         # A chunk takes as many copies of one block as fit. If all of them fit, it takes several blocks.
         copies_per_chunk = min(last - first, rows // min(len(self.x), BLOCK))
         samples_per_chunk = BLOCK * max(1, rows // (BLOCK * copies_per_chunk))
@@ -341,7 +347,7 @@ class Design:
         The augmentation must perturb entries independently, as ``check_independent`` verifies.
         """
         augmentation = required("an augmentation", self.augmentation)
-        for samples in self.spans(chunk_rows(max(self.x.shape[1], self.width), self.x.device)):
+        for samples in self.spans(chunk_rows(max(self.x.shape[1], self.width), self.width, self.x.device)):
             yield samples, independent_moments(self.x[samples].double(), self.sample_shape, self.features, augmentation)
 
 

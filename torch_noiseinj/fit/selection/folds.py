@@ -26,9 +26,10 @@ from torch_noiseinj.fit.sizes import FOLDS
 from torch_noiseinj.fit.solution import FitRequest
 from torch_noiseinj.losses import SQUARED, Loss
 from torch_noiseinj.metrics import class_index
-from torch_noiseinj.samples.partitions import Units, divide
+from torch_noiseinj.samples.partitions import VALIDATION_SHARE, Units, divide
 
 TOLERANCE = 1e-4  # of L-BFGS, which here only has to rank the candidates
+_MOST_VALIDATION_ROWS = 2000  # about; more would cost time at every checkpoint, and hardly improve the choice
 
 # Given a fold and some ridges, it returns each ridge's readout as (width + 1, outputs). The last row is the intercept.
 _FoldSolver = Callable[[int, Sequence[float]], list[Tensor]]
@@ -53,6 +54,23 @@ class Folds(NamedTuple):
         unscored = 1 if units.timed else 0  # the earliest part is only trained on
         count = count or min(FOLDS, units.size - unscored)
         return cls(divide(units, count + unscored, numpy_stream(seed, Stream.FOLDS), classes), units.timed)
+
+    @classmethod
+    def with_one_validation_part(cls, units: Units, seed: int) -> "Folds":
+        """Return a part to train on, and one to compare the candidates on: a fifth of the samples, or the latest fifth.
+
+        A very large training set is divided into more parts than five, of which the last is held out.
+        """
+        samples = len(units.labels)
+        count = max(round(1 / VALIDATION_SHARE), samples // _MOST_VALIDATION_ROWS)
+        parts = divide(units, min(count, units.size), numpy_stream(seed, Stream.FOLDS))
+        if len(parts) < 2 or len(parts[-1]) < 2:
+            in_several_units = "" if units.size == samples else f", in several {units.noun}"
+            raise ValueError(
+                "train_features=true validates on a fifth of the training samples, and so needs about 10 of them or "
+                f"more{in_several_units}. A trial has {samples}; give more samples, or lower data.test_fraction"
+            )
+        return cls([np.sort(np.concatenate(parts[:-1])), np.sort(parts[-1])], timed=True)
 
     @property
     def scored(self) -> range:

@@ -45,6 +45,7 @@ class Validation(NamedTuple):
     ridge_unit: float = 1.0  # the variance of the features, which bounds the search for further ridges
     patience: int | None = None  # how many ascending strengths, or ridges of L-BFGS, must be worse to end a search
     calibrates: bool = True  # whether a classifier will predict by its calibrated logits, as a tuned one must
+    has_one_part: bool = False  # whether only the validation part of trained features is held out
     # Beyond these limits folds are taken, though one sample could be left out.
     most_samples: float = math.inf
     least_ridge: float = 0.0
@@ -64,7 +65,7 @@ class Validation(NamedTuple):
         repeated sample.
         """
         has_groups_or_times = self.units is not None and not self.units.are_repeats
-        if self.folds or has_groups_or_times or not has_closed_form:
+        if self.folds or self.has_one_part or has_groups_or_times or not has_closed_form:
             return True
         if samples > self.most_samples or max(ridges) < self.least_ridge:
             return True

@@ -94,7 +94,10 @@ def _fold_scheme(targets: Targets, copies: float, validation: Validation, loss: 
     """Divide the samples into folds, which keep groups and repeats whole, and follow the time order if there is one."""
     units = validation.units or Units(np.arange(len(targets.y)))
     classes = class_index(targets.y).cpu().numpy() if validation.metric.task == "classification" else None
-    folds = Folds.of(units, validation.folds, seed, classes)
+    if validation.has_one_part:
+        folds = Folds.with_one_validation_part(units, seed)
+    else:
+        folds = Folds.of(units, validation.folds, seed, classes)
     if len(folds.parts) < 2:
         raise ValueError(
             "cross-validation has nothing to hold out: repeats of a sample must stay in one fold, and that leaves only "

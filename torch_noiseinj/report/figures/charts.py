@@ -146,7 +146,12 @@ def _name_curves_on_x_axis(axes: Axes, chart: Chart) -> None:
 def _scale_x_axis(axes: Axes, chart: Chart) -> None:
     """Make the x axis logarithmic if the chart's places call for it, and choose ticks that suit them."""
     x, logarithmic = chart.x, is_logarithmic(chart.axis, chart.x)
-    if logarithmic and x[0] == 0:  # the axis is then linear from 0 to the next place
+    if chart.names_on_axis:
+        is_long = max(map(len, chart.names_on_axis)) * len(x) > _LETTERS_ALONG_AXIS / 2
+        slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if is_long else {}
+        axes.set_xticks(range(len(chart.names_on_axis)), list(map(literal, chart.names_on_axis)), **slant)
+        axes.set_xlim(-0.5, len(chart.names_on_axis) - 0.5)
+    elif logarithmic and x[0] == 0:  # the axis is then linear from 0 to the next place
         axes.set_xscale("symlog", linthresh=x[1])
     elif logarithmic:
         make_x_logarithmic(axes, x[0], x[-1])

@@ -49,7 +49,7 @@ def _gain_line(chart: Chart, curve: Curve, scored_on: str, index: int) -> CsvLin
         "gain_low": rounded(gain - half_width),
         "gain_high": rounded(gain + half_width),
         "predicted": rounded(curve.predicted[index]),
-    }
+    } | ({"layer": curve.x and chart.names_on_axis[int(curve.x[index])]} if chart.names_on_axis else {})
 
 
 def gain_lines(charts: list[Chart]) -> list[CsvLine]:

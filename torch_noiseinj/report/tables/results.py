@@ -202,6 +202,7 @@ def _recommendation_line(recommendation: Recommendation) -> CsvLine:
         "reason": reason_text(recommendation),
         "evidence": recommendation.lead.evidence,
         "shots": point.shots,
+        "layer": point.layer,
     }
 
 

@@ -57,7 +57,7 @@ def _step_scale(axis: str, x: list[float]) -> _StepScale:
     """Choose a scale on which the ascending places ``x`` along ``axis`` fall on different integer steps."""
     if not x:
         return _StepScale("", "", 0)
-    if labels.is_count(axis):
+    if labels.is_count(axis) or axis == "layer":
         return _StepScale(f"_vs_{axis}", f" by {labels.key_caption(axis)}", 1)
     if axis == "ridge":
         return _StepScale("_vs_log10_ridge_x1000", " by 1000 × log₁₀ ridge", 1000, is_logarithmic=True)
@@ -78,7 +78,8 @@ def _title(chart: Chart, scale: _StepScale, is_validated: bool) -> str:
     if chart.quantity in GAINS:
         quantity, _, _unit = labels.quantity_label(chart).partition("\n")
     prefix = "cross-validated " if is_validated else ""
-    return joined([labels.chart_caption(chart), prefix + quantity + scale.caption], ": ")
+    names = ", ".join(f"step {step} is {name}" for step, name in enumerate(chart.names_on_axis))
+    return joined([labels.chart_caption(chart), prefix + quantity + scale.caption, names], ": ")
 
 
 def _folder_name(label: str) -> str:

@@ -55,16 +55,19 @@ def _validation_name(row: Row) -> str:
     return f"{labels.model_words(row.point).validation} on the training rows"
 
 
+def _lead_size(row: Row, lead: Lead, whose: str = "") -> str:
+    """Name the cost by which a row was chosen, and give its lead in that with the interval."""
+    cost = "log-loss" if row.counts_wrong_classes and row.has_tuning_costs else row.metric.label
+    mean, low, high = (number(value, beside=lead.gain.mean) for value in lead.gain)
+    return f"the {cost}{whose} by {mean} (95% interval {low} to {high})"
+
+
 def _lead_text(recommendation: Recommendation) -> str:
     """Say how sure the lead of the recommended method is, and how large it is in the cost by which it was chosen."""
     row, lead = recommendation.validated, recommendation.lead
-    cost = "log-loss" if row.counts_wrong_classes and row.has_tuning_costs else row.metric.label
-    mean, low, high = (number(value, beside=lead.gain.mean) for value in lead.gain)
     how_sure = "uncertain" if lead.evidence == "none" else lead.evidence
-    return (
-        f"A gain is {how_sure}: by {_validation_name(row)}, it improves the {cost} of "
-        f"{labels.plain_name(row.point)} by {mean} (95% interval {low} to {high})."
-    )
+    size = _lead_size(row, lead, f" of {labels.plain_name(row.point)}")
+    return f"A gain is {how_sure}: by {_validation_name(row)}, it improves {size}."
 
 
 def _limits_text(recommendation: Recommendation) -> str:
@@ -122,21 +125,19 @@ def _setting_text(recommendation: Recommendation, rows: list[Row]) -> str:
     parts = [labels.method_at(point), f"{labels.penalty_name(point)} {point.ridge:.3g}"]
     for key, others in alternatives.items():
         value = getattr(point, key)
-        if value is not None and len({getattr(row.point, key) for row in others}) > 1:
+        if value is not None and (key == "layer" or len({getattr(row.point, key) for row in others}) > 1):
             parts.append(labels.term_label(Term(key_of(key), value)))
     return ", ".join(parts)
 
 
 def _training_text(recommendation: Recommendation) -> str:
     """Say why trained features are recommended over frozen ones, or the reverse; empty unless the run has both."""
-    row, other = recommendation.row, recommendation.other_kind
-    if other is None:
+    if (lead := recommendation.lead_of_trained) is None:
         return ""
-    kind, other_kind = labels.model_words(row.point).features.capitalize(), labels.model_words(other.point).features
-    return (
-        f"{kind} features have the better estimate on the training rows: {number(row.cross_validated)}, against "
-        f"{number(other.cross_validated)} for {other_kind} ones."
-    )
+    verdicts = {"clear": "clearly better", "likely": "likely better", "none": "not likely to be better"}
+    verdict = "clearly worse" if lead.gain.is_clear_loss else verdicts[lead.evidence]
+    size = _lead_size(recommendation.row, lead)
+    return f"Trained features are {verdict} than frozen ones: by validation, they improve {size}."
 
 
 def _expectation_text(recommendation: Recommendation) -> str:

@@ -44,10 +44,10 @@ def _schemes_text(results: Results) -> str:
     """Say how the trials held out training samples to tune on; empty if they did not."""
     schemes = {trial.scheme for by_trial in results.measurements for trial in by_trial.values() if trial.scheme}
     sentences = []
-    if cross_validations := schemes - {VALIDATION_PART}:
+    if cross_validations := {scheme for scheme in schemes if not scheme.startswith(VALIDATION_PART)}:
         how = " or ".join(_scheme_label(scheme, results.run) for scheme in sorted(cross_validations))
         sentences.append(f"Each trial cross-validates its training rows: {how}.")
-    if VALIDATION_PART in schemes:
+    if schemes != cross_validations:
         sentences.append("Trained features choose their strength, weight decay and last step on a validation part.")
     return " ".join(sentences)
 
