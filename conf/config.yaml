@@ -17,6 +17,8 @@ methods: [none, noise, dropout]
 noise:
   # The standard deviation of Gaussian noise on the inputs. Like every strength, it can be `tuned`.
   std: 0.5
+  # Its distribution: `gaussian`, `laplace`, `uniform` or `rademacher`.
+  distribution: gaussian
 dropout:
   # The probability of setting a pre-activation to 0, without rescaling the others, as in the paper. Below 1.
   rate: 0.3
@@ -84,8 +86,10 @@ features: random
 activation: relu
 # The distribution of the entries of F: `gaussian` or `uniform`.
 feature_matrix: gaussian
-# The standard deviation of the Gaussian bias b. The theory for synthetic data needs 0.
+# The standard deviation of the Gaussian bias b. The paper has none.
 bias_std: 0
+# The number of frozen random layers, which all have the same width. The method `dropout` acts at each.
+depth: 1
 # The number of random features over the number of training samples, k/n.
 features_per_sample: lin:0.2:3:15
 # The number of random features itself, which replaces `features_per_sample`. Without either, real data gets 500.
@@ -120,6 +124,11 @@ inputs:
   # An input's share of the teacher's signal is proportional to its variance to this power. At 0 all inputs tell equally
   # much about the label, and at 2 mainly those of large variance do.
   alignment: 1
+mixture:
+  # For `data=mixture`: the number of Gaussian classes.
+  classes: 4
+  # The length of each class's mean, which points in a random direction. The inputs have the variance 1 about it.
+  separation: 2
 
 ## Reading your own data
 
@@ -306,10 +315,11 @@ objective: test
 bias_variance: false
 # Whether to check at each point that the model's outputs are as Gaussian as the theory assumes.
 equivalence: false
-# Whether a run on real data measures and predicts its error against the number of samples and of copies.
+# Whether a run on real data measures its score against the number of samples and of copies, and forecasts its error
+# with more samples.
 learning_curves: true
-# How many of the trials do so. null is all of them.
-curve_trials: 3
+# How many of the trials measure those curves. null is all of them, with which the curves end at the table's scores.
+curve_trials: null
 # Whether a run on real data also scores a constant, a linear model and boosted trees, or on embeddings scikit-learn's
 # probes. It is false for arrays and images.
 baselines: true
@@ -347,7 +357,7 @@ hydra:
         noiseinj -m activation=relu,tanh teacher.flip_prob=0,0.1 trials=5 style=paper out=runs/sweep
 
       The main keys, with their defaults
-        data=synthetic                 or table, arrays, images, digits, diabetes, breast_cancer
+        data=synthetic                 or mixture, table, arrays, images, digits, diabetes, breast_cancer
         data.path, data.target         your file, and the column to predict
         methods=[none,noise,dropout]   none is the plain model; also input_dropout, shift, flip and others
         noise.std=0.5                  the strength of the noise on the inputs

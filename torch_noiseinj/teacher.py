@@ -26,6 +26,7 @@ _CLEAN_MOMENTS = {
 # A user's function is tried on a grid of scores. The shift is irrational, so that none lands on a round threshold.
 _GRID_SIZE = 2**14
 _GRID_SHIFT = math.sqrt(2) * 1e-4
+_CLASSES_WITHIN = 5  # a staircase that goes on rising beyond this score, as rounding does, is a quantity
 
 
 def _score_grid() -> Tensor:
@@ -41,8 +42,9 @@ class Teacher:
     and ``name`` becomes its name.
 
     A function whose values are all ±1, such as ``sign``, is classification, and each label is flipped with probability
-    ``flip_prob``. Any other is regression, and gets Gaussian noise of standard deviation ``noise_std``. Training and
-    test labels are equally noisy.
+    ``flip_prob``. So is one with three or more whole numbers as its values, such as ``torch.bucketize`` gives, unless
+    it has new ones beyond scores of ±5. Any other is regression, and gets Gaussian noise of standard deviation
+    ``noise_std``. Training and test labels are equally noisy.
     """
 
     name: str = "sign"
@@ -100,6 +102,15 @@ class Teacher:
                 f"{REACH:g}"
             )
         object.__setattr__(self, "_function_classifies", bool((labels.abs() == 1).all()))
+        values = labels.unique()
+        are_bounded = len(labels[_score_grid().abs() < _CLASSES_WITHIN].unique()) == len(values)
+        if len(values) > 2 and are_bounded and not (values % 1).any() and not overridden(self, Teacher, ["__call__"]):
+            object.__setattr__(self, "_classes", tuple(values.tolist()))
+
+    @property
+    def several_classes(self) -> tuple[float, ...]:
+        """The labels in ascending order, if there are three or more classes. Otherwise it is empty."""
+        return vars(self).get("_classes", ())
 
     def _clean_labels(self, scores: Tensor) -> Tensor:
         """Return the label for each of the ``scores``, without flips or noise."""
@@ -113,9 +124,9 @@ class Teacher:
 
     @property
     def classifies(self) -> bool:
-        """Whether the labels are the classes ±1. A subclass that overrides ``__call__`` is called to find out."""
+        """Whether the labels are classes. A subclass that overrides ``__call__`` is called to find out."""
         if not overridden(self, Teacher, ["__call__"]):
-            return self._clean_labels_are_classes
+            return self._clean_labels_are_classes or bool(self.several_classes)
         scores = torch.linspace(-4, 4, 100, dtype=torch.float64, device=CPU)  # an even number of them leaves out 0
         with seeded(CPU, 0):
             return bool((torch.as_tensor(self(scores)).abs() == 1).all())
@@ -168,6 +179,10 @@ class Teacher:
     def __call__(self, scores: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """Return the label for each of the ``scores``, with this teacher's random flips or added noise."""
         labels, draw = self._clean_labels(scores), torch.empty_like(scores)
+        if self.several_classes:  # a flip gives each of the other classes the same chance
+            classes, chances = scores.new_tensor(self.several_classes), draw.uniform_(generator=generator)
+            steps = torch.where(chances < self.flip_prob, 1 + chances / self.flip_prob * (len(classes) - 1), 0).long()
+            return classes[(torch.searchsorted(classes, labels) + steps) % len(classes)]
         if self._clean_labels_are_classes:
             return torch.where(draw.uniform_(generator=generator) < self.flip_prob, -labels, labels)
         return labels + self.noise_std * draw.normal_(generator=generator)

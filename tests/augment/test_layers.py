@@ -217,7 +217,7 @@ def test_trained_layer_dropout_matches_a_plain_loop_with_dropout_inserted():
     }
     keys |= QUICK | {"trials": seeds, "trainer": TRAINER | {"steps": steps}, "test": (x_test, y_test)}
     trials = ni.compare(x, y, ["layer_dropout"], features=mlp(), **keys).measurements
-    trials = trials[trials.method == "layer_dropout"]
+    trials = trials[trials.method == "layer_dropout"].pivot(index="trial", columns="quantity", values="value")
 
     def gap_in_standard_errors(rate):
         gaps = trials.test_log_loss - [plain_loop(rate, seed, int(last)) for seed, last in enumerate(trials.last_step)]

@@ -30,6 +30,7 @@ class Stream(IntEnum):
     SUBSAMPLE = 14
     CORRUPTION = 15
     TEST_COPIES = 16
+    POOL = 17
 
 
 def derive_seed(seed: int, *key: int) -> int:

@@ -16,9 +16,14 @@ from typing import TypeVar
 import torch
 from threadpoolctl import ThreadpoolController
 
+from torch_noiseinj._util.memory import capacity
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_SMALL_BYTES = 2**30  # a task that needs more has products large enough for all cores
+_SHARE_OF_MEMORY = 0.25  # that the tasks may take together by their estimate, which is rough
+_GPU_WORKERS = 4  # while one task's kernels run, the others make their data and launch theirs
 _BLAS_SETTING = threading.Lock()
 # A thread of ``_torch_pool`` has ``stops`` here: an event for its own pool and for each pool around that. One of them
 # is set once its work is no longer wanted.
@@ -88,6 +93,17 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], uses_torc
             return [work(item) for item in items]
         with _torch_pool(workers) if uses_torch else ThreadPoolExecutor(workers) as pool:
             return list(pool.map(work, items))
+
+
+def workers_for(device: torch.device, has_user_code: bool, task_bytes: float, tasks: int) -> int:
+    """Return how many of the ``tasks``, such as trials, to run at once if each needs about ``task_bytes``.
+
+    Tasks that use a user's own code run one at a time, since it may not be safe in threads.
+    """
+    if has_user_code or (device.type == "cpu" and task_bytes > _SMALL_BYTES):
+        return 1
+    most = min(tasks, torch.get_num_threads(), int(_SHARE_OF_MEMORY * capacity(device) / task_bytes))
+    return most if device.type == "cpu" else min(most, _GPU_WORKERS)
 
 
 def side_by_side(work: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Generator[Result, None, None]:

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from torch_noiseinj.analysis.curves import SQUARED_ERROR, Chart, Curve
+from torch_noiseinj.analysis.curves import Chart, Curve
 from torch_noiseinj.analysis.estimates import Estimate
 from torch_noiseinj.analysis.rows import Row
 from torch_noiseinj.config.quantities import PREDICTED, TEST_ERROR
@@ -16,11 +16,6 @@ TOLERANCE = f"{_ALLOWED_STANDARD_ERRORS} standard errors + {_ALLOWED_SHARE:.0%} 
 
 # Curves are compared with their predictions only from these places on.
 FIRST_SGD_STEP = 10
-FIRST_SAMPLES = {SQUARED_ERROR: 100, TEST_ERROR: 200}
-
-# A learning curve that misses its prediction by more than this share is checked for heavy tails.
-_LARGE_GAP = 0.2
-_HEAVY_TAILS = 0.08  # the share of the variance at 1% of the samples; Gaussian features have about 0.02
 
 
 def allowed_gap(standard_error: float, predicted: float) -> float:
@@ -83,20 +78,11 @@ def curve_values(charts: list[Chart]) -> list[CurveValue]:
 
 
 def _compared_values(charts: list[Chart], start: int) -> list[CurveValue]:
-    """Return the curves' values from the place ``start`` on, except those measured as 0, which have no relative gap."""
-    return [value for value in curve_values(charts) if value.x >= start and value.measured.mean > 0]
+    """Return the predicted values from the place ``start`` on. One that is measured as 0 has no relative gap."""
+    values = [value for value in curve_values(charts) if not math.isnan(value.predicted)]
+    return [value for value in values if value.x >= start and value.measured.mean > 0]
 
 
 def largest_gap(charts: list[Chart], start: int) -> float | None:
     """Return the curves' largest relative gap from their predictions, from ``start`` on; ``None`` if there is none."""
     return max((value.gap for value in _compared_values(charts, start)), default=None)
-
-
-def heavy_tails(charts: list[Chart]) -> float | None:
-    """Return the share of the variance that 1% of the samples carry, if that explains a large gap in the charts.
-
-    The charts are learning curves of the squared error against the number of samples.
-    """
-    far_off = [value for value in _compared_values(charts, FIRST_SAMPLES[SQUARED_ERROR]) if value.gap > _LARGE_GAP]
-    tails = max((value.curve.tails for value in far_off), default=0.0)
-    return tails if tails > _HEAVY_TAILS else None

@@ -16,7 +16,7 @@ from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.analysis.contrasts import Contrast, Duel, Gain, baseline_contrasts
 from torch_noiseinj.analysis.estimates import Estimate, mean_without_rounding
 from torch_noiseinj.analysis.layout import ALL_ROWS, NO_AXIS, Facet, Series, Term, term
-from torch_noiseinj.analysis.rows import Row, by_facet, by_method, by_series, in_chart_order
+from torch_noiseinj.analysis.rows import Row, best_row, by_facet, by_method, by_series, in_chart_order
 from torch_noiseinj.config.points import Condition, Point
 from torch_noiseinj.config.quantities import PREDICTED, TEST_ERROR, TRAINING_CURVES
 from torch_noiseinj.store.records import PredictedCurve, RunRecord
@@ -47,7 +47,6 @@ class Curve:
     validated: "Curve | None" = None  # of a gain: that of each candidate strength, by cross-validation
     closed_form: float | None = None  # of an SGD curve: the error of the exact minimum
     distance: float | None = None  # of a density: its Kolmogorov distance from the prediction
-    tails: float = 0.0  # of a learning curve: the share of the outputs' variance that 1% of the samples carry
     trials: int | None = None  # how many trials measured it, if not every trial may have
     stands_in_for: Series | None = None  # the series of real copies with the same setting
 
@@ -169,7 +168,7 @@ def _rows_with_trace(rows: list[Row], name: str) -> list[Row]:
     return in_chart_order(row for row in rows if any(name in trial.traces for trial in row.trials.values()))
 
 
-def _mean_trace(row: Row, name: str) -> Curve:
+def mean_trace(row: Row, name: str) -> Curve:
     """Return the mean over a row's trials of the trace ``name``, a curve that each trial recorded.
 
     The trials of SGD may stop after different numbers of steps. A shorter trace is then continued with its last value.
@@ -181,22 +180,21 @@ def _mean_trace(row: Row, name: str) -> Curve:
         return np.pad(values, (0, len(x) - len(values)), "edge")
 
     measured = np.array([padded(trace.measured) for trace in traces])  # (trials, len(x))
-    predicted = np.array([padded(trace.predicted or [math.nan]) for trace in traces])
+    predicted = [padded(trace.predicted + [math.nan] * (len(trace.x) - len(trace.predicted))) for trace in traces]
     closed_forms = np.array([trace.closed_form for trace in traces if trace.closed_form is not None])
     return Curve(
         row.series,
         x,
         measured=[row.averaged(measured[:, [index]]) for index in range(len(x))],
-        predicted=predicted.mean(0).tolist(),
+        predicted=np.ma.masked_invalid(predicted).mean(0).filled(math.nan).tolist(),
         closed_form=mean_without_rounding(closed_forms) if len(closed_forms) else None,
-        tails=float(np.mean([trace.tails or 0 for trace in traces])),  # how heavy the outputs' tails are
         trials=len(traces),
     )
 
 
 def _trace_chart(rows: list[Row], name: str, terms: tuple[Term, ...], axis: str, quantity: str) -> Chart:
     """Return a chart with one curve for each row: its trace ``name``, averaged over the trials."""
-    curves = [_mean_trace(row, name) for row in rows]
+    curves = [mean_trace(row, name) for row in rows]
     return Chart(rows[0].run, terms, axis, quantity, curves, [row.point for row in rows])
 
 
@@ -221,7 +219,7 @@ def _step_charts(rows: list[Row], prefix: str, quantities: Sequence[str]) -> lis
 
 def _density_chart(row: Row) -> Chart:
     """Return the measured and the predicted density of a point at which Gaussian equivalence was checked."""
-    curve = replace(_mean_trace(row, DENSITY), distance=row.distance)
+    curve = replace(mean_trace(row, DENSITY), distance=row.distance)
     return Chart(row.run, row.facet.terms, "nu", DENSITY, [curve], [row.point], place=row.place)
 
 
@@ -243,17 +241,16 @@ def condition_terms(condition: Condition, run: RunRecord) -> tuple[Term, ...]:
 def _learning_charts(rows: list[Row]) -> list[Chart]:
     """Return the learning curves of each test condition: the errors against the numbers of samples and of copies.
 
-    A chart has one curve for each method, from the last of its points that recorded one. A run that was continued with
-    more points may also have curves at earlier points, and those are left out.
+    A chart has one curve for each method, from the best of its points that recorded one.
     """
     charts = []
     for condition, group in group_by(rows, lambda row: row.point.condition).items():
-        for axis, quantity in itertools.product(("samples", "copies"), (TEST_ERROR, SQUARED_ERROR)):
+        for axis, quantity in itertools.product(("samples", "copies"), (rows[0].metric.quantity, SQUARED_ERROR)):
             # The trace of the squared error is stored under the bare name of its axis.
-            name = f"{axis}_{quantity}" if quantity == TEST_ERROR else axis
+            name = axis if quantity == SQUARED_ERROR else f"{axis}_{quantity}"
             methods = by_method(_rows_with_trace(group, name)).values()
-            if last_rows := [max(traced, key=lambda row: row.position) for traced in methods]:
-                charts.append(_trace_chart(last_rows, name, condition_terms(condition, rows[0].run), axis, quantity))
+            if best_rows := list(map(best_row, methods)):
+                charts.append(_trace_chart(best_rows, name, condition_terms(condition, rows[0].run), axis, quantity))
     return charts
 
 

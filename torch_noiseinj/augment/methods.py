@@ -1,6 +1,7 @@
 """The augmentations that runs and estimators know by name."""
 
 import math
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
@@ -36,6 +37,8 @@ def make_augmentation(method: str, level: Any, **options: Any) -> Augmentation |
     check_choice("method", method, METHODS)
     if method == "none" and options:
         raise ValueError(f"the method none perturbs nothing, so it takes no {' or '.join(options)}")
+    if "distribution" in options:
+        return NonGaussianNoise(level, **options)
     return None if method == "none" else AUGMENTATIONS[method](level, **options)
 
 
@@ -63,6 +66,31 @@ class GaussianNoise(Augmentation):
         if self.per_column:
             return values + draw.to(values.dtype) * self.column_levels(values)
         return torch.add(values, draw.to(values.dtype), alpha=self.strength)
+
+
+# Each turns uniform numbers between -1 and 1 into numbers of the mean 0 and the variance 1.
+DISTRIBUTIONS: dict[str, Callable[[Tensor], Tensor]] = choices_of("distribution")
+DISTRIBUTIONS |= {
+    "laplace": lambda uniform: uniform.sign() * torch.log1p(-uniform.abs().clamp(max=1 - 2**-24)) / -math.sqrt(2),
+    "uniform": lambda uniform: math.sqrt(3) * uniform,
+    "rademacher": lambda uniform: torch.where(uniform < 0, -1.0, 1.0),
+}
+
+
+class NonGaussianNoise(GaussianNoise):
+    """Add independent noise of one of the ``DISTRIBUTIONS`` to the inputs."""
+
+    def __init__(self, std: Any, distribution: str) -> None:
+        super().__init__(std)
+        self.distribution = distribution
+
+    @property
+    def title(self) -> str:
+        return f"noise.distribution={self.distribution}"
+
+    def draw(self, shape: tuple[int, ...], device: torch.device, generator: torch.Generator | None) -> Tensor:
+        uniform = 2 * torch.rand(shape, dtype=torch.float32, device=device, **drawn_by(generator)) - 1
+        return DISTRIBUTIONS[self.distribution](uniform)
 
 
 class _Mask(Augmentation):

@@ -16,6 +16,8 @@ from torch_noiseinj.config.types import LayerNames, Numbers, Ratios, Switches, T
 
 _Copies = Annotated[list[float], numbers(lambda name, value: single(name, check_copies(value)), whole=True)]
 _Ridges = Annotated[Tunable, numbers(check_number, tunable=True)]
+_Classes = Annotated[list[int], numbers(partial(whole_number, least=2), whole=True)]
+_Distributions = Annotated[list[str], names("distribution", "gaussian")]
 _Counts = Annotated[list[int], numbers(whole_number, whole=True)]
 
 
@@ -114,6 +116,7 @@ class Point(Model):
     activation: Annotated[str | None, _named("activation", importable=True, always_named=True)]
     feature_matrix: Annotated[str | None, _named("feature_matrix")]
     bias_std: Annotated[float, Swept(values=Numbers)]
+    depth: Annotated[int, Swept(values=_Counts)]
     loss: Annotated[str, _named("loss", theory_has_limits=True)]
     # If the features train too, ``ridge`` is their weight decay, and fresh draws make ``copies`` infinite.
     train_features: Annotated[bool, Swept(values=Switches)]
@@ -131,6 +134,8 @@ class Point(Model):
     noise_std: Annotated[
         float, _of_samples(Numbers, key="teacher.noise_std", span=Span(0, 2), instead="set label_noise")
     ] = 0.0
+    classes: Annotated[int, _of_samples(_Classes, key="mixture.classes")] = 4
+    separation: Annotated[float, _of_samples(Numbers, key="mixture.separation")] = 2.0
     # On given data: the noise that is put on the training labels, and how many training rows are kept (None: all).
     label_noise: Annotated[float, _of_samples(Numbers, instead="set teacher.flip_prob or teacher.noise_std")] = 0.0
     train_samples: Annotated[int | None, _of_samples(_Counts, Role.SIZE, instead="set samples_per_dim")] = None
@@ -153,6 +158,11 @@ class Point(Model):
             only_for_methods=("noise_dropout",),
             span=Span(0, 0.9),
         ),
+    ] = None
+    # Of the noise, if it is not Gaussian.
+    distribution: Annotated[
+        str | None,
+        Swept(values=_Distributions, role=Role.TREATMENT, key="noise.distribution", only_for_methods=("noise",)),
     ] = None
     # The name or the pattern of the network's layers that the method perturbs.
     layer: Annotated[
@@ -220,7 +230,8 @@ class Point(Model):
             return {}
         own_fields = [field for field, key in METHOD_KEYS.items() if self.method in key.only_for_methods]
         # An argument's name is the last part of its key: the field ``dropout_rate`` has the key ``noise_dropout.rate``.
-        return {key_of(field).rpartition(".")[2]: getattr(self, field) for field in own_fields}
+        settings = {key_of(field).rpartition(".")[2]: getattr(self, field) for field in own_fields}
+        return {name: value for name, value in settings.items() if value is not None}
 
     @property
     def level_name(self) -> str:

@@ -20,7 +20,7 @@ from torch_noiseinj.data.saved_averaging import SavedAveraging
 from torch_noiseinj.data.scaling import Scaling
 from torch_noiseinj.data.tables import TablePreprocessing
 from torch_noiseinj.errors import NewerFormatError
-from torch_noiseinj.features import FEATURE_MAPS, FeatureMap
+from torch_noiseinj.features import FEATURE_MAPS, DeepLayers, FeatureMap
 from torch_noiseinj.migrations.encoders import PretrainedInFormat2
 from torch_noiseinj.migrations.models import MODEL_FORMAT, migrated_model
 
@@ -74,7 +74,7 @@ def _restore_features(description: dict[str, Any], arrays: dict[str, Array], fil
 
     A kind of map or a field that this release does not know raises ``NewerFormatError``.
     """
-    feature_maps = FEATURE_MAPS | {PretrainedInFormat2.name: PretrainedInFormat2}
+    feature_maps = FEATURE_MAPS | {kind.name: kind for kind in (DeepLayers, PretrainedInFormat2)}
     if description["name"] not in feature_maps:
         raise NewerFormatError(file_label, f"features={description['name']}")
     feature_map = feature_maps[description["name"]]

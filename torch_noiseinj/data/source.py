@@ -71,14 +71,17 @@ class Source:
     default_width: ClassVar[int | None] = DEFAULT_WIDTH  # the number of features, unless num_features is set
     # Digits of an error beyond this many decimals are rounding. None if the targets may have any size.
     decimals: ClassVar[int | None] = None
-    has_teacher: ClassVar[bool] = False  # whether it is the Gaussian data with a teacher that the theory describes
+    is_generated: ClassVar[bool] = False  # whether it is a ``Generated``, which has at least the sampled theory
+    has_teacher: ClassVar[bool] = False  # whether it is the Gaussian data with a teacher, which has a closed form
     saves_model: ClassVar[bool] = False  # whether a run saves a model, which needs ``all_rows``
 
     task: Task
     inputs: int  # the number of input columns
     samples: int  # the number of training samples in a trial
     form: Form | None = None  # of a sample, if it is more than a row of numbers
-    is_wide = False  # too many columns for boosting and the learning curves
+    is_wide = False  # too many columns for boosting
+    runs_user_code = False  # in making its samples
+    fingerprint: str | None = None  # of that code
     design_kind: type[Design] = Design  # which its training samples need: are they dense, sparse or on disk?
     clean_teacher: Teacher | None = None  # of Gaussian data that the theory describes, without its label noise
     outputs = 1  # columns of y

@@ -1,18 +1,21 @@
-"""The data sources that generate their samples."""
+"""The paper's data: Gaussian inputs that a teacher labels."""
 
 import dataclasses
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from torch_noiseinj import theory
-from torch_noiseinj._util.checks import count_from_ratio, required
 from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.instantiation import import_function
 from torch_noiseinj._util.streams import Stream, numpy_stream, torch_stream
 from torch_noiseinj.config.data import SourceOptions
-from torch_noiseinj.data.source import Size, Source, Split, register
+from torch_noiseinj.data.generated import Generated
+from torch_noiseinj.data.source import Size, Split, register
+from torch_noiseinj.features.fingerprint import function_fingerprint
+from torch_noiseinj.metrics import class_targets
 from torch_noiseinj.teacher import Teacher
 
 # torch draws normal numbers in blocks of this size. With whole blocks, the label noise of a smaller training part is
@@ -43,28 +46,31 @@ def with_label_noise(teacher: Teacher, flip_prob: float, noise_std: float) -> Te
 
 
 @register
-class Synthetic(Source):
+class Synthetic(Generated):
     """Gaussian inputs, labelled by a teacher that reads one direction of them. By default this is the paper's data."""
 
     name = "synthetic"
-    keys = (
-        *("input_dim", "samples_per_dim", "inputs", "teacher", "test_samples", "formulation", "solver"),
-        *("equivalence", "bias_variance", "map_axes", "panels"),
-    )
+    keys = (*Generated.keys, "inputs", "teacher", "formulation", "equivalence", "bias_variance", "map_axes")
     has_teacher = True
     intercept = False
-    default_width = None
-    decimals = 14
     clean_teacher: Teacher
 
     def __init__(self, options: SourceOptions, teacher: Teacher | None = None) -> None:
         """Make the teacher that the options name, unless a caller in Python passes one."""
         super().__init__(options)
-        options.data.refuse_unused((), f"data={self.name}")
         if teacher is None and options.teacher.function is not None:
             teacher = Teacher(import_function("teacher.function", options.teacher.function))
         self.clean_teacher = with_label_noise(teacher or built_in_teacher(options.teacher.name), 0.0, 0.0)
         self.task = "classification" if self.clean_teacher.classifies else "regression"
+        if labels := self.clean_teacher.several_classes:
+            self._set_classes(len(labels))
+        if options.teacher.function is not None:
+            self.runs_user_code = True
+            self.fingerprint = function_fingerprint(self.clean_teacher) + (", classes" if labels else "")
+
+    @property
+    def label_variance(self) -> float:  # type: ignore[override]
+        return self.teacher.noise_variance
 
     @property
     def teacher(self) -> Teacher:
@@ -77,14 +83,6 @@ class Synthetic(Source):
     @classmethod
     def title(cls, options: SourceOptions) -> str:
         return f"teacher={options.teacher.function or options.teacher.name}"
-
-    def sizes(self, input_dim: int | None, samples_per_dim: list[float] | None) -> list[Size]:
-        """Return a size for each ratio in ``samples_per_dim``, all with ``input_dim`` inputs."""
-        inputs = required("input_dim", input_dim)
-        return [
-            Size(inputs, count_from_ratio("samples_per_dim", ratio, inputs, "samples"), ratio)
-            for ratio in required("samples_per_dim", samples_per_dim)
-        ]
 
     def _scales_and_direction(self, seed: int, inputs: int) -> tuple[Tensor | None, Tensor]:
         """Return the inputs' standard deviations, or ``None`` if all are 1, and the teacher's vector for the trial.
@@ -113,13 +111,16 @@ class Synthetic(Source):
         x = torch.from_numpy(numpy_stream(seed, *stream).standard_normal((count, inputs)))
         scores = functional.pad(x @ direction, (0, -count % _NORMAL_BLOCK))
         labels = self.teacher(scores, torch_stream(CPU, seed, *stream, 1))
-        return x if scales is None else x.mul_(scales), labels[:count, None], scores[:count, None]
+        y = labels[:count, None]
+        if classes := self.clean_teacher.several_classes:
+            y = torch.from_numpy(class_targets(np.searchsorted(classes, y[:, 0].numpy()), len(classes)))
+        return x if scales is None else x.mul_(scales), y, scores[:count, None]
+
+    def draw(self, seed: int, stream: tuple[int, ...], count: int, inputs: int) -> tuple[Tensor, Tensor]:
+        return self._draw(seed, stream, count, inputs)[:2]
 
     def split(self, seed: int, size: Size) -> Split:
-        """Draw a teacher's direction, and training and test samples that it labels."""
-        x, y, _ = self._draw(seed, (Stream.TRAIN,), size.samples, size.inputs)
-        x_test, y_test, _ = self._draw(seed, (Stream.TEST,), self.options.test_samples, size.inputs)
-        return Split(x, y, x_test, y_test, self._scales_and_direction(seed, size.inputs)[1])
+        return super().split(seed, size)._replace(direction=self._scales_and_direction(seed, size.inputs)[1])
 
     def second_split(self, seed: int, size: Size) -> Split:
         """Return the trial's split with an independent training part, and with the test labels' means as targets.
@@ -127,6 +128,8 @@ class Synthetic(Source):
         Fits on both splits measure a method's bias and variance. A label's mean is the clean label times 1 -
         2·flip_prob, since a flip changes its sign, and added noise has the mean 0.
         """
+        if self.clean_teacher.several_classes:
+            raise ValueError("bias_variance=true needs a teacher of values or of two classes; leave it out")
         x, y, _ = self._draw(seed, _SECOND_TRAINING_PART, size.samples, size.inputs)
         x_test, _, scores = self._draw(seed, (Stream.TEST,), self.options.test_samples, size.inputs)
         clean_labels = self.clean_teacher(scores.flatten(), torch_stream(CPU, seed, Stream.TEST, 1))[:, None]

@@ -1,209 +1,160 @@
-"""The squared error and the share of wrong classes against the samples and the copies: measured and predicted.
+"""A fit's test scores if it had had fewer training samples, or another number of copies.
 
-The theory takes the training rows for the population, so the measured fits draw their samples from those
-rows with replacement. Both sides are scored on the held-out rows.
+The smaller training sets lie within each other and within the fit's own, and all are scored on its test part. So the
+curve along the samples ends at the fit's own score.
 """
 
-import itertools
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torch_noiseinj._util.products import symmetrised
-from torch_noiseinj._util.streams import Stream, derive_seed, numpy_stream
-from torch_noiseinj.config.quantities import TEST_ERROR
+from torch_noiseinj._util.streams import Stream, numpy_stream
+from torch_noiseinj.config.quantities import TEST_ERROR, quantity_of
+from torch_noiseinj.diagnostics.population import Population
 from torch_noiseinj.diagnostics.trace import Trace
-from torch_noiseinj.fit.averaging.held_out import HeldOut, HeldOutInputs
-from torch_noiseinj.fit.closed_form.path import solve_path
-from torch_noiseinj.fit.closed_form.sums import Sums
-from torch_noiseinj.fit.closed_form.wide import WideProblem, is_wide
+from torch_noiseinj.fit.averaging.held_out import HeldOut
+from torch_noiseinj.fit.closed_form.path import has_closed_form
 from torch_noiseinj.fit.rows.design import Design
+from torch_noiseinj.fit.rows.labelled import with_labels
 from torch_noiseinj.fit.rows.targets import Targets
-from torch_noiseinj.fit.sizes import HELD_OUT_ROWS
-from torch_noiseinj.fit.solution import FitRequest
-from torch_noiseinj.metrics import SQUARED_ERROR, WRONG_CLASSES, class_index
-from torch_noiseinj.samples.sparse import take
-from torch_noiseinj.theory.covariances import Readouts, Scoring, readouts
-from torch_noiseinj.theory.pools import FullMoments, LowRankMoments, Pool
+from torch_noiseinj.fit.selection.calibration import constant_outputs
+from torch_noiseinj.fit.solution import FitRequest, Solution
+from torch_noiseinj.fit.solver import ClosedForm, Fit
+from torch_noiseinj.losses import LOGISTIC, Loss, probabilities
+from torch_noiseinj.metrics import SQUARED_ERROR, Metric, class_index
+from torch_noiseinj.samples.partitions import Units
 
-POOL_ROWS = 20_000  # the most training samples that stand for the population, and the most test samples
-POOL_COPIES = 32  # of each of those training samples, from which the moments of a copy are estimated
-SAMPLES = (25, 50, 100, 200, 400, 800, 1600, 3200)
-COPIES = (1, 2, 4, 8, 16)
-COPIES_AT = 200  # samples, for the curve against the copies
-TRAINING_SETS = 3  # that are drawn for each measured point
-PAIRS = 3000  # samples of the pool whose own residuals enter the prediction of wrong classes
-CLASS_ROWS = 2000  # the most test rows on which wrong classes are counted
-LEAST_RIDGE = 1e-8  # the prediction inverts a matrix that can be singular without a ridge
+_SOLVER = ClosedForm(tolerance=1e-5, pools=True)  # L-BFGS needs no more digits for a curve
+_FEWEST_SAMPLES, _FEWEST_OF_A_CLASS = 8, 2  # on a curve; the second on average
+_MOST_HALVINGS = 6
+_COPIES, _COPIES_AT = (1, 2, 4, 8, 16), 200  # the curve along the copies, and the samples at which it is measured
+# The theory draws from a population, which the training samples can stand for only if they are so many times as many.
+_POPULATION_FACTOR = 8
+_LEAST_PREDICTED, _MOST_PREDICTED_ROWS = 30, 8000  # samples: from which on it is accurate, and that it takes at most
 
 
-def _second_moments(sums: Sums) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the means of xxᵀ, xyᵀ and yyᵀ over the summed rows, where x is the features followed by a constant 1.
+def order_of_samples(classes: np.ndarray | None, units: Units, seed: int) -> np.ndarray:
+    """Return the samples in an order whose every beginning is a fair smaller training set.
 
-    ``sums`` holds the products with [y, 1], so it has the constant among the targets. Here that moves to the features.
+    A series in time starts with its latest samples. Otherwise the units come whole and in random order, in which the
+    classes take turns by their shares. One sample of each class goes first, so that every fit knows all classes.
     """
-    features_rows = torch.cat([symmetrised(sums.gram), sums.cross[:, -1:]], 1)
-    constant_row = torch.cat([sums.cross[:, -1], sums.target_gram[-1, -1:]])
-    xx = torch.cat([features_rows, constant_row[None]])
-    xy = torch.cat([sums.cross[:, :-1], sums.target_gram[-1:, :-1]])
-    yy, total_weight = sums.target_gram[:-1, :-1], float(sums.total_weight)
-    return xx.cpu().numpy() / total_weight, xy.cpu().numpy() / total_weight, yy.cpu().numpy() / total_weight
+    _, first_rows = np.unique(units.labels, return_index=True)
+    rng, places = numpy_stream(seed, Stream.CURVES), -np.arange(units.size, dtype=float)
+    if not units.timed:
+        strata = np.zeros(units.size) if classes is None else classes[first_rows]
+        for stratum in np.unique(strata):
+            count = np.count_nonzero(strata == stratum)
+            places[strata == stratum] = (rng.permutation(count) + rng.random()) / count
+    order = np.argsort(places[units.labels], kind="stable")
+    if classes is None:
+        return order
+    _, leading = np.unique(classes[order], return_index=True)
+    return np.concatenate([order[leading], np.delete(order, leading)])
 
 
-def _with_constant(features: Tensor, origin: Tensor | None) -> np.ndarray:
-    """Return the features, minus the ``origin`` if there is one, with a last column of ones for the intercept."""
-    shifted = features if origin is None else features - origin
-    return np.pad(shifted.cpu().numpy(), [(0, 0), (0, 1)], constant_values=1)
+@dataclass(frozen=True)
+class LearningCurves:
+    """Repeats a ``fit`` of the ``design`` on parts of its training samples, with the strength that it chose."""
 
+    design: Design
+    y: Tensor
+    units: Units | None
+    fit: Fit
+    loss: Loss
+    metric: Metric
+    test: HeldOut
+    weights_for: Callable[[Tensor], Tensor | None]  # the class weights of some targets
+    scales_ridge: bool  # whether the ridge was tuned, and so must change with the number of samples
 
-def _pool(design: Design, y: Tensor, copies: int) -> tuple[Pool, Tensor | None]:
-    """Estimate the moments that the theory needs from that many ``copies`` of each sample.
+    def _ridge_at(self, samples: int) -> float:
+        """Return the ridge for so many samples. A tuned one keeps its penalty on the summed loss, as a prior would."""
+        return self.fit.ridge * len(self.y) / samples if self.scales_ridge else self.fit.ridge
 
-    The second moment of a copy is split, without bias, into the parts between and within samples. The pool also keeps
-    the mean features and the targets of the first samples. If the features have a large offset, that ``origin`` is
-    subtracted from them, and returned too.
-    """
-    targets = Targets(y, intercept=True)
-    of_copies, of_means = Sums.empty(design.width, targets), Sums.empty(design.width, targets)
-    first_means = []
-    for samples, chunks in itertools.groupby(design.chunks(0, copies), lambda chunk: chunk.samples):
-        total = y.new_zeros(len(y[samples]), design.width)
-        for chunk in chunks:  # these hold all copies of the same samples
-            total += chunk.features.sum(0)
-            of_copies.add(chunk.features, targets.subset(samples), design.has_ternary_rows)
-        of_means.add(total[None] / copies, targets.subset(samples))
-        if samples.start < PAIRS:
-            first_means.append(total / copies)
-    origin = of_copies.origin
-    xx, xy, yy = _second_moments(of_copies)
-    xx_of_means, _, _ = _second_moments(of_means.about(origin))
-    bessel_correction = copies / (copies - 1) if copies > 1 else 0
-    within = (xx - xx_of_means) * bessel_correction
-    means = _with_constant(torch.cat(first_means)[:PAIRS], origin)
-    moments = FullMoments(xx - within, within if design.is_augmented else None)
-    return Pool(moments, xy, yy, means, y[: len(means)].cpu().numpy()), origin
+    def _targets(self, rows: Tensor | slice) -> Targets:
+        return Targets(self.y[rows], self.weights_for(self.y[rows]), intercept=True)
 
+    def _refit(self, rows: Tensor, copy_counts: list[float]) -> list[Solution]:
+        """Fit on those ``rows``, with each number of copies.
 
-def _wide_pool(design: Design, y: Tensor) -> tuple[Pool, Tensor | None]:
-    """Return the exact moments of a design that ``is_wide`` at infinitely many copies, about the features' mean."""
-    problem, targets = WideProblem(design, Targets(y, intercept=True)), y.cpu().numpy()
-    means = _with_constant(problem.rows / problem.root_weights, None)
-    moments = LowRankMoments(means, np.append(problem.variances.cpu().numpy(), 0))
-    return Pool(moments, means.T @ targets / len(y), targets.T @ targets / len(y), means, targets), problem.x_mean
-
-
-def _scoring(design: Design, test: HeldOut, origin: Tensor | None) -> Scoring:
-    """Condense the test samples into no more rows than they have columns, by QR decompositions.
-
-    The R of the rows [features, 1, y]/√samples has the same sums of products, so it gives any readout the same error.
-    """
-    rows = np.zeros((0, design.width + 1 + test.y.shape[1]))
-    for start in range(0, len(test.y), HELD_OUT_ROWS):
-        part = slice(start, start + HELD_OUT_ROWS)
-        features = _with_constant(design.clean(take(test.x, part)), origin)
-        rows = np.concatenate([rows, np.hstack([features, test.y[part].cpu().numpy()]) / math.sqrt(len(test.y))])
-        if len(rows) > rows.shape[1]:
-            rows = np.asarray(np.linalg.qr(rows, "r"))
-    return Scoring(rows[:, : design.width + 1], rows[:, design.width + 1 :])
-
-
-class _Curves:
-    """Measures and predicts the test errors of ridge regression on any number of samples from the training set."""
-
-    def __init__(self, design: Design, y: Tensor, test: HeldOut, copies: float, ridge: float, classifies: bool) -> None:
-        """Estimate the moments of the training samples (the ``pool``), and prepare the test samples for scoring."""
-        self.design = design.in_float64().subset(slice(POOL_ROWS))
-        self.ridge, self.classifies = max(ridge, LEAST_RIDGE), classifies
-        self.y_mean = y.mean(0)
-        self.y, self.test = y[:POOL_ROWS] - self.y_mean, HeldOut(take(test.x, slice(POOL_ROWS)), test.y[:POOL_ROWS])
-        # A network's features are costly. So its pool has only the copies that the trial has made, and fewer fits.
-        self.most_copies = min(max(copies, 2), POOL_COPIES) if design.features.is_costly else POOL_COPIES
-        self.training_sets = 1 if design.features.is_costly and design.is_augmented else TRAINING_SETS
-        # ``origin`` is any offset that the pool subtracts from the features. The test features must lose it too.
-        if is_wide(self.design, math.inf):
-            self.pool, origin = _wide_pool(self.design, self.y)
-        else:
-            self.pool, origin = _pool(self.design, self.y, int(design.distinct_copies(self.most_copies)))
-        self.scoring = _scoring(self.design, HeldOut(self.test.x, self.test.y - self.y_mean), origin)
-        # Wrong classes are counted on an evenly spaced subset of the test samples.
-        self.class_rows = slice(None, None, math.ceil(len(self.test.y) / CLASS_ROWS))
-        self.class_features = _with_constant(self.design.clean(take(self.test.x, self.class_rows)), origin)
-
-    def measured(self, samples: int, copy_counts: list[float]) -> np.ndarray:
-        """Fit on random draws of that many ``samples``, once for each number of augmented copies, and test the fits.
-
-        Return a row for each of those ``copy_counts``: the squared error and the share of wrong classes, averaged over
-        the draws.
+        A calibration enlarges what the outputs add to a constant. So for a calibrated classifier, the constant of these
+        rows is replaced by that of all, for which it was made.
         """
-        design = self.design
-        solutions, scores = [], []
-        requests = [FitRequest(design.width, count, self.ridge) for count in copy_counts]
-        for training_set in range(self.training_sets):
-            seed = derive_seed(design.seed, Stream.CURVES, samples, training_set)
-            drawn = torch.from_numpy(numpy_stream(seed).integers(len(self.y), size=samples)).to(self.y.device)
-            solutions += solve_path(design.subset(drawn, seed), Targets(self.y[drawn], intercept=True), requests)
-        y, weights, rows = self.test.y, self.y.new_ones(len(self.test.y)), self.class_rows
-        all_outputs = HeldOutInputs(self.test.x).outputs(design, [solution.weights for solution in solutions])
-        for solution, outputs in zip(solutions, all_outputs, strict=True):
-            outputs = outputs + solution.intercept + self.y_mean
-            wrong_classes = WRONG_CLASSES.function(outputs[rows], y[rows], weights[rows])
-            scores.append([float(SQUARED_ERROR.function(outputs, y, weights)), float(wrong_classes)])
-        return np.reshape(scores, (self.training_sets, len(copy_counts), 2)).mean(0)
+        targets, whole = self._targets(rows), self._targets(slice(None))
+        requests = [FitRequest(self.design.width, count, self._ridge_at(len(rows))) for count in copy_counts]
+        solutions = _SOLVER.solve(with_labels(self.design.subset(rows), targets), targets, requests, self.loss)
+        if self.fit.calibration is None:
+            return solutions
+        of_rows, of_all = (constant_outputs(each.centre(each.y), self.loss) for each in (targets, whole))
+        return [solution._replace(intercept=solution.intercept - of_rows + of_all) for solution in solutions]
 
-    def readouts(self, samples: int, copies: float) -> Readouts:
-        """Return the theory's distribution of the readout, over training sets of that many samples and copies."""
-        ridges = np.append(np.full(self.design.width, self.ridge), 0)  # the last feature is the intercept
-        return readouts(self.pool, samples, copies, ridges)
+    def _scores(self, outputs: Tensor) -> dict[str, float]:
+        """Score the ``outputs`` on the test part. The keys end the names of the traces, and "" is the squared error.
 
-    def predicted(self, distribution: Readouts) -> tuple[float, float]:
-        """Return the expected squared test error of such readouts, and their share of wrong classes (or else NaN)."""
-        wrong_classes = math.nan
-        if self.classifies:
-            classes, offset = class_index(self.test.y[self.class_rows]).cpu().numpy(), self.y_mean.cpu().numpy()
-            wrong_classes = distribution.wrong_classes(self.class_features, classes, offset)
-        return distribution.squared_error(self.scoring), wrong_classes
-
-    def tails(self, distribution: Readouts) -> float:
-        """Return the share of the outputs' variance that falls on the 1% of training and test rows with the most.
-
-        A large share means outliers, which spoil the prediction.
+        For logits that is the squared error of the probabilities, as targets of ±1.
         """
-        return distribution.tails(np.concatenate([self.pool.means, self.class_features]))
+        calibration, y, weights = self.fit.calibration, self.test.y, self.y.new_ones(len(self.test.y))
+        loss, outputs = (self.loss, outputs) if calibration is None else (LOGISTIC, calibration(outputs))
+        estimates = 2 * probabilities(outputs)[:, -y.shape[1] :] - 1 if loss.classifies else outputs
+        scores = {"": float(SQUARED_ERROR.function(estimates, y, weights))}
+        if self.metric is not SQUARED_ERROR:
+            scores[f"_{quantity_of(self.metric.name)}"] = float(
+                self.metric.function(loss.comparable(outputs), y, weights)
+            )
+        return scores
 
+    def _predicted_errors(self, sizes: list[int]) -> list[float]:
+        """Return the theory's error at the first few ``sizes``. It is NaN where the samples are too few for it."""
+        design, population = self.design.subset(slice(_MOST_PREDICTED_ROWS)), self.y[:_MOST_PREDICTED_ROWS]
+        sizes = [size for size in sizes if size * _POPULATION_FACTOR <= len(population) + _POPULATION_FACTOR]
+        if max(sizes, default=0) < _LEAST_PREDICTED:
+            return []
+        theory = Population(design, Targets(population, intercept=True), self.fit.spec.copies)
+        features, errors, calibration = design.clean_features(), [], self.fit.calibration
+        for size in sizes:
+            if size < _LEAST_PREDICTED:
+                errors.append(math.nan)
+                continue
+            outputs = theory.fits(design.width, size, self._ridge_at(size), calibration is not None).outputs(features)
+            outputs = outputs if calibration is None else calibration(outputs)
+            errors.append(
+                float(
+                    torch.as_tensor(self.metric.function(outputs, population, torch.ones_like(population[:, 0]))).mean()
+                )
+            )
+        return errors
 
-def learning_curves(
-    design: Design, y: Tensor, test: HeldOut, copies: float, ridge: float, classifies: bool
-) -> dict[str, Trace]:
-    """Return the measured and the predicted test error against the number of samples, and against the number of copies.
+    def traces(self, nominal_samples: int, predicts: bool) -> dict[str, Trace]:
+        """Return the curves along the samples, which halve from ``nominal_samples`` on, and along the copies.
 
-    The traces "samples" and "copies" hold the squared error. If the task ``classifies``, two more hold the share of
-    wrong classes.
-    """
-    curves = _Curves(design, y, test, copies, ridge, classifies)
-    available = len(curves.y)
-    sample_counts = [samples for samples in SAMPLES if samples <= available] or [available]
-    by_samples = [curves.readouts(samples, copies) for samples in sample_counts]
-    # The share of the variance at outliers is judged at COPIES_AT samples, or at the most that there are.
-    tails = curves.tails(by_samples[min(SAMPLES.index(COPIES_AT), len(sample_counts) - 1)])
-
-    def traces(axis: str, x: list[float], measured: np.ndarray, distributions: list[Readouts]) -> dict[str, Trace]:
-        """Make the traces against the values ``x`` of one axis, from the measured errors and the predicted readouts.
-
-        Errors have a row for each value, or one row for all. Their columns are the squared error and the wrong classes.
+        Where a trial's groups make its number of samples differ from the nominal one, it takes the same shares of its
+        own. With ``predicts``, the curve of the error along the samples has the theory's values too.
         """
-        predicted = np.array([curves.predicted(distribution) for distribution in distributions])
-        measured, predicted = (np.broadcast_to(errors, (len(x), 2)) for errors in (measured, predicted))
-        names = [axis, f"{axis}_{TEST_ERROR}"] if classifies else [axis]
-        columns = zip(names, measured.T.tolist(), predicted.T.tolist(), strict=False)
-        return {name: Trace(x=x, measured=real, predicted=theory, tails=tails) for name, real, theory in columns}
-
-    measured_by_samples = np.concatenate([curves.measured(samples, [copies]) for samples in sample_counts])
-    sample_traces = traces("samples", [*sample_counts], measured_by_samples, by_samples)
-
-    fixed_samples = min(COPIES_AT, available)
-    copy_counts: list[float] = [count for count in COPIES if count <= curves.most_copies]
-    distinct_counts: list[float] = copy_counts if design.is_augmented else [1]  # without augmentation the curve is flat
-    by_copies = [curves.readouts(fixed_samples, count) for count in distinct_counts]
-    return sample_traces | traces("copies", copy_counts, curves.measured(fixed_samples, distinct_counts), by_copies)
+        classes = class_index(self.y).cpu().numpy() if self.metric.task == "classification" else None
+        units = self.units or Units(np.arange(len(self.y)))
+        order = torch.from_numpy(order_of_samples(classes, units, self.design.seed)).to(self.y.device)
+        fewest = max(_FEWEST_SAMPLES, _FEWEST_OF_A_CLASS * self.y.shape[1])
+        shares = [2.0**-count for count in range(_MOST_HALVINGS, 0, -1) if nominal_samples >> count >= fewest]
+        sizes = [max(round(share * len(order)), self.y.shape[1] + 1) for share in shares]
+        solutions = [self._refit(order[:size], [self.fit.spec.copies])[0] for size in sizes] + [self.fit.solution]
+        axes: dict[str, list[float]] = {"samples": [round(share * nominal_samples) for share in (*shares, 1)]}
+        if has_closed_form(self.design, self.loss):
+            most_copies = max(self.fit.spec.copies, 2) if self.design.features.is_costly else math.inf
+            axes["copies"] = [count for count in _COPIES if count <= most_copies]
+            solutions += self._refit(order[:_COPIES_AT], axes["copies"])
+        all_outputs = self.fit.inputs_for(self.test.x).outputs(self.design, [each.weights for each in solutions])
+        scores = [self._scores(outputs + each.intercept) for outputs, each in zip(all_outputs, solutions, strict=True)]
+        traces = {}
+        for axis, x in axes.items():
+            on_axis, scores = scores[: len(x)], scores[len(x) :]
+            for ending in on_axis[0]:
+                if all(math.isfinite(score[ending]) for score in on_axis):
+                    traces[axis + ending] = Trace(x=x, measured=[score[ending] for score in on_axis], predicted=[])
+        name = "samples" if self.metric is SQUARED_ERROR else f"samples_{TEST_ERROR}"
+        if predicts and name in traces:
+            traces[name] = traces[name].model_copy(update={"predicted": self._predicted_errors(sizes)})
+        return traces

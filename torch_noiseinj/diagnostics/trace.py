@@ -10,6 +10,6 @@ class Trace(Model):
 
     x: list[FiniteFloat]
     measured: list[FiniteFloat]
-    predicted: list[float]  # empty if the theory has no prediction
+    predicted: list[float]  # NaN or missing at the end where the theory has no prediction
     closed_form: FiniteFloat | None = None  # for an SGD curve: the error of the exact minimiser
-    tails: FiniteFloat | None = None  # for a learning curve: the share of the outputs' variance that is at outliers
+    tails: FiniteFloat | None = None  # in formats 1 to 3: the share of the outputs' variance that is at outliers

@@ -1,6 +1,7 @@
 """Feature maps: frozen functions from a batch of inputs to a batch of features."""
 
 from torch_noiseinj.features.base import FeatureMap
+from torch_noiseinj.features.deep import DeepLayers
 from torch_noiseinj.features.frozen import (
     Fixed,
     Frozen,
@@ -13,6 +14,7 @@ from torch_noiseinj.features.maps import FEATURE_MAPS, RandomLayer, as_layer, ch
 
 __all__ = [
     "FEATURE_MAPS",
+    "DeepLayers",
     "FeatureMap",
     "Fixed",
     "Frozen",

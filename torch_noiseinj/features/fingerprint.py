@@ -8,12 +8,14 @@ import contextlib
 import hashlib
 import inspect
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.modules import in_mode, seeded
 from torch_noiseinj.activations import Activation, unwrapped
 
@@ -43,6 +45,12 @@ def behaviour(output: Tensor) -> str:
     values = output.double().flatten().cpu()
     direction = torch.from_numpy(np.random.default_rng(0).standard_normal(len(values)))
     return f"{values.norm():.6g} {values @ direction:.6g}"
+
+
+def function_fingerprint(function: Callable[[Tensor], Tensor]) -> str:
+    """Return a summary of an elementwise function's values, by which a later command sees that it has changed."""
+    with seeded(CPU, 0):
+        return behaviour(function(torch.linspace(-4, 4, 100, dtype=torch.float64, device=CPU)))
 
 
 class Fingerprint(str):

@@ -45,6 +45,9 @@ class Fixed(FeatureMap):
         """Return the features of ``x``, which are their own pre-activations, since the activation is the identity."""
         return self(x)
 
+    def from_preactivations(self, values: Tensor, perturb: Any = None) -> Tensor:
+        return values
+
 
 def check_preactivations(features: FeatureMap | type[FeatureMap], needed_by: str) -> None:
     """Raise a ``ValueError`` unless the feature map has pre-activations: it must be σ(xF + b), or a ``Fixed`` map.

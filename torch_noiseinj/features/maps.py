@@ -74,7 +74,7 @@ class RandomLayer(FeatureMap):
     """
 
     name = "random"
-    settings = ("activation", "feature_matrix", "bias_std")
+    settings = ("activation", "feature_matrix", "bias_std", "depth")
 
     matrix: Tensor
     activation: Activation
@@ -94,6 +94,13 @@ class RandomLayer(FeatureMap):
         """Return xF + b, the values before the activation."""
         values = product(x, self.matrix.to(x.dtype))
         return values if self.bias is None else values.add_(self.bias.to(x.dtype))
+
+    def from_preactivations(self, values: Tensor, perturb: Callable[[int, Tensor], Tensor] | None = None) -> Tensor:
+        """Return the features for these pre-activations, which may be overwritten.
+
+        A map with further layers passes the number and the pre-activations of each to ``perturb``.
+        """
+        return self.activation.overwriting(values)
 
     def __call__(self, x: Tensor) -> Tensor:
         return self.activation.overwriting(self.preactivations(x))
@@ -125,6 +132,7 @@ def check_is_layer(features: FeatureMap | type[FeatureMap], needed_by: str) -> N
     """Raise a ``ValueError`` unless the feature map is exactly σ(xF + b). ``needed_by`` names what requires that."""
     if not is_layer(features):
         name = f"features={features.name}" if isinstance(features, type) else features.description
+        name = name.replace("features=random layers", "a depth above 1")
         raise ValueError(
             f"{needed_by} needs features of the form σ(xF), one random layer as with features=random, so it cannot be "
             f"used with {name}"

@@ -159,5 +159,6 @@ def check_can_train(features: FeatureMap, rows: Tensor) -> None:
             )
     else:
         raise ValueError(
-            f"{_CANNOT_TRAIN} {features.description}, which has no layer of weights. Use features=random, or a network"
+            f"{_CANNOT_TRAIN} {features.description}, which is not one layer of weights. Use features=random with "
+            "depth=1, or a network"
         )

@@ -30,8 +30,6 @@ _EIGEN_MATRICES = 5  # of width × width, for the eigendecomposition that predic
 _CHUNK_ARRAYS = 3  # of a chunk's size, while its rows are drawn, perturbed and multiplied
 _BLOCK_ARRAYS = 6  # of a block of large samples, while it is read, perturbed and handed to a network
 _KERNEL_ARRAYS = 6  # of samples × (width + samples), in the dual form
-_CURVE_MATRICES = 22  # of width × width, for the learning curves
-_CURVE_ROWS = 1000  # of those matrices, in the dual form
 _HESSIAN_MATRICES = 3  # the Hessian, its factor, and the next one while it is made
 _POOLED_ROW_ARRAYS = 4  # of samples × width: the means, centred, weighted and rotated
 _LBFGS_ARRAYS = 30  # of the weights: the history of steps and gradients, and the current ones
@@ -100,15 +98,6 @@ def selection_bytes(size: FitSize, folds: int | None) -> float:
     gram_of_each_fold = (folds or FOLDS) * size.width**2  # leaving one out may have to fall back to folds
     one_fit = closed_form_bytes(size._replace(copies=math.inf))
     return one_fit + FLOAT64_BYTES * (block_of_copies + features_of_samples + gram_of_each_fold)
-
-
-def learning_curve_bytes(size: FitSize) -> float:
-    """Estimate the memory of predicting learning curves, which takes several matrices over the features.
-
-    In the dual form they have only as many rows as the samples, or the copies of the measured fits, take.
-    """
-    rows = min(size.width, max(size.samples, _CURVE_ROWS)) if size.is_wide else size.width
-    return FLOAT64_BYTES * _CURVE_MATRICES * rows * size.width + _rows_bytes(size)
 
 
 def held_out_bytes(size: FitSize, outputs: int, ridges: int) -> float:

@@ -11,7 +11,7 @@ from torch_noiseinj._util.trees import merged
 
 RUN_FORMAT = 4
 # The changes after which a stored run cannot grow, because today's trials would be computed differently.
-CROSS_VALIDATION, LABEL_NOISE, CALIBRATION = "cross-validation", "label noise", "calibration"
+CROSS_VALIDATION, LABEL_NOISE, CALIBRATION, TUNING = "cross-validation", "label noise", "calibration", "tuning"
 # A key that a stored run lacks takes today's default. These are the keys for which earlier runs did something else.
 _BEFORE_THE_KEY = {
     "data": {"stratify": False, "split": "random", "repeats": "independent"},
@@ -133,19 +133,23 @@ def _trial_to_3(trial: Json) -> Json:
 
 
 def _run_to_4(run: Json) -> Json:
-    """Convert a run's record from format 3 to 4, which cross-validates classifiers by their calibrated log-loss."""
+    """Convert a run's record from format 3 to 4, and mark it if it has cross-validated anything.
+
+    Classifiers are now compared by their calibrated log-loss, the learning curves draw without replacement, and on
+    synthetic data the theory tunes what the trials did.
+    """
     tunes_in_trials = any(None in (point["level"], point["ridge"]) for point in run["points"])
-    has_changed = run["data"]["task"] == "classification" and (run["data"]["own_size"] or tunes_in_trials)
-    return run | {"outdated_by": run.get("outdated_by") or (CALIBRATION if has_changed else None)}
+    change = CALIBRATION if run["data"]["task"] == "classification" else TUNING
+    has_changed = run["data"]["own_size"] or tunes_in_trials
+    return run | {"outdated_by": run.get("outdated_by") or (change if has_changed else None)}
 
 
 def _trial_to_4(trial: Json) -> Json:
-    """Convert a trial's record from format 3 to 4, and mark it if it has cross-validated a classifier."""
+    """Convert a trial's record from format 3 to 4, and mark it if it has cross-validated anything."""
     # A trial does not record its task, but every trial of a regression has the mean absolute error.
-    has_changed = any(
-        each.get("estimate") is not None and "test_mae" not in each["scores"] for each in trial["measurements"]
-    )
-    return trial | {"outdated_by": trial.get("outdated_by") or (CALIBRATION if has_changed else None)}
+    validated = [each for each in trial["measurements"] if each.get("estimate") is not None]
+    changes = (TUNING if "test_mae" in each["scores"] else CALIBRATION for each in validated)
+    return trial | {"outdated_by": trial.get("outdated_by") or next(changes, None)}
 
 
 RUN_STEPS: dict[int, Callable[[Json], Json]] = {1: _run_to_2, 2: _run_to_3, 3: _run_to_4}

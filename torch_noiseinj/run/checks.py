@@ -18,7 +18,7 @@ from torch_noiseinj.fit.rows.moments import check_has_limit, check_independent
 from torch_noiseinj.fit.sizes import FOLDS
 from torch_noiseinj.losses import LOSSES, SQUARED
 from torch_noiseinj.run.memory import check_size
-from torch_noiseinj.run.procedure import Procedure
+from torch_noiseinj.run.procedure import Procedure, map_class_of
 from torch_noiseinj.run.schedule import trial_seed
 from torch_noiseinj.store.configuration import Config
 
@@ -72,8 +72,8 @@ def _check_class_noise(source: Source, point: Point, augmentation: Augmentation)
 
 def _check_augmentation(source: Source, procedure: Procedure, point: Point, augmentation: Augmentation) -> None:
     """Refuse an augmentation that the point's features, its sparse inputs or its infinitely many copies rule out."""
-    features, loss = FEATURE_MAPS[point.features], LOSSES[point.loss]
-    if "preactivation" in augmentation.stages:
+    features, loss = map_class_of(point), LOSSES[point.loss]
+    if "preactivation" in augmentation.stages and point.depth == 1:
         check_preactivations(features, f"{point.method}, which acts on pre-activations,")
     if has_class_noise(augmentation):
         _check_class_noise(source, point, augmentation)
@@ -134,8 +134,9 @@ def _check_model(source: Source, procedure: Procedure, points: list[Point]) -> N
 
     def design_of_examples() -> Design:
         examples = procedure.user_objects.examples()
-        is_synthetic = procedure.theory is not None
-        if is_synthetic and examples.shape[1] != narrowest.input_dim:  # the examples have another panel's input_dim
+        if (
+            source.is_generated and examples.shape[1] != narrowest.input_dim
+        ):  # the examples have another panel's input_dim
             examples = examples.new_ones(len(examples), narrowest.input_dim)
         return procedure.design(narrowest, examples, seed=0)
 
@@ -148,7 +149,7 @@ def check_trials(config: Config, source: Source, procedure: Procedure, points: l
     for group in group_by(points, lambda point: (point.features, point.method, point.layer)).values():
         _check_layers(procedure, group[0])
     for group in group_by(points, _kind_of_fit).values():
-        _check_trainable(source, procedure, group[0])
+        _check_trainable(source.at(group[0].data_settings), procedure, group[0])
     for group in group_by(points, lambda point: point.values(MODEL_KEYS)).values():
         _check_model(source, procedure, group)
     if config.diagnostics.bias_variance and not any(point.loss == SQUARED.name for point in points):

@@ -16,9 +16,10 @@ from torch_noiseinj._util.printing import forgiving_output, say, verbosity
 from torch_noiseinj._util.trees import flatten, merged
 from torch_noiseinj.analysis.recommendation import best_point
 from torch_noiseinj.augment.family import family_of
-from torch_noiseinj.config.files import defaults, experiment_keys
+from torch_noiseinj.config.files import default_keys, defaults, experiment_keys
 from torch_noiseinj.config.user_code import SWEEP, TUNE
 from torch_noiseinj.data.arrays import kind_of
+from torch_noiseinj.data.generated import Drawn, Mixture
 from torch_noiseinj.data.saved_model import SavedModel
 from torch_noiseinj.data.synthetic import FUNCTION, Synthetic
 from torch_noiseinj.errors import AmbiguousDataError
@@ -37,6 +38,8 @@ from torch_noiseinj.store.folder import Store
 from torch_noiseinj.store.identity import warn_of_keys_without_effect
 from torch_noiseinj.store.records import Results
 from torch_noiseinj.teacher import Teacher
+
+_KEYS_FOR_FUNCTIONS = {"data": {"name": Drawn.name}, "input_dim": None}  # the function decides the number of inputs
 
 
 def _dotted_name(function: Any) -> str:
@@ -177,7 +180,8 @@ def compare(
             may name a column. A matrix is standardised, and bytes shaped like images are scaled to [0, 1], unless a
             network of yours reads them. ``data="images"`` or ``data="arrays"`` settles which they are.
             Sparse matrices, and texts as bags of words, get a linear model unless ``features`` says otherwise.
-            Without ``x``, it runs the synthetic problem, with the same defaults as the command.
+            Without ``x``, it runs on synthetic data, with the same defaults as the command. ``x`` may also be a
+            function ``draw(count)`` or ``draw(count, numpy_generator)`` that returns so many new samples as ``(x, y)``.
         methods: A dict from names to augmentations, in which a list of strengths is tuned; or a list of the names of
             built-in methods. Plain ridge, ``"none"``, is always there.
         features: ``"random"``, ``"identity"``, ``"pretrained"``, a ``FrozenFeatures``, or a module or function.
@@ -218,12 +222,19 @@ def _experiment(
     if "activation" in keys:
         keys["activation"], activations = _named_activations(keys["activation"])
 
+    make_source: MakeSource
     data_keys = keys.get("data", {})
-    if x is None:
+    data_name = Drawn.name if callable(x) else merged(preset.get("data", {}), data_keys).get("name", Synthetic.name)
+    if x is None or callable(x):
         has_other_data = y is not None or test is not None or groups is not None
-        if has_other_data or merged(preset.get("data", {}), data_keys).get("name", "synthetic") != "synthetic":
-            raise ValueError("without the inputs x, compare runs the synthetic problem, and takes no other data")
+        if has_other_data or (x is None and data_name not in (Synthetic.name, Mixture.name)):
+            raise ValueError("without samples as x, compare runs on synthetic data, and takes no other data")
         features_name, network = _feature_choice(features, "random")
+    if callable(x):
+        tree, make_source = merged(defaults(), _KEYS_FOR_FUNCTIONS), functools.partial(Drawn, function=x)
+    elif x is None and data_name == Mixture.name:
+        tree, make_source = default_keys(Mixture.name), Mixture
+    elif x is None:
         teacher, preset_teacher = keys.pop("teacher", {}), preset.pop("teacher", {})
         # Another teacher, by name or as a function, keeps the experiment's noise on the labels.
         teacher = (

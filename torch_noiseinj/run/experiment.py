@@ -32,14 +32,15 @@ from torch_noiseinj.report.render import main_files
 from torch_noiseinj.run.best_model import save_best_model
 from torch_noiseinj.run.checks import check_trials
 from torch_noiseinj.run.memory import trial_memory
-from torch_noiseinj.run.plan import make_points
+from torch_noiseinj.run.plan import make_points, tuned_by_sampled_theory
 from torch_noiseinj.run.predict import predict
 from torch_noiseinj.run.procedure import Procedure
 from torch_noiseinj.run.publish import publish, tensorboard_hint
+from torch_noiseinj.run.sampled_theory import SampledTheory, sampled_theory
 from torch_noiseinj.run.schedule import do_trials, trial_seed
 from torch_noiseinj.run.theory_at import Theory
 from torch_noiseinj.run.trial import Trials
-from torch_noiseinj.run.user_code import PassedObjects, function_fingerprint
+from torch_noiseinj.run.user_code import PassedObjects
 from torch_noiseinj.store.configuration import Config
 from torch_noiseinj.store.folder import Store
 from torch_noiseinj.store.identity import RunDefinition, identity
@@ -98,12 +99,14 @@ def prepare(
     procedure = Procedure.of(config, source, passed)
     points = make_points(config, source, procedure)
     if config.schedule.trials:
-        procedure = procedure.with_shared_folds(source, points)
         with full_precision(procedure.device):
-            check_trials(config, source, procedure, points)
+            check_trials(config, source, procedure.with_shared_folds(source, points), points)
+    points = tuned_by_sampled_theory(source, procedure, points)
+    if config.schedule.trials:
+        procedure = procedure.with_shared_folds(source, points)
     fingerprints = _fingerprints(procedure, points)
-    if procedure.theory is not None and config.source.teacher.function is not None:
-        fingerprints["teacher"] = function_fingerprint(procedure.theory.teacher)
+    if source.fingerprint is not None:
+        fingerprints["teacher" if source.has_teacher else "data"] = source.fingerprint
     user_code = config.user_code.model_copy(update={"fingerprints": fingerprints})
     return Experiment(replace(config, user_code=user_code), source, procedure, points)
 
@@ -135,7 +138,7 @@ def _new_record(experiment: Experiment, folder: Path) -> RunRecord:
         title=source.title(config.source),
         task=source.task,
         description=list(source.description),
-        settings={"teacher.name": teacher.function or teacher.name} if config.is_synthetic else {},
+        settings={"teacher.name": teacher.function or teacher.name} if source.has_teacher else {},
         own_size="samples_per_dim" not in source.keys,  # whether the data itself fixes the number of samples
         overlap=source.test_train_ratio,
         decimals=source.decimals,
@@ -190,7 +193,7 @@ def measure(
     # The theory runs on the host, so a GPU need not wait for it. A user's code may not be safe in two threads, and a
     # wrong key of a map should be refused before any trial.
     in_a_thread = procedure.device.type != "cpu" and not (trials.has_user_code or config.reporting.map_cells)
-    make_predictions = functools.partial(with_predictions, record, procedure.theory)
+    make_predictions = functools.partial(with_predictions, record, procedure.theory, sampled_theory(source, procedure))
     # Two threads that change the warning filters can leave them mixed up, so they are restored.
     with warnings.catch_warnings(), meanwhile(make_predictions, in_a_thread) as predicted_record:
         if not in_a_thread:
@@ -289,13 +292,15 @@ def _write_splits(store: Store, source: Source, schedule: Schedule) -> None:
             store.outputs.write({SPLITS: csv_text(splits.to_dict("records")).encode()})
 
 
-def with_predictions(record: RunRecord, theory: Theory | None = None) -> RunRecord:
+def with_predictions(
+    record: RunRecord, theory: Theory | None = None, sampled: SampledTheory | None = None
+) -> RunRecord:
     """Return the record with the theory's predictions, which are made only if it has none yet.
 
     ``theory`` is needed only if the run has a teacher or an activation of the user's, which are never imported here.
     """
     if record.predictions is not None:
         return record
-    if theory is None and record.config.is_synthetic:
+    if theory is None and record.config.source_kind.has_teacher:
         theory = Theory(built_in_teacher(record.config.source.teacher.name))
-    return record.model_copy(update={"predictions": predict(record, theory)})
+    return record.model_copy(update={"predictions": predict(record, theory, sampled)})

@@ -14,8 +14,7 @@ from torch_noiseinj.fit import memory
 from torch_noiseinj.fit.closed_form.wide import suits_dual_form
 from torch_noiseinj.fit.solver import Workload
 from torch_noiseinj.losses import LOSSES
-from torch_noiseinj.run.procedure import Procedure
-from torch_noiseinj.run.traces import draws_curves, has_curves
+from torch_noiseinj.run.procedure import Procedure, map_class_of
 from torch_noiseinj.store.configuration import Config
 
 _TIMES_HELD = 2  # the data and the matrix F each exist twice while they are made
@@ -42,7 +41,7 @@ def _data_bytes(config: Config, source: Source, point: Point) -> float:
 
 def _fit_size(point: Point, source: Source, procedure: Procedure) -> memory.FitSize:
     """Return the dimensions of the point's fits."""
-    features = FEATURE_MAPS[point.features]
+    features = map_class_of(point)
     size = memory.FitSize(
         point.samples,
         point.input_dim,
@@ -67,10 +66,10 @@ def _count_augmentations(config: Config, procedure: Procedure, point: Point) -> 
 
 
 def _fit_bytes(config: Config, source: Source, procedure: Procedure, point: Point) -> float:
-    """Estimate the peak memory of tuning and fitting one point, of averaging its predictions, and of its curves."""
+    """Estimate the peak memory of tuning and fitting one point, and of averaging its predictions."""
     workload = Workload(
         size=_fit_size(point, source, procedure),
-        outputs=source.outputs,
+        outputs=source.at(point.data_settings).outputs,
         loss=LOSSES[point.loss],
         ridges=len(procedure.ridges(point)),
         is_validated=procedure.validates(point),
@@ -79,8 +78,7 @@ def _fit_bytes(config: Config, source: Source, procedure: Procedure, point: Poin
         test_samples=_test_samples(config),
     )
     peak = procedure.solver_of(point).peak_bytes(workload)
-    if draws_curves(source, config.diagnostics) and has_curves(point, procedure):
-        peak = max(peak, memory.learning_curve_bytes(workload.size))
+    peak += _TIMES_HELD * memory.FLOAT64_BYTES * (point.depth - 1) * point.num_features**2
     if point.averages_predictions:
         peak += memory.averaging_bytes(workload.size, workload.is_validated)
     return peak

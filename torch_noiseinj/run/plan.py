@@ -21,6 +21,7 @@ from torch_noiseinj.config.types import MAX_POINTS, TUNED
 from torch_noiseinj.data import Source
 from torch_noiseinj.features import FEATURE_MAPS, Identity, feature_settings
 from torch_noiseinj.run.procedure import Procedure
+from torch_noiseinj.run.sampled_theory import SampledTheory, sampled_theory
 from torch_noiseinj.run.theory_at import Theory, batching_key
 from torch_noiseinj.store.configuration import Config
 from torch_noiseinj.store.coverage import theory_tunes
@@ -85,6 +86,8 @@ def _method_settings(config: Config, panel: Fields, method: str) -> Iterator[Fie
     if "layer" in own_fields and panel["layer"] is None:
         raise ValueError(f"{method} needs the key layer: a name from the network's named_modules(), or a list of them")
     for settings in _combinations(panel, [*own_fields, "test_copies"]):
+        if settings.get("distribution") == "gaussian":  # which has a closed form, and needs no mention
+            settings["distribution"] = None
         yield settings | {"plain_at_zero": not settings.get("dropout_rate")}
 
 
@@ -162,15 +165,19 @@ def _points(config: Config, source: Source, procedure: Procedure) -> Iterator[Po
                     yield Point(panel=panel_name, **data, **model, **condition, **treatment, **size, built_in=built_in)
 
 
-def _check_theory(config: Config, theory: Theory | None, point: Point) -> None:
+def _check_theory(config: Config, theory: Theory | None, sampled: SampledTheory | None, point: Point) -> None:
     """Refuse settings that need the theory, such as ``trials=0``, for a point that the theory does not cover.
 
     ``trials=0`` needs any prediction at all. Another ``formulation`` and ``equivalence=true`` need the paper's own
     setting too. ``reason`` says why the point falls short, or is ``None``.
     """
     reason = f"data={config.source.data.name} is not Gaussian" if theory is None else theory.why_not_covered(point)
-    if config.schedule.trials == 0 and reason:
-        raise ValueError(f"trials=0, the theory alone, does not apply here: {reason}")
+    if (
+        config.schedule.trials == 0
+        and reason
+        and (why := reason if sampled is None else sampled.why_not_covered(point))
+    ):
+        raise ValueError(f"trials=0, the theory alone, does not apply here: {why}")
     if config.schedule.trials == 0 and config.training.metric != ERROR:
         raise ValueError(f"trials=0 gives the theory alone, which does not predict metric={config.training.metric}")
     has_equal_variances = (point.spread, point.power) == (1, 0)
@@ -202,12 +209,22 @@ def _tuned_by_theory(procedure: Procedure, theory: Theory, points: list[Point]) 
 
 
 def make_points(config: Config, source: Source, procedure: Procedure) -> list[Point]:
-    """Return all points of a run, tuned by the theory where it applies."""
+    """Return all points of a run, tuned by the theory's closed form where that applies."""
     points = list(itertools.islice(_points(config, source, procedure), MAX_POINTS + 1))
     if len(points) > MAX_POINTS:
         raise ValueError(f"the lists and grids multiply to more than the limit of {MAX_POINTS:,} points; shorten some")
     for group in group_by(points, lambda point: point.values((*DATA_KEYS, "train_samples"))).values():
         source.at(group[0].data_settings).check_settings()
     for group in group_by(points, lambda point: (point.setup, point.formulation, point.averages_predictions)).values():
-        _check_theory(config, procedure.theory, group[0])
+        _check_theory(config, procedure.theory, sampled_theory(source, procedure), group[0])
     return points if procedure.theory is None else _tuned_by_theory(procedure, procedure.theory, points)
+
+
+def tuned_by_sampled_theory(source: Source, procedure: Procedure, points: list[Point]) -> list[Point]:
+    """Return the points with those strengths and ridges filled in that only the sampled theory can tune."""
+    sampled = sampled_theory(source, procedure)
+    if sampled is None or procedure.metric.name != ERROR:
+        return points
+    untuned = [point for point in points if None in (point.level, point.ridge) and not sampled.why_not_covered(point)]
+    filled_in = sampled.with_best_values(untuned) if untuned else {}
+    return [filled_in.get(point, point) for point in points]

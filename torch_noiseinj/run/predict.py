@@ -4,6 +4,8 @@
 infinitely many samples, which is the paper's limit.
 """
 
+import math
+
 import numpy as np
 
 from torch_noiseinj._util.checks import Array
@@ -16,6 +18,7 @@ from torch_noiseinj.config.quantities import BIAS, PREDICTED, TEST_ERROR, VARIAN
 from torch_noiseinj.diagnostics.equivalence import sampling_distance
 from torch_noiseinj.losses import SQUARED
 from torch_noiseinj.run.maps import predicted_maps
+from torch_noiseinj.run.sampled_theory import SampledTheory
 from torch_noiseinj.run.theory_at import LIMIT, Answers, Changes, Theory, array_fields_of, batching_key, with_sizes
 from torch_noiseinj.run.traces import EQUIVALENCE_SAMPLES
 from torch_noiseinj.store.coverage import theory_tunes
@@ -25,6 +28,7 @@ from torch_noiseinj.theory.logistic import LEAST_RIDGE
 
 CURVE_POINTS = 300  # at which a predicted curve is evaluated
 SLOW_CURVE_POINTS = 30  # the same, where each needs a search or Gaussian moments of its own
+_TUNED_IN_TRIALS = "each trial tunes by cross-validation"
 _QUICK_AXES = ("features_per_sample", "samples_per_dim", "copies", "ridge", "alignment")
 
 
@@ -33,7 +37,7 @@ def _why_no_prediction(point: Point, theory: Theory) -> str | None:
     if reason := theory.why_not_covered(point):
         return reason
     if point.level is None or point.ridge is None:
-        return "each trial tunes by cross-validation"
+        return _TUNED_IN_TRIALS
     if point.loss != SQUARED.name and point.ridge < LEAST_RIDGE:
         return f"the theory for loss={point.loss} needs a ridge of {LEAST_RIDGE:g} or more"
     return None
@@ -194,19 +198,32 @@ def _once_tuned(run: RunRecord, predictions: list[PointPrediction], theory: Theo
     return tuned
 
 
-def predict(run: RunRecord, theory: Theory | None) -> Predictions:
-    """Return all that the theory says about a run. For given data there is no ``theory``, and it says nothing."""
-    by_chance = sampling_distance(EQUIVALENCE_SAMPLES)  # what equivalence=true would measure for Gaussian outputs
-    if theory is None:
-        nothing = [PointPrediction()] * len(run.points)
-        return Predictions(points=nothing, curves=[], strength_maps=[], winner_map=None, sampling_distance=by_chance)
-    strength_maps, winner_map = predicted_maps(run.points, theory, run.config.reporting)
-    at_points = _at_points(run, theory)
+def _with_sampled(run: RunRecord, exact: list[PointPrediction], sampled: SampledTheory) -> list[PointPrediction]:
+    """Return the ``exact`` predictions, with the sampled theory's at the points that have none."""
+    by_point = dict(zip(run.points, exact, strict=True))
+    reasons = {point: sampled.why_not_covered(point) for point in run.points if not by_point[point].finite}
+    for point, reason in reasons.items():
+        if reason is None and None in (point.level, point.ridge):
+            reasons[point] = reason = _TUNED_IN_TRIALS
+        if reason and not by_point[point].note:
+            by_point[point] = PointPrediction(note=f"no prediction, because {reason}")
+    covered = [point for point, reason in reasons.items() if reason is None]
+    for point, errors in (sampled.predicted(covered) if covered else {}).items():
+        by_point[point] = PointPrediction(scores=errors, finite=errors, is_sampled=True)
+        if math.isnan(errors[TEST_ERROR]):
+            by_point[point] = PointPrediction(note="no prediction, because the ridge is too small for the theory")
+    return [by_point[point] for point in run.points]
+
+
+def predict(run: RunRecord, theory: Theory | None, sampled: SampledTheory | None = None) -> Predictions:
+    """Return all that the closed form, ``theory``, and the ``sampled`` theory say. Given data has neither."""
+    exact = [PointPrediction()] * len(run.points) if theory is None else _at_points(run, theory)
+    maps = ([], None) if theory is None else predicted_maps(run.points, theory, run.config.reporting)
     return Predictions(
-        points=at_points,
-        tuned=_once_tuned(run, at_points, theory),
-        curves=_curves(run, theory),
-        strength_maps=strength_maps,
-        winner_map=winner_map,
-        sampling_distance=by_chance,
+        points=exact if sampled is None else _with_sampled(run, exact, sampled),
+        tuned=[] if theory is None else _once_tuned(run, exact, theory),
+        curves=[] if theory is None else _curves(run, theory),
+        strength_maps=maps[0],
+        winner_map=maps[1],
+        sampling_distance=sampling_distance(EQUIVALENCE_SAMPLES),  # what equivalence=true finds for Gaussian outputs
     )

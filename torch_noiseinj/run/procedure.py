@@ -17,7 +17,7 @@ from torch_noiseinj.config.points import Condition, Point
 from torch_noiseinj.config.training import Tuning
 from torch_noiseinj.data import Source
 from torch_noiseinj.diagnostics.formulations import FORMULATIONS
-from torch_noiseinj.features import FEATURE_MAPS, FeatureMap, Identity
+from torch_noiseinj.features import FEATURE_MAPS, DeepLayers, FeatureMap, Identity
 from torch_noiseinj.fit.averaging.held_out import HeldOutInputs
 from torch_noiseinj.fit.closed_form.path import has_closed_form
 from torch_noiseinj.fit.rows.design import Design, design_of
@@ -36,6 +36,18 @@ from torch_noiseinj.samples.streamed import Rows
 from torch_noiseinj.store.configuration import Config
 
 _LEAST_RIDGE_WITHOUT_FOLDS = 1e-6  # below this, rounding can spoil the formula for leaving one sample out
+
+
+def map_class_of(point: Point) -> type[FeatureMap]:
+    """Return the class of a point's feature map."""
+    return DeepLayers if point.depth > 1 else FEATURE_MAPS[point.features]
+
+
+def feature_map_of(point: Point) -> tuple[Hashable, ...]:
+    """Return a key that is equal for those points which can share one drawn feature map."""
+    kind = map_class_of(point)
+    width = None if kind.can_be_narrowed() else point.num_features  # one wide map can serve all narrower points
+    return point.features, point.values(kind.settings), width
 
 
 def width_of(point: Point, design: Design) -> int:
@@ -71,7 +83,7 @@ class Procedure:
     intercept: bool
     metric: Metric
     folds: int | None  # None leaves one sample out, or takes as many folds as the groups or times allow
-    theory: Theory | None  # None for given data
+    theory: Theory | None  # the closed form, which needs a teacher
     estimates_errors: bool  # whether even the fixed points are cross-validated, as they are on given data
     user_objects: UserObjects
     form: Form | None  # of the source's samples
@@ -90,7 +102,7 @@ class Procedure:
             metric=METRICS[source.task][config.training.metric],
             folds=config.training.tuning.folds,
             theory=None if teacher is None else Theory(teacher, user_objects.activations),
-            estimates_errors=teacher is None and source.can_cross_validate,
+            estimates_errors=not source.is_generated and source.can_cross_validate,
             user_objects=user_objects,
             form=source.form,
         )
@@ -151,7 +163,7 @@ class Procedure:
         name = AUGMENTATIONS[method].level_name
         return required(f"tuning.{name}", getattr(self.tuning, name))
 
-    def _may_end_early(self, point: Point) -> bool:
+    def may_end_early(self, point: Point) -> bool:
         """Whether the search through a point's ascending strengths may stop once the error has kept rising.
 
         The search must go on at a fixed ridge, where the error can fall again past a peak. It must also go on for a
@@ -234,7 +246,7 @@ class Procedure:
 
     def design(self, point: Point, x: Rows, seed: int) -> Design:
         """Return the inputs ``x`` with the point's feature map, drawn from the trial's seed, and no augmentation."""
-        kind = FEATURE_MAPS[point.features]
+        kind = map_class_of(point)
         settings = {key: getattr(point, key) for key in kind.settings}
         if point.activation in self.user_objects.activations:
             settings["activation"] = self.user_objects.activations[point.activation]
@@ -296,7 +308,7 @@ class Procedure:
             candidates = Candidates(width_of(point, design), point.copies, augmentations, ridges, inputs=inputs)
             if not self.validates(point):
                 return candidates
-            return candidates._replace(validation=validation_for(self._may_end_early(point), point.ridge_tuned))
+            return candidates._replace(validation=validation_for(self.may_end_early(point), point.ridge_tuned))
 
         # The formulations "gaussian" and "limiting" are designs that replace the real copies by a model of them.
         design_class = FORMULATIONS[points[0].formulation]

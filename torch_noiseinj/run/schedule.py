@@ -9,10 +9,9 @@ from typing import NamedTuple
 import torch
 from tqdm.auto import tqdm
 
-from torch_noiseinj._util.memory import capacity
 from torch_noiseinj._util.printing import is_verbose, say
 from torch_noiseinj._util.streams import Stream, derive_seed
-from torch_noiseinj._util.threads import meanwhile, side_by_side
+from torch_noiseinj._util.threads import meanwhile, side_by_side, workers_for
 from torch_noiseinj.config.points import Point
 from torch_noiseinj.config.quantities import CONSTANT
 from torch_noiseinj.config.run import Schedule
@@ -22,9 +21,6 @@ from torch_noiseinj.store.folder import BaselineScores, Store
 from torch_noiseinj.store.records import Measurement, RunRecord
 
 LIVE_SECONDS = 60  # between updates of results.csv and TensorBoard during a run
-_SMALL_BYTES = 2**30  # a trial that needs more has products large enough for all cores
-_SHARE_OF_MEMORY = 0.25  # that the trials may take together by their estimate, which is rough
-_GPU_WORKERS = 4  # while one trial's kernels run, the others make their data and launch theirs
 
 
 class _Task(NamedTuple):
@@ -38,18 +34,6 @@ class _Task(NamedTuple):
 def trial_seed(schedule: Schedule, number: int) -> int:
     """Return the seed from which the trial of that number draws its data, its features and its copies."""
     return derive_seed(schedule.seed, Stream.TRIAL, number)
-
-
-def workers(trials: Trials, trial_bytes: float, count: int) -> int:
-    """Return how many of ``count`` trials to run at once, in threads, if each needs about ``trial_bytes``.
-
-    Trials that use a user's own code run one at a time, since it may not be safe in threads.
-    """
-    device = trials.procedure.device
-    if trials.has_user_code or (device.type == "cpu" and trial_bytes > _SMALL_BYTES):
-        return 1
-    most = min(count, torch.get_num_threads(), int(_SHARE_OF_MEMORY * capacity(device) / trial_bytes))
-    return most if device.type == "cpu" else min(most, _GPU_WORKERS)
 
 
 def _unfinished(store: Store, record: RunRecord, trials: Trials, numbers: Iterable[int]) -> Iterator[_Task]:
@@ -118,7 +102,7 @@ def do_trials(
         disable=not is_verbose(),
     )
     tasks = _unfinished(store, record, trials, [task.trial for task in missing])  # asks the store again, lazily
-    results = side_by_side(do, tasks, workers(trials, trial_bytes, len(missing)))
+    results = side_by_side(do, tasks, workers_for(device, trials.has_user_code, trial_bytes, len(missing)))
     reported = time.monotonic()
     with progress, contextlib.closing(results):
         for finished, (number, measurements, baselines) in enumerate(results, 1):

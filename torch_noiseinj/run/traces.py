@@ -5,45 +5,35 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-from torch import Tensor
-
-from torch_noiseinj.config.points import SWEPT_KEYS, Point, default_value
+from torch_noiseinj.config.points import Point
 from torch_noiseinj.config.quantities import ERROR, TRAINING_CURVES
 from torch_noiseinj.config.run import Diagnostics
 from torch_noiseinj.data import Source, Split
 from torch_noiseinj.diagnostics import equivalence
-from torch_noiseinj.diagnostics.learning_curves import learning_curves
+from torch_noiseinj.diagnostics.learning_curves import LearningCurves
 from torch_noiseinj.diagnostics.sgd_curves import sgd_curves
 from torch_noiseinj.diagnostics.trace import Trace
-from torch_noiseinj.features import feature_settings
 from torch_noiseinj.fit.averaging.held_out import HeldOut
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.sgd import SGDSolver
 from torch_noiseinj.fit.solution import TrainingHistory
 from torch_noiseinj.fit.solver import Fit
-from torch_noiseinj.losses import SQUARED
+from torch_noiseinj.losses import LOSSES, SQUARED
 from torch_noiseinj.metrics import METRICS
 from torch_noiseinj.run.procedure import Procedure, width_of
 
 EQUIVALENCE_SAMPLES = 20_000  # fresh inputs on which the density of a model's outputs is measured
+_MOST_PREDICTED_WIDTH = 1000  # the most features for which a learning curve has the theory's values
 
 
-def draws_curves(source: Source, diagnostics: Diagnostics) -> bool:
-    """Whether a run on this data has learning curves."""
-    return diagnostics.learning_curves and "learning_curves" in source.keys and not source.is_wide
+def has_learning_curves(point: Point, source: Source, diagnostics: Diagnostics) -> bool:
+    """Whether a point gets learning curves. Trained features would need a search at every size, and get none."""
+    return diagnostics.learning_curves and "learning_curves" in source.keys and not point.train_features
 
 
-def has_curves(point: Point, procedure: Procedure) -> bool:
-    """Whether the curves of learning and of SGD can be made for a point.
-
-    The curves need the squared loss, and predictions from clean inputs. They come from fits of their own, which know
-    only the feature map and the keys that the theory covers. So every other swept key must have its default.
-    """
-    without_theory = {name for name, key in SWEPT_KEYS.items() if not key.theory_applies} - feature_settings()
-    has_defaults = all(getattr(point, name) == default_value(name) for name in without_theory)
-    is_plain_fit = point.loss == SQUARED.name and not point.averages_predictions and not procedure.needs_labels(point)
-    return has_defaults and is_plain_fit
+def _has_predicted_curves(point: Point, design: Design) -> bool:
+    """Whether the theory can follow a point's fit, along the steps of SGD or with fewer samples."""
+    return point.loss == SQUARED.name and not point.averages_predictions and not design.needs_labels
 
 
 def _training_curves(history: TrainingHistory) -> dict[str, Trace]:
@@ -56,17 +46,6 @@ def _training_curves(history: TrainingHistory) -> dict[str, Trace]:
     }
 
 
-def _ridge_for_curves(fit: Fit) -> float:
-    """Return the ridge of a fit's learning curves, whose own fits are not calibrated.
-
-    A calibrated classifier may have so heavy a ridge that its outputs are nearly constant. Its curves take the listed
-    ridge with the lowest held-out loss instead.
-    """
-    if fit.selection is None or fit.calibration is None:
-        return fit.ridge
-    return fit.spec.ridges[int(np.nanargmin(fit.selection.losses[fit.selection.row].mean(1)))]
-
-
 @dataclass(frozen=True)
 class Tracer:
     """Records the curves of those points of one trial that share a feature map."""
@@ -75,6 +54,7 @@ class Tracer:
     split: Split
     procedure: Procedure
     with_learning_curves: frozenset[Point]
+    predicts_learning: bool
     checks_equivalence: bool
     _learning_curves: dict[Hashable, dict[str, Trace]] = field(default_factory=dict)
 
@@ -88,7 +68,7 @@ class Tracer:
         if fit.history is not None:
             return {"traces": _training_curves(fit.history)}
         solver = self.procedure.solver_of(point)
-        sgd_options = solver.options if isinstance(solver, SGDSolver) and has_curves(point, self.procedure) else None
+        sgd_options = solver.options if isinstance(solver, SGDSolver) else None
         if sgd_options is None and point not in self.with_learning_curves and not self.checks_equivalence:
             return {}
         design = fit.design_from(self.design.subset(training_rows))
@@ -96,11 +76,11 @@ class Tracer:
         y = self.split.y[training_rows]
         distance = None
         traces: dict[str, Trace] = {}
-        if sgd_options is not None:
+        if sgd_options is not None and _has_predicted_curves(point, design):
             error = METRICS[self.procedure.metric.task][ERROR]
             traces |= sgd_curves(design, y, point.copies, fit, sgd_options, test, error)
         if point in self.with_learning_curves:
-            traces |= self._learning_curves_of(point, fit, design, y, test)
+            traces |= self._learning_curves_of(point, fit, design, training_rows, test)
         if self.checks_equivalence and self.split.direction is not None:  # the teacher's direction
             weights = fit.solution.weights[:, 0].double()
             check = equivalence.compare(design, weights, self.split.direction, EQUIVALENCE_SAMPLES)
@@ -110,13 +90,22 @@ class Tracer:
             distance = check.distance
         return {"traces": traces, "distance": distance}
 
-    def _learning_curves_of(self, point: Point, fit: Fit, design: Design, y: Tensor, test: HeldOut) -> dict[str, Trace]:
+    def _learning_curves_of(
+        self, point: Point, fit: Fit, design: Design, rows: slice, test: HeldOut
+    ) -> dict[str, Trace]:
         """Return a point's learning curves. Methods that were tuned to strength 0 share those of plain ridge."""
         augmented_point = point if design.is_augmented else None  # so all points without augmentation share a key
-        ridge = _ridge_for_curves(fit)
-        key = point.condition, len(y), design.width, ridge, augmented_point
+        y, units = self.split.y[rows], None if self.split.units is None else self.split.units.select(rows)
+        key = point.condition, len(y), design.width, fit.ridge, point.loss, point.tuned, augmented_point
         if key not in self._learning_curves:
-            copies = design.distinct_copies(point.copies)
-            counts_classes = self.procedure.metric.task == "classification"
-            self._learning_curves[key] = learning_curves(design, y, test, copies, ridge, counts_classes)
+            procedure, loss = self.procedure, LOSSES[point.loss]
+            curves = LearningCurves(
+                design, y, units, fit, loss, procedure.metric, test, procedure.weights, point.ridge_tuned
+            )
+            # The theory knows independent samples of equal weight, and takes a few squares of the width in memory.
+            is_plain = units is None or units.are_repeats
+            is_plain &= procedure.weights(y) is None and not point.condition.is_corrupted
+            is_small = design.has_dense_rows and design.width <= _MOST_PREDICTED_WIDTH and not design.features.is_costly
+            predicts = self.predicts_learning and is_plain and is_small and _has_predicted_curves(point, design)
+            self._learning_curves[key] = curves.traces(point.samples, predicts)
         return self._learning_curves[key]

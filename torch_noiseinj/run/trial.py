@@ -27,28 +27,20 @@ from torch_noiseinj.config.quantities import (
 )
 from torch_noiseinj.config.run import Diagnostics
 from torch_noiseinj.data import Size, Source, Split
-from torch_noiseinj.data.synthetic import FUNCTION
 from torch_noiseinj.diagnostics.baselines import BASELINES, BaselineData, as_matrix, baselines_for, logits_of
 from torch_noiseinj.errors import NumericalError
-from torch_noiseinj.features import FEATURE_MAPS, Fixed
+from torch_noiseinj.features import Fixed
 from torch_noiseinj.fit.averaging.held_out import HeldOut
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.moments import is_approximate
 from torch_noiseinj.fit.solver import Fit
 from torch_noiseinj.losses import LOGISTIC, LOSSES, SQUARED
 from torch_noiseinj.run import traces
-from torch_noiseinj.run.procedure import Procedure
+from torch_noiseinj.run.procedure import Procedure, feature_map_of
 from torch_noiseinj.run.scorer import Scorer, defined
 from torch_noiseinj.samples.sparse import checked_rows, take
 from torch_noiseinj.samples.streamed import Rows
 from torch_noiseinj.store.records import APPROXIMATE, Candidate, Measurement
-
-
-def _feature_map_of(point: Point) -> tuple[Any, ...]:
-    """Return a key that is equal for those points which can share one drawn feature map within a trial."""
-    kind = FEATURE_MAPS[point.features]
-    width = None if kind.can_be_narrowed() else point.num_features  # one wide map can serve all narrower points
-    return point.features, point.values(kind.settings), width
 
 
 def _on_device(split: Split, device: torch.device) -> Split:
@@ -123,6 +115,7 @@ class Trials:
     sizes: dict[int, Size]  # the largest for each input_dim; smaller ones take its leading samples
     with_curves: frozenset[Point]  # the points that get learning curves
     curve_trials: int | None  # how many of the first trials have those curves; None for all
+    predicts_curves: bool  # whether this trial adds the theory to them, which one trial is enough for
     equivalence: bool  # whether to check that each model's outputs are Gaussian
     bias_variance: bool  # whether to fit each point a second time, to measure its bias and variance
     with_baselines: dict[Condition, Point]  # the test conditions that get baselines, each with a point that has it
@@ -133,11 +126,8 @@ class Trials:
     def of(cls, source: Source, procedure: Procedure, diagnostics: Diagnostics, points: list[Point]) -> Self:
         """Set up the trials of a run's points, and decide which of them get learning curves and baselines."""
         sizes = sorted(Size(point.input_dim, point.samples, point.samples_per_dim) for point in points)
-        # In each of these dicts, the last entry for a key is the one that stays.
+        # In both of these dicts, the last entry for a key is the one that stays.
         largest = {size.inputs: size for size in sizes}
-        last_of_method = {
-            (point.method, point.condition): point for point in points if traces.has_curves(point, procedure)
-        }
         one_of_condition = {point.condition: point for point in points}
         has_baselines = diagnostics.baselines and "baselines" in source.keys
         has_rivals = source.saves_model and not all(procedure.solver_of(point).cross_validates for point in points)
@@ -145,8 +135,9 @@ class Trials:
             source,
             procedure,
             sizes=largest,
-            with_curves=frozenset(last_of_method.values() if traces.draws_curves(source, diagnostics) else ()),
+            with_curves=frozenset(point for point in points if traces.has_learning_curves(point, source, diagnostics)),
             curve_trials=diagnostics.curve_trials,
+            predicts_curves=True,
             equivalence=diagnostics.equivalence,
             bias_variance=diagnostics.bias_variance,
             with_baselines=one_of_condition if has_baselines else {},
@@ -157,15 +148,15 @@ class Trials:
     @property
     def has_user_code(self) -> bool:
         """Whether a trial calls any code of the user's: an augmentation, a network, an activation or a teacher."""
-        return not self.procedure.user_objects.is_empty or self.source.options.teacher.name == FUNCTION
+        return not self.procedure.user_objects.is_empty or self.source.runs_user_code
 
     def _has_bias_and_variance(self, point: Point) -> bool:
         return self.bias_variance and point.loss == SQUARED.name
 
     def for_trial(self, number: int) -> Self:
-        """Return these settings for the trial of that number: only the first few trials measure learning curves."""
+        """Return these settings for the trial of that number: only the first ones may measure learning curves."""
         has_curves = self.curve_trials is None or number < self.curve_trials
-        return self if has_curves else replace(self, with_curves=frozenset())
+        return replace(self, with_curves=self.with_curves if has_curves else frozenset(), predicts_curves=number == 0)
 
     def is_done(self, point: Point, measurement: Measurement | None) -> bool:
         """Whether a stored measurement has all that is now wanted of the point: its scores, and any learning curve."""
@@ -184,7 +175,7 @@ class Trials:
         by_data = group_by(points, lambda point: point.values(("input_dim", "train_samples", *DATA_KEYS)))
         for with_same_data in by_data.values():
             split = self._split_for(with_same_data[0], seed, self.procedure.device)
-            for group in group_by(with_same_data, _feature_map_of).values():
+            for group in group_by(with_same_data, feature_map_of).values():
                 measurements |= self._measure_with_one_feature_map(group, split, seed)
         return measurements
 
@@ -192,7 +183,7 @@ class Trials:
         """Tune and cross-validate the points on all samples that the saved model trains on. Nothing is left to test."""
         x, y, _, _, units = self.source.all_rows(seed)
         measurements = {}
-        for group in group_by(points, lambda point: (_feature_map_of(point), point.values(MODEL_KEYS))).values():
+        for group in group_by(points, lambda point: (feature_map_of(point), point.values(MODEL_KEYS))).values():
             design = self.procedure.design(max(group, key=lambda point: point.num_features), x, seed)
             for point, fit in zip(group, self.procedure.train(design, y, group, units), strict=True):
                 fields = self._selection_fields(point, fit)
@@ -284,7 +275,7 @@ class Trials:
         fits = self._train(points, design, split)
         rival_costs = self._costs_on_validation_part(points, design, split)
         scorer = Scorer(split, self.source.task)
-        tracer = traces.Tracer(design, split, self.procedure, self.with_curves, self.equivalence)
+        tracer = traces.Tracer(design, split, self.procedure, self.with_curves, self.predicts_curves, self.equivalence)
         clean_outputs = _test_outputs(design, split.x_test, fits)
         clean_scores = scorer.of_points(_as_scored(clean_outputs, fits))
 
@@ -344,7 +335,9 @@ class Trials:
     def _solver_name(self, point: Point, fit: Fit) -> str:
         """Return the solver's name as a measurement records it, which says so if the objective was approximated."""
         is_limit = point.copies == math.inf and not self.procedure.solver_of(point).draws_copies
-        if is_limit and is_approximate(LOSSES[point.loss], check_augmentation(fit.augmentation), self.source.outputs):
+        if is_limit and is_approximate(
+            LOSSES[point.loss], check_augmentation(fit.augmentation), len(fit.solution.intercept)
+        ):
             return APPROXIMATE
         return fit.solution.solver
 

@@ -23,7 +23,7 @@ from torch_noiseinj.config.types import is_dotted_name
 from torch_noiseinj.data import Source
 from torch_noiseinj.features import FEATURE_MAPS, Frozen, Pretrained
 from torch_noiseinj.features.encoders import load_encoder
-from torch_noiseinj.features.fingerprint import behaviour
+from torch_noiseinj.features.fingerprint import behaviour, function_fingerprint
 from torch_noiseinj.features.network import Network
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.samples.batches import Form
@@ -72,12 +72,6 @@ def _frozen_features(config: Config, name: str, passed: Network | None, examples
     form = network.own_form(form)
     network.device = examples.device
     return kind(network.checked_width(examples, form), form, network, recipe, network.weights_hash)
-
-
-def function_fingerprint(function: Callable[[Tensor], Tensor]) -> str:
-    """Return a summary of an elementwise function's values, by which a later command sees that it has changed."""
-    with seeded(CPU, 0):
-        return behaviour(function(torch.linspace(-4, 4, 100, dtype=torch.float64, device=CPU)))
 
 
 def check_elementwise(key: str, function: Callable[[Tensor], Tensor]) -> None:

@@ -123,8 +123,8 @@ class Config:
 
     @property
     def is_synthetic(self) -> bool:
-        """Whether the data is what the theory assumes: Gaussian inputs, labelled by a teacher."""
-        return self.source_kind.has_teacher
+        """Whether each trial draws samples of its own, so that a theory can predict the errors."""
+        return self.source_kind.is_generated
 
     def tree(self) -> Tree:
         """The keys as users write them, and as a run stores them.
@@ -223,7 +223,7 @@ def _without_panels(tree: Tree) -> Tree:
     An experiment with panels sets keys to null at the top level, so that its panels can fill them in. Those keys get
     their defaults back.
     """
-    if tree["data"]["name"] == "synthetic":  # only such a run can have had panels
+    if tree["data"]["name"] in ("synthetic", "mixture"):  # only such a run can have had panels
         for key, value in flatten(tree).items():
             if value is None and _is_in_conf(key) and key != "panels":
                 tree = merged(tree, nested(key, default_of(key)))

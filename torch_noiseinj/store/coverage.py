@@ -1,4 +1,4 @@
-"""Which points the theory covers. It tunes those, and each trial tunes the others by cross-validation."""
+"""Which points the theory's closed form covers. The others on generated data are left to the sampled theory."""
 
 import functools
 
@@ -22,7 +22,7 @@ def why_no_theory(setup: Setup) -> str | None:
     if not (model["features"] == Identity.name or is_layer(FEATURE_MAPS[model["features"]])):
         return f"the theory does not cover features={model['features']}"
     for name, key in SWEPT_KEYS.items():
-        if not key.theory_applies and model[name] != default_value(name):
+        if not key.theory_applies and model[name] not in (None, default_value(name)):
             return f"the theory does not cover a {key_of(name)} other than {default_value(name)}"
     if model["loss"] not in LOSSES:
         return f"the theory does not cover loss={model['loss']}"
@@ -37,5 +37,5 @@ def why_no_theory(setup: Setup) -> str | None:
 
 
 def theory_tunes(config: Config, setup: Setup) -> bool:
-    """Whether the theory, rather than cross-validation, chooses the strengths and ridges that are set to ``tuned``."""
-    return config.is_synthetic and config.training.metric == ERROR and not why_no_theory(setup)
+    """Whether the closed form chooses the strengths and ridges that are ``tuned``, so that no list has an effect."""
+    return config.source_kind.has_teacher and config.training.metric == ERROR and not why_no_theory(setup)

@@ -24,6 +24,7 @@ from torch_noiseinj.migrations.runs import (
     RUN_FORMAT,
     RUN_STEPS,
     TRIAL_STEPS,
+    TUNING,
     migrated,
 )
 from torch_noiseinj.store.configuration import Config, parse_config
@@ -34,6 +35,7 @@ OUTDATED = {
         "an earlier release made its trials, which did not keep repeated samples together, or allow for the tuning in "
         "their cross-validated estimates"
     ),
+    TUNING: "an earlier release made its trials, which tuned or drew their learning curves in another way",
     CALIBRATION: "an earlier release made its trials, which tuned and cross-validated classifiers by another score",
     LABEL_NOISE: "an earlier release made its trials, which drew the noise on the labels in another way",
 }
@@ -111,6 +113,12 @@ class PointPrediction(Model):
     copies_needed: float | None = None  # to come close to the error of infinitely many copies
     best_possible: float | None = None  # the lowest test error that any method can reach on this data, if it is known
     note: str = ""
+    is_sampled: bool = False  # whether it comes from a pool of samples. Then ``scores`` are those of ``finite`` too
+
+    @property
+    def kind(self) -> str | None:
+        """Which theory gave the prediction, if there is one."""
+        return ("sampled" if self.is_sampled else "closed_form") if self.finite else None
 
 
 class PredictedCurve(Model):

@@ -31,6 +31,8 @@ def why_no_theory_for_teacher(teacher: Teacher, loss: str = "squared") -> str | 
             f"{' and '.join(changed)} and not moments. Override the property moments too, so that it describes the "
             "new labels"
         )
+    if teacher.several_classes:
+        return "the closed form is for at most two classes. A run predicts more from samples"
     if loss not in LOSSES:
         return f"the theory does not cover loss={loss}"
     try:

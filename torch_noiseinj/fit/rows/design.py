@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from torch_noiseinj._util.checks import required
-from torch_noiseinj._util.streams import Stream, torch_stream
+from torch_noiseinj._util.streams import Stream, derive_seed, torch_stream
 from torch_noiseinj._util.threads import check_wanted
 from torch_noiseinj.activations import ACTIVATIONS
 from torch_noiseinj.augment import Augmentation
@@ -27,7 +27,7 @@ from torch_noiseinj.augment.base import (
     keeps_zeros,
     staged,
 )
-from torch_noiseinj.features import FeatureMap, Fixed, Identity, RandomLayer, is_layer, with_preactivations
+from torch_noiseinj.features import DeepLayers, FeatureMap, Fixed, Identity, RandomLayer, is_layer, with_preactivations
 from torch_noiseinj.fit.memory import LBFGS_SPARSE_ENTRY_BYTES, SPARSE_ENTRY_BYTES, FitSize
 from torch_noiseinj.fit.rows.draws import fresh_copies, perturbed_copies
 from torch_noiseinj.fit.rows.moments import CopyMoments, independent_moments, mean_features, moments_of_entries
@@ -83,6 +83,8 @@ class Design:
     @property
     def layer(self) -> RandomLayer | Fixed:
         """The feature map as pre-activations and an activation. A map without those raises ``ValueError``."""
+        if isinstance(self.features, DeepLayers):
+            return self.features
         return with_preactivations(self.features, f"{type(self.augmentation).__name__}, which acts on pre-activations,")
 
     @property
@@ -108,7 +110,9 @@ class Design:
         A user's function or module may draw from the global generators, or write each result over the last. Samples on
         disk share one cache of their results.
         """
-        is_built_in = is_layer(self.features) and self.layer.activation in ACTIVATIONS.values()
+        is_built_in = (
+            is_layer(self.features) or type(self.features) is DeepLayers
+        ) and self.layer.activation in ACTIVATIONS.values()
         is_entrywise = self.augmentation is None or acts_entrywise(self.augmentation)
         return self.holds_samples and is_entrywise and (is_built_in or type(self.features) is Identity)
 
@@ -216,13 +220,16 @@ class Design:
             return perturb_at("features", perturb_at("preactivation", self.features.with_perturbed_layers(x, draws)))
         if self.augmentation is not None and "preactivation" in self.augmentation.stages:
             preactivations = perturb_at("preactivation", self.layer.preactivations(x))
-            return perturb_at("features", self.layer.activation(preactivations))
+            features = self.layer.from_preactivations(
+                preactivations, lambda _, later: perturb_at("preactivation", later)
+            )
+            return perturb_at("features", features)
         return perturb_at("features", self.clean(x))
 
-    def _after_augmentation(self, values: Tensor) -> Tensor:
+    def _after_augmentation(self, values: Tensor, perturb_later_layer: Callable[[int, Tensor], Tensor]) -> Tensor:
         """Turn the perturbed ``values``, which may have leading axes, into features. It may overwrite them."""
         if self._stage == "preactivation":
-            return self.layer.activation.overwriting(values)
+            return self.layer.from_preactivations(values, perturb_later_layer)
         if self._stage == "input":
             return self.clean(values.flatten(0, -2)).reshape(*values.shape[:-1], -1)
         return values
@@ -232,7 +239,7 @@ class Design:
     def fresh_copier(self, generator: torch.Generator) -> Callable[[Tensor], Tensor]:
         """Return a function from rows of ``before_augmentation`` to the features of a new random copy of each."""
         perturb = fresh_copies(self._augmentation_in_one_step(), generator, self.form)
-        return lambda rows: self._after_augmentation(perturb(rows))
+        return lambda rows: self._after_augmentation(perturb(rows), lambda _, later: perturb(later))
 
     def copier(self, samples: slice) -> Copier:
         """Return a function that makes any slice of the copies of ``samples``, as (copies, samples, width).
@@ -249,7 +256,15 @@ class Design:
     def _copies_from(self, shared: Tensor, samples: slice, copies: slice) -> Tensor:
         """Return the features of some ``copies`` of some ``samples``, given their rows of ``before_augmentation``."""
         augmentation = self._augmentation_in_one_step()
-        return self._after_augmentation(perturbed_copies(augmentation, shared, self.seed, copies, samples, self.form))
+
+        def perturb_later_layer(layer: int, values: Tensor) -> Tensor:
+            seed = derive_seed(self.seed, Stream.COPIES, layer)
+            for copy, of_copy in enumerate(values, copies.start):  # each has pre-activations of its own by now
+                of_copy[:] = perturbed_copies(augmentation, of_copy, seed, slice(copy, copy + 1), samples, None)[0]
+            return values
+
+        perturbed = perturbed_copies(augmentation, shared, self.seed, copies, samples, self.form)
+        return self._after_augmentation(perturbed, perturb_later_layer)
 
     @property
     def _perturbs_block_by_block(self) -> bool:

@@ -19,7 +19,15 @@ from torch_noiseinj.activations import ACTIVATIONS, Activation
 from torch_noiseinj.augment.base import Augmentation, Law, check_has_distribution, distribution_of, drops
 from torch_noiseinj.augment.class_noise import ClassNoise
 from torch_noiseinj.augment.methods import FeatureNoise
-from torch_noiseinj.features import FeatureMap, Identity, as_layer, check_is_layer, is_layer, with_preactivations
+from torch_noiseinj.features import (
+    FeatureMap,
+    Identity,
+    as_layer,
+    check_is_layer,
+    check_preactivations,
+    is_layer,
+    with_preactivations,
+)
 from torch_noiseinj.fit.rows.mehler import NoiseCovariance
 from torch_noiseinj.losses import LOGISTIC, SQUARED, Loss
 from torch_noiseinj.samples.sparse import entries, with_values
@@ -54,6 +62,8 @@ def check_has_limit(
     if augmentation is not None and augmentation.needs_labels:
         return
     check_has_distribution(augmentation, "copies=inf")
+    if augmentation is not None and augmentation.stage == "preactivation":
+        check_preactivations(features, "copies=inf with dropout")
     if augmentation is None or augmentation.stage != "input" or linear:
         return
     check_is_layer(features, f"copies=inf with {class_of(augmentation).__name__} on the inputs")

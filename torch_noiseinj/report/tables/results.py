@@ -152,8 +152,10 @@ def result_line(row: Row) -> CsvLine:
         for metric in run.metrics:
             line |= _score_columns(row, without_repeats(metric.quantity))
     line |= _point_columns(row, *(key for key in SWEPT_KEYS if key not in line))
+    if row.point.method == "noise" and not row.point.has_custom_method:
+        line["distribution"] = row.point.distribution or "gaussian"
     if not run.data.is_real:
-        line["best_possible"] = row.prediction.best_possible
+        line |= {"best_possible": row.prediction.best_possible, "theory": row.prediction.kind}
     if run.config.diagnostics.bias_variance:
         for quantity in (BIAS, VARIANCE):
             line |= _with_theory_columns(quantity, row, quantity) | _difference_columns(row, quantity)
@@ -203,6 +205,7 @@ def _recommendation_line(recommendation: Recommendation) -> CsvLine:
         "evidence": recommendation.lead.evidence,
         "shots": point.shots,
         "layer": point.layer,
+        "distribution": point.distribution,
     }
 
 

@@ -6,18 +6,12 @@ from typing import TypeVar
 from torch_noiseinj._util.checks import required
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.analysis import agreement
-from torch_noiseinj.analysis.curves import SQUARED_ERROR, Chart
+from torch_noiseinj.analysis.curves import Chart
 from torch_noiseinj.analysis.rows import Row, in_chart_order
 from torch_noiseinj.analysis.variants import Variant
 from torch_noiseinj.config.quantities import PREDICTED, TEST_ERROR
 from torch_noiseinj.report.labels import chart_title, distance_label, joined, point_name
 from torch_noiseinj.report.text.formatting import MOST_NAMED, first_few, number, with_se
-
-_LEARNING_SUBJECTS = {
-    SQUARED_ERROR: "In the learning curves, the predicted squared error",
-    TEST_ERROR: "The predicted share of wrong classes",
-}
-
 
 Checked = TypeVar("Checked")
 
@@ -78,6 +72,8 @@ def agreement_text(variant: Variant, names_misses: bool = True) -> str:
         lines = [_tally_text("points", rows, agreement.errors_agree, _missed_errors)]
         lines.append(_tally_text("paired differences", rows, agreement.difference_agrees, _missed_difference))
         lines = lines if names_misses else [tally.partition("\n")[0] for tally in lines]
+    if sampled := sum(row.prediction.is_sampled for row in rows):
+        lines.append(f"The predictions at {sampled} of the {len(rows)} points come from a pool of samples.")
     if variant.results.finished and training.solver == "sgd" and training.sgd.steps:
         lines.append(f"Those predictions are for the minimum, which {training.sgd.steps} steps may not reach.")
     return joined([*lines, _doubts(rows)], "\n")
@@ -118,19 +114,9 @@ def _sgd_text(charts: list[Chart]) -> str:
 
 
 def learning_text(charts: list[Chart]) -> str:
-    """Say how far the learning curves are from their predictions, and warn if heavy tails are the likely cause."""
-    by_quantity = group_by((chart for chart in charts if chart.axis == "samples"), lambda chart: chart.quantity)
-    lines = []
-    for quantity, subject in _LEARNING_SUBJECTS.items():
-        start = agreement.FIRST_SAMPLES[quantity]
-        gap = agreement.largest_gap(by_quantity.get(quantity, []), start)
-        lines.append(_gap_text(subject, gap, f"with {start} or more training samples"))
-    if (tails := agreement.heavy_tails(by_quantity.get(SQUARED_ERROR, []))) is not None:
-        lines.append(
-            f"Warning: heavy tails make these predictions unreliable: 1% of the samples carry {tails:.0%} of the "
-            "outputs' variance. Rare large inputs can cause this; try data.scaling=shared, or logarithms."
-        )
-    return joined(lines, "\n")
+    """Say how far the learning curves along the samples are from their predictions."""
+    gap = agreement.largest_gap([chart for chart in charts if chart.axis == "samples"], start=0)
+    return _gap_text("In the learning curves, the predicted error", gap, "where there is one")
 
 
 def checks_text(charts: dict[str, list[Chart]]) -> str:
