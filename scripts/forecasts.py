@@ -7,12 +7,14 @@ import argparse
 import importlib.util
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import curve_fit
 
 import torch_noiseinj as ni
+from torch_noiseinj.analysis.forecast import exponent_of, remaining_share
 
 # The method's constants were chosen on the first of these. The second was not looked at until they were fixed.
 DEVELOPMENT = [
@@ -41,7 +43,7 @@ HELD_OUT = [
     "electrical_grid_stability",
 ]
 # The file of each regression, how to read it, and the position of its target.
-REGRESSIONS = {
+REGRESSIONS: dict[str, tuple[str, dict[str, Any], int]] = {
     "puma32h": ("puma32h.dat", {"comment": "@", "header": None}, -1),
     "compactiv": ("compactiv.dat", {"comment": "@", "header": None}, -1),
     "winequality_white": ("winequality-white.csv", {"sep": ";"}, -1),
@@ -72,7 +74,7 @@ def load(name: str) -> tuple[np.ndarray, np.ndarray]:
     return pd.get_dummies(table).to_numpy(float), y.astype(float if name in REGRESSIONS else str)
 
 
-def compared(name: str, x: np.ndarray, y: np.ndarray, methods: list[str], **keys: object) -> ni.Result:
+def compared(name: str, x: np.ndarray, y: np.ndarray, methods: list[str], **keys: Any) -> ni.Result:
     data = {
         "task": "regression" if name in REGRESSIONS else "classification",
         "split": "random",
@@ -96,7 +98,7 @@ def power_law(curve: pd.DataFrame, samples: int) -> float:
     )
 
 
-def true_errors(name: str, x: np.ndarray, y: np.ndarray, **keys: object) -> pd.Series:
+def true_errors(name: str, x: np.ndarray, y: np.ndarray, **keys: Any) -> pd.Series:
     """Return the error of the tuned plain model for each number of training rows that the data set allows."""
     test_rows = max(LEAST_TEST_ROWS, min(len(y) - SAMPLES[-1] * FACTORS[-1], 4000))
     sizes = sorted({factor * n for factor in FACTORS for n in SAMPLES if factor * n <= len(y) - test_rows})
@@ -122,7 +124,7 @@ def cases(name: str, draws: int, loss: str) -> list[dict[str, object]]:
                     "name": name,
                     "factor": factor,
                     "truth": truth[size],
-                    "no change": result.recommendation["score"],
+                    "no change": result.tables["recommendation"].score[0],
                 }
                 line["power law"] = power_law(curve, size)
                 if size in forecasts.index:
@@ -131,6 +133,8 @@ def cases(name: str, draws: int, loss: str) -> list[dict[str, object]]:
                         "forecast": forecast.score,
                         "covered": forecast.score_low <= truth[size] <= forecast.score_high,
                     }
+                elif name in REGRESSIONS and np.isfinite(exponent := exponent_of(result._findings.rows[0])):
+                    line["forecast"] = line["no change"] * remaining_share(exponent, factor)  # which runs do not give
                 lines.append(line)
     return lines
 

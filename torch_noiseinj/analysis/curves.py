@@ -15,6 +15,7 @@ from torch_noiseinj._util.checks import Array, required
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.analysis.contrasts import Contrast, Duel, Gain, baseline_contrasts
 from torch_noiseinj.analysis.estimates import Estimate, mean_without_rounding
+from torch_noiseinj.analysis.forecast import Expected
 from torch_noiseinj.analysis.layout import ALL_ROWS, NO_AXIS, Facet, Series, Term, term
 from torch_noiseinj.analysis.rows import Row, best_row, by_facet, by_method, by_series, in_chart_order
 from torch_noiseinj.config.points import Condition, Point
@@ -45,6 +46,7 @@ class Curve:
     smooth: tuple[list[float], list[float]] | None = None  # x and the prediction, on a finer grid
     limit: "Curve | None" = None  # the prediction for an infinite size, if ``predicted`` is for the finite one
     validated: "Curve | None" = None  # of a gain: that of each candidate strength, by cross-validation
+    forecast: Sequence[Expected] = ()  # of a learning curve: its continuation to more samples than there are
     closed_form: float | None = None  # of an SGD curve: the error of the exact minimum
     distance: float | None = None  # of a density: its Kolmogorov distance from the prediction
     trials: int | None = None  # how many trials measured it, if not every trial may have
@@ -85,7 +87,8 @@ class Chart:
     @property
     def x(self) -> list[float]:
         """All places on the x axis at which a curve has a value, in ascending order."""
-        return sorted({x for curve in self.curves for x in curve.x or ()})
+        forecast = {expected.samples for curve in self.curves for expected in curve.forecast}
+        return sorted({x for curve in self.curves for x in curve.x or ()} | forecast)
 
 
 def _series_of_real_copies(series: Series, facet: Facet) -> Series | None:
@@ -168,7 +171,7 @@ def _rows_with_trace(rows: list[Row], name: str) -> list[Row]:
     return in_chart_order(row for row in rows if any(name in trial.traces for trial in row.trials.values()))
 
 
-def mean_trace(row: Row, name: str) -> Curve:
+def _mean_trace(row: Row, name: str) -> Curve:
     """Return the mean over a row's trials of the trace ``name``, a curve that each trial recorded.
 
     The trials of SGD may stop after different numbers of steps. A shorter trace is then continued with its last value.
@@ -194,7 +197,7 @@ def mean_trace(row: Row, name: str) -> Curve:
 
 def _trace_chart(rows: list[Row], name: str, terms: tuple[Term, ...], axis: str, quantity: str) -> Chart:
     """Return a chart with one curve for each row: its trace ``name``, averaged over the trials."""
-    curves = [mean_trace(row, name) for row in rows]
+    curves = [_mean_trace(row, name) for row in rows]
     return Chart(rows[0].run, terms, axis, quantity, curves, [row.point for row in rows])
 
 
@@ -219,7 +222,7 @@ def _step_charts(rows: list[Row], prefix: str, quantities: Sequence[str]) -> lis
 
 def _density_chart(row: Row) -> Chart:
     """Return the measured and the predicted density of a point at which Gaussian equivalence was checked."""
-    curve = replace(mean_trace(row, DENSITY), distance=row.distance)
+    curve = replace(_mean_trace(row, DENSITY), distance=row.distance)
     return Chart(row.run, row.facet.terms, "nu", DENSITY, [curve], [row.point], place=row.place)
 
 
@@ -238,10 +241,10 @@ def condition_terms(condition: Condition, run: RunRecord) -> tuple[Term, ...]:
     return tuple(terms)
 
 
-def _learning_charts(rows: list[Row]) -> list[Chart]:
+def _learning_charts(rows: list[Row], forecasts: dict[Row, list[Expected]]) -> list[Chart]:
     """Return the learning curves of each test condition: the errors against the numbers of samples and of copies.
 
-    A chart has one curve for each method, from the best of its points that recorded one.
+    A chart has one curve for each method, from its point with a forecast, or else from its best point.
     """
     charts = []
     for condition, group in group_by(rows, lambda row: row.point.condition).items():
@@ -249,19 +252,22 @@ def _learning_charts(rows: list[Row]) -> list[Chart]:
             # The trace of the squared error is stored under the bare name of its axis.
             name = axis if quantity == SQUARED_ERROR else f"{axis}_{quantity}"
             methods = by_method(_rows_with_trace(group, name)).values()
-            if best_rows := list(map(best_row, methods)):
-                charts.append(_trace_chart(best_rows, name, condition_terms(condition, rows[0].run), axis, quantity))
+            if shown := [best_row([row for row in traced if row in forecasts] or traced) for traced in methods]:
+                charts.append(_trace_chart(shown, name, condition_terms(condition, rows[0].run), axis, quantity))
+                if axis == "samples" and quantity != SQUARED_ERROR:
+                    for row, curve in zip(shown, charts[-1].curves, strict=True):
+                        curve.forecast = forecasts.get(row, ())
     return charts
 
 
-def trace_charts(rows: list[Row]) -> dict[str, list[Chart]]:
+def trace_charts(rows: list[Row], forecasts: dict[Row, list[Expected]]) -> dict[str, list[Chart]]:
     """Return the charts of the curves that the trials recorded, by the names of their figures."""
     training = _step_charts(rows, "training_", TRAINING_CURVES)
     return {
         "sgd": _step_charts(rows, "sgd_", PREDICTED),
         "training": [replace(chart, follows_training=True) for chart in training],
         "equivalence": list(map(_density_chart, _rows_with_trace(rows, DENSITY))),
-        "learning_curves": _learning_charts(rows),
+        "learning_curves": _learning_charts(rows, forecasts),
     }
 
 

@@ -68,7 +68,8 @@ def _charts(sweep: Sweep, variants: list[Variant]) -> dict[str, list[Chart]]:
     if not sweep.is_merged:  # a run on its own
         # ``side_by_side`` has dropped one of any two predictions that nearly agree, but a run's gains keep both.
         charts["gains"] = own_charts[variants[0]]["gains"]
-        charts |= trace_charts(variants[0].rows)
+        forecasts = {row: each for outlook in variants[0].outlooks for row, each in outlook.forecasts.items()}
+        charts |= trace_charts(variants[0].rows, forecasts)
     return charts
 
 

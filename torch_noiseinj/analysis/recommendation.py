@@ -43,6 +43,7 @@ class Recommendation(NamedTuple):
     reason: Reason
     expected_score: Estimate  # of the saved model, on new samples
     plain: Row | None  # the best plain model, with the results of the trials
+    expected_of_plain: Estimate  # what its score would be as the saved model
     lead: Lead  # in the cost, of a recommended method over that plain model
     greatest_gains: dict[str, float]  # for each method: the upper end of its gain in the metric, at any strength
     duels: list[tuple[Contrast, Lead]]  # of noise and each kind of dropout, from the side that is ahead
@@ -156,12 +157,14 @@ class _Contest:
         choices = costs.argmin(0)
         chosen = contenders[choices[0]]
         reason = self.reason_for(chosen)
+        plain = self.plain[0] if self.plain else chosen
         return Recommendation(
             row=self.in_trials[chosen],
             validated=chosen,
             reason=reason,
             expected_score=expected_score(self.in_trials[chosen], contenders, choices),
             plain=self.in_trials[self.plain[0]] if self.plain else None,
+            expected_of_plain=expected_score(self.in_trials[plain], [plain], np.zeros_like(choices)),
             lead=self.lead(chosen, self.plain[0]) if reason is Reason.BEATS_PLAIN else Lead(),
             greatest_gains=self.greatest_gains(),
             duels=self.duels(chosen),

@@ -12,6 +12,7 @@ from torch_noiseinj.analysis.baselines import compare_with_baselines
 from torch_noiseinj.analysis.carry_over import carry_overs
 from torch_noiseinj.analysis.contrasts import noise_against_dropout
 from torch_noiseinj.analysis.curves import Chart, Curve, gain_charts, merge_close_predictions, score_charts
+from torch_noiseinj.analysis.forecast import outlook_of
 from torch_noiseinj.analysis.layout import NO_AXIS, Term
 from torch_noiseinj.analysis.ranking import rank_methods
 from torch_noiseinj.analysis.recommendation import recommend
@@ -44,6 +45,7 @@ class Variant:
         self.rankings = rank_methods(rows) if wants_ranking and has_scores else []
         self.baselines = compare_with_baselines(rows, self.results.baselines)
         self.recommendations = recommend(rows, self.baselines)
+        self.outlooks = [outlook for outlook in map(outlook_of, self.recommendations) if outlook is not None]
         self.duels = noise_against_dropout(rows)
         self.carry_overs = carry_overs(rows)  # frozen beside trained features
 

@@ -36,11 +36,12 @@ from torch_noiseinj.losses import SQUARED
 from torch_noiseinj.metrics import METRICS
 from torch_noiseinj.run.procedure import Procedure, feature_map_of
 
-# A pool has so many times the training samples. Its own randomness then changes an error by about 1%.
-_POOL_FACTOR, _LEAST_POOL = 10, 3000
+# A pool has so many times the training samples. Its own randomness raises the error of the mean readout, but lowers
+# the residuals by about as much, and leaves a bias of about 1%.
+_POOL_FACTOR, _LEAST_POOL = 10, 2000
 _TEST_SAMPLES = 12_000
 # Few features differ more from one draw to the next, and cost less. So the replicates together have about so many.
-_FEATURES_OF_REPLICATES, _LEAST_REPLICATES, _MOST_REPLICATES = 2000, 3, 12
+_FEATURES_OF_REPLICATES, _LEAST_REPLICATES, _MOST_REPLICATES = 900, 3, 8
 _POOL_ARRAYS, _SQUARE_MATRICES = 3, 12  # that a replicate holds: of its samples' inputs and features, and of width²
 _PATIENCE = 2  # the candidates that must be worse than the best before tuning stops
 

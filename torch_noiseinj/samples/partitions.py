@@ -13,6 +13,7 @@ from torch_noiseinj._util.streams import Stream, numpy_stream
 BLOCKS = 20  # the most blocks that a jackknife leaves out in turn
 LEAVE_ONE_OUT = "leave-one-sample-out"  # the name under which runs store cross-validation without folds
 VALIDATION_PART = "a validation part"  # and the name of holding out a single part, as trained features do
+IN_TIME_ORDER = " in time order"  # ends the name of a scheme that predicts only later samples
 VALIDATION_SHARE = 0.2  # of the training samples, which that part takes at most
 # Groups that share a repeated sample are merged, unless the largest group would then have more than this share of the
 # rows, and could not be held out.

@@ -53,7 +53,6 @@ class Readouts(NamedTuple):
     along_samples: Tensor  # (outputs, outputs)
     along_copies: Tensor
     residual_factor: float  # u1²/n, with which the residuals' second moment enters ``along_samples``
-    pool_share: float  # the training samples over those of the pool
     train_error: float  # half the mean squared residual on the training copies
 
     def drawn(self, pairs: int, generator: torch.Generator) -> Tensor:
@@ -62,7 +61,6 @@ class Readouts(NamedTuple):
         The Kronecker form of the covariance treats a sample's residual as unrelated to its features. That is wrong for
         classes: a shirt's residual lies in the outputs that shirts are mistaken for, and moves those outputs at other
         shirts. So the part that comes from the residuals is drawn from the pool's real pairs of features and residuals.
-        The ``mean`` was itself fitted to the pool, and so holds ``pool_share`` of that part already.
         """
         pool, (width, outputs) = self.pool, self.mean.shape
         samples, residuals = len(pool.means), pool.targets - pool.means @ self.mean
@@ -70,8 +68,7 @@ class Readouts(NamedTuple):
         def normal(*shape: int) -> Tensor:
             return torch.randn(shape, generator=generator, dtype=torch.float32).to(self.mean)
 
-        of_residuals = normal(samples, pairs, 1) * residuals[:, None]
-        of_residuals *= (self.residual_factor * (1 - self.pool_share)) ** 0.5
+        of_residuals = self.residual_factor**0.5 * normal(samples, pairs, 1) * residuals[:, None]
         remainder = self.along_samples - self.residual_factor * residuals.T @ residuals / samples
         of_samples = (of_residuals + normal(samples, pairs, outputs) @ _root(remainder)).flatten(1)
         changes = pool.means.T @ of_samples / samples**0.5
@@ -152,5 +149,4 @@ def readouts(pool: Pool, samples: int, copies: float, ridges: Tensor) -> Readout
     moments = torch.tensordot(mean.new_tensor(np.linalg.inv(np.eye(2) - pair_traces * noise_factors)), of_mean, 1)
     along_samples, along_copies = mean.new_tensor(noise_factors)[:, None, None] * moments
     train_error = float(mean.new_tensor(shrinkage) @ moments.diagonal(dim1=1, dim2=2).sum(1)) / 2
-    shares = float(noise_factors[0]), samples / len(pool.means)
-    return Readouts(pool, inverse, mean, along_samples, along_copies, *shares, train_error)
+    return Readouts(pool, inverse, mean, along_samples, along_copies, float(noise_factors[0]), train_error)

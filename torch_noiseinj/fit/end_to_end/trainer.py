@@ -40,7 +40,7 @@ from torch_noiseinj.fit.selection.search import Selection
 from torch_noiseinj.fit.solution import Solution, TrainingHistory
 from torch_noiseinj.fit.solver import Candidates, Fit, Solver, Workload
 from torch_noiseinj.losses import SQUARED, Loss
-from torch_noiseinj.samples.partitions import VALIDATION_PART, Units
+from torch_noiseinj.samples.partitions import IN_TIME_ORDER, VALIDATION_PART, Units
 
 _LEAST_STEPS, _LEAST_EPOCHS = 500, 30  # of training, unless the steps are given
 _CHECKPOINTS = 12  # at which training may stop
@@ -104,7 +104,7 @@ class _Search:
         training_samples, held_out = folds.parts
         self.training_samples = torch.from_numpy(training_samples).to(design.x.device)
         self.judge = HeldOutJudge(targets, held_out, folds.training_means(targets), validation, loss, design.seed)
-        self.scheme = f"{VALIDATION_PART} in time order" if units.timed else VALIDATION_PART
+        self.scheme = VALIDATION_PART + IN_TIME_ORDER if units.timed else VALIDATION_PART
         self.records: dict[Candidate, _Record] = {}
         self._final_models: dict[tuple[Candidate, int], TrainedModel | None] = {}
         for spec in specs:

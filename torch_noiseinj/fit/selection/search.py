@@ -29,7 +29,7 @@ from torch_noiseinj.fit.selection.nested import Nested, nested
 from torch_noiseinj.fit.selection.ridge_search import Outcome, Scored, best_of
 from torch_noiseinj.losses import SQUARED, Loss
 from torch_noiseinj.metrics import class_index
-from torch_noiseinj.samples.partitions import LEAVE_ONE_OUT, Units
+from torch_noiseinj.samples.partitions import IN_TIME_ORDER, LEAVE_ONE_OUT, Units
 
 
 class Selection(NamedTuple):
@@ -105,7 +105,7 @@ def _fold_scheme(targets: Targets, copies: float, validation: Validation, loss: 
         )
     name = f"{len(folds.scored)}-fold"
     if validation.units is not None and not units.are_repeats:
-        name += " in time order" if units.timed else " by group"
+        name += IN_TIME_ORDER if units.timed else " by group"
     scored_samples = np.sort(np.concatenate([folds.parts[fold] for fold in folds.scored]))
 
     def predictor(design: Design, in_float32: bool) -> Predictor:

@@ -114,6 +114,10 @@ def _draw_curve(axes: Axes, curve: Curve, x: list[float], look: Look, style: Sty
         gains, half_widths = np.transpose(validated.measured)
         axes.plot(validated.x, gains, marker=".", **line)
         axes.fill_between(validated.x, gains - half_widths, gains + half_widths, color=look.colour, alpha=0.18, lw=0)
+    if curve.forecast:
+        samples, scores, lows, highs = np.transpose(curve.forecast)
+        axes.plot(samples, scores, ".--", color=look.colour, lw=line["lw"])
+        axes.fill_between(samples, lows, highs, color=look.colour, alpha=0.15, lw=0)
     means, error_bars = np.transpose(curve.measured)
     marker = "" if np.isnan(means).all() else _FORMULATION_MARKERS.get(curve.series.formulation, look.marker)
     marks = _hollow_marks(marker, style)
@@ -274,6 +278,8 @@ def _draw_chart(chart: Chart, peers: list[Curve], axes: Axes, style: Style) -> l
         else:
             draw = _draw_training_curve if chart.follows_training else _draw_curve
             options = draw(axes, curve, curve.x or [index], look, style)
+            if chart.run.data.is_real and labels.is_count(chart.axis) and not chart.follows_training:
+                axes.plot(curve.x or [], [mean for mean, _ in curve.measured], ":", **_thin_line(look, style))
         entries.append(Line2D([], [], label=literal(labels.legend_caption(curve, chart)), **options))
     if not has_x_axis:
         _name_curves_on_x_axis(axes, chart)
@@ -284,6 +290,8 @@ def _draw_chart(chart: Chart, peers: list[Curve], axes: Axes, style: Style) -> l
     axes.set(xlabel=literal(x_label), ylabel=literal(labels.quantity_label(chart)))
     if has_x_axis and (chart.quantity in GAINS or not any(map(_is_predicted, chart.curves))):
         _separate_intervals(axes)
+    if starts := [curve.forecast[0].samples for curve in chart.curves if curve.forecast]:
+        axes.text(min(starts), 0.98, "forecast", transform=axes.get_xaxis_transform(), va="top", style="italic")
     if chart.quantity == NOISE_GAIN:
         _name_sides(axes, chart)
     style.finish_axes(axes, labels.chart_caption(chart))
@@ -307,6 +315,8 @@ def _explain_symbols(charts: list[Chart], trials: str) -> str:
             sentences.append(f"Markers: mean of {traced_trials or trials} trials ± standard error.")
         if any(curve.x is None and chart.x for chart in charts for curve in chart.curves):
             sentences.append("Bands: the same, for what has no place on the axis.")
+    if any(curve.forecast for curve in curves):
+        sentences.append("Dashed: a forecast, not a measurement, with its 90% interval.")
     if any(curve.validated for curve in curves):
         sentences.append("A tuned one stands at its mean strength. Lines and bands: by cross-validation.")
     if any(curve.closed_form is not None for curve in curves):

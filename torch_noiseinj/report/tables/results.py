@@ -9,6 +9,7 @@ from torch_noiseinj.analysis.carry_over import SHARED_PROBLEM_FIELDS, Conclusion
 from torch_noiseinj.analysis.contrasts import Contrast, Gain, all_pairs, gain_over
 from torch_noiseinj.analysis.estimates import Estimate
 from torch_noiseinj.analysis.findings import Findings
+from torch_noiseinj.analysis.forecast import Outlook
 from torch_noiseinj.analysis.jobs import Difference
 from torch_noiseinj.analysis.layout import COPY_FIELDS
 from torch_noiseinj.analysis.measurements import DISTANCE, estimated
@@ -209,6 +210,17 @@ def _recommendation_line(recommendation: Recommendation) -> CsvLine:
     }
 
 
+def _forecast_lines(outlook: Outlook) -> list[CsvLine]:
+    """Return the lines of forecast.csv for one test condition: each model's error with more samples."""
+    return [
+        {"method": row.point.method, "samples": samples}
+        | {"score": row.rounded(score), "score_low": row.rounded(low), "score_high": row.rounded(high)}
+        | _point_columns(row, "test_std", "corruption")
+        for row, forecasts in outlook.forecasts.items()
+        for samples, score, low, high in forecasts
+    ]
+
+
 def _baseline_lines(variant: Variant) -> list[CsvLine]:
     """Return the lines of baselines.csv: each baseline's scores, and the gain of the run's best point over it."""
     lines = []
@@ -312,6 +324,7 @@ def _variant_tables(variant: Variant) -> dict[str, list[CsvLine]]:
     return {
         "verdict": _verdict_lines(variant),
         "recommendation": [_recommendation_line(each) for each in variant.recommendations if each.is_advice],
+        "forecast": [line for outlook in variant.outlooks for line in _forecast_lines(outlook)],
         "pairs": list(map(_pair_line, all_pairs(variant.rows))),
         "trained": [_trained_line(method, each.conclusion) for each in variant.carry_overs for method in each.methods],
         "baselines": _baseline_lines(variant),

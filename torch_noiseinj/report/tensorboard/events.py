@@ -104,6 +104,8 @@ def _scalars_by_run(curve: Curve, chart_x: list[float]) -> dict[str, Scalars]:
         fine_x, fine_values = theory.smooth or ([], [])
         all_x, all_values = fine_x + places, fine_values + theory.predicted * repeats
         scalars[run] = [(x, value, 0.0) for x, value in zip(all_x, all_values, strict=True)]
+    if curve.forecast:  # the band is as wide as the interval, but symmetric
+        scalars["forecast"] = [(samples, score, (high - low) / 2) for samples, score, low, high in curve.forecast]
     if curve.closed_form is not None:
         scalars["closed_form"] = [(x, curve.closed_form, 0.0) for x in places]
     return scalars
@@ -157,6 +159,8 @@ def _heading(category: str, chart: Chart) -> str:
     else:
         band = "theory" if all(map(_has_theory, measured)) else f"theory, or else the {error_bar}"
     legend = f"Line with squares: measured. Shaded band: {band}." if measured else "Line: theory."
+    if any(curve.forecast for curve in chart.curves):
+        legend += " Runs that end in /forecast are not measured."
     is_training_error = category == "results" and chart.quantity == TRAIN_ERROR  # so that test errors come first
     return f"{'Training error' if is_training_error else category.replace('_', ' ').capitalize()}. {legend}"
 
@@ -238,13 +242,16 @@ class Events:
         """Return the runs that TensorBoard should list when it opens, and a regular expression that selects them.
 
         Those are the runs of the measurements, or of the predictions if nothing was measured, and the runs of the best
-        possible error. If they are too many, only as many are listed as TensorBoard has colours.
+        possible error and of forecasts. If they are too many, only as many are listed as TensorBoard has colours.
         """
         kind = "empirical" if any(name.endswith("/empirical") for name in self._runs) else "theory"
         names = [name for name in self._runs if name.endswith(f"/{kind}")]
-        bounds = [name for name in self._runs if name.startswith(BEST_POSSIBLE) and name not in names]
-        if len(names) + len(bounds) <= MOST_TICKED:
-            return names + bounds, f"{kind}$" + (f"|^{BEST_POSSIBLE}" if bounds else "")
+        extras = {
+            pattern: [name for name in self._runs if re.search(pattern, name) and name not in names]
+            for pattern in (f"^{BEST_POSSIBLE}", "forecast$")
+        }
+        if len(listed := [*names, *itertools.chain(*extras.values())]) <= MOST_TICKED:
+            return listed, "|".join([f"{kind}$", *filter(extras.get, extras)])
         return names[:_COLOURS], f"^({'|'.join(map(re.escape, names[:_COLOURS]))})$"
 
     @property

@@ -4,6 +4,7 @@ import math
 
 from torch_noiseinj.analysis.baselines import BaselineComparison, LeadOverConstant
 from torch_noiseinj.analysis.contrasts import Contrast, Lead, gain_over
+from torch_noiseinj.analysis.forecast import FACTORS, Outlook
 from torch_noiseinj.analysis.layout import COPY_FIELDS, Term
 from torch_noiseinj.analysis.ranking import caveat_of
 from torch_noiseinj.analysis.recommendation import Reason, Recommendation
@@ -150,6 +151,29 @@ def _expectation_text(recommendation: Recommendation) -> str:
     return f"Expected {run.metric.label} on new samples: {with_se(score)} ({run.metric.unit}{root})."
 
 
+def _worth_text(outlook: Outlook) -> str:
+    """Say what the recommended method is worth in labels, and whether its gain shrinks with more of them."""
+    worth, method = outlook.worth, labels.method_caption(outlook.recommendation.row.point.method)
+    if math.isnan(worth):
+        return ""
+    if worth < 2:
+        more = f"{max(5 * round(20 * (worth - 1)), 1)}% more labels"
+    else:
+        more = f"{worth:.1f} times the labels" if worth < FACTORS[-1] else f"over {FACTORS[-1]} times the labels"
+    text = f"On the test part, {method} gains as much as {more} would."
+    gains = " to ".join(f"{number(gain)} at {samples:,}" for samples, gain in outlook.shrinking_gain.items())
+    return f"{text} Its gain shrinks as the samples grow, from {gains}." if gains else text
+
+
+def _forecast_text(outlook: Outlook) -> str:
+    """Give the recommended model's forecast for the most samples, or say why there is none."""
+    if not (forecasts := outlook.forecasts.get(outlook.recommendation.row)):
+        return outlook.why_no_forecast and f"No forecast for more samples: {outlook.why_no_forecast}."
+    samples, score, low, high = forecasts[-1]
+    interval = f"90% interval {number(low, beside=score)} to {number(high, beside=score)}"
+    return f"Forecast for {FACTORS[-1]} times the samples ({samples:,}): {number(score)} ({interval})."
+
+
 def _test_part_text(recommendation: Recommendation, shown: list[Row]) -> str:
     """Say so if the gains on the test part, which the table has for the ``shown`` rows, point the other way."""
     row, plain = recommendation.row, recommendation.plain
@@ -170,8 +194,9 @@ def _shown_rows(recommendation: Recommendation, rows: list[Row]) -> list[Row]:
     return list(by_kind.values())
 
 
-def _recommendation_text(recommendation: Recommendation, rows: list[Row]) -> str:
-    """Say which setting is recommended among the run's ``rows``, why, and which score to expect of it."""
+def _recommendation_text(recommendation: Recommendation, variant: Variant) -> str:
+    """Say which setting is recommended, why, and which score to expect of it."""
+    rows, outlooks = variant.rows, [each for each in variant.outlooks if each.recommendation is recommendation]
     condition = labels.condition_label(recommendation.row.point.condition, recommendation.row.run)
     where = f" for {condition}" if condition else ""
     if not recommendation.is_advice:
@@ -182,6 +207,8 @@ def _recommendation_text(recommendation: Recommendation, rows: list[Row]) -> str
         f"Recommended{where}: {_setting_text(recommendation, rows)}.",
         reason_text(recommendation),
         _expectation_text(recommendation),
+        *map(_worth_text, outlooks),
+        *map(_forecast_text, outlooks),
         _training_text(recommendation),
         f"Noise against dropout: {duels}." if has_duels else "",
         _test_part_text(recommendation, _shown_rows(recommendation, rows)),
@@ -215,7 +242,7 @@ def _test_table(variant: Variant) -> str:
 
 def advice_text(variant: Variant) -> str:
     """Return the recommendation for each test condition, and then the test scores beside those of the baselines."""
-    recommendations = [_recommendation_text(each, variant.rows) for each in variant.recommendations]
+    recommendations = [_recommendation_text(each, variant) for each in variant.recommendations]
     useless = Reason.NO_USEFUL_MODEL, Reason.NOTHING_TO_RECOMMEND
     called_useless = {each.row.point.condition for each in variant.recommendations if each.reason in useless}
     baselines = [baseline_text(each, condition in called_useless) for condition, each in variant.baselines.items()]
