@@ -233,7 +233,8 @@ tuning:
   folds: null
   # The search ends once this many strengths in a row were worse. null tries them all.
   patience: 2
-  # The precision of the copies during tuning: `float32` or `float64`.
+  # The precision of the copies during tuning: `float32` or `float64`. With `float32`, least squares on more than 20
+  # copied rows for each feature is also tuned on just that many, or on the limit of infinitely many if that is quicker.
   dtype: float32
 
 ## Training

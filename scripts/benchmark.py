@@ -1,20 +1,20 @@
-"""Speed and memory, as ratios measured in one run. Name some sections, or none for all but the last five.
+"""Speed and memory, as ratios measured in one run. Name some sections, or none for all but the last three.
 
-runs     ordinary jobs as whole processes: time, peak memory and test errors
-start    --help, a mistyped key and a bad value against import torch
-tuning   the candidates of one split against scikit-learn's grid search
-sweep    20 widths against a ridge solver called once for each, and against the floor
-theory   a 10,000-point curve against the printed saddle; tuning; a 50 by 50 winner map
-limit    copies=inf against 2,000 sampled copies
-loo      exact leave-one-sample-out against refits, and the rank-one form against it
-logistic a path of 10 ridges against a loop over scikit-learn's; the theory's curves
-trained  39 candidates as one batched network against a loop over them
-scaling  time against copies and samples; peak memory against copies and at 16,000 features
-growth   a whole trial at ten times the samples, and at ten times the classes
-images   a folder with 1.5 GB of pixels, and one with ten times as many
-release  the ordinary jobs against the last release
-probe    logistic probes on 77 and 1,000 classes, against the last release and LogisticRegressionCV
-figure   the paper's figure 1, as a whole process
+runs       ordinary jobs as whole processes, against the last release: time, peak memory and test errors
+interfaces the fit functions, estimators, compare, predict and report against scripts with scikit-learn
+start      --help, a mistyped key and a bad value against import torch
+tuning     the candidates of one split against scikit-learn's grid search
+sweep      20 widths against a ridge solver called once for each, and against the floor
+theory     a 10,000-point curve against the printed saddle; tuning; a 50 by 50 winner map
+limit      copies=inf against 2,000 sampled copies
+loo        exact leave-one-sample-out against refits, and the rank-one form against it
+logistic   a path of 10 ridges against a loop over scikit-learn's; the theory's curves
+trained    39 candidates as one batched network against a loop over them
+scaling    time against copies and samples; peak memory against copies and at 16,000 features
+growth     a whole trial at ten times the samples, and at ten times the classes
+images     a folder with 1.5 GB of pixels, and one with ten times as many
+probe      logistic probes on 77 and 1,000 classes, against the last release and LogisticRegressionCV
+figure     the paper's figure 1, as a whole process
 """
 
 import argparse
@@ -26,7 +26,6 @@ import resource
 import runpy
 import sys
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -37,6 +36,7 @@ from typing import Any
 import numpy as np
 import torch
 import whole_runs
+from interfaces import interfaces
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, KFold
 from threadpoolctl import threadpool_limits
@@ -129,36 +129,24 @@ def peer(design: Design, augmentation: Augmentation, y: Tensor, test: HeldOut) -
 
 
 def sweep(device: str) -> None:
-    """Print the time of a sweep over widths, against a loop over a standard solver and against the arithmetic's floor.
-
-    There are two rounds, minutes apart, so that a slow spell of the machine decides no figure.
-    """
+    """Print the time of a sweep over widths, against a loop over a standard solver and the arithmetic's floor."""
     (x, y), test = data(SAMPLES, INPUTS, device), HeldOut(*data(TEST, INPUTS, device, 1))
     rows, width = SAMPLES * COPIES, WIDTHS[-1]
-    cases = list(itertools.product((NOISE, DROPOUT), ("sign", "relu"), (torch.float64, torch.float32)))
-    times, rates, gaps = defaultdict(list), defaultdict(list), {}
-    for case in cases * 2:
-        augmentation, activation, dtype = case
+    cases = [(NOISE, "relu", torch.float64), (DROPOUT, "relu", torch.float64), (NOISE, "sign", torch.float32)]
+    rates = {dtype: product_rate(dtype, device) for dtype in (torch.float64, torch.float32)}
+    print("Best product rate:", ", ".join(f"{rate / 1e9:.0f} GFLOP/s in {dtype}" for dtype, rate in rates.items()))
+    print("| method | activation | dtype | ours | speed-up | over its solver alone | of floor | largest error gap |")
+    print("|---" * 8 + "|")
+    for augmentation, activation, dtype in cases:
         model = ni.RandomFeatures(INPUTS, width, activation, 0, device=device, dtype=dtype)
         design = checked_design(model, x, augmentation, 0)
         slow, (expected, solving) = timed(partial(peer, design, augmentation, y, test))
-        rates[dtype].append(product_rate(dtype, device))
-        seconds, errors = timed(partial(ours, design, y, test), 3)
-        times[case].append((seconds, slow, solving))
-        gaps[case] = np.abs(np.subtract(errors, expected)).max()
-    print("Best product rate:", ", ".join(f"{max(each) / 1e9:.0f} GFLOP/s in {key}" for key, each in rates.items()))
-    print("| method | activation | dtype | ours | peer | speed-up | over float64 peer | over its solver alone ", end="")
-    print("| of floor | largest error gap |\n" + "|---" * 10 + "|")
-    for case in cases:
-        augmentation, activation, dtype = case
-        seconds, slow, solving = np.min(times[case], 0)
-        slow64 = np.min(times[augmentation, activation, torch.float64], 0)[1]
+        seconds, errors = timed(partial(ours, design, y, test), 2)
         projected = (rows if augmentation is NOISE else SAMPLES) + TEST
-        floor = (2 * projected * INPUTS * width + rows * width**2 + width**3 / 3) / max(rates[dtype])
+        floor = (2 * projected * INPUTS * width + rows * width**2 + width**3 / 3) / rates[dtype]
         print(
-            f"| {augmentation.method} | {activation} | {str(dtype)[6:]} | {seconds:.2f} s | {slow:.1f} s "
-            f"| {slow / seconds:.1f}× | {slow64 / seconds:.1f}× | {solving / seconds:.1f}× "
-            f"| {floor / seconds:.0%} | {gaps[case]:.5f} |"
+            f"| {augmentation.method} | {activation} | {str(dtype)[6:]} | {seconds:.2f} s | {slow / seconds:.1f}× "
+            f"| {solving / seconds:.1f}× | {floor / seconds:.0%} | {np.abs(np.subtract(errors, expected)).max():.5f} |"
         )
 
 
@@ -395,16 +383,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*")
     parser.add_argument("--device", choices=["cpu", "cuda"], help="default: each that there is")
-    parser.add_argument("--tables", type=Path, help="the folder with wine.csv")
+    parser.add_argument("--tables", type=Path, help="the folder with wine.csv, abalone.csv and credit.csv")
     options = parser.parse_args()
     usual: dict[str, Callable[[str], None]] = {
         "runs": partial(whole_runs.runs, tables=options.tables),
-        **{each.__name__: each for each in (whole_runs.start, tuning, sweep, theory, limit, loo, logistic)},
-        **{each.__name__: each for each in (trained, scaling)},
+        **{each.__name__: each for each in (interfaces, whole_runs.start, tuning, sweep, theory, limit, loo, logistic)},
+        **{each.__name__: each for each in (trained, scaling, whole_runs.growth)},
     }
-    further = whole_runs.growth, whole_runs.images, whole_runs.probe, whole_runs.figure
+    further = whole_runs.images, whole_runs.probe, whole_runs.figure
     sections = usual | {each.__name__: each for each in further}
-    sections["release"] = partial(whole_runs.release, tables=options.tables)
     names = options.sections or list(usual)
     if unknown := set(names) - set(sections):
         parser.error(f"unknown section {unknown.pop()}; choose from {', '.join(sections)}")
@@ -412,7 +399,7 @@ def main() -> None:
     for device in [options.device] if options.device else ["cpu"] + ["cuda"] * torch.cuda.is_available():
         print(f"\n# {torch.cuda.get_device_name() if device == 'cuda' else f'CPU ({platform.machine()})'}")
         for name in names:
-            if name not in ("theory", "start") or device == "cpu":
+            if name not in ("theory", "start", "interfaces") or device == "cpu":
                 print(f"\n## {name}\n", flush=True)
                 sections[name](device)
 

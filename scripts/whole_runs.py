@@ -17,12 +17,8 @@ from PIL import Image
 ROOT = Path(__file__).resolve().parents[1]
 RELEASE = "c91a82b"
 COMMAND = ["-m", "torch_noiseinj"]
-WINNER_MAP = """
-import numpy as np, torch_noiseinj as ni
-grid = {"features_per_sample": np.geomspace(0.1, 10, 50), "samples_per_dim": np.geomspace(0.25, 16, 50)[:, None]}
-for method in (None, ni.GaussianNoise, ni.Dropout):
-    ni.theory.tune(method, activation="sign", teacher=ni.Teacher("sign"), copies=20, samples=600, **grid)
-"""
+# The tables of the default run, with their targets. The shortcuts of its tuning were chosen on the first alone.
+TABLES = {"wine.csv": "quality", "abalone.csv": "9", "credit.csv": "default"}
 # Gaussian classes that scatter mostly along a few directions, as embeddings do. Each has 5 training samples.
 EMBEDDINGS = """
 import math, sys, time, numpy as np, sklearn.linear_model, threadpoolctl, torch, torch_noiseinj as ni
@@ -107,45 +103,42 @@ def _table(path: Path, rows: int, columns: int, classes: int = 0) -> list[str]:
     return ["data=table", f"data.path={path}", "data.target=y"]
 
 
-def _jobs(folder: Path, tables: Path | None, device: str) -> dict[str, list[str]]:
-    """Return Python's arguments for each ordinary job, by its name. The ``folder`` gets the data that they need."""
-    wide = _table(folder / "wide.parquet", 120, 2500)
-    keys = {
-        "default run": [],
-        "logistic, breast cancer": ["data=breast_cancer", "loss=logistic"],
-        "120 by 2,500": [*wide, "features=identity", "copies=inf", "methods=[none,noise,input_dropout]", "trials=3"],
-    }
+def _jobs(tables: Path | None) -> dict[str, list[str]]:
+    """Return the keys of each ordinary job, by its name."""
     if tables is None:
-        print("For the row of wine.csv, name its folder with --tables.\n")
-    else:
-        keys["wine.csv"] = ["data=table", f"data.path={(tables / 'wine.csv').resolve()}", "data.target=quality"]
-    jobs = {name: [*COMMAND, *of_job, f"device={device}"] for name, of_job in keys.items()}
-    return jobs | {"winner map": ["-c", WINNER_MAP]}
+        print(f"For the rows of {', '.join(TABLES)}, name their folder with --tables.\n")
+        return {"the default run": []}
+    of_tables = {
+        f"`{name}`": ["data=table", f"data.path={(tables / name).resolve()}", f"data.target={target}"]
+        for name, target in TABLES.items()
+    }
+    return {"the default run": [], **of_tables}
 
 
 def runs(device: str, tables: Path | None) -> None:
-    """Print the time, the peak memory and the test errors of some ordinary jobs."""
-    with tempfile.TemporaryDirectory() as folder:
-        jobs = _jobs(Path(folder), tables, device)
-        print("| job | time | peak memory | test errors |\n" + "|---" * 4 + "|")
-        for name, arguments in jobs.items():
-            job = measured(arguments)
-            print(f"| {name} | {job.seconds:.0f} s | {job.gigabytes:.2f} GB | {job.errors} |", flush=True)
+    """Print the time, the peak memory and the test errors of ordinary jobs, beside those of the last release.
 
+    The release has no probe, so that is set beside our default run.
+    """
+    print("| job | ours | peak memory | other | speed-up | our errors | the other's |\n" + "|---" * 7 + "|")
 
-def release(device: str, tables: Path | None) -> None:
-    """Print the same jobs against the last release. Ours runs before and after it, so no slow spell decides a ratio."""
+    def print_line(name: str, ours: Process, other: Process) -> None:
+        print(
+            f"| {name} | {ours.seconds:.1f} s | {ours.gigabytes:.2f} GB | {other.seconds:.1f} s "
+            f"| {other.seconds / ours.seconds:.1f}× | {ours.errors} | {other.errors} |",
+            flush=True,
+        )
+
+    done = []
     with tempfile.TemporaryDirectory() as folder, _release() as released:
-        jobs = _jobs(Path(folder), tables, device)
-        print("| job | ours | peak memory | release | speed-up | our errors | the release's |\n" + "|---" * 7 + "|")
-        for name, arguments in jobs.items():
-            before, old, after = (measured(arguments, code) for code in (ROOT, released, ROOT))
-            ours = min(before, after)
-            print(
-                f"| {name} | {ours.seconds:.1f} s | {ours.gigabytes:.2f} GB | {old.seconds:.1f} s "
-                f"| {old.seconds / ours.seconds:.1f}× | {ours.errors} | {old.errors} |",
-                flush=True,
-            )
+        for name, keys in _jobs(tables).items():
+            done.append(ours := measured(arguments := [*COMMAND, *keys, f"device={device}"]))
+            print_line(name, ours, measured(arguments, released))
+        rng, y = np.random.default_rng(0), np.arange(200) % 10
+        x = (rng.normal(size=(10, 384))[y] + 4 * rng.normal(size=(200, 384))) / np.arange(1, 385) ** 0.5
+        np.savez(path := Path(folder, "embeddings.npz"), x=x @ np.linalg.qr(rng.normal(size=(384, 384)))[0], y=y)
+        probe_run = measured([*COMMAND, "experiment=probe", f"data.path={path}", f"device={device}"])
+        print_line("`experiment=probe`, beside our default run", probe_run, done[0]._replace(errors=""))
 
 
 def probe(device: str) -> None:

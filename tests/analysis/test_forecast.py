@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits
 from sklearn.linear_model import Ridge
 
 import torch_noiseinj as ni
-from runs import events
+from runs import events, run, source_of
 from torch_noiseinj._util.streams import Stream, derive_seed
 from torch_noiseinj.diagnostics.learning_curves import order_of_samples
 from torch_noiseinj.samples.partitions import Units
@@ -22,10 +22,10 @@ def curve(result, method="none"):
     return curves[(curves.quantity == curves.quantity.iloc[0]) & curves.curve.str.startswith(method)]
 
 
-def gaussian_classes(samples, seed=0):
+def gaussian_classes(samples, seed=0, inputs=60):
     rng = np.random.default_rng(seed)
     y = np.arange(samples) % 2
-    return rng.normal(size=(samples, 60)) + 0.35 * y[:, None], y
+    return rng.normal(size=(samples, inputs)) + 0.35 * y[:, None], y
 
 
 @pytest.mark.parametrize("keys", [{}, {"loss": "logistic"}, {"metric": "auc"}, {"data": {"task": "regression"}}])
@@ -37,12 +37,15 @@ def test_a_curve_ends_at_the_tables_score(keys):
 
 
 def test_a_smaller_size_is_a_fit_on_distinct_rows():
-    (x, _), (x_test, _) = gaussian_classes(80), gaussian_classes(50, seed=1)
-    keys = QUICK | {"trials": 1, "ridge": 0.1, "data": {"scaling": "none"}}
-    result = ni.compare(x, x[:, 0], [], test=(x_test, x_test[:, 0]), **keys)
-    rows = order_of_samples(None, Units(np.arange(80)), derive_seed(0, Stream.TRIAL, 0))[:40]
-    expected = np.mean((Ridge(0.1 * 40).fit(x[rows], x[rows, 0]).predict(x_test) - x_test[:, 0]) ** 2)
-    assert len(set(rows)) == 40 and curve(result).set_index("x").measured[40] == pytest.approx(expected)
+    x, _ = gaussian_classes(80)
+    np.savez("data.npz", x=x, y=x[:, 0])
+    run("data=arrays", "data.path=data.npz", "features=identity", "methods=none", "ridge=0.1", "trials=1")
+    seed = derive_seed(0, Stream.TRIAL, 0)
+    x, y, x_test, y_test = (part.numpy() for part in source_of().split(seed, None)[:4])
+    rows = order_of_samples(None, Units(np.arange(60)), seed)[:30]
+    expected = np.mean((Ridge(0.1 * 30).fit(x[rows], y[rows, 0]).predict(x_test) - y_test[:, 0]) ** 2)
+    found = pd.read_csv("out/learning_curves.csv").query("axis == 'samples' and x == 30").measured.item()
+    assert len(set(rows)) == 30 and found == pytest.approx(expected)
 
 
 def test_smaller_training_sets_have_whole_groups_every_class_or_the_latest_rows():
@@ -72,7 +75,8 @@ def test_the_forecast_covers_the_error_that_more_rows_give(loss):
     assert forecast.samples.tolist() == [240, 600, 1200] and "Forecast for 10 times the samples" in str(result)
     keys |= {"trials": 1, "learning_curves": False}
     truth = ni.compare(x[:1200], y[:1200], [], test=(x[1200:], y[1200:]), **keys).table.test_error[0]
-    assert forecast.score_low[2] < truth < forecast.score_high[2] < result.recommendation["score"]
+    assert forecast.score_low[2] < truth < forecast.score_high[2]
+    assert abs(forecast.score[2] - truth) < abs(result.recommendation["score"] - truth) / 2
     (steps, *_) = events("out/tensorboard")["none/forecast"].values()
     assert [step for step, _ in steps] == [240, 600, 1200]
 
@@ -91,9 +95,9 @@ def test_no_forecast_is_given_with_its_reason(y, keys, reason):
 
 
 def test_an_augmentation_that_doubles_the_samples_is_worth_about_twice_the_labels():
-    x, y = gaussian_classes(120)  # with its halves exchanged, a sample tells as much again about each weight
-    exchange = ni.Sometimes(lambda batch: torch.roll(batch, 30, 1))
-    keys = QUICK | {"test": gaussian_classes(3000, 1), "data": {"scaling": "none"}, "trials": 8}
+    x, y = gaussian_classes(40, inputs=200)  # with its halves exchanged, a sample tells as much again
+    exchange = ni.Sometimes(lambda batch: torch.roll(batch, 100, 1))
+    keys = QUICK | {"test": gaussian_classes(3000, 1, 200), "data": {"scaling": "none"}, "trials": 8}
     result = ni.compare(x, y, {"exchange": exchange}, recommend="best", **keys)
     (outlook,) = result._findings.variants[0].outlooks
     assert 1.4 < outlook.worth < 3.5 and "exchange gains as much as" in str(result)

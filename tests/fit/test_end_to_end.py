@@ -14,8 +14,8 @@ from torch_noiseinj._util.streams import Stream, torch_stream
 from torch_noiseinj.fit.arguments import checked_design
 from torch_noiseinj.fit.end_to_end.descent import Budget, Descent, batches
 from torch_noiseinj.fit.end_to_end.learners import Candidate
-from torch_noiseinj.fit.end_to_end.trainer import validation_split
 from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.selection.folds import Folds
 from torch_noiseinj.losses import LOSSES
 from torch_noiseinj.samples.partitions import Units
 
@@ -110,6 +110,6 @@ def test_every_epoch_has_each_sample_at_most_once():
 @pytest.mark.parametrize("seed", range(5))
 def test_the_validation_part_keeps_groups_whole(seed):
     groups = np.unique(np.random.default_rng(seed).integers(0, 30, 200), return_inverse=True)[1]
-    fitted, held_out = validation_split(Units(groups), seed)
+    fitted, held_out = Folds.with_one_validation_part(Units(groups), seed).parts
     assert sorted([*fitted, *held_out]) == list(range(200))
     assert not set(groups[fitted]) & set(groups[held_out]) and 25 <= len(held_out) <= 55

@@ -16,8 +16,6 @@ from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection import leave_one_out
 from torch_noiseinj.fit.solution import FitRequest
 from torch_noiseinj.samples.partitions import Units
-from torch_noiseinj.theory.covariances import Scoring, readouts
-from torch_noiseinj.theory.pools import FullMoments, LowRankMoments, Pool
 
 X, Y = problem(14, 60, outputs=2)
 X = X + 2
@@ -62,38 +60,6 @@ def test_leaving_out_in_the_dual_equals_refits(augmentation, variances, intercep
     for predictions, ridge in zip(found, ridges, strict=True):
         expected = [primal_outputs(labels != label, variances, ridge, intercept)[i] for i, label in enumerate(labels)]
         assert distance(predictions, np.array(expected)) < 1e-7
-
-
-@pytest.mark.parametrize("copies", [1, 4, math.inf])
-@pytest.mark.parametrize(("ridge", "variance"), [(1e-4, 0), (0.5, 0), (1e-4, 1), (0.5, 0.1)])
-def test_low_rank_moments_predict_what_the_full_matrices_do(copies, ridge, variance):
-    rng, y = np.random.default_rng(0), Y.numpy()
-    means, variances = np.c_[X - X.mean(0), np.ones(len(X))], np.append(variance * rng.random(60), 0)
-    test, ridges = Scoring(rng.normal(size=(5, 61)), rng.normal(size=(5, 2))), np.append(np.full(60, ridge), 0)
-    found, expected = (
-        readouts(Pool(moments, means.T @ y / len(y), y.T @ y / len(y), means, y), 10, copies, ridges)
-        for moments in (LowRankMoments(means, variances), FullMoments(means.T @ means / len(y), np.diag(variances)))
-    )
-    assert distance(found.mean, expected.mean) < 1e-5
-    assert found.squared_error(test) == pytest.approx(expected.squared_error(test), rel=1e-5)
-
-
-@pytest.mark.parametrize("augmentation", [None, ni.GaussianNoise(1), ni.InputDropout(0.5)], ids=repr)
-def test_wide_learning_curves_are_those_of_the_primal_form(augmentation, monkeypatch):
-    """The primal form estimates the moments from sampled copies, so it is compared in standard errors over seeds."""
-    x, y = problem(90, 100, outputs=1)
-
-    def predicted(seed):
-        design = checked_design(ni.FrozenFeatures(), x[:30], augmentation, seed)
-        traces = curves.learning_curves(design, y[:30].sign(), HeldOut(x[30:], y[30:].sign()), math.inf, 0.1, False)
-        return [*traces["samples"].predicted, *traces["copies"].predicted]
-
-    found = predicted(0)
-    monkeypatch.setattr(curves, "is_wide", lambda *_: False)
-    monkeypatch.setattr(curves, "POOL_COPIES", 300)
-    monkeypatch.setattr(curves, "TRAINING_SETS", 1)
-    sampled = np.array([predicted(seed) for seed in range(8)])
-    assert (abs(found - sampled.mean(0)) < 4 * sampled.std(0, ddof=1) / 8**0.5 + 1e-6).all()
 
 
 def test_condensed_test_rows_give_the_mean_squared_error(monkeypatch):

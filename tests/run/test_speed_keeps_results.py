@@ -1,6 +1,7 @@
 """What makes a run fast must not change its answer."""
 
 import math
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -18,14 +19,14 @@ from torch_noiseinj._util.threads import check_wanted, side_by_side
 from torch_noiseinj.fit.arguments import checked_design
 from torch_noiseinj.fit.closed_form import sums
 from torch_noiseinj.fit.rows.targets import Targets
+from torch_noiseinj.fit.selection import search
 from torch_noiseinj.fit.selection.judge import Validation
 from torch_noiseinj.fit.selection.search import select
 from torch_noiseinj.losses import LOGISTIC
 from torch_noiseinj.metrics import METRICS, SQUARED_ERROR
 from torch_noiseinj.run import schedule
 from torch_noiseinj.run.trial import Trials
-from torch_noiseinj.theory.covariances import readouts
-from torch_noiseinj.theory.pools import FullMoments, Pool
+from torch_noiseinj.theory.covariances import Pool, readouts
 
 TABLE = ["data=diabetes", "num_features=30", "copies=3", "device=cpu"]
 
@@ -96,6 +97,7 @@ def tuned(augmentations, ridges, weights=None, **validation):
 @pytest.mark.parametrize("weights", [None, torch.linspace(0.1, 3, 120).double()], ids=["equal", "weighted"])
 def test_tuning_in_float32_scores_as_float64_does(monkeypatch, folds, weights):
     monkeypatch.setattr(sums, "_FLOAT32_FROM", 0)
+    monkeypatch.setattr(search, "_ENOUGH_ROWS", 10**6)
     candidates = [ni.GaussianNoise(0.1), ni.GaussianNoise(2), ni.Dropout(0.5)]
     rough, fine = (tuned(candidates, [1e-4, 1], weights, folds=folds, in_float32=each).scores for each in (True, False))
     assert 0 < np.abs(rough / fine - 1).max() < 1e-4
@@ -103,6 +105,29 @@ def test_tuning_in_float32_scores_as_float64_does(monkeypatch, folds, weights):
         tuned(candidates[1:], [1e-9], weights, folds=folds, in_float32=each).scores for each in (True, False)
     )
     np.testing.assert_array_equal(rough, fine)  # too small a ridge for float32
+
+
+@pytest.mark.parametrize("folds", [None, 3])
+def test_plentiful_copies_are_ranked_on_cheaper_ones_with_nearly_the_same_scores(monkeypatch, folds):
+    monkeypatch.setattr(sums, "_FLOAT32_FROM", 0)
+    made, sums_of = set(), sums.Sums.of
+
+    def noting(design, targets, copies, **settings):
+        made.add((design.augmentation.method, copies))
+        return sums_of(design, targets, copies, **settings)
+
+    monkeypatch.setattr(sums.Sums, "of", noting)
+    candidates = [ni.GaussianNoise(0.25), ni.Dropout(0.25)]
+    fine = tuned(candidates, [1e-2, 1], folds=folds).scores
+    assert made == {("noise", 60), ("dropout", 60)}
+    rough = tuned(candidates, [1e-2, 1], folds=folds, in_float32=True).scores
+    assert made == {("noise", 60), ("dropout", 60), ("noise", 10), ("dropout", math.inf)}
+    np.testing.assert_allclose(rough, fine, rtol=0.05)  # on 120 samples, other copies alone move a score by 2%
+
+
+def test_scarce_copies_are_ranked_as_they_are():
+    design = checked_design(ni.RandomFeatures(5, 60, seed=0), problem(120, 5)[0], ni.Dropout(0.5), 0)
+    assert [search._copies_for_ranking(design, copies) for copies in (9, 10)] == [9, math.inf]
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -139,22 +164,31 @@ def test_the_search_tries_all_where_the_error_may_fall_again(monkeypatch, change
     assert len(tried) == 4
 
 
-def test_the_first_trials_have_learning_curves_and_the_others_can_get_them():
+def test_the_first_trials_can_have_learning_curves_and_the_others_get_them_later():
     def with_curves():
         return [index for index, each in stored().measurements[0].items() if each.traces]
 
     command = [*TABLE, "methods=none", "baselines=false", "trials=4"]
-    expected = run(*command)
+    expected = run(*command, "curve_trials=3")
     assert with_curves() == [0, 1, 2]
     pd.testing.assert_frame_equal(run("curve_trials=null"), expected)
     assert with_curves() == [0, 1, 2, 3]
-    run(*command, "curve_trials=4", out="fresh")
+    run(*command, out="fresh")
     pd.testing.assert_frame_equal(table("out/learning_curves.csv"), table("fresh/learning_curves.csv"))
 
 
+def test_boosting_runs_in_the_first_three_trials_and_the_text_says_so(capsys):
+    run(*TABLE, "methods=none", "learning_curves=false", "trials=4")
+    assert table("out/baselines.csv").set_index("baseline").trials.to_dict() == {
+        "constant": 4,
+        "linear": 4,
+        "boosting": 3,
+    }
+    assert re.search(r"linear [\d.]+, boosting [\d.]+ \(on 3 of the splits\)", capsys.readouterr().out)
+
+
 def test_a_prediction_survives_an_indefinite_estimate():
-    between, cross = np.diag([1, -0.3]), np.ones((2, 1))
-    found = readouts(
-        Pool(FullMoments(between, 0.1 * np.eye(2)), cross, np.eye(1), cross.T, np.eye(1)), 10**6, math.inf, np.zeros(2)
-    )
+    between, within = (torch.tensor(diagonal).double().diag() for diagonal in ([1, -0.3], [0.1, 0.1]))
+    cross, one = torch.ones(2, 1).double(), torch.ones(1, 1).double()
+    found = readouts(Pool(between, within, None, cross, one, cross.T, one), 10**6, math.inf, torch.zeros(2).double())
     np.testing.assert_allclose(found.mean[:, 0], [1 / 1.1, -5], rtol=1e-4)

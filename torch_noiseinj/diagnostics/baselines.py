@@ -24,6 +24,7 @@ _RIDGES = np.geomspace(1e-6, 100, 17)  # which the linear model tries, as multip
 _SPARSE_RIDGES = np.geomspace(1e-5, 1, 6)  # for bags of words, whose entries are 0 and 1, or standardised
 _SPARSE_TOLERANCE = 1e-3  # of the conjugate gradients that solve for bags of words
 _THREADS_FROM = 10**5  # input values; on fewer, boosting is faster on one thread
+_BOOSTED_TRIALS = 3
 _SMALL_BOOSTING = threading.Lock()
 _LEAST_EMBEDDING = 128  # columns
 _MOST_FOR_DISCRIMINANT = 4096  # columns, over which it inverts a square matrix
@@ -171,14 +172,15 @@ def are_embeddings(x: Any) -> bool:
     return bool(np.median((np.diff(ascending, axis=0) > 0).mean(0)) > 0.5)  # the share of distinct values in a column
 
 
-def baselines_for(data: BaselineData, is_probe: bool) -> list[str]:
+def baselines_for(data: BaselineData, is_probe: bool, trial: int) -> list[str]:
     """Return the names of the baselines that suit the inputs. ``is_probe`` says that those are a probe's features.
 
-    Boosting cannot take sparse inputs, and on embeddings it is slow and poor.
+    Boosting cannot take sparse inputs, and on embeddings it is slow and poor. Elsewhere it can still take as long as
+    all the methods together, so only the first few trials have it.
     """
     names = [CONSTANT, "linear"]
     if not (is_probe or are_embeddings(data.x)):
-        return names if scipy.sparse.issparse(data.x) else [*names, "boosting"]
+        return names if scipy.sparse.issparse(data.x) or trial >= _BOOSTED_TRIALS else [*names, "boosting"]
     if data.task == "regression":
         return names
     _, class_sizes = np.unique(class_index(torch.from_numpy(data.y)), return_counts=True)

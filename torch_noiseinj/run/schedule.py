@@ -76,7 +76,7 @@ def do_trials(
     @torch.no_grad()
     def do(task: _Task) -> tuple[int, dict[Point, Measurement], BaselineScores]:
         seed = trial_seed(schedule, task.trial)
-        fit_baselines = trials.baselines(seed) if task.with_baselines else lambda: {}
+        fit_baselines = trials.baselines(task.trial, seed) if task.with_baselines else lambda: {}
         with meanwhile(fit_baselines, in_a_thread=device.type != "cpu") as baselines:  # beside a GPU, the CPU is idle
             return task.trial, trials.for_trial(task.trial).measure(task.points, seed), baselines()
 

@@ -194,17 +194,19 @@ class Trials:
         """Draw the split of the trial with that seed, with the point's label noise and other settings of the data."""
         return _on_device(self.source.at(point.data_settings).split(seed, self.sizes[point.input_dim]), device)
 
-    def baselines(self, seed: int) -> Callable[[], dict[str, dict[str, float]]]:
-        """Prepare the baselines of a trial, and return a function that fits them and gives their scores.
+    def baselines(self, number: int, seed: int) -> Callable[[], dict[str, dict[str, float]]]:
+        """Prepare the baselines of the trial with that number and seed, and return a function that scores them.
 
         The scores are keyed by ``Condition.key``. Conditions with the same training part share their fits. The function
         needs neither a GPU nor any code of the user's, so it may run in another thread.
         """
         groups = group_by(self.with_baselines.values(), lambda point: (point.label_noise, point.train_samples))
-        fits = [self._baselines_on_one_split(points, seed) for points in groups.values()]
+        fits = [self._baselines_on_one_split(points, number, seed) for points in groups.values()]
         return lambda: {key: scores for fit in fits for key, scores in fit().items()}
 
-    def _baselines_on_one_split(self, points: list[Point], seed: int) -> Callable[[], dict[str, dict[str, float]]]:
+    def _baselines_on_one_split(
+        self, points: list[Point], number: int, seed: int
+    ) -> Callable[[], dict[str, dict[str, float]]]:
         """Prepare the baselines for ``points`` that share a training part, and have one condition each.
 
         Return a function that fits each baseline once, and scores it under every condition. For that, the test inputs
@@ -228,7 +230,7 @@ class Trials:
 
         def fit() -> dict[str, dict[str, float]]:
             scores, scorer = {}, Scorer(split, self.source.task)
-            names = baselines_for(problem, is_probe) if has_numbers or is_probe else [CONSTANT]
+            names = baselines_for(problem, is_probe, number) if has_numbers or is_probe else [CONSTANT]
             for name in names:
                 stacked = torch.from_numpy(BASELINES[name](problem)).double()
                 outputs = stacked.unflatten(0, (len(designs), -1))  # (conditions, test samples, outputs)

@@ -127,11 +127,11 @@ def rank_one(
         corrections = (influence(tested) / (1 - influence(means)))[..., None] * residuals
         # Samples that repeat get the same formula, with a matrix over their repeats in place of each influence.
         for rows in repeated_rows:  # (samples, repeats)
-            row_weights = weights[rows][:, None]
+            row_weights, their_means = weights[rows][:, None], means[rows]
+            both = torch.cat([their_means, tested[rows]], 1)
             for ridge_index, inverse in enumerate(inverses.T):
-                solved_means = (means[rows] * inverse).mT
-                on_means = row_weights * (means[rows] @ solved_means + basis.intercept_term)
-                on_tested = row_weights * (tested[rows] @ solved_means + basis.intercept_term)
+                influences = row_weights * (both @ (their_means * inverse).mT + basis.intercept_term)
+                on_means, on_tested = influences.chunk(2, 1)
                 corrections[rows, ridge_index] = on_tested @ _left_out_residuals(on_means, residuals[rows, ridge_index])
         return (outputs(tested) - corrections).transpose(0, 1) + y_centre
 

@@ -1,6 +1,7 @@
 """Choosing a strength and a ridge by cross-validation over samples, never over copies."""
 
 import functools
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -19,6 +20,7 @@ from torch_noiseinj.fit.closed_form.wide import is_wide
 from torch_noiseinj.fit.memory import check_width_fits, selection_bytes
 from torch_noiseinj.fit.rows.design import Design
 from torch_noiseinj.fit.rows.labelled import classes_of
+from torch_noiseinj.fit.rows.moments import has_limit, is_linear
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection import leave_one_out, ridge_search
 from torch_noiseinj.fit.selection.calibration import Calibration
@@ -30,6 +32,9 @@ from torch_noiseinj.fit.selection.ridge_search import Outcome, Scored, best_of
 from torch_noiseinj.losses import SQUARED, Loss
 from torch_noiseinj.metrics import class_index
 from torch_noiseinj.samples.partitions import IN_TIME_ORDER, LEAVE_ONE_OUT, Units
+
+# With so many rows for each feature, more copies change a cross-validated error by well under 1%.
+_ENOUGH_ROWS, _FEWEST_COPIES = 20, 4
 
 
 class Selection(NamedTuple):
@@ -90,6 +95,19 @@ class _Scheme(NamedTuple):
     training_means: Tensor  # for each sample, the ``centre`` of the targets from which it is predicted
 
 
+def _copies_for_ranking(design: Design, copies: float) -> float:
+    """Return a number of copies on which least squares scores about as on that many ``copies``, but more quickly.
+
+    If they are more than enough, that is their limit, or else just enough of them. The limit of input noise in a
+    nonlinear layer is a series, which takes as long as 20 copies, and with few inputs far longer.
+    """
+    enough = max(math.ceil(_ENOUGH_ROWS * design.width / len(design.x)), _FEWEST_COPIES)
+    if copies < enough or (augmentation := design.augmentation) is None:
+        return copies
+    is_series = augmentation.stage == "input" and not is_linear(design.features)
+    return math.inf if has_limit(design.features, augmentation) and not is_series else enough
+
+
 def _fold_scheme(targets: Targets, copies: float, validation: Validation, loss: Loss, seed: int) -> _Scheme:
     """Divide the samples into folds, which keep groups and repeats whole, and follow the time order if there is one."""
     units = validation.units or Units(np.arange(len(targets.y)))
@@ -109,7 +127,9 @@ def _fold_scheme(targets: Targets, copies: float, validation: Validation, loss: 
     scored_samples = np.sort(np.concatenate([folds.parts[fold] for fold in folds.scored]))
 
     def predictor(design: Design, in_float32: bool) -> Predictor:
-        return by_folds(design, targets, copies, folds, loss, in_float32)
+        is_rough = in_float32 and has_closed_form(design, loss)
+        used_copies = _copies_for_ranking(design, copies) if is_rough else copies
+        return by_folds(design, targets, used_copies, folds, loss, in_float32)
 
     return _Scheme(name, predictor, scored_samples, folds.training_means(targets))
 
@@ -124,7 +144,8 @@ def _leave_one_out_scheme(targets: Targets, copies: float, ridges: Sequence[floa
             return leave_one_out.exact(design, targets, copies)
         if is_wide(design, copies):
             return leave_one_out.in_the_dual(design, targets, copies, validation.units)
-        return leave_one_out.rank_one(design, targets, copies, in_float32, validation.units)
+        used_copies = _copies_for_ranking(design, copies) if in_float32 else copies
+        return leave_one_out.rank_one(design, targets, used_copies, in_float32, validation.units)
 
     training_means = leave_one_out.training_means(targets, validation.units)
     return _Scheme(LEAVE_ONE_OUT, predictor, np.arange(len(targets.y)), training_means)

@@ -36,7 +36,11 @@ def baseline_text(comparison: BaselineComparison, is_called_useless: bool = Fals
     """Give the baselines' test scores, and say so if the methods do not beat them, unless that has been said."""
     best = comparison.best
     condition = labels.condition_label(best.point.condition, best.run)
-    scores = [f"{each.name} {number(each.scores[best.metric.quantity].mean)}" for each in comparison.baselines]
+    scores = [
+        f"{each.name} {number(each.scores[best.metric.quantity].mean)}"
+        + (f" (on {each.trials} of the splits)" if each.trials < len(best.trials) else "")
+        for each in comparison.baselines
+    ]
     sentences = [f"Baselines on the same splits{f', for {condition}' if condition else ''}: {', '.join(scores)}."]
     if not is_called_useless:
         sentences.append(_LEADS.get(comparison.lead_over_constant, ""))
