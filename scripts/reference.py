@@ -17,7 +17,7 @@ FOLDER = Path(__file__).resolve().parents[1] / "docs" / "reference"
 _GENERATED = "<!-- scripts/reference.py writes this page from {}. Change it there. -->"
 _KEYS_INTRODUCTION = """\
 Set a key as `noiseinj KEY=VALUE`, or pass it to `ni.compare` as an argument. `noiseinj keys` prints this page, and
-[Writing a command](../how-to/commands.md) explains the syntax.
+[Commands and sweeps](../how-to/commands.md) explains the syntax.
 
 A key that is marked ▸ takes one value or a list, and a numeric one also a grid such as `log:1e-4:1:5`. Where a second
 default is given, it holds on real data."""

@@ -1,5 +1,7 @@
 """Learning curves, the forecast beyond them, and what a method is worth in labels."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ from sklearn.linear_model import Ridge
 import torch_noiseinj as ni
 from runs import events, run, source_of
 from torch_noiseinj._util.streams import Stream, derive_seed
+from torch_noiseinj.analysis.forecast import exponent_of
 from torch_noiseinj.diagnostics.learning_curves import order_of_samples
 from torch_noiseinj.samples.partitions import Units
 
@@ -92,6 +95,14 @@ def test_the_forecast_covers_the_error_that_more_rows_give(loss):
 def test_no_forecast_is_given_with_its_reason(y, keys, reason):
     result = ni.compare(X[:200], y[:200], [], **QUICK | keys)
     assert "forecast" not in result.tables and reason in str(result).partition("No forecast for more samples")[2]
+
+
+@pytest.mark.parametrize(("slope", "least", "most"), [(0.03, 0.0299, 0.0301), (0.8, 0.5, 0.7)])
+def test_a_flat_curve_is_never_forecast_to_steepen_and_a_steep_one_levels_off(slope, least, most):
+    sizes = np.array([50, 100, 200])
+    traces = [{"samples": SimpleNamespace(x=sizes, measured=level * sizes**-slope)} for level in (1, 1.01, 1.02)]
+    row = SimpleNamespace(trials={number: SimpleNamespace(traces=each) for number, each in enumerate(traces)})
+    assert least < exponent_of(row) < most
 
 
 def test_an_augmentation_that_doubles_the_samples_is_worth_about_twice_the_labels():

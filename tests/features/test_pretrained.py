@@ -54,11 +54,7 @@ def test_an_image_model_in_a_folder_has_its_own_preprocessing(transformers):
 
 
 def test_a_text_model_reads_a_column(transformers):
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film"]
-    torch.manual_seed(0)
-    model = transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **SMALL)).eval()
-    model.save_pretrained("bert")
-    transformers.BertTokenizer(vocab={word: index for index, word in enumerate(words)}).save_pretrained("bert")
+    model = small_bert(transformers, "bert")
     found = ni.FrozenFeatures.pretrained("bert").features(["good", "bad film film"])
     assert distance(found[0], model(torch.tensor([[2, 5, 3]])).last_hidden_state[0].mean(0)) < 1e-5
 
@@ -70,6 +66,32 @@ def test_a_text_model_reads_a_column(transformers):
     assert run(*data, *QUICK, out="default").method.tolist() == ["none", "inverted_dropout", "feature_noise"]
     probe = run("experiment=probe", *data, "features=pretrained", "trials=1", out="probe")
     assert probe.test_error.tolist() == [0, 0, 0, 0]
+
+
+def small_bert(transformers, folder, dtype=torch.float32):
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film"]
+    torch.manual_seed(0)
+    model = transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **SMALL)).eval().to(dtype)
+    model.save_pretrained(folder)
+    transformers.BertTokenizer(vocab={word: index for index, word in enumerate(words)}).save_pretrained(folder)
+    return model
+
+
+def test_a_checkpoint_in_half_precision_runs_in_float32(transformers):
+    model = small_bert(transformers, "half", torch.bfloat16).float()
+    found = ni.FrozenFeatures.pretrained("half").features(["good", "bad film film"])
+    assert distance(found[0], model(torch.tensor([[2, 5, 3]])).last_hidden_state[0].mean(0)) < 1e-5
+
+
+def test_a_layer_of_a_text_encoder_is_perturbed_alike_in_any_batch(transformers):
+    small_bert(transformers, "bert")
+    probe, noise = ni.FrozenFeatures.pretrained("bert"), ni.AtLayer("encoder.layer.0.attention", ni.Dropout(0.5))
+    texts = ["good film", "bad film film film film", "film"]
+    among_long, among_short = (
+        ni.augmented_features(probe, some, augmentation=noise, copies=2, seed=0) for some in (texts, texts[::2])
+    )
+    assert distance(among_long[0], probe.features(texts)) > 1e-3 and distance(*among_long) > 1e-3
+    assert distance(among_long[:, 0], among_short[:, 0]) < 1e-5
 
 
 def test_an_unknown_model_is_named(transformers):

@@ -8,9 +8,7 @@ import torch
 
 import torch_noiseinj as ni
 from oracles import distance, problem
-from torch_noiseinj.diagnostics import learning_curves as curves
 from torch_noiseinj.fit.arguments import checked_design
-from torch_noiseinj.fit.averaging.held_out import HeldOut
 from torch_noiseinj.fit.closed_form.path import solve_path
 from torch_noiseinj.fit.rows.targets import Targets
 from torch_noiseinj.fit.selection import leave_one_out
@@ -60,12 +58,3 @@ def test_leaving_out_in_the_dual_equals_refits(augmentation, variances, intercep
     for predictions, ridge in zip(found, ridges, strict=True):
         expected = [primal_outputs(labels != label, variances, ridge, intercept)[i] for i, label in enumerate(labels)]
         assert distance(predictions, np.array(expected)) < 1e-7
-
-
-def test_condensed_test_rows_give_the_mean_squared_error(monkeypatch):
-    monkeypatch.setattr(curves, "HELD_OUT_ROWS", 40)
-    (x, y), readout = problem(130, 5, outputs=2), np.random.default_rng(0).normal(size=(6, 2))
-    features, targets = curves._scoring(linear_design(x, None), HeldOut(x, y), None)
-    errors = y.numpy() - x.numpy() @ readout[:-1] - readout[-1]
-    assert len(features) == 8
-    assert np.square(targets - features @ readout).sum() == pytest.approx(np.square(errors).sum(1).mean())

@@ -24,7 +24,6 @@ from torch_noiseinj.fit.selection.judge import Validation
 from torch_noiseinj.fit.selection.search import select
 from torch_noiseinj.losses import LOGISTIC
 from torch_noiseinj.metrics import METRICS, SQUARED_ERROR
-from torch_noiseinj.run import schedule
 from torch_noiseinj.run.trial import Trials
 from torch_noiseinj.theory.covariances import Pool, readouts
 
@@ -59,7 +58,7 @@ def test_trials_side_by_side_equal_those_in_turn(threads, monkeypatch, command):
     monkeypatch.setattr(Trials, "measure", lambda *given: used.add(threading.get_ident()) or measure(*given))
     found = run(*command, "trials=3")
     assert len(used) == 3
-    monkeypatch.setattr(schedule, "_SMALL_BYTES", 0)
+    monkeypatch.setattr("torch_noiseinj._util.threads._SMALL_BYTES", 0)
     pd.testing.assert_frame_equal(run(*command, "trials=3", out="in_turn"), found, rtol=1e-9)
     assert len(used) == 4
 

@@ -23,7 +23,8 @@ from torch_noiseinj.samples.partitions import IN_TIME_ORDER
 
 FACTORS = (2, 5, 10)  # by which the samples are multiplied
 _SIZES = 3  # the last of a curve, on which its slope is measured
-_USUAL_EXPONENT, _SHRINKAGE = 0.2, 0.3  # a measured slope is noisy, and moves this share of the way to the usual one
+# A steep curve soon levels off, so its slope moves this share of the way to the usual one. A flat curve stays flat.
+_USUAL_EXPONENT, _SHRINKAGE = 0.2, 0.3
 _DECLINE = 0.1
 _LEAST_SLOPE, _LEAST_STANDARD_ERRORS = 0.02, 1.5  # for a curve to count as falling
 # On the scale of the error's square root, a forecast's standard error has two parts: so many standard errors of its
@@ -68,7 +69,7 @@ def exponent_of(row: Row) -> float:
     if len(sizes) < 2 or not errors.mean(0).all() or not _is_clearly_positive(errors[:, 0] - errors[:, -1]):
         return math.nan
     slope = -np.polyfit(np.log(sizes), np.log(errors.mean(0)), 1)[0]
-    return float((1 - _SHRINKAGE) * slope + _SHRINKAGE * _USUAL_EXPONENT) if slope > _LEAST_SLOPE else math.nan
+    return float(slope - _SHRINKAGE * max(slope - _USUAL_EXPONENT, 0)) if slope > _LEAST_SLOPE else math.nan
 
 
 def remaining_share(exponent: float, factor: float) -> float:
