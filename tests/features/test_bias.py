@@ -68,9 +68,8 @@ def test_a_state_dict_brings_its_own_bias(saved, loading):
     assert torch.equal(other(X), model(X))
 
 
-def test_the_theory_does_not_speak_for_a_bias():
+def test_the_closed_form_does_not_speak_for_a_bias():
     rows = run(*TINY, "bias_std=[0,0.5]", "methods=none", "features_per_sample=1").set_index("bias_std")
-    assert rows.test_error_theory.isna().to_dict() == {0: False, 0.5: True}
-    assert "bias" in rows.note[0.5]
+    assert rows.theory.to_dict() == {0: "closed_form", 0.5: "sampled"}
     with pytest.warns(ni.AssumptionWarning, match="bias_std=0"):
         ni.penalty_matrix(biased(), ni.GaussianNoise(0.5))

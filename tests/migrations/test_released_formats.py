@@ -45,10 +45,8 @@ BEFORE_FORMAT_3 = [
     if folder.parent.name in ("format1", "format2")
     and (is_on_given_data(folder) or "teacher.noise_std" in RUNS[folder]["command"])
 ]
-# Format 3 tuned its classifiers by wrong classes.
-OUTDATED = [*BEFORE_FORMAT_3, STORED / "format3/matrix"]
-# The command of this one means something else today: the rows are split in another way.
-READ_OTHERWISE = [STORED / "format3/shops"]
+# Format 3 tuned on given data, and drew its learning curves, in another way.
+OUTDATED = [folder for folder in RUNS if folder in BEFORE_FORMAT_3 or is_on_given_data(folder)]
 REPORTS = "*.csv", "summary.txt"
 
 
@@ -98,7 +96,7 @@ def test_a_stored_run_opens_whole(folder):
     assert ("an earlier release made its trials" in Path("out/summary.txt").read_text()) == may_be_too_good
 
 
-@each_of([folder for folder in RUNS if folder not in OUTDATED + READ_OTHERWISE])
+@each_of([folder for folder in RUNS if folder not in OUTDATED])
 def test_a_stored_run_resumes_to_the_same_numbers(folder):
     name, command = RUNS[folder]["default_folder"], RUNS[folder]["command"].split()
     out = Path("runs", name or "named")
@@ -108,8 +106,6 @@ def test_a_stored_run_resumes_to_the_same_numbers(folder):
     noiseinj(*command, f"copies_margin={margin or 'null'}", *([] if name else [f"out={out}"]))
     assert list(Path("runs").iterdir()) == [out]
     assert_same_tables(out, folder)
-    if (folder / "model.npz").exists():  # whose strength and ridge are now chosen on all rows
-        np.testing.assert_allclose(load_model(out).matrix, load_model(folder).matrix)
 
 
 @each_of(OUTDATED)
@@ -117,38 +113,17 @@ def test_a_run_of_an_earlier_procedure_refuses_to_grow(folder):
     shutil.copytree(folder, "out")
     copy_data()
     before = records_in("out")
+    old_split = ["data.repeats=same_inputs"] * (folder.name == "shops")  # whose command now splits in another way
     for change in ("trials=3", "num_features=[8,12,140,9]" if folder.name != "words" else "copies=[2,3,inf]"):
         with pytest.raises(
             SystemExit, match=r"cannot be continued or changed, because an earlier release.*another out"
         ):
-            noiseinj(change, "out=out")
+            noiseinj(change, "out=out", *old_split)
     assert records_in("out") == before
 
 
-def test_a_run_whose_rows_are_now_split_otherwise_grows_only_with_its_old_split():
-    folder = STORED / "format3/shops"
-    shutil.copytree(folder, "out", ignore=shutil.ignore_patterns(*REPORTS, "000001.json"))
-    copy_data()
-    before = records_in("out")
-    for keys, message in (([], "data.repeats=same_inputs"), (["data.split=random"], "this release splits them")):
-        with pytest.raises(SystemExit, match=message):
-            noiseinj("out=out", *keys)
-    assert records_in("out") == before
-    noiseinj("out=out", "data.repeats=same_inputs")
-    assert_same_tables("out", folder)
-
-
-def test_a_run_on_an_unscaled_matrix_stays_unscaled():
-    folder = STORED / "format3/matrix"
-    shutil.copytree(folder, "out", ignore=shutil.ignore_patterns(*REPORTS))
-    copy_data()
-    noiseinj(*RUNS[folder]["command"].split(), "out=out")
-    assert_same_tables("out", folder)
-
-
-@pytest.mark.parametrize("name", ["table", "words"])
-def test_the_command_of_a_finished_earlier_run_reports_it_again_and_changes_no_record(name):
-    folder = STORED / "format2" / name
+@each_of([STORED / name for name in ("format2/table", "format2/words", "format3/table")])
+def test_the_command_of_a_finished_earlier_run_reports_it_again_and_changes_no_record(folder):
     shutil.copytree(folder, "out", ignore=shutil.ignore_patterns(*REPORTS))
     copy_data()
     before = records_in("out")

@@ -281,9 +281,8 @@ def check_networks(page, layers, trained, pixels, own_code):
 
 @claims("probe.md")
 def check_probe(page, command, python, shots):
-    assert command.values("method") == sorted(
-        re.findall(r"`(\w+)`", re.search("methods are (.*), at", page.read_text())[1])
-    )
+    listed = re.search("methods are (.*), at", page.read_text())[1]
+    assert command.values("method") == sorted(re.findall(r"`(\w+)`", listed))
     assert (command.values("loss"), command.values("features")) == (["logistic"], ["identity"])
     assert python.names["probabilities"].idxmax(axis=1).tolist() == [0, 1, 2]
     assert shots.values("samples") == [15, 30] and shots.table("recommendation").shots.tolist() == [5, 10]

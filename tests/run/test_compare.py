@@ -111,11 +111,13 @@ def test_the_share_of_wrong_classes_is_predicted_under_test_noise_too():
         assert "learning_curves/test_std_1/test_error_vs_samples" in events("out/tensorboard")[f"noise std=1/{side}"]
 
 
-def test_heavy_tails_are_warned_of():
-    settings = {"num_features": 200, "ridge": 1e-2, "trials": 3, "baselines": False}
-    for scaling, warns in [("each", True), ("shared", False)]:
-        result = ni.compare(*load_digits(return_X_y=True), [], data={"scaling": scaling}, **settings)
-        assert ("heavy tails" in result.summary) == warns
+def test_the_summary_says_how_far_heavy_tails_put_the_learning_curves_prediction_off():
+    def gap(scaling):
+        settings = {"num_features": 200, "ridge": 1e-2, "trials": 3, "baselines": False, "data": {"scaling": scaling}}
+        summary = ni.compare(*load_digits(return_X_y=True), [], **settings).summary
+        return float(summary.partition("the predicted error is at most ")[2].partition("%")[0])
+
+    assert gap("shared") < 20 < gap("each")
 
 
 def test_inputs_in_another_unit_are_warned_of(capsys):
@@ -161,7 +163,7 @@ def test_a_built_in_augmentation_gets_the_same_theory_however_it_is_passed():
     np.testing.assert_allclose(tuned[["level", *columns]], best[["level", *columns]], rtol=1e-6)
 
 
-def test_a_subclass_needs_only_draw_and_perturb_and_gets_no_theory():
+def test_a_subclass_needs_only_draw_and_perturb_and_gets_the_sampled_theory():
     class Uniform(ni.Augmentation):
         def draw(self, shape, device, generator):
             return torch.rand(shape, device=device, generator=generator) - 0.5
@@ -175,5 +177,5 @@ def test_a_subclass_needs_only_draw_and_perturb_and_gets_no_theory():
 
     keys = {"input_dim": 20, "features_per_sample": 1, "copies": 3, "trials": 2, "test_samples": 200}
     rows = ni.compare(methods={"uniform": Uniform([1e-9, 2]), "louder": Louder(0.5)}, **keys).table
-    assert rows.test_error_theory.notna().tolist() == [True, False, False]
+    assert rows.theory.tolist() == ["closed_form", "sampled", "sampled"]
     assert rows.level[1] == 2 and rows.test_error[1] < rows.test_error[0]  # at the interpolation peak

@@ -34,18 +34,14 @@ def test_the_linear_model_agrees_with_its_prediction_under_every_method():
     assert_agree(run(*UNEQUAL, *methods, "features=identity", "teacher.flip_prob=0.1"), "test_error")
 
 
-def test_with_too_few_effective_inputs_there_is_no_prediction_and_the_trials_tune():
+def test_with_too_few_effective_inputs_the_sampled_theory_predicts_and_tunes():
     rows = run(*TINY, "inputs.power=[0,2]", "features_per_sample=1", "ridge=tuned", "methods=none")
-    assert rows.test_error_theory.notna().tolist() == [True, False]
-    assert "effective" in rows.note[1] and rows.test_error_estimated.notna().tolist() == [False, True]
-    with pytest.raises(SystemExit, match=r"trials=0.*effective"):
-        run(*TINY, "inputs.power=2", "trials=0", out="theory")
+    assert rows.theory.tolist() == ["closed_form", "sampled"] and rows.test_error_estimated.isna().all()
 
 
-def test_averaging_under_test_noise_is_measured_but_not_predicted():
+def test_averaging_under_test_noise_gets_the_sampled_theory():
     rows = run(*TINY, "features_per_sample=1", "methods=[none,noise]", "test_std=[0,1]", "test_copies=2", "ridge=tuned")
-    assert rows.test_error.notna().all() and rows.test_error_theory.notna().tolist() == [True, True, True, False]
-    assert "test_copies together with test_std" in rows.note[3]
+    assert rows.theory.tolist() == ["closed_form"] * 3 + ["sampled"] and rows.agrees.iloc[3]
 
 
 def test_a_run_grows_by_the_new_keys_to_the_results_of_a_fresh_one():

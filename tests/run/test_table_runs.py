@@ -56,11 +56,7 @@ def test_each_split_is_scikit_learns_fit_scored_on_the_test_rows(frame, capsys):
     assert rows[["train_error_theory", "test_error_theory"]].isna().all(axis=None)
     printed = capsys.readouterr().out
     assert all(words in printed for words in ("80 rows, 3 input columns", "regression", "gain over the plain"))
-    theory = {tag for name, tags in events("out/tensorboard").items() if name.endswith("theory") for tag in tags}
-    assert {tag for tag in theory if "band" not in tag} == {
-        "learning_curves/squared_error_vs_samples",
-        "learning_curves/squared_error_vs_copies",
-    }
+    assert not any(name.endswith("theory") for name in events("out/tensorboard"))  # too few rows for a population
 
 
 def test_the_test_rows_have_no_say_in_scaling_or_tuning(frame):

@@ -124,7 +124,7 @@ class Detached(nn.Linear):
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
-        ({"features": "identity"}, "no layer of weights"),
+        ({"features": "identity"}, "not one layer of weights"),
         ({"features": torch.tanh}, "is a plain function"),
         ({"features": nn.Tanh()}, "has no parameters"),
         ({"features": Detached(4, 5)}, "detached from the gradients"),

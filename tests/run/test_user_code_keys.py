@@ -70,7 +70,7 @@ def test_a_nested_class_and_a_function_on_synthetic_data():
     )
     function = "{_target_:mine.blank,_partial_:true,columns:20}"
     rows = run(*TINY, "features_per_sample=0.5", "methods=[none,a,b]", f"+custom.a={nested}", f"+custom.b={function}")
-    assert rows.test_error_theory.notna().tolist() == [True, False, False]
+    assert rows.theory.tolist() == ["closed_form", "sampled", "sampled"]
     assert rows.level[1] in (1, 9) and np.isnan(rows.level[2]) and rows.test_error[2] > 0.4
 
 

@@ -200,7 +200,7 @@ def test_a_trial_without_a_finite_error_is_damaged(value, released, capsys, meas
         ("run.json", lambda run: run.update(baselines=[])),
         ("run.json", lambda run: run["config"].update(momentum_decay=0.5)),
         ("run.json", lambda run: run["config"].update(activation=["mish"])),
-        ("run.json", lambda run: run["points"][0].update(depth=2)),
+        ("run.json", lambda run: run["points"][0].update(heads=2)),
         ("run.json", lambda run: run.update(format=99)),
         ("trials/000001.json", lambda trial: trial.update(seconds=1)),
         ("trials/000001.json", lambda trial: trial["config"]["data"].update(weights="w")),

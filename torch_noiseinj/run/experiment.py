@@ -190,6 +190,8 @@ def measure(
         for caution in record.data.cautions:
             warn(caution)
     trials = Trials.of(source, procedure, config.diagnostics, record.points)
+    if record.outdated_by:  # it cannot gain what its release did not measure, and is complete without that
+        trials = replace(trials, with_curves=frozenset(), rivals_of_trained=frozenset())
     # The theory runs on the host, so a GPU need not wait for it. A user's code may not be safe in two threads, and a
     # wrong key of a map should be refused before any trial.
     in_a_thread = procedure.device.type != "cpu" and not (trials.has_user_code or config.reporting.map_cells)

@@ -160,7 +160,7 @@ class SampledTheory:
     def why_not_covered(self, point: Point) -> str | None:
         """Return why not even this theory can predict a point, or ``None`` if it can."""
         if point.train_features:
-            return "the theory is for frozen features, so trained ones have no prediction"
+            return "the theory is for frozen features"
         if point.loss != SQUARED.name:
             return f"loss={point.loss} has a theory only for one random layer and the built-in methods on a teacher"
         return "the copies of class noise depend on the training labels" if self.procedure.needs_labels(point) else None

@@ -16,7 +16,7 @@ def why_no_theory(setup: Setup) -> str | None:
     """Return why the theory cannot predict a model and a method, even on Gaussian data; ``None`` if it can."""
     model = dict(setup.model)
     if model["train_features"]:
-        return "the theory is for frozen features, so trained ones have no prediction"
+        return "the theory is for frozen features"
     if setup.has_user_code:
         return "the theory does not cover a custom augmentation or corruption"
     if not (model["features"] == Identity.name or is_layer(FEATURE_MAPS[model["features"]])):

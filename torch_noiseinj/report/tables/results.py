@@ -153,7 +153,7 @@ def result_line(row: Row) -> CsvLine:
         for metric in run.metrics:
             line |= _score_columns(row, without_repeats(metric.quantity))
     line |= _point_columns(row, *(key for key in SWEPT_KEYS if key not in line))
-    if row.point.method == "noise" and not row.point.has_custom_method:
+    if row.point.method == "noise" and any(point.distribution for point in run.points):
         line["distribution"] = row.point.distribution or "gaussian"
     if not run.data.is_real:
         line |= {"best_possible": row.prediction.best_possible, "theory": row.prediction.kind}
