@@ -78,7 +78,7 @@ class Teacher:
         if self.classifies and self.noise_std:
             raise ValueError(
                 f"noise_std is for the relu and identity teachers, and others with real values. For noisy labels from "
-                f"the {self.name} teacher, set flip_prob instead"
+                f"the teacher {self.name!r}, set flip_prob instead"
             )
         if not self.classifies and self.flip_prob:
             raise ValueError(

@@ -107,6 +107,7 @@ def test_a_pattern_takes_the_outermost_matches():
     ("keys", "message"),
     [
         ({"layer": "blocks.0.mpl"}, "matches no layer.*nearest names are blocks.0.mlp"),
+        ({"layer": "blocks"}, r"container.*give blocks\.\*"),
         ({"layer": "unused"}, "never calls layer=unused"),
         ({}, "needs the key layer"),
         ({"layer": "0", "features": "random"}, "needs features=network.*not features=random"),
@@ -117,6 +118,14 @@ def test_a_pattern_takes_the_outermost_matches():
 def test_a_layer_that_cannot_be_perturbed_is_refused(keys, message):
     with pytest.raises(ValueError, match=message):
         ni.compare(X, Y, ["layer_dropout"], **{"features": Recurrent(), **QUICK} | keys)
+
+
+def test_an_error_in_an_augmentation_names_it_and_its_layer():
+    def broken(outputs):
+        raise RuntimeError("boom")
+
+    with pytest.raises(ValueError, match=r"augmentation .*broken.* failed at layer=gru.*boom"):
+        ni.compare(X, Y, {"mine": ni.AtLayer("gru", broken)}, features=Recurrent(), **QUICK)
 
 
 @pytest.mark.parametrize("model", [ni.RandomFeatures(10, 5), ni.FrozenFeatures()])

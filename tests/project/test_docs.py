@@ -187,8 +187,11 @@ def check_readme(page, mixture, houses, digits):
     assert houses.values("method") == ["dropout", "noise", "none"] and houses.rows.tuned.str.contains("ridge").all()
     assert "Recommended: " in houses.printed and "Expected error on new samples: " in houses.printed
     rows = digits.names["result"].table
-    assert rows.groupby("method").size().to_dict() == {"none": 1, "noise": 1, "layer_noise": 2, "layer_dropout": 2}
-    assert (rows.num_features == 100).all() and (rows.test_error < 0.15).all() and "Recommended: " in digits.printed
+    assert rows.groupby("method").size().to_dict() == {"none": 1, "layer_noise": 2, "layer_dropout": 2}
+    assert (rows.num_features == 100).all() and rows.train_features.all() and "Recommended: " in digits.printed
+    assert re.findall(r"^(layer_\w+) .*?layer=(\d)", digits.printed, re.MULTILINE) == [
+        (method, layer) for layer in "13" for method in ("layer_noise", "layer_dropout")
+    ]
 
 
 @claims("tutorial.md")

@@ -80,7 +80,7 @@ class Caller:
             except (RuntimeError, TypeError, ValueError, AssertionError) as error:
                 if not untried and device == batch.device and (other := _other_device(device, error)):
                     untried = [(other, dtype) for dtype in dtypes]
-                if not untried or _is_out_of_memory(error):
+                if not untried or is_out_of_memory(error):
                     raise
         self._forms[kind] = device, dtype
         if device == CPU != batch.device:
@@ -88,7 +88,7 @@ class Caller:
         return result
 
 
-def _is_out_of_memory(error: Exception) -> bool:
+def is_out_of_memory(error: Exception) -> bool:
     """Whether the memory has run out. On the CPU, torch says so by a plain ``RuntimeError``."""
     return isinstance(error, torch.OutOfMemoryError) or bool(re.search("out of memory|allocate memory", str(error)))
 

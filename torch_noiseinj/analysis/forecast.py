@@ -112,7 +112,7 @@ def _why_no_forecast(row: Row, start: Estimate, is_useful: bool) -> str:
         "trained features have no learning curve": row.point.train_features,
         "it needs two trials, and a learning curve of two sizes": min(len(sizes), len(errors)) < 2
         or math.isnan(start.se),
-        "the learning curve does not yet fall": not is_useful or math.isnan(exponent_of(row)),
+        "its learning curve does not yet fall": not is_useful or math.isnan(exponent_of(row)),
     }
     return next((reason for reason, applies in reasons.items() if applies), "")
 

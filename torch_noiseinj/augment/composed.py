@@ -149,7 +149,10 @@ def _changes_nothing(augmentation: Augmentation) -> bool:
 
 
 class Chain(Wrapper):
-    """Apply several augmentations one after another. Those of the inputs must come before those of the features."""
+    """Apply several augmentations one after another. Those of the inputs must come before those of the features.
+
+    Hidden layers lie between the two, and act in the network's order. At most one part may have a list of strengths.
+    """
 
     def __init__(self, *augmentations: Any) -> None:
         super().__init__()

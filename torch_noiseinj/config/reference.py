@@ -63,7 +63,7 @@ def _file_choices() -> list[KeyReference]:
     meanings = {
         ("experiment", "null"): "A ready-made set of keys",
         ("data", "synthetic"): "Where the samples come from",
-        ("teacher", "sign"): "The function that labels synthetic data, of which only `sign` gives classes",
+        ("teacher", "sign"): "The function that labels synthetic data. `sign` gives classes, and a `function` can",
     }
     references = []
     for (group, default), meaning in meanings.items():

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from torch_noiseinj._util.modules import module_of
+from torch_noiseinj._util.user_code import is_out_of_memory
 from torch_noiseinj.augment.layers import LayerDraw
 
 _NEAREST_NAMES = 8
@@ -30,6 +31,8 @@ def matching_layers(function: Any, pattern: str) -> list[nn.Module]:
     """Return the outermost submodules whose names match the ``pattern``. If none does, list the nearest names."""
     layers = layers_by_name(function)
     matches = {name: layer for name, layer in layers.items() if fnmatch.fnmatchcase(name, pattern)}
+    if not matches and any(name.startswith(f"{pattern}.") for name in layers):
+        raise ValueError(f"layer={pattern} is a container, which is never called. For its layers, give {pattern}.*")
     if not matches:
         nearest = difflib.get_close_matches(pattern, layers, _NEAREST_NAMES, cutoff=0)
         advice = f"The nearest names are {', '.join(nearest)}" if nearest else "It has no submodules"
@@ -50,7 +53,13 @@ class _Hook:
         if first is None or not parts[first].is_floating_point():
             raise ValueError(f"layer={self.draw.layer} returns no tensor of floats, so it cannot be perturbed")
         axis = self._axis_of_samples(parts[first].shape)
-        parts[first] = self.draw.perturbed(parts[first].transpose(0, axis), self.calls).transpose(0, axis)
+        try:
+            parts[first] = self.draw.perturbed(parts[first].transpose(0, axis), self.calls).transpose(0, axis)
+        except (RuntimeError, TypeError) as error:
+            if is_out_of_memory(error):
+                raise
+            where = f"layer={self.draw.layer}, whose outputs have the shape {tuple(parts[first].shape)}"
+            raise ValueError(f"the augmentation {self.draw.augmentation.title} failed at {where}: {error}") from error
         self.calls += 1
         return tree_unflatten(parts, structure)
 

@@ -18,6 +18,7 @@ from torch import Tensor
 from torch_noiseinj._util.devices import full_precision
 from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj._util.memory import check_memory
+from torch_noiseinj._util.printing import say
 from torch_noiseinj._util.streams import Stream, derive_seed
 from torch_noiseinj._util.threads import side_by_side, workers_for
 from torch_noiseinj.augment import check_augmentation
@@ -172,9 +173,10 @@ class SampledTheory:
         largest = max(points, key=_bytes_of_replicate)
         advice = (
             f"the theory needs a pool of {_pool_size(largest):,} samples with {largest.num_features:,} features; lower "
-            "input_dim, samples_per_dim or the number of features"
+            "samples_per_dim, or the number of inputs or of features"
         )
         check_memory(_bytes_of_replicate(largest), self.procedure.device, advice)
+        say(f"Sampling the theory for {len(points)} of the points")
         groups = group_by(
             points, lambda point: (feature_map_of(point), point.values(("input_dim", "samples", *DATA_KEYS)))
         )

@@ -316,9 +316,9 @@ def _explain_symbols(charts: list[Chart], trials: str) -> str:
         if any(curve.x is None and chart.x for chart in charts for curve in chart.curves):
             sentences.append("Bands: the same, for what has no place on the axis.")
     if any(curve.forecast for curve in curves):
-        sentences.append("Dashed: a forecast, not a measurement, with its 90% interval.")
+        sentences.append("Dashed: a forecast from the expected error on all rows, with its 90% interval.")
     if any(curve.validated for curve in curves):
-        sentences.append("A tuned one stands at its mean strength. Lines and bands: by cross-validation.")
+        sentences.append("A tuned one stands at its mean strength. Lines and bands: by validation.")
     if any(curve.closed_form is not None for curve in curves):
         sentences.append("Dotted: the closed form.")
     return " ".join(sentences)

@@ -2,6 +2,7 @@
 
 import math
 
+from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.analysis.baselines import BaselineComparison, LeadOverConstant
 from torch_noiseinj.analysis.contrasts import Contrast, Lead, gain_over
 from torch_noiseinj.analysis.forecast import FACTORS, Outlook
@@ -164,7 +165,10 @@ def _worth_text(outlook: Outlook) -> str:
         more = f"{max(5 * round(20 * (worth - 1)), 1)}% more labels"
     else:
         more = f"{worth:.1f} times the labels" if worth < FACTORS[-1] else f"over {FACTORS[-1]} times the labels"
-    text = f"On the test part, {method} gains as much as {more} would."
+    is_clear = gain_over(outlook.recommendation.row, outlook.recommendation.plain).is_clear_win
+    text = (
+        f"On the test part, {method} gains as much as {more} would{'' if is_clear else ', but that could be chance'}."
+    )
     gains = " to ".join(f"{number(gain)} at {samples:,}" for samples, gain in outlook.shrinking_gain.items())
     return f"{text} Its gain shrinks as the samples grow, from {gains}." if gains else text
 
@@ -172,7 +176,7 @@ def _worth_text(outlook: Outlook) -> str:
 def _forecast_text(outlook: Outlook) -> str:
     """Give the recommended model's forecast for the most samples, or say why there is none."""
     if not (forecasts := outlook.forecasts.get(outlook.recommendation.row)):
-        return outlook.why_no_forecast and f"No forecast for more samples: {outlook.why_no_forecast}."
+        return outlook.why_no_forecast and f"No forecast for more samples with this model: {outlook.why_no_forecast}."
     samples, score, low, high = forecasts[-1]
     interval = f"90% interval {number(low, beside=score)} to {number(high, beside=score)}"
     return f"Forecast for {FACTORS[-1]} times the samples ({samples:,}): {number(score)} ({interval})."
@@ -186,15 +190,17 @@ def _test_part_text(recommendation: Recommendation, shown: list[Row]) -> str:
         if gain.is_clear_loss:
             return "The test part disagrees, as the table shows. It has no say in the choice, so treat that with care."
         return "The test part does not show that gain, but is too small to rule it out." if gain.mean <= 0 else ""
-    winners = [other.point.method for other in shown if gain_over(other, plain).is_clear_win]
+    winners = dict.fromkeys(other.point.method for other in shown if gain_over(other, plain).is_clear_win)
     return f"Only the test part, which has no say in the choice, favours {' and '.join(winners)}." if winners else ""
 
 
 def _shown_rows(recommendation: Recommendation, rows: list[Row]) -> list[Row]:
-    """Return one row of each method in a recommendation's condition: the one that it speaks of, or else the best."""
+    """Return one row of each method and layer in a recommendation's condition: the one it speaks of, or the best."""
     in_condition = [row for row in rows if row.point.condition == recommendation.row.point.condition]
     named = [row for row in (recommendation.row, recommendation.plain) if row is not None]
-    by_kind = {row.point.values(("method", "train_features")): row for row in best_of_each_method(in_condition) + named}
+    at_each_layer = group_by(in_condition, lambda row: row.point.layer).values()
+    best = [row for group in at_each_layer for row in best_of_each_method(group)]
+    by_kind = {row.point.values(("method", "layer", "train_features")): row for row in best + named}
     return list(by_kind.values())
 
 
@@ -214,7 +220,7 @@ def _recommendation_text(recommendation: Recommendation, variant: Variant) -> st
         *map(_worth_text, outlooks),
         *map(_forecast_text, outlooks),
         _training_text(recommendation),
-        f"Noise against dropout: {duels}." if has_duels else "",
+        f"Noise against dropout, by validation: {duels}." if has_duels else "",
         _test_part_text(recommendation, _shown_rows(recommendation, rows)),
         f"The choice {edge}." if (edge := labels.edge_note(recommendation.validated)) else "",
     ]

@@ -73,7 +73,7 @@ def agreement_text(variant: Variant, names_misses: bool = True) -> str:
         lines.append(_tally_text("paired differences", rows, agreement.difference_agrees, _missed_difference))
         lines = lines if names_misses else [tally.partition("\n")[0] for tally in lines]
     if sampled := sum(row.prediction.is_sampled for row in rows):
-        lines.append(f"The predictions at {sampled} of the {len(rows)} points come from a pool of samples.")
+        lines.append(f"At {sampled} of the {len(rows)} points the theory has no closed form, and was sampled.")
     if variant.results.finished and training.solver == "sgd" and training.sgd.steps:
         lines.append(f"Those predictions are for the minimum, which {training.sgd.steps} steps may not reach.")
     return joined([*lines, _doubts(rows)], "\n")
