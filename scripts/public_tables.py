@@ -23,7 +23,16 @@ TABLES = {
     "abalone.csv": "data.target=9",
     "housing.csv": "data.target=median_house_value",
 }
-HEADER = "table", "plain ridge", "gain of noise", "gain of dropout", "constant", "linear", "boosting", "recommended"
+HEADER = (
+    "table",
+    "plain ridge",
+    "gain of noise",
+    "gain of dropout",
+    "constant",
+    "linear",
+    "over boosting",
+    "recommended",
+)
 
 
 def cells(folder: Path) -> list[str]:
@@ -45,7 +54,7 @@ def cells(folder: Path) -> list[str]:
         row.append(f"**{gain}**" if each.gain_low > 0 or each.gain_high < 0 else gain)
     advice = pd.read_csv(folder / "recommendation.csv").iloc[0]
     recommended = "plain" if advice.method == "none" else f"{advice.method}, {advice.evidence}"
-    return [*row, *map(text, baselines.test_error), recommended]
+    return [*row, *map(text, baselines.test_error[:2]), text(baselines.gain[2], "+"), recommended]
 
 
 def main() -> None:

@@ -183,7 +183,9 @@ def test_boosting_runs_in_the_first_three_trials_and_the_text_says_so(capsys):
         "linear": 4,
         "boosting": 3,
     }
-    assert re.search(r"linear [\d.]+, boosting [\d.]+ \(on 3 of the splits\)", capsys.readouterr().out)
+    quoted = re.search(r"boosting [\d.]+ \(on 3 of them, where the best method has (.*)\)", capsys.readouterr().out)
+    of_three = np.mean([stored().measurements[0][trial].scores["test_error"] for trial in range(3)])
+    assert float(quoted[1]) == pytest.approx(of_three, rel=1e-3)
 
 
 def test_a_prediction_survives_an_indefinite_estimate():

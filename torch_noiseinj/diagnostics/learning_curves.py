@@ -27,6 +27,7 @@ from torch_noiseinj.fit.solver import ClosedForm, Fit
 from torch_noiseinj.losses import LOGISTIC, Loss, probabilities
 from torch_noiseinj.metrics import SQUARED_ERROR, Metric, class_index
 from torch_noiseinj.samples.partitions import Units
+from torch_noiseinj.samples.sparse import take
 
 _SOLVER = ClosedForm(tolerance=1e-5, pools=True)  # L-BFGS needs no more digits for a curve
 _FEWEST_SAMPLES, _FEWEST_OF_A_CLASS = 8, 2  # on a curve; the second on average
@@ -114,18 +115,16 @@ class LearningCurves:
         if max(sizes, default=0) < _LEAST_PREDICTED:
             return []
         theory = Population(design, Targets(population, intercept=True), self.fit.spec.copies)
-        features, errors, calibration = design.clean_features(), [], self.fit.calibration
+        features, y = design.clean(take(self.test.x, slice(_MOST_PREDICTED_ROWS))), self.test.y[:_MOST_PREDICTED_ROWS]
+        errors, calibration = [], self.fit.calibration
         for size in sizes:
             if size < _LEAST_PREDICTED:
                 errors.append(math.nan)
                 continue
             outputs = theory.fits(design.width, size, self._ridge_at(size), calibration is not None).outputs(features)
             outputs = outputs if calibration is None else calibration(outputs)
-            errors.append(
-                float(
-                    torch.as_tensor(self.metric.function(outputs, population, torch.ones_like(population[:, 0]))).mean()
-                )
-            )
+            scores = self.metric.function(outputs, y, y.new_ones(len(y)))
+            errors.append(float(torch.as_tensor(scores).mean()))
         return errors
 
     def traces(self, nominal_samples: int, predicts: bool) -> dict[str, Trace]:

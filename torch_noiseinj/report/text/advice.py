@@ -3,7 +3,7 @@
 import math
 
 from torch_noiseinj._util.grouping import group_by
-from torch_noiseinj.analysis.baselines import BaselineComparison, LeadOverConstant
+from torch_noiseinj.analysis.baselines import BaselineComparison, BaselineResult, LeadOverConstant
 from torch_noiseinj.analysis.contrasts import Contrast, Lead, gain_over
 from torch_noiseinj.analysis.forecast import FACTORS, Outlook
 from torch_noiseinj.analysis.layout import COPY_FIELDS, Term
@@ -33,15 +33,21 @@ _REASONS_WITHOUT_GAIN = {
 }
 
 
+def _baseline_score(baseline: BaselineResult, best: Row) -> str:
+    """Name a baseline with its score. That of only some splits needs the best row's on the same ones beside it."""
+    score = baseline.scores[best.metric.quantity].mean
+    text = f"{baseline.name} {number(score)}"
+    if baseline.trials >= len(best.trials):
+        return text
+    of_best = score - best.metric.cost(baseline.gain.mean)
+    return f"{text} (on {baseline.trials} of them, where the best method has {number(of_best)})"
+
+
 def baseline_text(comparison: BaselineComparison, is_called_useless: bool = False) -> str:
     """Give the baselines' test scores, and say so if the methods do not beat them, unless that has been said."""
     best = comparison.best
     condition = labels.condition_label(best.point.condition, best.run)
-    scores = [
-        f"{each.name} {number(each.scores[best.metric.quantity].mean)}"
-        + (f" (on {each.trials} of the splits)" if each.trials < len(best.trials) else "")
-        for each in comparison.baselines
-    ]
+    scores = [_baseline_score(each, best) for each in comparison.baselines]
     sentences = [f"Baselines on the same splits{f', for {condition}' if condition else ''}: {', '.join(scores)}."]
     if not is_called_useless:
         sentences.append(_LEADS.get(comparison.lead_over_constant, ""))
@@ -166,9 +172,8 @@ def _worth_text(outlook: Outlook) -> str:
     else:
         more = f"{worth:.1f} times the labels" if worth < FACTORS[-1] else f"over {FACTORS[-1]} times the labels"
     is_clear = gain_over(outlook.recommendation.row, outlook.recommendation.plain).is_clear_win
-    text = (
-        f"On the test part, {method} gains as much as {more} would{'' if is_clear else ', but that could be chance'}."
-    )
+    doubt = "" if is_clear else ", but that could be chance"
+    text = f"On the test part, {method} gains as much as {more} would{doubt}."
     gains = " to ".join(f"{number(gain)} at {samples:,}" for samples, gain in outlook.shrinking_gain.items())
     return f"{text} Its gain shrinks as the samples grow, from {gains}." if gains else text
 
