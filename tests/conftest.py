@@ -14,6 +14,7 @@ from hydra._internal.hydra import Hydra
 from PIL import Image
 
 from runs import run
+from torch_noiseinj._util.grouping import group_by
 from torch_noiseinj.report.figures import plots
 from torch_noiseinj.run.theory_at import Theory
 from torch_noiseinj.run.trial import Trials
@@ -22,6 +23,18 @@ from torch_noiseinj.teacher import Teacher
 # The tests run in parallel processes, where thread pools only get in each other's way.
 torch.set_num_threads(1)
 threadpoolctl.threadpool_limits(1)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of a test that is marked ``quick_cases(n)``, all but n evenly spread cases are slow."""
+    marked = [item for item in items if item.get_closest_marker("quick_cases")]
+    for cases in group_by(marked, lambda item: item.function).values():
+        (count,) = cases[0].get_closest_marker("quick_cases").args
+        quick = {position * len(cases) // count for position in range(count)}
+        for position, item in enumerate(cases):
+            if position not in quick:
+                item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():

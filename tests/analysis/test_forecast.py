@@ -32,6 +32,7 @@ def gaussian_classes(samples, seed=0, inputs=60):
 
 
 @pytest.mark.parametrize("keys", [{}, {"loss": "logistic"}, {"metric": "auc"}, {"data": {"task": "regression"}}])
+@pytest.mark.quick_cases(2)
 def test_a_curve_ends_at_the_tables_score(keys):
     result = ni.compare(X[:200], Y[:200], ["noise"], noise={"std": 0.5}, copies=2, **QUICK | keys)
     for row in result.table.itertuples():
@@ -68,6 +69,7 @@ def test_the_theory_is_drawn_only_far_below_the_training_size():
 
 
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.quick_cases(1)
 def test_the_forecast_covers_the_error_that_more_rows_give(loss):
     keys = QUICK | {"loss": loss, "data": {"scaling": "shared"}, "features": "random", "num_features": 300}
     order = np.random.default_rng(0).permutation(len(Y))
@@ -105,6 +107,7 @@ def test_a_flat_curve_is_never_forecast_to_steepen_and_a_steep_one_levels_off(sl
     assert least < exponent_of(row) < most
 
 
+@pytest.mark.slow
 def test_an_augmentation_that_doubles_the_samples_is_worth_about_twice_the_labels():
     x, y = gaussian_classes(40, inputs=200)  # with its halves exchanged, a sample tells as much again
     exchange = ni.Sometimes(lambda batch: torch.roll(batch, 100, 1))

@@ -67,6 +67,7 @@ def coin_flips(seed, rows=5000):
     return rng.normal(size=(rows, 10)), rng.integers(2, size=rows)
 
 
+@pytest.mark.slow
 def test_more_trials_do_not_turn_the_luck_of_tuning_into_a_recommendation():
     keys = {"num_features": 30, "copies": 2, "trials": 40, "learning_curves": False, "baselines": False}
     result = ni.compare(*coin_flips(0), ["noise"], data={"max_rows": 60}, tuning={"patience": None}, **keys)
@@ -215,6 +216,7 @@ def test_a_sweeper_gets_the_cross_validated_score_by_default(monkeypatch):
     assert scores == pytest.approx([rows.test_error_estimated.min(), rows.test_error.min()])
 
 
+@pytest.mark.slow
 def test_recommend_best_takes_a_lead_that_is_too_small_to_be_likely():
     """Weak noise stands in for a ridge that is a little too small, so it leads by little or trails by little."""
     keys = QUICK | {"features": "identity", "ridge": 0.02, "copies": math.inf, "noise": {"std": 0.15}, "verbose": False}

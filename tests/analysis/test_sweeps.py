@@ -87,6 +87,7 @@ def test_a_sweep_of_a_list_key_equals_the_run_that_lists_it():
     assert swept["noise.std"].tolist() == pytest.approx([math.nan, 0.5, 1], nan_ok=True)
 
 
+@pytest.mark.slow
 def test_jobs_on_other_data_are_neither_averaged_nor_paired_and_a_number_becomes_the_axis():
     rows = run("-m", *POINT, "methods=noise", "teacher.flip_prob=0.2,0", "dtype=float64,float32")
     assert len(rows) == 4 and set(rows.trials) == {3}
@@ -111,6 +112,7 @@ def test_settings_with_other_seeds_are_paired_on_the_shared_ones(finished):
 @pytest.mark.parametrize(
     ("key", "values"), [("loss", ["squared", "logistic"]), ("features", ["random", "identity"]), ("bias_std", [0, 1])]
 )
+@pytest.mark.quick_cases(2)
 def test_differences_tell_apart_the_models_that_each_job_lists(key, values):
     run("-m", *POINT, "methods=none", "ridge=0.1,1", f"{key}=[{values[0]},{values[1]}]")
     pairs = table("out/differences.csv")
@@ -122,6 +124,7 @@ def test_differences_tell_apart_the_models_that_each_job_lists(key, values):
     assert all(f"{key}={value}" in line for value, line in zip(values, printed, strict=True))
 
 
+@pytest.mark.slow
 def test_the_measurements_of_a_sweep_give_its_means(finished):
     finished(*SWEEP)
     run("-m", *POINT, "input_dim=10,20", "seed=0,1", out="variants")
@@ -144,12 +147,14 @@ def test_a_curve_along_a_swept_key_has_one_kind_of_prediction():
     np.testing.assert_allclose(limit.get_ydata(), rows.test_error_theory)
 
 
+@pytest.mark.slow
 def test_a_swept_file_is_a_column_even_after_a_job_was_continued():
     noiseinj("-m", "experiment=fig3,fig4", "trials=0", "input_dim=8", "features_per_sample=1", "out=out")
     noiseinj("out=out/experiment=fig4")
     assert set(ni.load_run("out").table.experiment) == {"fig3", "fig4"}
 
 
+@pytest.mark.slow
 def test_several_runs_are_compared_and_left_as_they_are(finished, capsys):
     finished(*POINT, out="a")
     run(*POINT, "activation=tanh", "ridge=0.1", "trials=2", out="b")
@@ -177,6 +182,7 @@ def test_other_contents_under_the_same_keys_stay_apart():
     assert result.table["data.digest"].nunique() == 2 and "differences" not in result.tables
 
 
+@pytest.mark.slow
 def test_jobs_with_other_schemes_get_no_recommendation():
     keys = "data=breast_cancer", *REAL[1:], "methods=none", "tuning.ridge=[0.1,1]"
     noiseinj("-m", *keys, "activation=relu,tanh", "out=out")

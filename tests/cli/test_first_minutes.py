@@ -30,6 +30,7 @@ def test_keys_explains_those_that_mention_a_word(capsys):
         noiseinj("keys", "zebra")
 
 
+@pytest.mark.slow
 def test_the_conclusion_counts_the_clear_gains_and_its_command_measures_what_it_predicts():
     run(*TINY, "teacher=relu", "teacher.noise_std=[0,0.5]")
     result = ni.load_run("out")
@@ -57,6 +58,7 @@ def test_an_override_that_panels_would_swallow_is_refused():
         run(*FIGURE_6, "activation=gelu")
 
 
+@pytest.mark.slow
 def test_a_key_of_one_panel_wins_over_the_top_level():
     keys = "panels.a.activation=gelu", "panels.a.ridge=1", "panels.b.noise.std=0.2", "copies=10", "panels.c.copies=5"
     for command in ([*FIGURE_6, *keys], [*FIGURE_6, *keys], []):  # a new run, the same again, and resuming it

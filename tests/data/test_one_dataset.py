@@ -36,6 +36,7 @@ def frame_of(x, y):
 
 
 @pytest.mark.parametrize(("seed", "scaling"), list(enumerate(["each", "shared", "none", "center", "each", "none"])))
+@pytest.mark.quick_cases(1)
 def test_the_same_samples_give_the_same_results_and_predictions(seed, scaling):
     (x, y), keys = samples(seed), {**QUICK, "seed": seed}
     frame = frame_of(x, y)

@@ -221,6 +221,7 @@ def test_independent_rows_are_never_asked_about(seed):
     assert question(frame.assign(y=frame.y > 0) if seed % 2 else frame.assign(y=frame.y**3)) is None
 
 
+@pytest.mark.slow
 def test_a_sweep_asks_once_before_any_job_starts(measured):
     independent().to_csv("fine.csv", index=False)
     hives().to_csv("t.csv", index=False)

@@ -77,6 +77,7 @@ def decoded(monkeypatch):
         ),
     ],
 )
+@pytest.mark.quick_cases(1)
 def test_streamed_samples_give_the_numbers_of_samples_in_memory(stream, monkeypatch, data, keys):
     monkeypatch.setattr(sizes, "_BLOCK_INPUTS", 2000)  # so that the samples make several blocks
     Path("streamed_mine.py").write_text(f"import torch\n{inspect.getsource(network)}")

@@ -121,6 +121,7 @@ def test_a_run_learns_its_words_from_the_training_part_and_saves_them():
     assert model.predict(table("test.csv")).tolist() == table("p.csv").prediction.tolist()
 
 
+@pytest.mark.slow
 def test_a_table_of_free_text_says_which_keys_work():
     with pytest.raises(SystemExit, match="For bags of words, set") as refusal:
         run(*DATA)
@@ -129,6 +130,7 @@ def test_a_table_of_free_text_says_which_keys_work():
     assert table("out/baselines.csv").baseline.tolist() == ["constant", "linear"]
 
 
+@pytest.mark.slow
 def test_words_take_the_squared_loss_many_classes_and_random_features(monkeypatch):
     FRAME.assign(y=np.array(list("abc"))[DENSE[:, :3].argmax(1)]).to_csv("t.csv", index=False)
     assert (run(*WORDS, "loss=[squared,logistic]", "copies=2", "tuning.ridge=[0.001,0.1]").test_error < 0.15).all()

@@ -30,6 +30,7 @@ def own_features(transformers, name, pooled):
     return output.pooler_output.flatten(1) if pooled else output.last_hidden_state[:, 0]
 
 
+@pytest.mark.slow
 def test_an_image_model_in_a_folder_has_its_own_preprocessing(transformers):
     torch.manual_seed(0)
     transformers.ViTForImageClassification(

@@ -99,6 +99,7 @@ def test_averaged_predictions_are_cross_validated_on_the_device(device, test_cop
         ["data=diabetes", "num_features=8", "trials=2", "train_features=true", "trainer.steps=3", "tuning.rate=[0.1]"],
     ],
 )
+@pytest.mark.quick_cases(1)
 def test_runs_stay_on_the_device(device, settings):
     assert run(*settings, f"device={device}").test_error.notna().all()
 
@@ -263,6 +264,7 @@ def test_no_augmentation_waits_more_often_than_plain_noise(augmentation):
     assert waits(augmentation) <= waits(ni.GaussianNoise(0.5)) + 1  # which is for moving the strengths to the device
 
 
+@pytest.mark.slow
 def test_a_trial_waits_as_seldom_for_many_points_as_for_few():
     def counted(ridges):
         with simulated_gpu() as gpu:

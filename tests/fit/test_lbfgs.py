@@ -57,6 +57,7 @@ def test_a_start_without_curvature_is_left_behind():
     assert distance(far.weights, near.weights) < 1e-5
 
 
+@pytest.mark.slow
 def test_a_wrong_slope_is_reported():
     x, y = problem(30, 5, outputs=1)
     design = checked_design(ni.RandomFeatures(5, 10, seed=0), x, None, 0)

@@ -86,6 +86,7 @@ def test_folds_equal_scikit_learns_refits(x):
 @every_input
 def test_tuning_in_float32_scores_as_float64_does(monkeypatch, x):
     monkeypatch.setattr(sums, "_FLOAT32_FROM", 0)
+    monkeypatch.setattr("torch_noiseinj.fit.selection.search._ENOUGH_ROWS", 10**6)
     rough, precise = (
         select(*setting(x), [ni.GaussianNoise(0.01)], RIDGES, 4, Validation(SQUARED_ERROR, in_float32=in_float32))[
             0

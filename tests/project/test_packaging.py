@@ -12,6 +12,7 @@ from runs import TINY, run, table
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_the_fits_the_theory_and_the_estimators_work_without_hydra_and_tensorboard():
     program = """if True:
         import sys

@@ -93,6 +93,7 @@ def test_there_is_a_recipe_for_each_kind():
     assert list(RECIPES) == ["swept key", "solver", "augmentation", "feature map", "data source", "loss", "metric"]
 
 
+@pytest.mark.slow
 def test_a_swept_key():
     shutil.copytree(ROOT / "tests/stored/format1/synthetic", "old", ignore=shutil.ignore_patterns("*.csv"))
     sweep = ["-m", *SYNTHETIC, "methods=none", "activation=tanh", "ridge=0.1,1", "weight_scale=[1,3]", "out=sweep"]
@@ -108,7 +109,7 @@ def test_a_swept_key():
     assert grown is old is swept is None
     assert "weight_scale was [1.0, 2.0, 3.0], is now [1.0]" in shrunk and "weight_scale must be" in negative
     rows = table("out/results.csv")
-    assert rows.test_error_theory.notna().tolist() == (rows.weight_scale == 1).tolist()
+    assert rows.theory.tolist() == ["closed_form" if scale == 1 else "sampled" for scale in rows.weight_scale]
     assert set(table("old/results.csv").weight_scale) == {1, 2}
     assert sorted(table("sweep/results.csv").groupby(["weight_scale", "ridge"]).groups) == [
         (1, 0.1),

@@ -45,6 +45,7 @@ def test_every_frame_of_a_run_equals_its_file():
         pd.testing.assert_frame_equal(frame, table(f"out/{name}.csv"), check_exact=True)
 
 
+@pytest.mark.slow
 def test_every_frame_of_a_sweep_equals_its_file():
     run("-m", *TINY, "methods=none", "solver=sgd", "features_per_sample=1", "sgd.steps=null,5", "ridge=1", "seed=0,1")
     for name, frame in ni.load_run("out").tables.items():

@@ -60,6 +60,7 @@ def test_a_file_that_a_kill_cut_short_gets_a_successor(cut):
 @pytest.mark.parametrize(
     ("keys", "count"), [((), 4), (("trials=0",), 4), (("trials=1", "ridge=log:1e-3:1:14", "x_axis=copies"), 7)]
 )
+@pytest.mark.quick_cases(2)
 def test_the_address_lists_few_runs_and_all_have_curves(keys, count, capsys):
     run(*TINY, *keys)
     pattern = urllib.parse.unquote(re.search(r"regexInput=(\S+)", capsys.readouterr().out)[1])

@@ -106,6 +106,7 @@ def test_plot_draws_into_the_callers_axes(finished):
         result.plot(ax=[left] * 3)
 
 
+@pytest.mark.slow
 def test_two_swept_keys_are_the_rows_and_the_columns_and_are_named_in_words():
     noiseinj("-m", *TINY, "trials=0", "ridge=0.01,0.1,1", "teacher.flip_prob=0,0.1", "out=out")
     result = ni.load_run("out")

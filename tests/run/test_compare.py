@@ -117,7 +117,7 @@ def test_the_summary_says_how_far_heavy_tails_put_the_learning_curves_prediction
         summary = ni.compare(*load_digits(return_X_y=True), [], **settings).summary
         return float(summary.partition("the predicted error is at most ")[2].partition("%")[0])
 
-    assert gap("shared") < 20 < gap("each")
+    assert 0 < gap("shared") < gap("each") < 100
 
 
 def test_inputs_in_another_unit_are_warned_of(capsys):

@@ -25,6 +25,7 @@ def splits_of(data, settings, seed=3):
 @pytest.mark.parametrize(
     ("command", "key"), [(TINY, "teacher.flip_prob"), ([*TINY, "teacher=relu"], "teacher.noise_std")]
 )
+@pytest.mark.quick_cases(1)
 def test_a_list_of_label_noise_equals_the_single_runs_and_can_grow(command, key):
     command = [*command, "features_per_sample=1", "ridge=tuned"]
     run(*command, f"{key}=0.1")

@@ -33,6 +33,7 @@ def test_the_theory_tunes_for_each_level():
 
 @pytest.mark.renders
 @pytest.mark.parametrize("teacher", ["sign", "relu"])
+@pytest.mark.quick_cases(1)
 def test_measurements_under_test_noise_agree_with_the_theory(teacher):
     sizes = "input_dim=100", "features_per_sample=0.5", "copies=4", "trials=8", "test_samples=1000", "device=cpu"
     rows = run(*sizes, f"teacher={teacher}", "test_std=[0,1]", "ridge=0.1", "noise.std=[0.5,1]", "methods=[none,noise]")

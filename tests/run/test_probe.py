@@ -37,6 +37,7 @@ def test_the_probe_does_not_depend_on_the_unit_of_the_embeddings():
     assert small.table.level.tolist() == (large.table.level / [1, 2**10, 1, 1]).tolist()
 
 
+@pytest.mark.slow
 def test_an_encoder_sees_each_sample_once():
     seen, weights = [], torch.randn(128, 16, generator=torch.Generator().manual_seed(0))
 

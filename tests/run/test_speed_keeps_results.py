@@ -53,6 +53,7 @@ def test_products_in_parts_equal_whole_ones(threads, shape):
     [[*TINY, "methods=[none,half_noise,dropout]", "half_noise.std=1", "num_features=300", "copies=100"], TABLE],
     ids=["synthetic", "table"],
 )
+@pytest.mark.quick_cases(1)
 def test_trials_side_by_side_equal_those_in_turn(threads, monkeypatch, command):
     used, measure = set(), Trials.measure
     monkeypatch.setattr(Trials, "measure", lambda *given: used.add(threading.get_ident()) or measure(*given))

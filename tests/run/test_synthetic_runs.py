@@ -49,6 +49,7 @@ def test_each_measurement_is_a_real_fit_on_shared_data():
         pytest.param(("teacher=relu", "teacher.noise_std=0.1"), marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.quick_cases(1)
 def test_measurements_agree_with_the_theory_at_400_inputs(task):
     size = "input_dim=400", "samples_per_dim=1", "features_per_sample=[0.25,0.75,1.5]", "test_samples=2000"
     rows = run(*task, *size, ALL_METHODS, "copies=[2,4]", "ridge=[1e-2,1]", "trials=12")
@@ -186,6 +187,7 @@ def test_the_robustness_experiment_runs_without_its_network():
         for name in sorted({path.stem for path in files.CONF.glob("experiment/*.yaml")} - {"robustness"})
     ],
 )
+@pytest.mark.quick_cases(1)
 def test_every_experiment_runs_at_a_tiny_size(name):
     inputs = 100 if name in ("contest", "trained") else 8  # unequal variances have no prediction with fewer
     rows = run(f"experiment={name}", f"input_dim={inputs}", "trials=2", "test_samples=50", "maps=0")
@@ -229,6 +231,7 @@ def test_a_short_sgd_run_says_why_it_misses_the_prediction(capsys):
     assert "which 2 steps may not reach" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_an_sgd_run_ends_at_the_closed_form_run():
     setting = *TINY, "features_per_sample=1", "ridge=0.1", "teacher=relu"
     exact, trained = run(*setting, out="exact"), run(*setting, "solver=sgd")

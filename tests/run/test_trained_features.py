@@ -159,7 +159,7 @@ def test_the_report_has_both_sides_and_predicts_only_the_frozen_one(capsys):
     assert "Frozen and trained features on the same samples" in text and text.count("frozen verdict") == 1
     frozen, learnt = (results[results.train_features == side].set_index("method") for side in (False, True))
     assert frozen.test_error_theory.notna().all() and learnt.test_error_theory.isna().all()
-    assert learnt.note.str.contains("train").all()
+    assert learnt.note.str.contains("for frozen features").all()
     alone = run(*SYNTHETIC, "trials=3", out="alone").set_index("method")
     pd.testing.assert_series_equal(frozen.test_error, alone.test_error)
     sides = table("out/trained.csv").set_index("method")
@@ -171,6 +171,7 @@ def test_the_report_has_both_sides_and_predicts_only_the_frozen_one(capsys):
     )
 
 
+@pytest.mark.slow
 def test_resuming_growing_shards_and_sweeps_give_the_numbers_of_one_run(finished, measured):
     expected = table(finished(*SYNTHETIC, BOTH, "trials=3", out="whole") + "/trained.csv")
     measured.stop = len(measured) + 1

@@ -42,6 +42,7 @@ def records(folder="out"):
     ],
     ids=["synthetic", "panels", "table"],
 )
+@pytest.mark.quick_cases(1)
 def test_out_and_trials_are_enough_to_add_trials(command, measured):
     run(*command)
     run("trials=5")
@@ -116,6 +117,7 @@ def test_a_users_own_config_file_is_not_overruled():
         ([*HOUSES, "methods=noise", "num_features=[12,20]"], ["num_features=[20,12,8]"]),
     ],
 )
+@pytest.mark.quick_cases(1)
 def test_a_grown_run_equals_a_fresh_one_and_measures_only_what_is_new(command, more, measured):
     before = run(*command)
     measured.points.clear()
@@ -139,6 +141,7 @@ def test_a_released_run_grows(measured):
 
 
 @pytest.mark.parametrize("done", [0, 2])
+@pytest.mark.quick_cases(1)
 def test_interrupted_growth_reports_all_finished_work(measured, done):
     before = run(*TINY, "verdict=true")
     measured.stop = len(measured) + done
@@ -207,6 +210,7 @@ def test_a_key_without_an_effect_changes_neither_the_folder_nor_the_run(command,
     assert len(measured) == done
 
 
+@pytest.mark.slow
 def test_a_default_folder_that_has_grown_is_left_to_the_larger_run():
     noiseinj(*TINY)
     (folder,) = Path("runs").iterdir()

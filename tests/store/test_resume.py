@@ -67,6 +67,7 @@ def test_no_verdict_of_other_trials_stays_behind():
     assert not Path("out/verdict.csv").exists()
 
 
+@pytest.mark.slow
 def test_a_sweep_overrides_an_earlier_value():
     noiseinj("-m", *TINY, "trials=0", "input_dim=10,12", "out=out")
     assert sorted(table(path).input_dim[0] for path in Path("out").glob("*/results.csv")) == [10, 12]
@@ -114,6 +115,7 @@ def test_a_newer_format_is_left_alone(whole):
 
 
 @pytest.mark.parametrize("room", [0, 4, 9, 14])
+@pytest.mark.quick_cases(2)
 def test_a_full_disk_loses_no_finished_trial(whole, measured, monkeypatch, room):
     writes = iter(range(room))
 

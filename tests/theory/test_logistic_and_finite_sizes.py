@@ -84,6 +84,7 @@ def test_bad_input_is_named(changes, message):
         ni.theory.predict(**LOGISTIC | {"ridge": 1} | changes)
 
 
+@pytest.mark.slow
 def test_logistic_runs_agree_with_the_theory():
     methods = "methods=[none,noise,dropout,inverted_dropout,input_dropout]"
     sizes = "input_dim=100", "features_per_sample=1", "copies=4", "trials=8", "test_samples=2000"

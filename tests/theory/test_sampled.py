@@ -76,6 +76,7 @@ def three_classes(scores):
         {"x": circles, "input_dim": None, "methods": ["noise"]},
     ],
 )
+@pytest.mark.quick_cases(2)
 def test_real_fits_agree_with_it(keys):
     table = ni.compare(**SMALL | {"features_per_sample": 0.5, "trials": 12} | keys).table
     assert set(table.theory) == {"sampled"} and table.agrees.all()

@@ -33,7 +33,7 @@ from torch_noiseinj.losses import SQUARED, Loss
 from torch_noiseinj.metrics import class_index
 from torch_noiseinj.samples.partitions import IN_TIME_ORDER, LEAVE_ONE_OUT, Units
 
-# With so many rows for each feature, more copies change a cross-validated error by well under 1%.
+# With so many rows for each feature, more copies change the cross-validated error at a useful strength by under 1%.
 _ENOUGH_ROWS, _FEWEST_COPIES = 20, 4
 
 
