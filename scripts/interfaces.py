@@ -81,9 +81,9 @@ def _estimator(x: np.ndarray, y: np.ndarray) -> None:
     ni.AugmentedRidgeRegressor(num_features=WIDTH, level=STDS, ridge=RIDGES, copies=COPIES, device="cpu").fit(x, y)
 
 
-def _compare(x: np.ndarray, y: np.ndarray, **keys: Any) -> None:
-    keys |= {"num_features": WIDTH, "copies": COPIES, "tuning": {"std": STDS, "ridge": RIDGES}, "device": "cpu"}
-    ni.compare(x, y, ["noise"], **{"trials": 3} | keys, baselines=False, learning_curves=False, verbose=False)
+def _compare(x: np.ndarray, y: np.ndarray) -> None:
+    keys: dict[str, Any] = {"num_features": WIDTH, "copies": COPIES, "tuning": {"std": STDS, "ridge": RIDGES}}
+    ni.compare(x, y, ["noise"], trials=3, device="cpu", baselines=False, learning_curves=False, verbose=False, **keys)
 
 
 def _seconds(work: Callable[[], Any]) -> float:

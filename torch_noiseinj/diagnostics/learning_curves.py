@@ -36,6 +36,7 @@ _COPIES, _COPIES_AT = (1, 2, 4, 8, 16), 200  # the curve along the copies, and t
 # The theory draws from a population, which the training samples can stand for only if they are so many times as many.
 _POPULATION_FACTOR = 8
 _LEAST_PREDICTED, _MOST_PREDICTED_ROWS = 30, 8000  # samples: from which on it is accurate, and that it takes at most
+_LEAST_SCORED = 200  # test samples. Only one trial has the theory, and on fewer its score would be mostly luck
 
 
 def order_of_samples(classes: np.ndarray | None, units: Units, seed: int) -> np.ndarray:
@@ -112,7 +113,7 @@ class LearningCurves:
         """Return the theory's error at the first few ``sizes``. It is NaN where the samples are too few for it."""
         design, population = self.design.subset(slice(_MOST_PREDICTED_ROWS)), self.y[:_MOST_PREDICTED_ROWS]
         sizes = [size for size in sizes if size * _POPULATION_FACTOR <= len(population) + _POPULATION_FACTOR]
-        if max(sizes, default=0) < _LEAST_PREDICTED:
+        if max(sizes, default=0) < _LEAST_PREDICTED or len(self.test.y) < _LEAST_SCORED:
             return []
         theory = Population(design, Targets(population, intercept=True), self.fit.spec.copies)
         features, y = design.clean(take(self.test.x, slice(_MOST_PREDICTED_ROWS))), self.test.y[:_MOST_PREDICTED_ROWS]

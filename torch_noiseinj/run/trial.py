@@ -42,8 +42,6 @@ from torch_noiseinj.samples.sparse import checked_rows, take
 from torch_noiseinj.samples.streamed import Rows
 from torch_noiseinj.store.records import APPROXIMATE, Candidate, Measurement
 
-_TRIALS_WITH_THEORY = 3  # in their learning curves. It costs as much as the curves, and varies only with the test part
-
 
 def _on_device(split: Split, device: torch.device) -> Split:
     """Check a split's shapes and values, and move it to the device, with float64 targets as (samples, outputs)."""
@@ -117,7 +115,7 @@ class Trials:
     sizes: dict[int, Size]  # the largest for each input_dim; smaller ones take its leading samples
     with_curves: frozenset[Point]  # the points that get learning curves
     curve_trials: int | None  # how many of the first trials have those curves; None for all
-    predicts_curves: bool  # whether this trial adds the theory to them
+    predicts_curves: bool  # whether this trial adds the theory to them, which costs three times as much
     equivalence: bool  # whether to check that each model's outputs are Gaussian
     bias_variance: bool  # whether to fit each point a second time, to measure its bias and variance
     with_baselines: dict[Condition, Point]  # the test conditions that get baselines, each with a point that has it
@@ -159,7 +157,7 @@ class Trials:
         """Return these settings for the trial of that number: only the first ones may measure learning curves."""
         has_curves = self.curve_trials is None or number < self.curve_trials
         with_curves = self.with_curves if has_curves else frozenset()
-        return replace(self, with_curves=with_curves, predicts_curves=number < _TRIALS_WITH_THEORY)
+        return replace(self, with_curves=with_curves, predicts_curves=number == 0)
 
     def is_done(self, point: Point, measurement: Measurement | None) -> bool:
         """Whether a stored measurement has all that is now wanted of the point: its scores, and any learning curve."""

@@ -13,6 +13,7 @@ from typing import NamedTuple, TextIO
 
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 
 from torch_noiseinj.data.readers.grids import HEAD_LINES, Cells, ReadRequest, cells_of_grid
 from torch_noiseinj.data.readers.header import TableStart, TextRow, count_filled, find_start, has_name, usual_width
@@ -124,11 +125,36 @@ def _first_short_line(file: TextIO, delimiter: str, skipped_lines: int, width: i
     return None
 
 
+def _read_plain_cells(file: TextIO, delimiter: str, skipped_rows: int, columns: int) -> pd.Series | None:
+    """Return the cells of a file without quotes in which no row is short, column after column; or else ``None``.
+
+    Arrow reads those without making a Python string of each, which is ten times as fast.
+    """
+    text = file.read()
+    file.seek(0)
+    if delimiter == " " or not delimiter.isascii() or '"' in text:
+        return None
+    names = list(map(str, range(columns)))
+    try:
+        table = pyarrow.csv.read_csv(
+            io.BytesIO(text.split("\n", skipped_rows)[-1].encode()),
+            pyarrow.csv.ReadOptions(column_names=names),
+            pyarrow.csv.ParseOptions(delimiter, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.large_string())),
+        )
+    except pyarrow.ArrowInvalid:
+        return None
+    cells = pyarrow.concat_arrays([chunk for column in table.columns for chunk in column.chunks])
+    return pd.Series(cells, dtype="string[pyarrow]")
+
+
 def _read_all_cells(file: TextIO, delimiter: str, skipped_rows: int, columns: int) -> tuple[pd.Series, np.ndarray]:
     """Return all cells as one series of trimmed text, column after column, and the line breaks within each row.
 
     With a single series, each string operation runs once, however many columns there are.
     """
+    if (text := _read_plain_cells(file, delimiter, skipped_rows, columns)) is not None:
+        return text.str.strip(), np.zeros(len(text) // columns, np.int32)
     grid = pd.read_csv(
         file,
         sep=r"\s+" if delimiter == " " else delimiter,
