@@ -111,13 +111,12 @@ def test_the_share_of_wrong_classes_is_predicted_under_test_noise_too():
         assert "learning_curves/test_std_1/test_error_vs_samples" in events("out/tensorboard")[f"noise std=1/{side}"]
 
 
-def test_the_summary_says_how_far_heavy_tails_put_the_learning_curves_prediction_off():
-    def gap(scaling):
-        settings = {"num_features": 200, "ridge": 1e-2, "trials": 3, "baselines": False, "data": {"scaling": scaling}}
-        summary = ni.compare(*load_digits(return_X_y=True), [], **settings).summary
-        return float(summary.partition("the predicted error is at most ")[2].partition("%")[0])
-
-    assert 0 < gap("shared") < gap("each") < 100
+def test_the_summary_says_how_far_the_learning_curves_prediction_is_off():
+    result = ni.compare(*load_digits(return_X_y=True), [], num_features=200, ridge=1e-2, trials=3, baselines=False)
+    curves = result.tables["learning_curves"].dropna(subset="predicted")
+    said = float(result.summary.partition("the predicted error is at most ")[2].partition("%")[0])
+    gaps = abs(curves.predicted - curves.measured)
+    assert said / 100 in [pytest.approx((gaps / curves[base]).max(), abs=1e-3) for base in ("measured", "predicted")]
 
 
 def test_inputs_in_another_unit_are_warned_of(capsys):

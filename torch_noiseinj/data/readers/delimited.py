@@ -139,7 +139,7 @@ def _read_plain_cells(file: TextIO, delimiter: str, skipped_rows: int, columns: 
         table = pyarrow.csv.read_csv(
             io.BytesIO(text.split("\n", skipped_rows)[-1].encode()),
             pyarrow.csv.ReadOptions(column_names=names),
-            pyarrow.csv.ParseOptions(delimiter, ignore_empty_lines=False),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.large_string())),
         )
     except pyarrow.ArrowInvalid:
