@@ -162,7 +162,7 @@ def test_the_answer_of_a_default_run_has_at_most_20_lines_and_one_verdict(capsys
     printed, summary = capsys.readouterr().out, Path("out/summary.txt").read_text()
     answer = printed[printed.index("Recommended") :]
     assert len(answer.splitlines()) <= 20 and "Noise against dropout" in answer and "summary.txt" in answer
-    assert "learning curves" in summary and "learning curves" not in answer
+    assert "Test error" in summary and "Test error" not in answer
     assert "winner" not in summary and "no clear difference" not in summary
 
 
