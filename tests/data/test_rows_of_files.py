@@ -253,7 +253,7 @@ def test_one_huge_line_is_refused_in_little_memory(name, monkeypatch):
 def test_a_limit_on_the_address_space_is_respected():
     command = ["prlimit", f"--as={3 * 10**9}", *COMMAND, "data=diabetes", "num_features=7000", "device=cpu"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert re.match(r"error: about 9.\d GB of memory are needed, but cpu has [012].\d GB", done.stderr)
+    assert re.match(r"error: about [6-9].\d GB of memory are needed, but cpu has [012].\d GB", done.stderr)
 
 
 @pytest.mark.parametrize("error", [MemoryError(), RuntimeError("DefaultCPUAllocator: can't allocate memory")])

@@ -151,17 +151,16 @@ def test_an_augmentation():
         "augmentation",
         SYNTHETIC,
         ["methods=uniform", "copies=inf"],
-        ["methods=uniform", "trials=0"],
+        ["methods=uniform", "trials=0", "input_dim=10", "features_per_sample=1", "out=theory"],
         [*HOUSES, "methods=[none,uniform]", "out=table"],
         ["out=old", "methods=[none,noise,dropout,uniform]"],
         ["experiment=fig4", "trials=0", "features_per_sample=1", "out=unused"],
     )
     assert re.search("copies=inf.*UniformNoise defines no law", limit)
-    assert re.search("trials=0.*UniformNoise defines no law", theory)
-    assert on_table is grown is unused is None
+    assert theory is on_table is grown is unused is None
     noiseinj("report", "unused")  # this package lacks the augmentation
     rows = table("out/results.csv")
-    assert rows.test_error_theory.notna().tolist() == (rows.method == "none").tolist()
+    assert set(rows.theory[rows.method == "uniform"]) <= {"sampled", "closed_form"} and rows.theory.notna().all()
     assert set(rows.level[rows.tuned == "level"]) <= {0, 0.5, 1, 2}
     fixed = rows[(rows.method == "uniform") & rows.tuned.isna()]
     assert (fixed.train_error.to_numpy() > rows.train_error[:2].to_numpy()).all()
@@ -183,7 +182,7 @@ def test_a_feature_map():
     assert re.search("dropout.*cannot be used with features=fourier", dropout)
     assert on_table is predicted is None
     rows = table("out/results.csv")
-    assert rows.test_error_theory.notna().tolist() == (rows.features == "random").tolist()
+    assert (rows.theory == "sampled").tolist() == (rows.features == "fourier").tolist()
     own = rows.query("features == 'fourier' and method == 'noise'")
     assert_logged("noise std=0.5/empirical", "results/fourier/test_error_vs_features_per_sample_x1000", own.test_error)
     assert_drawn("#0072B2", "#009E73")

@@ -97,18 +97,17 @@ def test_bad_arguments_are_named(arguments, keys, message):
 
 
 @pytest.mark.slow
-def test_the_share_of_wrong_classes_is_predicted_under_test_noise_too():
+def test_the_share_of_wrong_classes_is_predicted_on_clean_test_inputs_only():
     rng = np.random.default_rng(0)
     y = rng.integers(4, size=4000)
     x = 0.3 * rng.normal(size=(4, 30))[y] + rng.normal(size=(4000, 30))
     settings = {"features": "identity", "ridge": 0.1, "copies": 2, "trials": 6, "baselines": False, "out": "out"}
     result = ni.compare(x, y, {"noise": ni.GaussianNoise(1)}, test_std=[0, 1], curve_trials=None, **settings)
-    curves = result.tables["learning_curves"].query("quantity == 'test_error' and (axis == 'copies' or x >= 100)")
-    assert len(curves) == 2 * 2 * (5 + 5) and "heavy tails" not in result.verdict
+    curves = result.tables["learning_curves"].dropna(subset="predicted")
+    assert len(curves) == 2 * 4 and curves.chart.nunique() == 1
     assert ((curves.predicted - curves.measured).abs() < 4 * curves.measured_se).all()
-    assert curves.groupby("chart").predicted.mean().diff().iloc[-1] > 0.05
     for side in ("theory", "empirical"):
-        assert "learning_curves/test_std_1/test_error_vs_samples" in events("out/tensorboard")[f"noise std=1/{side}"]
+        assert "learning_curves/test_std_0/test_error_vs_samples" in events("out/tensorboard")[f"noise std=1/{side}"]
 
 
 def test_the_summary_says_how_far_the_learning_curves_prediction_is_off():

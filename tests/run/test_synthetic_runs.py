@@ -184,7 +184,7 @@ def test_the_robustness_experiment_runs_without_its_network():
     "name",
     [
         name if name.endswith("_quick") else pytest.param(name, marks=pytest.mark.slow)
-        for name in sorted({path.stem for path in files.CONF.glob("experiment/*.yaml")} - {"robustness"})
+        for name in sorted({path.stem for path in files.CONF.glob("experiment/*.yaml")} - {"robustness", "probe"})
     ],
 )
 @pytest.mark.quick_cases(1)

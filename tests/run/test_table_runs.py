@@ -171,7 +171,7 @@ def test_the_bundled_tables_are_learnt(name, chance):
 
 
 @pytest.mark.slow
-def test_learning_curves_on_digits_are_predicted_within_15_percent():
+def test_learning_curves_on_digits_agree_with_their_prediction():
     run(
         "data=digits",
         "num_features=150",
@@ -182,9 +182,9 @@ def test_learning_curves_on_digits_are_predicted_within_15_percent():
         "trials=4",
         "baselines=false",
     )
-    curves = table("out/learning_curves.csv").query("quantity == 'squared_error' and (axis == 'copies' or x >= 100)")
-    assert len(curves) == 3 * (4 + 5)
-    assert (curves.predicted / curves.measured - 1).abs().max() < 0.15
+    curves = table("out/learning_curves.csv").dropna(subset="predicted")
+    assert curves.x.tolist() == [42, 84, 168] * 3
+    assert ((curves.predicted - curves.measured).abs() < 3 * curves.measured_se + 0.03 * curves.predicted).all()
 
 
 @pytest.mark.parametrize("unit", [1e-4, 0.03, 1, 100, 1e6])

@@ -146,7 +146,12 @@ def readouts(pool: Pool, samples: int, copies: float, ridges: Tensor) -> Readout
 
     shrinkage = np.array([1, 1 - r]) * u**2  # by which a sample's own residuals are smaller than those of a new one
     noise_factors = np.array([1, r]) / samples * shrinkage
-    moments = torch.tensordot(mean.new_tensor(np.linalg.inv(np.eye(2) - pair_traces * noise_factors)), of_mean, 1)
+    to_moments = mean.new_tensor(np.linalg.inv(np.eye(2) - pair_traces * noise_factors))
+    moments = torch.tensordot(to_moments, of_mean, 1)
     along_samples, along_copies = mean.new_tensor(noise_factors)[:, None, None] * moments
-    train_error = float(mean.new_tensor(shrinkage) @ moments.diagonal(dim1=1, dim2=2).sum(1)) / 2
+    # W is itself fitted to the pool, with samples·(1 - u1) degrees of freedom, so its residuals there are too small.
+    # The test error needs no such correction, since that fit also makes W worse on new samples.
+    corrections = mean.new_tensor([1 / (1 - samples * (1 - u[0]) / max(len(pool.means), 2 * samples)), 1])
+    residuals = corrections * of_mean.diagonal(dim1=1, dim2=2).sum(1)
+    train_error = float(mean.new_tensor(shrinkage) @ to_moments @ residuals) / 2
     return Readouts(pool, inverse, mean, along_samples, along_copies, float(noise_factors[0]), train_error)
