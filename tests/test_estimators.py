@@ -44,6 +44,7 @@ def expected_failures(estimator):
     ],
     expected_failed_checks=expected_failures,
 )
+@pytest.mark.quick_cases(165)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

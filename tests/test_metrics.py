@@ -155,6 +155,7 @@ def test_the_classifiers_class_weights_are_scikit_learns(rare, class_weight):
 
 
 @pytest.mark.parametrize("classes", [0, 2, 3])
+@pytest.mark.quick_cases(1)
 def test_the_baselines_are_scikit_learns_models_on_the_runs_own_split(classes):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(160, 2)), columns=["a", "b"])

@@ -27,6 +27,7 @@ STEADY, ERRATIC = np.tile([0.002, -0.002], 3), np.tile([0.1, -0.1], 3)
         (0.05 + STEADY, 0.05 + ERRATIC, Conclusion.UNDECIDED, "cannot tell"),
     ],
 )
+@pytest.mark.quick_cases(1)
 def test_only_a_clear_change_of_a_gain_overturns_the_verdict(finished, frozen_gains, trained_gains, conclusion, words):
     results = stored(finished(*RUN))
     for point, by_trial in zip(results.run.points, results.measurements, strict=True):

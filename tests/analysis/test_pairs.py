@@ -50,6 +50,7 @@ def test_one_method_has_no_pairs():
     assert not Path("out/pairs.csv").exists()
 
 
+@pytest.mark.slow
 def test_a_sweep_pairs_the_methods_of_different_jobs(finished):
     finished(*TINY)
     run("-m", *TINY, "methods=noise,dropout", out="swept")

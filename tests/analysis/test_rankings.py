@@ -21,6 +21,7 @@ PEAK = *TINY, "features_per_sample=1", "verdict=true"  # where plain ridge with 
         (["methods=[noise,dropout]", "noise.std=0", "dropout.rate=0"], Outcome.ALL_PLAIN, None),
     ],
 )
+@pytest.mark.quick_cases(2)
 def test_a_verdict_claims_no_more_than_the_trials_show(keys, outcome, caveat):
     run(*PEAK, *keys)
     (ranking,) = analyse(stored()).variants[0].rankings

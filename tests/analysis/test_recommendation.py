@@ -92,6 +92,7 @@ def test_the_interval_of_the_recommendation_widens_with_the_number_of_methods():
 
 @pytest.mark.parametrize("methods", ["[none,noise]", "noise"])
 @pytest.mark.parametrize("baselines", ["true", "false"])
+@pytest.mark.quick_cases(1)
 def test_no_method_is_recommended_where_there_is_no_useful_model(methods, baselines):
     """At so small a ridge, noise really is far better than plain ridge. It is still worse than a constant."""
     table("t.csv").drop(columns="x0").to_csv("t.csv", index=False)
@@ -104,6 +105,7 @@ def test_no_method_is_recommended_where_there_is_no_useful_model(methods, baseli
 QUICK = {"learning_curves": False, "baselines": False, "trials": 2}
 
 
+@pytest.mark.slow
 def test_a_gain_that_wrong_classes_cannot_confirm_is_found_and_the_test_part_has_no_say():
     """The true gain is about 0.025, and a count of wrong classes on 600 samples has a standard error of 0.016."""
     rng = np.random.default_rng(0)
@@ -145,6 +147,7 @@ def test_the_expected_error_is_that_of_the_saved_model_with_few_labels(folds):
     assert abs(miss) < 3 * se < of_trials
 
 
+@pytest.mark.slow
 def test_the_cross_validation_on_all_rows_is_stored_once_and_grows_with_the_run(monkeypatch):
     run(*RUN, "num_features=20")
     before = stored().run.all_rows
@@ -176,6 +179,7 @@ def test_no_wider_list_is_advised_at_the_strongest_flip():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.quick_cases(1)
 def test_the_verdict_is_consistent(seed):
     x, y = load_breast_cancer(return_X_y=True)
     keys = {"num_features": 30, "copies": 3, "trials": 5, "learning_curves": False, "baselines": False, "out": "out"}

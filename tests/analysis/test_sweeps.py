@@ -79,6 +79,7 @@ def test_tensorboard_has_the_means_and_every_swept_key(finished):
     assert settings == {(m, a, s) for m in ("noise", "dropout") for a in ("relu", "tanh") for s in (0, 1)}
 
 
+@pytest.mark.slow
 def test_a_sweep_of_a_list_key_equals_the_run_that_lists_it():
     """Every job measures plain ridge again, which must count once."""
     swept = run("-m", *POINT, "methods=[none,noise]", "noise.std=1,0.5")
@@ -140,6 +141,7 @@ def test_swept_lists_of_points_are_not_paired_by_position():
     assert rows.features_per_sample.tolist() == [0.5, 1, 2] and not Path("out/differences.csv").exists()
 
 
+@pytest.mark.slow
 def test_a_curve_along_a_swept_key_has_one_kind_of_prediction():
     rows = run("-m", *POINT, "methods=dropout", "trials=0", "input_dim=20,40,400")
     finite, limit = ni.load_run("out").plot().axes[0].lines[:2]
@@ -192,6 +194,7 @@ def test_jobs_with_other_schemes_get_no_recommendation():
     assert not any(variant.recommendations for variant in findings_of("out", "folds").variants)
 
 
+@pytest.mark.slow
 def test_a_failed_job_is_named_and_the_others_are_merged(capsys):
     with pytest.raises(SystemExit, match=r"(?s)error: .*in the job copies=-1\n  2 jobs failed:.*copies=0: "):
         noiseinj("-m", *POINT, "copies=-1,2,0,3", "out=out")
@@ -199,6 +202,7 @@ def test_a_failed_job_is_named_and_the_others_are_merged(capsys):
     assert set(table("out/results.csv").copies) == {1, 2, 3}
 
 
+@pytest.mark.slow
 def test_a_users_file_at_the_top_of_a_sweep_stays():
     Path("out").mkdir()
     Path("out/results.csv").write_text("mine")

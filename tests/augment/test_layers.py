@@ -147,6 +147,7 @@ def test_no_hook_outlives_an_interruption(error):
     assert not has_hooks(network)
 
 
+@pytest.mark.slow
 def test_one_run_compares_methods_layers_and_kinds_of_features():
     network, keys = mlp(), {"layer": ["1", "3"], "train_features": [False, True], "trainer": TRAINER, "tuning": TUNING}
     before = copy.deepcopy(network.state_dict())

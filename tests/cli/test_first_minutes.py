@@ -74,6 +74,7 @@ def test_a_key_of_one_panel_wins_over_the_top_level():
 
 
 @pytest.mark.parametrize("off", ["panels=null", "panels={}", "~panels"])
+@pytest.mark.quick_cases(1)
 def test_panels_can_be_switched_off(off, capsys):
     rows = run(*FIGURE_6, "activation=gelu", "formulation=augmented", off)
     assert rows.panel.isna().all() and (rows.activation == "gelu").all() and rows.copies.tolist() == [1, 20, 20]

@@ -27,6 +27,7 @@ from torch_noiseinj.store import locking
     ("argument", "expected"),
     [("--help", "noiseinj keys"), ("trails=3", "mean trials"), ("noise.sd=1", "mean noise.std")],
 )
+@pytest.mark.quick_cases(1)
 def test_help_and_a_mistyped_key_need_no_torch(argument, expected):
     program = "import atexit, sys; from torch_noiseinj.cli import main; atexit.register(print, sys.modules); main()"
     done = subprocess.run([sys.executable, "-c", program, argument], capture_output=True, text=True)
@@ -54,6 +55,7 @@ def test_a_bad_value_is_refused_without_torch():
         "dtype=half",
     ],
 )
+@pytest.mark.quick_cases(5)
 def test_the_early_refusal_has_the_words_of_the_full_check(argument):
     with pytest.raises(ValueError, match=argument.partition("=")[0].removesuffix("s")) as early:
         refuse_bad_values([argument])

@@ -64,6 +64,7 @@ def test_a_flag_may_stand_between_overrides(capsys):
 
 
 @pytest.mark.parametrize("target", ["${trials}", r"a\${b}", "price ${", "${oc.env:HOME}"])
+@pytest.mark.quick_cases(1)
 def test_a_target_is_never_interpolated(target):
     write_table(target)
     run(*TABLE, f"data.target={target}")
@@ -76,6 +77,7 @@ def test_names_outside_ascii_can_be_dropped(typed):
     assert set(run(*TABLE, "data.target=y", f"data.drop={typed}").input_dim) == {1}
 
 
+@pytest.mark.slow
 def test_chdir_keeps_relative_inputs():
     write_table()
     noiseinj(*TABLE, "data.target=y", "hydra.job.chdir=true", "hydra.run.dir=elsewhere", "out=out")

@@ -191,6 +191,7 @@ def test_each_trial_draws_its_own_rows_up_to_the_limit(path, sizes, files):
         ("data.max_rows=40", "not for data=synthetic"),
     ],
 )
+@pytest.mark.quick_cases(4)
 def test_what_cannot_be_read_is_named(arguments, message, files):
     write_folder("broken", X, Y)
     Path("broken/1/cut.png").write_bytes(Path("broken/0/00.PNG").read_bytes()[:20])
@@ -208,6 +209,7 @@ def test_what_cannot_be_read_is_named(arguments, message, files):
 @pytest.mark.parametrize(
     ("shape", "features", "scaling"), [((4,), "random", "each"), ((4,), "identity", "each"), ((2, 2), "random", "none")]
 )
+@pytest.mark.quick_cases(1)
 def test_a_file_of_arrays_is_scaled_as_compare_scales_them(shape, features, scaling, capsys):
     x = np.random.default_rng(0).normal(size=(80, 4))
     y, x = x[:, 0] > 0, (x * [1e-4, 1e4, 1, 1]).reshape(80, *shape)

@@ -61,6 +61,7 @@ def test_a_dataset_that_names_its_classes_is_classified_whatever_their_sizes():
 
 @pytest.mark.parametrize("way_in", ["matrix", "frame"])
 @pytest.mark.parametrize("ways", [2, 5, 12])
+@pytest.mark.quick_cases(2)
 def test_one_sample_of_each_class_is_fitted_as_by_scikit_learn(ways, way_in):
     (x, y), (x_test, y_test) = shots(ways, 1), shots(ways, 20, seed=1)
     peer = make_pipeline(StandardScaler(), RidgeClassifier(ways * 0.5)).fit(x, y)

@@ -75,6 +75,7 @@ def write(name, x, y):
         for name in ("a.safetensors", "a.mat", "sparse.mat", "no_suffix", "zero.svm")
     ],
 )
+@pytest.mark.quick_cases(3)
 def test_further_formats_give_the_samples_and_are_predicted(kind, name):
     x, y = samples(0)
     x, y = x[:40].copy(), (y[:40] > 0).astype(int)
@@ -144,6 +145,7 @@ Y = (X[:, 0] > 0).astype(int)
         {},
     ],
 )
+@pytest.mark.quick_cases(2)
 def test_the_keys_for_columns_act_on_a_matrix_as_on_a_table(data):
     x = np.column_stack([X, np.arange(80) % 16])
     x[5, 2] = -999
@@ -221,6 +223,7 @@ def test_a_test_part_of_one_class_is_pointed_out():
 
 
 @pytest.mark.parametrize("words", [("vitamin A", "vitamin B"), ("电影 好", "电影 差"), ("电影好看", "电影难看")])
+@pytest.mark.quick_cases(1)
 def test_words_of_one_character_count(words):
     filler = ["".join(RNG.choice(list("天地人山水火木金土日月"), 6)) for _ in Y]
     texts = [words[label] + " " * (" " in words[0]) + more for label, more in zip(Y, filler, strict=True)]

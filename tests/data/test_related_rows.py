@@ -103,6 +103,7 @@ def numbered(frame):
         ),
     ],
 )
+@pytest.mark.quick_cases(2)
 def test_groups_that_give_the_label_away_are_named(frame, data):
     assert "data.group=hive\n" in question(frame, **data)
 
@@ -133,6 +134,7 @@ def test_groups_that_span_the_dates_are_asked_about_and_weeks_of_a_series_are_no
 
 
 @pytest.mark.parametrize("way_in", ["frame", "matrix", "windows", "a long matrix"])
+@pytest.mark.quick_cases(1)
 def test_a_series_without_dates_is_asked_about_and_then_tested_on_its_end(way_in):
     frame = walks(6000 if "long" in way_in else 300)
     x, y = frame.drop(columns="y").assign(seconds=frame.index / 3), frame.y

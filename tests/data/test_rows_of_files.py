@@ -102,6 +102,7 @@ TEXTS = pd.DataFrame({"y": FRAME.y, "text": [f"it went {y} on day {day}, we thin
         (TEXTS, [], "\t", ["data.target=1", "data.text=[2]"]),
     ],
 )
+@pytest.mark.quick_cases(2)
 def test_a_model_predicts_the_head_of_its_own_file(frame, above, delimiter, keys):
     rows = lines_of(frame, delimiter, header=False)
     model = fitted(above + rows, *keys)

@@ -57,6 +57,7 @@ def test_the_stored_splits_rebuild_each_trial():
 
 
 @pytest.mark.parametrize("keys", [["data.group=patient"], [], ["data.drop=[patient]"]], ids=str)
+@pytest.mark.quick_cases(1)
 def test_the_rows_of_a_patient_stay_together_whether_or_not_the_user_names_them(keys, capsys):
     frame = subjects(jitter=0.7).rename(columns={"subject": "patient"})
     frame.to_csv("t.csv", index=False)
@@ -83,6 +84,7 @@ def test_the_standard_error_counts_the_chance_in_a_tables_class_shares():
 
 
 @pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%d/%m/%Y", "%Y%m%d"])
+@pytest.mark.quick_cases(1)
 def test_with_a_time_the_latest_rows_are_tested(spelling, capsys):
     days = np.random.default_rng(0).permutation(80) // 2
     line(80).assign(day=(pd.Timestamp("2023-12-20") + pd.to_timedelta(days, "D")).strftime(spelling)).to_csv(
@@ -122,6 +124,7 @@ def test_a_run_with_a_test_file_resumes_only_on_the_same_rows(tmp_path, monkeypa
 
 
 @pytest.mark.parametrize("keys", [["data.group=patient"], []], ids=str)
+@pytest.mark.quick_cases(1)
 def test_a_test_file_is_also_scored_without_the_groups_that_training_has(keys, capsys):
     frame = subjects(30, jitter=2).rename(columns={"subject": "patient"})
     frame[:98].to_csv("t.csv", index=False)
@@ -156,6 +159,7 @@ def test_a_test_file_of_nothing_but_repeats_is_told_so(capsys):
         ("data.test_path=gap.csv data.missing=error", "data.test_path: .*'x1'"),
     ],
 )
+@pytest.mark.quick_cases(3)
 def test_a_split_that_cannot_be_made_is_refused(arguments, message):
     frame = subjects(12).assign(site=["north", "south"] * 30)
     frame.to_csv("t.csv", index=False)

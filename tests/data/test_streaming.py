@@ -77,7 +77,7 @@ def decoded(monkeypatch):
         ),
     ],
 )
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 def test_streamed_samples_give_the_numbers_of_samples_in_memory(stream, monkeypatch, data, keys):
     monkeypatch.setattr(sizes, "_BLOCK_INPUTS", 2000)  # so that the samples make several blocks
     Path("streamed_mine.py").write_text(f"import torch\n{inspect.getsource(network)}")
@@ -110,6 +110,7 @@ def test_with_max_rows_only_the_files_in_use_are_decoded(decoded):
 
 
 @pytest.mark.parametrize("keys", [["data.max_rows=100"], []])
+@pytest.mark.quick_cases(1)
 def test_repeats_on_disk_do_not_leak(stream, keys):
     """Each of 50 images with a random label is there four times, with a little noise."""
     if not keys:

@@ -70,6 +70,7 @@ def test_numbers_as_people_write_them(cells, numbers):
 
 
 @pytest.mark.parametrize("seed", range(20))
+@pytest.mark.quick_cases(6)
 def test_any_convention_gives_the_numbers_back(seed):
     rng = np.random.default_rng(seed)
     values = (rng.normal(size=ROWS) * 10.0 ** rng.integers(0, 8, ROWS)).round(2)
@@ -299,6 +300,7 @@ def messy():
 
 @pytest.mark.filterwarnings("ignore:missing values")
 @pytest.mark.parametrize("declared", ["[]", "[code,ok,town]"])
+@pytest.mark.quick_cases(1)
 def test_a_path_and_its_data_frame_give_the_predictions_of_the_training_rows(messy, declared):
     run(*RUN, f"data.categorical={declared}")
     model, x = load_model("out/model.npz"), source_of().all_rows(0).x

@@ -124,6 +124,7 @@ VARIANTS = {
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.quick_cases(14)
 def test_a_variant_gives_the_clean_table(variant):
     contents, options = VARIANTS[variant]
     table = load(contents, **options)
@@ -226,6 +227,7 @@ def test_parquet_keeps_a_named_index_and_its_categories():
     assert table.inputs.frame.grade.tolist() == ["1", "2", "5"] * 10
 
 
+@pytest.mark.slow
 def test_a_damaged_npz_gets_a_message():
     contents = io.BytesIO()
     np.savez_compressed(contents, X=FRAME.iloc[:, :2], y=FRAME["Sale Price"])

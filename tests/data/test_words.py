@@ -69,6 +69,7 @@ def test_finite_copies_drop_entries_and_are_fitted_exactly():
 
 @pytest.mark.parametrize(("loss", "fit"), [("squared", ni.fit_ridge), ("logistic", ni.fit_logistic)])
 @pytest.mark.parametrize("copies", [3, math.inf])
+@pytest.mark.quick_cases(1)
 def test_sgd_takes_sparse_inputs(loss, fit, copies):
     model = ni.FrozenFeatures()
     settings = {"augmentation": ni.InputDropout(0.3), "copies": copies, "ridge": 0.03, "intercept": True}
@@ -80,6 +81,7 @@ def test_sgd_takes_sparse_inputs(loss, fit, copies):
 
 @pytest.mark.parametrize("kind", [AugmentedRidgeClassifier, AugmentedLogisticClassifier])
 @pytest.mark.parametrize("copies", [2, math.inf])
+@pytest.mark.quick_cases(1)
 def test_estimators_tune_on_inputs_that_could_not_be_dense(kind, copies):
     """12,000 by 200,000 numbers would take 19 GB."""
     x = scipy.sparse.hstack([scipy.sparse.vstack([SPARSE] * 100), scipy.sparse.csr_matrix((12_000, 200_000))])
@@ -173,6 +175,7 @@ def test_texts_as_people_have_them():
     assert model.predict_proba(new).index.tolist() == [10, 11, 12]
 
 
+@pytest.mark.slow
 def test_words_of_three_classes_take_infinitely_many_copies_and_have_a_linear_baseline():
     topics = DENSE[:, :39].reshape(120, 3, 13).sum(2).argmax(1)
     FRAME.assign(y=np.array(["art", "law", "sport"])[topics]).to_csv("t.csv", index=False)

@@ -139,6 +139,7 @@ LOOPS = [
 
 
 @pytest.mark.parametrize(("make_model", "labels", "settings", "seeds"), LOOPS)
+@pytest.mark.quick_cases(2)
 def test_the_curves_are_the_means_of_loops(make_model, labels, settings, seeds):
     model, (x, y), test = make_model(), samples(44, labels), samples(300, labels, seed=1)
     settings = SETTINGS | settings

@@ -50,6 +50,7 @@ def test_the_copies_are_those_of_the_module_and_the_fit_is_least_squares(augment
 
 @pytest.mark.parametrize("activation", ["relu", "sign", "tanh"])
 @pytest.mark.parametrize("augmentation", AUGMENTATIONS[:3], ids=lambda each: each.method)
+@pytest.mark.quick_cases(3)
 def test_the_exact_limit_is_that_of_many_copies(augmentation, activation):
     def readout(copies, seed=0):
         model = biased(6, activation)

@@ -54,6 +54,7 @@ def test_an_image_model_in_a_folder_has_its_own_preprocessing(transformers):
         run("data=digits", "pretrained.name=vit", *QUICK, out="table")
 
 
+@pytest.mark.slow
 def test_a_text_model_reads_a_column(transformers):
     model = small_bert(transformers, "bert")
     found = ni.FrozenFeatures.pretrained("bert").features(["good", "bad film film"])

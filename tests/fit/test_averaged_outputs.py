@@ -219,6 +219,7 @@ def test_random_labels_are_predicted_no_better_than_by_chance(settings, test_cop
     ],
     expected_failed_checks=lambda _: {"check_sample_weight_equivalence_on_dense_data": "a repeat gets its own copies"},
 )
+@pytest.mark.quick_cases(41)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

@@ -80,6 +80,7 @@ def test_a_heavy_ridge_does_not_make_a_tuned_classifier_predict_the_commonest_cl
 
 @each_classifier
 @pytest.mark.parametrize("scheme", ["one", "folds", "groups"])
+@pytest.mark.quick_cases(2)
 def test_random_labels_gain_nothing_from_the_correction_of_the_class_shares(kind, scheme):
     errors = []
     for seed in range(20):

@@ -60,6 +60,7 @@ def test_sgd_reaches_the_limit_on_the_device(device, augmentation, activation):
 
 @pytest.mark.parametrize("copies", [3, math.inf])
 @pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.quick_cases(2)
 def test_the_logistic_fit_is_a_minimum_on_the_device(device, is_sparse, copies):
     x, y = problem(200, 8)
     x, labels = x.relu().to_sparse() if is_sparse else x, y > 0
@@ -99,7 +100,7 @@ def test_averaged_predictions_are_cross_validated_on_the_device(device, test_cop
         ["data=diabetes", "num_features=8", "trials=2", "train_features=true", "trainer.steps=3", "tuning.rate=[0.1]"],
     ],
 )
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 def test_runs_stay_on_the_device(device, settings):
     assert run(*settings, f"device={device}").test_error.notna().all()
 
@@ -117,6 +118,7 @@ def convolutions():
         {"methods": ["class_noise"], "features": "identity", "trials": 4},  # several at once
     ],
 )
+@pytest.mark.quick_cases(2)
 def test_a_convolutional_network_class_noise_and_a_hidden_layer_on_the_device(device, keys):
     y = torch.arange(90) % 3
     x = torch.randn(90, 1, 6, 6, generator=torch.Generator().manual_seed(0)) + 2 * y.view(-1, 1, 1, 1)
@@ -193,6 +195,7 @@ def test_the_parallel_launcher_starts_one_process_for_each_gpu(monkeypatch, gpus
     assert f"hydra.launcher.n_jobs={workers}" in arguments
 
 
+@pytest.mark.quick_cases(1)
 def test_a_gpu_gives_the_cpus_exact_fits(device):
     settings = *TINY, "copies=inf", "teacher=relu"
     cpu, cuda = (run(*settings, f"device={name}", out=name) for name in ("cpu", "cuda"))
@@ -253,6 +256,7 @@ def test_more_copies_add_no_wait_and_masks_take_few_calls():
     [AUGMENTATIONS_BY_NAME["half_noise"](0.5), ni.GaussianNoise(torch.linspace(0, 1, 16)), ni.Shift(1), ni.Flip()],
     ids=["half_noise", "by_column", "shift", "flip"],
 )
+@pytest.mark.quick_cases(1)
 def test_no_augmentation_waits_more_often_than_plain_noise(augmentation):
     def waits(augmentation):
         x, y = problem(1500, 16)

@@ -102,6 +102,7 @@ def test_quadrature_agrees_with_the_closed_forms_on_three_columns():
         ("sign", 20, True, ni.InvertedDropout(0.3)),
     ],
 )
+@pytest.mark.quick_cases(2)
 def test_sampled_fits_approach_the_limit_as_one_over_root_copies(activation, inputs, gaussian, augmentation):
     x, y = problem(40, inputs)
     x = x if gaussian else torch.where(x > 0.5, x.exp(), -0.5)

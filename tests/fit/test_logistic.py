@@ -131,6 +131,7 @@ def test_ridge_0_fits_overlapping_classes_and_reports_separable_ones(classes):
         (ni.RandomFeatures(6, 30, seed=0), ni.InvertedDropout(0.3), True),
     ],
 )
+@pytest.mark.quick_cases(2)
 def test_infinitely_many_copies_are_like_very_many(model, augmentation, approximate):
     def fitted(copies, seed=0):
         fit = {"augmentation": augmentation, "copies": copies, "ridge": 1e-3, "intercept": True, "seed": seed}
@@ -236,6 +237,7 @@ def test_a_run_stores_the_log_loss_and_its_model_gives_probabilities(classes, ca
     np.testing.assert_allclose(ni.load_model("out").predict_proba(frame[100:]), probabilities, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_compare_takes_both_losses_and_only_one_has_probabilities():
     settings = {"features": "identity", "copies": math.inf, "trials": 2, "tuning": {"rate": [0.1, 0.5]}}
     result = ni.compare(X, LABELS[2], ["input_dropout"], loss=["logistic", "squared"], **settings)

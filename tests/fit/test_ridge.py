@@ -49,6 +49,7 @@ def test_copies_are_independent_and_distributed_as_the_module_makes_them(augment
 
 @pytest.mark.parametrize("augmentation", [None, *AUGMENTATIONS], ids=repr)
 @pytest.mark.parametrize("activation", ["relu", "sign"])
+@pytest.mark.quick_cases(3)
 def test_each_point_of_a_path_equals_a_separate_fit(augmentation, activation):
     x, y = problem(70, 12)
     copies = [1, 2, 9] + [math.inf] * (augmentation is None or augmentation.distribution_is_exact)

@@ -12,6 +12,7 @@ from torch_noiseinj.fit.iterative import descent
 @pytest.mark.filterwarnings("error::torch_noiseinj.NumericalWarning")
 @pytest.mark.parametrize("augmentation", [None, *AUGMENTATIONS], ids=repr)
 @pytest.mark.parametrize(("activation", "scale", "outputs"), [("relu", 1, None), ("sign", 1, 2), ("identity", 300, 1)])
+@pytest.mark.quick_cases(5)
 def test_the_defaults_reach_the_closed_form_objective(augmentation, activation, scale, outputs):
     x, y = problem(120, 30, outputs)
     model = ni.RandomFeatures(30, 80, activation, seed=0)
@@ -25,6 +26,7 @@ def test_the_defaults_reach_the_closed_form_objective(augmentation, activation, 
 
 
 @pytest.mark.parametrize("augmentation", AUGMENTATIONS[:3], ids=repr)
+@pytest.mark.quick_cases(1)
 def test_fresh_copies_converge_to_the_exact_limit(augmentation):
     x, y = problem(60, 10)
     models = [ni.RandomFeatures(10, 40, seed=0) for _ in range(3)]

@@ -200,6 +200,7 @@ def hooked(std):
 @pytest.mark.parametrize(
     "shift", [ByForward(0.5), ByForward(0), ByForward(0.5).eval(), ByPerturb(0.5), ByDraw(0.5), hooked(0.5)], ids=repr
 )
+@pytest.mark.quick_cases(2)
 def test_an_overridden_perturbation_makes_the_copies(shift):
     model, x, mode = ni.RandomFeatures(6, 12, seed=0), X.clone(), shift.training
     expected, _ = least_squares(model.features(X + 2)[None], Y, 0.1)

@@ -97,6 +97,7 @@ def test_a_stored_run_opens_whole(folder):
 
 
 @each_of([folder for folder in RUNS if folder not in OUTDATED])
+@pytest.mark.quick_cases(2)
 def test_a_stored_run_resumes_to_the_same_numbers(folder):
     name, command = RUNS[folder]["default_folder"], RUNS[folder]["command"].split()
     out = Path("runs", name or "named")
@@ -109,6 +110,7 @@ def test_a_stored_run_resumes_to_the_same_numbers(folder):
 
 
 @each_of(OUTDATED)
+@pytest.mark.quick_cases(4)
 def test_a_run_of_an_earlier_procedure_refuses_to_grow(folder):
     shutil.copytree(folder, "out")
     copy_data()
@@ -209,6 +211,7 @@ def test_stored_models_of_words_and_images_predict_as_they_did(name, data):
     ("name", "samples"),
     [("pretrained", "images"), ("bytes", "images"), ("shared", "matrix"), ("headless", None), ("shared.pkl", "matrix")],
 )
+@pytest.mark.quick_cases(1)
 def test_models_whose_inputs_are_now_read_otherwise_predict_as_they_did(name, samples, monkeypatch):
     if name == "pretrained":
         pytest.importorskip("transformers")

@@ -34,7 +34,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*
 # These need a download, a large data set or a cluster, or are a full-size figure whose quick version runs.
 NOT_RUN = "fashion-mnist", "hydra/launcher=", "experiment=fig1 ", "experiment=trained"
 HAVE_OWN_TESTS = "architecture.md", "own-loop.md"
-SLOW = "commands.md", "study.md", "tutorial.md", "noise-or-dropout.md", "probe.md", "theory.md", "for-a-paper.md"
+QUICK = "README.md", "python.md", "paper.md"  # the examples of the other pages run with -m slow
 OWN_CODE = """
 import torch
 
@@ -352,7 +352,7 @@ def check_for_a_paper(page, redrawn, arranged, diabetes, cancer, both):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, marks=[pytest.mark.slow] * (page.name in SLOW))
+        pytest.param(page, marks=[pytest.mark.slow] * (page.name not in QUICK))
         for page in PAGES
         if any(examples(page)) and page.name not in HAVE_OWN_TESTS
     ],
@@ -363,6 +363,7 @@ def test_the_examples_give_what_the_page_says(page, small_runs, users_files):
     CLAIMS[page.name](page, *outcomes_of(page))
 
 
+@pytest.mark.slow
 def test_the_notebook_runs_and_noise_helps_in_it():
     cells, names = json.loads((ROOT / "docs/example.ipynb").read_text())["cells"], {}
     exec("\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"), names)

@@ -24,6 +24,7 @@ def searches(out):
 
 
 @pytest.mark.parametrize(("owner", "name"), [(tuning, "_best_strength"), (Setting, "errors")])
+@pytest.mark.quick_cases(1)
 def test_a_test_that_patches_the_theory_gets_no_shared_tuning(owner, name):
     run(*TUNED, out="first")
     with mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name)):

@@ -43,6 +43,7 @@ def test_a_list_of_label_noise_is_one_chart_and_a_ranking_for_each_value():
     assert {line["teacher.flip_prob"] for line in hparams("out/tensorboard")} == {0, 0.1, 0.2}
 
 
+@pytest.mark.slow
 def test_a_key_of_the_data_has_a_chart_for_each_value_unless_it_is_the_axis():
     keys = *TINY, "trials=0", "methods=none", "teacher.flip_prob=[0,0.1]"
     run(*keys)
@@ -64,6 +65,7 @@ def test_on_real_data_each_training_part_has_its_own_place_and_advice(key, value
     assert result.table.flip_prob.isna().all()
 
 
+@pytest.mark.slow
 def test_the_bias_and_the_variance_are_reported_beside_their_predictions():
     rows = run(*TINY, "teacher=relu", "methods=[none,noise]", "ridge=0.1", "bias_variance=true")
     result, logged = ni.load_run("out"), events("out/tensorboard")["noise std=0.5/empirical"]
@@ -148,6 +150,7 @@ def test_methods_that_all_tune_to_plain_ridge_are_marked_as_a_tie():
         ("copies=[2,50]", ["copies=50"], "each curve's best point:"),
     ],
 )
+@pytest.mark.quick_cases(1)
 def test_the_bias_and_the_variance_have_a_best_point_only_along_a_way_to_regularise(setting, places, heading_end):
     run(*POINT, "trials=0", "methods=[none,noise]", "bias_variance=true", setting)
     heading, *lines = bias_variance_text(make_rows(stored())).splitlines()
@@ -162,6 +165,7 @@ def legend_looks(figure):
     return {text.get_text(): (line.get_color(), line.get_marker()) for text, line in entries}
 
 
+@pytest.mark.slow
 def test_each_training_size_has_its_own_charts_and_a_series_keeps_its_look():
     lists = "label_noise=[0,1]", "train_samples=[30,100]", "test_copies=[0,2]"
     run(*REAL, "methods=[none,noise]", "noise.std=0.5", "verdict=true", *lists)

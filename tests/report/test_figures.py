@@ -141,6 +141,7 @@ def test_a_legend_in_the_callers_axes_covers_no_data(finished):
     assert highest < axes.get_legend().get_window_extent().y0
 
 
+@pytest.mark.slow
 def test_the_winner_map_has_the_colours_of_the_other_figures():
     run(*TINY, "trials=0", "maps=3", "activation=sign")
     report, style = render(stored()), STYLES["paper"]

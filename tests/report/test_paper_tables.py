@@ -62,6 +62,7 @@ def numbers(cell):
     return [float(number) for number in cell.strip("*").split("±")]
 
 
+@pytest.mark.slow
 def test_each_cell_holds_its_points_score_and_its_mark_follows_the_paired_intervals(finished):
     finished(*TWO_ACTIVATIONS)
     result, seen = ni.load_run("out"), set()

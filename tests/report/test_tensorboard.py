@@ -45,6 +45,7 @@ def test_a_logdir_above_several_runs_keeps_the_metrics_of_each():
     assert {"top_setting/test_auc", "top_setting/test_r2"} <= {info.name.tag for info in experiment.metric_infos}
 
 
+@pytest.mark.slow
 def test_a_sweep_has_the_curves_of_every_metric_and_no_chart_lacks_some_of_its_tags():
     noiseinj("-m", *TINY, "methods=none,noise", "activation=relu,tanh", "out=out")
     runs = events("out/tensorboard")

@@ -22,6 +22,7 @@ IMAGES = torch.tensor(RNG.random((60, 1, 6, 6)) + 0.5 * (Y == 7)[:, None, None, 
 
 
 @pytest.mark.parametrize("name", ["table", "arrays"])
+@pytest.mark.quick_cases(1)
 def test_compare_gives_the_numbers_of_the_command_line(name):
     frame = pd.DataFrame(X.round(3), columns=list("abc")).assign(y=Y)
     frame.to_csv("t.csv", index=False)

@@ -99,6 +99,7 @@ def test_a_cell_of_the_winner_map_is_the_tuned_error_there(axes):
         (["inputs.spread=10", "input_dim=1000000"], "GB of memory"),
     ],
 )
+@pytest.mark.quick_cases(3)
 def test_what_cannot_work_is_refused_before_the_first_trial(keys, message, measured):
     with pytest.raises(SystemExit, match=message):
         run(*TINY, *keys)

@@ -25,7 +25,7 @@ def splits_of(data, settings, seed=3):
 @pytest.mark.parametrize(
     ("command", "key"), [(TINY, "teacher.flip_prob"), ([*TINY, "teacher=relu"], "teacher.noise_std")]
 )
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 def test_a_list_of_label_noise_equals_the_single_runs_and_can_grow(command, key):
     command = [*command, "features_per_sample=1", "ridge=tuned"]
     run(*command, f"{key}=0.1")
@@ -95,6 +95,7 @@ def test_the_saved_model_has_all_rows_and_clean_labels():
         (["teacher.noise_std=[0,1]"], "teacher.noise_std is for"),
     ],
 )
+@pytest.mark.quick_cases(3)
 def test_a_key_that_does_not_apply_is_refused_before_the_work(keys, message, measured):
     with pytest.raises(SystemExit, match=message):
         run(*keys)

@@ -33,7 +33,7 @@ def test_the_theory_tunes_for_each_level():
 
 @pytest.mark.renders
 @pytest.mark.parametrize("teacher", ["sign", "relu"])
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 def test_measurements_under_test_noise_agree_with_the_theory(teacher):
     sizes = "input_dim=100", "features_per_sample=0.5", "copies=4", "trials=8", "test_samples=1000", "device=cpu"
     rows = run(*sizes, f"teacher={teacher}", "test_std=[0,1]", "ridge=0.1", "noise.std=[0.5,1]", "methods=[none,noise]")
@@ -47,6 +47,7 @@ def test_measurements_under_test_noise_agree_with_the_theory(teacher):
     assert any("test_std_1/test_error" in tag for tag in events("out/tensorboard")["noise/theory"])
 
 
+@pytest.mark.slow
 def test_a_level_can_be_added_to_a_stored_run(measured):
     fresh = run(*TINY, "test_std=[0,1]", out="fresh")
     run(*TINY)

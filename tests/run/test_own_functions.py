@@ -37,6 +37,7 @@ def test_own_functions_give_the_results_of_the_built_in_ones_that_they_equal():
 
 
 @pytest.mark.parametrize("named", [[], OWN[:1], OWN[1:]])
+@pytest.mark.quick_cases(1)
 def test_resuming_imports_no_function_that_only_the_stored_run_names(named):
     run(*SMALL, *OWN)
     del sys.modules["functions"]

@@ -30,6 +30,7 @@ def test_the_probe_saves_a_model_with_probabilities_that_matches_the_discriminan
     assert chances.sum(1) == pytest.approx(1) and result.summary.count("is an approximation") == 1
 
 
+@pytest.mark.slow
 def test_the_probe_does_not_depend_on_the_unit_of_the_embeddings():
     x, y = embeddings(60, width=20)
     small, large = (ni.compare(unit * x, y, experiment="probe", baselines=False, **QUICK) for unit in (2**-6, 2**4))

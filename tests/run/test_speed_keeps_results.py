@@ -53,7 +53,7 @@ def test_products_in_parts_equal_whole_ones(threads, shape):
     [[*TINY, "methods=[none,half_noise,dropout]", "half_noise.std=1", "num_features=300", "copies=100"], TABLE],
     ids=["synthetic", "table"],
 )
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 def test_trials_side_by_side_equal_those_in_turn(threads, monkeypatch, command):
     used, measure = set(), Trials.measure
     monkeypatch.setattr(Trials, "measure", lambda *given: used.add(threading.get_ident()) or measure(*given))
@@ -164,6 +164,7 @@ def test_the_search_tries_all_where_the_error_may_fall_again(monkeypatch, change
     assert len(tried) == 4
 
 
+@pytest.mark.slow
 def test_the_first_trials_can_have_learning_curves_and_the_others_get_them_later():
     def with_curves():
         return [index for index, each in stored().measurements[0].items() if each.traces]

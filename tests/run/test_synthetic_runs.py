@@ -138,6 +138,7 @@ def test_tensorboard_has_theory_mean_and_band_in_one_chart(capsys):
     assert "smoothing=0" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_hparams_follow_the_best_point_as_trials_are_added():
     seen = set()
     for trials in (0, 1, 2, 6):
@@ -167,6 +168,7 @@ def test_plots_are_written():
         (["samples_per_dim=[1,2]", "num_features=30", "ridge=tuned"], "samples_per_dim_x1000", [1000, 2000]),
     ],
 )
+@pytest.mark.quick_cases(1)
 def test_any_key_can_be_the_axis(sweep, tag, steps):
     run(*TINY, "features_per_sample=1", *sweep)
     for name, scalars in events("out/tensorboard").items():
@@ -248,6 +250,7 @@ def test_the_hydra_task_returns_the_test_error(monkeypatch):
 
 
 @pytest.mark.parametrize("out", ["mes résultats (1)", "a,b=[c]", "it's", "2024", "back\\"])
+@pytest.mark.quick_cases(1)
 def test_paths_are_taken_as_typed(out):
     assert len(run(*TINY, "trials=0", out=out)) == 9
 
@@ -297,6 +300,7 @@ def test_paths_are_taken_as_typed(out):
         ("data=digits teacher=relu", "teacher"),
     ],
 )
+@pytest.mark.quick_cases(13)
 def test_bad_settings_end_at_once_and_are_named(arguments, message):
     with pytest.raises(SystemExit, match=f"(?s)^error: .*{message}") as stop:
         noiseinj(*arguments.split(), "out=out")

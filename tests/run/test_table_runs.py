@@ -90,6 +90,7 @@ def test_scaling_is_for_each_column_or_shared(scaling, variances):
         (("tuning.ridge=[1e-2,1e4]", "tuning.std=[0,50]"), []),
     ],
 )
+@pytest.mark.quick_cases(1)
 def test_a_choice_at_an_end_of_its_candidates_is_named(frame, candidates, ends):
     note = str(run(*OWN, "methods=noise", *candidates).note[0])
     for text in (note, Path("out/summary.txt").read_text("utf-8")):
@@ -132,6 +133,7 @@ def test_all_methods_are_estimated_by_one_scheme(frame, keys, scheme):
     assert {each.scheme for trials in stored().measurements for each in trials.values()} == {scheme}
 
 
+@pytest.mark.slow
 def test_predicted_labels_stay_text_in_a_spreadsheet(frame):
     frame.assign(y=np.where(frame.kind == "u", "=1+1", "-1x")).to_csv("ma table é.csv", index=False)
     run(*OWN)
@@ -165,6 +167,7 @@ def test_predict_refuses_what_it_cannot_use(frame):
 
 
 @pytest.mark.parametrize(("name", "chance"), [("digits", 0.9), ("breast_cancer", 0.37), ("diabetes", 5930)])
+@pytest.mark.quick_cases(1)
 def test_the_bundled_tables_are_learnt(name, chance):
     rows = run(f"data={name}", *SMALL, "num_features=[10,60]", "learning_curves=false", "baselines=false")
     assert (rows.query("num_features == 60").test_error < 0.7 * chance).all()
@@ -188,6 +191,7 @@ def test_learning_curves_on_digits_agree_with_their_prediction():
 
 
 @pytest.mark.parametrize("unit", [1e-4, 0.03, 1, 100, 1e6])
+@pytest.mark.quick_cases(1)
 def test_the_summary_keeps_its_digits_in_any_unit_of_the_target(frame, unit):
     frame.assign(y=frame.y * unit).to_csv("ma table é.csv", index=False)
     run(*OWN, "learning_curves=false")

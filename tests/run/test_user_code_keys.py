@@ -149,6 +149,7 @@ def test_the_model_of_a_network_predicts_once_that_is_named_again(capsys):
         ("features=pretrained", "needs pretrained.name"),
     ],
 )
+@pytest.mark.quick_cases(4)
 def test_own_code_that_cannot_work_is_named_before_the_run(arguments, message):
     with pytest.raises(SystemExit, match=message):
         run(*DATA, *arguments.split())

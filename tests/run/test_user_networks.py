@@ -139,6 +139,7 @@ def test_a_teacher_is_scored_by_the_labels_that_it_gives():
         {"features": "identity", "methods": {"own": ni.Sometimes(lambda b: b.numpy() * np.random.uniform(0.9, 1.1))}},
     ],
 )
+@pytest.mark.quick_cases(1)
 def test_code_for_a_laptop_works_on_a_machine_with_a_gpu(keys):
     keys = {"methods": []} | keys | QUICK | {"ridge": 0.01}
     expected = ni.compare(X, Y, device="cpu", **keys).table.test_error

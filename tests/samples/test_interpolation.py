@@ -67,6 +67,7 @@ def test_interpolated_rows_are_found_in_any_order(x):
 
 
 @pytest.mark.parametrize("x", [pytest.param(x, id=name) for name, x in lined_up_otherwise().items()])
+@pytest.mark.quick_cases(4)
 def test_rows_that_line_up_otherwise_are_left_alone(x):
     assert not has_interpolated_rows(x) and not has_interpolated_rows(np.random.default_rng(0).permutation(x))
 

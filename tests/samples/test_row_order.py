@@ -148,6 +148,7 @@ def rows_always_tested():
         ("k", DAYS.where(ROWS % 50 != 7), []),
     ],
 )
+@pytest.mark.quick_cases(3)
 def test_times_that_order_the_rows_split_them(name, times, keys, capsys):
     walks().assign(**{name: times}).to_csv("t.csv", index=False)
     assert run(*RUN, *keys).samples[0] == 150
@@ -177,6 +178,7 @@ def test_the_newest_rows_are_tested_when_they_come_first_or_each_shop_starts_ane
         pytest.param({"revenue": np.sort(RNG.uniform(1e9, 1.7e9, 200))}, [], id="sorted billions"),
     ],
 )
+@pytest.mark.quick_cases(2)
 def test_other_tables_are_split_at_random(columns, keys, capsys):
     walks().diff().fillna(0).assign(**columns).to_csv("t.csv", index=False)
     run(*RUN, *keys)

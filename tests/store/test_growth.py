@@ -42,7 +42,7 @@ def records(folder="out"):
     ],
     ids=["synthetic", "panels", "table"],
 )
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 def test_out_and_trials_are_enough_to_add_trials(command, measured):
     run(*command)
     run("trials=5")
@@ -65,6 +65,7 @@ def test_a_table_is_found_from_another_folder(monkeypatch):
 
 
 @pytest.mark.parametrize("command", [TINY, HOUSES], ids=["synthetic", "table"])
+@pytest.mark.quick_cases(1)
 def test_a_changed_default_does_not_reach_a_stored_run(command, monkeypatch, measured):
     expected = run(*command)
     shutil.copytree(files.CONF, "conf")
@@ -117,7 +118,7 @@ def test_a_users_own_config_file_is_not_overruled():
         ([*HOUSES, "methods=noise", "num_features=[12,20]"], ["num_features=[20,12,8]"]),
     ],
 )
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 def test_a_grown_run_equals_a_fresh_one_and_measures_only_what_is_new(command, more, measured):
     before = run(*command)
     measured.points.clear()
@@ -128,6 +129,7 @@ def test_a_grown_run_equals_a_fresh_one_and_measures_only_what_is_new(command, m
     assert_same_run("out", "fresh")
 
 
+@pytest.mark.slow
 def test_a_released_run_grows(measured):
     shutil.copytree(STORED / "synthetic", "out", ignore=shutil.ignore_patterns("*.csv"))
     more = "methods=[input_dropout,none,noise,dropout]"
@@ -141,7 +143,7 @@ def test_a_released_run_grows(measured):
 
 
 @pytest.mark.parametrize("done", [0, 2])
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 def test_interrupted_growth_reports_all_finished_work(measured, done):
     before = run(*TINY, "verdict=true")
     measured.stop = len(measured) + done
@@ -181,6 +183,7 @@ def test_growth_that_fails_at_once_leaves_the_run_as_it_was(measured):
         (HOUSES, "data.drop=[kind]", r"data.drop was \[\], is now \['kind'\]"),
     ],
 )
+@pytest.mark.quick_cases(4)
 def test_a_real_conflict_is_refused_and_explained(command, change, message, finished):
     finished(*command)
     before = records()
@@ -201,6 +204,7 @@ def test_a_real_conflict_is_refused_and_explained(command, change, message, fini
         ([*HOUSES, "methods=[none,noise]"], ["test_samples=9", "tuning.rate=0.7", "data.delimiter=comma"]),
     ],
 )
+@pytest.mark.quick_cases(1)
 def test_a_key_without_an_effect_changes_neither_the_folder_nor_the_run(command, idle, measured):
     noiseinj(*command)
     (folder,), done = Path("runs").iterdir(), len(measured)
@@ -248,6 +252,7 @@ def test_a_new_run_among_a_sweeps_says_what_it_does_not_inherit(capsys):
         assert "is a new run, with the defaults of copies, input_dim, test_samples" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_theory_alone_binds_no_key_of_the_trials(capsys):
     run(*TINY, "trials=0")
     assert set(run("trials=2", "seed=3", "test_samples=50").seed) == {3}

@@ -53,6 +53,7 @@ def edit_model(change):
         *(("run.json", text) for text in ('{"lr": 0.1}', '{"format": "png"}', '{"format": 1, "lr": 0.1}', "")),
     ],
 )
+@pytest.mark.quick_cases(4)
 def test_a_run_does_not_start_over_a_users_file(name, contents, measured):
     path = plant(name, contents)
     with pytest.raises(SystemExit, match=f"{name} that is not from a run"):
@@ -71,6 +72,7 @@ def test_a_users_files_that_the_run_does_not_need_stay():
 
 
 @pytest.mark.parametrize("name", ["verdict.csv", "summary.txt", "results.png", "model.npz"])
+@pytest.mark.quick_cases(1)
 def test_a_file_put_into_a_runs_folder_stays_and_the_run_writes_beside_it(name, capsys, finished):
     finished(*HOUSES)
     path = plant(name)
@@ -127,6 +129,7 @@ def test_a_users_run_json_is_not_taken_for_damage():
 
 
 @pytest.mark.parametrize("keep", [0, 5, 200])
+@pytest.mark.quick_cases(1)
 def test_a_damaged_run_json_is_made_again_from_the_trials(keep, measured):
     expected = run(*TINY)
     plant("run.json", Path("out/run.json").read_text()[:keep])
@@ -160,6 +163,7 @@ def test_the_model_of_a_changed_table_is_really_refitted(finished):
 
 
 @pytest.mark.parametrize("error", [MemoryError("out of memory"), ValueError("bad column"), KeyboardInterrupt()])
+@pytest.mark.quick_cases(1)
 def test_a_run_that_ends_before_its_first_trial_blocks_nothing(measured, error):
     measured.stop, measured.error = 0, error
     with pytest.raises(SystemExit):
@@ -173,6 +177,7 @@ def test_a_released_run_without_trials_blocks_nothing():
 
 
 @pytest.mark.parametrize(("value", "released"), [(math.nan, False), ("NaN", True), (math.inf, False), (None, True)])
+@pytest.mark.quick_cases(1)
 def test_a_trial_without_a_finite_error_is_damaged(value, released, capsys, measured, finished):
     if released:
         shutil.copytree(STORED / "synthetic", "out", ignore=shutil.ignore_patterns("*.csv"))
@@ -209,6 +214,7 @@ def test_a_trial_without_a_finite_error_is_damaged(value, released, capsys, meas
     ],
 )
 @pytest.mark.parametrize("released", [False, True])
+@pytest.mark.quick_cases(6)
 def test_a_record_with_unknown_fields_is_refused_and_left_alone(name, change, released, finished):
     if released:
         shutil.copytree(STORED / "synthetic", "out")
@@ -252,6 +258,7 @@ def test_a_report_that_cannot_be_replaced_does_not_end_the_training(locked, code
     assert not list(Path("out").glob("*.new.*"))
 
 
+@pytest.mark.slow
 def test_reports_draw_the_stored_predictions_and_compute_none(monkeypatch):
     run(*TINY, "verdict=true", "maps=2", "methods=[none,noise]")
     before = {path: path.read_bytes() for path in Path("out").glob("*.csv")}, events("out/tensorboard")

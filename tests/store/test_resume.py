@@ -25,6 +25,7 @@ def reports(folder="out"):
     return Path(folder, "results.csv").read_bytes(), events(Path(folder, "tensorboard"))
 
 
+@pytest.mark.slow
 def test_more_trials_add_only_the_new_ones(whole, measured):
     run(*JOB, "trials=3")
     run(*JOB, "ridge=0.001", "copies=[3]")  # the same values, spelled differently
@@ -36,6 +37,7 @@ def test_more_trials_add_only_the_new_ones(whole, measured):
 
 
 @pytest.mark.parametrize("done", [0, 1, 5])
+@pytest.mark.quick_cases(1)
 def test_ctrl_c_leaves_a_partial_report(whole, measured, done):
     measured.stop = done
     with pytest.raises(SystemExit, match="130"):
@@ -53,6 +55,7 @@ def test_another_configuration_is_refused(whole):
     assert reports("whole") == whole
 
 
+@pytest.mark.slow
 def test_a_run_that_diverged_at_once_frees_its_folder():
     setting = *TINY, "features_per_sample=1", "solver=sgd", "sgd.steps=20"
     with pytest.raises(SystemExit, match="Lower lr"):
@@ -60,6 +63,7 @@ def test_a_run_that_diverged_at_once_frees_its_folder():
     assert set(run(*setting, "sgd.lr=0.01").trials) == {3}
 
 
+@pytest.mark.slow
 def test_no_verdict_of_other_trials_stays_behind():
     run(*TINY, "verdict=true", "trials=2")
     assert Path("out/verdict.csv").exists()
@@ -80,6 +84,7 @@ def test_someone_elses_results_are_not_overwritten():
     assert Path("results.csv").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_without_out_each_configuration_has_its_own_folder():
     for extra in ("seed=0", "trials=2", "seed=1"):
         noiseinj(*TINY, extra)
@@ -97,6 +102,7 @@ def test_reports_are_rebuilt_without_training(whole, measured):
 @pytest.mark.parametrize(
     "damage", [lambda text: text[:200], lambda text: "", lambda text: "\0" * 99, lambda text: "[]"]
 )
+@pytest.mark.quick_cases(1)
 def test_a_damaged_trial_is_recomputed_with_a_notice(whole, measured, capsys, damage):
     path = Path("whole/trials/000002.json")
     path.write_text(damage(path.read_text()))

@@ -96,6 +96,7 @@ def test_a_whole_double_descent_on_a_mixture_agrees(depth):
     assert table.agrees.mean() >= 0.95
 
 
+@pytest.mark.slow
 def test_it_tunes_as_well_as_the_best_listed_setting():
     keys = SMALL | {"data": "mixture", "methods": ["noise"], "num_features": 100, "trials": 0}
     tuning = {"std": [0, 0.5, 4], "ridge": [1e-5, 0.1, 1, 100]}

@@ -185,6 +185,7 @@ def test_the_verdict_is_confirmed_by_training(capsys):
         ["trials=1"],
     ],
 )
+@pytest.mark.quick_cases(1)
 def test_the_verdict_admits_a_draw(settings):
     run("experiment=verdict", "input_dim=100", "trials=5", "maps=0", *settings)
     assert "no clear difference" in (summary := Path("out/summary.txt").read_text()) and "The winner" not in summary
