@@ -146,7 +146,7 @@ def outlook_of(recommendation: Recommendation) -> Outlook | None:
         return None
     starts = {} if plain is None else {plain: recommendation.expected_of_plain}
     starts[row] = recommendation.expected_score
-    if row.point.condition.changes_training:  # then these are not the user's samples
+    if row.point.condition.changes_training or not row.run.data.model_rows:  # then these are not the user's samples
         starts = {}
     is_useful = recommendation.reason is not Reason.NO_USEFUL_MODEL
     reasons = {each: _why_no_forecast(each, start, is_useful) for each, start in starts.items()}
