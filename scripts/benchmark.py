@@ -40,6 +40,7 @@ from interfaces import interfaces
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, KFold
 from threadpoolctl import threadpool_limits
+from timing import timed
 from torch import Tensor, nn
 
 import torch_noiseinj as ni
@@ -66,19 +67,6 @@ from torch_noiseinj.metrics import SQUARED_ERROR, WRONG_CLASSES
 NOISE, DROPOUT = ni.GaussianNoise(0.5), ni.Dropout(0.3)
 INPUTS, SAMPLES, COPIES, WIDTHS, TEST, RIDGE = 500, 1000, 20, range(100, 2001, 100), 4000, 1e-3
 SETTING: dict[str, Any] = {"teacher": ni.Teacher("sign"), "samples_per_dim": 2, "copies": 20}
-
-
-def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
-    """Run ``work`` that many times. Return its shortest wall time in seconds, and its last result."""
-    times = []
-    for _ in range(repeats):
-        time.sleep(0.2)  # lets the threads of the previous job go to sleep
-        start = time.perf_counter()
-        result = work()
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return min(times), result
 
 
 def data(samples: int, inputs: int, device: str, seed: int = 0) -> tuple[Tensor, Tensor]:

@@ -14,7 +14,7 @@ import pandas as pd
 from scipy.optimize import curve_fit
 
 import torch_noiseinj as ni
-from torch_noiseinj.analysis.forecast import exponent_of, remaining_share
+from torch_noiseinj.analysis.forecast import FACTORS, exponent_of, remaining_share
 
 # The method's constants were chosen on the first of these. The second was not looked at until they were fixed.
 DEVELOPMENT = (
@@ -34,7 +34,7 @@ REGRESSIONS: dict[str, tuple[str, dict[str, Any], int]] = {
     "ccpp": ("Folds5x2_pp.xlsx", {}, -1),
     "electrical_grid_stability": ("Data_for_UCI_named.csv", {"usecols": range(13)}, -1),
 }
-SAMPLES, FACTORS, LEAST_TEST_ROWS = (100, 200, 400), (2, 5, 10), 500
+SAMPLES, LEAST_TEST_ROWS = (100, 200, 400), 500
 
 
 def package_folder(name: str) -> Path:

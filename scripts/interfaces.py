@@ -3,7 +3,6 @@
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -19,6 +18,7 @@ from sklearn.model_selection import GridSearchCV, KFold, ShuffleSplit
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from timing import timed
 
 import torch_noiseinj as ni
 
@@ -86,23 +86,15 @@ def _compare(x: np.ndarray, y: np.ndarray) -> None:
     ni.compare(x, y, ["noise"], trials=3, device="cpu", baselines=False, learning_curves=False, verbose=False, **keys)
 
 
-def _seconds(work: Callable[[], Any]) -> float:
-    """Return the shorter time of two calls, the first of which may have had to import something."""
-    times = []
-    for _ in range(2):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
-def _print_line(job: str, size: str, ours: float, peer: float) -> None:
+def _print_line(job: str, size: str, *works: Callable[[], Any]) -> None:
+    """Time our work and the peer's twice each, since a first call may have to import something."""
+    ours, peer = (timed(work, repeats=2)[0] for work in works)
     print(f"| {job} | {size} | {ours:.2f} s | {peer:.2f} s | {peer / ours:.1f}× |", flush=True)
 
 
 def _as_processes(job: str, size: str, ours: list[str], peer: list[str]) -> None:
     commands = [*whole_runs.COMMAND, *ours], ["-c", *peer]
-    _print_line(job, size, *(_seconds(partial(whole_runs.measured, command)) for command in commands))
+    _print_line(job, size, *(partial(whole_runs.measured, command) for command in commands))
 
 
 def interfaces(device: str) -> None:
@@ -115,7 +107,7 @@ def interfaces(device: str) -> None:
     }
     for job, works in pairs.items():
         for size in SIZES:
-            _print_line(job, f"{size:,} rows", *(_seconds(partial(work, *_samples(size))) for work in works))
+            _print_line(job, f"{size:,} rows", *(partial(work, *_samples(size)) for work in works))
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         x, y = _samples(SIZES[0])
         frame, run, peer = pd.DataFrame(x).add_prefix("x"), Path(folder, "run"), Path(folder, "peer.joblib")

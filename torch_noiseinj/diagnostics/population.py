@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from torch_noiseinj._util.devices import CPU
 from torch_noiseinj._util.products import add_gram, symmetrised
 from torch_noiseinj._util.streams import Stream, torch_stream
 from torch_noiseinj.fit.closed_form.sums import Sums
@@ -70,7 +71,7 @@ class Population:
         ridges = functional.pad(self._x_mean.new_full((width,), max(ridge, _LEAST_RIDGE)), (first, 0))
         distribution = readouts(self._pool.narrowed(first + width), samples, self._copies, ridges)
         pairs = max(_DRAWN_COLUMNS // len(self._y_mean) // 2, _LEAST_PAIRS)
-        drawn = distribution.drawn(pairs, torch_stream(torch.device("cpu"), self._seed, Stream.POOL))
+        drawn = distribution.drawn(pairs, torch_stream(CPU, self._seed, Stream.POOL))
         intercepts = self._y_mean - torch.tensordot(self._x_mean[:width], drawn[first:], 1)
         if first and not exact_intercept:
             intercepts += drawn[0]

@@ -134,9 +134,8 @@ def _check_model(source: Source, procedure: Procedure, points: list[Point]) -> N
 
     def design_of_examples() -> Design:
         examples = procedure.user_objects.examples()
-        if (
-            source.is_generated and examples.shape[1] != narrowest.input_dim
-        ):  # the examples have another panel's input_dim
+        are_of_another_panel = source.is_generated and examples.shape[1] != narrowest.input_dim
+        if are_of_another_panel:
             examples = examples.new_ones(len(examples), narrowest.input_dim)
         return procedure.design(narrowest, examples, seed=0)
 

@@ -194,7 +194,7 @@ def measure(
         trials = replace(trials, with_curves=frozenset(), rivals_of_trained=frozenset())
     # The theory runs on the host, so a GPU need not wait for it. A user's code may not be safe in two threads, and a
     # wrong key of a map should be refused before any trial.
-    in_a_thread = procedure.device.type != "cpu" and not (trials.has_user_code or config.reporting.map_cells)
+    in_a_thread = procedure.device.type != "cpu" and not (procedure.has_user_code or config.reporting.map_cells)
     make_predictions = functools.partial(with_predictions, record, procedure.theory, sampled_theory(source, procedure))
     # Two threads that change the warning filters can leave them mixed up, so they are restored.
     with warnings.catch_warnings(), meanwhile(make_predictions, in_a_thread) as predicted_record:

@@ -172,12 +172,10 @@ def _check_theory(config: Config, theory: Theory | None, sampled: SampledTheory 
     setting too. ``reason`` says why the point falls short, or is ``None``.
     """
     reason = f"data={config.source.data.name} is not Gaussian" if theory is None else theory.why_not_covered(point)
-    if (
-        config.schedule.trials == 0
-        and reason
-        and (why := reason if sampled is None else sampled.why_not_covered(point))
-    ):
-        raise ValueError(f"trials=0, the theory alone, does not apply here: {why}")
+    if config.schedule.trials == 0 and reason:
+        why_neither = reason if sampled is None else sampled.why_not_covered(point)
+        if why_neither:
+            raise ValueError(f"trials=0, the theory alone, does not apply here: {why_neither}")
     if config.schedule.trials == 0 and config.training.metric != ERROR:
         raise ValueError(f"trials=0 gives the theory alone, which does not predict metric={config.training.metric}")
     has_equal_variances = (point.spread, point.power) == (1, 0)

@@ -87,6 +87,7 @@ class Procedure:
     estimates_errors: bool  # whether even the fixed points are cross-validated, as they are on given data
     user_objects: UserObjects
     form: Form | None  # of the source's samples
+    has_user_code: bool  # an augmentation, a network, an activation or a source, which may not be safe in threads
     has_one_validation_part: bool = False  # whether frozen features hold out the same samples as trained ones
 
     @classmethod
@@ -105,6 +106,7 @@ class Procedure:
             estimates_errors=not source.is_generated and source.can_cross_validate,
             user_objects=user_objects,
             form=source.form,
+            has_user_code=not user_objects.is_empty or source.runs_user_code,
         )
 
     @property

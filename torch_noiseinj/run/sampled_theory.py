@@ -38,7 +38,7 @@ from torch_noiseinj.metrics import METRICS
 from torch_noiseinj.run.procedure import Procedure, feature_map_of
 
 # A pool has so many times the training samples. Its own randomness raises the error of the mean readout, but lowers
-# the residuals by about as much, and leaves a bias of about 1%.
+# the residuals by about as much, and leaves a bias of 1 to 2%.
 _POOL_FACTOR, _LEAST_POOL = 10, 2000
 _TEST_SAMPLES = 12_000
 # Few features differ more from one draw to the next, and cost less. So the replicates together have about so many.
@@ -171,11 +171,12 @@ class SampledTheory:
     ) -> dict[Point, list[Answer]]:
         """Return for each point what ``ask`` answers in each of its first ``count`` replicates."""
         largest = max(points, key=_bytes_of_replicate)
+        device, needed_bytes = self.procedure.device, _bytes_of_replicate(largest)
         advice = (
             f"the theory needs a pool of {_pool_size(largest):,} samples with {largest.num_features:,} features; lower "
             "samples_per_dim, or the number of inputs or of features"
         )
-        check_memory(_bytes_of_replicate(largest), self.procedure.device, advice)
+        check_memory(needed_bytes, device, advice)
         say(f"Sampling the theory for {len(points)} of the points")
         groups = group_by(
             points, lambda point: (feature_map_of(point), point.values(("input_dim", "samples", *DATA_KEYS)))
@@ -191,9 +192,8 @@ class SampledTheory:
             )
             return [(number, point, ask(replicate, point)) for point in group]
 
-        has_user_code = not self.procedure.user_objects.is_empty or self.source.runs_user_code
-        workers = workers_for(self.procedure.device, has_user_code, _bytes_of_replicate(largest), len(tasks))
-        with full_precision(self.procedure.device):
+        workers = workers_for(device, self.procedure.has_user_code, needed_bytes, len(tasks))
+        with full_precision(device):
             answers = sorted(itertools.chain(*side_by_side(answers_of, tasks, workers)), key=lambda answer: answer[0])
         return {point: [answer for *_, answer in own] for point, own in group_by(answers, lambda each: each[1]).items()}
 

@@ -102,7 +102,8 @@ def do_trials(
         disable=not is_verbose(),
     )
     tasks = _unfinished(store, record, trials, [task.trial for task in missing])  # asks the store again, lazily
-    results = side_by_side(do, tasks, workers_for(device, trials.has_user_code, trial_bytes, len(missing)))
+    workers = workers_for(device, trials.procedure.has_user_code, trial_bytes, len(missing))
+    results = side_by_side(do, tasks, workers)
     reported = time.monotonic()
     with progress, contextlib.closing(results):
         for finished, (number, measurements, baselines) in enumerate(results, 1):

@@ -145,11 +145,6 @@ class Trials:
             probes=any(map(procedure.needs_labels, {point.method: point for point in points}.values())),
         )
 
-    @property
-    def has_user_code(self) -> bool:
-        """Whether a trial calls any code of the user's: an augmentation, a network, an activation or a teacher."""
-        return not self.procedure.user_objects.is_empty or self.source.runs_user_code
-
     def _has_bias_and_variance(self, point: Point) -> bool:
         return self.bias_variance and point.loss == SQUARED.name
 

@@ -128,7 +128,7 @@ def _first_short_line(file: TextIO, delimiter: str, skipped_lines: int, width: i
 def _read_plain_cells(file: TextIO, delimiter: str, skipped_rows: int, columns: int) -> pd.Series | None:
     """Return the cells of a file without quotes in which no row is short, column after column; or else ``None``.
 
-    Arrow reads those without making a Python string of each, which is ten times as fast.
+    Arrow reads those without making a Python string of each, which is most of what pandas spends its time on.
     """
     text = file.read()
     file.seek(0)

@@ -110,9 +110,8 @@ class Design:
         A user's function or module may draw from the global generators, or write each result over the last. Samples on
         disk share one cache of their results.
         """
-        is_built_in = (
-            is_layer(self.features) or type(self.features) is DeepLayers
-        ) and self.layer.activation in ACTIVATIONS.values()
+        is_random = is_layer(self.features) or type(self.features) is DeepLayers
+        is_built_in = is_random and self.layer.activation in ACTIVATIONS.values()
         is_entrywise = self.augmentation is None or acts_entrywise(self.augmentation)
         return self.holds_samples and is_entrywise and (is_built_in or type(self.features) is Identity)
 

@@ -41,7 +41,8 @@ class Validation(NamedTuple):
     # What happens if a ridge is too small to leave one sample out. True: all candidates are compared by folds. False:
     # that candidate drops out.
     falls_back: bool = True
-    in_float32: bool = False  # whether the copies may be made in float32, and plentiful ones be cheaper ones
+    # Whether the copies may be made in float32. If there are many, fewer of them or their limit may then be used too.
+    in_float32: bool = False
     ridge_unit: float = 1.0  # the variance of the features, which bounds the search for further ridges
     patience: int | None = None  # how many ascending strengths, or ridges of L-BFGS, must be worse to end a search
     calibrates: bool = True  # whether a classifier will predict by its calibrated logits, as a tuned one must
