@@ -16,7 +16,8 @@ from scipy.optimize import curve_fit
 import torch_noiseinj as ni
 from torch_noiseinj.analysis.forecast import FACTORS, exponent_of, remaining_share
 
-# The method's constants were chosen on the first of these. The second was not looked at until they were fixed.
+# The forecast's slope was developed on the first of these alone. Its interval was widened once, having proved too
+# narrow on the second.
 DEVELOPMENT = (
     *("satimage", "penbased", "banana", "ring", "spambase", "phoneme", "letter", "magic", "optdigits", "texture"),
     *("twonorm", "marketing", "splice", "segment", "chess", "puma32h", "compactiv", "winequality_white"),

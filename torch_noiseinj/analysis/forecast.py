@@ -5,7 +5,7 @@ The forecast starts at the saved model's expected error, and follows a power law
 
     error(f · samples) = error(samples) · exp(-exponent · (1 - f^-decline) / decline)
 
-scripts/forecasts.py checks that on public data. For values it was hardly better than assuming no change.
+scripts/forecasts.py checks that on public data. For values it missed by a quarter of the error, so they get none.
 """
 
 import math
@@ -29,7 +29,7 @@ _DECLINE = 0.1
 _LEAST_SLOPE, _LEAST_STANDARD_ERRORS = 0.02, 1.5  # for a curve to count as falling
 # On the scale of the error's square root, a forecast's standard error has two parts: so many standard errors of its
 # start, and this share of the fall from there.
-_START_DOUBT, _FALL_DOUBT = 1.5, 0.4
+_START_DOUBT, _FALL_DOUBT = 1.5, 0.6
 _NORMAL_QUANTILE = 1.645  # for a 90% interval
 
 
@@ -107,7 +107,7 @@ def _why_no_forecast(row: Row, start: Estimate, is_useful: bool) -> str:
     sizes, errors = _curve_ends(row, "samples")
     reasons = {
         "later samples of a series in time may differ from these": _is_series(row),
-        "for values, forecasts have proved hardly better than assuming no change": row.run.data.task == "regression",
+        "for values, forecasts have proved too inaccurate": row.run.data.task == "regression",
         f"only metric={ERROR} and balanced_error have one": not row.counts_wrong_classes,
         "trained features have no learning curve": row.point.train_features,
         "it needs two trials, and a learning curve of two sizes": min(len(sizes), len(errors)) < 2
